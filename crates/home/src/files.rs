@@ -1,0 +1,64 @@
+//! Files and folders that only their owner can read.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+    time::{Duration, Instant},
+};
+
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Opens a file to read and append, creating it if need be.
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
+}
+
+/// Replaces a file so that a reader, or a crash, finds all of the old or all of the new.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    // People link such files into a dotfiles repository; the link should stay one.
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.as_file_mut().write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    sync_folder(folder)
+}
+
+/// Makes a new or renamed entry survive a power cut.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Takes an exclusive lock, held until the file is dropped.
+pub fn lock(path: &Path, patience: Duration) -> io::Result<File> {
+    try_lock(path, patience)?.ok_or_else(|| {
+        let message = format!("another process is holding {}", path.display());
+        io::Error::new(io::ErrorKind::TimedOut, message)
+    })
+}
+
+pub(crate) fn try_lock(path: &Path, patience: Duration) -> io::Result<Option<File>> {
+    let file = open_to_append(path).or_else(|error| match path.parent() {
+        Some(folder) => create_folder(folder).and_then(|()| open_to_append(path)),
+        None => Err(error),
+    })?;
+    Ok(wait_for_lock(&file, patience)?.then_some(file))
+}
+
+// A blocking lock has no deadline, and its holder may have been suspended.
+pub(crate) fn wait_for_lock(file: &File, patience: Duration) -> io::Result<bool> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(true),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Ok(false),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
+}

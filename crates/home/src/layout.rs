@@ -1,0 +1,178 @@
+use std::{
+    env, fs, io,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use directories::ProjectDirs;
+use sha2::{Digest, Sha256};
+
+use crate::files;
+
+/// The shortest limit among the platforms, less the final NUL.
+const MAX_SOCKET_PATH_BYTES: usize = 103;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HomeError {
+    #[error("cannot find your home folder; set TURNHOUSE_HOME to a folder for Turnhouse's files")]
+    NoHome,
+    #[error("cannot use the folder {}: {source}; mend it, or set TURNHOUSE_HOME", path.display())]
+    Folder { path: PathBuf, source: io::Error },
+    #[error(
+        "the socket path {} is longer than {MAX_SOCKET_PATH_BYTES} bytes; \
+         set TURNHOUSE_SOCKET to a shorter one, or unset it",
+        .0.display()
+    )]
+    SocketTooLong(PathBuf),
+    #[error(
+        "the socket's folder {} is open to other users; make it yours alone (chmod 700), \
+         or set TURNHOUSE_SOCKET to a path in a folder that is",
+        .0.display()
+    )]
+    SocketExposed(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct Home {
+    config: PathBuf,
+    data: PathBuf,
+    socket: PathBuf,
+}
+
+impl Home {
+    /// `TURNHOUSE_HOME`, or else the platform's folders. Creates nothing.
+    pub fn locate() -> Result<Self, HomeError> {
+        let (config, data, runtime) = match path_variable("TURNHOUSE_HOME")? {
+            Some(root) => (root.clone(), root, None),
+            None => {
+                let dirs = ProjectDirs::from("", "", "turnhouse").ok_or(HomeError::NoHome)?;
+                let runtime = dirs.runtime_dir().map(Path::to_owned);
+                (dirs.config_dir().to_owned(), dirs.data_dir().to_owned(), runtime)
+            }
+        };
+        let socket = match path_variable("TURNHOUSE_SOCKET")? {
+            Some(socket) if fits(&socket) => socket,
+            Some(socket) => return Err(HomeError::SocketTooLong(socket)),
+            None => Some(runtime.unwrap_or_else(|| data.join("run")).join("daemon.sock"))
+                .filter(|socket| fits(socket))
+                .unwrap_or_else(|| short_socket(&data)),
+        };
+        Ok(Self { config, data, socket })
+    }
+
+    /// A home that keeps everything in `root`.
+    pub fn at(root: &Path) -> Self {
+        Self { config: root.into(), data: root.into(), socket: root.join("run/daemon.sock") }
+    }
+
+    pub fn create(&self) -> Result<(), HomeError> {
+        [self.config.clone(), self.extensions(), self.data.clone(), self.run(), self.logs()]
+            .iter()
+            .try_for_each(|path| create_folder(path))
+    }
+
+    pub fn create_socket_folder(&self) -> Result<(), HomeError> {
+        let folder = self.socket_folder();
+        create_folder(folder)?;
+        let ours = |meta: fs::Metadata| meta.uid() == rustix::process::geteuid().as_raw();
+        // Whoever owns a link can point it elsewhere later, so it has to be ours as well.
+        let private = fs::symlink_metadata(folder).is_ok_and(ours)
+            && fs::metadata(folder).is_ok_and(|meta| meta.mode() & 0o022 == 0 && ours(meta));
+        if private { Ok(()) } else { Err(HomeError::SocketExposed(folder.to_owned())) }
+    }
+
+    /// Whether nothing has been recorded here yet.
+    pub fn is_new(&self) -> bool {
+        [self.audit_log(), self.sessions_db()]
+            .iter()
+            .all(|path| fs::symlink_metadata(path).is_err())
+    }
+
+    /// What no tool may enter.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        vec![self.config.clone(), self.data.clone(), self.socket.clone()]
+    }
+
+    /// The variables that lead a process in another working folder to this home.
+    pub fn variables() -> Result<Vec<(&'static str, PathBuf)>, HomeError> {
+        let mut variables = Vec::new();
+        for name in ["TURNHOUSE_HOME", "TURNHOUSE_SOCKET"] {
+            variables.extend(path_variable(name)?.map(|path| (name, path)));
+        }
+        Ok(variables)
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    pub fn trust_file(&self) -> PathBuf {
+        self.config.join("trust.json")
+    }
+
+    pub fn extensions(&self) -> PathBuf {
+        self.config.join("extensions")
+    }
+
+    pub fn extension_data(&self, id: &str) -> PathBuf {
+        self.data.join("data").join(id)
+    }
+
+    pub fn data(&self) -> &Path {
+        &self.data
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.data.join("audit.jsonl")
+    }
+
+    pub fn sessions_db(&self) -> PathBuf {
+        self.data.join("sessions.db")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.data.join("logs")
+    }
+
+    /// Locks live beside the data that they guard: the runtime folder differs between logins.
+    pub fn lock_file(&self, name: &str) -> PathBuf {
+        self.run().join(name).with_extension("lock")
+    }
+
+    /// Where a daemon started from this environment listens.
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    fn socket_folder(&self) -> &Path {
+        self.socket.parent().unwrap_or(&self.socket)
+    }
+
+    fn run(&self) -> PathBuf {
+        self.data.join("run")
+    }
+}
+
+fn path_variable(name: &str) -> Result<Option<PathBuf>, HomeError> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    let absolute = |path: PathBuf| match std::path::absolute(&path) {
+        Ok(path) => Ok(path.components().collect()),
+        Err(source) => Err(HomeError::Folder { path, source }),
+    };
+    value.map(PathBuf::from).map(absolute).transpose()
+}
+
+fn create_folder(path: &Path) -> Result<(), HomeError> {
+    files::create_folder(path).map_err(|source| HomeError::Folder { path: path.into(), source })
+}
+
+fn fits(socket: &Path) -> bool {
+    socket.as_os_str().len() <= MAX_SOCKET_PATH_BYTES
+}
+
+// Not under TMPDIR, which may be long itself and differs between clients.
+fn short_socket(data: &Path) -> PathBuf {
+    let key = hex::encode(&Sha256::digest(data.as_os_str().as_bytes())[..8]);
+    let user = rustix::process::geteuid().as_raw();
+    format!("/tmp/turnhouse-{user}-{key}/daemon.sock").into()
+}

@@ -1,0 +1,11 @@
+//! Where Turnhouse keeps its files, and how it reads and writes them.
+//!
+//! Internal to Turnhouse: use `turnhouse-client` or `turnhouse-sdk`.
+
+pub mod files;
+mod layout;
+mod ownership;
+pub mod text;
+
+pub use layout::{Home, HomeError};
+pub use ownership::Ownership;

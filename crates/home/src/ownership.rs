@@ -1,0 +1,59 @@
+use std::{
+    ffi::OsString,
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use crate::{Home, files};
+
+/// Long enough to outlast a client that is only looking at the lock.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// The right to be a home's one daemon. The kernel takes it back when the process ends.
+pub struct Ownership {
+    _file: File,
+    // The lock file can be deleted under a live daemon; the folder with its data cannot.
+    _folder: File,
+}
+
+impl Ownership {
+    /// `None` if another process has it.
+    pub fn acquire(home: &Home) -> io::Result<Option<Self>> {
+        let folder = File::open(home.data())?;
+        // Some network file systems cannot lock a folder. There the file has to do.
+        if files::wait_for_lock(&folder, PATIENCE).is_ok_and(|locked| !locked) {
+            return Ok(None);
+        }
+        let Some(mut file) = files::try_lock(&lock_file(home), PATIENCE)? else { return Ok(None) };
+        // A full disk must not keep the daemon from starting, and most clients know the path.
+        let _ = file.set_len(0).and_then(|()| file.write_all(home.socket().as_os_str().as_bytes()));
+        Ok(Some(Self { _file: file, _folder: folder }))
+    }
+
+    pub fn is_taken(home: &Home) -> bool {
+        let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        File::open(home.data()).is_ok_and(locked) || File::open(lock_file(home)).is_ok_and(locked)
+    }
+
+    /// Where the owner listens, which need not be where this process's environment would put it.
+    pub fn socket(home: &Home) -> PathBuf {
+        let announced =
+            fs::read(lock_file(home)).map(|path| PathBuf::from(OsString::from_vec(path)));
+        match announced {
+            Ok(path) if path != home.socket() && path.exists() && Self::is_taken(home) => path,
+            _ => home.socket().to_owned(),
+        }
+    }
+
+    /// When the latest owner started.
+    pub fn since(home: &Home) -> Option<SystemTime> {
+        fs::metadata(lock_file(home)).and_then(|meta| meta.modified()).ok()
+    }
+}
+
+fn lock_file(home: &Home) -> PathBuf {
+    home.lock_file("daemon")
+}

@@ -1,0 +1,58 @@
+//! Text as people save and mistype it.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+const MAX_SETTINGS_BYTES: u64 = 4 * 1024 * 1024;
+
+/// Drops a byte order mark, and decodes UTF-16 if that is what the mark says.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Reads a file that the user edits, such as the config or a manifest.
+pub fn read_settings(path: &Path) -> io::Result<String> {
+    let meta = fs::metadata(path)?;
+    if !meta.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if meta.len() > MAX_SETTINGS_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 4 MiB"));
+    }
+    let mut bytes = Vec::new();
+    decoded(File::open(path)?).read_to_end(&mut bytes)?;
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|byte| *byte == b'\n').count();
+        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
+pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Comparing takes time in proportion to both lengths.
+    let typed = cut(typed, 256);
+    let likeness = |name: &&str| strsim::jaro_winkler(typed, name);
+    valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// Rewords serde's list of expected keys as the nearest one. Other messages pass unchanged.
+pub fn suggest_key(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let unknown = message.starts_with("unknown field").then(|| quoted.next()).flatten();
+    match unknown.and_then(|typed| Some((typed, nearest(typed, quoted)?))) {
+        Some((typed, nearest)) => {
+            format!("unknown key `{}`; the nearest valid key is `{nearest}`", cut(typed, 256))
+        }
+        None => message.to_owned(),
+    }
+}
+
+/// At most `max_bytes` from the start, ending between characters.
+pub fn cut(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
+}

@@ -1,0 +1,147 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Environment;
+use crate::TurnError;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ExtensionList {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Extensions {
+    pub extensions: Vec<ExtensionInfo>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ExtensionInfo {
+    pub id: String,
+    pub state: ExtensionState,
+    pub bundled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ExtensionState {
+    Untrusted,
+    Disabled,
+    Invalid,
+    #[default]
+    Stopped,
+    Starting,
+    Running,
+    /// A state from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for ExtensionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelList {
+    /// Where to look for the keys that endpoints need to list their models.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<Environment>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Models {
+    pub models: Vec<ModelInfo>,
+    pub endpoints: Vec<EndpointInfo>,
+    pub unavailable: Vec<Unavailable>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// `plugin:provider:model`.
+    pub id: String,
+    pub streaming: bool,
+    pub tool_use: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_window: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EndpointInfo {
+    /// `plugin:provider`.
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key_env: Option<String>,
+    /// Whose environment has that variable; absent if nobody's does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_source: Option<KeySource>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum KeySource {
+    Client,
+    Daemon,
+    /// A source from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// An extension or provider that is missing from a listing, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unavailable {
+    pub id: String,
+    pub error: TurnError,
+}
+
+impl Unavailable {
+    pub fn new(id: impl Into<String>, error: impl Into<TurnError>) -> Self {
+        Self { id: id.into(), error: error.into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ToolList {
+    /// Lists only these, and starts only the extensions that could have them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub names: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tools {
+    pub tools: Vec<ToolInfo>,
+    pub unavailable: Vec<Unavailable>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolInfo {
+    /// The name that the model sees.
+    pub name: String,
+    pub description: String,
+    pub input_schema: Map<String, Value>,
+    /// Whether it runs without approval.
+    pub read_only: bool,
+    /// The extension that has it; absent for a built-in tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extension: Option<String>,
+}

@@ -1,0 +1,109 @@
+//! The socket API: JSON-RPC 2.0, one object a line, with named params.
+
+mod catalogue;
+mod session;
+mod turn;
+
+use std::{collections::BTreeMap, fmt};
+
+pub use catalogue::*;
+use serde::{Deserialize, Serialize};
+pub use session::*;
+pub use turn::*;
+
+use crate::TurnResult;
+
+/// Raised only if the API ever has to change in a way that is not an addition.
+pub const VERSION: u32 = 1;
+
+/// The notification that carries a subscription's events.
+pub const SESSION_EVENT: &str = "session.event";
+pub const SESSION_UNSUBSCRIBE: &str = "session.unsubscribe";
+
+crate::methods! {
+    "daemon.status": DaemonStatus => DaemonInfo,
+    "daemon.shutdown": DaemonShutdown => DaemonInfo,
+    "session.create": SessionCreate => SessionRef,
+    "session.get": SessionGet => SessionPage,
+    "session.list": SessionList => Sessions,
+    "session.fork": SessionFork => SessionRef,
+    "session.delete": SessionDelete => SessionRef,
+    "session.subscribe": SessionSubscribe => u64,
+    "turn.start": TurnStart => TurnRef,
+    "turn.wait": TurnWait => TurnResult,
+    "turn.run": TurnRun => TurnResult,
+    "turn.cancel": TurnCancel => TurnRef,
+    "extension.list": ExtensionList => Extensions,
+    "model.list": ModelList => Models,
+    "tool.list": ToolList => Tools,
+}
+
+/// JSON-RPC error codes beyond the standard ones.
+pub mod error_code {
+    /// No session or turn has that id.
+    pub const NOT_FOUND: i32 = -32001;
+    /// Too many connections, subscriptions or queued turns, or the daemon is stopping.
+    pub const BUSY: i32 = -32002;
+    /// The store could not be read or written.
+    pub const STORAGE: i32 = -32003;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DaemonStatus {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DaemonShutdown {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DaemonInfo {
+    pub version: String,
+    pub api_version: u32,
+    pub pid: u32,
+}
+
+impl DaemonInfo {
+    pub fn new(version: &str, pid: u32) -> Self {
+        Self { version: version.to_owned(), api_version: VERSION, pid }
+    }
+}
+
+/// A client's environment variables. The daemon keeps them in memory only.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    /// This process's variables, leaving out any that are not UTF-8.
+    pub fn current() -> Self {
+        std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect()
+    }
+
+    /// A variable's value, unless it is unset or empty.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(variables: I) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+// The values hold keys.
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}

@@ -1,0 +1,161 @@
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Environment;
+use crate::{Limits, Message, ModelId, Sampling};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionCreate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelId>,
+    /// The session's folder. By default, the working folder of the connected process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<Environment>,
+    /// Replaces the default system prompt, AGENTS.md included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+    /// The only tools that are offered and may run. By default, all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
+}
+
+/// What happens to a call of a tool that is not read-only.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Approval {
+    /// It needs an approval, and is denied when nobody can give one.
+    #[default]
+    Ask,
+    /// It runs.
+    Auto,
+    /// It is denied.
+    ReadOnly,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionRef {
+    pub session_id: String,
+}
+
+impl SessionRef {
+    pub fn new(session_id: impl Into<String>) -> Self {
+        Self { session_id: session_id.into() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionGet {
+    pub session_id: String,
+    /// The `next` of the page before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
+}
+
+impl SessionGet {
+    pub fn new(session_id: impl Into<String>) -> Self {
+        Self { session_id: session_id.into(), after: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    pub session_id: String,
+    pub model: Option<ModelId>,
+    pub cwd: PathBuf,
+    /// The start of the first prompt.
+    pub title: String,
+    pub created_at: String,
+    /// The `seq` of the newest stored event; 0 if there is none.
+    pub last_seq: u64,
+    /// The turn that is running, then those that are queued.
+    pub active_turns: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionPage {
+    #[serde(flatten)]
+    pub info: SessionInfo,
+    pub messages: Vec<Message>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionList {
+    /// The `next` of the page before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
+}
+
+/// Newest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sessions {
+    pub sessions: Vec<SessionInfo>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionFork {
+    pub session_id: String,
+    /// The last turn to keep. By default, the last that has finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn_id: Option<String>,
+}
+
+impl SessionFork {
+    pub fn new(session_id: impl Into<String>) -> Self {
+        Self { session_id: session_id.into(), turn_id: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionDelete {
+    pub session_id: String,
+}
+
+impl SessionDelete {
+    pub fn new(session_id: impl Into<String>) -> Self {
+        Self { session_id: session_id.into() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionSubscribe {
+    pub session_id: String,
+    /// Stored events up to this `seq` are skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
+}
+
+impl SessionSubscribe {
+    pub fn new(session_id: impl Into<String>, after: u64) -> Self {
+        Self { session_id: session_id.into(), after: Some(after) }
+    }
+}

@@ -1,0 +1,80 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Approval, Environment};
+use crate::{Content, ModelId, Sampling};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TurnStart {
+    pub session_id: String,
+    pub prompt: Content,
+    /// Becomes the session's model once it has replied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelId>,
+    /// Laid over the session's environment, for this turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<Environment>,
+    /// Starting a turn with a key that the session has seen returns the earlier turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// Replaces the session's, for this turn; so do `sampling` and `approval`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    /// Narrows the session's tools, for this turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+}
+
+impl TurnStart {
+    pub fn new(session_id: impl Into<String>, prompt: impl Into<Content>) -> Self {
+        Self { session_id: session_id.into(), prompt: prompt.into(), ..Self::default() }
+    }
+}
+
+/// `turn.start`, then `turn.wait`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct TurnRun(pub TurnStart);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnRef {
+    pub turn_id: String,
+}
+
+impl TurnRef {
+    pub fn new(turn_id: impl Into<String>) -> Self {
+        Self { turn_id: turn_id.into() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TurnWait {
+    pub turn_id: String,
+}
+
+impl TurnWait {
+    pub fn new(turn_id: impl Into<String>) -> Self {
+        Self { turn_id: turn_id.into() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TurnCancel {
+    pub turn_id: String,
+}
+
+impl TurnCancel {
+    pub fn new(turn_id: impl Into<String>) -> Self {
+        Self { turn_id: turn_id.into() }
+    }
+}

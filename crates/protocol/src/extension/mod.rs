@@ -1,0 +1,66 @@
+//! The extension protocol: JSON-RPC 2.0 over a sidecar's stdio, framed by `Content-Length`.
+
+mod handshake;
+mod provider;
+mod tool;
+
+pub use handshake::*;
+pub use provider::*;
+use serde::{Deserialize, Serialize};
+pub use tool::*;
+
+pub const VERSION: u32 = 2;
+
+/// Takes a [`ProviderRequest`] and gives a [`Reply`], as `provider.stream` does, but in one piece.
+pub const PROVIDER_COMPLETE: &str = "provider.complete";
+pub const SHUTDOWN: &str = "shutdown";
+
+/// The notification of a [`StreamEvent`].
+pub const STREAM_EVENT: &str = "provider.stream.event";
+/// The notification of a [`ToolProgress`].
+pub const TOOL_PROGRESS: &str = "tool.progress";
+/// The notification of a [`CancelRequest`].
+pub const CANCEL_REQUEST: &str = "$/cancelRequest";
+
+crate::methods! {
+    "initialize": Initialize => Initialized,
+    "provider.stream": ProviderRequest => Reply,
+    "provider.models": ListModels => ListedModels,
+    "tool.call": ToolCall => ToolOutput,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CancelRequest {
+    pub id: u64,
+}
+
+impl CancelRequest {
+    pub fn new(id: u64) -> Self {
+        Self { id }
+    }
+}
+
+/// The `data` of a sidecar's JSON-RPC error.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ErrorData {
+    pub kind: ErrorKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    RateLimited,
+    Overloaded,
+    Unavailable,
+    Auth,
+    ContextOverflow,
+    InvalidRequest,
+    #[default]
+    #[serde(other)]
+    Other,
+}

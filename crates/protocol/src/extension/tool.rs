@@ -1,0 +1,95 @@
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Content, is_false};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Map<String, Value>,
+    /// The tool changes nothing. The host believes it only as far as the grant bears it out.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub read_only: bool,
+    /// Shortens the session's `tool_timeout_ms` for this tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+}
+
+impl ToolSpec {
+    /// `input_schema` is a JSON Schema; anything but an object stands for "any input".
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Value,
+    ) -> Self {
+        let input_schema = match input_schema {
+            Value::Object(schema) => schema,
+            _ => Map::from_iter([("type".to_owned(), "object".into())]),
+        };
+        Self { name: name.into(), description: description.into(), input_schema, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The name that the sidecar registered, without its id in front.
+    pub name: String,
+    pub input: Map<String, Value>,
+    pub session_id: Option<String>,
+    pub call_id: String,
+    /// The session's folder.
+    pub cwd: PathBuf,
+    pub caller: Caller,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Caller {
+    pub root_session_id: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolOutput {
+    pub content: Content,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_error: bool,
+    /// Shown to clients and kept from the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display: Option<Value>,
+    /// Ends the turn after this round.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub terminate: bool,
+}
+
+impl ToolOutput {
+    pub fn new(content: impl Into<Content>) -> Self {
+        Self { content: content.into(), ..Self::default() }
+    }
+
+    /// A failure that the model is told of.
+    pub fn error(content: impl Into<Content>) -> Self {
+        Self { is_error: true, ..Self::new(content) }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolProgress {
+    /// The JSON-RPC id of the `tool.call` request.
+    pub request_id: u64,
+    pub message: String,
+}
+
+impl ToolProgress {
+    pub fn new(request_id: u64, message: impl Into<String>) -> Self {
+        Self { request_id, message: message.into() }
+    }
+}

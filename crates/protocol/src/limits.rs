@@ -1,0 +1,24 @@
+use std::num::NonZeroU64;
+
+use serde::{Deserialize, Serialize};
+
+/// A turn's limits. One left unset takes the value in the config, or else the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_rounds: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tool_calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_timeout_ms: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tool_output_bytes: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turn_output_bytes: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream_idle_ms: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_response_bytes: Option<NonZeroU64>,
+}

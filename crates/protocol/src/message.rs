@@ -1,0 +1,206 @@
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::is_false;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    User,
+    Assistant,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    pub role: Role,
+    pub content: Content,
+}
+
+impl Message {
+    pub fn new(role: Role, content: impl Into<Content>) -> Self {
+        Self { role, content: content.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a string or an array of blocks")]
+#[non_exhaustive]
+pub enum Content {
+    Text(String),
+    Blocks(Vec<Block>),
+}
+
+impl Content {
+    /// The blocks; none when the content is a plain string.
+    pub fn blocks(&self) -> &[Block] {
+        match self {
+            Self::Text(_) => &[],
+            Self::Blocks(blocks) => blocks,
+        }
+    }
+
+    /// The string, or every text block joined as it was streamed.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Blocks(blocks) => blocks.iter().filter_map(Block::as_text).collect(),
+        }
+    }
+
+    pub fn tool_uses(&self) -> impl Iterator<Item = &ToolUse> {
+        self.blocks().iter().filter_map(|block| match &block.kind {
+            BlockKind::ToolUse(call) => Some(call),
+            _ => None,
+        })
+    }
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self::Text(String::new())
+    }
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Content {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<Vec<Block>> for Content {
+    fn from(blocks: Vec<Block>) -> Self {
+        Self::Blocks(blocks)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Block {
+    #[serde(flatten)]
+    pub kind: BlockKind,
+    /// Opaque to Turnhouse, which stores it and sends it back only to the provider that made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_data: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BlockKind {
+    #[non_exhaustive]
+    Text {
+        text: String,
+    },
+    #[non_exhaustive]
+    Thinking {
+        thinking: String,
+        #[serde(default)]
+        signature: String,
+    },
+    #[non_exhaustive]
+    Image {
+        source: ImageSource,
+    },
+    ToolUse(ToolUse),
+    #[non_exhaustive]
+    ToolResult {
+        tool_use_id: String,
+        content: Content,
+        #[serde(default, skip_serializing_if = "is_false")]
+        is_error: bool,
+    },
+    /// Any other object, passed through as it is.
+    #[serde(untagged)]
+    Other(Map<String, Value>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolUse {
+    pub id: String,
+    pub name: String,
+    #[serde(default)]
+    pub input: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ImageSource {
+    #[non_exhaustive]
+    Base64 { media_type: String, data: String },
+}
+
+impl Block {
+    pub fn text(text: impl Into<String>) -> Self {
+        BlockKind::Text { text: text.into() }.into()
+    }
+
+    pub fn thinking(thinking: impl Into<String>, signature: impl Into<String>) -> Self {
+        BlockKind::Thinking { thinking: thinking.into(), signature: signature.into() }.into()
+    }
+
+    /// `data` is base64.
+    pub fn image(media_type: impl Into<String>, data: impl Into<String>) -> Self {
+        let source = ImageSource::Base64 { media_type: media_type.into(), data: data.into() };
+        BlockKind::Image { source }.into()
+    }
+
+    pub fn tool_use(
+        id: impl Into<String>,
+        name: impl Into<String>,
+        input: Map<String, Value>,
+    ) -> Self {
+        BlockKind::ToolUse(ToolUse { id: id.into(), name: name.into(), input }).into()
+    }
+
+    pub fn tool_result(tool_use_id: impl Into<String>, content: Content, is_error: bool) -> Self {
+        BlockKind::ToolResult { tool_use_id: tool_use_id.into(), content, is_error }.into()
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match &self.kind {
+            BlockKind::Text { text } => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Whether this is text or an image and nothing more: all that a prompt or a tool may give.
+    pub fn is_plain(&self) -> bool {
+        self.provider_data.is_none()
+            && matches!(self.kind, BlockKind::Text { .. } | BlockKind::Image { .. })
+    }
+}
+
+impl From<BlockKind> for Block {
+    fn from(kind: BlockKind) -> Self {
+        Self { kind, provider_data: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn unknown_blocks_and_provider_data_survive_a_round_trip() {
+        let wire = json!([
+            {"type": "redacted_thinking", "data": "x", "provider_data": [1]},
+            {"type": "tool_use", "id": "a", "name": "read", "input": {}, "provider_data": {"k": 2}},
+            {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}},
+        ]);
+        let content: Content = serde_json::from_value(wire.clone()).unwrap();
+        assert_eq!(content.tool_uses().count(), 1);
+        assert_eq!(serde_json::to_value(&content).unwrap(), wire);
+    }
+}

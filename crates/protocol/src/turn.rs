@@ -1,0 +1,99 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Usage;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnResult {
+    pub session_id: String,
+    pub turn_id: String,
+    #[serde(flatten)]
+    pub ending: Ending,
+}
+
+impl TurnResult {
+    pub fn new(session_id: String, turn_id: String, ending: Ending) -> Self {
+        Self { session_id, turn_id, ending }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ending {
+    pub status: TurnStatus,
+    /// The text of the turn's last assistant message.
+    pub text: String,
+    /// How many times the model replied.
+    pub rounds: u64,
+    pub usage: Usage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<TurnError>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TurnStatus {
+    #[default]
+    Completed,
+    Failed,
+    Canceled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct TurnError {
+    pub code: ErrorCode,
+    pub message: String,
+    /// Text that a sidecar wrote. Treat it as untrusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+impl TurnError {
+    pub fn new(code: ErrorCode, message: impl fmt::Display) -> Self {
+        Self { code, message: message.to_string(), detail: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorCode {
+    ModelUnknown,
+    Untrusted,
+    TrustDisabled,
+    TrustUnreadable,
+    AuditUnavailable,
+    SidecarUnavailable,
+    SidecarCrashed,
+    ProviderError,
+    Timeout,
+    BudgetExceeded,
+    ContextOverflow,
+    WorkspaceUnavailable,
+    Storage,
+    Interrupted,
+    /// A code from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl ErrorCode {
+    /// Whether the gate refused the call.
+    pub fn is_refusal(self) -> bool {
+        matches!(
+            self,
+            Self::Untrusted | Self::TrustDisabled | Self::TrustUnreadable | Self::AuditUnavailable
+        )
+    }
+}
+
+impl fmt::Display for ErrorCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
