@@ -1,0 +1,157 @@
+//! No field here can hold a prompt, a tool's input or output, or a secret.
+
+use serde::{Deserialize, Serialize};
+use turnhouse_protocol::{ErrorCode, ModelId, Usage};
+
+use crate::trust::Pin;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub(crate) enum Record {
+    ProviderIntent(Call),
+    ProviderOutcome {
+        #[serde(flatten)]
+        call: Call,
+        #[serde(flatten)]
+        outcome: Outcome,
+    },
+    ProviderListing {
+        plugin_id: String,
+        provider_id: String,
+    },
+    Tool(ToolRecord),
+    Trust {
+        action: TrustAction,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        target: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        digest: Option<Pin>,
+    },
+    Spawn {
+        plugin_id: String,
+        decision: Decision,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error_class: Option<ErrorCode>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        digest: Option<Pin>,
+    },
+    Repair {
+        set_aside: String,
+        bytes: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        replaces: Option<String>,
+    },
+}
+
+/// One provider call, as its intent and its outcome both describe it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    call_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turn_id: Option<String>,
+    pub plugin_id: String,
+    pub provider_id: String,
+    pub model_id: String,
+    pub tools_exposed: bool,
+    pub streamed: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Loss>,
+}
+
+/// Something that the model could not take.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    Tools,
+    Streaming,
+}
+
+impl Call {
+    pub fn new(session_id: &str, turn_id: &str, model: &ModelId) -> Self {
+        Self {
+            call_id: uuid::Uuid::now_v7().to_string(),
+            session_id: Some(session_id.to_owned()),
+            turn_id: Some(turn_id.to_owned()),
+            plugin_id: model.plugin().to_owned(),
+            provider_id: model.provider().to_owned(),
+            model_id: model.model().to_owned(),
+            tools_exposed: false,
+            streamed: false,
+            losses: Vec::new(),
+        }
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.call_id
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Outcome {
+    #[serde(rename = "outcome")]
+    pub(crate) kind: OutcomeKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) error_class: Option<ErrorCode>,
+    pub(crate) tools_requested: usize,
+    pub(crate) duration_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_event_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OutcomeKind {
+    Ok,
+    Error,
+    Canceled,
+    Blocked,
+    Interrupted,
+}
+
+impl Outcome {
+    pub(crate) fn new(kind: OutcomeKind, error_class: Option<ErrorCode>) -> Self {
+        Self {
+            kind,
+            error_class,
+            tools_requested: 0,
+            duration_ms: 0,
+            first_event_ms: None,
+            usage: None,
+        }
+    }
+
+    pub(crate) fn interrupted() -> Self {
+        Self::new(OutcomeKind::Interrupted, Some(ErrorCode::Interrupted))
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ToolRecord {
+    pub call_id: String,
+    pub session_id: String,
+    pub turn_id: String,
+    pub name: String,
+    pub decision: Decision,
+    pub decided_by: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TrustAction {
+    Grant,
+    Revoke,
+    Disable,
+    Enable,
+    Reset,
+}

@@ -1,0 +1,178 @@
+//! The log's files: `audit.SEQ.jsonl` for each rotated one, named for its last record, and then
+//! `audit.jsonl`.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufReader, Read, Seek},
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
+
+use turnhouse_home::{Home, files};
+
+use super::{
+    Link,
+    lines::{Backwards, Line, read_line},
+};
+
+pub(super) fn lock(home: &Home) -> io::Result<File> {
+    files::lock(&home.lock_file("audit"), crate::LOCK_PATIENCE)
+}
+
+pub(super) fn rotated_path(home: &Home, last_seq: u64) -> PathBuf {
+    home.data().join(format!("audit.{last_seq:012}.jsonl"))
+}
+
+/// The log as it was at one moment. Reading it holds up no writer.
+pub struct Snapshot {
+    rotated: Vec<PathBuf>,
+    current: Option<Segment>,
+}
+
+struct Segment {
+    path: PathBuf,
+    file: File,
+    length: u64,
+}
+
+impl Snapshot {
+    pub fn take(home: &Home) -> io::Result<Self> {
+        // A copy on read-only media cannot be locked, and has no writer either.
+        let _lock = lock(home);
+        Self::take_locked(home)
+    }
+
+    pub(super) fn take_locked(home: &Home) -> io::Result<Self> {
+        let is_rotated = |name: &str| {
+            let seq = name.strip_prefix("audit.").and_then(|rest| rest.strip_suffix(".jsonl"));
+            seq.is_some_and(|seq| seq.parse::<u64>().is_ok())
+        };
+        let mut rotated = Vec::new();
+        for entry in fs::read_dir(home.data())? {
+            let entry = entry?;
+            if entry.file_name().to_str().is_some_and(is_rotated) {
+                rotated.push(entry.path());
+            }
+        }
+        rotated.sort();
+        let current = match Segment::open(&home.audit_log()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened?),
+        };
+        Ok(Self { rotated, current })
+    }
+
+    /// Visits every whole line, oldest first.
+    pub fn for_each(&self, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+        let failure =
+            self.forwards(|_, _, line| match line.has_newline.then(|| visit(&line.text)) {
+                Some(Err(error)) => ControlFlow::Break(error),
+                _ => ControlFlow::Continue(()),
+            })?;
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// The last `count` lines, oldest first.
+    pub fn last(&self, count: usize) -> io::Result<Vec<Vec<u8>>> {
+        let mut lines = Vec::new();
+        self.backwards(|line| {
+            if lines.len() == count {
+                return ControlFlow::Break(());
+            }
+            lines.push(line);
+            ControlFlow::Continue(())
+        })?;
+        lines.reverse();
+        Ok(lines)
+    }
+
+    pub(super) fn forwards<T>(
+        &self,
+        mut visit: impl FnMut(&Path, u64, Line) -> ControlFlow<T>,
+    ) -> io::Result<Option<T>> {
+        for index in 0..=self.rotated.len() {
+            let Some(Segment { path, mut file, length }) = self.segment(index)? else { break };
+            file.rewind()?;
+            let mut reader = BufReader::new(file.take(length));
+            let mut number = 0;
+            while let Some(line) = read_line(&mut reader)? {
+                number += 1;
+                if let ControlFlow::Break(found) = visit(&path, number, line) {
+                    return Ok(Some(found));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Visits whole lines, newest first.
+    pub(super) fn backwards<T>(
+        &self,
+        mut visit: impl FnMut(Vec<u8>) -> ControlFlow<T>,
+    ) -> io::Result<Option<T>> {
+        for index in (0..=self.rotated.len()).rev() {
+            let Some(segment) = self.segment(index)? else { continue };
+            let mut lines = Backwards::new(&segment.file, segment.length);
+            let _after_last_newline = lines.next()?;
+            while let Some((_, line)) = lines.next()? {
+                if let ControlFlow::Break(found) = visit(line) {
+                    return Ok(Some(found));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn segment(&self, index: usize) -> io::Result<Option<Segment>> {
+        match (self.rotated.get(index), &self.current) {
+            (Some(path), _) => Segment::open(path).map(Some),
+            (None, Some(Segment { path, file, length })) => {
+                Ok(Some(Segment { path: path.clone(), file: file.try_clone()?, length: *length }))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+impl Segment {
+    fn open(path: &Path) -> io::Result<Self> {
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let file = File::open(path)?;
+        Ok(Self { path: path.to_owned(), length: file.metadata()?.len(), file })
+    }
+}
+
+/// Picks out the lines that were added since it last looked, across rotation.
+pub struct Follower {
+    seen: u64,
+}
+
+impl Follower {
+    pub fn after(snapshot: &Snapshot) -> io::Result<Self> {
+        let newest = snapshot.backwards(|line| match Link::parse(&line) {
+            Some(link) => ControlFlow::Break(link.seq),
+            None => ControlFlow::Continue(()),
+        })?;
+        Ok(Self { seen: newest.unwrap_or(0) })
+    }
+
+    pub fn new_lines(&mut self, snapshot: &Snapshot) -> io::Result<Vec<Vec<u8>>> {
+        let mut lines = Vec::new();
+        let seen = self.seen;
+        snapshot.backwards(|line| {
+            match Link::parse(&line) {
+                Some(link) if link.seq <= seen => return ControlFlow::Break(()),
+                Some(link) => {
+                    self.seen = self.seen.max(link.seq);
+                    lines.push(line);
+                }
+                None => {}
+            }
+            ControlFlow::Continue(())
+        })?;
+        lines.reverse();
+        Ok(lines)
+    }
+}

@@ -1,0 +1,171 @@
+//! The thread that writes the log in batches, and sees that each intent gets one outcome.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    ops::ControlFlow,
+    sync::Arc,
+};
+
+use tokio::sync::{mpsc, watch};
+use turnhouse_home::Home;
+
+use super::{
+    Call, Checkpoint, Durability, Link, Outcome, OutcomeKind, Record, Snapshot, Writer,
+    chain::{Appender, Chain},
+    log::Entry,
+};
+
+const BATCH_RECORDS: usize = 1024;
+
+pub(super) struct WriterThread {
+    chain: Chain,
+    intents: Intents,
+    checkpoints: watch::Sender<Option<Checkpoint>>,
+}
+
+struct Intents {
+    /// The `seq` of each intent that has no outcome in the log, by call id.
+    open: HashMap<String, u64>,
+    /// Outcomes that could not be written yet.
+    owed: Vec<Record>,
+    knowledge: Knowledge,
+}
+
+/// What is known of the intents that others wrote.
+#[derive(Clone, Copy)]
+enum Knowledge {
+    /// Those after this record may be open, and are ours to close.
+    ToRecover(u64),
+    /// Those after this record may be open, and are a daemon's to close.
+    NotOurs(u64),
+    Recovered,
+}
+
+impl WriterThread {
+    pub(super) fn new(
+        home: Home,
+        writer: Writer,
+        checkpoint: Option<Checkpoint>,
+        checkpoints: watch::Sender<Option<Checkpoint>>,
+    ) -> Self {
+        let (head, settled) =
+            checkpoint.map(|known| (known.head, known.settled)).unwrap_or_default();
+        let (rotate_bytes, knowledge) = match writer {
+            Writer::Daemon { rotate_bytes } => (Some(rotate_bytes), Knowledge::ToRecover(settled)),
+            Writer::Command => (None, Knowledge::NotOurs(settled)),
+        };
+        let intents = Intents { open: HashMap::new(), owed: Vec::new(), knowledge };
+        Self { chain: Chain::new(home, head, rotate_bytes), intents, checkpoints }
+    }
+
+    pub(super) fn run(mut self, mut queue: mpsc::Receiver<Entry>) {
+        let mut batch = Vec::new();
+        while queue.blocking_recv_many(&mut batch, BATCH_RECORDS) > 0 {
+            let records = batch.iter_mut().filter_map(|entry| entry.record.take()).collect();
+            let result = self.commit(records, &mut batch).map_err(Arc::new);
+            if let Err(error) = &result {
+                tracing::error!(%error, "cannot write the audit log");
+            }
+            for entry in batch.drain(..) {
+                let _ = entry.done.send(result.clone());
+            }
+        }
+    }
+
+    /// Answers the entries that do not wait for the disk, and leaves the rest in `batch`.
+    fn commit(&mut self, records: Vec<Record>, batch: &mut Vec<Entry>) -> io::Result<()> {
+        let records = self.intents.paired(records);
+        let appender = match append(&mut self.chain, &mut self.intents, &records) {
+            Ok(appender) => appender,
+            Err(error) => {
+                self.intents.owe(records);
+                return Err(error);
+            }
+        };
+        for entry in batch.extract_if(.., |entry| entry.durability == Durability::Written) {
+            let _ = entry.done.send(Ok(()));
+        }
+        let head = appender.head().clone();
+        appender.sync()?;
+        let settled = self.intents.settled(head.seq);
+        self.checkpoints.send_replace(Some(Checkpoint { head, settled }));
+        Ok(())
+    }
+}
+
+fn append<'a>(
+    chain: &'a mut Chain,
+    intents: &mut Intents,
+    records: &[Record],
+) -> io::Result<Appender<'a>> {
+    let mut appender = chain.lock()?;
+    if let Knowledge::ToRecover(settled) = intents.knowledge {
+        appender.append(&interrupted_outcomes(&appender.snapshot()?, settled)?)?;
+        intents.knowledge = Knowledge::Recovered;
+    }
+    let before = appender.head().seq;
+    appender.append(records)?;
+    for (seq, record) in (before.saturating_add(1)..=u64::MAX).zip(records) {
+        match record {
+            Record::ProviderIntent(call) => intents.open.insert(call.id().to_owned(), seq),
+            Record::ProviderOutcome { call, .. } => intents.open.remove(call.id()),
+            _ => None,
+        };
+    }
+    Ok(appender)
+}
+
+impl Intents {
+    /// The owed outcomes and then `records`, less any outcome whose intent was never written.
+    fn paired(&mut self, records: Vec<Record>) -> Vec<Record> {
+        let mut in_batch = HashSet::new();
+        let mut paired = std::mem::take(&mut self.owed);
+        paired.extend(records.into_iter().filter(|record| match record {
+            Record::ProviderIntent(call) => in_batch.insert(call.id().to_owned()),
+            Record::ProviderOutcome { call, outcome } => {
+                outcome.kind == OutcomeKind::Blocked
+                    || self.open.contains_key(call.id())
+                    || in_batch.contains(call.id())
+            }
+            _ => true,
+        }));
+        paired
+    }
+
+    fn owe(&mut self, mut unwritten: Vec<Record>) {
+        unwritten.retain(|record| {
+            matches!(record, Record::ProviderOutcome { call, .. } if self.open.contains_key(call.id()))
+        });
+        self.owed = unwritten;
+    }
+
+    fn settled(&self, head: u64) -> u64 {
+        match self.knowledge {
+            Knowledge::ToRecover(settled) | Knowledge::NotOurs(settled) => settled,
+            Knowledge::Recovered => self.open.values().min().map_or(head, |oldest| oldest - 1),
+        }
+    }
+}
+
+/// An outcome for each intent after `settled` that has none.
+fn interrupted_outcomes(log: &Snapshot, settled: u64) -> io::Result<Vec<Record>> {
+    let mut closed = HashSet::new();
+    let mut outcomes = Vec::new();
+    log.backwards(|line| {
+        let Some(link) = Link::parse(&line) else { return ControlFlow::Continue(()) };
+        if link.seq <= settled {
+            return ControlFlow::Break(());
+        }
+        match (link.event.as_str(), serde_json::from_slice::<Call>(&line)) {
+            ("provider_outcome", Ok(call)) => drop(closed.insert(call.id().to_owned())),
+            ("provider_intent", Ok(call)) if !closed.remove(call.id()) => {
+                outcomes.push(Record::ProviderOutcome { call, outcome: Outcome::interrupted() });
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    })?;
+    outcomes.reverse();
+    Ok(outcomes)
+}

@@ -1,0 +1,160 @@
+use std::{io, path::Path, sync::Arc};
+
+use tokio::sync::watch;
+use turnhouse_home::Home;
+
+use crate::{
+    CallPermit, ListPermit, Refusal, SpawnPermit,
+    audit::{
+        self, Call, Checkpoint, Decision, Durability, Log, Outcome, OutcomeKind, Record, ToolRecord,
+    },
+    trust::{self, Access, Grant, Pin, Trust},
+};
+
+pub struct Gate {
+    pub(crate) home: Home,
+    pub(crate) log: Log,
+    bundled: &'static [&'static str],
+}
+
+impl Gate {
+    /// `bundled` names the sidecars that need no grant.
+    pub fn open(
+        home: &Home,
+        bundled: &'static [&'static str],
+        writer: audit::Writer,
+        checkpoint: Option<Checkpoint>,
+    ) -> io::Result<Self> {
+        Ok(Self { home: home.clone(), log: Log::start(home, writer, checkpoint)?, bundled })
+    }
+
+    /// trust.json as it is now. Nothing is cached, so an edit by any means holds at once.
+    pub fn trust(&self) -> Result<Trust, Refusal> {
+        let path = self.home.trust_file();
+        Trust::read(&path)
+            .map_err(|source| Refusal::TrustUnreadable { path, source: source.into() })
+    }
+
+    /// Whether a plugin, or one provider of it, may be used now. Gives the grant, if it needs one.
+    pub fn check(&self, plugin: &str, provider: Option<&str>) -> Result<Option<Grant>, Refusal> {
+        let mut trust = self.trust()?;
+        if let Some((target, reason)) = trust.disabled_entry(plugin, provider) {
+            return Err(Refusal::Disabled { target, reason });
+        }
+        if self.bundled.contains(&plugin) {
+            return Ok(None);
+        }
+        trust.grants.remove(plugin).map(Some).ok_or_else(|| Refusal::NoGrant(plugin.to_owned()))
+    }
+
+    /// Whether an extension's folder, and what its manifest asks for, are what was granted.
+    pub async fn check_files(&self, id: &str, asks: &Access) -> Result<Option<Grant>, Refusal> {
+        let Some(grant) = self.check(id, None)? else { return Ok(None) };
+        if let Pin::Digest(granted) = &grant.digest
+            && *granted != digest(id, &self.home.extensions().join(id)).await?
+        {
+            return Err(Refusal::Changed(id.to_owned()));
+        }
+        if !grant.access.covers(asks) {
+            return Err(Refusal::AsksForMore(id.to_owned()));
+        }
+        Ok(Some(grant))
+    }
+
+    pub async fn admit_spawn(&self, id: &str, asks: &Access) -> Result<SpawnPermit, Refusal> {
+        let checked = self.check_files(id, asks).await;
+        let grant = checked.as_ref().ok().and_then(Option::as_ref);
+        let record = Record::Spawn {
+            plugin_id: id.to_owned(),
+            decision: if checked.is_ok() { Decision::Allow } else { Decision::Deny },
+            error_class: checked.as_ref().err().map(Refusal::code),
+            digest: grant.map(|grant| grant.digest.clone()),
+        };
+        let recorded = self.record(record, Durability::Synced).await;
+        let grant = checked?;
+        recorded.map(|()| SpawnPermit { grant })
+    }
+
+    /// Call this once the sidecar has room for the call, and send it at once.
+    pub async fn admit(&self, call: Call) -> Result<CallPermit, Refusal> {
+        if let Err(refusal) = self.check(&call.plugin_id, Some(&call.provider_id)) {
+            self.record_blocked(call, &refusal).await;
+            return Err(refusal);
+        }
+        let intent = self.log.promise(Durability::Synced).await;
+        let outcome = self.log.promise(Durability::Written).await;
+        // The permit exists before the intent is sent, so that a caller who gives up while the
+        // disk is busy still leaves an outcome.
+        let permit = CallPermit::new(call.clone(), outcome);
+        match intent
+            .keep(Record::ProviderIntent(call))
+            .await
+            .map_err(|error| self.unavailable(error))
+        {
+            Ok(()) => Ok(permit),
+            Err(refusal) => {
+                permit.fail(refusal.code()).await;
+                Err(refusal)
+            }
+        }
+    }
+
+    pub async fn admit_listing(&self, plugin: &str, provider: &str) -> Result<ListPermit, Refusal> {
+        self.check(plugin, Some(provider))?;
+        let record =
+            Record::ProviderListing { plugin_id: plugin.into(), provider_id: provider.into() };
+        self.record(record, Durability::Synced).await.map(|()| ListPermit(()))
+    }
+
+    /// Records a provider call that was refused before it came to `admit`.
+    pub async fn record_blocked(&self, call: Call, refusal: &Refusal) {
+        let outcome = Outcome::new(OutcomeKind::Blocked, Some(refusal.code()));
+        // The refusal stands whether or not it can be recorded.
+        let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
+    }
+
+    pub async fn record_tool(
+        &self,
+        tool: ToolRecord,
+        durability: Durability,
+    ) -> Result<(), Refusal> {
+        self.record(Record::Tool(tool), durability).await
+    }
+
+    /// Waits for every record so far, those of dropped permits too.
+    pub async fn flush(&self, durability: Durability) -> Result<(), Refusal> {
+        self.log.flush(durability).await.map_err(|error| self.unavailable(error))
+    }
+
+    /// From now on a dropped permit records `interrupted`, not `canceled`.
+    pub fn begin_shutdown(&self) {
+        self.log.begin_closing();
+    }
+
+    /// The log's head each time it reaches the disk, for the store to keep.
+    pub fn checkpoints(&self) -> watch::Receiver<Option<Checkpoint>> {
+        self.log.checkpoints()
+    }
+
+    pub(crate) async fn record(
+        &self,
+        record: Record,
+        durability: Durability,
+    ) -> Result<(), Refusal> {
+        self.log
+            .promise(durability)
+            .await
+            .keep(record)
+            .await
+            .map_err(|error| self.unavailable(error))
+    }
+
+    fn unavailable(&self, source: Arc<io::Error>) -> Refusal {
+        Refusal::AuditUnavailable { path: self.home.audit_log(), source }
+    }
+}
+
+async fn digest(id: &str, folder: &Path) -> Result<String, Refusal> {
+    let digest = trust::digest(folder).await;
+    digest.map_err(|source| Refusal::Uncheckable { id: id.to_owned(), source: source.into() })
+}

@@ -1,0 +1,81 @@
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// What a manifest asks for, and what a grant gives.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Access {
+    pub permissions: BTreeSet<String>,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub read: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub write: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspaceAccess>,
+    #[serde(skip_serializing_if = "Network::is_none")]
+    pub network: Network,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkspaceAccess {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "network must be true, false or a list of TCP ports")]
+pub enum Network {
+    Any(bool),
+    Ports(BTreeSet<u16>),
+}
+
+impl Access {
+    pub fn covers(&self, asked: &Self) -> bool {
+        let (given, wanted) = (&self.sandbox, &asked.sandbox);
+        self.permissions.is_superset(&asked.permissions)
+            && given.read.is_superset(&wanted.read)
+            && given.write.is_superset(&wanted.write)
+            && given.workspace >= wanted.workspace
+            && given.network.covers(&wanted.network)
+    }
+}
+
+impl Sandbox {
+    /// Whether it allows a change to anything but the extension's own data.
+    pub fn allows_effects(&self) -> bool {
+        !self.write.is_empty()
+            || self.workspace == Some(WorkspaceAccess::Write)
+            || !self.network.is_none()
+    }
+}
+
+impl Network {
+    pub fn is_none(&self) -> bool {
+        match self {
+            Self::Any(allowed) => !allowed,
+            Self::Ports(ports) => ports.is_empty(),
+        }
+    }
+
+    fn covers(&self, asked: &Self) -> bool {
+        match (self, asked) {
+            (Self::Any(true), _) => true,
+            (Self::Ports(given), Self::Ports(wanted)) => given.is_superset(wanted),
+            _ => asked.is_none(),
+        }
+    }
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self::Any(false)
+    }
+}

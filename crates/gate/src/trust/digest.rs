@@ -1,0 +1,87 @@
+//! A digest says that an extension's files are those the user agreed to. It is not a sandbox:
+//! it cannot vouch for code that they load from elsewhere.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+const SKIPPED: [&str; 2] = [".git", "__pycache__"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum DigestError {
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error(
+        "{} links to a folder outside the extension, which cannot be pinned; \
+         copy that folder in, or grant with --unpinned",
+        .0.display()
+    )]
+    LinksOutside(PathBuf),
+}
+
+/// Covers the name, content and executable bit of every file, and where each link points.
+pub async fn digest(folder: &Path) -> Result<String, DigestError> {
+    let root = folder.to_owned();
+    let digest = tokio::task::spawn_blocking(move || digest_tree(&root)).await;
+    digest.map_err(|error| unreadable(folder)(error.into()))?
+}
+
+fn digest_tree(folder: &Path) -> Result<String, DigestError> {
+    let root = fs::canonicalize(folder).map_err(unreadable(folder))?;
+    let mut hash = Sha256::new();
+    let mut field = |bytes: &[u8]| {
+        hash.update((bytes.len() as u64).to_le_bytes());
+        hash.update(bytes);
+    };
+    let entries = WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter();
+    for entry in
+        entries.filter_entry(|entry| !SKIPPED.iter().any(|name| entry.file_name() == *name))
+    {
+        let entry = entry.map_err(|error| unreadable(&root)(error.into()))?;
+        if entry.file_type().is_dir() {
+            continue;
+        }
+        let path = entry.path();
+        let link = fs::read_link(path).ok();
+        if link.is_some()
+            && path.is_dir()
+            && !path.canonicalize().is_ok_and(|to| to.starts_with(&root))
+        {
+            return Err(DigestError::LinksOutside(path.to_owned()));
+        }
+        field(path.strip_prefix(&root).unwrap_or(path).as_os_str().as_bytes());
+        field(link.as_deref().unwrap_or(Path::new("")).as_os_str().as_bytes());
+        let has_content = path.is_file() && !(link.is_some() && is_venv_interpreter(path));
+        field(&if has_content { digest_file(path).map_err(unreadable(path))? } else { Vec::new() });
+    }
+    Ok(format!("sha256:{}", hex::encode(hash.finalize())))
+}
+
+fn digest_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
+    let mut hash = Sha256::new_with_prefix([u8::from(executable)]);
+    let mut buffer = [0; 16 * 1024];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hash.finalize().to_vec()),
+            read => hash.update(&buffer[..read]),
+        }
+    }
+}
+
+/// A system update of Python should no more void a grant here than when `command` is `python3`.
+fn is_venv_interpreter(link: &Path) -> bool {
+    link.file_name().is_some_and(|name| name.as_bytes().starts_with(b"python"))
+        && link.ancestors().nth(2).is_some_and(|venv| venv.join("pyvenv.cfg").is_file())
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> DigestError {
+    move |source| DigestError::Read { path: path.to_owned(), source }
+}

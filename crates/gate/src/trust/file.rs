@@ -1,0 +1,143 @@
+use std::{collections::BTreeMap, fmt, fs, io, path::Path};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use turnhouse_home::{Home, files, text};
+
+use super::Access;
+
+const VERSION: u32 = 1;
+const UNPINNED: &str = "unpinned";
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrustFileError {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error("it is not a JSON object")]
+    NotAnObject,
+    #[error("{}", text::suggest_key(&.0.to_string()))]
+    Malformed(#[from] serde_json::Error),
+    #[error("it has format version {0}, and this Turnhouse knows only version {VERSION}")]
+    Version(u32),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Trust {
+    version: u32,
+    pub grants: BTreeMap<String, Grant>,
+    /// Keyed by `plugin` or `plugin:provider`.
+    pub disabled: BTreeMap<String, Disabled>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub digest: Pin,
+    #[serde(flatten)]
+    pub access: Access,
+    #[serde(default)]
+    pub granted_at: String,
+    /// Kept, so that saving loses nothing that the user or a later release put here.
+    #[serde(flatten)]
+    other: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Pin {
+    Digest(String),
+    Unpinned,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Disabled {
+    pub disabled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    other: Map<String, Value>,
+}
+
+impl Trust {
+    /// Writes an empty file in a home that has recorded nothing yet. In any other home a missing
+    /// file is a fault: making a new one would quietly enable whatever had been disabled.
+    pub fn create_if_new(home: &Home) -> io::Result<()> {
+        let path = home.trust_file();
+        let is_due = || home.is_new() && fs::symlink_metadata(&path).is_err();
+        if !is_due() {
+            return Ok(());
+        }
+        let _lock = files::lock(&home.lock_file("trust"), crate::LOCK_PATIENCE)?;
+        if is_due() { Self::default().write(&path) } else { Ok(()) }
+    }
+
+    pub(crate) fn read(path: &Path) -> Result<Self, TrustFileError> {
+        let text = text::read_settings(path)?;
+        // serde would take `[]` for a struct with every field left out.
+        if !text.trim_start().starts_with('{') {
+            return Err(TrustFileError::NotAnObject);
+        }
+        let trust: Self = serde_json::from_str(&text)?;
+        if trust.version == VERSION {
+            Ok(trust)
+        } else {
+            Err(TrustFileError::Version(trust.version))
+        }
+    }
+
+    pub(crate) fn write(&self, path: &Path) -> io::Result<()> {
+        files::replace(path, (serde_json::to_string_pretty(self)? + "\n").as_bytes())
+    }
+
+    /// The entry that disables this plugin or provider, with its reason.
+    pub(crate) fn disabled_entry(
+        &self,
+        plugin: &str,
+        provider: Option<&str>,
+    ) -> Option<(String, Option<String>)> {
+        let provider = provider.map(|provider| format!("{plugin}:{provider}"));
+        [Some(plugin.to_owned()), provider].into_iter().flatten().find_map(|target| {
+            let entry = self.disabled.get(&target).filter(|entry| entry.disabled)?;
+            Some((target, entry.reason.clone()))
+        })
+    }
+}
+
+impl Default for Trust {
+    fn default() -> Self {
+        Self { version: VERSION, grants: BTreeMap::new(), disabled: BTreeMap::new() }
+    }
+}
+
+impl Grant {
+    pub fn new(digest: Pin, access: Access) -> Self {
+        Self { digest, access, granted_at: crate::now(), other: Map::new() }
+    }
+}
+
+impl Disabled {
+    pub(crate) fn because(reason: Option<String>) -> Self {
+        Self { disabled: true, reason, other: Map::new() }
+    }
+}
+
+impl From<String> for Pin {
+    fn from(text: String) -> Self {
+        if text == UNPINNED { Self::Unpinned } else { Self::Digest(text) }
+    }
+}
+
+impl From<Pin> for String {
+    fn from(pin: Pin) -> Self {
+        pin.to_string()
+    }
+}
+
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Digest(digest) => digest,
+            Self::Unpinned => UNPINNED,
+        })
+    }
+}

@@ -1,0 +1,241 @@
+//! Events are stored as they are sent, so replay copies bytes. The `turns` table and a session's
+//! title and model are indexes into them, kept in the same transaction.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use serde_json::value::RawValue;
+use turnhouse_home::text;
+use turnhouse_protocol::{Event, EventKind, ModelId};
+
+use crate::{Durability, Result, SessionRecord, Store, StoreError};
+
+const TITLE_BYTES: usize = 80;
+
+#[derive(Clone, Debug)]
+pub struct StoredEvent {
+    pub seq: u64,
+    pub json: Arc<RawValue>,
+}
+
+impl StoredEvent {
+    pub fn parse(&self) -> Result<Event> {
+        Ok(serde_json::from_str(self.json.get())?)
+    }
+}
+
+/// An event made ready to be appended.
+pub struct NewEvent {
+    stored: StoredEvent,
+    session_id: String,
+    turn_id: String,
+    index: Index,
+}
+
+enum Index {
+    TurnQueued { title: String, key: Option<String> },
+    Message { model: Option<ModelId> },
+    TurnFinished,
+    None,
+}
+
+pub struct TurnState {
+    pub id: String,
+    pub session_id: String,
+    pub queued_seq: u64,
+    pub finished_seq: Option<u64>,
+}
+
+impl NewEvent {
+    /// `key` is that of the turn, and is kept with its `turn_queued`.
+    pub fn new(event: &Event, key: Option<&str>) -> Result<Self> {
+        let index = match &event.kind {
+            EventKind::TurnQueued { prompt, .. } => {
+                let prompt = prompt.text();
+                let title =
+                    text::cut(prompt.trim_start(), TITLE_BYTES).lines().next().unwrap_or("");
+                Index::TurnQueued { title: title.to_owned(), key: key.map(str::to_owned) }
+            }
+            EventKind::Message { model, .. } => Index::Message { model: model.clone() },
+            EventKind::TurnFinished(_) => Index::TurnFinished,
+            _ => Index::None,
+        };
+        let seq = event.seq.ok_or(StoreError::Unreadable)?;
+        let stored = StoredEvent { seq, json: serde_json::value::to_raw_value(event)?.into() };
+        Ok(Self {
+            stored,
+            session_id: event.session_id.clone(),
+            turn_id: event.turn_id.clone(),
+            index,
+        })
+    }
+
+    fn apply_to(&self, session: &mut SessionRecord) {
+        match &self.index {
+            Index::TurnQueued { title, .. } if session.last_seq == 0 => {
+                session.title.clone_from(title)
+            }
+            Index::Message { model: model @ Some(_) } => session.model.clone_from(model),
+            _ => {}
+        }
+        session.last_seq = self.stored.seq;
+    }
+
+    pub(crate) fn insert(&self, db: &Connection) -> Result<()> {
+        let Self { stored: StoredEvent { seq, json }, session_id, turn_id, index } = self;
+        let is_message = matches!(index, Index::Message { .. });
+        run(
+            db,
+            "INSERT INTO events VALUES (?, ?, ?, ?)",
+            params![session_id, seq, is_message, json.get()],
+        )?;
+        match index {
+            Index::TurnQueued { title, key } => {
+                run(
+                    db,
+                    "INSERT INTO turns VALUES (?, ?, ?, ?, NULL)",
+                    params![turn_id, session_id, key, seq],
+                )?;
+                run(
+                    db,
+                    "UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL",
+                    [title, session_id],
+                )
+            }
+            Index::Message { model: Some(model) } => run(
+                db,
+                "UPDATE sessions SET model = ?1 WHERE id = ?2 AND model IS NOT ?1",
+                [&model.to_string(), session_id],
+            ),
+            Index::TurnFinished => {
+                run(db, "UPDATE turns SET finished_seq = ? WHERE id = ?", params![seq, turn_id])
+            }
+            Index::Message { model: None } | Index::None => Ok(()),
+        }
+    }
+}
+
+impl Store {
+    /// Appends all of the events or none. Accepting a turn and finishing one wait for the disk.
+    /// `session` is brought up to date.
+    pub async fn append(
+        &self,
+        session: &mut SessionRecord,
+        events: Vec<NewEvent>,
+    ) -> Result<Vec<StoredEvent>> {
+        let is_boundary = |event: &NewEvent| {
+            matches!(event.index, Index::TurnQueued { .. } | Index::TurnFinished)
+        };
+        let durability =
+            if events.iter().any(is_boundary) { Durability::Synced } else { Durability::Written };
+        let stored = events.iter().map(|event| event.stored.clone()).collect();
+        let events: Arc<[NewEvent]> = events.into();
+        let inserted = events.clone();
+        self.writer
+            .write(durability, move |db| inserted.iter().try_for_each(|event| event.insert(db)))
+            .await?;
+        events.iter().for_each(|event| event.apply_to(session));
+        Ok(stored)
+    }
+
+    /// The events after `after`: about `page_bytes` of them, and at least one if there is one.
+    pub async fn events(
+        &self,
+        session_id: &str,
+        after: u64,
+        page_bytes: usize,
+    ) -> Result<Vec<StoredEvent>> {
+        let session_id = session_id.to_owned();
+        self.read(move |db| page(db, ALL_EVENTS, &session_id, after, page_bytes)).await
+    }
+
+    /// As `events`, but only those of type `message`.
+    pub async fn messages(
+        &self,
+        session_id: &str,
+        after: u64,
+        page_bytes: usize,
+    ) -> Result<Vec<StoredEvent>> {
+        let session_id = session_id.to_owned();
+        let sql = "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? AND is_message ORDER BY seq";
+        self.read(move |db| page(db, sql, &session_id, after, page_bytes)).await
+    }
+
+    pub async fn turn(&self, id: &str) -> Result<Option<TurnState>> {
+        Ok(self.turns("id = ?", [id.to_owned()]).await?.pop())
+    }
+
+    pub async fn turn_by_key(&self, session_id: &str, key: &str) -> Result<Option<TurnState>> {
+        Ok(self
+            .turns("session_id = ? AND key = ?", [session_id.to_owned(), key.to_owned()])
+            .await?
+            .pop())
+    }
+
+    pub async fn unfinished_turns(&self) -> Result<Vec<TurnState>> {
+        self.turns("finished_seq IS NULL ORDER BY session_id, queued_seq", []).await
+    }
+
+    /// The `seq` of the session's latest `turn_finished`.
+    pub async fn last_ending(&self, session_id: &str) -> Result<Option<u64>> {
+        let session_id = session_id.to_owned();
+        self.read(move |db| {
+            let sql = "SELECT max(finished_seq) FROM turns WHERE session_id = ?";
+            Ok(db.query_row(sql, [session_id], |row| row.get(0)).optional()?.flatten())
+        })
+        .await
+    }
+
+    async fn turns(
+        &self,
+        condition: &'static str,
+        params: impl Params + Send + 'static,
+    ) -> Result<Vec<TurnState>> {
+        self.read(move |db| {
+            let sql = format!(
+                "SELECT id, session_id, queued_seq, finished_seq FROM turns WHERE {condition}"
+            );
+            let mut query = db.prepare_cached(&sql)?;
+            let turns = query.query_and_then(params, |row| {
+                let (id, session_id, queued_seq, finished_seq) = row.try_into()?;
+                Ok(TurnState { id, session_id, queued_seq, finished_seq })
+            })?;
+            turns.collect()
+        })
+        .await
+    }
+}
+
+pub(crate) const ALL_EVENTS: &str =
+    "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? ORDER BY seq";
+
+pub(crate) fn page(
+    db: &Connection,
+    sql: &str,
+    session_id: &str,
+    after: u64,
+    page_bytes: usize,
+) -> Result<Vec<StoredEvent>> {
+    let mut query = db.prepare_cached(sql)?;
+    let mut rows = query.query(params![session_id, clamped(after)])?;
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    while let Some(row) = rows.next()? {
+        let json: String = row.get(1)?;
+        bytes += json.len();
+        if bytes > page_bytes && !events.is_empty() {
+            break;
+        }
+        events.push(StoredEvent { seq: row.get(0)?, json: RawValue::from_string(json)?.into() });
+    }
+    Ok(events)
+}
+
+/// A client's cursor, as SQLite's integers can hold it.
+pub(crate) fn clamped(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn run(db: &Connection, sql: &str, params: impl Params) -> Result<()> {
+    db.prepare_cached(sql)?.execute(params)?;
+    Ok(())
+}

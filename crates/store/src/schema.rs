@@ -1,0 +1,80 @@
+use std::{path::Path, time::Duration};
+
+use rusqlite::{Connection, TransactionBehavior};
+use turnhouse_home::files;
+
+use crate::{Result, StoreError};
+
+/// Each takes the format one version further. A released one is never edited.
+const MIGRATIONS: [&str; 1] = ["
+    CREATE TABLE sessions (
+        number     INTEGER PRIMARY KEY AUTOINCREMENT,
+        id         TEXT NOT NULL UNIQUE,
+        created_at TEXT NOT NULL,
+        title      TEXT,
+        model      TEXT,
+        settings   TEXT NOT NULL
+    ) STRICT;
+    CREATE TABLE events (
+        session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+        seq        INTEGER NOT NULL,
+        is_message INTEGER NOT NULL,
+        json       TEXT NOT NULL,
+        PRIMARY KEY (session_id, seq)
+    ) STRICT;
+    CREATE TABLE turns (
+        id           TEXT PRIMARY KEY,
+        session_id   TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+        key          TEXT,
+        queued_seq   INTEGER NOT NULL,
+        finished_seq INTEGER,
+        UNIQUE (session_id, key)
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX unfinished_turns ON turns (session_id, queued_seq) WHERE finished_seq IS NULL;
+    CREATE TABLE audit_checkpoint (
+        only INTEGER PRIMARY KEY CHECK (only = 1),
+        seq  INTEGER NOT NULL,
+        json TEXT NOT NULL
+    ) STRICT;
+"];
+
+pub(crate) const VERSION: u32 = MIGRATIONS.len() as u32;
+
+/// Opens the database to write, creating or migrating it as needed.
+pub(crate) fn open(path: &Path) -> Result<Connection> {
+    if !path.exists() {
+        // SQLite gives its other files the mode of this one.
+        files::open_to_append(path)?;
+    }
+    let mut db = connect(path)?;
+    if version(&db, path)? < VERSION {
+        // Processes that switch a new file to WAL together fail at once instead of waiting.
+        let _lock = files::lock(&path.with_file_name("run/migrate.lock"), PATIENCE)?;
+        db.pragma_update(None, "journal_mode", "WAL")?;
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for migration in &MIGRATIONS[version(&transaction, path)? as usize..] {
+            transaction.execute_batch(migration)?;
+        }
+        transaction.pragma_update(None, "user_version", VERSION)?;
+        transaction.commit()?;
+    }
+    db.execute_batch(
+        "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608",
+    )?;
+    Ok(db)
+}
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) fn connect(path: &Path) -> Result<Connection> {
+    let db = Connection::open(path)?;
+    db.busy_timeout(PATIENCE)?;
+    Ok(db)
+}
+
+fn version(db: &Connection, path: &Path) -> Result<u32> {
+    match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        found if found > VERSION => Err(StoreError::Newer { path: path.to_owned(), found }),
+        found => Ok(found),
+    }
+}

@@ -1,0 +1,102 @@
+use std::path::PathBuf;
+
+use rusqlite::{Connection, Row, params};
+use serde::{Deserialize, Serialize};
+use turnhouse_protocol::{Limits, ModelId, Sampling, api::Approval};
+
+use crate::{Durability, Result, Store, StoreError};
+
+const SELECT: &str = "
+    SELECT number, id, created_at, title, model, settings,
+           (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id)
+    FROM sessions";
+
+/// What a session was created with. The environment is not here, since it holds keys.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub cwd: PathBuf,
+    pub system: Option<String>,
+    pub sampling: Sampling,
+    pub tools: Option<Vec<String>>,
+    pub approval: Approval,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug)]
+pub struct SessionRecord {
+    /// Counts up in the order of creation.
+    pub number: u64,
+    pub id: String,
+    pub created_at: String,
+    pub title: String,
+    /// The model that replied last, or else the one that the session was created with.
+    pub model: Option<ModelId>,
+    pub settings: Settings,
+    pub last_seq: u64,
+}
+
+impl Store {
+    pub async fn create_session(
+        &self,
+        id: &str,
+        model: Option<&ModelId>,
+        settings: &Settings,
+    ) -> Result<()> {
+        let (id, model) = (id.to_owned(), model.map(ModelId::to_string));
+        let settings = serde_json::to_string(settings)?;
+        let insert = move |db: &Connection| {
+            db.prepare_cached(
+                "INSERT INTO sessions (id, created_at, model, settings) VALUES (?, ?, ?, ?)",
+            )?
+            .execute(params![id, now(), model, settings])?;
+            Ok(())
+        };
+        self.writer.write(Durability::Written, insert).await
+    }
+
+    pub async fn session(&self, id: &str) -> Result<Option<SessionRecord>> {
+        let id = id.to_owned();
+        self.read(move |db| {
+            let mut query = db.prepare_cached(&format!("{SELECT} WHERE id = ?"))?;
+            query.query_and_then([id], record)?.next().transpose()
+        })
+        .await
+    }
+
+    /// The newest sessions that are older than the one numbered `before`.
+    pub async fn sessions(&self, before: Option<u64>, count: usize) -> Result<Vec<SessionRecord>> {
+        let before = before.map_or(i64::MAX, crate::events::clamped);
+        self.read(move |db| {
+            let sql = format!("{SELECT} WHERE number < ? ORDER BY number DESC LIMIT ?");
+            db.prepare_cached(&sql)?.query_and_then(params![before, count], record)?.collect()
+        })
+        .await
+    }
+
+    pub async fn delete_session(&self, id: &str) -> Result<()> {
+        let id = id.to_owned();
+        let delete = move |db: &Connection| {
+            db.execute("DELETE FROM sessions WHERE id = ?", [&id])?;
+            Ok(())
+        };
+        self.writer.write(Durability::Synced, delete).await
+    }
+}
+
+pub(crate) fn now() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
+}
+
+fn record(row: &Row<'_>) -> Result<SessionRecord> {
+    let model = row.get::<_, Option<String>>(4)?.map(ModelId::try_from).transpose();
+    Ok(SessionRecord {
+        number: row.get(0)?,
+        id: row.get(1)?,
+        created_at: row.get(2)?,
+        title: row.get::<_, Option<String>>(3)?.unwrap_or_default(),
+        model: model.map_err(|_| StoreError::Unreadable)?,
+        settings: serde_json::from_str(&row.get::<_, String>(5)?)?,
+        last_seq: row.get(6)?,
+    })
+}
