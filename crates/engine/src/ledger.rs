@@ -1,0 +1,105 @@
+//! What a turn's stored events leave open. A cancel, a failure and a crash all end a turn from
+//! here, so each tool call gets exactly one result however the turn stopped.
+
+use turnhouse_protocol::{
+    Block, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, extension::ToolOutput,
+};
+
+/// Why a turn stopped short.
+#[derive(Clone, Debug)]
+pub enum Halt {
+    Canceled,
+    Failed(TurnError),
+}
+
+impl Halt {
+    pub fn interrupted() -> Self {
+        let message = "the daemon stopped before the turn ended; the session can go on from here";
+        Self::Failed(TurnError::new(ErrorCode::Interrupted, message))
+    }
+}
+
+impl<E: Into<TurnError>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    ending: Ending,
+    /// The calls of the last reply, until the message with their results is stored.
+    calls: Vec<OpenCall>,
+}
+
+struct OpenCall {
+    id: String,
+    started: bool,
+    result: Option<Block>,
+}
+
+impl Ledger {
+    pub fn observe(&mut self, event: &EventKind) {
+        match event {
+            EventKind::Message { message, usage, .. } => {
+                let open = |id: &String| OpenCall { id: id.clone(), started: false, result: None };
+                self.calls = message.content.tool_uses().map(|call| open(&call.id)).collect();
+                if message.role == Role::Assistant {
+                    self.ending.text = message.content.text();
+                    self.ending.rounds += 1;
+                    self.ending.usage += usage.unwrap_or_default();
+                }
+            }
+            EventKind::ToolStarted { call_id, .. } => {
+                if let Some(call) = self.unanswered(call_id) {
+                    call.started = true;
+                }
+            }
+            EventKind::ToolFinished { call_id, content, is_error, .. } => {
+                if let Some(call) = self.unanswered(call_id) {
+                    call.result = Some(Block::tool_result(call_id, content.clone(), *is_error));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The events that must be stored before the turn's ending, and the ending.
+    pub fn close(mut self, outcome: Result<(), Halt>) -> (Vec<EventKind>, Ending) {
+        let unanswered = self.calls.iter().filter(|call| call.result.is_none());
+        let mut events: Vec<_> = unanswered.map(OpenCall::abandoned).collect();
+        events.iter().for_each(|event| self.observe(event));
+        events.extend(self.results());
+        (self.ending.status, self.ending.error) = match outcome {
+            Ok(()) => (TurnStatus::Completed, None),
+            Err(Halt::Canceled) => (TurnStatus::Canceled, None),
+            Err(Halt::Failed(error)) => (TurnStatus::Failed, Some(error)),
+        };
+        (events, self.ending)
+    }
+
+    pub(crate) fn rounds(&self) -> u64 {
+        self.ending.rounds
+    }
+
+    /// The message that answers the last reply's calls, in their order.
+    pub(crate) fn results(&self) -> Option<EventKind> {
+        let results: Vec<_> = self.calls.iter().filter_map(|call| call.result.clone()).collect();
+        (!results.is_empty()).then(|| EventKind::user_message(results.into()))
+    }
+
+    fn unanswered(&mut self, id: &str) -> Option<&mut OpenCall> {
+        self.calls.iter_mut().find(|call| call.id == id && call.result.is_none())
+    }
+}
+
+impl OpenCall {
+    fn abandoned(&self) -> EventKind {
+        let text = if self.started {
+            "The turn ended while this call was running, so its outcome is unknown."
+        } else {
+            "The turn ended before this call, so it did not run."
+        };
+        EventKind::tool_finished(&self.id, ToolOutput::error(text))
+    }
+}

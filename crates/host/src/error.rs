@@ -1,0 +1,140 @@
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+
+use turnhouse_gate::Refusal;
+use turnhouse_home::text;
+use turnhouse_protocol::{ErrorCode, TurnError, extension::ErrorKind};
+
+use crate::manifest::ManifestError;
+
+const MAX_DETAIL_BYTES: usize = 4096;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum HostError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("there is no extension named {0}; `turnhouse ext list` shows those that exist")]
+    NoExtension(String),
+    #[error(
+        "{plugin} has no provider named {provider}; `turnhouse models` shows what it has, and an \
+         endpoint is added to config.toml as [providers.{provider}]"
+    )]
+    NoProvider { plugin: String, provider: String },
+    #[error("there is no model {0}; `turnhouse models` shows those that exist")]
+    NoModel(String),
+    #[error("the extension {id} is invalid: {source}")]
+    Manifest { id: String, source: Arc<ManifestError> },
+    /// `detail` is what the sidecar wrote, which is kept out of messages and logs.
+    #[error("the sidecar {id} {fault}")]
+    Sidecar { id: String, fault: Fault, detail: Option<String> },
+    #[error("the daemon is stopping")]
+    Stopping,
+}
+
+/// What went wrong with a sidecar. Each reads as the end of "the sidecar ID …".
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("could not be started with `{command}`: {source}; check the command in its manifest")]
+    Spawn { command: String, source: Arc<io::Error> },
+    #[error("cannot be given its data folder {}: {source}", path.display())]
+    DataFolder { path: PathBuf, source: Arc<io::Error> },
+    #[error("ended before it was ready: {0}")]
+    DiedStarting(String),
+    #[error("did not answer `initialize` within {0:?}")]
+    SilentStart(Duration),
+    #[error("speaks protocol version {found}, but its manifest says {expected}")]
+    Version { expected: u32, found: u32 },
+    #[error("could not be initialized: {0}")]
+    Handshake(&'static str),
+    #[error("registers something that needs the permission {0}, which its grant does not give")]
+    Unpermitted(&'static str),
+    #[error("ended in mid-call: {0}")]
+    Died(String),
+    #[error("reported {}", describe(*.0))]
+    Reported(ErrorKind),
+    #[error("sent a reply that {0}")]
+    BadReply(&'static str),
+    #[error("sent nothing for {0:?}; the limit is stream_idle_ms")]
+    Idle(Duration),
+    #[error("did not list its models within {0:?}")]
+    SilentListing(Duration),
+    #[error("sent a reply of more than {0} bytes; the limit is max_response_bytes")]
+    Flood(u64),
+    #[error(
+        "cannot be sent a request of more than {0} bytes; start a new session, or fork this one at an earlier turn"
+    )]
+    RequestTooLarge(usize),
+}
+
+fn describe(kind: ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::RateLimited => "a rate limit; wait, then try again",
+        ErrorKind::Overloaded => "that the provider is overloaded; try again",
+        ErrorKind::Unavailable => {
+            "that the provider is unavailable; check that it is running, and its base_url"
+        }
+        ErrorKind::Auth => {
+            "a missing or rejected key; `turnhouse models` shows where keys come from"
+        }
+        ErrorKind::ContextOverflow => {
+            "that the conversation is too long for the model; start a new session"
+        }
+        ErrorKind::InvalidRequest => "that the provider refused the request",
+        _ => "an error",
+    }
+}
+
+impl HostError {
+    pub(crate) fn sidecar(id: &str, fault: Fault, detail: Option<String>) -> Self {
+        Self::Sidecar { id: id.to_owned(), fault, detail: detail.filter(|text| !text.is_empty()) }
+    }
+
+    /// A provider may well quote a key that it rejects.
+    pub(crate) fn without_secret(mut self, secret: Option<&str>) -> Self {
+        if let (Self::Sidecar { detail: Some(detail), .. }, Some(secret)) = (&mut self, secret) {
+            *detail = detail.replace(secret, "[key]");
+        }
+        self
+    }
+
+    pub fn detail(&self) -> Option<&str> {
+        match self {
+            Self::Sidecar { detail, .. } => Some(text::cut(detail.as_deref()?, MAX_DETAIL_BYTES)),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Refused(refusal) => refusal.code(),
+            Self::NoExtension(_) | Self::NoProvider { .. } | Self::NoModel(_) => {
+                ErrorCode::ModelUnknown
+            }
+            Self::Manifest { .. } => ErrorCode::SidecarUnavailable,
+            Self::Stopping => ErrorCode::Interrupted,
+            Self::Sidecar { fault, .. } => match fault {
+                Fault::Spawn { .. }
+                | Fault::DataFolder { .. }
+                | Fault::DiedStarting(_)
+                | Fault::SilentStart(_)
+                | Fault::Version { .. }
+                | Fault::Handshake(_)
+                | Fault::Unpermitted(_) => ErrorCode::SidecarUnavailable,
+                Fault::Died(_) => ErrorCode::SidecarCrashed,
+                Fault::Reported(ErrorKind::ContextOverflow) | Fault::RequestTooLarge(_) => {
+                    ErrorCode::ContextOverflow
+                }
+                Fault::Reported(_) | Fault::BadReply(_) => ErrorCode::ProviderError,
+                Fault::Idle(_) | Fault::SilentListing(_) => ErrorCode::Timeout,
+                Fault::Flood(_) => ErrorCode::BudgetExceeded,
+            },
+        }
+    }
+}
+
+impl From<HostError> for TurnError {
+    fn from(error: HostError) -> Self {
+        let mut turn_error = Self::new(error.code(), &error);
+        turn_error.detail = error.detail().map(str::to_owned);
+        turn_error
+    }
+}
