@@ -1,0 +1,150 @@
+//! A client for the Turnhouse daemon.
+//!
+//! ```no_run
+//! use turnhouse_client::{Client, protocol::api};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect().await?;
+//! let mut create = api::SessionCreate::default();
+//! create.model = Some("script:mock:default".parse()?);
+//! let session = client.call(&create).await?;
+//! let result = client.call(&api::TurnRun(api::TurnStart::new(session.session_id, "say hi"))).await?;
+//! println!("{}", result.ending.text);
+//! # Ok(()) }
+//! ```
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use interprocess::local_socket::{
+    GenericFilePath,
+    tokio::{Stream, prelude::*},
+};
+use serde::Deserialize;
+use turnhouse_home::{Home, Ownership};
+pub use turnhouse_protocol as protocol;
+use turnhouse_protocol::{
+    Event, Method,
+    api::{SESSION_EVENT, SessionSubscribe},
+};
+use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot connect to the daemon at {}: {source}", socket.display())]
+    #[non_exhaustive]
+    Connect { socket: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Home(Box<dyn std::error::Error + Send + Sync>),
+    /// The daemon refused the request. `code` is a JSON-RPC error code.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Refused { code: i64, message: String },
+    /// The daemon ended the subscription, as when its session is deleted.
+    #[error("{0}")]
+    Unsubscribed(String),
+    #[error("the connection to the daemon ended")]
+    Disconnected,
+    #[error("a message cannot be passed to or from the daemon: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Remote(error) | CallError::Closed(Closed::Complaint(error)) => {
+                Self::Refused { code: error.code, message: error.message }
+            }
+            CallError::Shape(error) => Self::Malformed(error),
+            CallError::Closed(_) | CallError::TooLarge(_) => Self::Disconnected,
+        }
+    }
+}
+
+/// One connection. Clones share it, and calls may overlap.
+#[derive(Clone)]
+pub struct Client {
+    peer: Peer,
+    socket: PathBuf,
+}
+
+impl Client {
+    /// Connects to the user's running daemon, found as the `turnhouse` command finds it.
+    pub async fn connect() -> Result<Self, Error> {
+        let home = Home::locate().map_err(|error| Error::Home(error.into()))?;
+        Self::connect_to(Ownership::socket(&home)).await
+    }
+
+    pub async fn connect_to(socket: impl Into<PathBuf>) -> Result<Self, Error> {
+        let socket = socket.into();
+        let (peer, _) = open(&socket).await?;
+        Ok(Self { peer, socket })
+    }
+
+    /// Calls the method whose params these are; they are in [`protocol::api`].
+    pub async fn call<M: Method>(&self, params: &M) -> Result<M::Output, Error> {
+        Ok(self.peer.call(M::NAME, params).await?)
+    }
+
+    /// The session's stored events with `seq > after`, then its live ones.
+    ///
+    /// They come on a connection of their own, so leaving them unread holds up no call.
+    pub async fn subscribe(&self, session_id: &str, after: u64) -> Result<Subscription, Error> {
+        let (peer, inbox) = open(&self.socket).await?;
+        peer.call::<u64>(SessionSubscribe::NAME, &SessionSubscribe::new(session_id, after)).await?;
+        Ok(Subscription { inbox, _connection: peer })
+    }
+}
+
+/// Dropping it unsubscribes.
+pub struct Subscription {
+    inbox: Inbox,
+    _connection: Peer,
+}
+
+impl Subscription {
+    /// Cancel safe.
+    pub async fn next(&mut self) -> Result<Event, Error> {
+        #[derive(Deserialize)]
+        struct Notice {
+            result: Option<Event>,
+            #[serde(default)]
+            error: String,
+        }
+
+        while let Some(incoming) = self.inbox.recv().await {
+            if let Incoming::Notification { method, params } = incoming
+                && method == SESSION_EVENT
+            {
+                let notice: Notice = serde_json::from_str(params.get())?;
+                return notice.result.ok_or(Error::Unsubscribed(notice.error));
+            }
+        }
+        Err(Error::Disconnected)
+    }
+}
+
+async fn open(socket: &Path) -> Result<(Peer, Inbox), Error> {
+    let connect = async {
+        let stream = Stream::connect(socket.to_fs_name::<GenericFilePath>()?).await?;
+        // Prompts and keys must not go to another user who got to the path first.
+        if stream.peer_creds()?.euid() != Some(rustix::process::geteuid().as_raw()) {
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "it belongs to another user",
+            ));
+        }
+        Ok(stream)
+    };
+    let stream =
+        connect.await.map_err(|source| Error::Connect { socket: socket.into(), source })?;
+    let (reader, writer) = tokio::io::split(stream);
+    Ok(Peer::start(
+        reader,
+        writer,
+        Options { close_on_complaint: true, ..Options::new(Framing::Lines) },
+    ))
+}

@@ -1,0 +1,59 @@
+use jsonrpsee::types::{
+    ErrorObjectOwned,
+    error::{
+        INTERNAL_ERROR_CODE, INVALID_PARAMS_CODE, INVALID_REQUEST_CODE, METHOD_NOT_FOUND_CODE,
+        PARSE_ERROR_CODE,
+    },
+};
+use serde_json::json;
+use turnhouse_protocol::api::error_code::{BUSY, NOT_FOUND, STORAGE};
+use turnhouse_store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ApiError {
+    #[error("the line is not JSON ({0}); send one JSON-RPC 2.0 object a line")]
+    NotJson(String),
+    #[error("the line is longer than the limit of {0} bytes")]
+    TooLong(usize),
+    #[error("the request is nested deeper than the limit of {0} levels")]
+    TooDeep(usize),
+    #[error("the request is invalid: {0}")]
+    Request(&'static str),
+    #[error("there is no such method; the nearest is {0}")]
+    NoMethod(String),
+    #[error("invalid params: {0}")]
+    Params(String),
+    #[error("there is no session with that id; `turnhouse session list` shows those that exist")]
+    NoSession,
+    #[error("there is no turn with that id")]
+    NoTurn,
+    #[error("that turn has not finished; wait for it, or cancel it")]
+    TurnUnfinished,
+    #[error("the session has a turn that has not ended; wait for it, or cancel it")]
+    SessionActive,
+    #[error("busy: there are too many {0}; try again when some have ended")]
+    Busy(&'static str),
+    #[error("busy: the daemon is stopping; connect again")]
+    Stopping,
+    #[error(transparent)]
+    Storage(#[from] StoreError),
+    #[error("the daemon failed on this request; logs/daemon.log says where")]
+    Panicked,
+}
+
+impl From<ApiError> for ErrorObjectOwned {
+    fn from(error: ApiError) -> Self {
+        use ApiError as E;
+        let (code, name) = match error {
+            E::NotJson(_) => (PARSE_ERROR_CODE, None),
+            E::TooLong(_) | E::TooDeep(_) | E::Request(_) => (INVALID_REQUEST_CODE, None),
+            E::NoMethod(_) => (METHOD_NOT_FOUND_CODE, None),
+            E::Params(_) => (INVALID_PARAMS_CODE, None),
+            E::NoSession | E::NoTurn => (NOT_FOUND, Some("not_found")),
+            E::TurnUnfinished | E::SessionActive | E::Busy(_) | E::Stopping => (BUSY, Some("busy")),
+            E::Storage(_) => (STORAGE, Some("storage")),
+            E::Panicked => (INTERNAL_ERROR_CODE, None),
+        };
+        Self::owned(code, error.to_string(), name.map(|name| json!({"code": name})))
+    }
+}

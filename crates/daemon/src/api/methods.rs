@@ -1,0 +1,170 @@
+//! The method table.
+
+use std::sync::Arc;
+
+use jsonrpsee::{
+    core::{
+        RegisterMethodError,
+        server::{Extensions, Methods, PendingSubscriptionSink, RpcModule, SubscriptionSink},
+    },
+    types::{ErrorObjectOwned, Params},
+};
+use tokio_util::sync::CancellationToken;
+use turnhouse_engine::Offer;
+use turnhouse_protocol::{Method, api};
+
+use super::{ApiError, caller::Caller, validate};
+use crate::{
+    catalogue,
+    sessions::{Sessions, Subscriber},
+};
+
+pub(super) fn table(
+    sessions: Arc<Sessions>,
+    shutdown: CancellationToken,
+) -> Result<Methods, RegisterMethodError> {
+    let mut table = Table(RpcModule::from_arc(sessions));
+    let info = || api::DaemonInfo::new(env!("CARGO_PKG_VERSION"), std::process::id());
+
+    table.add(move |_, _: api::DaemonStatus, _| async move { Ok(info()) })?;
+    table.add(move |_, _: api::DaemonShutdown, _| {
+        shutdown.cancel();
+        async move { Ok(info()) }
+    })?;
+
+    table.add(|sessions, params: api::SessionCreate, caller| async move {
+        let cwd = validate::session(&params, caller.pid)?;
+        sessions.create(params, cwd).await.map(api::SessionRef::new)
+    })?;
+    table.add(|sessions, params: api::SessionGet, _| async move { sessions.get(&params).await })?;
+    table.add(|sessions, params: api::SessionList, _| async move {
+        sessions.list(params.after).await
+    })?;
+    table.add(|sessions, params: api::SessionFork, _| async move {
+        sessions.fork(&params).await.map(api::SessionRef::new)
+    })?;
+    table.add(|sessions, params: api::SessionDelete, _| async move {
+        sessions.delete(&params.session_id).await.map(|()| api::SessionRef::new(params.session_id))
+    })?;
+    table.0.register_subscription(
+        api::SessionSubscribe::NAME,
+        api::SESSION_EVENT,
+        api::SESSION_UNSUBSCRIBE,
+        subscribe,
+    )?;
+
+    table.add(|sessions, params: api::TurnStart, _| async move {
+        start_turn(&sessions, params).await.map(api::TurnRef::new)
+    })?;
+    table.add(|sessions, params: api::TurnWait, caller| async move {
+        caller.wait(sessions.wait(&params.turn_id)).await?
+    })?;
+    table.add(|sessions, api::TurnRun(params), caller| async move {
+        let turn_id = start_turn(&sessions, params).await?;
+        caller.wait(sessions.wait(&turn_id)).await?
+    })?;
+    table.add(|sessions, params: api::TurnCancel, _| async move {
+        sessions.cancel(&params.turn_id).await.map(|()| api::TurnRef::new(params.turn_id))
+    })?;
+
+    table.add(|sessions, _: api::ExtensionList, caller| async move {
+        let mut listing = api::Extensions::default();
+        listing.extensions = caller.wait(sessions.engine.host.extensions()).await?;
+        Ok(listing)
+    })?;
+    table.add(|sessions, params: api::ModelList, caller| async move {
+        caller
+            .wait(catalogue::models(
+                &sessions.engine.host,
+                &sessions.endpoints(params.env.as_ref()),
+            ))
+            .await
+    })?;
+    table.add(|sessions, params: api::ToolList, caller| async move {
+        caller
+            .wait(Offer::gather(&sessions.engine.host, params.names.as_deref()))
+            .await
+            .map(Offer::into_listing)
+    })?;
+    Ok(table.0.into())
+}
+
+struct Table(RpcModule<Sessions>);
+
+impl Table {
+    fn add<M, Answer>(
+        &mut self,
+        handle: impl Fn(Arc<Sessions>, M, Caller) -> Answer + Clone + Send + Sync + 'static,
+    ) -> Result<(), RegisterMethodError>
+    where
+        M: Method<Output: Clone + Send + 'static>,
+        Answer: Future<Output = Result<M::Output, ApiError>> + Send + 'static,
+    {
+        self.0.register_async_method(M::NAME, move |params, sessions, extensions| {
+            let answer = arguments(&params, extensions)
+                .map(|(params, caller)| handle(sessions, params, caller));
+            async move { Ok::<_, ErrorObjectOwned>(answer?.await?) }
+        })?;
+        Ok(())
+    }
+}
+
+fn arguments<M: Method>(
+    params: &Params<'_>,
+    mut extensions: Extensions,
+) -> Result<(M, Caller), ApiError> {
+    Ok((validate::parse(params)?, extensions.remove().ok_or(ApiError::Panicked)?))
+}
+
+async fn start_turn(sessions: &Arc<Sessions>, params: api::TurnStart) -> Result<String, ApiError> {
+    validate::turn(&params, sessions.config.daemon.max_frame_bytes.0)?;
+    sessions.start_turn(params).await
+}
+
+async fn subscribe(
+    params: Params<'static>,
+    pending: PendingSubscriptionSink,
+    sessions: Arc<Sessions>,
+    extensions: Extensions,
+) -> jsonrpsee::core::SubscriptionResult {
+    let subscribed = async {
+        let (params, caller) = arguments::<api::SessionSubscribe>(&params, extensions)?;
+        Ok::<_, ApiError>((
+            sessions.subscribe(&params.session_id, params.after.unwrap_or(0)).await?,
+            caller,
+        ))
+    };
+    match subscribed.await {
+        Ok((subscriber, caller)) => {
+            Ok(forward(subscriber, &pending.accept().await?, &caller).await?)
+        }
+        Err(error) => {
+            pending.reject(error).await;
+            Ok(())
+        }
+    }
+}
+
+/// An error ends the subscription with a last notification that says why.
+async fn forward(
+    mut subscriber: Subscriber,
+    sink: &SubscriptionSink,
+    caller: &Caller,
+) -> Result<(), ApiError> {
+    loop {
+        let is_last_pass = caller.finished.is_cancelled();
+        while let Some(event) = subscriber.take().await? {
+            if sink.send(event).await.is_err() {
+                return Ok(());
+            }
+        }
+        if is_last_pass {
+            return Ok(());
+        }
+        tokio::select! {
+            exists = subscriber.wait() => exists.then_some(()).ok_or(ApiError::NoSession)?,
+            () = caller.finished.cancelled() => {}
+            () = sink.closed() => return Ok(()),
+        }
+    }
+}

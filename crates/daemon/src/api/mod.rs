@@ -1,0 +1,67 @@
+//! The socket API, on jsonrpsee's method table.
+
+mod caller;
+mod connection;
+mod error;
+mod methods;
+mod request;
+mod validate;
+
+use std::sync::Arc;
+
+pub(crate) use error::ApiError;
+use jsonrpsee::core::{RegisterMethodError, server::Methods};
+use tokio::sync::Semaphore;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{sessions::Sessions, socket::Socket};
+
+pub(crate) struct Server {
+    methods: Methods,
+    sessions: Arc<Sessions>,
+    shutdown_requested: CancellationToken,
+    closing: CancellationToken,
+    connections: TaskTracker,
+}
+
+impl Server {
+    pub(crate) fn new(sessions: Arc<Sessions>) -> Result<Self, RegisterMethodError> {
+        let shutdown_requested = CancellationToken::new();
+        Ok(Self {
+            methods: methods::table(sessions.clone(), shutdown_requested.clone())?,
+            sessions,
+            shutdown_requested,
+            closing: CancellationToken::new(),
+            connections: TaskTracker::new(),
+        })
+    }
+
+    /// Accepts clients until one asks for a shutdown. Their connections outlive this call.
+    pub(crate) async fn serve(&self, mut socket: Socket<'_>) {
+        let room =
+            Arc::new(Semaphore::new(self.sessions.config.daemon.max_connections.get() as usize));
+        for id in 0.. {
+            let Some(client) = self.shutdown_requested.run_until_cancelled(socket.accept()).await
+            else {
+                return;
+            };
+            match room.clone().try_acquire_owned() {
+                Ok(place) => {
+                    let served = connection::serve(self, client, id);
+                    self.connections.spawn(async move {
+                        served.await;
+                        drop(place);
+                    })
+                }
+                Err(_) => self.connections.spawn(connection::turn_away(client)),
+            };
+        }
+    }
+
+    /// Reads no more requests, and returns when every client has been sent what it is owed.
+    pub(crate) async fn close(&self) {
+        self.closing.cancel();
+        self.connections.close();
+        self.connections.wait().await;
+    }
+}

@@ -1,0 +1,92 @@
+//! Checks on params, each with a message that names the field.
+
+use std::path::PathBuf;
+
+use jsonrpsee::types::Params;
+use serde::de::DeserializeOwned;
+use turnhouse_home::text;
+use turnhouse_protocol::{
+    Block, Sampling,
+    api::{Environment, SessionCreate, TurnStart},
+};
+
+use super::ApiError;
+
+const MAX_MESSAGE_BYTES: usize = 300;
+const MAX_ENV_BYTES: usize = 1024 * 1024;
+const MAX_KEY_BYTES: usize = 256;
+/// Room for the event around a prompt, which has to fit in a line too.
+const ENVELOPE_BYTES: usize = 4096;
+
+pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiError> {
+    let json = params.as_str().filter(|json| !["null", "[]"].contains(json)).unwrap_or("{}");
+    require(json.starts_with('{'), "they must be an object, with each param by name")?;
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
+        |error| {
+            let message = text::suggest_key(&error.inner().to_string());
+            let message = match error.path().iter().len() {
+                0 => message,
+                _ => format!("{}: {message}", error.path()),
+            };
+            ApiError::Params(text::cut(&message, MAX_MESSAGE_BYTES).to_owned())
+        },
+    )
+}
+
+/// Gives the session's folder, which is never the daemon's own.
+pub(super) fn session(
+    params: &SessionCreate,
+    client_pid: Option<u32>,
+) -> Result<PathBuf, ApiError> {
+    sampling(params.sampling)?;
+    environment(params.env.as_ref())?;
+    let cwd = params.cwd.clone().or_else(|| turnhouse_process::working_folder_of(client_pid?));
+    let cwd =
+        cwd.ok_or_else(|| invalid("cwd is needed, since the client's own folder cannot be told"))?;
+    require(cwd.is_absolute(), "cwd must be an absolute path")?;
+    require(cwd.to_str().is_some(), "cwd must be a path in UTF-8")?;
+    require(cwd.is_dir(), "cwd must be a folder that exists")?;
+    Ok(cwd)
+}
+
+pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), ApiError> {
+    sampling(params.sampling)?;
+    environment(params.env.as_ref())?;
+    require(
+        params.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
+        "key must be at most 256 bytes",
+    )?;
+    let blocks = params.prompt.blocks();
+    require(
+        blocks.iter().all(Block::is_plain),
+        "prompt may hold only text blocks and base64 image blocks",
+    )?;
+    let has_image = blocks.iter().any(|block| block.as_text().is_none());
+    require(has_image || !params.prompt.text().trim().is_empty(), "prompt is empty")?;
+    let limit = max_frame_bytes - ENVELOPE_BYTES;
+    let fits = serde_json::to_vec(&params.prompt).is_ok_and(|json| json.len() <= limit);
+    require(fits, &format!("prompt is larger than the limit of {limit} bytes"))
+}
+
+fn sampling(sampling: Option<Sampling>) -> Result<(), ApiError> {
+    let Sampling { temperature, max_tokens, .. } = sampling.unwrap_or_default();
+    require(
+        temperature.is_none_or(|temperature| temperature >= 0.0),
+        "temperature must be 0 or more",
+    )?;
+    require(max_tokens != Some(0), "max_tokens must be 1 or more")
+}
+
+fn environment(env: Option<&Environment>) -> Result<(), ApiError> {
+    let bytes: usize =
+        env.iter().flat_map(|env| env.iter()).map(|(name, value)| name.len() + value.len()).sum();
+    require(bytes <= MAX_ENV_BYTES, "env is larger than the limit of 1 MiB")
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), ApiError> {
+    if holds { Ok(()) } else { Err(invalid(otherwise)) }
+}
+
+fn invalid(message: &str) -> ApiError {
+    ApiError::Params(message.to_owned())
+}

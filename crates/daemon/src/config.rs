@@ -1,0 +1,164 @@
+//! config.toml. `config/config.toml` in the repository explains every key.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use turnhouse_home::text;
+use turnhouse_host::{PluginSettings, manifest::is_segment};
+use turnhouse_protocol::{Limits, ModelId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{}, line {line}: {message}", path.display())]
+    Invalid { path: PathBuf, line: usize, message: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ValueError {
+    #[error("base_url must be a URL that starts with http:// or https://")]
+    Url,
+    #[error("api_key_env takes the name of an environment variable, such as LAB_KEY, not the key")]
+    Variable,
+    #[error("a name must be 1 to 64 bytes with no colon or space")]
+    Name,
+    #[error("max_frame_bytes must be from 65536 to 1073741824")]
+    FrameSize,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) model: Option<ModelId>,
+    pub(crate) limits: Limits,
+    pub(crate) daemon: Daemon,
+    pub(crate) providers: BTreeMap<Name, Provider>,
+    extensions: BTreeMap<Name, Extension>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Daemon {
+    pub(crate) drain_ms: Milliseconds,
+    grace_ms: Milliseconds,
+    handshake_ms: Milliseconds,
+    pub(crate) max_frame_bytes: FrameSize,
+    pub(crate) relay_bytes: usize,
+    pub(crate) max_connections: NonZeroU32,
+    pub(crate) max_subscriptions: u32,
+    pub(crate) max_queued_turns: usize,
+    pub(crate) audit_rotate_bytes: NonZeroU64,
+    pub(crate) log_rotate_bytes: NonZeroUsize,
+}
+
+impl Default for Daemon {
+    fn default() -> Self {
+        Self {
+            drain_ms: Milliseconds(2000),
+            grace_ms: Milliseconds(2000),
+            handshake_ms: Milliseconds(10_000),
+            max_frame_bytes: FrameSize(32 << 20),
+            relay_bytes: 1 << 20,
+            max_connections: const { NonZeroU32::new(512).unwrap() },
+            max_subscriptions: 4096,
+            max_queued_turns: 64,
+            audit_rotate_bytes: const { NonZeroU64::new(64 << 20).unwrap() },
+            log_rotate_bytes: const { NonZeroUsize::new(8 << 20).unwrap() },
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Provider {
+    pub(crate) plugin: Name,
+    pub(crate) base_url: BaseUrl,
+    pub(crate) api_key_env: Option<Variable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Extension {
+    config: Map<String, Value>,
+}
+
+impl Config {
+    /// No file is the default config.
+    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
+        let source = match text::read_settings(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.map_err(|source| ConfigError::Read { path: path.to_owned(), source })?,
+        };
+        // The parser's own report quotes the line, which may hold a secret.
+        toml::from_str(&source).map_err(|error| ConfigError::Invalid {
+            path: path.to_owned(),
+            line: text::cut(&source, error.span().map_or(0, |span| span.start)).split('\n').count(),
+            message: text::suggest_key(error.message()),
+        })
+    }
+
+    pub(crate) fn for_host(&self, bundled: &'static [&'static str]) -> turnhouse_host::Settings {
+        let mut plugins = BTreeMap::<String, PluginSettings>::new();
+        for (Name(id), extension) in &self.extensions {
+            plugins.entry(id.clone()).or_default().config = extension.config.clone();
+        }
+        for (Name(name), provider) in &self.providers {
+            plugins.entry(provider.plugin.0.clone()).or_default().endpoints.push(name.clone());
+        }
+        turnhouse_host::Settings {
+            bundled,
+            plugins,
+            handshake: self.daemon.handshake_ms.duration(),
+            grace: self.daemon.grace_ms.duration(),
+            max_frame_bytes: self.daemon.max_frame_bytes.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Milliseconds(u32);
+
+impl Milliseconds {
+    pub(crate) fn duration(self) -> Duration {
+        Duration::from_millis(self.0.into())
+    }
+}
+
+/// A value that is checked as it is parsed, so that the error has its line.
+macro_rules! checked {
+    ($name:ident($inner:ty as $written:literal), $error:ident, $is_valid:expr) => {
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+        #[serde(try_from = $written)]
+        pub(crate) struct $name(pub(crate) $inner);
+
+        impl TryFrom<$inner> for $name {
+            type Error = ValueError;
+
+            fn try_from(value: $inner) -> Result<Self, ValueError> {
+                if $is_valid(&value) { Ok(Self(value)) } else { Err(ValueError::$error) }
+            }
+        }
+    };
+}
+
+checked!(Name(String as "String"), Name, is_segment);
+checked!(BaseUrl(String as "String"), Url, is_http_url);
+checked!(Variable(String as "String"), Variable, is_variable_name);
+checked!(FrameSize(usize as "usize"), FrameSize, |bytes| (1 << 16..=1 << 30).contains(bytes));
+
+fn is_http_url(url: &str) -> bool {
+    url.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")))
+}
+
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}

@@ -1,0 +1,15 @@
+//! The Turnhouse daemon: config, wiring, the socket API and the relay. It never uses the terminal.
+
+mod api;
+mod catalogue;
+mod config;
+mod endpoints;
+mod lifecycle;
+mod logging;
+mod records;
+mod sessions;
+mod socket;
+
+pub use config::ConfigError;
+pub use lifecycle::{DaemonError, Options, run};
+pub use records::{Records, RecordsError};

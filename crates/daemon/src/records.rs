@@ -1,0 +1,67 @@
+//! The gate and the store, opened together because the store keeps the audit log's checkpoint.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use turnhouse_gate::{
+    Gate,
+    audit::{Checkpoint, Durability, Writer},
+    trust::Trust,
+};
+use turnhouse_home::{Home, HomeError};
+use turnhouse_store::{Store, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordsError {
+    #[error(transparent)]
+    Home(#[from] HomeError),
+    #[error("cannot set up {}: {source}", path.display())]
+    SetUp { path: PathBuf, source: io::Error },
+}
+
+pub struct Records {
+    pub gate: Arc<Gate>,
+    /// As the store had it when it was opened.
+    pub checkpoint: Result<Option<Checkpoint>, StoreError>,
+    /// A broken store must not keep the user from revoking a grant.
+    pub(crate) store: Result<Store, StoreError>,
+}
+
+impl Records {
+    pub async fn open(
+        home: &Home,
+        bundled: &'static [&'static str],
+        writer: Writer,
+    ) -> Result<Self, RecordsError> {
+        home.create()?;
+        let set_up = |path| |source| RecordsError::SetUp { path, source };
+        Trust::create_if_new(home).map_err(set_up(home.trust_file()))?;
+        let store = Store::open(&home.sessions_db());
+        let checkpoint = async { store.clone()?.checkpoint().await }.await;
+        let gate = Gate::open(home, bundled, writer, checkpoint.clone().ok().flatten());
+        Ok(Self { gate: gate.map_err(set_up(home.audit_log()))?.into(), checkpoint, store })
+    }
+
+    /// Waits for the audit log to reach the disk, and checkpoints its head.
+    pub async fn settle(&self) {
+        if self.gate.flush(Durability::Synced).await.is_ok() {
+            self.save_checkpoint().await;
+        }
+    }
+
+    pub(crate) async fn keep_checkpoints(&self) {
+        let mut checkpoints = self.gate.checkpoints();
+        checkpoints.mark_changed();
+        while checkpoints.changed().await.is_ok() {
+            self.save_checkpoint().await;
+        }
+    }
+
+    async fn save_checkpoint(&self) {
+        let checkpoint = self.gate.checkpoints().borrow().clone();
+        if let (Ok(store), Some(checkpoint)) = (&self.store, checkpoint)
+            && let Err(error) = store.save_checkpoint(checkpoint.head.seq, &checkpoint).await
+        {
+            tracing::warn!(%error, "cannot checkpoint the audit log");
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! A session's event log. One lock orders its writes, so subscribers see events in stored order.
+
+use std::sync::Arc;
+
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
+use turnhouse_protocol::{Ending, Event, EventKind, TurnStatus};
+use turnhouse_store::{NewEvent, SessionRecord, Store, StoreError};
+
+use super::{Open, relay::Relay};
+use crate::api::ApiError;
+
+pub(super) struct Session {
+    pub(super) id: String,
+    pub(super) store: Store,
+    pub(super) relay: Relay,
+    /// The turn that is running, then those that are queued.
+    pub(super) line: watch::Sender<Vec<String>>,
+    state: Mutex<Option<State>>,
+    open: Arc<Open>,
+}
+
+struct State {
+    record: SessionRecord,
+    /// The last events of turns that ended while the store could not be written.
+    owed: Vec<(String, Vec<EventKind>)>,
+}
+
+pub(super) struct Log<'a> {
+    session: &'a Session,
+    state: MappedMutexGuard<'a, State>,
+}
+
+impl Session {
+    pub(super) fn new(id: &str, store: Store, relay_bytes: usize, open: Arc<Open>) -> Arc<Self> {
+        let (relay, line) = (Relay::new(relay_bytes), watch::Sender::default());
+        Arc::new(Self { id: id.to_owned(), store, relay, line, state: Mutex::default(), open })
+    }
+
+    pub(super) async fn lock(&self) -> Result<Log<'_>, ApiError> {
+        let state = MutexGuard::try_map(self.load().await?, Option::as_mut);
+        Ok(Log { session: self, state: state.map_err(|_| ApiError::NoSession)? })
+    }
+
+    pub(super) async fn delete(&self) -> Result<(), ApiError> {
+        let mut state = self.load().await?;
+        let owes_an_ending = !state.as_ref().ok_or(ApiError::NoSession)?.owed.is_empty();
+        if owes_an_ending || !self.line.borrow().is_empty() {
+            return Err(ApiError::SessionActive);
+        }
+        self.store.delete_session(&self.id).await?;
+        *state = None;
+        self.relay.close();
+        Ok(())
+    }
+
+    async fn load(&self) -> Result<MutexGuard<'_, Option<State>>, StoreError> {
+        let mut state = self.state.lock().await;
+        if state.is_none() {
+            *state = self
+                .store
+                .session(&self.id)
+                .await?
+                .map(|record| State { record, owed: Vec::new() });
+        }
+        Ok(state)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let mut open = self.open.lock();
+        // The id may have been opened anew since our count reached zero.
+        if open.get(&self.id).is_some_and(|session| session.strong_count() == 0) {
+            open.remove(&self.id);
+        }
+    }
+}
+
+impl Log<'_> {
+    pub(super) fn record(&self) -> &SessionRecord {
+        &self.state.record
+    }
+
+    pub(super) async fn append(
+        &mut self,
+        turn_id: &str,
+        events: &[EventKind],
+        key: Option<&str>,
+    ) -> Result<(), StoreError> {
+        self.settle().await?;
+        self.write(turn_id, events, key).await
+    }
+
+    /// Ends a turn. If that cannot be stored, the turn has failed, subscribers are told so with no
+    /// `seq`, and the log owes the events.
+    pub(super) async fn finish(
+        &mut self,
+        turn_id: &str,
+        mut events: Vec<EventKind>,
+        mut ending: Ending,
+    ) -> Ending {
+        events.push(EventKind::TurnFinished(ending.clone()));
+        if let Err(error) = self.append(turn_id, &events, None).await {
+            tracing::error!(turn = turn_id, %error, "cannot store the turn's ending");
+            if ending.status == TurnStatus::Completed {
+                (ending.status, ending.error) = (TurnStatus::Failed, Some(error.into()));
+            }
+            events.pop();
+            events.push(EventKind::TurnFinished(ending.clone()));
+            self.state.owed.push((turn_id.to_owned(), events));
+            self.session.relay.show(turn_id, EventKind::TurnFinished(ending.clone()));
+        }
+        self.session.line.send_modify(|line| line.retain(|id| id != turn_id));
+        ending
+    }
+
+    /// Writes what is owed.
+    pub(super) async fn settle(&mut self) -> Result<(), StoreError> {
+        while let Some((turn_id, events)) = self.state.owed.first().cloned() {
+            self.write(&turn_id, &events, None).await?;
+            self.state.owed.remove(0);
+        }
+        Ok(())
+    }
+
+    pub(super) fn owed_endings(&self) -> impl Iterator<Item = (&str, &EventKind)> {
+        self.state
+            .owed
+            .iter()
+            .filter_map(|(turn_id, events)| Some((turn_id.as_str(), events.last()?)))
+    }
+
+    async fn write(
+        &mut self,
+        turn_id: &str,
+        events: &[EventKind],
+        key: Option<&str>,
+    ) -> Result<(), StoreError> {
+        let Session { id, store, relay, .. } = self.session;
+        let record = &mut self.state.record;
+        let numbered = (record.last_seq + 1..).zip(events);
+        let new = numbered.map(|(seq, kind)| {
+            NewEvent::new(&Event::new(id, turn_id, Some(seq), kind.clone()), key)
+        });
+        let stored = store.append(record, new.collect::<Result<_, _>>()?).await?;
+        stored.iter().for_each(|event| relay.publish(turn_id, event));
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Sessions: in the store always, and in memory while something is using them.
+
+mod log;
+mod relay;
+mod turns;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+pub(crate) use relay::Subscriber;
+use tokio_util::task::TaskTracker;
+use turnhouse_engine::Engine;
+use turnhouse_protocol::{
+    EventKind,
+    api::{self, Environment, SessionCreate, SessionFork, SessionGet, SessionInfo, SessionPage},
+};
+use turnhouse_store::{SessionRecord, Settings, Store};
+use uuid::Uuid;
+
+use self::{log::Session, turns::ActiveTurn};
+use crate::{api::ApiError, config::Config, endpoints::Endpoints};
+
+const PAGE_BYTES: usize = 1024 * 1024;
+const PAGE_SESSIONS: usize = 200;
+
+type Open = Mutex<HashMap<String, Weak<Session>>>;
+
+pub(crate) struct Sessions {
+    pub(crate) engine: Engine,
+    pub(crate) config: Config,
+    store: Store,
+    daemon_env: Environment,
+    open: Arc<Open>,
+    environments: Mutex<HashMap<String, Environment>>,
+    turns: Mutex<HashMap<String, ActiveTurn>>,
+    tasks: TaskTracker,
+}
+
+impl Sessions {
+    pub(crate) fn new(
+        store: Store,
+        engine: Engine,
+        config: Config,
+        daemon_env: Environment,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            engine,
+            config,
+            store,
+            daemon_env,
+            open: Arc::default(),
+            environments: Mutex::default(),
+            turns: Mutex::default(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    pub(crate) fn endpoints<'a>(&'a self, client: Option<&'a Environment>) -> Endpoints<'a> {
+        Endpoints { config: &self.config, client, daemon: &self.daemon_env }
+    }
+
+    pub(crate) async fn create(
+        &self,
+        params: SessionCreate,
+        cwd: PathBuf,
+    ) -> Result<String, ApiError> {
+        let settings = Settings {
+            cwd,
+            system: params.system,
+            sampling: params.sampling.unwrap_or_default(),
+            tools: params.tools,
+            approval: params.approval.unwrap_or_default(),
+            limits: params.limits.unwrap_or_default(),
+        };
+        let id = Uuid::now_v7().to_string();
+        let model = params.model.as_ref().or(self.config.model.as_ref());
+        self.store.create_session(&id, model, &settings).await?;
+        self.environments.lock().extend(params.env.map(|env| (id.clone(), env)));
+        Ok(id)
+    }
+
+    pub(crate) async fn get(&self, params: &SessionGet) -> Result<SessionPage, ApiError> {
+        let session = self.session(&params.session_id);
+        let mut page = SessionPage::default();
+        page.info = self.describe(session.lock().await?.record());
+        let stored =
+            self.store.messages(&session.id, params.after.unwrap_or(0), PAGE_BYTES).await?;
+        for event in &stored {
+            if let EventKind::Message { message, .. } = event.parse()?.kind {
+                page.messages.push(message);
+            }
+        }
+        if let Some(last) = stored.last()
+            && !self.store.messages(&session.id, last.seq, 0).await?.is_empty()
+        {
+            page.next = Some(last.seq);
+        }
+        Ok(page)
+    }
+
+    pub(crate) async fn list(&self, after: Option<u64>) -> Result<api::Sessions, ApiError> {
+        let mut records = self.store.sessions(after, PAGE_SESSIONS + 1).await?;
+        let mut page = api::Sessions::default();
+        if records.len() > PAGE_SESSIONS {
+            records.pop();
+            page.next = records.last().map(|record| record.number);
+        }
+        page.sessions = records.iter().map(|record| self.describe(record)).collect();
+        Ok(page)
+    }
+
+    pub(crate) async fn fork(&self, params: &SessionFork) -> Result<String, ApiError> {
+        let session = self.session(&params.session_id);
+        let _log = session.lock().await?;
+        let cut = match &params.turn_id {
+            None => self.store.last_ending(&session.id).await?.unwrap_or(0),
+            Some(turn_id) => {
+                let turn =
+                    self.store.turn(turn_id).await?.filter(|turn| turn.session_id == session.id);
+                turn.ok_or(ApiError::NoTurn)?.finished_seq.ok_or(ApiError::TurnUnfinished)?
+            }
+        };
+        let id = Uuid::now_v7().to_string();
+        self.store.fork(&session.id, &id, cut).await?;
+        let mut environments = self.environments.lock();
+        let env = environments.get(&session.id).cloned();
+        environments.extend(env.map(|env| (id.clone(), env)));
+        Ok(id)
+    }
+
+    pub(crate) async fn delete(&self, id: &str) -> Result<(), ApiError> {
+        self.session(id).delete().await?;
+        self.environments.lock().remove(id);
+        Ok(())
+    }
+
+    pub(crate) async fn subscribe(&self, id: &str, after: u64) -> Result<Subscriber, ApiError> {
+        Subscriber::new(self.session(id), after).await
+    }
+
+    /// The one `Session` for this id. Whether it exists is found out when it is locked.
+    fn session(&self, id: &str) -> Arc<Session> {
+        let mut open = self.open.lock();
+        open.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let session = Session::new(
+                id,
+                self.store.clone(),
+                self.config.daemon.relay_bytes,
+                self.open.clone(),
+            );
+            open.insert(id.to_owned(), Arc::downgrade(&session));
+            session
+        })
+    }
+
+    fn describe(&self, record: &SessionRecord) -> SessionInfo {
+        let session = self.open.lock().get(&record.id).and_then(Weak::upgrade);
+        let mut info = SessionInfo::default();
+        info.session_id.clone_from(&record.id);
+        info.model.clone_from(&record.model);
+        info.cwd.clone_from(&record.settings.cwd);
+        info.title.clone_from(&record.title);
+        info.created_at.clone_from(&record.created_at);
+        info.last_seq = record.last_seq;
+        info.active_turns =
+            session.map(|session| session.line.borrow().clone()).unwrap_or_default();
+        info
+    }
+}

@@ -1,0 +1,54 @@
+//! Write a Turnhouse sidecar in Rust: implement [`Extension`] and pass it to [`serve`].
+//!
+//! The kit does the framing, runs requests at the same time, and drops the future of a request
+//! that is canceled. Stdout carries the protocol, so print to stderr.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/shout.rs")]
+//! ```
+
+mod error;
+mod reporter;
+mod server;
+
+pub use error::Error;
+pub use reporter::{Progress, Stream};
+pub use server::serve;
+pub use turnhouse_protocol as protocol;
+use turnhouse_protocol::extension::{
+    Capabilities, Initialize, ListModels, ModelSpec, ProviderRequest, Reply, ToolCall, ToolOutput,
+};
+
+/// A sidecar. Implement the methods that its capabilities call for.
+pub trait Extension: Send + Sync + 'static {
+    /// How many requests may be in flight. The host holds back the rest.
+    const MAX_CONCURRENCY: u32 = 256;
+
+    /// Says which providers and tools there are. Called once, before anything else.
+    fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error>;
+
+    /// Answers a model call. What it returns is stored; what it streams is only shown.
+    fn reply(
+        &self,
+        _request: ProviderRequest,
+        _stream: Stream,
+    ) -> impl Future<Output = Result<Reply, Error>> + Send {
+        async { Err(Error::new("this sidecar has no provider")) }
+    }
+
+    /// Lists the models of a provider that has `dynamic_models`.
+    fn models(
+        &self,
+        _request: ListModels,
+    ) -> impl Future<Output = Result<Vec<ModelSpec>, Error>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
+    fn call_tool(
+        &self,
+        _call: ToolCall,
+        _progress: Progress,
+    ) -> impl Future<Output = Result<ToolOutput, Error>> + Send {
+        async { Err(Error::new("this sidecar has no tools")) }
+    }
+}

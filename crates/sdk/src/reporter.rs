@@ -1,0 +1,33 @@
+//! What a request can send before its result. Sending waits while the host is behind.
+
+use turnhouse_protocol::extension::{STREAM_EVENT, StreamEvent, TOOL_PROGRESS, ToolProgress};
+use turnhouse_rpc::Peer;
+
+/// Shows a model's reply as it is written. For a model that does not stream, it does nothing.
+pub struct Stream(pub(crate) Option<(Peer, u64)>);
+
+impl Stream {
+    pub async fn text(&self, delta: &str) {
+        self.send(|id| StreamEvent::text(id, delta)).await;
+    }
+
+    pub async fn thinking(&self, delta: &str) {
+        self.send(|id| StreamEvent::thinking(id, delta)).await;
+    }
+
+    async fn send(&self, event: impl FnOnce(u64) -> StreamEvent) {
+        if let Some((peer, id)) = &self.0 {
+            // If the host is gone, the server is about to end this request.
+            let _ = peer.notify(STREAM_EVENT, &event(*id)).await;
+        }
+    }
+}
+
+/// Tells the user how a tool is getting on.
+pub struct Progress(pub(crate) Peer, pub(crate) u64);
+
+impl Progress {
+    pub async fn report(&self, message: &str) {
+        let _ = self.0.notify(TOOL_PROGRESS, &ToolProgress::new(self.1, message)).await;
+    }
+}

@@ -1,0 +1,151 @@
+use std::{
+    collections::HashMap,
+    io,
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock},
+};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
+use turnhouse_protocol::{
+    Method,
+    extension::{
+        CANCEL_REQUEST, CancelRequest, Initialize, Initialized, ListModels, ListedModels,
+        PROVIDER_COMPLETE, ProviderRequest, SHUTDOWN, ToolCall, VERSION,
+    },
+};
+use turnhouse_rpc::{Framing, Incoming, Options, Peer, RemoteError, RequestId};
+
+use crate::{Error, Extension, Progress, Stream};
+
+/// Room for the JSON-RPC envelope around a result.
+const ENVELOPE_BYTES: usize = 64;
+
+/// Serves the extension on stdin and stdout until the host closes them. It makes its own runtime,
+/// so call it from a plain `main`.
+pub fn serve(extension: impl Extension) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(run(extension));
+    // A blocking task of the extension's must not keep the process alive.
+    runtime.shutdown_background();
+    Ok(())
+}
+
+struct Server<E> {
+    extension: E,
+    peer: Peer,
+    running: Mutex<HashMap<u64, CancellationToken>>,
+    max_frame_bytes: OnceLock<usize>,
+}
+
+async fn run(extension: impl Extension) {
+    let options = Options::new(Framing::ContentLength);
+    let (peer, mut inbox) = Peer::start(tokio::io::stdin(), tokio::io::stdout(), options);
+    let server = Arc::new(Server {
+        extension,
+        peer,
+        running: Mutex::default(),
+        max_frame_bytes: OnceLock::new(),
+    });
+    while let Some(incoming) = inbox.recv().await {
+        match incoming {
+            Incoming::Request { id, method, params } => {
+                let cancel = server.running.lock().entry(number(&id)).or_default().clone();
+                tokio::spawn(server.clone().answer(id, method, params, cancel));
+            }
+            Incoming::Notification { method, params } if method == CANCEL_REQUEST => {
+                if let Ok(CancelRequest { id, .. }) = parse(&params)
+                    && let Some(cancel) = server.running.lock().get(&id)
+                {
+                    cancel.cancel();
+                }
+            }
+            Incoming::Notification { .. } | Incoming::Stray(_) => {}
+        }
+    }
+}
+
+impl<E: Extension> Server<E> {
+    async fn answer(
+        self: Arc<Self>,
+        id: RequestId,
+        method: String,
+        params: Box<RawValue>,
+        cancel: CancellationToken,
+    ) {
+        let handled = AssertUnwindSafe(self.handle(number(&id), &method, params)).catch_unwind();
+        let outcome = match cancel.run_until_cancelled(handled).await {
+            Some(Ok(outcome)) => outcome,
+            Some(Err(_)) => Err(Error::new("the sidecar panicked").into_remote()),
+            None => Err(RemoteError::new(RemoteError::CANCELED, "canceled")),
+        };
+        self.running.lock().remove(&number(&id));
+        let _ = self.peer.respond(&id, outcome).await;
+    }
+
+    async fn handle(
+        &self,
+        id: u64,
+        method: &str,
+        params: Box<RawValue>,
+    ) -> Result<Box<RawValue>, RemoteError> {
+        let Self { extension, peer, .. } = self;
+        match method {
+            Initialize::NAME => self.result(self.initialize(&parse(&params)?)),
+            ProviderRequest::NAME | PROVIDER_COMPLETE => {
+                let stream = Stream((method == ProviderRequest::NAME).then(|| (peer.clone(), id)));
+                let request = parse(&params)?;
+                drop(params);
+                self.result(extension.reply(request, stream).await)
+            }
+            ListModels::NAME => {
+                self.result(extension.models(parse(&params)?).await.map(|models| {
+                    let mut listed = ListedModels::default();
+                    listed.models = models;
+                    listed
+                }))
+            }
+            ToolCall::NAME => {
+                self.result(extension.call_tool(parse(&params)?, Progress(peer.clone(), id)).await)
+            }
+            SHUTDOWN => self.result(Ok(())),
+            _ => Err(RemoteError::method_not_found()),
+        }
+    }
+
+    fn initialize(&self, host: &Initialize) -> Result<Initialized, Error> {
+        self.max_frame_bytes.get_or_init(|| host.host.max_frame_bytes.unwrap_or(usize::MAX));
+        let mut answer = Initialized::default();
+        answer.protocol_version = VERSION;
+        answer.max_concurrency = Some(E::MAX_CONCURRENCY);
+        answer.capabilities = self.extension.initialize(host)?;
+        Ok(answer)
+    }
+
+    /// One result that is too large must not cost every other request its sidecar.
+    fn result(&self, result: Result<impl Serialize, Error>) -> Result<Box<RawValue>, RemoteError> {
+        let json =
+            result.and_then(|result| serde_json::value::to_raw_value(&result).map_err(Error::new));
+        let limit = self.max_frame_bytes.get().copied().unwrap_or(usize::MAX);
+        match json.map_err(Error::into_remote)? {
+            json if json.get().len() + ENVELOPE_BYTES <= limit => Ok(json),
+            _ => Err(Error::new(format!(
+                "the result is larger than the host's limit of {limit} bytes"
+            ))
+            .into_remote()),
+        }
+    }
+}
+
+/// The host's ids count up from 1.
+fn number(id: &RequestId) -> u64 {
+    id.as_number().unwrap_or(0)
+}
+
+fn parse<T: DeserializeOwned>(params: &RawValue) -> Result<T, RemoteError> {
+    serde_json::from_str(params.get())
+        .map_err(|error| RemoteError::new(RemoteError::INVALID_PARAMS, error))
+}

@@ -1,0 +1,203 @@
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use turnhouse_host::manifest::is_segment;
+use turnhouse_protocol::{ModelId, api::Approval};
+
+/// Runs model turns for every client on this machine, with a say in what runs and a record of
+/// what left.
+#[derive(Parser)]
+#[command(name = "turnhouse", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run one turn: the reply goes to stdout, progress to stderr
+    Run(RunArgs),
+    /// List, show, follow and manage sessions
+    #[command(subcommand)]
+    Session(SessionCommand),
+    /// List the models that can be used, and where their keys come from
+    Models,
+    /// List the tools that models are offered
+    Tools,
+    /// Look at extensions
+    #[command(subcommand)]
+    Ext(ExtCommand),
+    /// Say which extensions and providers may run
+    #[command(subcommand)]
+    Trust(TrustCommand),
+    /// Read and check the audit log
+    #[command(subcommand)]
+    Audit(AuditCommand),
+    /// Start the daemon in the background
+    Start,
+    /// Stop the daemon, once its turns have had a moment to end
+    Stop,
+    /// Say whether the daemon is running
+    Status,
+    /// Run the daemon in the foreground
+    Daemon {
+        /// The environment is that of whichever client came first, so take no keys from it
+        #[arg(long, hide = true)]
+        on_demand: bool,
+    },
+    /// Serve a bundled sidecar on stdio
+    #[command(hide = true)]
+    Sidecar { name: String },
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    /// The model, as plugin:provider:model
+    #[arg(short, long)]
+    pub(crate) model: Option<ModelId>,
+    /// Go on with this session
+    #[arg(short, long)]
+    pub(crate) session: Option<String>,
+    /// What happens to a call of a tool that is not read-only
+    #[arg(long, value_name = "MODE")]
+    pub(crate) approval: Option<ApprovalMode>,
+    /// Offer only these tools; "" offers none
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub(crate) tools: Option<Vec<String>>,
+    /// Replace the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(crate) system: Option<String>,
+    /// The sampling temperature, 0 or more
+    #[arg(long, value_name = "T", value_parser = temperature, allow_negative_numbers = true)]
+    pub(crate) temperature: Option<f64>,
+    /// The prompt. Piped input is added after it
+    pub(crate) prompt: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum ApprovalMode {
+    /// It needs approval, and is denied when nobody can give one
+    Ask,
+    /// It runs
+    Auto,
+    /// It is denied
+    #[value(name = "read_only", alias = "read-only")]
+    ReadOnly,
+}
+
+impl From<ApprovalMode> for Approval {
+    fn from(mode: ApprovalMode) -> Self {
+        match mode {
+            ApprovalMode::Ask => Self::Ask,
+            ApprovalMode::Auto => Self::Auto,
+            ApprovalMode::ReadOnly => Self::ReadOnly,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SessionCommand {
+    /// List sessions, newest first
+    List,
+    /// Show a session's messages
+    Show { session: String },
+    /// Follow a session's running and queued turns until they have ended
+    Attach { session: String },
+    /// Cancel a session's running and queued turns
+    Cancel { session: String },
+    /// Copy a session up to a finished turn, and print the copy's id
+    Fork {
+        session: String,
+        /// The last turn to keep; by default, the last that has finished
+        #[arg(long)]
+        turn: Option<String>,
+    },
+    /// Print a session's stored events, one JSON object a line
+    Export { session: String },
+    /// Delete a session. Its audit records stay
+    Delete { session: String },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ExtCommand {
+    /// List extensions and their states
+    List,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TrustCommand {
+    /// List the grants, and what is disabled
+    List,
+    /// Show what an extension asks for, and allow it to run
+    Grant(GrantArgs),
+    /// Take a grant back
+    Revoke { id: String },
+    /// Refuse every call to a plugin, or to one of its providers
+    Disable {
+        #[arg(value_name = "PLUGIN[:PROVIDER]", value_parser = target)]
+        target: String,
+        /// Shown with each refusal
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Undo `disable`
+    Enable {
+        #[arg(value_name = "PLUGIN[:PROVIDER]")]
+        target: String,
+    },
+    /// Set trust.json aside, and start with no grants and nothing disabled
+    Reset,
+}
+
+#[derive(Args)]
+pub(crate) struct GrantArgs {
+    pub(crate) id: String,
+    /// Do not ask
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// Keep the grant when its files change, as while you write it
+    #[arg(long)]
+    pub(crate) unpinned: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AuditCommand {
+    /// Print every record, oldest first
+    List {
+        /// Only this session's records
+        #[arg(short, long)]
+        session: Option<String>,
+    },
+    /// Print the newest records
+    Tail {
+        /// How many
+        #[arg(short = 'n', long, default_value_t = 20)]
+        lines: usize,
+        /// Go on printing records as they are written
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Check that no record was edited, removed or moved
+    Verify {
+        /// Start at this record, as when older files were archived
+        #[arg(long, value_name = "SEQ", default_value_t = 1)]
+        from: u64,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it must be {0}")]
+struct MustBe(&'static str);
+
+fn temperature(text: &str) -> Result<f64, MustBe> {
+    text.parse()
+        .ok()
+        .filter(|number| (0.0..f64::INFINITY).contains(number))
+        .ok_or(MustBe("a number, 0 or more"))
+}
+
+fn target(text: &str) -> Result<String, MustBe> {
+    let is_target = text.splitn(2, ':').all(is_segment);
+    is_target.then(|| text.to_owned()).ok_or(MustBe("PLUGIN or PLUGIN:PROVIDER, with no model"))
+}

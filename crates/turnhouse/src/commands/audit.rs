@@ -1,0 +1,126 @@
+//! These read the log's files, so they need no daemon.
+
+use std::{io, time::Duration};
+
+use serde_json::{Value, json};
+use turnhouse_daemon::Records;
+use turnhouse_gate::audit::{self, Follower, Snapshot, Torn, Writer};
+use turnhouse_home::Home;
+
+use crate::{bundled, cli::AuditCommand, failure::Failure, terminal};
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+
+pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Result<(), Failure> {
+    home.create()?;
+    match command {
+        AuditCommand::List { session } => {
+            Ok(snapshot(home)?.for_each(|line| print(line, session.as_deref(), json))?)
+        }
+        AuditCommand::Tail { lines, follow } => tail(home, lines, follow, json).await,
+        AuditCommand::Verify { from } => verify(home, from, json).await,
+    }
+}
+
+fn snapshot(home: &Home) -> Result<Snapshot, Failure> {
+    Snapshot::take(home)
+        .map_err(|source| Failure::AuditUnreadable { path: home.audit_log(), source })
+}
+
+async fn tail(home: &Home, count: usize, follow: bool, json: bool) -> Result<(), Failure> {
+    let log = snapshot(home)?;
+    let (mut lines, mut follower) = (log.last(count)?, Follower::after(&log)?);
+    loop {
+        lines.iter().try_for_each(|line| print(line, None, json))?;
+        if !follow {
+            return Ok(());
+        }
+        tokio::time::sleep(FOLLOW_EVERY).await;
+        lines = follower.new_lines(&snapshot(home)?)?;
+    }
+}
+
+/// Changes nothing in the log, which may be evidence.
+async fn verify(home: &Home, from: u64, json: bool) -> Result<(), Failure> {
+    // Read before the log, so that the log is never the older of the two.
+    let checkpoint = Records::open(home, bundled::NAMES, Writer::Command).await?.checkpoint;
+    let checkpoint =
+        checkpoint.inspect_err(|error| terminal::note(format!("warning: {error}"))).ok().flatten();
+    let mut report =
+        audit::verify(&snapshot(home)?, checkpoint.as_ref().map(|known| &known.head), from)?;
+    if json {
+        let mut result = json!(report);
+        (result["ok"], result["checkpointed"]) =
+            (report.fault.is_none().into(), checkpoint.is_some().into());
+        terminal::json(&result)?;
+    } else {
+        for Torn { after, set_aside } in &report.torn {
+            terminal::line(match set_aside {
+                Some(file) => format!("a torn line after record {after} was set aside in {file}"),
+                None => format!(
+                    "a torn line after record {after} ends the log; it is set aside at the next write"
+                ),
+            })?;
+        }
+        if report.fault.is_none() {
+            let unchecked = if checkpoint.is_none() && report.records > 0 {
+                "; there is no checkpoint to check its end against"
+            } else {
+                ""
+            };
+            terminal::line(format!(
+                "ok: {} records, and the chain is intact{unchecked}",
+                report.records
+            ))?;
+        }
+    }
+    report.fault.take().map_or(Ok(()), |fault| Err(Failure::Tampered(fault)))
+}
+
+fn print(line: &[u8], session: Option<&str>, json: bool) -> io::Result<()> {
+    let Ok(record @ Value::Object(_)) = serde_json::from_slice(line) else {
+        terminal::note("warning: a line is not a record; `turnhouse audit verify` says which");
+        return Ok(());
+    };
+    match session {
+        Some(session) if record["session_id"] != session => Ok(()),
+        _ if json => terminal::json(&serde_json::from_slice::<&serde_json::value::RawValue>(line)?),
+        _ => terminal::line(terminal::one_line(&summary(&record), usize::MAX)),
+    }
+}
+
+fn summary(record: &Value) -> String {
+    let join = |keys: &[&str], separator| {
+        keys.iter().filter_map(|key| record[key].as_str()).collect::<Vec<_>>().join(separator)
+    };
+    let mut parts = vec![
+        record["seq"].to_string(),
+        join(&["timestamp", "event"], " "),
+        join(&["plugin_id", "provider_id", "model_id"], ":"),
+        join(
+            &[
+                "name",
+                "action",
+                "target",
+                "decision",
+                "decided_by",
+                "outcome",
+                "error_class",
+                "set_aside",
+            ],
+            " ",
+        ),
+    ];
+    if record["outcome"] == "ok" {
+        parts.push(format!("{} ms", record["duration_ms"]));
+    }
+    if let Some(usage) = record.get("usage") {
+        let count = |key: &str| usage[key].as_u64().unwrap_or(0);
+        let input =
+            ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"].map(count);
+        let input = input.into_iter().fold(0, u64::saturating_add);
+        parts.push(format!("({input} tokens in, {} out)", count("output_tokens")));
+    }
+    parts.retain(|part| !part.is_empty());
+    parts.join(" ")
+}

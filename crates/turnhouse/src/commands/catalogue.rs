@@ -1,0 +1,70 @@
+use turnhouse_home::Home;
+use turnhouse_protocol::api::{
+    Environment, ExtensionList, KeySource, ModelList, ToolList, Unavailable,
+};
+
+use crate::{connect, failure::Failure, terminal};
+
+pub(crate) async fn models(home: &Home, json: bool) -> Result<(), Failure> {
+    let mut request = ModelList::default();
+    request.env = Some(Environment::current());
+    let listing = connect::client(home).await?.call(&request).await?;
+    if json {
+        return Ok(terminal::json(&listing)?);
+    }
+    let rows = listing.models.into_iter().map(|model| {
+        let context = model.context_window.map(|tokens| tokens.to_string()).unwrap_or_default();
+        [model.id, yes_or_no(model.streaming), yes_or_no(model.tool_use), context]
+    });
+    terminal::table(["MODEL", "STREAMS", "TOOLS", "CONTEXT"], rows)?;
+    for endpoint in listing.endpoints {
+        let Some(variable) = endpoint.api_key_env else { continue };
+        let source = match endpoint.key_source {
+            Some(KeySource::Client) => "from this shell",
+            Some(_) => "from the daemon's environment",
+            None => "which is not set",
+        };
+        terminal::note(format!("{} takes its key from {variable}, {source}", endpoint.id));
+    }
+    explain(listing.unavailable);
+    Ok(())
+}
+
+pub(crate) async fn tools(home: &Home, json: bool) -> Result<(), Failure> {
+    let listing = connect::client(home).await?.call(&ToolList::default()).await?;
+    if json {
+        return Ok(terminal::json(&listing)?);
+    }
+    let rows = listing.tools.into_iter().map(|tool| {
+        let source = tool.extension.unwrap_or_else(|| "built in".into());
+        [tool.name, source, yes_or_no(tool.read_only), terminal::one_line(&tool.description, 72)]
+    });
+    terminal::table(["TOOL", "FROM", "READ-ONLY", "DESCRIPTION"], rows)?;
+    explain(listing.unavailable);
+    Ok(())
+}
+
+pub(crate) async fn extensions(home: &Home, json: bool) -> Result<(), Failure> {
+    let listing = connect::client(home).await?.call(&ExtensionList::default()).await?;
+    if json {
+        return Ok(terminal::json(&listing)?);
+    }
+    let rows = listing.extensions.into_iter().map(|extension| {
+        let pid = extension.pid.map(|pid| pid.to_string()).unwrap_or_default();
+        let note = extension
+            .error
+            .unwrap_or_else(|| if extension.bundled { "bundled" } else { "not sandboxed" }.into());
+        [extension.id, extension.state.to_string(), pid, note]
+    });
+    Ok(terminal::table(["EXTENSION", "STATE", "PID", "NOTE"], rows)?)
+}
+
+fn explain(unavailable: Vec<Unavailable>) {
+    for Unavailable { id, error, .. } in unavailable {
+        terminal::note(format!("{id} is left out: {}", Failure::Turn(error)));
+    }
+}
+
+fn yes_or_no(flag: bool) -> String {
+    if flag { "yes" } else { "no" }.to_owned()
+}

@@ -1,0 +1,87 @@
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+use turnhouse_daemon::Options;
+use turnhouse_home::{Home, Ownership};
+use turnhouse_protocol::api::{DaemonInfo, DaemonShutdown, Environment};
+
+use crate::{
+    bundled,
+    connect::{self, POLL, VERSION},
+    failure::Failure,
+    terminal,
+};
+
+/// Far beyond the default drain, which the config may lengthen.
+const STOP_PATIENCE: Duration = Duration::from_secs(600);
+const REACH_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) async fn foreground(home: &Home, on_demand: bool) -> Result<(), Failure> {
+    let environment = if on_demand { Environment::default() } else { Environment::current() };
+    let ready = || {
+        terminal::note(format!("turnhouse {VERSION} is listening on {}", home.socket().display()))
+    };
+    let ownership =
+        turnhouse_daemon::run(home, Options { bundled: bundled::NAMES, environment }, ready)
+            .await?;
+    // The kernel releases it as the process ends, and `stop` returns no sooner.
+    std::mem::forget(ownership);
+    Ok(())
+}
+
+pub(crate) async fn start(home: &Home, json: bool) -> Result<(), Failure> {
+    report(home, Some(&connect::ensure(home, &["daemon"]).await?.info), json)
+}
+
+pub(crate) async fn status(home: &Home, json: bool) -> Result<(), Failure> {
+    report(home, connect::running(home).await?.map(|daemon| daemon.info).as_ref(), json)
+}
+
+pub(crate) async fn stop(home: &Home, json: bool) -> Result<(), Failure> {
+    let asked = timeout(REACH_PATIENCE, ask_to_stop(home))
+        .await
+        .map_err(|_| connect::unresponsive(home))??;
+    let ended = async {
+        // Another client may start the next daemon between two looks at the lock.
+        while Ownership::is_taken(home) {
+            if connect::running(home)
+                .await
+                .is_ok_and(|next| next.is_some_and(|next| Some(next.info.pid) != asked))
+            {
+                break;
+            }
+            sleep(POLL).await;
+        }
+    };
+    timeout(STOP_PATIENCE, ended).await.map_err(|_| connect::unresponsive(home))?;
+    report(home, None, json)
+}
+
+/// Gives the pid of the daemon that was asked, if there was one.
+async fn ask_to_stop(home: &Home) -> Result<Option<u32>, Failure> {
+    loop {
+        if let Some(daemon) = connect::running(home).await? {
+            return match daemon.client.call(&DaemonShutdown::default()).await {
+                Ok(_) | Err(turnhouse_client::Error::Disconnected) => Ok(Some(daemon.info.pid)),
+                Err(error) => Err(error.into()),
+            };
+        }
+        if !Ownership::is_taken(home) {
+            return Ok(None);
+        }
+        sleep(POLL).await;
+    }
+}
+
+fn report(home: &Home, info: Option<&DaemonInfo>, json: bool) -> Result<(), Failure> {
+    let socket = Ownership::socket(home).display().to_string();
+    let mut status = json!({"running": false, "socket": socket, "version": VERSION});
+    let mut text = "not running".to_owned();
+    if let Some(info @ DaemonInfo { version, pid, .. }) = info {
+        status = json!({"running": true, "pid": pid, "socket": socket, "version": version});
+        text = format!("running: version {version}, pid {pid}, socket {socket}");
+        connect::warn_if_stale(home, info);
+    }
+    Ok(terminal::report(json, &status, text)?)
+}

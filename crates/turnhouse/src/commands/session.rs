@@ -1,0 +1,157 @@
+use serde_json::json;
+use turnhouse_client::Client;
+use turnhouse_home::Home;
+use turnhouse_protocol::{
+    BlockKind, Content, EventKind, Message, Role,
+    api::{SessionDelete, SessionFork, SessionGet, SessionInfo, SessionList, TurnCancel, TurnWait},
+};
+
+use crate::{
+    cli::SessionCommand,
+    connect,
+    failure::Failure,
+    terminal,
+    transcript::{self, Transcript},
+};
+
+pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Result<(), Failure> {
+    let client = &connect::client(home).await?;
+    match command {
+        SessionCommand::List => list(client, json).await,
+        SessionCommand::Show { session } => show(client, session, json).await,
+        SessionCommand::Attach { session } => attach(client, &session, json).await,
+        SessionCommand::Cancel { session } => cancel(client, &session, json).await,
+        SessionCommand::Export { session } => export(client, &session).await,
+        SessionCommand::Fork { session, turn } => {
+            let mut fork = SessionFork::new(session);
+            fork.turn_id = turn;
+            let copy = client.call(&fork).await?;
+            Ok(terminal::report(json, &copy, &copy.session_id)?)
+        }
+        SessionCommand::Delete { session } => {
+            let deleted = client.call(&SessionDelete::new(session)).await?;
+            Ok(terminal::report(json, &deleted, format!("deleted {}", deleted.session_id))?)
+        }
+    }
+}
+
+/// A session's state, without its messages.
+pub(super) async fn info(client: &Client, session: &str) -> Result<SessionInfo, Failure> {
+    let mut get = SessionGet::new(session);
+    get.after = Some(u64::MAX);
+    Ok(client.call(&get).await?.info)
+}
+
+async fn list(client: &Client, json: bool) -> Result<(), Failure> {
+    let mut request = SessionList::default();
+    let mut all = client.call(&request).await?;
+    while all.next.is_some() {
+        request.after = all.next;
+        let page = client.call(&request).await?;
+        all.sessions.extend(page.sessions);
+        all.next = page.next;
+    }
+    if json {
+        return Ok(terminal::json(&all)?);
+    }
+    let rows = all.sessions.into_iter().map(|session| {
+        let state = if session.active_turns.is_empty() { "idle" } else { "running" };
+        let model = session.model.map(String::from).unwrap_or_default();
+        [
+            session.session_id,
+            session.created_at,
+            state.into(),
+            model,
+            terminal::one_line(&session.title, 48),
+        ]
+    });
+    Ok(terminal::table(["SESSION", "CREATED", "STATE", "MODEL", "PROMPT"], rows)?)
+}
+
+async fn show(client: &Client, session: String, json: bool) -> Result<(), Failure> {
+    let mut request = SessionGet::new(session);
+    let mut whole = client.call(&request).await?;
+    while whole.next.is_some() {
+        request.after = whole.next;
+        let page = client.call(&request).await?;
+        whole.messages.extend(page.messages);
+        whole.next = page.next;
+    }
+    if json {
+        return Ok(terminal::json(&whole)?);
+    }
+    let SessionInfo { session_id, model, cwd, .. } = whole.info;
+    let model = model.map_or("none".into(), String::from);
+    terminal::line(format!("session {session_id}\nmodel   {model}\nfolder  {}", cwd.display()))?;
+    for (label, text) in whole.messages.iter().flat_map(passages) {
+        terminal::line(format!("\n{label}:\n  {}", text.trim_end().replace('\n', "\n  ")))?;
+    }
+    Ok(())
+}
+
+fn passages(message: &Message) -> Vec<(&'static str, String)> {
+    let speaker = if message.role == Role::User { "user" } else { "assistant" };
+    if let Content::Text(text) = &message.content {
+        return vec![(speaker, text.clone())];
+    }
+    let passage = |kind: &BlockKind| match kind {
+        BlockKind::Text { text, .. } => (speaker, text.clone()),
+        BlockKind::Thinking { thinking, .. } => ("thinking", thinking.clone()),
+        BlockKind::ToolUse(call) => ("tool call", format!("{} {}", call.name, json!(call.input))),
+        BlockKind::ToolResult { content, is_error: true, .. } => ("tool error", content.text()),
+        BlockKind::ToolResult { content, .. } => ("tool result", content.text()),
+        BlockKind::Image { .. } => (speaker, "[image]".into()),
+        _ => (speaker, "[a block of another kind; see --json]".into()),
+    };
+    message.content.blocks().iter().map(|block| passage(&block.kind)).collect()
+}
+
+/// Shows each active turn from its start. Ctrl-C leaves them running.
+async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failure> {
+    let mut active = info(client, session).await?.active_turns;
+    if active.is_empty() {
+        terminal::note("no turn is running; `turnhouse session show` prints those that have ended");
+        return Ok(());
+    }
+    let mut events = client.subscribe(session, 0).await?;
+    let mut transcript = Transcript::new(json);
+    loop {
+        let event = events.next().await?;
+        if !active.contains(&event.turn_id) {
+            continue;
+        }
+        transcript.show(&event)?;
+        if let EventKind::TurnFinished(ending) = event.kind {
+            active.retain(|turn| *turn != event.turn_id);
+            if active.is_empty() {
+                return transcript::outcome(ending);
+            }
+        }
+    }
+}
+
+async fn cancel(client: &Client, session: &str, json: bool) -> Result<(), Failure> {
+    let turns = info(client, session).await?.active_turns;
+    // The last first, so that none starts because the one before it has ended.
+    for turn in turns.iter().rev() {
+        client.call(&TurnCancel::new(turn)).await?;
+    }
+    for turn in &turns {
+        client.call(&TurnWait::new(turn)).await?;
+    }
+    let text = if turns.is_empty() {
+        "no turn is running".into()
+    } else {
+        format!("canceled {}", turns.join(", "))
+    };
+    Ok(terminal::report(json, &json!({"canceled": turns}), text)?)
+}
+
+async fn export(client: &Client, session: &str) -> Result<(), Failure> {
+    let last_seq = info(client, session).await?.last_seq;
+    let mut events = client.subscribe(session, 0).await?;
+    for _ in 0..last_seq {
+        terminal::json(&events.next().await?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! These change trust.json themselves, so they work whether or not a daemon is running.
+
+use serde_json::json;
+use turnhouse_daemon::Records;
+use turnhouse_gate::{Gate, Recorded, audit::Writer};
+use turnhouse_home::Home;
+use turnhouse_host::manifest;
+
+use super::grant;
+use crate::{bundled, cli::TrustCommand, failure::Failure, terminal};
+
+pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Result<(), Failure> {
+    let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
+    let gate = &*records.gate;
+    let (result, text) = match command {
+        TrustCommand::List => return list(gate, json),
+        TrustCommand::Grant(args) => {
+            let grant = grant::review(home, gate, &args).await?;
+            gate.grant(&args.id, grant.clone()).await?;
+            (json!({"granted": args.id, "grant": grant}), format!("granted {}", args.id))
+        }
+        TrustCommand::Revoke { id } => {
+            warn_unless(gate.revoke(&id).await?);
+            (json!({"revoked": id}), format!("revoked {id}"))
+        }
+        TrustCommand::Disable { target, reason } => {
+            warn_unless(gate.disable(&target, reason).await?);
+            let plugin = target.split(':').next().unwrap_or_default();
+            if !bundled::NAMES.contains(&plugin) && !manifest::is_installed(home, plugin) {
+                terminal::note(format!(
+                    "note: no plugin is named {plugin}; `turnhouse ext list` shows their names"
+                ));
+            }
+            (json!({"disabled": target}), format!("disabled {target}"))
+        }
+        TrustCommand::Enable { target } => {
+            let text = if gate.enable(&target).await? {
+                format!("enabled {target}")
+            } else {
+                format!("{target} was not disabled")
+            };
+            let (plugin, provider) = target.split_once(':').unzip();
+            if let Err(refusal) = gate.check(plugin.unwrap_or(&target), provider) {
+                terminal::note(format!("note: {refusal}"));
+            }
+            (json!({"enabled": target}), text)
+        }
+        TrustCommand::Reset => {
+            let aside = gate.reset().await?.map(|path| path.display().to_string());
+            let kept =
+                aside.as_ref().map(|path| format!("; the old file is {path}")).unwrap_or_default();
+            (json!({"set_aside": aside}), format!("nothing is granted or disabled now{kept}"))
+        }
+    };
+    records.settle().await;
+    Ok(terminal::report(json, &result, text)?)
+}
+
+fn warn_unless(recorded: Recorded) {
+    if let Err(refusal) = recorded {
+        terminal::note(format!("warning: the change holds, but is not on record: {refusal}"));
+    }
+}
+
+fn list(gate: &Gate, json: bool) -> Result<(), Failure> {
+    let trust = gate.trust()?;
+    if json {
+        return Ok(terminal::json(&trust)?);
+    }
+    let grants = trust.grants.into_iter().map(|(id, grant)| {
+        let digest = terminal::one_line(&grant.digest.to_string(), 19);
+        [id, "granted".into(), format!("{digest}; {}", grant::describe(&grant.access).join("; "))]
+    });
+    let disabled = trust.disabled.into_iter().filter(|(_, entry)| entry.disabled);
+    let disabled = disabled
+        .map(|(target, entry)| [target, "disabled".into(), entry.reason.unwrap_or_default()]);
+    Ok(terminal::table(["ID", "STATE", "DETAIL"], grants.chain(disabled))?)
+}

@@ -1,0 +1,79 @@
+//! Why a command failed, and the exit code that says so.
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use turnhouse_client::Error as ClientError;
+use turnhouse_daemon::{DaemonError, RecordsError};
+use turnhouse_gate::{ChangeError, Refusal, audit::Fault, trust::DigestError};
+use turnhouse_home::HomeError;
+use turnhouse_host::HostError;
+use turnhouse_protocol::TurnError;
+
+use crate::terminal;
+
+const INVALID_PARAMS: i64 = -32602;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{}: {}{}", .0.code, .0.message, .0.detail.as_ref().map(|detail| format!("\n{detail}")).unwrap_or_default())]
+    Turn(TurnError),
+    #[error("canceled")]
+    Canceled,
+    #[error("nothing was granted")]
+    Declined,
+    #[error("the audit log is not intact: {0}")]
+    Tampered(Fault),
+    #[error("cannot read the audit log {}: {source}", path.display())]
+    AuditUnreadable { path: PathBuf, source: io::Error },
+    #[error("the daemon did not start: {0}")]
+    NotStarted(String),
+    #[error(
+        "a daemon owns {} but does not answer on its socket; look for a stuck `turnhouse daemon` \
+         process, and end it",
+        .0.display()
+    )]
+    Unresponsive(PathBuf),
+    #[error(
+        "the daemon is version {version} and speaks API version {api_version}, which this command \
+         does not; `turnhouse stop` ends it, and the next command starts this version"
+    )]
+    Incompatible { version: String, api_version: u32 },
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Change(#[from] ChangeError),
+    #[error(transparent)]
+    Digest(#[from] DigestError),
+    #[error(transparent)]
+    Host(#[from] HostError),
+    #[error(transparent)]
+    Home(#[from] HomeError),
+    #[error(transparent)]
+    Records(#[from] RecordsError),
+    #[error(transparent)]
+    Daemon(#[from] DaemonError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Failure {
+    pub(crate) fn report(self) -> ExitCode {
+        let code = match &self {
+            // Whoever was reading, such as `head`, has all that it wants.
+            Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return ExitCode::SUCCESS;
+            }
+            Self::Usage(_) | Self::Client(ClientError::Refused { code: INVALID_PARAMS, .. }) => 2,
+            Self::Turn(error) if error.code.is_refusal() => 3,
+            Self::Refused(_) | Self::Change(ChangeError::Refused(_)) => 3,
+            Self::Canceled => 130,
+            _ => 1,
+        };
+        terminal::note(format!("turnhouse: {self}"));
+        ExitCode::from(code)
+    }
+}

@@ -1,0 +1,59 @@
+//! The command line. Apart from `trust` and `audit`, it is an ordinary client of the daemon.
+
+mod bundled;
+mod cli;
+mod commands;
+mod connect;
+mod failure;
+mod terminal;
+mod transcript;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::runtime::Builder;
+use turnhouse_home::Home;
+
+use crate::{
+    cli::{Cli, Command, ExtCommand},
+    commands::{audit, catalogue, daemon, run, session, trust},
+    failure::Failure,
+};
+
+fn main() -> ExitCode {
+    match start(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn start(cli: Cli) -> Result<(), Failure> {
+    let mut runtime = match &cli.command {
+        Command::Sidecar { name } => return bundled::serve(name),
+        Command::Daemon { .. } => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(dispatch(cli));
+    // A read that is stuck on a dead disk must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
+    let home = &Home::locate()?;
+    match command {
+        Command::Run(args) => run::run(home, args, json).await,
+        Command::Session(command) => session::run(home, command, json).await,
+        Command::Models => catalogue::models(home, json).await,
+        Command::Tools => catalogue::tools(home, json).await,
+        Command::Ext(ExtCommand::List) => catalogue::extensions(home, json).await,
+        Command::Trust(command) => trust::run(home, command, json).await,
+        Command::Audit(command) => audit::run(home, command, json).await,
+        Command::Daemon { on_demand } => daemon::foreground(home, on_demand).await,
+        Command::Start => daemon::start(home, json).await,
+        Command::Stop => daemon::stop(home, json).await,
+        Command::Status => daemon::status(home, json).await,
+        Command::Sidecar { .. } => unreachable!("a sidecar has its own runtime"),
+    }
+}

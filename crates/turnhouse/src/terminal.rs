@@ -1,0 +1,67 @@
+//! Printing. Text from models, tools and sidecars may hold escape sequences; they are shown, never
+//! obeyed.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use serde::Serialize;
+
+/// Replaces control characters, and those that reorder text, with a visible form.
+pub(crate) fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\t' => shown.push(c),
+            '\r' => {}
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => shown.extend(c.escape_unicode()),
+            _ if c.is_control() => shown.extend(c.escape_unicode()),
+            _ => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// The text on one line, cut to `max_chars`.
+pub(crate) fn one_line(text: &str, max_chars: usize) -> String {
+    let mut flat = text.trim().chars().map(|c| if c.is_whitespace() { ' ' } else { c });
+    let kept: String = flat.by_ref().take(max_chars).collect();
+    inert(&kept) + if flat.next().is_some() { "…" } else { "" }
+}
+
+pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", inert(&text.to_string()))
+}
+
+/// A line on stderr, which may be closed.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", inert(&text.to_string()));
+}
+
+pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+}
+
+/// Prints `value` with `--json`, and otherwise `text`.
+pub(crate) fn report(as_json: bool, value: &impl Serialize, text: impl Display) -> io::Result<()> {
+    if as_json { json(value) } else { line(text) }
+}
+
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell, usize::MAX)));
+    let rows: Vec<_> = std::iter::once(header.map(str::to_owned)).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    rows.iter().try_for_each(|row| {
+        let padded = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        line(padded.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}

@@ -1,0 +1,105 @@
+//! A turn's events, as they are shown while it runs.
+
+use std::{
+    collections::HashMap,
+    io::{self, IsTerminal, Write},
+};
+
+use turnhouse_protocol::{Ending, Event, EventKind, Message, Role, TurnStatus};
+
+use crate::{failure::Failure, terminal};
+
+const SUMMARY_CHARS: usize = 120;
+
+#[derive(Default)]
+pub(crate) struct Transcript {
+    json: bool,
+    /// What was printed of the reply that is being written.
+    streamed: String,
+    /// Deltas were missed, so the rest of this reply is printed when it is whole.
+    lagged: bool,
+    in_mid_line: bool,
+    /// The input of each call in the last reply, by call id.
+    inputs: HashMap<String, String>,
+}
+
+impl Transcript {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json, ..Self::default() }
+    }
+
+    pub(crate) fn show(&mut self, event: &Event) -> io::Result<()> {
+        if self.json {
+            return terminal::json(event);
+        }
+        match &event.kind {
+            EventKind::TextDelta { text, .. } if !self.lagged => {
+                self.streamed += text;
+                self.print(text)?;
+            }
+            EventKind::Lagged { .. } => self.lagged = true,
+            EventKind::Message { message, .. } if message.role == Role::Assistant => {
+                self.complete(message)?
+            }
+            EventKind::ToolStarted { call_id, name, .. } => {
+                let input = self.inputs.remove(call_id).unwrap_or_default();
+                terminal::note(format!(
+                    "> {}",
+                    terminal::one_line(&format!("{name} {input}"), SUMMARY_CHARS)
+                ));
+            }
+            EventKind::ToolProgress { message, .. } => {
+                terminal::note(format!("  {}", terminal::one_line(message, SUMMARY_CHARS)));
+            }
+            EventKind::ToolFinished { content, is_error: true, .. } => {
+                terminal::note(format!(
+                    "  failed: {}",
+                    terminal::one_line(&content.text(), 4 * SUMMARY_CHARS)
+                ));
+            }
+            EventKind::TurnStarted { .. } => (self.streamed, self.lagged) = Default::default(),
+            EventKind::TurnFinished(_) => self.end_line()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Prints what the deltas left out. The stored message is the truth, if they differ from it.
+    fn complete(&mut self, message: &Message) -> io::Result<()> {
+        let (text, streamed) = (message.content.text(), std::mem::take(&mut self.streamed));
+        match text.strip_prefix(&streamed) {
+            Some(rest) => self.print(rest)?,
+            None if text.trim() == streamed.trim() => {}
+            None => self.end_line().and_then(|()| self.print(&text))?,
+        }
+        self.lagged = false;
+        let input = |input| serde_json::to_string(input).unwrap_or_default();
+        self.inputs =
+            message.content.tool_uses().map(|call| (call.id.clone(), input(&call.input))).collect();
+        self.end_line()
+    }
+
+    /// A pipe gets the text as it is.
+    fn print(&mut self, text: &str) -> io::Result<()> {
+        let mut stdout = io::stdout();
+        if stdout.is_terminal() {
+            stdout.write_all(terminal::inert(text).as_bytes())?;
+        } else {
+            stdout.write_all(text.as_bytes())?;
+        }
+        self.in_mid_line = text.chars().next_back().map_or(self.in_mid_line, |last| last != '\n');
+        stdout.flush()
+    }
+
+    fn end_line(&mut self) -> io::Result<()> {
+        if self.in_mid_line { self.print("\n") } else { Ok(()) }
+    }
+}
+
+pub(crate) fn outcome(ending: Ending) -> Result<(), Failure> {
+    match (ending.error, ending.status) {
+        (Some(error), _) => Err(Failure::Turn(error)),
+        (None, TurnStatus::Canceled) => Err(Failure::Canceled),
+        (None, _) => Ok(()),
+    }
+}

@@ -1,0 +1,150 @@
+//! `script:mock:default`, a provider that does what the prompt's first line says.
+//! `docs/providers.md` gives each verb's reply.
+
+mod parse;
+
+use std::{sync::Arc, time::Duration};
+
+use turnhouse_sdk::{
+    Error, Extension, Stream,
+    protocol::{
+        Block, BlockKind, Content, Message, Role, Usage,
+        extension::{
+            Capabilities, ErrorKind, Initialize, ModelSpec, ProviderRequest, ProviderSpec, Reply,
+        },
+    },
+};
+
+use crate::parse::Step;
+
+pub struct Script;
+
+impl Extension for Script {
+    const MAX_CONCURRENCY: u32 = 4096;
+
+    fn initialize(&self, _host: &Initialize) -> Result<Capabilities, Error> {
+        let mut provider =
+            ProviderSpec::new("mock", "Follows the script in the prompt's first line");
+        provider.models.push(ModelSpec::new("default"));
+        provider.dynamic_models = true;
+        Ok(Capabilities::default().with_provider(provider))
+    }
+
+    async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
+        let scene = Scene::of(&request);
+        let rounds = parse::script(scene.script())
+            .map_err(|error| Error::new(error).with_kind(ErrorKind::InvalidRequest))?;
+        let steps = rounds.into_iter().nth(scene.round()).unwrap_or_else(|| vec![Step::Results]);
+
+        let (mut text, mut calls) = (String::new(), Vec::new());
+        for step in steps {
+            let said = match step {
+                Step::Say(said) => said,
+                Step::Results => scene.results(),
+                Step::Tools => {
+                    request.tools.iter().map(|tool| &*tool.name).collect::<Vec<_>>().join(",")
+                }
+                Step::Body => scene.body().to_owned(),
+                Step::Model => request.model.clone(),
+                Step::Find(needle) => yes_or_no(scene.has(&needle)),
+                Step::Sys(needle) => {
+                    yes_or_no(request.system_prompt.iter().any(|system| system.contains(&needle)))
+                }
+                Step::Fail(message) => return Err(Error::new(message)),
+                Step::Tool { name, input } => {
+                    let id = format!("call_{}_{}", request.messages.len(), calls.len() + 1);
+                    calls.push(Block::tool_use(id, name, input));
+                    continue;
+                }
+                Step::Sleep(milliseconds) => {
+                    tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+                    continue;
+                }
+                Step::Flood { count, bytes } => {
+                    let delta = "x".repeat(bytes);
+                    for _ in 0..count {
+                        stream.text(&delta).await;
+                        text += &delta;
+                    }
+                    continue;
+                }
+            };
+            let delta = if text.is_empty() { said } else { format!("\n{said}") };
+            stream.text(&delta).await;
+            text += &delta;
+        }
+        Ok(reply(&request, text, calls))
+    }
+}
+
+fn reply(request: &ProviderRequest, text: String, calls: Vec<Block>) -> Reply {
+    let mut usage = Usage::default();
+    (usage.input_tokens, usage.output_tokens) = (request.messages.len() as u64, 1);
+    let stop_reason = if calls.is_empty() { "end_turn" } else { "tool_use" };
+    let text = (!text.is_empty()).then(|| Block::text(text));
+    let mut reply = Reply::new(text.into_iter().chain(calls).collect());
+    (reply.stop_reason, reply.usage) = (Some(stop_reason.into()), Some(usage));
+    reply
+}
+
+fn yes_or_no(found: bool) -> String {
+    if found { "yes" } else { "no" }.to_owned()
+}
+
+/// The conversation, split at the prompt of this turn.
+struct Scene<'a> {
+    before: &'a [Arc<Message>],
+    prompt: String,
+    after: &'a [Arc<Message>],
+}
+
+impl<'a> Scene<'a> {
+    fn of(request: &'a ProviderRequest) -> Self {
+        let messages = &request.messages;
+        let is_prompt = |message: &Arc<Message>| {
+            message.role == Role::User && results_in(message).next().is_none()
+        };
+        match messages.iter().rposition(is_prompt) {
+            Some(at) => Self {
+                before: &messages[..at],
+                prompt: messages[at].content.text(),
+                after: &messages[at + 1..],
+            },
+            None => Self { before: messages, prompt: String::new(), after: &[] },
+        }
+    }
+
+    fn script(&self) -> &str {
+        self.prompt.lines().next().unwrap_or("")
+    }
+
+    fn body(&self) -> &str {
+        self.prompt.split_once('\n').map_or("", |(_, body)| body.trim_start_matches(['\r', '\n']))
+    }
+
+    fn round(&self) -> usize {
+        self.after.iter().filter(|message| message.role == Role::Assistant).count()
+    }
+
+    fn results(&self) -> String {
+        let last = self.after.last().into_iter().flat_map(|message| results_in(message));
+        last.map(Content::text).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The script itself does not count, or `find` would always find its own argument.
+    fn has(&self, needle: &str) -> bool {
+        let holds = |message: &Arc<Message>| {
+            results_in(message)
+                .chain([&message.content])
+                .any(|content| content.text().contains(needle))
+        };
+        self.body().contains(needle) || self.before.iter().chain(self.after).any(holds)
+    }
+}
+
+fn results_in(message: &Message) -> impl Iterator<Item = &Content> {
+    message.content.blocks().iter().filter_map(|block| match &block.kind {
+        BlockKind::ToolResult { content, .. } => Some(content),
+        _ => None,
+    })
+}
