@@ -1,0 +1,154 @@
+"""A protocol v2 sidecar that logs all it receives. Its prompt is a JSON list, one step a round."""
+
+import json
+import os
+import sys
+import threading
+from collections import defaultdict
+from pathlib import Path
+
+DATA = Path(os.environ["PYTHONPYCACHEPREFIX"]).parent
+writing = threading.Lock()
+changed = threading.Condition()
+canceled, arrived, state = set(), defaultdict(int), {"releases": 0}
+
+
+def log(name, record):
+    with (DATA / name).open("a") as file:
+        file.write(json.dumps(record) + "\n")
+
+
+def send(**message):
+    body = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode()
+    with writing:
+        sys.stdout.buffer.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+        sys.stdout.buffer.flush()
+
+
+def delta(id, text, kind="text"):
+    send(method="provider.stream.event", params={"request_id": id, "type": kind, "delta": text})
+
+
+def wait_for(condition):
+    with changed:
+        changed.wait_for(condition)
+
+
+def hold(id, announce):
+    """Waits for a release or a cancel, and says whether it was a cancel."""
+    releases = state["releases"]
+    announce()
+    wait_for(lambda: state["releases"] > releases or id in canceled)
+    return id in canceled
+
+
+def initialize(id, params):
+    def model(name, streaming, tools):
+        return {"id": name, "capabilities": {"streaming": streaming, "tool_use": tools}}
+
+    def provider(name):
+        models = [model("m1", True, True), model("plain", False, False)]
+        return {"id": name, "display_name": name, "description": "Tests", "models": models}
+
+    def tool(name):
+        spec = {"name": name, "description": "Tests", "input_schema": {"type": "object"}}
+        return spec | {"read_only": name != "poke"}
+
+    config = params["config"]
+    return {
+        "protocol_version": config.get("version", 2),
+        "max_concurrency": config.get("concurrency", 64),
+        "capabilities": {
+            "providers": [provider("lab"), provider("other")],
+            "tools": [tool(name) for name in config.get("tools", ["peek", "poke"])],
+        },
+    }
+
+
+def current_step(messages):
+    start = max(at for at, message in enumerate(messages) if isinstance(message["content"], str))
+    return json.loads(messages[start]["content"])[(len(messages) - start) // 2]
+
+
+def provide(id, params):
+    step = current_step(params["messages"])
+    with changed:
+        state["releases"] += step.get("release", 0)
+        arrived[step.get("meet")] += 1
+        changed.notify_all()
+    if "meet" in step:
+        delta(id, step["say"][0])
+        wait_for(lambda: arrived[step["meet"]] >= step["meet"])
+        for letter in step["say"][1:]:
+            delta(id, letter)
+        return {"content": [{"type": "text", "text": step["say"]}]}
+    if step.get("hold") and hold(id, lambda: delta(id, "OLD")):
+        state["stale"] = id
+        delta(id, "OLD, after the cancel")
+        return {"content": [{"type": "text", "text": "OLD"}]}
+    if step.get("after_cancel"):
+        wait_for(lambda: "stale" in state)
+        delta(state["stale"], "OLD, during the next turn")
+    if step.get("deaf"):
+        delta(id, "OLD")
+        wait_for(lambda: False)
+    while "flood" in step and id not in canceled:
+        delta(id, "x" * step["flood"])
+    if "exit" in step:
+        print(step["exit"], file=sys.stderr, flush=True)
+        os._exit(7)
+    if "error" in step:
+        raise RuntimeError(step["error"])
+    if "think" in step:
+        delta(id, step["think"], "thinking")
+    content = step.get("content", [])
+    if "say" in step:
+        if params["model_id"] != "plain":
+            delta(id, step["say"])
+        content.append({"type": "text", "text": step["say"]})
+    for name, input in step.get("calls", []):
+        call_id = f"c{len(params['messages'])}_{len(content)}"
+        content.append({"type": "tool_use", "id": call_id, "name": name, "input": input})
+    return {"content": content, "usage": {"input_tokens": 3, "output_tokens": 2}}
+
+
+def call_tool(id, params):
+    input = params["input"]
+    if input.get("hold"):
+        hold(id, lambda: send(method="tool.progress", params={"request_id": id, "message": "held"}))
+    if "exit" in input:
+        os._exit(7)
+    if "error" in input:
+        raise RuntimeError(input["error"])
+    return input.get("result", {"content": "done"})
+
+
+METHODS = {
+    "initialize": initialize,
+    "provider.stream": provide,
+    "provider.complete": provide,
+    "tool.call": call_tool,
+    "shutdown": lambda id, params: None,
+}
+
+
+def answer(request):
+    try:
+        send(id=request["id"], result=METHODS[request["method"]](request["id"], request["params"]))
+    except Exception as error:
+        send(id=request["id"], error={"code": -32000, "message": str(error)})
+
+
+log("starts.jsonl", {"pid": os.getpid(), "env": dict(os.environ), "cwd": os.getcwd()})
+while header := sys.stdin.buffer.readline():
+    assert header.startswith(b"Content-Length: ")
+    assert sys.stdin.buffer.readline() == b"\r\n"
+    message = json.loads(sys.stdin.buffer.read(int(header.split()[1])))
+    log("received.jsonl", message)
+    if message["method"] == "$/cancelRequest":
+        with changed:
+            canceled.add(message["params"]["id"])
+            changed.notify_all()
+    else:
+        threading.Thread(target=answer, args=(message,), daemon=True).start()
+os._exit(0)
