@@ -1,22 +1,44 @@
 use std::{
     ffi::OsString,
     io,
+    os::{fd::AsRawFd, unix::process::ExitStatusExt},
     path::PathBuf,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    time::timeout,
+};
+
+use crate::{
+    lifeline::{self, Notice, Order},
+    own_executable,
+    sandbox::{self, Policy},
+    sys, warden,
+};
+
+/// A process that is stuck in the kernel cannot be killed, and must not hold up the daemon.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Program {
     pub path: PathBuf,
     /// What the program sees as its own name, if not its path.
-    pub name: Option<OsString>,
-    pub args: Vec<OsString>,
+    pub name: Option<String>,
+    pub args: Vec<String>,
     pub cwd: PathBuf,
-    /// The whole environment: nothing is inherited.
+    /// The whole environment, but for `TMPDIR`: nothing is inherited.
     pub env: Vec<(OsString, OsString)>,
+    pub sandbox: Option<Policy>,
+    /// Its `TMPDIR`, which is made for it and removed when it has ended.
+    pub scratch: PathBuf,
 }
 
 pub struct Pipes {
@@ -25,63 +47,109 @@ pub struct Pipes {
     pub stderr: ChildStderr,
 }
 
-/// A process in a group of its own. Dropping it kills the group.
+pub enum Report {
+    /// The sandbox refused something. Refusals of files are not among these: the kernel does not
+    /// tell an unprivileged process of them.
+    Denied(String),
+    Exited(ExitStatus),
+}
+
+/// A process and all that it starts. Dropping this kills them.
 pub struct Child {
-    process: tokio::process::Child,
-    group: Pid,
+    pid: u32,
+    warden: tokio::process::Child,
+    orders: OwnedWriteHalf,
+    notices: Lines<BufReader<OwnedReadHalf>>,
+    status: Option<ExitStatus>,
 }
 
 impl Child {
-    pub fn spawn(program: &Program) -> io::Result<(Self, Pipes)> {
-        let mut command = Command::new(&program.path);
-        if let Some(name) = &program.name {
-            command.arg0(name);
-        }
-        let mut process = command
-            .args(&program.args)
-            .current_dir(&program.cwd)
+    pub async fn spawn(program: Program) -> io::Result<(Self, Pipes)> {
+        let Program { path, name, args, cwd, env, sandbox, scratch } = program;
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let mut command = Command::new(own_executable()?);
+        command
+            .arg0("turnhouse")
+            .args([warden::COMMAND, &theirs.as_raw_fd().to_string()])
+            .current_dir("/")
             .env_clear()
-            .envs(program.env.iter().map(|(name, value)| (name, value)))
-            .process_group(0)
+            .envs(env)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let group = process.id().and_then(|pid| Pid::from_raw(pid.cast_signed()));
-        match (group, process.stdin.take(), process.stdout.take(), process.stderr.take()) {
-            (Some(group), Some(stdin), Some(stdout), Some(stderr)) => {
-                Ok((Self { process, group }, Pipes { stdin, stdout, stderr }))
-            }
-            _ => Err(io::Error::other("the child has no pipes")),
+            .stderr(Stdio::piped());
+        sys::start_apart(command.as_std_mut(), Some(theirs.as_raw_fd()));
+        let mut warden = command.spawn()?;
+        drop(theirs);
+        let pipes = (warden.stdin.take(), warden.stdout.take(), warden.stderr.take());
+
+        ours.set_nonblocking(true)?;
+        let (notices, mut orders) = UnixStream::from_std(ours)?.into_split();
+        let sandbox = sandbox.map(|policy| (policy, sandbox::landlock_abi()));
+        orders
+            .write_all(&lifeline::line(&Order { path, name, args, cwd, sandbox, scratch })?)
+            .await?;
+        let mut notices = BufReader::new(notices).lines();
+        match (next_notice(&mut notices).await, pipes) {
+            (Some(Notice::Started { pid }), (Some(stdin), Some(stdout), Some(stderr))) => Ok((
+                Self { pid, warden, orders, notices, status: None },
+                Pipes { stdin, stdout, stderr },
+            )),
+            (Some(Notice::NotStarted { reason }), _) => Err(io::Error::other(reason)),
+            _ => Err(io::Error::other("its warden ended first")),
         }
     }
 
     pub fn pid(&self) -> u32 {
-        self.group.as_raw_pid().cast_unsigned()
+        self.pid
+    }
+
+    /// Cancel safe. Once the process has exited, this says so every time.
+    pub async fn report(&mut self) -> Report {
+        loop {
+            if let Some(status) = self.status {
+                return Report::Exited(status);
+            }
+            match next_notice(&mut self.notices).await {
+                Some(Notice::Denied { what }) => return Report::Denied(what),
+                Some(Notice::Exited { wait_status }) => {
+                    self.status = Some(ExitStatus::from_raw(wait_status))
+                }
+                _ => {
+                    // Someone killed the warden. Its child dies with it; the group is up to us.
+                    let _ = Pid::from_raw(self.pid.cast_signed())
+                        .map(|pid| kill_process_group(pid, Signal::KILL));
+                    self.status = Some(ExitStatus::from_raw(Signal::KILL.as_raw()));
+                }
+            }
+        }
     }
 
     /// Cancel safe.
-    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.process.wait().await
-    }
-
-    /// Asks the group to end, and kills it after `grace`.
-    pub async fn terminate(mut self, grace: Duration) -> io::Result<ExitStatus> {
-        self.signal(Signal::TERM);
-        if tokio::time::timeout(grace, self.wait()).await.is_err() {
-            self.signal(Signal::KILL);
+    pub async fn wait(&mut self) -> ExitStatus {
+        loop {
+            if let Report::Exited(status) = self.report().await {
+                return status;
+            }
         }
-        self.wait().await
     }
 
-    fn signal(&self, signal: Signal) {
-        // It fails only when the group is already empty.
-        let _ = kill_process_group(self.group, signal);
+    /// Sends the process group SIGTERM, kills every descendant that is left after `grace`, and
+    /// returns when all are gone.
+    pub async fn terminate(mut self, grace: Duration) -> Option<ExitStatus> {
+        let _ = self.orders.write_all(b"T").await;
+        if timeout(grace, self.all_gone()).await.is_err() {
+            let _ = self.orders.shutdown().await;
+            let _ = timeout(KILL_PATIENCE, self.all_gone()).await;
+        }
+        self.status
+    }
+
+    async fn all_gone(&mut self) {
+        self.wait().await;
+        let _ = self.warden.wait().await;
     }
 }
 
-impl Drop for Child {
-    fn drop(&mut self) {
-        self.signal(Signal::KILL);
-    }
+async fn next_notice(notices: &mut Lines<BufReader<OwnedReadHalf>>) -> Option<Notice> {
+    serde_json::from_str(&notices.next_line().await.ok()??).ok()
 }

@@ -1,11 +1,20 @@
 //! The one place where Turnhouse starts a child process.
+//!
+//! Each child runs under a warden: this program again, as a small process that confines the child,
+//! adopts all of its descendants, and kills them when the daemon lets go or dies.
 
 #![expect(clippy::disallowed_methods, reason = "this is the crate that may")]
 
 mod child;
-mod detached;
+mod installation;
+mod lifeline;
 mod platform;
+pub mod sandbox;
+mod sys;
+mod unwatched;
+pub mod warden;
 
-pub use child::{Child, Pipes, Program};
-pub use detached::spawn_detached;
+pub use child::{Child, Pipes, Program, Report};
+pub use installation::{find_program, installation};
 pub use platform::{own_executable, working_folder_of};
+pub use unwatched::{run_in_foreground, spawn_detached};

@@ -1,9 +1,13 @@
+//! Children of the command line, which have no warden.
+
 use std::{
+    ffi::OsStr,
     io,
-    os::unix::process::CommandExt,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
 };
+
+use crate::sys;
 
 /// Starts this program again, free of the caller's terminal and folder, to outlive the caller.
 /// Only its stderr is a pipe, which tells why it failed to start.
@@ -19,10 +23,11 @@ pub fn spawn_detached(
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::piped());
-    #[expect(unsafe_code, reason = "std has no stable way to start a child in a new session")]
-    // SAFETY: setsid is async-signal-safe, and the closure neither allocates nor takes a lock.
-    unsafe {
-        command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
-    }
+    sys::start_apart(&mut command, None);
     command.spawn()
+}
+
+/// Runs one of the user's own programs, such as git, which may ask on the terminal.
+pub fn run_in_foreground(program: &str, args: &[&OsStr]) -> io::Result<ExitStatus> {
+    Command::new(program).args(args).stdout(io::stderr()).status()
 }

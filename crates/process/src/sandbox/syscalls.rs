@@ -1,0 +1,256 @@
+//! The seccomp filters. They close what Landlock leaves open, which is more on an older kernel.
+
+use std::{collections::BTreeMap, os::fd::OwnedFd};
+
+use libc::{c_int, c_long};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, TargetArch, sock_filter,
+};
+
+use super::{Network, since};
+use crate::sys;
+
+// These have one number on every architecture, and libc does not name them on all.
+pub(crate) const FCHMODAT2: c_long = 452;
+const SETXATTRAT: c_long = 463;
+const REMOVEXATTRAT: c_long = 466;
+const FILE_SETATTR: c_long = 469;
+
+const F_SETOWN_EX: c_int = 15;
+const FIOSETOWN: c_int = 0x8901;
+const SIOCSPGRP: c_int = 0x8902;
+
+/// The older calls that only some architectures have.
+#[cfg(target_arch = "x86_64")]
+mod legacy {
+    pub(super) const CHMOD: &[i64] = &[libc::SYS_chmod];
+    pub(super) const CHOWN: &[i64] = &[libc::SYS_chown, libc::SYS_lchown];
+    pub(super) const OPEN: &[i64] = &[libc::SYS_open];
+}
+#[cfg(not(target_arch = "x86_64"))]
+mod legacy {
+    pub(super) const CHMOD: &[i64] = &[];
+    pub(super) const CHOWN: &[i64] = &[];
+    pub(super) const OPEN: &[i64] = &[];
+}
+
+pub(super) fn architecture() -> Result<TargetArch, BackendError> {
+    std::env::consts::ARCH.try_into()
+}
+
+pub(super) fn restrict(network: &Network, abi: u8) -> Result<Option<OwnedFd>, seccompiler::Error> {
+    seccompiler::apply_filter(&absent(abi).compile(libc::ENOSYS)?)?;
+    seccompiler::apply_filter(&attributes().compile(libc::EOPNOTSUPP)?)?;
+    seccompiler::apply_filter(&forbidden(network, abi).compile(libc::EPERM)?)?;
+
+    let refusing = brokered(network).compile(libc::EPERM)?;
+    let refusal = u32::from(SeccompAction::Errno(libc::EPERM.cast_unsigned()));
+    let mut asking = refusing.clone();
+    for instruction in asking.iter_mut().filter(|instruction| instruction.k == refusal) {
+        instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+    }
+    match sys::install_listening_filter(&asking) {
+        Ok(listener) => Ok(Some(listener)),
+        // A process can have one listener, and a container's manager may have taken it.
+        Err(_) => seccompiler::apply_filter(&refusing).map(|()| None),
+    }
+}
+
+/// Ways around a filter. Programs fall back when told that the kernel lacks them.
+fn absent(abi: u8) -> Calls {
+    let mut calls = Calls::default();
+    calls.always(&[libc::SYS_io_uring_setup, FILE_SETATTR]);
+    if abi < since::TRUNCATE {
+        calls.always(&[libc::SYS_openat2]);
+    }
+    calls
+}
+
+/// An access control list is an attribute, and as good as `chmod`.
+fn attributes() -> Calls {
+    let mut calls = Calls::default();
+    calls.always(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SETXATTRAT]);
+    calls.always(&[
+        libc::SYS_removexattr,
+        libc::SYS_lremovexattr,
+        libc::SYS_fremovexattr,
+        REMOVEXATTRAT,
+    ]);
+    calls
+}
+
+fn brokered(network: &Network) -> Calls {
+    let mut calls = Calls::default();
+    calls.always(&[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2]);
+    calls.always(legacy::CHMOD);
+    if *network == Network::None {
+        // These are refused either way. Going through the warden puts that in the logs.
+        for family in [libc::AF_INET, libc::AF_INET6] {
+            calls.when(libc::SYS_socket, &[is(0, family)]);
+        }
+    }
+    calls
+}
+
+fn forbidden(network: &Network, abi: u8) -> Calls {
+    let mut calls = Calls::default();
+    calls.always(&[libc::SYS_fchown, libc::SYS_fchownat]);
+    calls.always(legacy::CHOWN);
+    // What the user's processes share, outside any file system.
+    calls.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
+    calls.always(&[
+        libc::SYS_shmget,
+        libc::SYS_shmat,
+        libc::SYS_shmctl,
+        libc::SYS_mq_open,
+        libc::SYS_mq_unlink,
+    ]);
+    calls.always(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl]);
+    calls.always(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl]);
+    calls.always(&[libc::SYS_bpf, libc::SYS_perf_event_open]);
+    // Lowering another process's limits would end it as surely as a signal.
+    calls.when(libc::SYS_prlimit64, &[is_not(0, 0)]);
+    forbid_sockets(&mut calls, network, abi);
+    if abi < since::SIGNALS {
+        forbid_signals(&mut calls);
+    }
+    if abi < since::TRUNCATE {
+        calls.always(&[libc::SYS_truncate]);
+        // Opening with O_TRUNC empties a file even if it is not opened for writing.
+        for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
+            let truncates =
+                |flags| [masked(flags, libc::O_ACCMODE | libc::O_TRUNC, mode | libc::O_TRUNC)];
+            calls.when(libc::SYS_openat, &truncates(2));
+            legacy::OPEN.iter().for_each(|open| calls.when(*open, &truncates(1)));
+        }
+    }
+    calls
+}
+
+fn forbid_sockets(calls: &mut Calls, network: &Network, abi: u8) {
+    const TYPE: c_int = 0xf;
+    let mut families = vec![libc::AF_INET, libc::AF_INET6];
+    if abi >= since::UNIX_SOCKETS {
+        families.push(libc::AF_UNIX);
+    } else {
+        // One of such a pair can still send to any address.
+        for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
+            calls.when(libc::SYS_socketpair, &[masked(1, TYPE, kind)]);
+        }
+    }
+    if *network != Network::None {
+        families.push(libc::AF_NETLINK);
+        calls.when(libc::SYS_socket, &[is(0, libc::AF_NETLINK), is_not(2, libc::NETLINK_ROUTE)]);
+    }
+    calls.when(
+        libc::SYS_socket,
+        &families.into_iter().map(|family| is_not(0, family)).collect::<Vec<_>>(),
+    );
+    calls.when(libc::SYS_socketpair, &[is_not(0, libc::AF_UNIX)]);
+
+    if let Network::Ports(_) = network {
+        // Landlock judges `connect` and `bind` on plain TCP. These would get by without either.
+        for family in [libc::AF_INET, libc::AF_INET6] {
+            let other_protocol =
+                [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].map(|protocol| is_not(2, protocol));
+            calls.when(libc::SYS_socket, &[&[is(0, family)], &other_protocol[..]].concat());
+            for kind in [libc::SOCK_SEQPACKET, libc::SOCK_DCCP] {
+                calls.when(libc::SYS_socket, &[is(0, family), masked(1, TYPE, kind)]);
+            }
+        }
+        for (send, flags) in
+            [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)]
+        {
+            calls.when(send, &[masked(flags, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)]);
+        }
+        calls.always(&[libc::SYS_listen]);
+    }
+}
+
+/// Leaves only signals to this process and its group, since a filter cannot tell who else is ours.
+fn forbid_signals(calls: &mut Calls) {
+    let us = std::process::id().cast_signed();
+    calls.when(libc::SYS_kill, &[is_not(0, us), is_not(0, -us)]);
+    for call in
+        [libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo]
+    {
+        calls.when(call, &[is_not(0, us)]);
+    }
+    calls.always(&[libc::SYS_pidfd_send_signal]);
+    // The owner of a descriptor is sent a signal when it is ready.
+    for (call, request) in [
+        (libc::SYS_fcntl, libc::F_SETOWN),
+        (libc::SYS_fcntl, F_SETOWN_EX),
+        (libc::SYS_ioctl, FIOSETOWN),
+        (libc::SYS_ioctl, SIOCSPGRP),
+    ] {
+        calls.when(call, &[is(1, request)]);
+    }
+}
+
+/// A comparison of one argument.
+type Test = (u8, SeccompCmpOp, c_int);
+
+fn is(argument: u8, value: c_int) -> Test {
+    (argument, SeccompCmpOp::Eq, value)
+}
+
+fn is_not(argument: u8, value: c_int) -> Test {
+    (argument, SeccompCmpOp::Ne, value)
+}
+
+fn masked(argument: u8, mask: c_int, value: c_int) -> Test {
+    (argument, SeccompCmpOp::MaskedEq(mask.cast_unsigned().into()), value)
+}
+
+/// For each call, the cases in which it matches. With none, it always does.
+#[derive(Default)]
+struct Calls(BTreeMap<c_long, Vec<Vec<Test>>>);
+
+impl Calls {
+    fn always(&mut self, calls: &[c_long]) {
+        self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
+    }
+
+    fn when(&mut self, call: c_long, all_of: &[Test]) {
+        self.0.entry(call).or_default().push(all_of.to_vec());
+    }
+
+    fn compile(self, errno: c_int) -> Result<BpfProgram, BackendError> {
+        let condition = |(argument, operator, value): Test| {
+            SeccompCondition::new(
+                argument,
+                SeccompCmpArgLen::Dword,
+                operator,
+                value.cast_unsigned().into(),
+            )
+        };
+        let rule = |tests: Vec<Test>| {
+            SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)
+        };
+        let mut rules = BTreeMap::new();
+        for (call, cases) in self.0 {
+            rules.insert(call, cases.into_iter().map(rule).collect::<Result<_, _>>()?);
+        }
+        let refuse = SeccompAction::Errno(errno.cast_unsigned());
+        let filter: BpfProgram =
+            SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture()?)?.try_into()?;
+        Ok(without_x32().into_iter().chain(filter).collect())
+    }
+}
+
+/// The x32 ABI has the same calls under other numbers, and seccompiler lets them through.
+fn without_x32() -> [sock_filter; 3] {
+    const X32_BIT: u32 = 0x4000_0000;
+    let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, X32_BIT),
+        instruction(
+            libc::BPF_RET | libc::BPF_K,
+            0,
+            SeccompAction::Errno(libc::ENOSYS.cast_unsigned()).into(),
+        ),
+    ]
+}
