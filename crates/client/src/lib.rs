@@ -43,6 +43,9 @@ pub enum Error {
     #[error("{message}")]
     #[non_exhaustive]
     Refused { code: i64, message: String },
+    /// The daemon is stopping, and takes no new sessions or turns.
+    #[error("the daemon is stopping; try again in a moment")]
+    Stopping,
     /// The daemon ended the subscription, as when its session is deleted.
     #[error("{0}")]
     Unsubscribed(String),
@@ -55,6 +58,7 @@ pub enum Error {
 impl From<CallError> for Error {
     fn from(error: CallError) -> Self {
         match error {
+            CallError::Remote(error) if error.data["stopping"] == true => Self::Stopping,
             CallError::Remote(error) | CallError::Closed(Closed::Complaint(error)) => {
                 Self::Refused { code: error.code, message: error.message }
             }

@@ -11,8 +11,11 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use turnhouse_home::text;
-use turnhouse_host::{PluginSettings, manifest::is_segment};
+use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
 use turnhouse_protocol::{Limits, ModelId};
+
+/// A process needs a moment between its start and its first request.
+const SHORTEST_IDLE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -50,6 +53,9 @@ pub(crate) struct Daemon {
     pub(crate) drain_ms: Milliseconds,
     grace_ms: Milliseconds,
     handshake_ms: Milliseconds,
+    start_wait_ms: Milliseconds,
+    pub(crate) hook_ms: Milliseconds,
+    idle_stop_ms: Milliseconds,
     pub(crate) max_frame_bytes: FrameSize,
     pub(crate) relay_bytes: usize,
     pub(crate) max_connections: NonZeroU32,
@@ -65,6 +71,9 @@ impl Default for Daemon {
             drain_ms: Milliseconds(2000),
             grace_ms: Milliseconds(2000),
             handshake_ms: Milliseconds(10_000),
+            start_wait_ms: Milliseconds(3000),
+            hook_ms: Milliseconds(5000),
+            idle_stop_ms: Milliseconds(300_000),
             max_frame_bytes: FrameSize(32 << 20),
             relay_bytes: 1 << 20,
             max_connections: const { NonZeroU32::new(512).unwrap() },
@@ -88,6 +97,12 @@ pub(crate) struct Provider {
 #[serde(default, deny_unknown_fields)]
 struct Extension {
     config: Map<String, Value>,
+    optional: bool,
+}
+
+/// Whether the daemon could start with this file.
+pub fn check_config(path: &Path) -> Result<(), ConfigError> {
+    Config::load(path).map(drop)
 }
 
 impl Config {
@@ -108,16 +123,26 @@ impl Config {
     pub(crate) fn for_host(&self, bundled: &'static [&'static str]) -> turnhouse_host::Settings {
         let mut plugins = BTreeMap::<String, PluginSettings>::new();
         for (Name(id), extension) in &self.extensions {
-            plugins.entry(id.clone()).or_default().config = extension.config.clone();
+            let plugin = plugins.entry(id.clone()).or_default();
+            (plugin.config, plugin.optional) = (extension.config.clone(), extension.optional);
         }
         for (Name(name), provider) in &self.providers {
-            plugins.entry(provider.plugin.0.clone()).or_default().endpoints.push(name.clone());
+            let plugin = plugins.entry(provider.plugin.0.clone()).or_default();
+            plugin.endpoints.push(name.clone());
+            plugin
+                .key_variables
+                .extend(provider.api_key_env.iter().map(|variable| variable.0.clone()));
         }
         turnhouse_host::Settings {
             bundled,
             plugins,
-            handshake: self.daemon.handshake_ms.duration(),
-            grace: self.daemon.grace_ms.duration(),
+            timing: Timing {
+                handshake: self.daemon.handshake_ms.duration(),
+                start_wait: self.daemon.start_wait_ms.duration(),
+                hook: self.daemon.hook_ms.duration(),
+                grace: self.daemon.grace_ms.duration(),
+                idle_stop: self.daemon.idle_stop_ms.duration().max(SHORTEST_IDLE),
+            },
             max_frame_bytes: self.daemon.max_frame_bytes.0,
         }
     }

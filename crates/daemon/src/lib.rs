@@ -10,6 +10,6 @@ mod records;
 mod sessions;
 mod socket;
 
-pub use config::ConfigError;
+pub use config::{ConfigError, check_config};
 pub use lifecycle::{DaemonError, Options, run};
 pub use records::{Records, RecordsError};

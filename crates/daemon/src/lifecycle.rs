@@ -62,6 +62,8 @@ pub async fn run(
     home.create()?;
     let ownership =
         Ownership::acquire(home)?.ok_or_else(|| DaemonError::AlreadyRunning(home.data().into()))?;
+    // What a power cut left; a warden removes its own folder otherwise.
+    let _ = std::fs::remove_dir_all(home.scratch());
     logging::start(home, config.daemon.log_rotate_bytes.get());
 
     let writer = Writer::Daemon { rotate_bytes: config.daemon.audit_rotate_bytes.get() };
@@ -71,12 +73,7 @@ pub async fn run(
     records.settle().await;
     let gate = records.gate.clone();
     let host = Arc::new(Host::new(home.clone(), gate.clone(), config.for_host(options.bundled)));
-    let engine = Engine {
-        gate,
-        host,
-        private_paths: home.private_paths(),
-        interrupt: CancellationToken::new(),
-    };
+    let engine = Engine { gate, host, home: home.clone(), interrupt: CancellationToken::new() };
     let sessions = Sessions::new(store, engine, config, options.environment);
     sessions.recover().await?;
 
@@ -87,35 +84,37 @@ pub async fn run(
     tracing::info!(version = env!("CARGO_PKG_VERSION"), pid = std::process::id(), "listening");
     ready();
 
-    let serve = async {
-        tokio::select! {
-            () = server.serve(socket) => {}
-            () = signals.next() => {}
-        }
-        stop(&sessions, &server, &mut signals).await;
+    let chores = async {
+        tokio::join!(records.keep_checkpoints(), sessions.engine.host.warm_up());
+        std::future::pending().await
     };
+    // The socket stays open to the end, so that a draining turn can still be watched or canceled.
     tokio::select! {
-        () = serve => {}
-        // A broken log writer refuses calls; it is no reason to stop serving.
-        () = async { records.keep_checkpoints().await; std::future::pending().await } => {}
+        () = stop_when_asked(&sessions, &server, &mut signals) => {}
+        () = server.serve(socket) => {}
+        () = chores => {}
     }
+    let _ = tokio::join!(sessions.engine.host.stop(), timeout(FAREWELL, server.close()));
     records.settle().await;
     tracing::info!("stopped");
     Ok(ownership)
 }
 
-async fn stop(sessions: &Sessions, server: &Server, signals: &mut Signals) {
+async fn stop_when_asked(sessions: &Sessions, server: &Server, signals: &mut Signals) {
+    tokio::select! {
+        () = server.shutdown_requested.cancelled() => {}
+        () = signals.next() => {}
+    }
     tracing::info!("draining");
     tokio::select! {
         () = sessions.drain() => {}
         () = sleep(sessions.config.daemon.drain_ms.duration()) => {}
         () = signals.next() => {}
     }
-    let Engine { gate, host, interrupt, .. } = &sessions.engine;
-    gate.begin_shutdown();
-    interrupt.cancel();
+    sessions.engine.gate.begin_shutdown();
+    sessions.engine.interrupt.cancel();
     sessions.drain().await;
-    let _ = tokio::join!(host.stop(), timeout(FAREWELL, server.close()));
+    sessions.end_all().await;
 }
 
 struct Signals {

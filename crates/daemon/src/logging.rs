@@ -12,7 +12,7 @@ use turnhouse_home::{Home, files};
 const OLD_FILES: u32 = 3;
 
 pub(crate) fn start(home: &Home, rotate_bytes: usize) {
-    let file = RotatingFile { path: home.logs().join("daemon.log"), open: None, rotate_bytes };
+    let file = RotatingFile { path: home.daemon_log(), open: None, rotate_bytes };
     let lines =
         tracing_subscriber::fmt::layer().log_internal_errors(false).with_writer(Mutex::new(file));
     // Libraries log the requests that pass through them.

@@ -1,16 +1,19 @@
-//! The one path of every tool call: was it on offer, approval, audit, run, bound, record.
+//! The one path of every tool call: was it on offer, hooks, approval, audit, run, hooks, bound the
+//! output, record.
 
 use std::time::Duration;
 
+use serde_json::{Map, Value};
 use tokio::time::timeout;
 use turnhouse_gate::audit::{Decision, Durability, ToolRecord};
 use turnhouse_home::text;
-use turnhouse_host::{ExtensionTool, Fault, HostError};
+use turnhouse_host::{AfterTool, BeforeTool, Fault, HookedTool, HostError, ToolSlot};
 use turnhouse_protocol::{
     Block, Content, EventKind, ToolUse,
     api::Approval,
     extension::{ToolCall, ToolOutput},
 };
+use turnhouse_tools::WorkspaceTool;
 
 use crate::{
     Halt, Journal, Offer,
@@ -24,26 +27,38 @@ pub(crate) struct Dispatched {
 }
 
 struct Verdict<'a> {
-    decided_by: &'static str,
-    /// The tool to run, or what the model is told instead.
-    allowed: Result<&'a Tool, String>,
+    decided_by: String,
+    /// The call to make, or what the model is told instead.
+    allowed: Result<Allowed<'a>, String>,
+}
+
+struct Allowed<'a> {
+    tool: &'a Tool,
+    input: Map<String, Value>,
+    runner: Runner,
+}
+
+/// What will run a call, with nothing left to wait for.
+enum Runner {
+    Workspace(WorkspaceTool),
+    Sidecar(ToolSlot),
 }
 
 impl<J: Journal> Turn<'_, J> {
     pub(crate) async fn dispatch(
         &mut self,
         offer: &Offer,
-        call: ToolUse,
+        call: &ToolUse,
     ) -> Result<Dispatched, Halt> {
         self.spent.tool_calls += 1;
         if self.spent.tool_calls > self.spec.budget.max_tool_calls {
             return Err(exceeded("max_tool_calls", self.spec.budget.max_tool_calls).into());
         }
-        let verdict = decide(offer, &call.name, self.spec.approval);
-        self.unless_stopped(self.audit(&call, &verdict)).await??;
+        let verdict = self.unless_stopped(self.decide(offer, call)).await??;
+        self.unless_stopped(self.audit(call, &verdict)).await??;
         self.record([EventKind::tool_started(&call.id, &call.name)]).await?;
         let output = match verdict.allowed {
-            Ok(tool) => self.unless_stopped(self.run_tool(tool, &call)).await?,
+            Ok(allowed) => self.unless_stopped(self.execute(&call.id, allowed)).await?,
             Err(reason) => ToolOutput::error(reason),
         };
         let (output, bytes) = self.bound(output);
@@ -53,6 +68,66 @@ impl<J: Journal> Turn<'_, J> {
         Ok(Dispatched { terminate })
     }
 
+    async fn decide<'o>(&self, offer: &'o Offer, call: &ToolUse) -> Result<Verdict<'o>, Halt> {
+        let (host, name) = (&self.engine.host, &call.name);
+        let deny =
+            |by: &str, reason| Ok(Verdict { decided_by: by.to_owned(), allowed: Err(reason) });
+        let Some(tool) = offer.find(name) else {
+            let hint = text::nearest(name, offer.names())
+                .map(|nearest| format!("The nearest is {nearest}"));
+            return deny(
+                "not_offered",
+                format!(
+                    "There is no tool named {name}. {}.",
+                    hint.as_deref().unwrap_or("No tools are on offer")
+                ),
+            );
+        };
+        let hooked = HookedTool { name: &tool.spec().name, runtime_name: &tool.runtime_name() };
+        let input = match host.before_tool_call(hooked, call.input.clone(), self.scope()).await? {
+            BeforeTool::Proceed { input, confirm: None } => input,
+            BeforeTool::Proceed { confirm: Some((by, question)), .. } => {
+                let reason = format!(
+                    "Denied: {by} wants the user asked, and there is nobody to ask: {question}"
+                );
+                return deny(&format!("hook:{by}"), reason);
+            }
+            BeforeTool::Blocked { by, reason } => {
+                return deny(
+                    &format!("hook:{by}"),
+                    format!("Tool call blocked by extension: {reason}"),
+                );
+            }
+        };
+        let decided_by = match self.spec.approval {
+            _ if tool.spec().read_only => "read_only",
+            Approval::Auto => "mode:auto",
+            Approval::ReadOnly => {
+                return deny(
+                    "mode:read_only",
+                    format!("Denied: {name} is not read-only, and this session is."),
+                );
+            }
+            _ => {
+                let reason = "needs approval, and there is nobody to ask. The user can allow it with `--approval auto`";
+                return deny("no_approver", format!("Denied: {name} {reason}."));
+            }
+        };
+        let runner = match tool {
+            Tool::Workspace(tool, _) => Runner::Workspace(*tool),
+            Tool::Extension(tool) => match host.reserve_tool(tool, self.scope()).await {
+                Ok(slot) => Runner::Sidecar(slot),
+                Err(error) => {
+                    return deny("unavailable", format!("The call did not run: {error}."));
+                }
+            },
+        };
+        Ok(Verdict {
+            decided_by: decided_by.to_owned(),
+            allowed: Ok(Allowed { tool, input, runner }),
+        })
+    }
+
     async fn audit(&self, call: &ToolUse, verdict: &Verdict<'_>) -> Result<(), Halt> {
         let record = ToolRecord {
             call_id: identifier(&call.id),
@@ -60,54 +135,65 @@ impl<J: Journal> Turn<'_, J> {
             turn_id: self.spec.turn_id.clone(),
             name: identifier(&call.name),
             decision: if verdict.allowed.is_ok() { Decision::Allow } else { Decision::Deny },
-            decided_by: verdict.decided_by.to_owned(),
+            decided_by: verdict.decided_by.clone(),
         };
-        let has_effects = verdict.allowed.as_ref().is_ok_and(|tool| !tool.spec().read_only);
+        let has_effects =
+            verdict.allowed.as_ref().is_ok_and(|allowed| !allowed.tool.spec().read_only);
         let durability = if has_effects { Durability::Synced } else { Durability::Written };
         Ok(self.engine.gate.record_tool(record, durability).await?)
     }
 
-    async fn run_tool(&self, tool: &Tool, call: &ToolUse) -> ToolOutput {
-        let budget = &self.spec.budget;
+    async fn execute(
+        &self,
+        call_id: &str,
+        Allowed { tool, input, runner }: Allowed<'_>,
+    ) -> ToolOutput {
         let own_limit = tool.spec().timeout_ms.map_or(Duration::MAX, Duration::from_millis);
-        let limit = own_limit.min(budget.tool_timeout);
-        let finished = match tool {
-            Tool::Workspace(tool, _) => {
-                let input = call.input.clone();
-                timeout(limit, tool.run(&self.workspace, input, budget.max_tool_output_bytes))
-                    .await
-                    .ok()
+        let limit = own_limit.min(self.spec.budget.tool_timeout);
+        let mut output = timeout(limit, self.run_tool(call_id, runner, input.clone()))
+            .await
+            .unwrap_or_else(|_| {
+                ToolOutput::error(format!(
+                    "The call timed out after {limit:?}, and its outcome is unknown."
+                ))
+            });
+        let hooked = HookedTool { name: &tool.spec().name, runtime_name: &tool.runtime_name() };
+        match self.engine.host.after_tool_call(hooked, &input, &output.content, self.scope()).await
+        {
+            AfterTool::Keep => {}
+            // `display` could show what the hook took out.
+            AfterTool::Replace(text) => (output.content, output.display) = (text.into(), None),
+            AfterTool::Withhold(reason) => {
+                output =
+                    ToolOutput::error(format!("The call ran, but its output is withheld: {reason}"))
             }
-            Tool::Extension(tool) => self
-                .run_in_sidecar(tool, call, limit)
-                .await
-                .unwrap_or_else(|error| Some(failure(&error))),
-        };
-        finished.unwrap_or_else(|| {
-            ToolOutput::error(format!(
-                "The call timed out after {limit:?}, and its outcome is unknown."
-            ))
-        })
+        }
+        output
     }
 
-    /// None if it timed out. Waiting for room in the sidecar does not count as time.
-    async fn run_in_sidecar(
+    async fn run_tool(
         &self,
-        tool: &ExtensionTool,
-        call: &ToolUse,
-        limit: Duration,
-    ) -> Result<Option<ToolOutput>, HostError> {
+        call_id: &str,
+        runner: Runner,
+        input: Map<String, Value>,
+    ) -> ToolOutput {
+        let slot = match runner {
+            Runner::Workspace(tool) => {
+                return tool
+                    .run(&self.workspace, input, self.spec.budget.max_tool_output_bytes)
+                    .await;
+            }
+            Runner::Sidecar(slot) => slot,
+        };
         let mut params = ToolCall::default();
-        params.input.clone_from(&call.input);
-        params.call_id.clone_from(&call.id);
+        (params.input, params.call_id) = (input, call_id.to_owned());
         params.session_id = Some(self.spec.session_id.clone());
         params.caller.root_session_id.clone_from(&self.spec.session_id);
         params.cwd = self.workspace.path().to_owned();
-        let (journal, call_id) = (self.journal.clone(), call.id.clone());
+        let (journal, call_id) = (self.journal.clone(), call_id.to_owned());
         let show_progress =
             move |message| journal.show(EventKind::tool_progress(&call_id, message));
-        let slot = self.engine.host.reserve_tool(tool).await?;
-        timeout(limit, slot.call(params, show_progress)).await.ok().transpose()
+        slot.call(params, show_progress).await.unwrap_or_else(|error| failure(&error))
     }
 
     /// Cuts the output to size, and gives the bytes that it will take.
@@ -137,43 +223,15 @@ impl<J: Journal> Turn<'_, J> {
     }
 }
 
-fn decide<'a>(offer: &'a Offer, name: &str, approval: Approval) -> Verdict<'a> {
-    let (decided_by, allowed) = match (offer.find(name), approval) {
-        (None, _) => (
-            "not_offered",
-            Err(match text::nearest(name, offer.names()) {
-                Some(nearest) => {
-                    format!("There is no tool named {name}. The nearest is {nearest}.")
-                }
-                None => format!("There is no tool named {name}. No tools are on offer."),
-            }),
-        ),
-        (Some(tool), _) if tool.spec().read_only => ("read_only", Ok(tool)),
-        (Some(tool), Approval::Auto) => ("mode:auto", Ok(tool)),
-        (Some(_), Approval::ReadOnly) => (
-            "mode:read_only",
-            Err(format!("Denied: {name} is not read-only, and this session is.")),
-        ),
-        (Some(_), _) => (
-            "no_approver",
-            Err(format!(
-                "Denied: {name} needs approval, and there is nobody to ask. \
-             The user can allow it with `--approval auto`."
-            )),
-        ),
-    };
-    Verdict { decided_by, allowed }
-}
-
 fn failure(error: &HostError) -> ToolOutput {
     ToolOutput::error(match (error, error.detail()) {
         (HostError::Sidecar { fault: Fault::Reported(_), .. }, Some(detail)) => {
             format!("The tool failed: {detail}")
         }
-        (HostError::Sidecar { fault: Fault::Died(_) | Fault::BadReply(_), .. }, _) => {
-            format!("The call's outcome is unknown: {error}.")
+        (HostError::Sidecar { fault: Fault::RequestTooLarge(_), .. }, _) => {
+            "The call did not run: its input is too large.".into()
         }
-        _ => format!("The call did not run: {error}."),
+        _ => format!("The call's outcome is unknown: {error}."),
     })
 }
 

@@ -1,34 +1,55 @@
 use std::sync::Arc;
 
-use turnhouse_protocol::{Content, EventKind, Message, ModelId};
+use turnhouse_protocol::{BlockKind, Content, EventKind, Message, ModelId};
 
-/// A session's messages, each with the model that wrote it.
+/// What a model is shown of a session.
 #[derive(Default)]
-pub struct History(Vec<(Arc<Message>, Option<ModelId>)>);
+pub struct History {
+    /// Each with the model that wrote it.
+    messages: Vec<(Arc<Message>, Option<ModelId>)>,
+    /// What hooks added to the system prompt.
+    pub(crate) injected: Option<String>,
+}
 
 impl History {
-    /// Keeps the event if it is a message.
     pub fn observe(&mut self, event: EventKind) {
-        if let EventKind::Message { message, model, .. } = event {
-            self.0.push((Arc::new(message), model));
+        match event {
+            EventKind::Message { message, model, .. } => {
+                self.messages.push((Arc::new(message), model))
+            }
+            EventKind::Injected { text, .. } => self.injected = Some(text),
+            _ => {}
         }
     }
 
     /// The messages as `model` may see them: `provider_data` goes back only to its own provider.
-    pub(crate) fn for_model(&self, model: &ModelId) -> Vec<Arc<Message>> {
-        let is_ours = |author: &ModelId| {
-            (author.plugin(), author.provider()) == (model.plugin(), model.provider())
-        };
+    pub fn for_model(&self, model: Option<&ModelId>) -> Vec<Arc<Message>> {
+        let provider = |model: &ModelId| (model.plugin().to_owned(), model.provider().to_owned());
         let shown = |(message, author): &(Arc<Message>, Option<ModelId>)| {
             let mut message = message.clone();
-            if !author.as_ref().is_some_and(is_ours)
-                && message.content.blocks().iter().any(|block| block.provider_data.is_some())
+            if message.content.blocks().iter().any(|block| block.provider_data.is_some())
+                && author.as_ref().map(provider) != model.map(provider)
                 && let Content::Blocks(blocks) = &mut Arc::make_mut(&mut message).content
             {
                 blocks.iter_mut().for_each(|block| block.provider_data = None);
             }
             message
         };
-        self.0.iter().map(shown).collect()
+        self.messages.iter().map(shown).collect()
     }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub(crate) fn has_images(&self) -> bool {
+        self.messages.iter().any(|(message, _)| has_images(&message.content))
+    }
+}
+
+fn has_images(content: &Content) -> bool {
+    content.blocks().iter().any(|block| match &block.kind {
+        BlockKind::ToolResult { content, .. } => has_images(content),
+        kind => matches!(kind, BlockKind::Image { .. }),
+    })
 }

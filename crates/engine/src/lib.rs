@@ -17,6 +17,7 @@ pub use ledger::{Halt, Ledger};
 pub use offer::Offer;
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::Gate;
+use turnhouse_home::Home;
 use turnhouse_host::Host;
 use turnhouse_protocol::{
     Content, EventKind, ModelId, Sampling, TurnError, api::Approval, extension::Endpoint,
@@ -25,8 +26,7 @@ use turnhouse_protocol::{
 pub struct Engine {
     pub gate: Arc<Gate>,
     pub host: Arc<Host>,
-    /// Turnhouse's own files, which no tool may touch.
-    pub private_paths: Vec<PathBuf>,
+    pub home: Home,
     /// Ends every turn as `interrupted`.
     pub interrupt: CancellationToken,
 }

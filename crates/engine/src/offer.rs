@@ -1,4 +1,4 @@
-use turnhouse_host::{ExtensionTool, Host};
+use turnhouse_host::{ExtensionTool, Host, Scope};
 use turnhouse_protocol::{
     api::{ToolInfo, Tools, Unavailable},
     extension::ToolSpec,
@@ -19,8 +19,8 @@ pub(crate) enum Tool {
 
 impl Offer {
     /// The built-in tools and those of trusted extensions, or only the `wanted` among them.
-    pub async fn gather(host: &Host, wanted: Option<&[String]>) -> Self {
-        let (from_extensions, unavailable) = host.tools(wanted).await;
+    pub async fn gather(host: &Host, wanted: Option<&[String]>, scope: Scope<'_>) -> Self {
+        let (from_extensions, unavailable) = host.tools(wanted, scope).await;
         let built_in = WorkspaceTool::ALL.map(|tool| Tool::Workspace(tool, tool.spec()));
         let tools = built_in.into_iter().chain(from_extensions.into_iter().map(Tool::Extension));
         let tools =
@@ -36,7 +36,7 @@ impl Offer {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&Tool> {
-        self.tools.iter().find(|tool| tool.spec().name == name)
+        self.tools.iter().find(|tool| tool.spec().name == name || tool.runtime_name() == name)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -57,6 +57,13 @@ impl Tool {
         match self {
             Self::Workspace(_, spec) => spec,
             Self::Extension(tool) => &tool.spec,
+        }
+    }
+
+    pub(crate) fn runtime_name(&self) -> String {
+        match self {
+            Self::Workspace(_, spec) => spec.name.clone(),
+            Self::Extension(tool) => tool.runtime_name(),
         }
     }
 

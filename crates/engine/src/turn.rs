@@ -1,10 +1,17 @@
 //! The turn loop.
 
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use turnhouse_gate::audit::Durability;
-use turnhouse_protocol::{BlockKind, Ending, ErrorCode, EventKind, ModelId, TurnError};
+use turnhouse_host::Scope;
+use turnhouse_protocol::{Content, Ending, ErrorCode, EventKind, ModelId, TurnError};
 use turnhouse_tools::Workspace;
 
 use crate::{Engine, Halt, History, Journal, Ledger, TurnSpec, budget::exceeded, prompt};
+
+type Notice = dyn Fn(&str, String) + Send + Sync;
 
 pub(crate) struct Turn<'a, J> {
     pub(crate) engine: &'a Engine,
@@ -15,6 +22,7 @@ pub(crate) struct Turn<'a, J> {
     pub(crate) system: String,
     pub(crate) history: History,
     ledger: &'a mut Ledger,
+    notice: Box<Notice>,
     pub(crate) spent: Spent,
 }
 
@@ -39,7 +47,7 @@ impl Engine {
     }
 
     /// Resolves when the turn must stop.
-    pub async fn stopped(&self, cancel: &tokio_util::sync::CancellationToken) -> Halt {
+    pub async fn stopped(&self, cancel: &CancellationToken) -> Halt {
         tokio::select! {
             biased;
             () = cancel.cancelled() => Halt::Canceled,
@@ -50,30 +58,24 @@ impl Engine {
 
 impl<'a, J: Journal> Turn<'a, J> {
     async fn run(mut self) -> Result<(), Halt> {
-        let budget = self.spec.budget;
-        self.record([EventKind::turn_started(), EventKind::user_message(self.spec.prompt.clone())])
-            .await?;
+        let (budget, host) = (self.spec.budget, &self.engine.host);
+        let mut context = self.begin().await?;
         loop {
-            let (reply, offer) = self.unless_stopped(self.ask_model()).await??;
-            let calls: Vec<_> = (reply.content.iter())
-                .filter_map(|block| match &block.kind {
-                    BlockKind::ToolUse(call) => Some(call.clone()),
-                    _ => None,
-                })
-                .collect();
-            let reply_bytes = json_bytes(&reply.content);
+            let (reply, offer) = self.unless_stopped(self.ask_model(context.take())).await??;
+            let content = Content::from(reply.content.clone());
             self.record([EventKind::assistant_message(self.model.clone(), reply)]).await?;
-            if calls.is_empty() {
+            self.unless_stopped(host.on_message_complete(&content, self.scope())).await?;
+            self.spend_output(json_bytes(&content))?;
+            if content.tool_uses().next().is_none() {
                 return Ok(());
             }
             if self.ledger.rounds() >= budget.max_rounds {
                 return Err(exceeded("max_rounds", budget.max_rounds).into());
             }
-            self.spend_output(reply_bytes)?;
 
             let mut terminate = false;
             self.spent.round_output_bytes = 0;
-            for call in calls {
+            for call in content.tool_uses() {
                 terminate |= self.dispatch(&offer, call).await?.terminate;
             }
             self.record(self.ledger.results()).await?;
@@ -81,6 +83,26 @@ impl<'a, J: Journal> Turn<'a, J> {
                 return Ok(());
             }
         }
+    }
+
+    /// Adds the prompt to the history, and gives what hooks add to it for the first request.
+    async fn begin(&mut self) -> Result<Option<String>, Halt> {
+        let (host, prompt) = (&self.engine.host, &self.spec.prompt);
+        self.record([EventKind::turn_started()]).await?;
+        // A prompt that the gate refuses stays out, or the next turn would send it after all.
+        self.unless_stopped(self.route()).await??;
+        let mut injected = None;
+        if self.history.is_empty() {
+            injected = self.unless_stopped(host.on_session_start(self.scope())).await?;
+        }
+        self.record(
+            injected
+                .map(EventKind::injected)
+                .into_iter()
+                .chain([EventKind::user_message(prompt.clone())]),
+        )
+        .await?;
+        self.unless_stopped(host.before_message(prompt, self.scope())).await
     }
 
     async fn prepare(
@@ -94,11 +116,14 @@ impl<'a, J: Journal> Turn<'a, J> {
                            (`turnhouse models` lists them, and script:mock:default needs no set-up)";
             TurnError::new(ErrorCode::ModelUnknown, message)
         })?;
-        let workspace = Workspace::open(&spec.cwd, &engine.private_paths).map_err(|error| {
-            let message =
-                format!("the session's folder {} cannot be opened: {error}", spec.cwd.display());
-            TurnError::new(ErrorCode::WorkspaceUnavailable, message)
-        })?;
+        let workspace =
+            Workspace::open(&spec.cwd, engine.home.private_paths()).map_err(|error| {
+                let message = format!(
+                    "the session's folder {} cannot be opened: {error}",
+                    spec.cwd.display()
+                );
+                TurnError::new(ErrorCode::WorkspaceUnavailable, message)
+            })?;
         let system = match &spec.system {
             Some(system) => system.clone(),
             None => prompt::default_system_prompt(&workspace).await,
@@ -113,8 +138,17 @@ impl<'a, J: Journal> Turn<'a, J> {
             system,
             history,
             ledger,
+            notice: once_each(journal.clone()),
             spent: Spent::default(),
         })
+    }
+
+    pub(crate) fn scope(&self) -> Scope<'_> {
+        Scope {
+            session_id: Some(&self.spec.session_id),
+            workspace: Some(self.workspace.path()),
+            notice: &*self.notice,
+        }
     }
 
     /// Never raced against a cancel: the ledger must see exactly what was stored.
@@ -148,6 +182,16 @@ impl<'a, J: Journal> Turn<'a, J> {
             Ok(())
         }
     }
+}
+
+/// Shows each notice once a turn, however many rounds give it.
+fn once_each(journal: impl Journal) -> Box<Notice> {
+    let shown = Mutex::new(HashSet::new());
+    Box::new(move |extension, message| {
+        if shown.lock().insert(message.clone()) {
+            journal.show(EventKind::notice(extension, message));
+        }
+    })
 }
 
 pub(crate) fn json_bytes(value: &impl serde::Serialize) -> usize {

@@ -4,11 +4,12 @@ use tokio::sync::watch;
 use turnhouse_home::Home;
 
 use crate::{
-    CallPermit, ListPermit, Refusal, SpawnPermit,
+    CallPermit, Cleared, Refusal, RequestPermit, SpawnPermit,
     audit::{
-        self, Call, Checkpoint, Decision, Durability, Log, Outcome, OutcomeKind, Record, ToolRecord,
+        self, Call, Checkpoint, Decision, Durability, HookRef, HookStep, Log, Outcome, OutcomeKind,
+        Record, ToolRecord,
     },
-    trust::{self, Access, Grant, Pin, Trust},
+    trust::{self, Access, Grant, Pin, Sandbox, Trust},
 };
 
 pub struct Gate {
@@ -61,18 +62,37 @@ impl Gate {
         Ok(Some(grant))
     }
 
-    pub async fn admit_spawn(&self, id: &str, asks: &Access) -> Result<SpawnPermit, Refusal> {
+    /// As `check_files`, for a start that is really meant, so a refusal goes on record.
+    pub async fn clear_spawn(&self, id: &str, asks: &Access) -> Result<Cleared, Refusal> {
         let checked = self.check_files(id, asks).await;
-        let grant = checked.as_ref().ok().and_then(Option::as_ref);
+        if let Err(refusal) = &checked {
+            let (decision, error_class) = (Decision::Deny, Some(refusal.code()));
+            let record = Record::Spawn {
+                plugin_id: id.into(),
+                decision,
+                error_class,
+                digest: None,
+                sandbox: None,
+            };
+            let _ = self.record(record, Durability::Written).await;
+        }
+        checked.map(|grant| Cleared { id: id.to_owned(), grant })
+    }
+
+    pub async fn admit_spawn(
+        &self,
+        cleared: Cleared,
+        sandbox: Option<Sandbox>,
+    ) -> Result<SpawnPermit, Refusal> {
+        let digest = cleared.grant().map(|grant| grant.digest.clone());
         let record = Record::Spawn {
-            plugin_id: id.to_owned(),
-            decision: if checked.is_ok() { Decision::Allow } else { Decision::Deny },
-            error_class: checked.as_ref().err().map(Refusal::code),
-            digest: grant.map(|grant| grant.digest.clone()),
+            plugin_id: cleared.id.clone(),
+            decision: Decision::Allow,
+            error_class: None,
+            digest,
+            sandbox,
         };
-        let recorded = self.record(record, Durability::Synced).await;
-        let grant = checked?;
-        recorded.map(|()| SpawnPermit { grant })
+        self.record(record, Durability::Synced).await.map(|()| SpawnPermit(cleared))
     }
 
     /// Call this once the sidecar has room for the call, and send it at once.
@@ -99,11 +119,45 @@ impl Gate {
         }
     }
 
-    pub async fn admit_listing(&self, plugin: &str, provider: &str) -> Result<ListPermit, Refusal> {
-        self.check(plugin, Some(provider))?;
+    pub async fn admit_listing(
+        &self,
+        plugin: &str,
+        provider: &str,
+    ) -> Result<RequestPermit, Refusal> {
         let record =
             Record::ProviderListing { plugin_id: plugin.into(), provider_id: provider.into() };
-        self.record(record, Durability::Synced).await.map(|()| ListPermit(()))
+        self.admit_request(plugin, Some(provider), record).await
+    }
+
+    pub async fn admit_command(&self, plugin: &str) -> Result<RequestPermit, Refusal> {
+        self.admit_request(plugin, None, Record::Command { plugin_id: plugin.into() }).await
+    }
+
+    pub async fn admit_hook(
+        &self,
+        plugin: &str,
+        event: &HookRef<'_>,
+    ) -> Result<RequestPermit, Refusal> {
+        self.admit_request(plugin, None, event.record(plugin, HookStep::Shown)).await
+    }
+
+    pub async fn record_hook(
+        &self,
+        plugin: &str,
+        event: &HookRef<'_>,
+        step: HookStep,
+    ) -> Result<(), Refusal> {
+        self.record(event.record(plugin, step), Durability::Written).await
+    }
+
+    async fn admit_request(
+        &self,
+        plugin: &str,
+        provider: Option<&str>,
+        record: Record,
+    ) -> Result<RequestPermit, Refusal> {
+        self.check(plugin, provider)?;
+        self.record(record, Durability::Synced).await.map(|()| RequestPermit(()))
     }
 
     /// Records a provider call that was refused before it came to `admit`.

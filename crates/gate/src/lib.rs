@@ -9,7 +9,7 @@ pub mod trust;
 
 pub use consent::{ChangeError, Recorded};
 pub use gate::Gate;
-pub use permit::{CallPermit, ListPermit, SpawnPermit};
+pub use permit::{CallPermit, Cleared, RequestPermit, SpawnPermit};
 pub use refusal::Refusal;
 
 /// How long to wait for another process to finish with trust.json or the audit log.

@@ -71,19 +71,30 @@ impl Drop for CallPermit {
     }
 }
 
-/// Proof that an extension's files match its grant, and that the start is on record.
-#[must_use]
-pub struct SpawnPermit {
+/// Proof that an extension's files match its grant.
+pub struct Cleared {
+    pub(crate) id: String,
     pub(crate) grant: Option<Grant>,
 }
 
-impl SpawnPermit {
+impl Cleared {
     /// None for a bundled sidecar.
-    pub fn into_grant(self) -> Option<Grant> {
-        self.grant
+    pub fn grant(&self) -> Option<&Grant> {
+        self.grant.as_ref()
     }
 }
 
-/// Proof that a provider may be asked for its models, and that the asking is on record.
+/// Proof that an extension is cleared, and that its start is on record.
 #[must_use]
-pub struct ListPermit(pub(crate) ());
+pub struct SpawnPermit(pub(crate) Cleared);
+
+impl SpawnPermit {
+    pub fn into_grant(self) -> Option<Grant> {
+        self.0.grant
+    }
+}
+
+/// Proof that a sidecar may be sent a hook's event, a command or a request for its models, and
+/// that the sending is on record.
+#[must_use]
+pub struct RequestPermit(pub(crate) ());

@@ -1,7 +1,7 @@
 //! Files and folders that only their owner can read.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
@@ -17,15 +17,14 @@ pub fn open_to_append(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
 }
 
-/// Replaces a file so that a reader, or a crash, finds all of the old or all of the new.
+/// Replaces a file so that a reader, or a crash, finds all of the old or all of the new. A link is
+/// replaced, not followed.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    // People link such files into a dotfiles repository; the link should stay one.
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.as_file_mut().write_all(content)?;
     file.as_file().sync_all()?;
-    file.persist(&path)?;
+    file.persist(path)?;
     sync_folder(folder)
 }
 

@@ -88,9 +88,11 @@ impl Home {
             .all(|path| fs::symlink_metadata(path).is_err())
     }
 
-    /// What no tool may enter.
+    /// What no tool or sandbox may reach. The files are named too, since they may be links.
     pub fn private_paths(&self) -> Vec<PathBuf> {
-        vec![self.config.clone(), self.data.clone(), self.socket.clone()]
+        let folders = [self.config.clone(), self.data.clone()];
+        let files = [self.config_file(), self.trust_file(), self.socket.clone()];
+        folders.into_iter().chain(files).filter_map(|path| path.canonicalize().ok()).collect()
     }
 
     /// The variables that lead a process in another working folder to this home.
@@ -118,6 +120,16 @@ impl Home {
         self.data.join("data").join(id)
     }
 
+    /// Apart from the extension's data folder, so that only its permissions give it access.
+    pub fn extension_memory(&self, id: &str) -> PathBuf {
+        self.data.join("memory").join(format!("{id}.jsonl"))
+    }
+
+    /// Holds each child process's temporary folder.
+    pub fn scratch(&self) -> PathBuf {
+        self.data.join("tmp")
+    }
+
     pub fn data(&self) -> &Path {
         &self.data
     }
@@ -130,7 +142,11 @@ impl Home {
         self.data.join("sessions.db")
     }
 
-    pub fn logs(&self) -> PathBuf {
+    pub fn daemon_log(&self) -> PathBuf {
+        self.logs().join("daemon.log")
+    }
+
+    fn logs(&self) -> PathBuf {
         self.data.join("logs")
     }
 

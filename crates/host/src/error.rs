@@ -4,7 +4,7 @@ use turnhouse_gate::Refusal;
 use turnhouse_home::text;
 use turnhouse_protocol::{ErrorCode, TurnError, extension::ErrorKind};
 
-use crate::manifest::ManifestError;
+use crate::{confine::ConfineError, manifest::ManifestError};
 
 const MAX_DETAIL_BYTES: usize = 4096;
 
@@ -26,6 +26,10 @@ pub enum HostError {
     /// `detail` is what the sidecar wrote, which is kept out of messages and logs.
     #[error("the sidecar {id} {fault}")]
     Sidecar { id: String, fault: Fault, detail: Option<String> },
+    #[error(
+        "{0}; it keeps failing, and is started again after a pause (`turnhouse ext logs` shows why)"
+    )]
+    BackingOff(Arc<HostError>),
     #[error("the daemon is stopping")]
     Stopping,
 }
@@ -33,8 +37,30 @@ pub enum HostError {
 /// What went wrong with a sidecar. Each reads as the end of "the sidecar ID …".
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
-    #[error("could not be started with `{command}`: {source}; check the command in its manifest")]
+    #[error("could not be started with `{command}`: {source}")]
     Spawn { command: String, source: Arc<io::Error> },
+    #[error("needs the program `{0}`, which is not executable or not on the daemon's PATH")]
+    NoProgram(String),
+    #[error(
+        "cannot be sandboxed: {source}; change that, or let it run with all of your rights by \
+         `turnhouse trust grant {id} --no-sandbox`"
+    )]
+    Unconfinable { id: String, source: ConfineError },
+    #[error(
+        "needs its config key `{key}`; {}set it under [extensions.ID] in config.toml",
+        variable.as_ref().map(|name| format!("export {name} and run `turnhouse ext reload`, or ")).unwrap_or_default()
+    )]
+    ConfigMissing { key: String, variable: Option<String> },
+    #[error("asks for {0}, which holds the key of another plugin's endpoint")]
+    ForeignKey(String),
+    #[error("is still starting")]
+    NotReady,
+    #[error("did not end a canceled request")]
+    Hung,
+    #[error("did not answer within {0:?}")]
+    Slow(Duration),
+    #[error("no longer has that tool as it was offered")]
+    ToolChanged,
     #[error("cannot be given its data folder {}: {source}", path.display())]
     DataFolder { path: PathBuf, source: Arc<io::Error> },
     #[error("ended before it was ready: {0}")]
@@ -42,12 +68,12 @@ pub enum Fault {
     #[error("did not answer `initialize` within {0:?}")]
     SilentStart(Duration),
     #[error("speaks protocol version {found}, but its manifest says {expected}")]
-    Version { expected: u32, found: u32 },
+    Version { expected: u32, found: u64 },
     #[error("could not be initialized: {0}")]
     Handshake(&'static str),
     #[error("registers something that needs the permission {0}, which its grant does not give")]
-    Unpermitted(&'static str),
-    #[error("ended in mid-call: {0}")]
+    Unpermitted(String),
+    #[error("ended unexpectedly: {0}")]
     Died(String),
     #[error("reported {}", describe(*.0))]
     Reported(ErrorKind),
@@ -55,8 +81,6 @@ pub enum Fault {
     BadReply(&'static str),
     #[error("sent nothing for {0:?}; the limit is stream_idle_ms")]
     Idle(Duration),
-    #[error("did not list its models within {0:?}")]
-    SilentListing(Duration),
     #[error("sent a reply of more than {0} bytes; the limit is max_response_bytes")]
     Flood(u64),
     #[error(
@@ -84,23 +108,19 @@ fn describe(kind: ErrorKind) -> &'static str {
 }
 
 impl HostError {
-    pub(crate) fn sidecar(id: &str, fault: Fault, detail: Option<String>) -> Self {
-        Self::Sidecar { id: id.to_owned(), fault, detail: detail.filter(|text| !text.is_empty()) }
-    }
-
-    /// A provider may well quote a key that it rejects.
-    pub(crate) fn without_secret(mut self, secret: Option<&str>) -> Self {
-        if let (Self::Sidecar { detail: Some(detail), .. }, Some(secret)) = (&mut self, secret) {
-            *detail = detail.replace(secret, "[key]");
-        }
-        self
-    }
-
+    /// What the sidecar wrote.
     pub fn detail(&self) -> Option<&str> {
         match self {
             Self::Sidecar { detail, .. } => Some(text::cut(detail.as_deref()?, MAX_DETAIL_BYTES)),
             _ => None,
         }
+    }
+
+    /// Whether a process ran and failed, so that trying again later may help. Anything else is
+    /// found before a spawn, cheaply, and is looked at again whenever the sidecar is needed.
+    pub(crate) fn may_pass(&self) -> bool {
+        use Fault::{ConfigMissing, ForeignKey, NoProgram, Unconfinable};
+        matches!(self, Self::Sidecar { fault, .. } if !matches!(fault, NoProgram(_) | Unconfinable { .. } | ConfigMissing { .. } | ForeignKey(_)))
     }
 
     pub fn code(&self) -> ErrorCode {
@@ -109,10 +129,16 @@ impl HostError {
             Self::NoExtension(_) | Self::NoProvider { .. } | Self::NoModel(_) => {
                 ErrorCode::ModelUnknown
             }
-            Self::Manifest { .. } => ErrorCode::SidecarUnavailable,
+            Self::Manifest { .. } | Self::BackingOff(_) => ErrorCode::SidecarUnavailable,
             Self::Stopping => ErrorCode::Interrupted,
             Self::Sidecar { fault, .. } => match fault {
+                Fault::Unconfinable { .. } => ErrorCode::Untrusted,
                 Fault::Spawn { .. }
+                | Fault::NoProgram(_)
+                | Fault::ConfigMissing { .. }
+                | Fault::ForeignKey(_)
+                | Fault::NotReady
+                | Fault::ToolChanged
                 | Fault::DataFolder { .. }
                 | Fault::DiedStarting(_)
                 | Fault::SilentStart(_)
@@ -124,7 +150,7 @@ impl HostError {
                     ErrorCode::ContextOverflow
                 }
                 Fault::Reported(_) | Fault::BadReply(_) => ErrorCode::ProviderError,
-                Fault::Idle(_) | Fault::SilentListing(_) => ErrorCode::Timeout,
+                Fault::Idle(_) | Fault::Slow(_) | Fault::Hung => ErrorCode::Timeout,
                 Fault::Flood(_) => ErrorCode::BudgetExceeded,
             },
         }

@@ -1,43 +1,78 @@
 use std::{
     collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use turnhouse_gate::{Gate, Refusal};
+use turnhouse_gate::{Gate, Refusal, trust::Grant};
 use turnhouse_home::Home;
-use turnhouse_protocol::api::{ExtensionInfo, ExtensionState};
 
 use crate::{
-    HostError,
-    manifest::{self, Manifest},
+    Fault, HostError,
+    extension::{Catalogue, Extension},
+    manifest::{self, Manifest, permission::REGISTER_TOOLS},
     request::Slot,
-    sidecar::Sidecar,
-    supervisor::{State, Supervisor},
+    supervisor::{Sidecar, State, Supervisor},
 };
+
+/// A shorter wait for a sidecar is not worth a notice.
+const NOTICEABLE: Duration = Duration::from_millis(750);
 
 pub struct Settings {
     /// The sidecars that run as `turnhouse sidecar NAME`.
     pub bundled: &'static [&'static str],
     pub plugins: BTreeMap<String, PluginSettings>,
+    pub timing: Timing,
+    pub max_frame_bytes: usize,
+}
+
+pub struct Timing {
     pub handshake: Duration,
+    /// How long a round waits for the tools of a sidecar that is starting.
+    pub start_wait: Duration,
+    pub hook: Duration,
     /// How long a sidecar has to answer a cancel, and to end after SIGTERM.
     pub grace: Duration,
-    pub max_frame_bytes: usize,
+    pub idle_stop: Duration,
 }
 
 #[derive(Clone, Default)]
 pub struct PluginSettings {
     pub config: Map<String, Value>,
+    /// Its tool hooks may fail without blocking a call.
+    pub optional: bool,
     pub endpoints: Vec<String>,
+    /// The variables that hold its endpoints' keys.
+    pub key_variables: Vec<String>,
+}
+
+/// On whose behalf the host is asked.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub session_id: Option<&'a str>,
+    pub workspace: Option<&'a Path>,
+    /// Tells the user something about the extension with this id. It must not wait.
+    pub notice: &'a (dyn Fn(&str, String) + Sync),
+}
+
+impl Scope<'static> {
+    pub const NONE: Self = Self { session_id: None, workspace: None, notice: &|_, _| {} };
 }
 
 pub struct Host {
     pub(crate) context: Arc<Context>,
-    supervisors: Mutex<HashMap<String, Supervisor>>,
+    known: Mutex<HashMap<String, Known>>,
+}
+
+struct Known {
+    extension: Arc<Extension>,
+    /// One for each workspace if its sandbox includes the workspace, and otherwise one.
+    supervisors: HashMap<Option<PathBuf>, Supervisor>,
 }
 
 pub(crate) struct Context {
@@ -48,9 +83,20 @@ pub(crate) struct Context {
     pub(crate) stopping: CancellationToken,
 }
 
+/// An extension that is trusted now, and the supervisor for the scope that asked.
+pub(crate) struct Trusted {
+    pub(crate) extension: Arc<Extension>,
+    pub(crate) supervisor: Supervisor,
+    pub(crate) grant: Option<Grant>,
+}
+
 impl Context {
     pub(crate) fn is_bundled(&self, id: &str) -> bool {
         self.settings.bundled.contains(&id)
+    }
+
+    pub(crate) fn exists(&self, id: &str) -> bool {
+        self.is_bundled(id) || manifest::is_installed(&self.home, id)
     }
 
     pub(crate) fn manifest(&self, id: &str) -> Result<Manifest, HostError> {
@@ -60,11 +106,19 @@ impl Context {
 }
 
 impl Host {
-    /// Starts nothing: a sidecar starts when it is first needed.
     pub fn new(home: Home, gate: Arc<Gate>, settings: Settings) -> Self {
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
-        let context = Arc::new(Context { home, gate, settings, tasks, stopping });
-        Self { context, supervisors: Mutex::default() }
+        Self {
+            context: Arc::new(Context { home, gate, settings, tasks, stopping }),
+            known: Mutex::default(),
+        }
+    }
+
+    /// Starts, all at once, the extensions that most turns will need. The rest start on first use.
+    pub async fn warm_up(&self) {
+        let ids = self.granted(is_needed_by_every_turn).unwrap_or_default();
+        futures_util::future::join_all(ids.iter().map(|id| self.sidecar(id, None, Scope::NONE)))
+            .await;
     }
 
     /// Returns when every sidecar has ended.
@@ -74,87 +128,130 @@ impl Host {
         self.context.tasks.wait().await;
     }
 
-    pub async fn extensions(&self) -> Vec<ExtensionInfo> {
-        let bundled = self.context.settings.bundled.iter().map(|id| (id.to_string(), true));
-        let installed = manifest::installed(&self.context.home).into_iter().map(|id| (id, false));
-        let described = bundled.chain(installed).map(|(id, bundled)| self.describe(id, bundled));
-        futures_util::future::join_all(described).await
+    /// Checks a plugin, and `provider` if one is named, against trust.json.
+    pub(crate) fn trusted(
+        &self,
+        id: &str,
+        provider: Option<&str>,
+        scope: Scope<'_>,
+    ) -> Result<Trusted, HostError> {
+        if !self.context.exists(id) {
+            return Err(HostError::NoExtension(id.to_owned()));
+        }
+        let grant = self.context.gate.check(id, provider)?;
+        let workspace = scope.workspace.filter(|_| grant.as_ref().is_some_and(runs_per_workspace));
+        self.with_known(id, |Known { extension, supervisors }| {
+            supervisors
+                .retain(|workspace, supervisor| workspace.is_none() || !supervisor.is_unused());
+            let supervisor = supervisors
+                .entry(workspace.map(Path::to_owned))
+                .or_insert_with_key(|workspace| Supervisor::spawn(extension, workspace.clone()));
+            Ok(Trusted { extension: extension.clone(), supervisor: supervisor.clone(), grant })
+        })
     }
 
-    /// The running sidecar of a plugin that is trusted now, as `provider` is if one is named.
+    /// The extension with all of its supervisors, whether or not it is trusted.
+    pub(crate) fn supervised(&self, id: &str) -> (Arc<Extension>, Vec<Supervisor>) {
+        self.with_known(id, |known| {
+            (known.extension.clone(), known.supervisors.values().cloned().collect())
+        })
+    }
+
+    pub(crate) fn is_known(&self, id: &str) -> bool {
+        self.context.exists(id) || self.known.lock().contains_key(id)
+    }
+
     pub(crate) async fn sidecar(
         &self,
         id: &str,
         provider: Option<&str>,
-    ) -> Result<Arc<Sidecar>, HostError> {
-        let context = &self.context;
-        if !context.is_bundled(id) && !manifest::is_installed(&context.home, id) {
-            return Err(HostError::NoExtension(id.to_owned()));
-        }
-        let grant = context.gate.check(id, provider)?;
-        let supervisor = {
-            let mut supervisors = self.supervisors.lock();
-            supervisors
-                .entry(id.to_owned())
-                .or_insert_with(|| Supervisor::spawn(context, id))
-                .clone()
-        };
-        supervisor.sidecar(grant.as_ref()).await
+        scope: Scope<'_>,
+    ) -> Result<Sidecar, HostError> {
+        let trusted = self.trusted(id, provider, scope)?;
+        trusted.awaited(scope, trusted.supervisor.sidecar(trusted.grant.as_ref())).await
     }
 
     /// Waits for room in `sidecar`, or in its successor if it is replaced meanwhile.
-    pub(crate) async fn slot(&self, sidecar: &Sidecar) -> Result<Slot, HostError> {
-        let mut process = sidecar.process.clone();
+    pub(crate) async fn slot(
+        &self,
+        mut sidecar: Sidecar,
+        scope: Scope<'_>,
+    ) -> Result<(Slot, Arc<Catalogue>), HostError> {
         loop {
-            match Slot::wait(&process).await {
-                Some(slot) => return Ok(slot),
-                None => process = self.sidecar(&process.id, None).await?.process.clone(),
+            match Slot::wait(&sidecar.process).await {
+                Some(slot) => return Ok((slot, sidecar.catalogue)),
+                None => sidecar = self.sidecar(&sidecar.process.extension.id, None, scope).await?,
             }
         }
     }
 
-    /// The installed extensions whose grant gives `permission`.
-    pub(crate) fn granted(&self, permission: &str) -> Result<Vec<String>, Refusal> {
-        let Context { gate, home, .. } = &*self.context;
-        let mut grants = gate.trust()?.grants;
+    /// The installed extensions that have such a grant.
+    pub(crate) fn granted(&self, such: impl Fn(&Grant) -> bool) -> Result<Vec<String>, Refusal> {
+        let mut grants = self.context.gate.trust()?.grants;
         grants.retain(|id, grant| {
-            grant.access.permissions.contains(permission)
-                && !self.context.is_bundled(id)
-                && manifest::is_installed(home, id)
+            such(grant) && !self.context.is_bundled(id) && self.context.exists(id)
         });
         Ok(grants.into_keys().collect())
     }
 
-    async fn describe(&self, id: String, bundled: bool) -> ExtensionInfo {
-        let mut info = ExtensionInfo::default();
-        let owns_id = bundled || !self.context.is_bundled(&id);
-        let state = self.supervisors.lock().get(&id).filter(|_| owns_id).map(Supervisor::state);
-        match state {
-            Some(State::Starting) => info.state = ExtensionState::Starting,
-            Some(State::Started(sidecar)) if sidecar.process.is_usable() => {
-                info.state = ExtensionState::Running;
-                info.pid = Some(sidecar.process.pid);
-            }
-            Some(State::Failed(error @ HostError::Sidecar { .. })) => {
-                info.error = Some(error.to_string())
-            }
-            _ => {}
+    fn with_known<T>(&self, id: &str, act: impl FnOnce(&mut Known) -> T) -> T {
+        let new = || Known {
+            extension: Extension::new(id, self.context.clone()).into(),
+            supervisors: HashMap::new(),
+        };
+        act(self.known.lock().entry(id.to_owned()).or_insert_with(new))
+    }
+}
+
+impl Trusted {
+    /// What the extension has. Only if that is not remembered is it started.
+    pub(crate) async fn catalogue(&self, scope: Scope<'_>) -> Result<Arc<Catalogue>, HostError> {
+        match self.extension.catalogue_under(self.grant.as_ref()) {
+            Some(catalogue) => Ok(catalogue),
+            None => Ok(self
+                .awaited(scope, self.supervisor.sidecar(self.grant.as_ref()))
+                .await?
+                .catalogue),
         }
-        if let Err(obstacle) = self.could_start(&id, bundled).await {
-            info.state = match obstacle {
-                HostError::Refused(Refusal::Disabled { .. }) => ExtensionState::Disabled,
-                HostError::Refused(_) => ExtensionState::Untrusted,
-                _ => ExtensionState::Invalid,
-            };
-            info.error = Some(obstacle.to_string());
-        }
-        (info.id, info.bundled) = (id, bundled);
-        info
     }
 
-    async fn could_start(&self, id: &str, bundled: bool) -> Result<(), HostError> {
-        let asks = if bundled { Default::default() } else { self.context.manifest(id)?.access };
-        self.context.gate.check_files(id, &asks).await?;
-        Ok(())
+    /// As `catalogue`, but it gives up on a slow start, which goes on. The wait counts from the
+    /// start itself, so a later round does not wait again, and nobody waits for one that failed.
+    pub(crate) async fn catalogue_soon(
+        &self,
+        scope: Scope<'_>,
+    ) -> Result<Arc<Catalogue>, HostError> {
+        let wait = self.extension.context.settings.timing.start_wait;
+        let (deadline, failure) = match self.supervisor.state() {
+            State::Starting { after: Some(failure), .. }
+            | State::Backoff { after: failure, .. }
+                if self.supervisor.has_attempted(self.grant.as_ref()) =>
+            {
+                (Instant::now(), Some(failure))
+            }
+            State::Starting { since, .. } => (since + wait, None),
+            _ => (Instant::now() + wait, None),
+        };
+        let late = |_| Err(failure.unwrap_or_else(|| self.extension.fault(Fault::NotReady, None)));
+        timeout_at(deadline, self.catalogue(scope)).await.unwrap_or_else(late)
     }
+
+    async fn awaited<T>(&self, scope: Scope<'_>, started: impl Future<Output = T>) -> T {
+        let mut started = std::pin::pin!(started);
+        if let Ok(started) = tokio::time::timeout(NOTICEABLE, &mut started).await {
+            return started;
+        }
+        (scope.notice)(&self.extension.id, format!("waiting for {} to start", self.extension.id));
+        started.await
+    }
+}
+
+fn runs_per_workspace(grant: &Grant) -> bool {
+    grant.access.sandbox.workspace.is_some()
+}
+
+pub(crate) fn is_needed_by_every_turn(grant: &Grant) -> bool {
+    let has_work =
+        grant.access.permissions.contains(REGISTER_TOOLS) || !grant.access.hooks.is_empty();
+    has_work && !runs_per_workspace(grant)
 }

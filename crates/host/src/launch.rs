@@ -1,38 +1,192 @@
-//! The command line and environment that a sidecar starts with.
+//! All that a sidecar is started with: its command line, environment, sandbox and greeting.
 
-use std::{env, ffi::OsString, io, path::Path};
+use std::{
+    env,
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+};
 
-use turnhouse_process::Program;
+use turnhouse_gate::trust::{Grant, Network, Sandbox};
+use turnhouse_process::{Program, find_program};
+use turnhouse_protocol::extension::Initialize;
 
-use crate::manifest::Manifest;
+use crate::{
+    Fault,
+    config::{ConfigFiles, Sources},
+    confine::{self, Own},
+    extension::Extension,
+    manifest::{Manifest, Protocol},
+};
 
-const INHERITED: [&str; 4] = ["PATH", "HOME", "LANG", "TERM"];
+const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TERM", "XDG_RUNTIME_DIR"];
 const TRUSTED_ROOTS: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+const SYNAPS_VERSION: &str = "0.11.1";
 
-pub(crate) fn bundled(id: &str, data_dir: &Path) -> io::Result<Program> {
-    Ok(Program {
-        path: turnhouse_process::own_executable()?,
+pub(crate) struct Launch {
+    pub(crate) program: Program,
+    /// What `program` is held to; none if it is not confined.
+    pub(crate) sandbox: Option<Sandbox>,
+    pub(crate) protocol: Protocol,
+    pub(crate) greeting: Initialize,
+    pub(crate) secrets: Vec<String>,
+}
+
+impl Launch {
+    /// Changes nothing, so it also tells whether an extension could start.
+    pub(crate) fn prepare(
+        extension: &Extension,
+        granted: Option<(&Manifest, &Grant)>,
+        workspace: Option<&Path>,
+    ) -> Result<Self, Fault> {
+        match granted {
+            Some((manifest, grant)) => installed(extension, manifest, grant, workspace),
+            None => bundled(extension),
+        }
+    }
+}
+
+fn bundled(extension: &Extension) -> Result<Launch, Fault> {
+    let Extension { id, context, .. } = extension;
+    let path =
+        turnhouse_process::own_executable().map_err(|source| spawn_fault("turnhouse", source))?;
+    let certificates = TRUSTED_ROOTS
+        .iter()
+        .filter_map(env::var_os)
+        .flat_map(|paths| env::split_paths(&paths).collect::<Vec<_>>());
+    let own = Own { id, program_files: certificates.collect() };
+    let asked = Sandbox { network: Network::Any(true), ..Sandbox::default() };
+    // These are our own code, so they run even where they cannot be confined.
+    let mut policy = confine::policy(&context.home, own, &asked, None).ok();
+    policy.iter_mut().for_each(|policy| policy.read.push(path.clone()));
+    let sandbox = policy.is_some().then_some(asked);
+    let program = Program {
+        path,
         name: Some("turnhouse".into()),
-        args: vec!["sidecar".into(), id.into()],
-        cwd: data_dir.to_owned(),
+        args: vec!["sidecar".into(), id.clone()],
+        cwd: context.home.extension_data(id),
         env: inherit(INHERITED.iter().chain(&TRUSTED_ROOTS)),
+        sandbox: policy,
+        scratch: scratch(extension),
+    };
+    Ok(Launch {
+        program,
+        sandbox,
+        protocol: Protocol::V2,
+        greeting: greeting(extension, Protocol::V2),
+        secrets: Vec::new(),
     })
 }
 
-pub(crate) fn extension(manifest: &Manifest, folder: &Path, data_dir: &Path) -> Program {
-    let command = &manifest.command;
+fn installed(
+    extension: &Extension,
+    manifest: &Manifest,
+    grant: &Grant,
+    workspace: Option<&Path>,
+) -> Result<Launch, Fault> {
+    let Extension { id, context, .. } = extension;
+    let Manifest { command, protocol, .. } = manifest;
+    let folder = context
+        .home
+        .extensions()
+        .join(id)
+        .canonicalize()
+        .map_err(|source| spawn_fault(command, source))?;
+    let path = find_program(command, &folder).ok_or_else(|| Fault::NoProgram(command.clone()))?;
+
+    let sandbox = (!grant.no_sandbox).then(|| grant.access.sandbox.clone());
+    let own = || Own { id, program_files: manifest.program_files(&folder) };
+    let policy = sandbox
+        .as_ref()
+        .map(|asked| confine::policy(&context.home, own(), asked, workspace))
+        .transpose();
+    let policy = policy.map_err(|source| Fault::Unconfinable { id: id.clone(), source })?;
+
+    let keys_of_others = context.settings.plugins.iter().filter(|(plugin, _)| *plugin != id);
+    if let Some(name) = keys_of_others
+        .flat_map(|(_, other)| &other.key_variables)
+        .find(|name| manifest.access.secrets.contains(*name))
+    {
+        return Err(Fault::ForeignKey(name.clone()));
+    }
+    let mut greeting = greeting(extension, *protocol);
+    let (env, files) = (&extension.environment(grant), &ConfigFiles::of(&context.home, id));
+    greeting.config = Sources {
+        id,
+        env,
+        files,
+        table: &greeting.config,
+        workspace,
+        data_dir: &greeting.data_dir,
+    }
+    .resolve(manifest)?;
+    greeting.plugin_root = Some(folder.clone());
+    let secret_keys = manifest.config.iter().filter(|declared| declared.secret_env.is_some());
+    let secrets = secret_keys
+        .filter_map(|declared| greeting.config.get(&declared.key)?.as_str())
+        .map(str::to_owned)
+        .collect();
+
     let mut env = inherit(&INHERITED);
     // `__pycache__` is outside the digest, so Python must not load code from it.
-    env.push(("PYTHONPYCACHEPREFIX".into(), data_dir.join("pycache").into()));
-    Program {
-        path: if command.contains('/') { folder.join(command) } else { command.into() },
+    env.push(("PYTHONPYCACHEPREFIX".into(), greeting.data_dir.join("pycache").into()));
+    let args = manifest.args.iter().map(|arg| argument(arg, &folder, *protocol)).collect();
+    let program = Program {
+        path,
         name: None,
-        args: manifest.args.iter().map(OsString::from).collect(),
-        cwd: folder.to_owned(),
+        args,
+        cwd: folder,
         env,
+        sandbox: policy,
+        scratch: scratch(extension),
+    };
+    Ok(Launch { program, sandbox, protocol: *protocol, greeting, secrets })
+}
+
+impl Manifest {
+    /// What the extension must read to run from `folder`, which is canonical.
+    pub fn program_files(&self, folder: &Path) -> Vec<PathBuf> {
+        let installation = turnhouse_process::installation(&self.command, &self.args, folder);
+        installation.into_iter().chain([folder.to_owned()]).collect()
     }
+}
+
+/// Synaps makes an argument absolute if it names something in the extension's folder.
+fn argument(arg: &str, folder: &Path, protocol: Protocol) -> String {
+    let named = folder
+        .join(arg)
+        .canonicalize()
+        .ok()
+        .filter(|path| protocol == Protocol::V1 && !arg.is_empty() && path.starts_with(folder));
+    named
+        .and_then(|path| path.into_os_string().into_string().ok())
+        .unwrap_or_else(|| arg.to_owned())
+}
+
+fn greeting(Extension { id, context, .. }: &Extension, protocol: Protocol) -> Initialize {
+    let settings = context.settings.plugins.get(id).cloned().unwrap_or_default();
+    let mut greeting = Initialize::default();
+    greeting.synaps_version = SYNAPS_VERSION.into();
+    greeting.extension_protocol_version = protocol as u32;
+    greeting.host.name = "turnhouse".into();
+    greeting.host.version = env!("CARGO_PKG_VERSION").into();
+    greeting.host.max_frame_bytes = Some(context.settings.max_frame_bytes);
+    greeting.plugin_id.clone_from(id);
+    greeting.data_dir = context.home.extension_data(id);
+    greeting.config = settings.config;
+    greeting.endpoints = settings.endpoints;
+    greeting
+}
+
+/// The name is short, since a socket in it must fit the limit on such paths.
+fn scratch(extension: &Extension) -> PathBuf {
+    extension.context.home.scratch().join(format!("{:012x}", fastrand::u64(..1 << 48)))
 }
 
 fn inherit<'a>(names: impl IntoIterator<Item = &'a &'a str>) -> Vec<(OsString, OsString)> {
     names.into_iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect()
+}
+
+pub(crate) fn spawn_fault(command: &str, source: io::Error) -> Fault {
+    Fault::Spawn { command: command.to_owned(), source: source.into() }
 }

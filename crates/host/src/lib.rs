@@ -1,21 +1,31 @@
 //! Finds, starts, supervises and calls sidecars. It knows nothing of sessions or the turn loop.
 
+mod backoff;
+mod command;
+mod config;
+pub mod confine;
 mod error;
+mod extension;
 mod handshake;
+mod hooks;
 mod host;
 mod launch;
+mod logbook;
 pub mod manifest;
-mod output;
+mod process;
 mod provider;
 mod reply;
 mod request;
-mod sidecar;
+mod services;
+mod status;
 mod stream;
 mod supervisor;
 mod tool;
+mod v1;
 
 pub use error::{Fault, HostError};
-pub use host::{Host, PluginSettings, Settings};
+pub use hooks::{AfterTool, BeforeTool, HookedTool};
+pub use host::{Host, PluginSettings, Scope, Settings, Timing};
 pub use provider::{ProviderSlot, Route};
 pub use stream::{Delta, StreamLimits};
 pub use tool::{ExtensionTool, ToolSlot};

@@ -1,125 +1,181 @@
 //! One process of an extension, from spawn to exit.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use tokio::{
+    io::AsyncReadExt,
+    process::ChildStderr,
     sync::{Semaphore, SetOnce},
     task::JoinHandle,
-    time::timeout,
+    time::{Instant, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use turnhouse_gate::{SpawnPermit, trust::Grant};
-use turnhouse_process::{Child, Program};
+use tokio_util::task::TaskTracker;
+use turnhouse_gate::{Refusal, SpawnPermit, trust::Grant};
+use turnhouse_process::{Child, Report};
 use turnhouse_protocol::{
     Method,
-    extension::{Capabilities, Initialize, Initialized, SHUTDOWN},
+    extension::{Capabilities, Initialize, SHUTDOWN},
 };
-use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer, RemoteError};
+use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer, Route};
 
-use crate::{Fault, HostError, handshake, host::Context, output::Output};
+use crate::{
+    Fault, HostError, command,
+    extension::Extension,
+    handshake,
+    launch::{Launch, spawn_fault},
+    logbook::Tail,
+    manifest::Protocol,
+    services::Services,
+    v1,
+};
 
 const MAX_CONCURRENCY: u32 = 4096;
+const STDERR_TAIL_BYTES: usize = 2048;
 /// How long a process that is ending has for each step: to answer, to exit, to empty its pipes.
 const MOMENT: Duration = Duration::from_millis(500);
-
-pub(crate) struct Sidecar {
-    pub(crate) process: Arc<Process>,
-    pub(crate) grant: Option<Grant>,
-    pub(crate) capabilities: Capabilities,
-}
+/// trust.json may be edited by any means, so a running process has to look.
+const TRUST_EVERY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Process {
-    pub(crate) id: String,
+    pub(crate) extension: Arc<Extension>,
+    pub(crate) grant: Option<Grant>,
+    pub(crate) protocol: Protocol,
     pub(crate) pid: u32,
     pub(crate) peer: Peer,
     pub(crate) slots: Arc<Semaphore>,
+    /// The requests that have a slot or wait for one.
     pub(crate) requests: TaskTracker,
-    pub(crate) grace: Duration,
-    retired: CancellationToken,
-    output: Output,
-    /// How it ended, in words.
-    ending: SetOnce<String>,
+    pub(crate) activity: Activity,
+    pub(crate) stderr: Mutex<Tail>,
+    retired: SetOnce<Retirement>,
+    ending: SetOnce<Ending>,
 }
 
-impl Sidecar {
-    pub(crate) async fn start(
-        context: &Context,
-        permit: SpawnPermit,
-        program: &Program,
-        greeting: &Initialize,
-    ) -> Result<Self, HostError> {
-        let process = Process::spawn(context, &greeting.plugin_id, program)?;
-        let grant = permit.into_grant();
-        let greeted = process.greet(greeting, grant.as_ref(), context.settings.handshake).await;
-        let answer = greeted.inspect_err(|_| process.retire())?;
-        process
-            .slots
-            .add_permits(answer.max_concurrency.unwrap_or(1).clamp(1, MAX_CONCURRENCY) as usize);
-        Ok(Self { process, grant, capabilities: answer.capabilities })
-    }
+pub(crate) struct Activity {
+    pub(crate) sent: AtomicU64,
+    pub(crate) answered: AtomicU64,
+    pub(crate) latest: Mutex<Instant>,
+}
+
+/// Why a process takes no more requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Retirement {
+    Died,
+    Hung,
+    Unneeded,
+}
+
+enum Ending {
+    Revoked(Refusal),
+    Other(String),
 }
 
 impl Process {
-    fn spawn(context: &Context, id: &str, program: &Program) -> Result<Arc<Self>, HostError> {
-        let (child, pipes) = Child::spawn(program).map_err(|source| {
-            let command = program.path.display().to_string();
-            HostError::sidecar(id, Fault::Spawn { command, source: source.into() }, None)
-        })?;
+    /// Gives the process once it has answered `initialize`, and what it registered.
+    pub(crate) async fn start(
+        extension: &Arc<Extension>,
+        permit: SpawnPermit,
+        Launch { program, protocol, greeting, secrets, .. }: Launch,
+        patience: Duration,
+    ) -> Result<(Arc<Self>, Capabilities), HostError> {
+        secrets.iter().for_each(|secret| extension.logbook.hide(secret));
+        let command = program.path.display().to_string();
+        let spawned = Child::spawn(program).await;
+        let (child, pipes) =
+            spawned.map_err(|source| extension.fault(spawn_fault(&command, source), None))?;
         let options = Options {
-            max_frame_bytes: context.settings.max_frame_bytes,
-            route: request_id,
+            max_frame_bytes: extension.context.settings.max_frame_bytes,
+            route: if protocol == Protocol::V1 { v1::route } else { route },
             ..Options::new(Framing::ContentLength)
         };
         let (peer, inbox) = Peer::start(pipes.stdout, pipes.stdin, options);
         let process = Arc::new(Self {
-            id: id.to_owned(),
+            extension: extension.clone(),
+            grant: permit.into_grant(),
+            protocol,
             pid: child.pid(),
             peer,
             slots: Arc::new(Semaphore::new(0)),
             requests: TaskTracker::new(),
-            grace: context.settings.grace,
-            retired: CancellationToken::new(),
-            output: Output::default(),
+            activity: Activity {
+                sent: 0.into(),
+                answered: 0.into(),
+                latest: Instant::now().into(),
+            },
+            stderr: Tail::new(STDERR_TAIL_BYTES).into(),
+            retired: SetOnce::new(),
             ending: SetOnce::new(),
         });
-        tracing::info!(sidecar = id, pid = process.pid, "started");
-        let stderr = tokio::spawn(process.output.clone().drain(pipes.stderr));
+        extension.starts.fetch_add(1, Ordering::Relaxed);
+        process.note("started");
+        let stderr = tokio::spawn(process.clone().drain(pipes.stderr));
         tokio::spawn(process.clone().serve(inbox));
-        context.tasks.spawn(process.clone().keep(child, stderr, context.stopping.clone()));
-        Ok(process)
+        extension
+            .context
+            .tasks
+            .spawn(extension.processes.track_future(process.clone().keep(child, stderr)));
+
+        let greeted = process.greet(&greeting, patience).await;
+        greeted
+            .inspect_err(|_| process.retire(Retirement::Unneeded))
+            .map(|capabilities| (process, capabilities))
     }
 
     async fn greet(
         &self,
         greeting: &Initialize,
-        grant: Option<&Grant>,
         patience: Duration,
-    ) -> Result<Initialized, HostError> {
+    ) -> Result<Capabilities, HostError> {
+        let params = v1::adapt(self.protocol, greeting, &v1::INITIALIZE_KEYS);
         let (fault, detail) =
-            match timeout(patience, self.peer.call(Initialize::NAME, greeting)).await {
-                Ok(Ok(answer)) => match handshake::check(&answer, grant) {
-                    Ok(()) => return Ok(answer),
-                    Err(fault) => (fault, None),
+            match timeout(patience, self.peer.call::<Value>(Initialize::NAME, &params)).await {
+                Ok(Ok(answer)) => match handshake::check(&answer, greeting, self.grant.as_ref()) {
+                    Ok(answer) => {
+                        let concurrency =
+                            answer.max_concurrency.filter(|_| self.protocol == Protocol::V2);
+                        self.slots.add_permits(
+                            concurrency.unwrap_or(1).clamp(1, MAX_CONCURRENCY) as usize
+                        );
+                        *self.activity.latest.lock() = Instant::now();
+                        return Ok(answer.capabilities);
+                    }
+                    Err(refused) => refused,
                 },
-                Ok(Err(CallError::Closed(_))) => return Err(self.death(Fault::DiedStarting).await),
-                Ok(Err(error @ CallError::Shape(_))) => {
-                    (Fault::Handshake("its answer has the wrong shape"), Some(error.to_string()))
+                Ok(Err(CallError::Closed(_))) => {
+                    return Err(self.death(Fault::DiedStarting, || Some(0)).await);
                 }
                 Ok(Err(error)) => {
                     (Fault::Handshake("it answered with an error"), Some(error.to_string()))
                 }
-                Err(_) => (Fault::SilentStart(patience), Some(self.output.tail())),
+                Err(_) => {
+                    let said = Some(self.stderr.lock().after(0)).filter(|said| !said.is_empty());
+                    (
+                        Fault::SilentStart(patience),
+                        said.or_else(|| self.extension.logbook.stray_sample()),
+                    )
+                }
             };
-        Err(HostError::sidecar(&self.id, fault, detail))
+        Err(self.extension.fault(fault, detail))
     }
 
     /// Takes no more requests, and stops once those in flight have ended.
-    pub(crate) fn retire(&self) {
+    pub(crate) fn retire(&self, why: Retirement) {
         self.slots.close();
         self.requests.close();
-        self.retired.cancel();
+        let _ = self.retired.set(why);
+    }
+
+    pub(crate) async fn retired(&self) -> Retirement {
+        *self.retired.wait().await
     }
 
     pub(crate) fn is_usable(&self) -> bool {
@@ -127,69 +183,126 @@ impl Process {
     }
 
     /// Waits for the process to end, so that a caller learns why, and not just "broken pipe".
-    pub(crate) async fn death(&self, fault: fn(String) -> Fault) -> HostError {
-        let ending = self.ending.wait().await.clone();
-        HostError::sidecar(&self.id, fault(ending), Some(self.output.tail()))
-    }
-
-    async fn serve(self: Arc<Self>, mut inbox: Inbox) {
-        while let Some(incoming) = inbox.recv().await {
-            match incoming {
-                Incoming::Request { id, .. } => {
-                    let _ =
-                        self.peer.respond::<()>(&id, Err(RemoteError::method_not_found())).await;
-                }
-                Incoming::Notification { .. } => {}
-                Incoming::Stray(text) => self.output.push(&[&text[..], b"\n"].concat()),
+    /// The detail is its stderr from the offset that `shown_from` gives.
+    pub(crate) async fn death(
+        &self,
+        fault: fn(String) -> Fault,
+        shown_from: impl FnOnce() -> Option<u64>,
+    ) -> HostError {
+        match self.ending.wait().await {
+            Ending::Revoked(refusal) => refusal.clone().into(),
+            Ending::Other(how) => {
+                let detail = shown_from().map(|offset| self.stderr.lock().after(offset));
+                self.extension.fault(fault(how.clone()), detail)
             }
         }
     }
 
-    /// Owns the child until it has ended.
-    async fn keep(
-        self: Arc<Self>,
-        mut child: Child,
-        stderr: JoinHandle<()>,
-        stopping: CancellationToken,
-    ) {
+    pub(crate) fn note(&self, what: &str) {
+        tracing::info!(sidecar = self.extension.id, pid = self.pid, "{what}");
+        self.extension.logbook.note(format_args!("process {} {what}", self.pid));
+    }
+
+    /// Reads by bytes, not lines, so that nothing the sidecar writes can fill the pipe.
+    async fn drain(self: Arc<Self>, mut stderr: ChildStderr) {
+        let mut buffer = vec![0; 16 * 1024];
+        while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
+            self.stderr.lock().push(&buffer[..read]);
+            self.extension.logbook.stderr(&buffer[..read]);
+        }
+    }
+
+    /// One request at a time, so a sidecar that floods the host only ever waits for itself.
+    async fn serve(self: Arc<Self>, mut inbox: Inbox) {
+        let mut services = Services::new(&self.extension, self.grant.as_ref());
+        let patience = self.extension.context.settings.timing.handshake;
+        while let Some(incoming) = inbox.recv().await {
+            match incoming {
+                Incoming::Request { id, method, params } => {
+                    let answer = services.answer(&method, &params).await;
+                    if timeout(patience, self.peer.respond(&id, answer)).await.is_err() {
+                        self.note("sends requests and does not read the answers");
+                        self.peer.close();
+                    }
+                }
+                Incoming::Notification { .. } => {}
+                Incoming::Stray(text) => self.extension.logbook.stray(&text),
+            }
+        }
+    }
+
+    /// Owns the child until it and all that it started have ended.
+    async fn keep(self: Arc<Self>, mut child: Child, mut stderr: JoinHandle<()>) {
+        let context = &self.extension.context;
         let drained = async {
-            self.retired.cancelled().await;
+            self.retired().await;
             self.requests.wait().await;
         };
-        let asked_to_stop = tokio::select! {
-            _ = child.wait() => false,
-            _ = self.peer.closed() => false,
-            () = drained => true,
-            () = stopping.cancelled() => true,
+        let mut revoked = None;
+        let why = tokio::select! {
+            () = self.exit_of(&mut child) => Retirement::Died,
+            _ = self.peer.closed() => Retirement::Died,
+            () = drained => Retirement::Unneeded,
+            () = context.stopping.cancelled() => Retirement::Unneeded,
+            refusal = self.revocation() => {
+                revoked = Some(refusal);
+                Retirement::Unneeded
+            }
         };
-        self.retire();
-        if asked_to_stop {
-            let _ = timeout(MOMENT, self.peer.call::<serde_json::Value>(SHUTDOWN, &())).await;
-        } else {
+        self.retire(why);
+        let grace = if revoked.is_some() { Duration::ZERO } else { context.settings.timing.grace };
+        if why == Retirement::Died {
             // A reply may still be in the pipe of a process that has exited.
             let _ = timeout(MOMENT, self.peer.closed()).await;
+        } else if revoked.is_none() {
+            let _ = timeout(MOMENT, self.peer.call::<Value>(SHUTDOWN, &())).await;
         }
         self.peer.close();
-        let _ = timeout(MOMENT, child.wait()).await;
-        let status = child.terminate(self.grace).await;
-        let stop_reading = stderr.abort_handle();
-        let _ = timeout(MOMENT, stderr).await;
-        stop_reading.abort();
+        let _ = timeout(MOMENT.min(grace), self.exit_of(&mut child)).await;
+        let status = child.terminate(grace).await;
+        let _ = timeout(MOMENT, &mut stderr).await;
+        stderr.abort();
 
-        let ending = match (self.peer.closed().await, status) {
-            (Closed::Ended, Ok(status)) => status.to_string(),
-            (Closed::Ended, Err(error)) => error.to_string(),
+        let how = match (self.peer.closed().await, status) {
+            (Closed::Ended, Some(status)) => status.to_string(),
+            (Closed::Ended, None) => "it could not be killed".to_owned(),
             (breach, _) => breach.to_string(),
         };
-        tracing::info!(sidecar = self.id, pid = self.pid, ending, "ended");
-        let _ = self.ending.set(ending);
+        self.note(&format!("ended: {how}"));
+        let _ = self.ending.set(revoked.map_or(Ending::Other(how), Ending::Revoked));
+    }
+
+    async fn exit_of(&self, child: &mut Child) {
+        while let Report::Denied(what) = child.report().await {
+            self.extension.logbook.denied(&what);
+        }
+    }
+
+    /// Resolves when the grant is gone. One that is only changed or disabled lets calls finish.
+    async fn revocation(&self) -> Refusal {
+        let Extension { id, context, recheck, .. } = &*self.extension;
+        loop {
+            let _ = timeout(TRUST_EVERY, recheck.notified()).await;
+            let Ok(mut trust) = context.gate.trust() else { continue };
+            let grant = trust.grants.remove(id).filter(|_| self.grant.is_some());
+            if self.grant.is_some() && grant.is_none() {
+                return Refusal::NoGrant(id.clone());
+            }
+            if grant != self.grant || trust.disabled.get(id).is_some_and(|entry| entry.disabled) {
+                self.retire(Retirement::Unneeded);
+            }
+        }
     }
 }
 
-fn request_id(_method: &str, params: &RawValue) -> Option<u64> {
+fn route(method: &str, params: &RawValue) -> Route {
     #[derive(Deserialize)]
     struct Addressed {
         request_id: u64,
     }
-    serde_json::from_str(params.get()).ok().map(|Addressed { request_id }| request_id)
+    if command::is_output(method) {
+        return Route::Every;
+    }
+    serde_json::from_str(params.get())
+        .map_or(Route::Inbox, |Addressed { request_id }| Route::Request(request_id))
 }

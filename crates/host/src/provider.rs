@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::time::timeout;
-use turnhouse_gate::{CallPermit, ListPermit};
+use turnhouse_gate::CallPermit;
 use turnhouse_protocol::{
     BlockKind, Method, ModelId,
     extension::{
@@ -13,27 +13,45 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    Delta, Fault, Host, HostError, StreamLimits,
-    manifest::REGISTER_PROVIDERS,
+    Delta, Fault, Host, HostError, Scope, StreamLimits,
+    manifest::{Protocol, permission::REGISTER_PROVIDERS},
+    process::Process,
     reply::read_reply,
-    request::{self, Slot},
-    sidecar::Sidecar,
+    request::Slot,
     stream::Stream,
+    supervisor::Sidecar,
+    v1,
 };
 
 /// A model that exists, in a sidecar that is running.
 pub struct Route {
-    sidecar: Arc<Sidecar>,
-    pub capabilities: ModelCapabilities,
+    sidecar: Sidecar,
+    capabilities: ModelCapabilities,
+}
+
+impl Route {
+    pub fn takes_tools(&self) -> bool {
+        self.capabilities.tool_use
+    }
+
+    pub fn takes_images(&self) -> bool {
+        self.sidecar.process.protocol == Protocol::V2
+    }
+
+    /// A version 1 model expects `provider.complete` whenever it is offered tools.
+    pub fn streams(&self, with_tools: bool) -> bool {
+        self.capabilities.streaming
+            && !(with_tools && self.sidecar.process.protocol == Protocol::V1)
+    }
 }
 
 /// Room in a sidecar for one provider call.
 pub struct ProviderSlot(Slot);
 
 impl Host {
-    pub async fn route(&self, model: &ModelId) -> Result<Route, HostError> {
-        let sidecar = self.sidecar(model.plugin(), Some(model.provider())).await?;
-        let providers = &sidecar.capabilities.providers;
+    pub async fn route(&self, model: &ModelId, scope: Scope<'_>) -> Result<Route, HostError> {
+        let sidecar = self.sidecar(model.plugin(), Some(model.provider()), scope).await?;
+        let providers = &sidecar.catalogue.capabilities.providers;
         let Some(provider) = providers.iter().find(|provider| provider.id == model.provider())
         else {
             return Err(HostError::NoProvider {
@@ -49,18 +67,22 @@ impl Host {
         Ok(Route { sidecar, capabilities })
     }
 
-    pub async fn reserve(&self, route: &Route) -> Result<ProviderSlot, HostError> {
-        self.slot(&route.sidecar).await.map(ProviderSlot)
+    /// None if the sidecar was replaced meanwhile. Its successor may differ, so route again.
+    pub async fn reserve(&self, route: &Route) -> Option<ProviderSlot> {
+        Slot::wait(&route.sidecar.process).await.map(ProviderSlot)
     }
 
     /// The plugins that may have providers.
     pub fn provider_plugins(&self) -> Result<Vec<String>, HostError> {
         let bundled = self.context.settings.bundled.iter().map(ToString::to_string);
-        Ok(bundled.chain(self.granted(REGISTER_PROVIDERS)?).collect())
+        Ok(bundled
+            .chain(self.granted(|grant| grant.access.permissions.contains(REGISTER_PROVIDERS))?)
+            .collect())
     }
 
     pub async fn providers(&self, plugin: &str) -> Result<Vec<ProviderSpec>, HostError> {
-        Ok(self.sidecar(plugin, None).await?.capabilities.providers.clone())
+        let catalogue = self.trusted(plugin, None, Scope::NONE)?.catalogue(Scope::NONE).await?;
+        Ok(catalogue.capabilities.providers.clone())
     }
 
     /// The models that a provider declared, and those that it lists when asked.
@@ -70,42 +92,32 @@ impl Host {
         provider: &ProviderSpec,
         endpoint: Option<Endpoint>,
     ) -> Result<Vec<ModelSpec>, HostError> {
-        let sidecar = self.sidecar(plugin, Some(&provider.id)).await?;
+        let gate = &self.context.gate;
+        gate.check(plugin, Some(&provider.id))?;
         let mut models = provider.models.clone();
         if provider.dynamic_models {
+            let sidecar = self.sidecar(plugin, Some(&provider.id), Scope::NONE).await?;
+            let process = sidecar.process.clone();
+            hide_secrets(&process, endpoint.as_ref());
             let mut params = ListModels::default();
             (params.provider_id, params.endpoint) = (provider.id.clone(), endpoint);
             let listing = async {
-                let slot = self.slot(&sidecar).await?;
-                list_models(
-                    slot,
-                    self.context.gate.admit_listing(plugin, &provider.id).await?,
-                    &params,
-                )
-                .await
+                let (slot, _) = self.slot(sidecar, Scope::NONE).await?;
+                let permit = gate.admit_listing(plugin, &provider.id).await?;
+                slot.ask::<ListedModels>(permit, ListModels::NAME, &params, None).await
             };
-            let patience = self.context.settings.handshake;
-            let listed = timeout(patience, listing).await;
-            let listed = listed
-                .map_err(|_| HostError::sidecar(plugin, Fault::SilentListing(patience), None))?;
-            let mut listed =
-                listed.map_err(|error| error.without_secret(key_of(&params.endpoint)))?;
-            listed
-                .retain(|listed| !provider.models.iter().any(|declared| declared.id == listed.id));
-            models.extend(listed);
+            let patience = self.context.settings.timing.handshake;
+            let listed = timeout(patience, listing)
+                .await
+                .map_err(|_| process.extension.fault(Fault::Slow(patience), None))??;
+            models.extend(
+                listed.models.into_iter().filter(|listed| {
+                    !provider.models.iter().any(|declared| declared.id == listed.id)
+                }),
+            );
         }
         Ok(models)
     }
-}
-
-async fn list_models(
-    slot: Slot,
-    _: ListPermit,
-    params: &ListModels,
-) -> Result<Vec<ModelSpec>, HostError> {
-    let id = slot.sidecar_id().to_owned();
-    let result = slot.call(ListModels::NAME, params, None).await?;
-    request::parse(&id, &result).map(|listed: ListedModels| listed.models)
 }
 
 impl ProviderSlot {
@@ -118,39 +130,46 @@ impl ProviderSlot {
         limits: StreamLimits,
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Reply, HostError> {
+        let process = self.0.process.clone();
         let call = permit.call();
         request.provider_id.clone_from(&call.provider_id);
         request.model_id.clone_from(&call.model_id);
         request.model = format!("{}:{}:{}", call.plugin_id, call.provider_id, call.model_id);
         let method = if call.streamed { ProviderRequest::NAME } else { PROVIDER_COMPLETE };
+        if process.protocol == Protocol::V1 {
+            v1::simplify(&mut request);
+        }
+        hide_secrets(&process, request.endpoint.as_ref());
 
-        let id = self.0.sidecar_id().to_owned();
         let stream = Arc::new(Stream::new(limits));
         let result = tokio::select! {
             biased;
-            fault = stream.broken_limit() => Err(HostError::sidecar(&id, fault, None)),
+            fault = stream.broken_limit() => Err(process.extension.fault(fault, None)),
             result = self.0.call(method, &request, Some(stream.clone().listener(show))) => result,
         };
         if let Some(first) = stream.first_event() {
             permit.saw_first_event(first.into_std());
         }
-        match result.and_then(|result| read_reply(&id, &result, limits.max_bytes)) {
+        let reply = result.and_then(|result| read_reply(&process, &result, limits.max_bytes));
+        match &reply {
             Ok(reply) => {
                 let calls = reply
                     .content
                     .iter()
                     .filter(|block| matches!(block.kind, BlockKind::ToolUse(_)));
                 permit.succeed(calls.count(), reply.usage).await;
-                Ok(reply)
             }
-            Err(error) => {
-                permit.fail(error.code()).await;
-                Err(error.without_secret(key_of(&request.endpoint)))
-            }
+            Err(error) => permit.fail(error.code()).await,
         }
+        reply
     }
 }
 
-fn key_of(endpoint: &Option<Endpoint>) -> Option<&str> {
-    endpoint.as_ref()?.api_key.as_deref()
+fn hide_secrets(process: &Process, endpoint: Option<&Endpoint>) {
+    let Some(Endpoint { api_key, proxy, base_url, .. }) = endpoint else { return };
+    let logins = proxy
+        .iter()
+        .chain([base_url])
+        .filter_map(|url| url.rsplit_once('@')?.0.rsplit("://").next());
+    logins.chain(api_key.as_deref()).for_each(|secret| process.extension.logbook.hide(secret));
 }

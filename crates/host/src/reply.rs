@@ -4,22 +4,26 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use turnhouse_protocol::{BlockKind, extension::Reply};
 
-use crate::{Fault, HostError, request};
+use crate::{Fault, HostError, process::Process};
 
 /// Below the parser's 128, so that what is accepted can still be read inside an event or a request.
 const MAX_CONTENT_DEPTH: usize = 100;
 const MAX_CALL_NAME_BYTES: usize = 256;
 
 /// What passes here is stored for good, and sent again in every later round.
-pub(crate) fn read_reply(id: &str, result: &RawValue, max_bytes: u64) -> Result<Reply, HostError> {
-    let refuse = |fault| Err(HostError::sidecar(id, fault, None));
+pub(crate) fn read_reply(
+    process: &Process,
+    result: &RawValue,
+    max_bytes: u64,
+) -> Result<Reply, HostError> {
+    let refuse = |fault| Err(process.extension.fault(fault, None));
     if result.get().len() as u64 > max_bytes {
         return refuse(Fault::Flood(max_bytes));
     }
     if nests_too_deep(result) {
         return refuse(Fault::BadReply("is nested too deeply"));
     }
-    let reply: Reply = request::parse(id, result)?;
+    let reply: Reply = process.parse(result)?;
     let is_name = |name: &str| !name.trim().is_empty() && name.len() <= MAX_CALL_NAME_BYTES;
     let is_sound = |kind: &BlockKind| match kind {
         BlockKind::ToolUse(call) => is_name(&call.id) && is_name(&call.name),

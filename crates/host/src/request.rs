@@ -1,33 +1,54 @@
 //! One request to a sidecar: its slot, its response, and its cancel.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use tokio::{runtime::Handle, sync::OwnedSemaphorePermit, time::timeout};
+use tokio::{
+    runtime::Handle,
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout},
+};
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use turnhouse_gate::RequestPermit;
 use turnhouse_protocol::extension::{CANCEL_REQUEST, CancelRequest, ErrorData};
 use turnhouse_rpc::{CallError, Listener, Pending};
 
-use crate::{Fault, HostError, sidecar::Process};
+use crate::{
+    Fault, HostError,
+    manifest::Protocol,
+    process::{Process, Retirement},
+};
 
 /// Room for one request among those that the sidecar takes at once.
 pub(crate) struct Slot {
-    process: Arc<Process>,
+    pub(crate) process: Arc<Process>,
     _room: OwnedSemaphorePermit,
     _keeps_process_alive: TaskTrackerToken,
 }
 
 impl Slot {
-    /// None if the process was retired first.
+    /// None if the process was retired, or died, first.
     pub(crate) async fn wait(process: &Arc<Process>) -> Option<Self> {
         let token = process.requests.token();
         let room = process.slots.clone().acquire_owned().await.ok()?;
-        Some(Self { process: process.clone(), _room: room, _keeps_process_alive: token })
+        process.is_usable().then(|| Self {
+            process: process.clone(),
+            _room: room,
+            _keeps_process_alive: token,
+        })
     }
 
-    pub(crate) fn sidecar_id(&self) -> &str {
-        &self.process.id
+    /// As `call`, for what needs a permit of the plain kind, with the result parsed.
+    pub(crate) async fn ask<T: DeserializeOwned>(
+        self,
+        _: RequestPermit,
+        method: &str,
+        params: &impl Serialize,
+        listener: Option<Listener>,
+    ) -> Result<T, HostError> {
+        let process = self.process.clone();
+        process.parse(&self.call(method, params, listener).await?)
     }
 
     /// Sends the request once and waits for its result. Dropping the future cancels it.
@@ -38,38 +59,68 @@ impl Slot {
         listener: Option<Listener>,
     ) -> Result<Box<RawValue>, HostError> {
         let process = self.process.clone();
+        let activity = &process.activity;
+        let stderr_before = process.stderr.lock().written();
+        let number = activity.sent.fetch_add(1, Ordering::SeqCst) + 1;
+        let began_alone = activity.answered.load(Ordering::SeqCst) + 1 == number;
         let result = match process.peer.request(method, params, listener).await {
             Ok(pending) => InFlight(Some((pending, self))).response().await,
             Err(error) => Err(error),
         };
         let (fault, detail) = match result {
             Ok(result) => return Ok(result),
-            Err(CallError::Closed(_)) => return Err(process.death(Fault::Died).await),
-            Err(CallError::TooLarge(limit)) => (Fault::RequestTooLarge(limit), None),
-            Err(CallError::Shape(error)) => return Err(wrong_shape(&process.id, &error)),
+            Err(CallError::Closed(_)) => {
+                // The detail is stored with this call's session, so it must not quote another's.
+                let was_alone = || began_alone && activity.sent.load(Ordering::SeqCst) == number;
+                return Err(process
+                    .death(Fault::Died, || was_alone().then_some(stderr_before))
+                    .await);
+            }
+            Err(CallError::TooLarge(limit)) => {
+                activity.answered.fetch_add(1, Ordering::SeqCst);
+                (Fault::RequestTooLarge(limit), None)
+            }
+            Err(CallError::Shape(error)) => return Err(process.wrong_shape(&error)),
             Err(CallError::Remote(error)) => {
+                process.extension.logbook.note(format_args!("{method} failed: {}", error.message));
                 let data: ErrorData = serde_json::from_value(error.data).unwrap_or_default();
                 (Fault::Reported(data.kind), Some(error.message))
             }
         };
-        Err(HostError::sidecar(&process.id, fault, detail))
+        Err(process.extension.fault(fault, detail))
     }
 }
 
-pub(crate) fn parse<T: DeserializeOwned>(id: &str, result: &RawValue) -> Result<T, HostError> {
-    serde_json::from_str(result.get()).map_err(|error| wrong_shape(id, &error))
+impl Drop for Slot {
+    fn drop(&mut self) {
+        *self.process.activity.latest.lock() = Instant::now();
+    }
 }
 
-fn wrong_shape(id: &str, error: &serde_json::Error) -> HostError {
-    HostError::sidecar(id, Fault::BadReply("has the wrong shape"), Some(error.to_string()))
+impl Process {
+    pub(crate) fn parse<T: DeserializeOwned>(&self, result: &RawValue) -> Result<T, HostError> {
+        serde_json::from_str(result.get()).map_err(|error| self.wrong_shape(&error))
+    }
+
+    fn wrong_shape(&self, error: &serde_json::Error) -> HostError {
+        self.extension.fault(Fault::BadReply("has the wrong shape"), Some(error.to_string()))
+    }
+
+    async fn response(&self, pending: &mut Pending) -> Result<Box<RawValue>, CallError> {
+        let response = pending.response().await;
+        if !matches!(response, Err(CallError::Closed(_))) {
+            self.activity.answered.fetch_add(1, Ordering::SeqCst);
+        }
+        response
+    }
 }
 
 struct InFlight(Option<(Pending, Slot)>);
 
 impl InFlight {
     async fn response(mut self) -> Result<Box<RawValue>, CallError> {
-        let Some((pending, _)) = &mut self.0 else { return std::future::pending().await };
-        let response = pending.response().await;
+        let Some((pending, slot)) = &mut self.0 else { return std::future::pending().await };
+        let response = slot.process.response(pending).await;
         self.0 = None;
         response
     }
@@ -84,15 +135,18 @@ impl Drop for InFlight {
     }
 }
 
-/// Holds the slot until the sidecar has really stopped, and replaces one that does not.
+/// Holds the slot until the sidecar has really stopped, and replaces one that does not. Version 1
+/// has no cancel and its events name no request, so this is all that keeps them from the next one.
 async fn cancel(mut pending: Pending, slot: Slot) {
     let process = &slot.process;
-    let answered = timeout(process.grace, async {
-        let _ = process.peer.notify(CANCEL_REQUEST, &CancelRequest::new(pending.id())).await;
-        let _ = pending.response().await;
+    let answered = timeout(process.extension.context.settings.timing.grace, async {
+        if process.protocol == Protocol::V2 {
+            let _ = process.peer.notify(CANCEL_REQUEST, &CancelRequest::new(pending.id())).await;
+        }
+        let _ = process.response(&mut pending).await;
     });
     if answered.await.is_err() {
-        tracing::warn!(sidecar = process.id, "did not answer a canceled request, and is replaced");
-        process.retire();
+        process.note("did not end a canceled request, and is replaced");
+        process.retire(Retirement::Hung);
     }
 }

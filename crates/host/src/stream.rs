@@ -54,7 +54,10 @@ impl Stream {
         mut show: impl FnMut(Delta) + Send + 'static,
     ) -> Listener {
         Box::new(move |method, params| {
-            let delta = if method == STREAM_EVENT { read_delta(params) } else { None };
+            if method != STREAM_EVENT {
+                return;
+            }
+            let delta = read_delta(params);
             // An event with no text counts in full, or a flood of them would never end.
             let bytes = match &delta {
                 Some(Delta::Text(text) | Delta::Thinking(text)) => text.len(),

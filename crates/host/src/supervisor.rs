@@ -1,137 +1,357 @@
-//! One task for each extension, which alone starts its processes.
+//! One task that alone decides when an extension's process starts, stops and is replaced.
 
-use std::sync::Arc;
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use tokio::sync::{mpsc, oneshot, watch};
-use turnhouse_gate::trust::{Access, Grant};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep_until},
+};
+use turnhouse_gate::trust::Grant;
 use turnhouse_home::files;
-use turnhouse_protocol::extension::{Initialize, VERSION};
 
-use crate::{Fault, HostError, host::Context, launch, sidecar::Sidecar};
+use crate::{
+    Fault, HostError,
+    backoff::Backoff,
+    extension::{Catalogue, Extension},
+    launch::Launch,
+    logbook::NEW_GRANT,
+    process::{Process, Retirement},
+};
 
-type Started = Result<Arc<Sidecar>, HostError>;
+/// A caller waits for a restart that is this near, and fails at once if it is further off.
+const WORTH_WAITING: Duration = Duration::from_secs(2);
+/// A process that lived this long, or answered a request, had recovered before it failed.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub(crate) struct Sidecar {
+    pub(crate) process: Arc<Process>,
+    pub(crate) catalogue: Arc<Catalogue>,
+}
+
+type Started = Result<Sidecar, HostError>;
+type Reply = oneshot::Sender<Started>;
 
 #[derive(Clone)]
 pub(crate) enum State {
     Stopped,
-    Starting,
-    Started(Arc<Sidecar>),
-    Failed(HostError),
+    /// `after` is the failure that this start follows.
+    Starting {
+        since: Instant,
+        after: Option<HostError>,
+    },
+    Running(Sidecar),
+    Backoff {
+        until: Instant,
+        after: HostError,
+    },
 }
 
 #[derive(Clone)]
 pub(crate) struct Supervisor {
-    requests: mpsc::Sender<oneshot::Sender<Started>>,
+    needs: mpsc::Sender<Reply>,
+    reloads: mpsc::Sender<Reply>,
     state: watch::Receiver<State>,
+    attempted_grant: watch::Receiver<Option<Grant>>,
+}
+
+enum Event {
+    Needed(Reply),
+    Reload(Reply),
+    Lost(Arc<Process>, Retirement),
+    Idle,
+    RestartDue,
 }
 
 struct Task {
-    context: Arc<Context>,
-    id: String,
+    extension: Arc<Extension>,
+    workspace: Option<PathBuf>,
+    needs: mpsc::Receiver<Reply>,
+    reloads: mpsc::Receiver<Reply>,
     state: watch::Sender<State>,
+    waiting: Vec<Reply>,
+    backoff: Backoff,
+    last_needed: Instant,
+    last_started: Instant,
+    /// The grant of the latest start. A new one does not inherit its failures.
+    attempted_grant: watch::Sender<Option<Grant>>,
 }
 
 impl Supervisor {
-    pub(crate) fn spawn(context: &Arc<Context>, id: &str) -> Self {
-        let (requests, waiting) = mpsc::channel(256);
+    /// The task ends when the last clone of this is dropped, or the host stops.
+    pub(crate) fn spawn(extension: &Arc<Extension>, workspace: Option<PathBuf>) -> Self {
+        let ((needs, needed), (reloads, reloading)) = (mpsc::channel(256), mpsc::channel(1));
         let (announce, state) = watch::channel(State::Stopped);
-        let task = Task { context: context.clone(), id: id.to_owned(), state: announce };
-        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(task.run(waiting)));
-        Self { requests, state }
+        let task = Task {
+            extension: extension.clone(),
+            workspace,
+            needs: needed,
+            reloads: reloading,
+            state: announce,
+            waiting: Vec::new(),
+            backoff: Backoff::default(),
+            last_needed: Instant::now(),
+            last_started: Instant::now(),
+            attempted_grant: watch::Sender::default(),
+        };
+        let attempted_grant = task.attempted_grant.subscribe();
+        let context = &extension.context;
+        context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(task.run()));
+        Self { needs, reloads, state, attempted_grant }
     }
 
     pub(crate) fn state(&self) -> State {
         self.state.borrow().clone()
     }
 
+    pub(crate) fn has_attempted(&self, grant: Option<&Grant>) -> bool {
+        self.attempted_grant.borrow().as_ref() == grant
+    }
+
+    /// Whether it has no process, and nobody else has hold of it to ask for one.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.needs.strong_count() == 1 && matches!(self.state(), State::Stopped)
+    }
+
     /// The process that runs under `grant`, started if there is none.
     pub(crate) async fn sidecar(&self, grant: Option<&Grant>) -> Started {
-        if let Some(sidecar) = self.state.borrow().serving(grant) {
-            return Ok(sidecar);
+        match self.state().serving(grant) {
+            Some(sidecar) => Ok(sidecar),
+            None => ask(&self.needs).await,
         }
-        let (reply, started) = oneshot::channel();
-        let _ = self.requests.send(reply).await;
-        started.await.unwrap_or(Err(HostError::Stopping))
+    }
+
+    /// Starts a new process. Only if that works is the old one retired.
+    pub(crate) async fn reload(&self) -> Started {
+        ask(&self.reloads).await
     }
 }
 
+async fn ask(queue: &mpsc::Sender<Reply>) -> Started {
+    let (reply, started) = oneshot::channel();
+    let _ = queue.send(reply).await;
+    started.await.unwrap_or(Err(HostError::Stopping))
+}
+
 impl State {
-    fn serving(&self, grant: Option<&Grant>) -> Option<Arc<Sidecar>> {
-        match self {
-            Self::Started(sidecar)
-                if sidecar.process.is_usable() && sidecar.grant.as_ref() == grant =>
-            {
-                Some(sidecar.clone())
-            }
-            _ => None,
-        }
+    fn serving(self, grant: Option<&Grant>) -> Option<Sidecar> {
+        let Self::Running(sidecar) = self else { return None };
+        (sidecar.process.is_usable() && sidecar.process.grant.as_ref() == grant).then_some(sidecar)
     }
 }
 
 impl Task {
-    async fn run(self, mut waiting: mpsc::Receiver<oneshot::Sender<Started>>) {
-        while let Some(first) = waiting.recv().await {
-            let started = self.ensure_running().await;
-            // Whoever asked in the meantime shares the result, or each would wait out a failure.
-            for reply in
-                std::iter::once(first).chain(std::iter::from_fn(|| waiting.try_recv().ok()))
-            {
-                let _ = reply.send(started.clone());
+    async fn run(mut self) {
+        while let Some(event) = self.next_event().await {
+            match event {
+                Event::Needed(reply) => self.needed(reply).await,
+                Event::Reload(reply) => self.reload(reply).await,
+                Event::Lost(process, why) => self.lost(&process, why).await,
+                Event::Idle => self.enter(State::Stopped),
+                // A sidecar that nobody asks for is not restarted for ever.
+                Event::RestartDue
+                    if self.last_needed.elapsed() > self.idle_stop() && self.waiting.is_empty() =>
+                {
+                    self.enter(State::Stopped);
+                }
+                Event::RestartDue => self.start().await,
             }
+        }
+        self.enter(State::Stopped);
+    }
+
+    async fn next_event(&mut self) -> Option<Event> {
+        let (state, idle_stop) = (self.state(), self.idle_stop());
+        let from_state = async {
+            match state {
+                State::Running(Sidecar { process, .. }) => tokio::select! {
+                    biased;
+                    why = process.retired() => Event::Lost(process.clone(), why),
+                    () = idle(&process, idle_stop) => Event::Idle,
+                },
+                State::Backoff { until, .. } => {
+                    sleep_until(until).await;
+                    Event::RestartDue
+                }
+                State::Stopped | State::Starting { .. } => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            event = from_state => Some(event),
+            reply = self.reloads.recv() => reply.map(Event::Reload),
+            reply = self.needs.recv() => reply.map(Event::Needed),
         }
     }
 
-    async fn ensure_running(&self) -> Started {
-        let grant = self.context.gate.check(&self.id, None)?;
-        if let Some(sidecar) = self.state.borrow().serving(grant.as_ref()) {
-            return Ok(sidecar);
+    async fn needed(&mut self, reply: Reply) {
+        self.last_needed = Instant::now();
+        if let State::Running(Sidecar { process, .. }) = self.state()
+            && !process.is_usable()
+        {
+            self.lost(&process, process.retired().await).await;
         }
-        if let State::Started(old) = self.state.send_replace(State::Starting) {
-            old.process.retire();
+        self.waiting.retain(|reply| !reply.is_closed());
+        self.waiting.push(reply);
+        let grant = match self.extension.context.gate.check(&self.extension.id, None) {
+            Ok(grant) => grant,
+            Err(refusal) => return self.answer(&Err(refusal.into())),
+        };
+        if grant != *self.attempted_grant.borrow() {
+            self.backoff = Backoff::default();
+            self.enter(State::Stopped);
         }
-        let started = self.start().await.map(Arc::new);
-        self.state.send_replace(match &started {
-            Ok(sidecar) => State::Started(sidecar.clone()),
+        match self.state() {
+            State::Running(sidecar) => self.answer(&Ok(sidecar)),
+            State::Backoff { until, .. } if until <= Instant::now() + WORTH_WAITING => {}
+            State::Backoff { after, .. } => self.answer(&Err(HostError::BackingOff(after.into()))),
+            State::Stopped | State::Starting { .. } => self.start().await,
+        }
+    }
+
+    async fn reload(&mut self, reply: Reply) {
+        self.last_needed = Instant::now();
+        self.backoff.recovered();
+        if !matches!(self.state(), State::Running(_)) {
+            self.waiting.push(reply);
+            return self.start().await;
+        }
+        // The old process goes on taking calls meanwhile.
+        let started = self.launch().await;
+        if let Ok(sidecar) = &started {
+            self.enter(State::Running(sidecar.clone()));
+        }
+        let _ = reply.send(started);
+    }
+
+    async fn lost(&mut self, process: &Process, why: Retirement) {
+        let failure = match why {
+            Retirement::Unneeded => return self.enter(State::Stopped),
+            Retirement::Hung => self.extension.fault(Fault::Hung, None),
+            Retirement::Died => process.death(Fault::Died, || Some(0)).await,
+        };
+        if process.activity.answered.load(Ordering::SeqCst) > 0
+            || self.last_started.elapsed() > HEALTHY_AFTER
+        {
+            self.backoff.recovered();
+        }
+        self.last_needed = self.last_needed.max(*process.activity.latest.lock());
+        *self.extension.last_failure.lock() = Some(failure.clone());
+        // Every turn that is canceled on a version 1 sidecar may end this way, which is no crash loop.
+        if why == Retirement::Hung { self.start().await } else { self.back_off(failure) }
+    }
+
+    async fn start(&mut self) {
+        let after =
+            self.extension.last_failure.lock().clone().filter(|_| self.backoff.is_failing());
+        self.enter(State::Starting { since: Instant::now(), after });
+        let started = self.launch().await;
+        match &started {
+            Ok(sidecar) => self.enter(State::Running(sidecar.clone())),
             Err(error) => {
-                tracing::warn!(sidecar = self.id, %error, "not started");
-                State::Failed(error.clone())
+                *self.extension.catalogue.lock() = None;
+                if error.may_pass() {
+                    self.back_off(error.clone())
+                } else {
+                    self.enter(State::Stopped)
+                }
             }
-        });
+        }
+        // Whoever asked in the meantime shares the result, or each would wait out a failure.
+        self.waiting.extend(std::iter::from_fn(|| self.needs.try_recv().ok()));
+        self.answer(&started);
+    }
+
+    async fn launch(&mut self) -> Started {
+        let extension = self.extension.clone();
+        let started = self.try_launch(&extension).await;
+        match &started {
+            Ok(sidecar) => *extension.catalogue.lock() = Some(sidecar.catalogue.clone()),
+            Err(error) => {
+                tracing::warn!(sidecar = extension.id, %error, "not started");
+                extension.logbook.note(error);
+                *extension.last_failure.lock() = Some(error.clone());
+            }
+        }
         started
     }
 
-    async fn start(&self) -> Result<Sidecar, HostError> {
-        let Self { context, id, .. } = self;
-        let manifest = if context.is_bundled(id) { None } else { Some(context.manifest(id)?) };
-        let asks =
-            manifest.as_ref().map_or_else(Access::default, |manifest| manifest.access.clone());
-        let permit = context.gate.admit_spawn(id, &asks).await?;
+    async fn try_launch(&mut self, extension: &Arc<Extension>) -> Started {
+        let Extension { id, context, .. } = &**extension;
+        let manifest = extension.manifest()?;
+        let asks = manifest.as_ref().map(|manifest| manifest.access.clone()).unwrap_or_default();
+        let cleared = context.gate.clear_spawn(id, &asks).await?;
+        self.last_started = Instant::now();
+        if self
+            .attempted_grant
+            .send_replace(cleared.grant().cloned())
+            .is_some_and(|old| Some(&old) != cleared.grant())
+        {
+            extension.logbook.note(NEW_GRANT);
+        }
 
-        let folder = context.home.extensions().join(id);
-        let data_dir = context.home.extension_data(id);
-        let program = files::create_folder(&data_dir).and_then(|()| match &manifest {
-            Some(manifest) => Ok(launch::extension(manifest, &folder, &data_dir)),
-            None => launch::bundled(id, &data_dir),
-        });
-        let program = program.map_err(|source| {
-            HostError::sidecar(
-                id,
-                Fault::DataFolder { path: data_dir.clone(), source: source.into() },
-                None,
-            )
-        })?;
+        let path = context.home.extension_data(id);
+        let launch = files::create_folder(&path)
+            .map_err(|source| Fault::DataFolder { path, source: source.into() })
+            .and_then(|()| {
+                Launch::prepare(
+                    extension,
+                    manifest.as_ref().zip(cleared.grant()),
+                    self.workspace.as_deref(),
+                )
+            })
+            .map_err(|fault| extension.fault(fault, None))?;
+        let permit = context.gate.admit_spawn(cleared, launch.sandbox.clone()).await?;
+        let patience = self.backoff.handshake(context.settings.timing.handshake);
+        let (process, capabilities) = Process::start(extension, permit, launch, patience).await?;
+        Ok(Sidecar {
+            catalogue: Arc::new(Catalogue { grant: process.grant.clone(), capabilities }),
+            process,
+        })
+    }
 
-        let settings = context.settings.plugins.get(id).cloned().unwrap_or_default();
-        let mut greeting = Initialize::default();
-        greeting.extension_protocol_version = VERSION;
-        greeting.host.name = "turnhouse".into();
-        greeting.host.version = env!("CARGO_PKG_VERSION").into();
-        greeting.host.max_frame_bytes = Some(context.settings.max_frame_bytes);
-        greeting.plugin_id = id.clone();
-        greeting.plugin_root = manifest.map(|_| folder);
-        greeting.data_dir = data_dir;
-        greeting.config = settings.config;
-        greeting.endpoints = settings.endpoints;
-        Sidecar::start(context, permit, &program, &greeting).await
+    fn back_off(&mut self, after: HostError) {
+        let was_silent = matches!(after, HostError::Sidecar { fault: Fault::SilentStart(_), .. });
+        let until = Instant::now() + self.backoff.pause(was_silent);
+        self.enter(State::Backoff { until, after });
+    }
+
+    /// A process that this leaves behind finishes its calls and stops.
+    fn enter(&self, state: State) {
+        if let State::Running(old) = self.state.send_replace(state) {
+            old.process.retire(Retirement::Unneeded);
+        }
+    }
+
+    fn answer(&mut self, started: &Started) {
+        for reply in self.waiting.drain(..) {
+            let _ = reply.send(started.clone());
+        }
+    }
+
+    fn state(&self) -> State {
+        self.state.borrow().clone()
+    }
+
+    fn idle_stop(&self) -> Duration {
+        self.extension.context.settings.timing.idle_stop
+    }
+}
+
+async fn idle(process: &Process, after: Duration) {
+    loop {
+        let latest = if process.requests.is_empty() {
+            *process.activity.latest.lock()
+        } else {
+            Instant::now()
+        };
+        if latest.elapsed() >= after {
+            return;
+        }
+        sleep_until(latest + after).await;
     }
 }

@@ -1,9 +1,10 @@
 //! The tools that extensions register.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::future::join_all;
 use sha2::{Digest, Sha256};
+use turnhouse_gate::{Refusal, trust::Grant};
 use turnhouse_home::text;
 use turnhouse_protocol::{
     Block, Method,
@@ -13,11 +14,12 @@ use turnhouse_protocol::{
 use turnhouse_rpc::Listener;
 
 use crate::{
-    Fault, Host, HostError,
-    manifest::REGISTER_TOOLS,
+    Fault, Host, HostError, Scope,
+    extension::Catalogue,
+    manifest::{Protocol, permission::REGISTER_TOOLS},
     reply::nests_too_deep,
-    request::{self, Slot},
-    sidecar::Sidecar,
+    request::Slot,
+    v1,
 };
 
 const MAX_NAME_BYTES: usize = 64;
@@ -29,9 +31,16 @@ const MAX_PROGRESS_BYTES: usize = 1024;
 pub struct ExtensionTool {
     pub plugin: String,
     /// The name that the sidecar registered.
-    pub own_name: String,
+    own_name: String,
     /// As the model sees it, and read-only only if the grant bears that out.
     pub spec: ToolSpec,
+}
+
+impl ExtensionTool {
+    /// `ID:tool`, which needs no cleaning and so never changes.
+    pub fn runtime_name(&self) -> String {
+        format!("{}:{}", self.plugin, self.own_name)
+    }
 }
 
 /// Room in a sidecar for one tool call.
@@ -41,10 +50,17 @@ pub struct ToolSlot {
 }
 
 impl Host {
-    /// Every trusted extension's tools. With `wanted`, starts only extensions that could have one
-    /// of those names.
-    pub async fn tools(&self, wanted: Option<&[String]>) -> (Vec<ExtensionTool>, Vec<Unavailable>) {
-        let mut ids = match self.granted(REGISTER_TOOLS) {
+    /// Every trusted extension's tools, and the extensions that are left out.
+    ///
+    /// With `wanted`, it starts only those that could have one of these names. A turn that wants
+    /// nothing in particular goes on without one that is slow to start.
+    pub async fn tools(
+        &self,
+        wanted: Option<&[String]>,
+        scope: Scope<'_>,
+    ) -> (Vec<ExtensionTool>, Vec<Unavailable>) {
+        let mut ids = match self.granted(|grant| grant.access.permissions.contains(REGISTER_TOOLS))
+        {
             Ok(ids) => ids,
             Err(refusal) => return (Vec::new(), vec![Unavailable::new("trust.json", refusal)]),
         };
@@ -53,23 +69,51 @@ impl Host {
             let prefix = text::cut(&prefix, STEM_BYTES);
             wanted.is_none_or(|names| names.iter().any(|name| name.starts_with(prefix)))
         });
+        let hurried = wanted.is_none() && scope.session_id.is_some();
+        let catalogues =
+            join_all(ids.iter().map(|id| self.tool_catalogue(id, hurried, scope))).await;
         let (mut tools, mut unavailable) = (Vec::new(), Vec::new());
-        for (id, started) in
-            ids.iter().zip(join_all(ids.iter().map(|id| self.sidecar(id, None))).await)
-        {
-            match started {
-                Ok(sidecar) => tools.extend(tools_of(&sidecar)),
-                Err(error) => unavailable.push(Unavailable::new(id, error)),
+        for (id, catalogue) in ids.iter().zip(catalogues) {
+            match catalogue {
+                Ok(catalogue) => tools.extend(tools_of(id, &catalogue)),
+                Err(error) => {
+                    if !matches!(error, HostError::Refused(Refusal::Disabled { .. })) {
+                        (scope.notice)(id, format!("going on without the tools of {id}: {error}"));
+                    }
+                    unavailable.push(Unavailable::new(id, error));
+                }
             }
         }
         name_for_the_model(&mut tools);
         (tools, unavailable)
     }
 
+    async fn tool_catalogue(
+        &self,
+        id: &str,
+        hurried: bool,
+        scope: Scope<'_>,
+    ) -> Result<Arc<Catalogue>, HostError> {
+        let trusted = self.trusted(id, None, scope)?;
+        if hurried { trusted.catalogue_soon(scope).await } else { trusted.catalogue(scope).await }
+    }
+
     /// Waits for room in the tool's sidecar, which must be trusted when the wait is over too.
-    pub async fn reserve_tool(&self, tool: &ExtensionTool) -> Result<ToolSlot, HostError> {
-        let slot = self.slot(&*self.sidecar(&tool.plugin, None).await?).await?;
+    pub async fn reserve_tool(
+        &self,
+        tool: &ExtensionTool,
+        scope: Scope<'_>,
+    ) -> Result<ToolSlot, HostError> {
+        let (slot, catalogue) =
+            self.slot(self.sidecar(&tool.plugin, None, scope).await?, scope).await?;
         self.context.gate.check(&tool.plugin, None)?;
+        // The call was approved as it was offered, and the sidecar may have been replaced since.
+        let is_as_offered = |now: ExtensionTool| {
+            now.own_name == tool.own_name && now.spec.read_only >= tool.spec.read_only
+        };
+        if !tools_of(&tool.plugin, &catalogue).any(is_as_offered) {
+            return Err(slot.process.extension.fault(Fault::ToolChanged, None));
+        }
         Ok(ToolSlot { slot, own_name: tool.own_name.clone() })
     }
 }
@@ -89,13 +133,24 @@ impl ToolSlot {
             }
         });
         call.name = self.own_name;
-        let id = self.slot.sidecar_id().to_owned();
-        let result = self.slot.call(ToolCall::NAME, &call, Some(listener)).await?;
-        let refuse = |reason| Err(HostError::sidecar(&id, Fault::BadReply(reason), None));
+        let process = self.slot.process.clone();
+        let params = v1::adapt(process.protocol, &call, &v1::TOOL_CALL_KEYS);
+        let result = self.slot.call(ToolCall::NAME, &params, Some(listener)).await?;
+        if process.protocol == Protocol::V1 {
+            return Ok(v1::tool_output(&process.parse(&result)?));
+        }
+        let refuse = |reason| Err(process.extension.fault(Fault::BadReply(reason), None));
         if nests_too_deep(&result) {
             return refuse("is nested too deeply");
         }
-        let output: ToolOutput = request::parse(&id, &result)?;
+        let output: ToolOutput = process.parse(&result)?;
+        if output.is_error {
+            process.extension.logbook.note(format_args!(
+                "{} failed: {}",
+                call.name,
+                output.content.text()
+            ));
+        }
         if output.content.blocks().iter().all(Block::is_plain) {
             Ok(output)
         } else {
@@ -104,12 +159,11 @@ impl ToolSlot {
     }
 }
 
-fn tools_of(sidecar: &Sidecar) -> impl Iterator<Item = ExtensionTool> {
-    let has_effects =
-        sidecar.grant.as_ref().is_some_and(|grant| grant.access.sandbox.allows_effects());
-    sidecar.capabilities.tools.iter().cloned().map(move |mut spec| {
+fn tools_of(id: &str, catalogue: &Catalogue) -> impl Iterator<Item = ExtensionTool> {
+    let has_effects = catalogue.grant.as_ref().is_some_and(Grant::allows_effects);
+    catalogue.capabilities.tools.iter().cloned().map(move |mut spec| {
         spec.read_only &= !has_effects;
-        ExtensionTool { plugin: sidecar.process.id.clone(), own_name: spec.name.clone(), spec }
+        ExtensionTool { plugin: id.to_owned(), own_name: spec.name.clone(), spec }
     })
 }
 
@@ -124,7 +178,7 @@ fn name_for_the_model(tools: &mut [ExtensionTool]) {
     for tool in tools {
         let mut name = clean(&full_name(tool));
         if name.len() > MAX_NAME_BYTES || taken.contains(&name) {
-            let hash = Sha256::digest(format!("{}:{}", tool.plugin, tool.own_name));
+            let hash = Sha256::digest(tool.runtime_name());
             name = format!("{}_{}", text::cut(&name, STEM_BYTES), hex::encode(&hash[..4]));
         }
         taken.insert(name.clone());

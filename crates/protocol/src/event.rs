@@ -56,7 +56,18 @@ pub enum EventKind {
         #[serde(skip_serializing_if = "Option::is_none")]
         display: Option<Value>,
     },
+    /// What hooks added to the system prompt, for the rest of the session.
+    #[non_exhaustive]
+    Injected {
+        text: String,
+    },
     TurnFinished(Ending),
+    /// An extension is awaited or left out, or one of its hooks was passed over.
+    #[non_exhaustive]
+    Notice {
+        extension: String,
+        message: String,
+    },
     #[non_exhaustive]
     TextDelta {
         text: String,
@@ -108,6 +119,14 @@ impl EventKind {
     pub fn tool_finished(call_id: &str, output: ToolOutput) -> Self {
         let ToolOutput { content, is_error, display, .. } = output;
         Self::ToolFinished { call_id: call_id.to_owned(), content, is_error, display }
+    }
+
+    pub fn injected(text: String) -> Self {
+        Self::Injected { text }
+    }
+
+    pub fn notice(extension: &str, message: String) -> Self {
+        Self::Notice { extension: extension.to_owned(), message }
     }
 
     pub fn text_delta(text: String) -> Self {

@@ -13,4 +13,4 @@ pub use budget::ByteBudget;
 pub use framing::{Frame, FrameReader, Framing};
 pub use message::{Incoming, RemoteError, RequestId};
 pub use nesting::nests_deeper_than;
-pub use peer::{CallError, Closed, Inbox, Listener, Options, Peer, Pending};
+pub use peer::{CallError, Closed, Inbox, Listener, Options, Peer, Pending, Route};

@@ -29,15 +29,28 @@ pub struct Options {
     pub framing: Framing,
     /// Holds in both directions.
     pub max_frame_bytes: usize,
-    /// Names the request of ours that a notification belongs to, if any.
-    pub route: fn(method: &str, params: &RawValue) -> Option<u64>,
+    pub route: fn(method: &str, params: &RawValue) -> Route,
     /// Whether an error with a null id closes the link.
     pub close_on_complaint: bool,
 }
 
+/// Where a notification goes.
+pub enum Route {
+    Inbox,
+    /// To the listener of the request of ours with this id.
+    Request(u64),
+    /// To the listener of every open request.
+    Every,
+}
+
 impl Options {
     pub fn new(framing: Framing) -> Self {
-        Self { framing, max_frame_bytes: usize::MAX, route: |_, _| None, close_on_complaint: false }
+        Self {
+            framing,
+            max_frame_bytes: usize::MAX,
+            route: |_, _| Route::Inbox,
+            close_on_complaint: false,
+        }
     }
 }
 
@@ -228,17 +241,24 @@ impl Calls {
                 }
                 None
             }
-            Parsed::Notification { method, params } => match (options.route)(&method, params) {
-                Some(id) => {
-                    self.with_call(id, |call| {
-                        if let Some(listener) = &mut call.listener {
-                            listener(&method, params);
-                        }
-                    });
-                    None
+            Parsed::Notification { method, params } => {
+                let tell = |call: &mut OpenCall| {
+                    call.listener.iter_mut().for_each(|hear| hear(&method, params))
+                };
+                match (options.route)(&method, params) {
+                    Route::Request(id) => self.with_call(id, tell),
+                    Route::Every => {
+                        self.open.lock().iter_mut().flat_map(HashMap::values_mut).for_each(tell)
+                    }
+                    Route::Inbox => {
+                        return Ok(Some(Incoming::Notification {
+                            method,
+                            params: params.to_owned(),
+                        }));
+                    }
                 }
-                None => Some(Incoming::Notification { method, params: params.to_owned() }),
-            },
+                None
+            }
             Parsed::Request { id, method, params } => {
                 Some(Incoming::Request { id, method, params: params.to_owned() })
             }

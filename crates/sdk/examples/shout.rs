@@ -1,9 +1,11 @@
-// A sidecar with one tool.
+// A sidecar with a tool, and a hook that guards it.
 
 use serde_json::json;
 use turnhouse_sdk::{
     Error, Extension, Progress,
-    protocol::extension::{Capabilities, Initialize, ToolCall, ToolOutput, ToolSpec},
+    protocol::extension::{
+        Capabilities, HookAction, HookEvent, Initialize, ToolCall, ToolOutput, ToolSpec,
+    },
 };
 
 struct Shout;
@@ -14,6 +16,15 @@ impl Extension for Shout {
         let mut tool = ToolSpec::new("upper", "Put text in capitals", schema);
         tool.read_only = true;
         Ok(Capabilities::default().with_tool(tool))
+    }
+
+    async fn hook(&self, event: HookEvent) -> Result<HookAction, Error> {
+        Ok(match event.tool_input {
+            Some(input) if input["text"] == "fire" => {
+                HookAction::Block { reason: "not in a theatre".into() }
+            }
+            _ => HookAction::Continue,
+        })
     }
 
     async fn call_tool(&self, call: ToolCall, progress: Progress) -> Result<ToolOutput, Error> {

@@ -16,7 +16,8 @@ pub use reporter::{Progress, Stream};
 pub use server::serve;
 pub use turnhouse_protocol as protocol;
 use turnhouse_protocol::extension::{
-    Capabilities, Initialize, ListModels, ModelSpec, ProviderRequest, Reply, ToolCall, ToolOutput,
+    Capabilities, HookAction, HookEvent, Initialize, ListModels, ModelSpec, ProviderRequest, Reply,
+    ToolCall, ToolOutput,
 };
 
 /// A sidecar. Implement the methods that its capabilities call for.
@@ -42,6 +43,11 @@ pub trait Extension: Send + Sync + 'static {
         _request: ListModels,
     ) -> impl Future<Output = Result<Vec<ModelSpec>, Error>> + Send {
         async { Ok(Vec::new()) }
+    }
+
+    /// Handles an event that the manifest's `hooks` ask for.
+    fn hook(&self, _event: HookEvent) -> impl Future<Output = Result<HookAction, Error>> + Send {
+        async { Err(Error::new("this sidecar has no hooks")) }
     }
 
     fn call_tool(

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use turnhouse_protocol::{
     Method,
     extension::{
-        CANCEL_REQUEST, CancelRequest, Initialize, Initialized, ListModels, ListedModels,
-        PROVIDER_COMPLETE, ProviderRequest, SHUTDOWN, ToolCall, VERSION,
+        CANCEL_REQUEST, CancelRequest, HookEvent, Initialize, Initialized, ListModels,
+        ListedModels, PROVIDER_COMPLETE, ProviderRequest, SHUTDOWN, ToolCall, VERSION,
     },
 };
 use turnhouse_rpc::{Framing, Incoming, Options, Peer, RemoteError, RequestId};
@@ -111,6 +111,7 @@ impl<E: Extension> Server<E> {
             ToolCall::NAME => {
                 self.result(extension.call_tool(parse(&params)?, Progress(peer.clone(), id)).await)
             }
+            HookEvent::NAME => self.result(extension.hook(parse(&params)?).await),
             SHUTDOWN => self.result(Ok(())),
             _ => Err(RemoteError::method_not_found()),
         }

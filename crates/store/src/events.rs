@@ -34,7 +34,7 @@ pub struct NewEvent {
 
 enum Index {
     TurnQueued { title: String, key: Option<String> },
-    Message { model: Option<ModelId> },
+    History { model: Option<ModelId> },
     TurnFinished,
     None,
 }
@@ -56,7 +56,8 @@ impl NewEvent {
                     text::cut(prompt.trim_start(), TITLE_BYTES).lines().next().unwrap_or("");
                 Index::TurnQueued { title: title.to_owned(), key: key.map(str::to_owned) }
             }
-            EventKind::Message { model, .. } => Index::Message { model: model.clone() },
+            EventKind::Message { model, .. } => Index::History { model: model.clone() },
+            EventKind::Injected { .. } => Index::History { model: None },
             EventKind::TurnFinished(_) => Index::TurnFinished,
             _ => Index::None,
         };
@@ -75,7 +76,7 @@ impl NewEvent {
             Index::TurnQueued { title, .. } if session.last_seq == 0 => {
                 session.title.clone_from(title)
             }
-            Index::Message { model: model @ Some(_) } => session.model.clone_from(model),
+            Index::History { model: model @ Some(_) } => session.model.clone_from(model),
             _ => {}
         }
         session.last_seq = self.stored.seq;
@@ -83,11 +84,11 @@ impl NewEvent {
 
     pub(crate) fn insert(&self, db: &Connection) -> Result<()> {
         let Self { stored: StoredEvent { seq, json }, session_id, turn_id, index } = self;
-        let is_message = matches!(index, Index::Message { .. });
+        let in_history = matches!(index, Index::History { .. });
         run(
             db,
             "INSERT INTO events VALUES (?, ?, ?, ?)",
-            params![session_id, seq, is_message, json.get()],
+            params![session_id, seq, in_history, json.get()],
         )?;
         match index {
             Index::TurnQueued { title, key } => {
@@ -102,7 +103,7 @@ impl NewEvent {
                     [title, session_id],
                 )
             }
-            Index::Message { model: Some(model) } => run(
+            Index::History { model: Some(model) } => run(
                 db,
                 "UPDATE sessions SET model = ?1 WHERE id = ?2 AND model IS NOT ?1",
                 [&model.to_string(), session_id],
@@ -110,7 +111,7 @@ impl NewEvent {
             Index::TurnFinished => {
                 run(db, "UPDATE turns SET finished_seq = ? WHERE id = ?", params![seq, turn_id])
             }
-            Index::Message { model: None } | Index::None => Ok(()),
+            Index::History { model: None } | Index::None => Ok(()),
         }
     }
 }
@@ -145,20 +146,30 @@ impl Store {
         after: u64,
         page_bytes: usize,
     ) -> Result<Vec<StoredEvent>> {
-        let session_id = session_id.to_owned();
-        self.read(move |db| page(db, ALL_EVENTS, &session_id, after, page_bytes)).await
+        self.page(ALL_EVENTS, session_id, after, page_bytes).await
     }
 
-    /// As `events`, but only those of type `message`.
-    pub async fn messages(
+    /// As `events`, but only those that a model is shown.
+    pub async fn history(
         &self,
         session_id: &str,
         after: u64,
         page_bytes: usize,
     ) -> Result<Vec<StoredEvent>> {
+        let sql = "SELECT seq, json FROM events
+                   WHERE session_id = ? AND seq > ? AND in_history ORDER BY seq";
+        self.page(sql, session_id, after, page_bytes).await
+    }
+
+    async fn page(
+        &self,
+        sql: &'static str,
+        session_id: &str,
+        after: u64,
+        bytes: usize,
+    ) -> Result<Vec<StoredEvent>> {
         let session_id = session_id.to_owned();
-        let sql = "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? AND is_message ORDER BY seq";
-        self.read(move |db| page(db, sql, &session_id, after, page_bytes)).await
+        self.read(move |db| page(db, sql, &session_id, after, bytes)).await
     }
 
     pub async fn turn(&self, id: &str) -> Result<Option<TurnState>> {

@@ -18,7 +18,7 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE events (
         session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
         seq        INTEGER NOT NULL,
-        is_message INTEGER NOT NULL,
+        in_history INTEGER NOT NULL,
         json       TEXT NOT NULL,
         PRIMARY KEY (session_id, seq)
     ) STRICT;

@@ -20,11 +20,10 @@ struct Root {
 }
 
 impl Workspace {
-    /// Nothing at or under a path in `private` can be opened, even if it is inside `root`.
-    pub fn open(root: &Path, private: &[PathBuf]) -> io::Result<Self> {
+    /// Nothing at or under a path in `private`, which are canonical, can be opened.
+    pub fn open(root: &Path, private: Vec<PathBuf>) -> io::Result<Self> {
         let path = fs::canonicalize(root)?;
         let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority())?;
-        let private = private.iter().filter_map(|path| fs::canonicalize(path).ok()).collect();
         Ok(Self(Arc::new(Root { path, dir, private })))
     }
 

@@ -1,5 +1,7 @@
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use turnhouse_host::manifest::is_segment;
+use turnhouse_gate::trust::Network;
+use turnhouse_host::{confine, manifest::is_segment};
+use turnhouse_process::warden;
 use turnhouse_protocol::{ModelId, api::Approval};
 
 /// Runs model turns for every client on this machine, with a say in what runs and a record of
@@ -25,7 +27,7 @@ pub(crate) enum Command {
     Models,
     /// List the tools that models are offered
     Tools,
-    /// Look at extensions
+    /// Install, look at and manage extensions
     #[command(subcommand)]
     Ext(ExtCommand),
     /// Say which extensions and providers may run
@@ -34,6 +36,10 @@ pub(crate) enum Command {
     /// Read and check the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
+    /// Look for problems, and say how to mend each
+    Doctor,
+    /// Print the end of the daemon's log
+    Logs(TailArgs),
     /// Start the daemon in the background
     Start,
     /// Stop the daemon, once its turns have had a moment to end
@@ -49,9 +55,12 @@ pub(crate) enum Command {
     /// Serve a bundled sidecar on stdio
     #[command(hide = true)]
     Sidecar { name: String },
+    /// Confine and watch one child of the daemon
+    #[command(name = warden::COMMAND, hide = true)]
+    Warden { lifeline: i32 },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct RunArgs {
     /// The model, as plugin:provider:model
     #[arg(short, long)]
@@ -123,6 +132,39 @@ pub(crate) enum SessionCommand {
 pub(crate) enum ExtCommand {
     /// List extensions and their states
     List,
+    /// Show an extension's state, its grant and its last fault
+    Show { id: String },
+    /// Copy in an extension or an update of one, show what it asks for, and grant it
+    Install(InstallArgs),
+    /// Revoke an extension's grant, stop it and delete its folder
+    Remove {
+        id: String,
+        /// Delete its data too
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Start an extension anew, or all of them; calls in flight finish in the old process
+    Reload { id: Option<String> },
+    /// Print what an extension wrote to stderr, and what happened to it
+    Logs { id: String },
+    /// Run one of an extension's commands
+    Invoke {
+        id: String,
+        command: String,
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct InstallArgs {
+    #[arg(value_name = "PATH|GIT_URL")]
+    pub(crate) source: String,
+    /// Its id; by default, the name of the folder or repository
+    #[arg(long)]
+    pub(crate) id: Option<String>,
+    #[command(flatten)]
+    pub(crate) options: GrantOptions,
 }
 
 #[derive(Subcommand)]
@@ -130,7 +172,11 @@ pub(crate) enum TrustCommand {
     /// List the grants, and what is disabled
     List,
     /// Show what an extension asks for, and allow it to run
-    Grant(GrantArgs),
+    Grant {
+        id: String,
+        #[command(flatten)]
+        options: GrantOptions,
+    },
     /// Take a grant back
     Revoke { id: String },
     /// Refuse every call to a plugin, or to one of its providers
@@ -151,14 +197,25 @@ pub(crate) enum TrustCommand {
 }
 
 #[derive(Args)]
-pub(crate) struct GrantArgs {
-    pub(crate) id: String,
+pub(crate) struct GrantOptions {
     /// Do not ask
     #[arg(short, long)]
     pub(crate) yes: bool,
     /// Keep the grant when its files change, as while you write it
     #[arg(long)]
     pub(crate) unpinned: bool,
+    /// Let it do anything that you can
+    #[arg(long, conflicts_with_all = ["read", "write", "network"])]
+    pub(crate) no_sandbox: bool,
+    /// Let it read this too
+    #[arg(long, value_name = "PATH", value_parser = sandbox_path)]
+    pub(crate) read: Vec<String>,
+    /// Let it read and write this too
+    #[arg(long, value_name = "PATH", value_parser = sandbox_path)]
+    pub(crate) write: Vec<String>,
+    /// Set its network: true, false, or TCP ports such as 443,8080
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, default_missing_value = "true", value_parser = network)]
+    pub(crate) network: Option<Network>,
 }
 
 #[derive(Subcommand)]
@@ -170,20 +227,23 @@ pub(crate) enum AuditCommand {
         session: Option<String>,
     },
     /// Print the newest records
-    Tail {
-        /// How many
-        #[arg(short = 'n', long, default_value_t = 20)]
-        lines: usize,
-        /// Go on printing records as they are written
-        #[arg(short, long)]
-        follow: bool,
-    },
+    Tail(TailArgs),
     /// Check that no record was edited, removed or moved
     Verify {
         /// Start at this record, as when older files were archived
         #[arg(long, value_name = "SEQ", default_value_t = 1)]
         from: u64,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct TailArgs {
+    /// How many
+    #[arg(short = 'n', long, default_value_t = 20)]
+    pub(crate) lines: usize,
+    /// Go on printing them as they are written
+    #[arg(short, long)]
+    pub(crate) follow: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -200,4 +260,16 @@ fn temperature(text: &str) -> Result<f64, MustBe> {
 fn target(text: &str) -> Result<String, MustBe> {
     let is_target = text.splitn(2, ':').all(is_segment);
     is_target.then(|| text.to_owned()).ok_or(MustBe("PLUGIN or PLUGIN:PROVIDER, with no model"))
+}
+
+fn sandbox_path(text: &str) -> Result<String, MustBe> {
+    let path = confine::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
+    path.and_then(|path| path.into_os_string().into_string().ok())
+        .ok_or(MustBe("a file or folder that exists"))
+}
+
+fn network(text: &str) -> Result<Network, MustBe> {
+    let ports = || text.split(',').map(|port| port.trim().parse()).collect::<Result<_, _>>();
+    let network = text.parse().map(Network::Any).or_else(|_| ports().map(Network::Ports));
+    network.map_err(|_| MustBe("true, false, or TCP ports such as 443,8080"))
 }

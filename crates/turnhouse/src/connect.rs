@@ -15,6 +15,9 @@ use crate::{failure::Failure, terminal};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const POLL: Duration = Duration::from_millis(3);
+pub(crate) const ON_DEMAND: [&str; 2] = ["daemon", "--on-demand"];
+/// Far beyond the default drain, which the config may lengthen.
+const STOP_PATIENCE: Duration = Duration::from_secs(600);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 const START_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -25,7 +28,7 @@ pub(crate) struct Daemon {
 
 /// The daemon that a command works with, started if need be.
 pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
-    let Daemon { client, info } = ensure(home, &["daemon", "--on-demand"]).await?;
+    let Daemon { client, info } = ensure(home, &ON_DEMAND).await?;
     if info.api_version != api::VERSION {
         return Err(Failure::Incompatible { version: info.version, api_version: info.api_version });
     }
@@ -34,16 +37,33 @@ pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
 }
 
 pub(crate) fn warn_if_stale(home: &Home, info: &DaemonInfo) {
+    staleness(home, info).iter().for_each(|staleness| terminal::note(format!("note: {staleness}")));
+}
+
+pub(crate) fn staleness(home: &Home, info: &DaemonInfo) -> Option<String> {
     const RESTART: &str = "run `turnhouse stop`, and the next command starts it anew";
-    let edited = fs::metadata(home.config_file()).and_then(|meta| meta.modified()).ok();
     if info.version != VERSION {
-        terminal::note(format!(
-            "note: the daemon is version {} and this is {VERSION}; {RESTART}",
+        return Some(format!(
+            "the daemon is version {} and this is {VERSION}; {RESTART}",
             info.version
         ));
-    } else if edited.zip(Ownership::since(home)).is_some_and(|(edited, started)| edited > started) {
-        terminal::note(format!("note: config.toml changed after the daemon read it; {RESTART}"));
     }
+    let edited = fs::metadata(home.config_file()).and_then(|meta| meta.modified()).ok()?;
+    (edited > Ownership::since(home)?)
+        .then(|| format!("config.toml changed after the daemon read it; {RESTART}"))
+}
+
+/// Waits for the daemon with this pid to end. Another client may start the next one meanwhile.
+pub(crate) async fn ended(home: &Home, pid: Option<u32>) -> Result<(), Failure> {
+    let is_next = |daemon: Daemon| Some(daemon.info.pid) != pid;
+    let ended = async {
+        while Ownership::is_taken(home)
+            && !running(home).await.is_ok_and(|daemon| daemon.is_some_and(is_next))
+        {
+            sleep(POLL * 3).await;
+        }
+    };
+    timeout(STOP_PATIENCE, ended).await.map_err(|_| unresponsive(home))
 }
 
 /// None if nothing is listening.

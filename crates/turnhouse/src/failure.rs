@@ -7,7 +7,7 @@ use turnhouse_daemon::{DaemonError, RecordsError};
 use turnhouse_gate::{ChangeError, Refusal, audit::Fault, trust::DigestError};
 use turnhouse_home::HomeError;
 use turnhouse_host::HostError;
-use turnhouse_protocol::TurnError;
+use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 
 use crate::terminal;
 
@@ -21,6 +21,12 @@ pub(crate) enum Failure {
     Turn(TurnError),
     #[error("canceled")]
     Canceled,
+    #[error("problems found: {0}")]
+    Unwell(usize),
+    #[error("git could not clone it: {0}")]
+    Clone(String),
+    #[error("cannot copy {}: {source}", folder.display())]
+    Copy { folder: PathBuf, source: io::Error },
     #[error("nothing was granted")]
     Declined,
     #[error("the audit log is not intact: {0}")]
@@ -70,6 +76,8 @@ impl Failure {
             Self::Usage(_) | Self::Client(ClientError::Refused { code: INVALID_PARAMS, .. }) => 2,
             Self::Turn(error) if error.code.is_refusal() => 3,
             Self::Refused(_) | Self::Change(ChangeError::Refused(_)) => 3,
+            Self::Host(error) if error.code().is_refusal() => 3,
+            Self::Client(ClientError::Refused { code, .. }) if *code == i64::from(REFUSED) => 3,
             Self::Canceled => 130,
             _ => 1,
         };

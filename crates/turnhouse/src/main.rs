@@ -13,10 +13,11 @@ use std::process::ExitCode;
 use clap::Parser;
 use tokio::runtime::Builder;
 use turnhouse_home::Home;
+use turnhouse_process::warden;
 
 use crate::{
-    cli::{Cli, Command, ExtCommand},
-    commands::{audit, catalogue, daemon, run, session, trust},
+    cli::{Cli, Command},
+    commands::{audit, catalogue, daemon, doctor, ext, logs, run, session, trust},
     failure::Failure,
 };
 
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
 fn start(cli: Cli) -> Result<(), Failure> {
     let mut runtime = match &cli.command {
         Command::Sidecar { name } => return bundled::serve(name),
+        Command::Warden { lifeline } => return Ok(warden::run(*lifeline)?),
         Command::Daemon { .. } => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
@@ -47,13 +49,15 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Session(command) => session::run(home, command, json).await,
         Command::Models => catalogue::models(home, json).await,
         Command::Tools => catalogue::tools(home, json).await,
-        Command::Ext(ExtCommand::List) => catalogue::extensions(home, json).await,
+        Command::Ext(command) => ext::run(home, command, json).await,
+        Command::Doctor => doctor::run(home, json).await,
+        Command::Logs(args) => logs::run(home, args, json).await,
         Command::Trust(command) => trust::run(home, command, json).await,
         Command::Audit(command) => audit::run(home, command, json).await,
         Command::Daemon { on_demand } => daemon::foreground(home, on_demand).await,
         Command::Start => daemon::start(home, json).await,
         Command::Stop => daemon::stop(home, json).await,
         Command::Status => daemon::status(home, json).await,
-        Command::Sidecar { .. } => unreachable!("a sidecar has its own runtime"),
+        Command::Sidecar { .. } | Command::Warden { .. } => unreachable!("these need no runtime"),
     }
 }

@@ -48,19 +48,32 @@ pub(crate) fn report(as_json: bool, value: &impl Serialize, text: impl Display) 
     if as_json { json(value) } else { line(text) }
 }
 
+/// A labelled line of a description.
+pub(crate) fn field(label: &str, text: &str) -> String {
+    format!("  {label:<11}{}", one_line(text, usize::MAX))
+}
+
+pub(crate) fn last_chars(text: &str, count: usize) -> &str {
+    text.char_indices().rev().nth(count).map_or(text, |(at, _)| &text[at..])
+}
+
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell, usize::MAX)));
-    let rows: Vec<_> = std::iter::once(header.map(str::to_owned)).chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
+    columns([header.map(str::to_owned)].into_iter().chain(rows).map(Vec::from))
+}
+
+pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
+    let flatten = |row: Vec<String>| row.iter().map(|cell| one_line(cell, usize::MAX)).collect();
+    let rows: Vec<Vec<_>> = rows.into_iter().map(flatten).collect();
+    let width =
+        |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
     rows.iter().try_for_each(|row| {
         let padded = row
             .iter()
-            .zip(widths)
+            .zip(&widths)
             .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
         line(padded.collect::<Vec<_>>().join("  ").trim_end())
     })

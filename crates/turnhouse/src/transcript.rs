@@ -38,9 +38,19 @@ impl Transcript {
                 self.print(text)?;
             }
             EventKind::Lagged { .. } => self.lagged = true,
-            EventKind::Message { message, .. } if message.role == Role::Assistant => {
-                self.complete(message)?
+            EventKind::Message { message, stop_reason, .. } if message.role == Role::Assistant => {
+                self.complete(message)?;
+                match stop_reason.as_deref() {
+                    Some("max_tokens") => {
+                        terminal::note("note: the reply was cut at the model's token limit")
+                    }
+                    Some("content_filter" | "refusal") => {
+                        terminal::note("note: the provider filtered or refused the reply")
+                    }
+                    _ => {}
+                }
             }
+            EventKind::Notice { message, .. } => terminal::note(format!("note: {message}")),
             EventKind::ToolStarted { call_id, name, .. } => {
                 let input = self.inputs.remove(call_id).unwrap_or_default();
                 terminal::note(format!(

@@ -76,7 +76,10 @@ fn user(content: &Content) -> Vec<Value> {
             );
         }
     }
-    let text = content.text();
+    let text = match content.blocks() {
+        [] => content.text(),
+        blocks => blocks.iter().filter_map(Block::as_text).collect::<Vec<_>>().join("\n\n"),
+    };
     if parts.iter().any(|part| part["type"] != "text") {
         messages.push(json!({"role": "user", "content": parts}));
     } else if !text.is_empty() {

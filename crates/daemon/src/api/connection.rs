@@ -85,7 +85,7 @@ pub(super) async fn turn_away(Client { mut stream, .. }: Client) {
 impl Connection {
     async fn read(&self, reader: &Stream, max_line_bytes: usize) {
         let mut lines = FrameReader::new(reader, Framing::Lines, max_line_bytes);
-        let floor = Arc::new(Semaphore::new(1));
+        let (floor, way_back) = (Arc::new(Semaphore::new(1)), Arc::new(Semaphore::new(1)));
         while let Ok(held) = floor.clone().acquire_owned().await {
             let line = match lines.next().await {
                 Ok(Some(Frame::Message(line) | Frame::Stray(line))) => Ok(line),
@@ -97,6 +97,7 @@ impl Connection {
                 finished: self.finished.clone(),
                 gone: self.gone.clone(),
                 floor: Arc::new(Mutex::new(Some(held))),
+                way_back: way_back.clone(),
             };
             let overloaded = self.requests.len() >= MAX_OPEN_REQUESTS;
             let (router, unread_replies) = (self.router.clone(), self.unread_replies.clone());

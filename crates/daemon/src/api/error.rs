@@ -6,7 +6,8 @@ use jsonrpsee::types::{
     },
 };
 use serde_json::json;
-use turnhouse_protocol::api::error_code::{BUSY, NOT_FOUND, STORAGE};
+use turnhouse_host::HostError;
+use turnhouse_protocol::api::error_code::{BUSY, NOT_FOUND, REFUSED, STORAGE};
 use turnhouse_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -27,17 +28,19 @@ pub(crate) enum ApiError {
     NoSession,
     #[error("there is no turn with that id")]
     NoTurn,
+    #[error(transparent)]
+    Extension(#[from] HostError),
     #[error("that turn has not finished; wait for it, or cancel it")]
     TurnUnfinished,
     #[error("the session has a turn that has not ended; wait for it, or cancel it")]
     SessionActive,
     #[error("busy: there are too many {0}; try again when some have ended")]
     Busy(&'static str),
-    #[error("busy: the daemon is stopping; connect again")]
+    #[error("busy: the daemon is stopping; try again in a moment")]
     Stopping,
     #[error(transparent)]
     Storage(#[from] StoreError),
-    #[error("the daemon failed on this request; logs/daemon.log says where")]
+    #[error("the daemon failed on this request; `turnhouse logs` says where")]
     Panicked,
 }
 
@@ -49,8 +52,22 @@ impl From<ApiError> for ErrorObjectOwned {
             E::TooLong(_) | E::TooDeep(_) | E::Request(_) => (INVALID_REQUEST_CODE, None),
             E::NoMethod(_) => (METHOD_NOT_FOUND_CODE, None),
             E::Params(_) => (INVALID_PARAMS_CODE, None),
-            E::NoSession | E::NoTurn => (NOT_FOUND, Some("not_found")),
-            E::TurnUnfinished | E::SessionActive | E::Busy(_) | E::Stopping => (BUSY, Some("busy")),
+            E::Extension(HostError::Refused(ref refusal)) => {
+                return Self::owned(
+                    REFUSED,
+                    refusal.to_string(),
+                    Some(json!({"code": refusal.code()})),
+                );
+            }
+            E::NoSession | E::NoTurn | E::Extension(_) => (NOT_FOUND, Some("not_found")),
+            E::TurnUnfinished | E::SessionActive | E::Busy(_) => (BUSY, Some("busy")),
+            E::Stopping => {
+                return Self::owned(
+                    BUSY,
+                    error.to_string(),
+                    Some(json!({"code": "busy", "stopping": true})),
+                );
+            }
             E::Storage(_) => (STORAGE, Some("storage")),
             E::Panicked => (INTERNAL_ERROR_CODE, None),
         };

@@ -11,7 +11,8 @@ use jsonrpsee::{
 };
 use tokio_util::sync::CancellationToken;
 use turnhouse_engine::Offer;
-use turnhouse_protocol::{Method, api};
+use turnhouse_host::Scope;
+use turnhouse_protocol::{Method, TurnResult, api};
 
 use super::{ApiError, caller::Caller, validate};
 use crate::{
@@ -43,8 +44,10 @@ pub(super) fn table(
     table.add(|sessions, params: api::SessionFork, _| async move {
         sessions.fork(&params).await.map(api::SessionRef::new)
     })?;
-    table.add(|sessions, params: api::SessionDelete, _| async move {
-        sessions.delete(&params.session_id).await.map(|()| api::SessionRef::new(params.session_id))
+    table.add(|sessions, params: api::SessionDelete, caller| async move {
+        let ending = sessions.delete(&params.session_id).await?;
+        caller.wait(sessions.end(ending)).await?;
+        Ok(api::SessionRef::new(params.session_id))
     })?;
     table.0.register_subscription(
         api::SessionSubscribe::NAME,
@@ -57,11 +60,11 @@ pub(super) fn table(
         start_turn(&sessions, params).await.map(api::TurnRef::new)
     })?;
     table.add(|sessions, params: api::TurnWait, caller| async move {
-        caller.wait(sessions.wait(&params.turn_id)).await?
+        wait(&sessions, &params.turn_id, &caller).await
     })?;
     table.add(|sessions, api::TurnRun(params), caller| async move {
         let turn_id = start_turn(&sessions, params).await?;
-        caller.wait(sessions.wait(&turn_id)).await?
+        wait(&sessions, &turn_id, &caller).await
     })?;
     table.add(|sessions, params: api::TurnCancel, _| async move {
         sessions.cancel(&params.turn_id).await.map(|()| api::TurnRef::new(params.turn_id))
@@ -71,6 +74,18 @@ pub(super) fn table(
         let mut listing = api::Extensions::default();
         listing.extensions = caller.wait(sessions.engine.host.extensions()).await?;
         Ok(listing)
+    })?;
+    table.add(|sessions, params: api::ExtensionGet, caller| async move {
+        Ok(caller.wait(sessions.engine.host.details(&params.id, params.start)).await??)
+    })?;
+    table.add(|sessions, params: api::ExtensionReload, caller| async move {
+        Ok(caller
+            .wait(sessions.engine.host.reload(params.id.as_deref(), params.env.as_ref()))
+            .await??)
+    })?;
+    table.add(|sessions, mut params: api::ExtensionInvoke, caller| async move {
+        params.cwd = params.cwd.map(validate::folder).transpose()?;
+        Ok(caller.wait(sessions.engine.host.invoke(&params)).await??)
     })?;
     table.add(|sessions, params: api::ModelList, caller| async move {
         caller
@@ -82,7 +97,7 @@ pub(super) fn table(
     })?;
     table.add(|sessions, params: api::ToolList, caller| async move {
         caller
-            .wait(Offer::gather(&sessions.engine.host, params.names.as_deref()))
+            .wait(Offer::gather(&sessions.engine.host, params.names.as_deref(), Scope::NONE))
             .await
             .map(Offer::into_listing)
     })?;
@@ -119,6 +134,11 @@ fn arguments<M: Method>(
 async fn start_turn(sessions: &Arc<Sessions>, params: api::TurnStart) -> Result<String, ApiError> {
     validate::turn(&params, sessions.config.daemon.max_frame_bytes.0)?;
     sessions.start_turn(params).await
+}
+
+async fn wait(sessions: &Sessions, turn_id: &str, caller: &Caller) -> Result<TurnResult, ApiError> {
+    caller.wait(sessions.ended(turn_id)).await?;
+    sessions.result(turn_id).await
 }
 
 async fn subscribe(

@@ -19,7 +19,7 @@ use crate::{sessions::Sessions, socket::Socket};
 pub(crate) struct Server {
     methods: Methods,
     sessions: Arc<Sessions>,
-    shutdown_requested: CancellationToken,
+    pub(crate) shutdown_requested: CancellationToken,
     closing: CancellationToken,
     connections: TaskTracker,
 }
@@ -36,15 +36,12 @@ impl Server {
         })
     }
 
-    /// Accepts clients until one asks for a shutdown. Their connections outlive this call.
+    /// Accepts clients until the future is dropped. Their connections outlive it.
     pub(crate) async fn serve(&self, mut socket: Socket<'_>) {
         let room =
             Arc::new(Semaphore::new(self.sessions.config.daemon.max_connections.get() as usize));
         for id in 0.. {
-            let Some(client) = self.shutdown_requested.run_until_cancelled(socket.accept()).await
-            else {
-                return;
-            };
+            let client = socket.accept().await;
             match room.clone().try_acquire_owned() {
                 Ok(place) => {
                     let served = connection::serve(self, client, id);

@@ -102,7 +102,7 @@ impl Router {
     ) -> Option<MethodResponse> {
         let Some(call) = Call::parse(json) else {
             let error = ApiError::Request(
-                r#"it needs "jsonrpc": "2.0", a method, and a string or whole number as its id"#,
+                r#"it needs "jsonrpc": "2.0", a method, and as its id a string or a whole number from 0"#,
             );
             return Some(MethodResponse::error(id_of(json.get().as_bytes()), error));
         };

@@ -11,6 +11,7 @@ use turnhouse_protocol::{
 };
 
 use super::ApiError;
+use crate::sessions::environment_size;
 
 const MAX_MESSAGE_BYTES: usize = 300;
 const MAX_ENV_BYTES: usize = 1024 * 1024;
@@ -43,10 +44,17 @@ pub(super) fn session(
     let cwd = params.cwd.clone().or_else(|| turnhouse_process::working_folder_of(client_pid?));
     let cwd =
         cwd.ok_or_else(|| invalid("cwd is needed, since the client's own folder cannot be told"))?;
+    folder(cwd.clone()).map(|_| cwd)
+}
+
+/// Gives it in its canonical form.
+pub(super) fn folder(cwd: PathBuf) -> Result<PathBuf, ApiError> {
     require(cwd.is_absolute(), "cwd must be an absolute path")?;
     require(cwd.to_str().is_some(), "cwd must be a path in UTF-8")?;
-    require(cwd.is_dir(), "cwd must be a folder that exists")?;
-    Ok(cwd)
+    cwd.canonicalize()
+        .ok()
+        .filter(|cwd| cwd.is_dir())
+        .ok_or_else(|| invalid("cwd must be a folder that exists"))
 }
 
 pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), ApiError> {
@@ -78,8 +86,7 @@ fn sampling(sampling: Option<Sampling>) -> Result<(), ApiError> {
 }
 
 fn environment(env: Option<&Environment>) -> Result<(), ApiError> {
-    let bytes: usize =
-        env.iter().flat_map(|env| env.iter()).map(|(name, value)| name.len() + value.len()).sum();
+    let bytes = env.map_or(0, environment_size);
     require(bytes <= MAX_ENV_BYTES, "env is larger than the limit of 1 MiB")
 }
 

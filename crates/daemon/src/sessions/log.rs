@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
+use turnhouse_engine::History;
 use turnhouse_protocol::{Ending, Event, EventKind, TurnStatus};
 use turnhouse_store::{NewEvent, SessionRecord, Store, StoreError};
 
-use super::{Open, relay::Relay};
+use super::{Open, PAGE_BYTES, relay::Relay};
 use crate::api::ApiError;
 
 pub(super) struct Session {
@@ -43,14 +44,27 @@ impl Session {
 
     pub(super) async fn delete(&self) -> Result<(), ApiError> {
         let mut state = self.load().await?;
-        let owes_an_ending = !state.as_ref().ok_or(ApiError::NoSession)?.owed.is_empty();
-        if owes_an_ending || !self.line.borrow().is_empty() {
+        state.as_ref().ok_or(ApiError::NoSession)?;
+        if !self.line.borrow().is_empty() {
             return Err(ApiError::SessionActive);
         }
         self.store.delete_session(&self.id).await?;
         *state = None;
         self.relay.close();
         Ok(())
+    }
+
+    /// In pages, so that a long one does not hold up other sessions' reads.
+    pub(super) async fn history(&self) -> Result<History, StoreError> {
+        let (mut history, mut after) = (History::default(), 0);
+        loop {
+            let page = self.store.history(&self.id, after, PAGE_BYTES).await?;
+            let Some(last) = page.last() else { return Ok(history) };
+            after = last.seq;
+            for stored in page {
+                history.observe(stored.parse()?.kind);
+            }
+        }
     }
 
     async fn load(&self) -> Result<MutexGuard<'_, Option<State>>, StoreError> {

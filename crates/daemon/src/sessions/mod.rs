@@ -1,15 +1,18 @@
 //! Sessions: in the store always, and in memory while something is using them.
 
+mod ending;
+mod environments;
 mod log;
 mod relay;
 mod turns;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::PathBuf,
     sync::{Arc, Weak},
 };
 
+pub(crate) use environments::size as environment_size;
 use parking_lot::Mutex;
 pub(crate) use relay::Subscriber;
 use tokio_util::task::TaskTracker;
@@ -21,7 +24,7 @@ use turnhouse_protocol::{
 use turnhouse_store::{SessionRecord, Settings, Store};
 use uuid::Uuid;
 
-use self::{log::Session, turns::ActiveTurn};
+use self::{ending::Ended, environments::Environments, log::Session, turns::ActiveTurn};
 use crate::{api::ApiError, config::Config, endpoints::Endpoints};
 
 const PAGE_BYTES: usize = 1024 * 1024;
@@ -35,7 +38,9 @@ pub(crate) struct Sessions {
     store: Store,
     daemon_env: Environment,
     open: Arc<Open>,
-    environments: Mutex<HashMap<String, Environment>>,
+    environments: Environments,
+    /// The sessions whose end a hook is to be told of when the daemon stops.
+    used: Mutex<HashSet<String>>,
     turns: Mutex<HashMap<String, ActiveTurn>>,
     tasks: TaskTracker,
 }
@@ -53,7 +58,8 @@ impl Sessions {
             store,
             daemon_env,
             open: Arc::default(),
-            environments: Mutex::default(),
+            environments: Environments::default(),
+            used: Mutex::default(),
             turns: Mutex::default(),
             tasks: TaskTracker::new(),
         })
@@ -68,6 +74,9 @@ impl Sessions {
         params: SessionCreate,
         cwd: PathBuf,
     ) -> Result<String, ApiError> {
+        if self.tasks.is_closed() {
+            return Err(ApiError::Stopping);
+        }
         let settings = Settings {
             cwd,
             system: params.system,
@@ -78,8 +87,11 @@ impl Sessions {
         };
         let id = Uuid::now_v7().to_string();
         let model = params.model.as_ref().or(self.config.model.as_ref());
-        self.store.create_session(&id, model, &settings).await?;
-        self.environments.lock().extend(params.env.map(|env| (id.clone(), env)));
+        params.env.map(|env| self.environments.set(&id, env)).transpose()?;
+        self.store
+            .create_session(&id, model, &settings)
+            .await
+            .inspect_err(|_| self.environments.remove(&id))?;
         Ok(id)
     }
 
@@ -87,15 +99,14 @@ impl Sessions {
         let session = self.session(&params.session_id);
         let mut page = SessionPage::default();
         page.info = self.describe(session.lock().await?.record());
-        let stored =
-            self.store.messages(&session.id, params.after.unwrap_or(0), PAGE_BYTES).await?;
+        let stored = self.store.history(&session.id, params.after.unwrap_or(0), PAGE_BYTES).await?;
         for event in &stored {
             if let EventKind::Message { message, .. } = event.parse()?.kind {
                 page.messages.push(message);
             }
         }
         if let Some(last) = stored.last()
-            && !self.store.messages(&session.id, last.seq, 0).await?.is_empty()
+            && !self.store.history(&session.id, last.seq, 0).await?.is_empty()
         {
             page.next = Some(last.seq);
         }
@@ -126,16 +137,20 @@ impl Sessions {
         };
         let id = Uuid::now_v7().to_string();
         self.store.fork(&session.id, &id, cut).await?;
-        let mut environments = self.environments.lock();
-        let env = environments.get(&session.id).cloned();
-        environments.extend(env.map(|env| (id.clone(), env)));
+        self.environments
+            .get(&session.id)
+            .map(|env| self.environments.set(&id, (*env).clone()))
+            .transpose()?;
         Ok(id)
     }
 
-    pub(crate) async fn delete(&self, id: &str) -> Result<(), ApiError> {
+    /// Gives what is to be passed to `end`.
+    pub(crate) async fn delete(&self, id: &str) -> Result<Option<Ended>, ApiError> {
+        let ended = self.ended_session(id).await;
         self.session(id).delete().await?;
-        self.environments.lock().remove(id);
-        Ok(())
+        self.environments.remove(id);
+        self.used.lock().remove(id);
+        Ok(ended)
     }
 
     pub(crate) async fn subscribe(&self, id: &str, after: u64) -> Result<Subscriber, ApiError> {

@@ -162,6 +162,7 @@ fn text_bytes(event: &EventKind) -> usize {
     match event {
         EventKind::TextDelta { text, .. }
         | EventKind::ThinkingDelta { text, .. }
+        | EventKind::Notice { message: text, .. }
         | EventKind::ToolProgress { message: text, .. } => text.len(),
         _ => 0,
     }
@@ -195,7 +196,13 @@ impl Subscriber {
             relay.mailboxes.push(Arc::downgrade(&mailbox));
         }
         drop(log);
-        Ok(Self { session, mailbox, cursor: after, replay_to, page: VecDeque::new() })
+        Ok(Self {
+            session,
+            mailbox,
+            cursor: after.min(replay_to),
+            replay_to,
+            page: VecDeque::new(),
+        })
     }
 
     /// Resolves when there may be more to take. False if there never will be.

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use turnhouse_engine::{Budget, Halt, History, Journal, Ledger, TurnSpec};
 use turnhouse_protocol::{
     Ending, ErrorCode, EventKind, TurnError, TurnResult,
-    api::{Environment, TurnStart},
+    api::{Approval, Environment, TurnStart},
 };
 use turnhouse_store::{SessionRecord, StoreError};
 use uuid::Uuid;
@@ -76,7 +76,13 @@ impl Sessions {
         Ok(turn_id)
     }
 
-    pub(crate) async fn wait(&self, turn_id: &str) -> Result<TurnResult, ApiError> {
+    pub(crate) async fn ended(&self, turn_id: &str) {
+        if let Some(turn) = self.active(turn_id) {
+            turn.result.wait().await;
+        }
+    }
+
+    pub(crate) async fn result(&self, turn_id: &str) -> Result<TurnResult, ApiError> {
         if let Some(turn) = self.active(turn_id) {
             return Ok(turn.result.wait().await.clone());
         }
@@ -135,7 +141,10 @@ impl Sessions {
             spec = reach_the_front => spec,
         };
         match spec {
-            Ok(spec) => self.engine.run(&spec, journal).await,
+            Ok(spec) => {
+                self.note_use(&session.id);
+                self.engine.run(&spec, journal).await
+            }
             Err(halt) => Ledger::default().close(Err(halt)),
         }
     }
@@ -167,9 +176,11 @@ impl Sessions {
         let interrupt = &self.engine.interrupt;
         while !interrupt.is_cancelled() {
             interrupt.run_until_cancelled(tokio::time::sleep(RETRY_ENDING_EVERY)).await;
-            if let Ok(mut log) = session.lock().await
-                && log.settle().await.is_ok()
-            {
+            let is_settled = match session.lock().await {
+                Ok(mut log) => log.settle().await.is_ok(),
+                Err(error) => matches!(error, ApiError::NoSession),
+            };
+            if is_settled {
                 self.turns.lock().remove(&turn_id);
                 return;
             }
@@ -186,10 +197,9 @@ impl Sessions {
         let settings = &record.settings;
         let model =
             request.model.or_else(|| record.model.clone()).or_else(|| self.config.model.clone());
-        let env: Option<Environment> = match (self.environments.lock().get(&record.id), request.env)
-        {
+        let env: Option<Environment> = match (self.environments.get(&record.id), request.env) {
             (Some(session), Some(turn)) => Some(session.iter().chain(turn.iter()).collect()),
-            (session, turn) => turn.or_else(|| session.cloned()),
+            (session, turn) => turn.or_else(|| session.as_deref().cloned()),
         };
         let endpoints = self.endpoints(env.as_ref());
         let mut sampling = request.sampling.unwrap_or_default();
@@ -211,7 +221,10 @@ impl Sessions {
             system: request.system.or_else(|| settings.system.clone()),
             sampling,
             tools,
-            approval: request.approval.unwrap_or(settings.approval),
+            approval: request
+                .approval
+                .filter(|_| settings.approval != Approval::ReadOnly)
+                .unwrap_or(settings.approval),
             budget: Budget::new(
                 &settings.limits,
                 &self.config.limits,
@@ -251,11 +264,7 @@ impl Journal for TurnJournal {
     async fn history(&self) -> Result<History, TurnError> {
         // Results that an earlier turn still owes belong in it.
         self.session.lock().await.map_err(storage_failure)?.settle().await?;
-        let mut history = History::default();
-        for stored in self.session.store.messages(&self.session.id, 0, usize::MAX).await? {
-            history.observe(stored.parse()?.kind);
-        }
-        Ok(history)
+        Ok(self.session.history().await?)
     }
 
     async fn record(&self, events: &[EventKind]) -> Result<(), TurnError> {

@@ -10,7 +10,7 @@ use std::{
 use serde::Serialize;
 use turnhouse_home::{Home, files};
 
-use super::{Head, Link, Record, Snapshot, lines::Backwards, segments};
+use super::{Head, Link, Record, Snapshot, lines::Backwards, segments, starts_record};
 
 pub(super) struct Chain {
     home: Home,
@@ -25,6 +25,12 @@ struct FileState {
     inode: u64,
     length: u64,
     modified: (i64, i64),
+}
+
+struct TornLine {
+    text: Vec<u8>,
+    set_aside: String,
+    bytes: u64,
 }
 
 /// The log, locked and ready to be appended to.
@@ -124,7 +130,8 @@ impl Appender<'_> {
         let torn = self.mend_last_line()?;
         let found = self.last_record()?;
         let known = &self.chain.head;
-        let tore_the_head = torn.is_some() && found.seq.saturating_add(1) == known.seq;
+        let tore_the_head = found.seq.saturating_add(1) == known.seq
+            && torn.as_ref().is_some_and(|torn| starts_record(&torn.text, known.seq));
         let replaces = tore_the_head.then(|| known.hash.clone());
         // A log that ends short of the head we know has lost records. Going on from our head
         // leaves a gap that `verify` will always see; going on from the file's would hide it.
@@ -132,15 +139,15 @@ impl Appender<'_> {
             self.chain.head = found;
         }
         match torn {
-            Some((set_aside, bytes)) => {
+            Some(TornLine { set_aside, bytes, .. }) => {
                 self.append([&Record::Repair { set_aside, bytes, replaces }])
             }
             None => Ok(()),
         }
     }
 
-    /// Moves a torn last line to a file of its own, and returns that file's name and size.
-    fn mend_last_line(&mut self) -> io::Result<Option<(String, u64)>> {
+    /// Moves a torn last line to a file of its own.
+    fn mend_last_line(&mut self) -> io::Result<Option<TornLine>> {
         let Some((start, text)) = Backwards::new(&self.file, self.length).next()? else {
             return Ok(None);
         };
@@ -159,7 +166,7 @@ impl Appender<'_> {
         self.file.set_len(start)?;
         let bytes = std::mem::replace(&mut self.length, start) - start;
         tracing::warn!(bytes, file = name, "set aside a torn last line of the audit log");
-        Ok(Some((name, bytes)))
+        Ok(Some(TornLine { text, set_aside: name, bytes }))
     }
 
     fn last_record(&self) -> io::Result<Head> {

@@ -10,7 +10,7 @@ mod writer;
 
 pub use log::Durability;
 pub(crate) use log::{Log, Promise};
-pub use record::{Call, Decision, Loss, ToolRecord};
+pub use record::{Call, Decision, HookRef, HookStep, Loss, ToolRecord};
 pub(crate) use record::{Outcome, OutcomeKind, Record, TrustAction};
 pub use segments::{Follower, Snapshot};
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,14 @@ impl Head {
     fn of(seq: u64, line: &[u8]) -> Self {
         Self { seq, hash: hex::encode(Sha256::digest(line)) }
     }
+}
+
+/// Whether `fragment` could be the start of record `seq`.
+fn starts_record(fragment: &[u8], seq: u64) -> bool {
+    fragment
+        .iter()
+        .zip(format!(r#"{{"seq":{seq},"#).bytes())
+        .all(|(found, expected)| *found == expected)
 }
 
 impl Default for Head {

@@ -1,9 +1,9 @@
 //! No field here can hold a prompt, a tool's input or output, or a secret.
 
 use serde::{Deserialize, Serialize};
-use turnhouse_protocol::{ErrorCode, ModelId, Usage};
+use turnhouse_protocol::{ErrorCode, ModelId, Usage, extension::HookKind};
 
-use crate::trust::Pin;
+use crate::trust::{Pin, Sandbox};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -34,6 +34,18 @@ pub(crate) enum Record {
         error_class: Option<ErrorCode>,
         #[serde(skip_serializing_if = "Option::is_none")]
         digest: Option<Pin>,
+        /// Null for a process that is not confined.
+        sandbox: Option<Sandbox>,
+    },
+    Hook {
+        plugin_id: String,
+        hook: HookKind,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        session_id: Option<String>,
+        action: HookStep,
+    },
+    Command {
+        plugin_id: String,
     },
     Repair {
         set_aside: String,
@@ -65,6 +77,7 @@ pub struct Call {
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     Tools,
+    Images,
     Streaming,
 }
 
@@ -144,6 +157,32 @@ pub struct ToolRecord {
 pub enum Decision {
     Allow,
     Deny,
+}
+
+/// A hook's event, without its content.
+pub struct HookRef<'a> {
+    pub kind: HookKind,
+    pub session_id: Option<&'a str>,
+}
+
+impl HookRef<'_> {
+    pub(crate) fn record(&self, plugin: &str, action: HookStep) -> Record {
+        let session_id = self.session_id.map(str::to_owned);
+        Record::Hook { plugin_id: plugin.to_owned(), hook: self.kind, session_id, action }
+    }
+}
+
+/// That a hook was shown an event, or what it then did.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookStep {
+    Shown,
+    Block,
+    Confirm,
+    Modify,
+    Replace,
+    Inject,
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

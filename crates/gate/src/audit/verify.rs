@@ -6,7 +6,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Head, Link, Snapshot, lines::Line};
+use super::{Head, Link, Snapshot, lines::Line, starts_record};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -24,6 +24,8 @@ pub struct Torn {
     pub after: u64,
     /// The file that it was moved to; none if it still ends the log.
     pub set_aside: Option<String>,
+    /// The line had been a whole record, which the store has a checkpoint of.
+    pub lost_record: bool,
 }
 
 /// The first bad record.
@@ -88,7 +90,10 @@ impl Walk<'_> {
                 return Err(here(head.seq + 1, FaultKind::Unreadable));
             }
             (None, Some(head)) => {
-                self.report.torn.push(Torn { after: head.seq, set_aside: None });
+                let lost_record = self.checkpoint.is_some_and(|known| {
+                    known.seq == head.seq + 1 && starts_record(&line.text, known.seq)
+                });
+                self.report.torn.push(Torn { after: head.seq, set_aside: None, lost_record });
                 return Ok(());
             }
         };
@@ -114,7 +119,11 @@ impl Walk<'_> {
             return Err(here(link.seq, FaultKind::DiffersFromCheckpoint));
         }
         if link.event == "repair" {
-            self.report.torn.push(Torn { after: head.seq, set_aside: link.set_aside });
+            self.report.torn.push(Torn {
+                after: head.seq,
+                set_aside: link.set_aside,
+                lost_record: link.replaces.is_some(),
+            });
         }
         self.report.records += 1;
         self.head = Some(next);
@@ -125,7 +134,11 @@ impl Walk<'_> {
     fn cut_tail(&self) -> Option<Fault> {
         let checkpoint = self.checkpoint?.seq;
         let last = self.head.as_ref().map_or(self.from.saturating_sub(1), |head| head.seq);
-        let ends_torn = self.report.torn.last().is_some_and(|torn| torn.set_aside.is_none());
+        let ends_torn = self
+            .report
+            .torn
+            .last()
+            .is_some_and(|torn| torn.set_aside.is_none() && torn.lost_record);
         (last + u64::from(ends_torn) < checkpoint).then_some(Fault {
             seq: last + 1,
             kind: FaultKind::CutOff { checkpoint },

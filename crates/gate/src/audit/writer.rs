@@ -149,13 +149,17 @@ impl Intents {
 }
 
 /// An outcome for each intent after `settled` that has none.
-fn interrupted_outcomes(log: &Snapshot, settled: u64) -> io::Result<Vec<Record>> {
+fn interrupted_outcomes(log: &Snapshot, mut settled: u64) -> io::Result<Vec<Record>> {
     let mut closed = HashSet::new();
     let mut outcomes = Vec::new();
     log.backwards(|line| {
         let Some(link) = Link::parse(&line) else { return ControlFlow::Continue(()) };
-        if link.seq <= settled {
+        if link.seq <= settled && link.replaces.is_none() {
             return ControlFlow::Break(());
+        }
+        if link.replaces.is_some() {
+            // The record that was lost may have been the outcome of any intent.
+            settled = 0;
         }
         match (link.event.as_str(), serde_json::from_slice::<Call>(&line)) {
             ("provider_outcome", Ok(call)) => drop(closed.insert(call.id().to_owned())),

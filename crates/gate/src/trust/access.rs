@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use turnhouse_protocol::extension::HookKind;
 
 /// What a manifest asks for, and what a grant gives.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -8,6 +10,31 @@ use serde::{Deserialize, Serialize};
 pub struct Access {
     pub permissions: BTreeSet<String>,
     pub sandbox: Sandbox,
+    /// In the grant, so that a guard whose manifest is changed or gone is still known to be one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<Hook>,
+    /// The environment variables whose values it is sent.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub secrets: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hook {
+    #[serde(rename = "hook")]
+    pub kind: HookKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    pub input: Option<InputFilter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InputFilter {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_contains: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_equals: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +68,8 @@ impl Access {
     pub fn covers(&self, asked: &Self) -> bool {
         let (given, wanted) = (&self.sandbox, &asked.sandbox);
         self.permissions.is_superset(&asked.permissions)
+            && self.secrets.is_superset(&asked.secrets)
+            && asked.hooks.iter().all(|hook| self.hooks.contains(hook))
             && given.read.is_superset(&wanted.read)
             && given.write.is_superset(&wanted.write)
             && given.workspace >= wanted.workspace
@@ -50,7 +79,7 @@ impl Access {
 
 impl Sandbox {
     /// Whether it allows a change to anything but the extension's own data.
-    pub fn allows_effects(&self) -> bool {
+    pub(super) fn allows_effects(&self) -> bool {
         !self.write.is_empty()
             || self.workspace == Some(WorkspaceAccess::Write)
             || !self.network.is_none()

@@ -2,6 +2,8 @@
 //! it cannot vouch for code that they load from elsewhere.
 
 use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
     fs::{self, File},
     io::{self, Read},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
@@ -10,8 +12,6 @@ use std::{
 
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
-
-const SKIPPED: [&str; 2] = [".git", "__pycache__"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DigestError {
@@ -27,22 +27,32 @@ pub enum DigestError {
 
 /// Covers the name, content and executable bit of every file, and where each link points.
 pub async fn digest(folder: &Path) -> Result<String, DigestError> {
-    let root = folder.to_owned();
-    let digest = tokio::task::spawn_blocking(move || digest_tree(&root)).await;
-    digest.map_err(|error| unreadable(folder)(error.into()))?
+    let mut hash = Sha256::new();
+    for (path, digest) in digests(folder).await? {
+        for field in [path.as_os_str().as_bytes(), &digest] {
+            hash.update((field.len() as u64).to_le_bytes());
+            hash.update(field);
+        }
+    }
+    Ok(format!("sha256:{}", hex::encode(hash.finalize())))
 }
 
-fn digest_tree(folder: &Path) -> Result<String, DigestError> {
+/// What `digest` is made of: a value for each file, which changes when the file does.
+pub async fn digests(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>, DigestError> {
+    let root = folder.to_owned();
+    let digests = tokio::task::spawn_blocking(move || digest_tree(&root)).await;
+    digests.map_err(|error| unreadable(folder)(error.into()))?
+}
+
+pub fn is_undigested(name: &OsStr) -> bool {
+    name == ".git" || name == "__pycache__"
+}
+
+fn digest_tree(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>, DigestError> {
     let root = fs::canonicalize(folder).map_err(unreadable(folder))?;
-    let mut hash = Sha256::new();
-    let mut field = |bytes: &[u8]| {
-        hash.update((bytes.len() as u64).to_le_bytes());
-        hash.update(bytes);
-    };
-    let entries = WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter();
-    for entry in
-        entries.filter_entry(|entry| !SKIPPED.iter().any(|name| entry.file_name() == *name))
-    {
+    let mut digests = BTreeMap::new();
+    let entries = WalkDir::new(&root).min_depth(1).into_iter();
+    for entry in entries.filter_entry(|entry| !is_undigested(entry.file_name())) {
         let entry = entry.map_err(|error| unreadable(&root)(error.into()))?;
         if entry.file_type().is_dir() {
             continue;
@@ -55,12 +65,13 @@ fn digest_tree(folder: &Path) -> Result<String, DigestError> {
         {
             return Err(DigestError::LinksOutside(path.to_owned()));
         }
-        field(path.strip_prefix(&root).unwrap_or(path).as_os_str().as_bytes());
-        field(link.as_deref().unwrap_or(Path::new("")).as_os_str().as_bytes());
         let has_content = path.is_file() && !(link.is_some() && is_venv_interpreter(path));
-        field(&if has_content { digest_file(path).map_err(unreadable(path))? } else { Vec::new() });
+        let content =
+            if has_content { digest_file(path).map_err(unreadable(path))? } else { Vec::new() };
+        let digest = [link.unwrap_or_default().as_os_str().as_bytes(), b"\0", &content].concat();
+        digests.insert(path.strip_prefix(&root).unwrap_or(path).to_owned(), digest);
     }
-    Ok(format!("sha256:{}", hex::encode(hash.finalize())))
+    Ok(digests)
 }
 
 fn digest_file(path: &Path) -> io::Result<Vec<u8>> {

@@ -1,4 +1,9 @@
-use std::{collections::BTreeMap, fmt, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fmt, fs,
+    io::{self, Write},
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -35,6 +40,8 @@ pub struct Grant {
     pub digest: Pin,
     #[serde(flatten)]
     pub access: Access,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_sandbox: bool,
     #[serde(default)]
     pub granted_at: String,
     /// Kept, so that saving loses nothing that the user or a later release put here.
@@ -71,7 +78,7 @@ impl Trust {
         if is_due() { Self::default().write(&path) } else { Ok(()) }
     }
 
-    pub(crate) fn read(path: &Path) -> Result<Self, TrustFileError> {
+    pub fn read(path: &Path) -> Result<Self, TrustFileError> {
         let text = text::read_settings(path)?;
         // serde would take `[]` for a struct with every field left out.
         if !text.trim_start().starts_with('{') {
@@ -86,7 +93,19 @@ impl Trust {
     }
 
     pub(crate) fn write(&self, path: &Path) -> io::Result<()> {
-        files::replace(path, (serde_json::to_string_pretty(self)? + "\n").as_bytes())
+        let text = serde_json::to_string_pretty(self)? + "\n";
+        // People link this file into a dotfiles repository; the link should stay one.
+        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        files::replace(&path, text.as_bytes()).or_else(|error| match error.kind() {
+            // A full disk must not keep a grant in force. The file's own blocks usually have room,
+            // and if this write is cut short, every call is refused.
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded if path.is_file() => {
+                let mut file = fs::File::options().write(true).open(&path)?;
+                file.write_all(text.as_bytes())?;
+                file.set_len(text.len() as u64)
+            }
+            _ => Err(error),
+        })
     }
 
     /// The entry that disables this plugin or provider, with its reason.
@@ -110,8 +129,13 @@ impl Default for Trust {
 }
 
 impl Grant {
-    pub fn new(digest: Pin, access: Access) -> Self {
-        Self { digest, access, granted_at: crate::now(), other: Map::new() }
+    pub fn new(digest: Pin, access: Access, no_sandbox: bool) -> Self {
+        Self { digest, access, no_sandbox, granted_at: crate::now(), other: Map::new() }
+    }
+
+    /// Whether it lets the extension change anything but its own data.
+    pub fn allows_effects(&self) -> bool {
+        self.no_sandbox || self.access.sandbox.allows_effects()
     }
 }
 

@@ -4,6 +4,6 @@ mod access;
 mod digest;
 mod file;
 
-pub use access::{Access, Network, Sandbox, WorkspaceAccess};
-pub use digest::{DigestError, digest};
+pub use access::{Access, Hook, Network, Sandbox, WorkspaceAccess};
+pub use digest::{DigestError, digest, digests, is_undigested};
 pub use file::{Disabled, Grant, Pin, Trust, TrustFileError};

@@ -1,114 +1,203 @@
-//! An extension's folder and its `extension.json`.
+//! An extension's `extension.json`, or the `plugin.json` of Synaps.
+
+mod discovery;
+pub mod permission;
+mod rules;
 
 use std::{
-    fs, io,
+    io,
     path::{Path, PathBuf},
 };
 
-use serde::Deserialize;
-use turnhouse_gate::trust::Access;
+pub use discovery::{check_id, installed, is_installed, is_segment};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use turnhouse_gate::trust::{Access, Hook, Sandbox, WorkspaceAccess};
 use turnhouse_home::{Home, text};
-use turnhouse_protocol::extension::VERSION;
+use turnhouse_protocol::extension::HookKind;
 
-pub(crate) const REGISTER_PROVIDERS: &str = "providers.register";
-pub(crate) const REGISTER_TOOLS: &str = "tools.register";
-const PERMISSIONS: [&str; 2] = [REGISTER_PROVIDERS, REGISTER_TOOLS];
-
-const FILE: &str = "extension.json";
+const OWN_FILE: &str = "extension.json";
+const SYNAPS_FILE: &str = ".synaps-plugin/plugin.json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
+    #[error("{} has neither {OWN_FILE} nor {SYNAPS_FILE}", .0.display())]
+    Missing(PathBuf),
     #[error("cannot read {}: {source}", path.display())]
     Read { path: PathBuf, source: io::Error },
     #[error("{}: {}", path.display(), text::suggest_key(&source.to_string()))]
     Malformed { path: PathBuf, source: serde_json::Error },
-    #[error("its manifest has protocol_version {0}, and this Turnhouse speaks version {VERSION}")]
+    #[error("its plugin.json has no `extension` key, so there is no program for Turnhouse to run")]
+    NoExtension,
+    #[error("its manifest has protocol_version {0}, and this Turnhouse speaks versions 1 and 2")]
     Version(u32),
-    #[error("the `command` in its manifest is blank")]
-    NoCommand,
-    #[error("the only `runtime` is \"process\"")]
-    Runtime,
+    #[error("in its manifest, {0}")]
+    Rule(&'static str),
     #[error("there is no permission `{typed}`; the nearest is `{nearest}`")]
     Permission { typed: String, nearest: &'static str },
+    #[error("its hook {0} needs the permission {1}")]
+    HookPermission(HookKind, &'static str),
+    #[error("its config key `{key}` {problem}")]
+    ConfigKey { key: String, problem: &'static str },
+    #[error("it asks for the variable {0}, which is not an extension's to have")]
+    ReservedSecret(String),
+    #[error("the sandbox path `{0}` must start with / or ~/ and hold no `..`")]
+    SandboxPath(String),
     #[error("its name is that of a bundled sidecar; rename its folder")]
-    Clash,
-    #[error("its name must be 1 to 64 bytes with no colon or space; rename its folder")]
+    Bundled,
+    #[error("its name differs from {0} only in case, - or _; rename its folder")]
+    Twin(String),
+    #[error(
+        "its name must be 1 to 64 bytes with no colon, slash or space, and not that of a hidden or backup file; rename its folder"
+    )]
     Name,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct Manifest {
-    #[serde(default = "first_version")]
-    pub protocol_version: u32,
-    runtime: Option<String>,
-    pub command: String,
-    #[serde(default)]
-    pub args: Vec<String>,
-    #[serde(flatten)]
-    pub access: Access,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    V1 = 1,
+    V2 = 2,
 }
 
-fn first_version() -> u32 {
-    1
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    pub protocol: Protocol,
+    pub command: String,
+    pub args: Vec<String>,
+    pub access: Access,
+    /// The commands that `ext invoke` can run.
+    pub commands: Vec<String>,
+    /// It has a step for Synaps's installer, which Turnhouse does not run.
+    pub has_setup: bool,
+    pub(crate) config: Vec<ConfigKey>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct ConfigKey {
+    pub(crate) key: String,
+    #[serde(default)]
+    pub(crate) required: bool,
+    pub(crate) default: Option<Value>,
+    pub(crate) secret_env: Option<String>,
+    pub(crate) host_context: Option<HostContext>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum HostContext {
+    ProjectRoot,
+}
+
+/// Other keys are for Synaps's installer and terminal, or for starting late, and are ignored.
+#[derive(Deserialize)]
+struct Written {
+    protocol_version: Option<u32>,
+    runtime: Option<String>,
+    command: String,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    permissions: Vec<String>,
+    #[serde(default)]
+    hooks: Vec<Hook>,
+    #[serde(default)]
+    config: Vec<ConfigKey>,
+    #[serde(default)]
+    sandbox: Sandbox,
+    #[serde(default)]
+    commands: Value,
+    setup: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct SynapsPlugin {
+    extension: Option<Written>,
+    #[serde(default)]
+    commands: Value,
 }
 
 impl Manifest {
-    /// `bundled` names the ids that are taken.
+    /// The manifest of an installed extension. `bundled` names the ids that are taken.
     pub fn load(home: &Home, id: &str, bundled: &[&str]) -> Result<Self, ManifestError> {
-        if bundled.contains(&id) {
-            return Err(ManifestError::Clash);
-        }
-        if !is_segment(id) {
-            return Err(ManifestError::Name);
-        }
-        Self::read(&home.extensions().join(id).join(FILE))?.validated()
+        check_id(home, id, bundled)?;
+        Self::read(&home.extensions().join(id), id)
     }
 
-    fn read(path: &Path) -> Result<Self, ManifestError> {
-        let text = text::read_settings(path)
-            .map_err(|source| ManifestError::Read { path: path.to_owned(), source })?;
-        serde_json::from_str(&text)
-            .map_err(|source| ManifestError::Malformed { path: path.to_owned(), source })
-    }
-
-    fn validated(self) -> Result<Self, ManifestError> {
-        if self.protocol_version != VERSION {
-            return Err(ManifestError::Version(self.protocol_version));
-        }
-        if self.runtime.as_ref().is_some_and(|runtime| runtime != "process") {
-            return Err(ManifestError::Runtime);
-        }
-        if self.command.trim().is_empty() {
-            return Err(ManifestError::NoCommand);
-        }
-        match self.access.permissions.iter().find(|name| !PERMISSIONS.contains(&name.as_str())) {
-            Some(typed) => Err(ManifestError::Permission {
-                typed: typed.clone(),
-                nearest: text::nearest(typed, PERMISSIONS).unwrap_or_default(),
-            }),
-            None => Ok(self),
-        }
+    pub fn read(folder: &Path, id: &str) -> Result<Self, ManifestError> {
+        let (own, synaps) = (folder.join(OWN_FILE), folder.join(SYNAPS_FILE));
+        let written = if own.exists() {
+            parse(&own)?
+        } else if synaps.exists() {
+            let SynapsPlugin { extension, commands } = parse(&synaps)?;
+            Written { commands, ..extension.ok_or(ManifestError::NoExtension)? }
+        } else {
+            return Err(ManifestError::Missing(folder.to_owned()));
+        };
+        let manifest = written.into_manifest()?;
+        rules::check(&manifest, id)?;
+        Ok(manifest)
     }
 }
 
-/// The ids of the folders in `extensions/`, sorted.
-pub fn installed(home: &Home) -> Vec<String> {
-    let entries = fs::read_dir(home.extensions()).into_iter().flatten().flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut ids: Vec<_> = names.filter(|id| is_installed(home, id)).collect();
-    ids.sort();
-    ids
+impl Written {
+    fn into_manifest(mut self) -> Result<Manifest, ManifestError> {
+        let protocol = match self.protocol_version {
+            None | Some(1) => Protocol::V1,
+            Some(2) => Protocol::V2,
+            Some(other) => return Err(ManifestError::Version(other)),
+        };
+        if self.runtime.is_some_and(|runtime| runtime != "process") {
+            return Err(ManifestError::Rule("the only `runtime` is \"process\""));
+        }
+        for key in &mut self.config {
+            key.key = key.key.trim().to_owned();
+            // Synaps passes over a name that is not one, and its extensions may rely on that.
+            key.secret_env.take_if(|name| !rules::is_variable(name));
+        }
+        // One that is told where the project is has to be started for each, and means to read it.
+        if self.config.iter().any(|key| key.host_context.is_some()) {
+            self.sandbox.workspace.get_or_insert(WorkspaceAccess::Read);
+        }
+        let access = Access {
+            permissions: self.permissions.into_iter().collect(),
+            sandbox: self.sandbox,
+            hooks: self.hooks,
+            secrets: self.config.iter().filter_map(|key| key.secret_env.clone()).collect(),
+        };
+        let interactive = self
+            .commands
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|command| command["interactive"] == true);
+        let commands =
+            interactive.filter_map(|command| command["name"].as_str()).map(str::to_owned).collect();
+        let Self { command, args, config, setup, .. } = self;
+        Ok(Manifest {
+            protocol,
+            command,
+            args,
+            access,
+            commands,
+            has_setup: setup.is_some(),
+            config,
+        })
+    }
 }
 
-pub fn is_installed(home: &Home, id: &str) -> bool {
-    !id.is_empty()
-        && !id.starts_with('.')
-        && !id.contains('/')
-        && home.extensions().join(id).is_dir()
+fn parse<T: DeserializeOwned>(path: &Path) -> Result<T, ManifestError> {
+    let text = text::read_settings(path)
+        .map_err(|source| ManifestError::Read { path: path.to_owned(), source })?;
+    serde_json::from_str(&text)
+        .map_err(|source| ManifestError::Malformed { path: path.to_owned(), source })
 }
 
-/// Whether a name can be one part of a `plugin:provider:model`.
-pub fn is_segment(name: &str) -> bool {
-    (1..=64).contains(&name.len())
-        && !name.contains(|c: char| c == ':' || c.is_whitespace() || c.is_control())
+/// A name as it stands in an environment variable.
+pub(crate) fn shouted(name: &str) -> String {
+    name.to_uppercase().replace('-', "_")
+}
+
+/// The start of the variables that set an extension's config.
+pub(crate) fn override_prefix(id: &str) -> String {
+    format!("SYNAPS_EXTENSION_{}_", shouted(id))
 }

@@ -1,12 +1,14 @@
 //! The socket API: JSON-RPC 2.0, one object a line, with named params.
 
 mod catalogue;
+mod extension;
 mod session;
 mod turn;
 
 use std::{collections::BTreeMap, fmt};
 
 pub use catalogue::*;
+pub use extension::*;
 use serde::{Deserialize, Serialize};
 pub use session::*;
 pub use turn::*;
@@ -34,18 +36,23 @@ crate::methods! {
     "turn.run": TurnRun => TurnResult,
     "turn.cancel": TurnCancel => TurnRef,
     "extension.list": ExtensionList => Extensions,
+    "extension.get": ExtensionGet => ExtensionDetails,
+    "extension.reload": ExtensionReload => Reloaded,
+    "extension.invoke": ExtensionInvoke => Invoked,
     "model.list": ModelList => Models,
     "tool.list": ToolList => Tools,
 }
 
 /// JSON-RPC error codes beyond the standard ones.
 pub mod error_code {
-    /// No session or turn has that id.
+    /// No session, turn or extension has that id.
     pub const NOT_FOUND: i32 = -32001;
     /// Too many connections, subscriptions or queued turns, or the daemon is stopping.
     pub const BUSY: i32 = -32002;
     /// The store could not be read or written.
     pub const STORAGE: i32 = -32003;
+    /// trust.json cannot be read.
+    pub const REFUSED: i32 = -32004;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -73,7 +80,7 @@ impl DaemonInfo {
 }
 
 /// A client's environment variables. The daemon keeps them in memory only.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Environment(BTreeMap<String, String>);
 

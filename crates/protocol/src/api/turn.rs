@@ -18,11 +18,12 @@ pub struct TurnStart {
     /// Starting a turn with a key that the session has seen returns the earlier turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// Replaces the session's, for this turn; so do `sampling` and `approval`.
+    /// Replaces the session's, for this turn; so does `sampling`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
+    /// Replaces the session's for this turn, unless that is `read_only`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
     /// Narrows the session's tools, for this turn.

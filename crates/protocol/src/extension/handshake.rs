@@ -9,6 +9,8 @@ use super::{ProviderSpec, ToolSpec};
 #[serde(default)]
 #[non_exhaustive]
 pub struct Initialize {
+    /// The release of Synaps whose protocol version 1 is.
+    pub synaps_version: String,
     pub extension_protocol_version: u32,
     pub host: HostInfo,
     pub plugin_id: String,

@@ -1,10 +1,12 @@
 //! The extension protocol: JSON-RPC 2.0 over a sidecar's stdio, framed by `Content-Length`.
 
 mod handshake;
+mod hook;
 mod provider;
 mod tool;
 
 pub use handshake::*;
+pub use hook::*;
 pub use provider::*;
 use serde::{Deserialize, Serialize};
 pub use tool::*;
@@ -27,6 +29,7 @@ crate::methods! {
     "provider.stream": ProviderRequest => Reply,
     "provider.models": ListModels => ListedModels,
     "tool.call": ToolCall => ToolOutput,
+    "hook.handle": HookEvent => HookAction,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,15 +1,19 @@
 //! These read the log's files, so they need no daemon.
 
-use std::{io, time::Duration};
+use std::io;
 
 use serde_json::{Value, json};
 use turnhouse_daemon::Records;
 use turnhouse_gate::audit::{self, Follower, Snapshot, Torn, Writer};
 use turnhouse_home::Home;
 
-use crate::{bundled, cli::AuditCommand, failure::Failure, terminal};
-
-const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+use super::logs::FOLLOW_EVERY;
+use crate::{
+    bundled,
+    cli::{AuditCommand, TailArgs},
+    failure::Failure,
+    terminal,
+};
 
 pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Result<(), Failure> {
     home.create()?;
@@ -17,7 +21,7 @@ pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Resul
         AuditCommand::List { session } => {
             Ok(snapshot(home)?.for_each(|line| print(line, session.as_deref(), json))?)
         }
-        AuditCommand::Tail { lines, follow } => tail(home, lines, follow, json).await,
+        AuditCommand::Tail(TailArgs { lines, follow }) => tail(home, lines, follow, json).await,
         AuditCommand::Verify { from } => verify(home, from, json).await,
     }
 }
@@ -54,7 +58,10 @@ async fn verify(home: &Home, from: u64, json: bool) -> Result<(), Failure> {
             (report.fault.is_none().into(), checkpoint.is_some().into());
         terminal::json(&result)?;
     } else {
-        for Torn { after, set_aside } in &report.torn {
+        for Torn { after, set_aside, lost_record } in &report.torn {
+            if *lost_record {
+                terminal::line(format!("record {} was once whole, and is lost", after + 1))?;
+            }
             terminal::line(match set_aside {
                 Some(file) => format!("a torn line after record {after} was set aside in {file}"),
                 None => format!(
@@ -99,6 +106,7 @@ fn summary(record: &Value) -> String {
         join(&["plugin_id", "provider_id", "model_id"], ":"),
         join(
             &[
+                "hook",
                 "name",
                 "action",
                 "target",

@@ -1,7 +1,5 @@
 use turnhouse_home::Home;
-use turnhouse_protocol::api::{
-    Environment, ExtensionList, KeySource, ModelList, ToolList, Unavailable,
-};
+use turnhouse_protocol::api::{Environment, KeySource, ModelList, ToolList, Unavailable};
 
 use crate::{connect, failure::Failure, terminal};
 
@@ -42,21 +40,6 @@ pub(crate) async fn tools(home: &Home, json: bool) -> Result<(), Failure> {
     terminal::table(["TOOL", "FROM", "READ-ONLY", "DESCRIPTION"], rows)?;
     explain(listing.unavailable);
     Ok(())
-}
-
-pub(crate) async fn extensions(home: &Home, json: bool) -> Result<(), Failure> {
-    let listing = connect::client(home).await?.call(&ExtensionList::default()).await?;
-    if json {
-        return Ok(terminal::json(&listing)?);
-    }
-    let rows = listing.extensions.into_iter().map(|extension| {
-        let pid = extension.pid.map(|pid| pid.to_string()).unwrap_or_default();
-        let note = extension
-            .error
-            .unwrap_or_else(|| if extension.bundled { "bundled" } else { "not sandboxed" }.into());
-        [extension.id, extension.state.to_string(), pid, note]
-    });
-    Ok(terminal::table(["EXTENSION", "STATE", "PID", "NOTE"], rows)?)
 }
 
 fn explain(unavailable: Vec<Unavailable>) {

@@ -13,8 +13,6 @@ use crate::{
     terminal,
 };
 
-/// Far beyond the default drain, which the config may lengthen.
-const STOP_PATIENCE: Duration = Duration::from_secs(600);
 const REACH_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) async fn foreground(home: &Home, on_demand: bool) -> Result<(), Failure> {
@@ -31,6 +29,11 @@ pub(crate) async fn foreground(home: &Home, on_demand: bool) -> Result<(), Failu
 }
 
 pub(crate) async fn start(home: &Home, json: bool) -> Result<(), Failure> {
+    if !json && connect::running(home).await?.is_some() {
+        terminal::note(
+            "note: it was running already, and keeps the environment that it started with",
+        );
+    }
     report(home, Some(&connect::ensure(home, &["daemon"]).await?.info), json)
 }
 
@@ -42,19 +45,7 @@ pub(crate) async fn stop(home: &Home, json: bool) -> Result<(), Failure> {
     let asked = timeout(REACH_PATIENCE, ask_to_stop(home))
         .await
         .map_err(|_| connect::unresponsive(home))??;
-    let ended = async {
-        // Another client may start the next daemon between two looks at the lock.
-        while Ownership::is_taken(home) {
-            if connect::running(home)
-                .await
-                .is_ok_and(|next| next.is_some_and(|next| Some(next.info.pid) != asked))
-            {
-                break;
-            }
-            sleep(POLL).await;
-        }
-    };
-    timeout(STOP_PATIENCE, ended).await.map_err(|_| connect::unresponsive(home))?;
+    connect::ended(home, asked).await?;
     report(home, None, json)
 }
 

@@ -1,71 +1,196 @@
 //! Showing what an extension asks for, and asking the user.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    path::Path,
+};
 
 use turnhouse_gate::{
     Gate,
-    trust::{self, Access, Grant, Network, Pin, WorkspaceAccess},
+    trust::{self, Grant, Hook, Network, Pin, WorkspaceAccess},
 };
 use turnhouse_home::Home;
 use turnhouse_host::{
-    HostError,
-    manifest::{self, Manifest},
+    Fault, HostError,
+    confine::{self, Own},
+    manifest::{Manifest, ManifestError, Protocol, permission},
 };
+use turnhouse_process::sandbox::SYSTEM_FOLDERS;
 
-use crate::{bundled, cli::GrantArgs, failure::Failure, terminal};
+use crate::{cli::GrantOptions, failure::Failure, terminal};
 
-/// The grant, if the user agrees to it. It pins the files as they were when they were shown.
-pub(super) async fn review(home: &Home, gate: &Gate, args: &GrantArgs) -> Result<Grant, Failure> {
-    let id = &args.id;
-    if bundled::NAMES.contains(&id.as_str()) {
-        return Err(Failure::Usage(format!("{id} is bundled, and needs no grant")));
-    }
-    if !manifest::is_installed(home, id) {
-        return Err(HostError::NoExtension(id.clone()).into());
-    }
-    gate.trust()?;
-    let folder = home.extensions().join(id);
-    let pin =
-        if args.unpinned { Pin::Unpinned } else { Pin::Digest(trust::digest(&folder).await?) };
-    let manifest = Manifest::load(home, id, bundled::NAMES)
-        .map_err(|source| HostError::Manifest { id: id.clone(), source: source.into() })?;
+pub(super) struct Review<'a> {
+    pub(super) home: &'a Home,
+    pub(super) gate: &'a Gate,
+    pub(super) id: &'a str,
+    pub(super) folder: &'a Path,
+    pub(super) options: &'a GrantOptions,
+    /// How the files differ from those that are installed.
+    pub(super) changes: Vec<String>,
+}
 
-    let field = |label: &str, text: &str| {
-        terminal::note(format!("  {label:<8}{}", terminal::one_line(text, usize::MAX)))
-    };
-    terminal::note(format!("{id}, in {}", folder.display()));
-    field("runs", &format!("{} {}", manifest.command, manifest.args.join(" ")));
-    describe(&manifest.access).iter().for_each(|asked| field("asks to", asked));
-    match &pin {
-        Pin::Digest(digest) => field("files", digest),
-        Pin::Unpinned => field("files", "not pinned: any later change to them runs without asking"),
-    }
-    field("sandbox", "none: it runs with all of your user's rights");
-    if args.yes || confirm()? {
-        Ok(Grant::new(pin, manifest.access))
-    } else {
-        Err(Failure::Declined)
+impl Review<'_> {
+    /// The grant, if the user agrees to it. It pins the files as they were when they were shown.
+    pub(super) async fn ask(self) -> Result<Grant, Failure> {
+        let Self { home, id, options, .. } = self;
+        let old = self.gate.trust()?.grants.remove(id);
+        let folder = self.folder.canonicalize()?;
+        let pin = if options.unpinned {
+            Pin::Unpinned
+        } else {
+            Pin::Digest(trust::digest(&folder).await?)
+        };
+        let manifest = Manifest::read(&folder, id).map_err(invalid(id))?;
+        let grant = propose(&manifest, pin, old.as_ref(), options)?;
+        let program_files = manifest.program_files(&folder);
+        if !grant.no_sandbox {
+            let own = Own { id, program_files: program_files.clone() };
+            confine::policy(home, own, &grant.access.sandbox, None).map_err(|source| {
+                HostError::Sidecar {
+                    id: id.to_owned(),
+                    fault: Fault::Unconfinable { id: id.to_owned(), source },
+                    detail: None,
+                }
+            })?;
+        }
+
+        terminal::note(format!("{id}, in {}", home.extensions().join(id).display()));
+        field("runs", &format!("{} {}", manifest.command, manifest.args.join(" ")));
+        let is_foreign = |path: &Path| {
+            path != folder && !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system))
+        };
+        let interpreters =
+            program_files.iter().filter(|path| is_foreign(path)).filter_map(|path| path.parent());
+        let mut interpreters: Vec<_> = interpreters.collect();
+        interpreters.sort();
+        interpreters.dedup_by(|later, earlier| later.starts_with(earlier));
+        interpreters.iter().for_each(|path| {
+            field("using", &format!("the programs and libraries in {}", path.display()))
+        });
+        show_access(&grant, old.as_ref());
+        self.changes.iter().for_each(|change| field("update", change));
+        match &grant.digest {
+            Pin::Digest(digest) => field("files", digest),
+            Pin::Unpinned => {
+                field("files", "not pinned: any later change to them runs without asking")
+            }
+        }
+        if manifest.has_setup {
+            field("note", "its `setup` step is not run; do that in its folder before you grant it");
+        }
+        if options.yes || confirm()? { Ok(grant) } else { Err(Failure::Declined) }
     }
 }
 
-pub(super) fn describe(access: &Access) -> Vec<String> {
-    let sandbox = &access.sandbox;
-    let mut asked: Vec<_> =
-        access.permissions.iter().map(|permission| format!("use {permission}")).collect();
-    asked.extend(sandbox.read.iter().map(|path| format!("read {path}")));
-    asked.extend(sandbox.write.iter().map(|path| format!("write {path}")));
-    asked.extend(sandbox.workspace.map(|workspace| match workspace {
+pub(super) fn invalid(id: &str) -> impl FnOnce(ManifestError) -> HostError {
+    move |source| HostError::Manifest { id: id.to_owned(), source: source.into() }
+}
+
+fn propose(
+    manifest: &Manifest,
+    pin: Pin,
+    old: Option<&Grant>,
+    options: &GrantOptions,
+) -> Result<Grant, Failure> {
+    let mut access = manifest.access.clone();
+    let sandbox = &mut access.sandbox;
+    // A version 1 manifest cannot ask. What the user gave it before stands, unless they say anew.
+    if manifest.protocol == Protocol::V1 {
+        let says_anew =
+            !options.read.is_empty() || !options.write.is_empty() || options.network.is_some();
+        if let Some(old) = old.map(|old| &old.access.sandbox).filter(|_| !says_anew) {
+            sandbox.read.extend(old.read.iter().cloned());
+            sandbox.write.extend(old.write.iter().cloned());
+        }
+        let is_provider = access.permissions.contains(permission::REGISTER_PROVIDERS);
+        if sandbox.network.is_none() {
+            sandbox.network =
+                old.map_or(Network::Any(is_provider), |old| old.access.sandbox.network.clone());
+        }
+    }
+    sandbox.read.extend(options.read.iter().cloned());
+    sandbox.write.extend(options.write.iter().cloned());
+    if let Some(network) = &options.network {
+        sandbox.network = network.clone();
+    }
+    if !access.covers(&manifest.access) {
+        return Err(Failure::Usage("--network gives less than the manifest asks for".into()));
+    }
+    Ok(Grant::new(pin, access, options.no_sandbox))
+}
+
+fn show_access(grant: &Grant, old: Option<&Grant>) {
+    let (now, before) = (describe(grant), old.map(describe));
+    for allowed in &now {
+        field(
+            if before.as_ref().is_some_and(|before| !before.contains(allowed)) {
+                "NEW: may"
+            } else {
+                "may"
+            },
+            allowed,
+        );
+    }
+    for dropped in before.iter().flatten().filter(|allowed| !now.contains(allowed)) {
+        field("no longer", dropped);
+    }
+    if !grant.no_sandbox {
+        field(
+            "sandbox",
+            "beyond that, it can read only the system's folders and its own, and write only its data",
+        );
+    }
+}
+
+/// Each thing that a grant allows, to follow "it may".
+pub(super) fn describe(grant: &Grant) -> Vec<String> {
+    let (access, sandbox) = (&grant.access, &grant.access.sandbox);
+    let permitted = |name: &String| {
+        format!("{} ({name})", permission::meaning(name).unwrap_or("use a permission"))
+    };
+    let mut allowed: Vec<_> = access.permissions.iter().map(permitted).collect();
+    allowed.extend(access.hooks.iter().map(describe_hook));
+    allowed.extend(access.secrets.iter().map(|name| format!("be given the secret in ${name}")));
+    if grant.no_sandbox {
+        allowed.push("run with NO SANDBOX, and do anything that you can".into());
+        return allowed;
+    }
+    allowed.extend(sandbox.read.iter().map(|path| format!("read {}", describe_path(path))));
+    allowed.extend(sandbox.write.iter().map(|path| format!("write {}", describe_path(path))));
+    allowed.extend(sandbox.workspace.map(|workspace| match workspace {
         WorkspaceAccess::Read => "read each session's folder".to_owned(),
         WorkspaceAccess::Write => "write each session's folder".to_owned(),
     }));
     match &sandbox.network {
-        Network::Any(true) => asked.push("use the network".into()),
+        Network::Any(true) => allowed.push("use the network".into()),
         Network::Any(false) => {}
-        Network::Ports(ports) => {
-            asked.extend(ports.iter().map(|port| format!("connect to TCP port {port} of any host")))
-        }
+        Network::Ports(ports) => allowed.extend(
+            ports.iter().map(|port| format!("connect to TCP port {port} of any host, and use DNS")),
+        ),
     }
-    asked
+    allowed
+}
+
+fn describe_hook(Hook { kind, tool, input }: &Hook) -> String {
+    let tool = tool.as_ref().map(|tool| format!(" for {tool}")).unwrap_or_default();
+    let input = input
+        .as_ref()
+        .map(|filter| format!(" on {}", serde_json::json!(filter)))
+        .unwrap_or_default();
+    format!("run the hook {kind}{tool}{input}")
+}
+
+fn describe_path(path: &str) -> String {
+    let Some(expanded) = confine::expand(path) else { return path.to_owned() };
+    match expanded.canonicalize() {
+        Ok(real) if real == expanded => path.to_owned(),
+        Ok(real) => format!("{path}, which leads to {}", real.display()),
+        Err(_) => format!("{path}, which does not exist"),
+    }
+}
+
+fn field(label: &str, text: &str) {
+    terminal::note(terminal::field(label, text));
 }
 
 fn confirm() -> Result<bool, Failure> {
@@ -78,4 +203,8 @@ fn confirm() -> Result<bool, Failure> {
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+pub(super) fn is_guard(grant: &Grant) -> bool {
+    grant.access.hooks.iter().any(|hook| permission::is_guard(hook.kind))
 }

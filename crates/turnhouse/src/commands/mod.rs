@@ -1,7 +1,11 @@
 pub(crate) mod audit;
 pub(crate) mod catalogue;
 pub(crate) mod daemon;
+pub(crate) mod doctor;
+pub(crate) mod ext;
 mod grant;
+mod install;
+pub(crate) mod logs;
 pub(crate) mod run;
 pub(crate) mod session;
 pub(crate) mod trust;

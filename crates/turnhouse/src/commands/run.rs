@@ -18,9 +18,26 @@ use crate::{
 
 const MAX_INPUT_BYTES: u64 = 32 * 1024 * 1024;
 
-pub(crate) async fn run(home: &Home, mut args: RunArgs, json: bool) -> Result<(), Failure> {
+pub(crate) async fn run(home: &Home, args: RunArgs, json: bool) -> Result<(), Failure> {
     let prompt = prompt(&args.prompt)?;
-    let client = connect::client(home).await?;
+    match run_turn(connect::client(home).await?, args.clone(), prompt.clone(), json).await {
+        // Nothing was accepted, so the next daemon can be asked.
+        Err(Failure::Client(turnhouse_client::Error::Stopping)) => {
+            let stopping = connect::running(home).await?.map(|daemon| daemon.info.pid);
+            terminal::note("waiting for the daemon to stop");
+            connect::ended(home, stopping).await?;
+            run_turn(connect::client(home).await?, args, prompt, json).await
+        }
+        result => result,
+    }
+}
+
+async fn run_turn(
+    client: Client,
+    mut args: RunArgs,
+    prompt: String,
+    json: bool,
+) -> Result<(), Failure> {
     if let Some(names) = &mut args.tools {
         *names = names
             .iter()

@@ -4,9 +4,12 @@ use serde_json::json;
 use turnhouse_daemon::Records;
 use turnhouse_gate::{Gate, Recorded, audit::Writer};
 use turnhouse_home::Home;
-use turnhouse_host::manifest;
+use turnhouse_host::{HostError, manifest};
 
-use super::grant;
+use super::{
+    ext,
+    grant::{self, Review},
+};
 use crate::{bundled, cli::TrustCommand, failure::Failure, terminal};
 
 pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Result<(), Failure> {
@@ -14,13 +17,25 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
     let gate = &*records.gate;
     let (result, text) = match command {
         TrustCommand::List => return list(gate, json),
-        TrustCommand::Grant(args) => {
-            let grant = grant::review(home, gate, &args).await?;
-            gate.grant(&args.id, grant.clone()).await?;
-            (json!({"granted": args.id, "grant": grant}), format!("granted {}", args.id))
+        TrustCommand::Grant { id, options } => {
+            if !manifest::is_installed(home, &id) {
+                return Err(match bundled::NAMES.contains(&id.as_str()) {
+                    true => Failure::Usage(format!("{id} is bundled, and needs no grant")),
+                    false => HostError::NoExtension(id).into(),
+                });
+            }
+            manifest::check_id(home, &id, bundled::NAMES).map_err(grant::invalid(&id))?;
+            let folder = &home.extensions().join(&id);
+            let grant =
+                Review { home, gate, id: &id, folder, options: &options, changes: Vec::new() }
+                    .ask()
+                    .await?;
+            gate.grant(&id, grant.clone()).await?;
+            (json!({"granted": id, "grant": grant}), format!("granted {id}"))
         }
         TrustCommand::Revoke { id } => {
             warn_unless(gate.revoke(&id).await?);
+            ext::tell_daemon(home, &id).await;
             (json!({"revoked": id}), format!("revoked {id}"))
         }
         TrustCommand::Disable { target, reason } => {
@@ -29,6 +44,11 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
             if !bundled::NAMES.contains(&plugin) && !manifest::is_installed(home, plugin) {
                 terminal::note(format!(
                     "note: no plugin is named {plugin}; `turnhouse ext list` shows their names"
+                ));
+            }
+            if gate.trust()?.grants.get(&target).is_some_and(grant::is_guard) {
+                terminal::note(format!(
+                    "note: {target} has tool hooks, which now block every call that they match; to be rid of them, revoke it"
                 ));
             }
             (json!({"disabled": target}), format!("disabled {target}"))
@@ -56,7 +76,7 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
     Ok(terminal::report(json, &result, text)?)
 }
 
-fn warn_unless(recorded: Recorded) {
+pub(super) fn warn_unless(recorded: Recorded) {
     if let Err(refusal) = recorded {
         terminal::note(format!("warning: the change holds, but is not on record: {refusal}"));
     }
@@ -69,7 +89,7 @@ fn list(gate: &Gate, json: bool) -> Result<(), Failure> {
     }
     let grants = trust.grants.into_iter().map(|(id, grant)| {
         let digest = terminal::one_line(&grant.digest.to_string(), 19);
-        [id, "granted".into(), format!("{digest}; {}", grant::describe(&grant.access).join("; "))]
+        [id, "granted".into(), format!("{digest}; {}", grant::describe(&grant).join("; "))]
     });
     let disabled = trust.disabled.into_iter().filter(|(_, entry)| entry.disabled);
     let disabled = disabled

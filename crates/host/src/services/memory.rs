@@ -1,0 +1,86 @@
+//! An extension's notes: one JSON object a line, in Synaps's format.
+
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use turnhouse_home::files;
+
+pub(super) const MAX_CONTENT_BYTES: usize = 16 * 1024;
+pub(super) const MAX_NOTE_BYTES: usize = 128 * 1024;
+const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+const DEFAULT_LIMIT: usize = 50;
+
+#[derive(Clone)]
+pub(super) struct Memory(pub(super) PathBuf);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Note {
+    pub(super) namespace: String,
+    #[serde(default)]
+    timestamp_ms: i64,
+    pub(super) content: String,
+    tags: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meta: Option<Value>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Query {
+    pub(super) namespace: String,
+    content_contains: Option<String>,
+    tag_prefix: Option<String>,
+    since_ms: Option<i64>,
+    until_ms: Option<i64>,
+    limit: Option<usize>,
+}
+
+impl Memory {
+    /// Gives the note's time.
+    pub(super) fn append(&self, mut note: Note) -> io::Result<i64> {
+        note.timestamp_ms = jiff::Timestamp::now().as_millisecond();
+        note.tags.get_or_insert_default();
+        self.0.parent().map(files::create_folder).transpose()?;
+        let mut file = files::open_to_append(&self.0)?;
+        let length = file.metadata()?.len();
+        // A line that a crash cut short must not take this one with it.
+        let mut last = [b'\n'];
+        length.checked_sub(1).map(|end| file.read_exact_at(&mut last, end)).transpose()?;
+        let line = format!(
+            "{}{}\n",
+            if last == *b"\n" { "" } else { "\n" },
+            serde_json::to_string(&note)?
+        );
+        if length + line.len() as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other(
+                "this extension's memory has reached its limit of 16 MiB",
+            ));
+        }
+        file.write_all(line.as_bytes()).map(|()| note.timestamp_ms)
+    }
+
+    /// Newest first.
+    pub(super) fn query(&self, query: &Query) -> io::Result<Vec<Note>> {
+        let file = match fs::read(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            file => file?,
+        };
+        let wanted_text = query.content_contains.as_deref().unwrap_or("").to_lowercase();
+        let times = query.since_ms.unwrap_or(i64::MIN)..=query.until_ms.unwrap_or(i64::MAX);
+        let matches = |note: &Note| {
+            let has_tag =
+                |prefix: &String| note.tags.iter().flatten().any(|tag| tag.starts_with(prefix));
+            times.contains(&note.timestamp_ms)
+                && query.tag_prefix.as_ref().is_none_or(has_tag)
+                && note.content.to_lowercase().contains(&wanted_text)
+        };
+        let notes =
+            file.rsplit(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+        Ok(notes.filter(matches).take(query.limit.unwrap_or(DEFAULT_LIMIT)).collect())
+    }
+}

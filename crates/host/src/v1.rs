@@ -1,0 +1,65 @@
+//! Where protocol version 1, as Synaps speaks it, differs from version 2.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, value::RawValue};
+use turnhouse_protocol::{
+    Block, BlockKind, Content,
+    extension::{ProviderRequest, ToolOutput},
+};
+use turnhouse_rpc::Route;
+
+use crate::manifest::Protocol;
+
+pub(crate) const INITIALIZE_KEYS: [&str; 5] =
+    ["synaps_version", "extension_protocol_version", "plugin_id", "plugin_root", "config"];
+pub(crate) const TOOL_CALL_KEYS: [&str; 3] = ["name", "input", "session_id"];
+
+const NO_IMAGE: &str = "[An image is left out, since this model cannot take one.]";
+
+/// Its events name no request, but it has only one at a time.
+pub(crate) fn route(_method: &str, _params: &RawValue) -> Route {
+    Route::Every
+}
+
+/// The params, cut down for version 1 to the keys that it knows.
+pub(crate) fn adapt(protocol: Protocol, params: &impl Serialize, v1_keys: &[&str]) -> Value {
+    let mut params = serde_json::to_value(params).unwrap_or_default();
+    if let (Protocol::V1, Value::Object(fields)) = (protocol, &mut params) {
+        fields.retain(|key, _| v1_keys.contains(&key.as_str()));
+    }
+    params
+}
+
+/// It has no endpoints and no images, and a tool's result is always a string.
+pub(crate) fn simplify(request: &mut ProviderRequest) {
+    request.endpoint = None;
+    for message in
+        request.messages.iter_mut().filter(|message| message.role == turnhouse_protocol::Role::User)
+    {
+        if !message.content.blocks().is_empty() {
+            simplify_content(&mut Arc::make_mut(message).content);
+        }
+    }
+}
+
+fn simplify_content(content: &mut Content) {
+    let Content::Blocks(blocks) = content else { return };
+    for block in blocks {
+        match &mut block.kind {
+            BlockKind::Image { .. } => *block = Block::text(NO_IMAGE),
+            BlockKind::ToolResult { content, .. } => {
+                simplify_content(content);
+                *content = content.text().into();
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Any result is text, and only a JSON-RPC error is a failure.
+pub(crate) fn tool_output(result: &Value) -> ToolOutput {
+    let text = result.as_str().or(result["content"].as_str());
+    ToolOutput::new(text.map_or_else(|| result.to_string(), str::to_owned))
+}

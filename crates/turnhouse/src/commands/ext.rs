@@ -1,0 +1,197 @@
+use serde_json::json;
+use turnhouse_gate::trust::{Grant, Trust};
+use turnhouse_home::Home;
+use turnhouse_protocol::{
+    ErrorCode,
+    api::{
+        Environment, ExtensionDetails, ExtensionGet, ExtensionInfo, ExtensionInvoke, ExtensionList,
+        ExtensionReload, Invoked,
+    },
+};
+
+use super::{grant, install};
+use crate::{cli::ExtCommand, connect, failure::Failure, terminal};
+
+const LINES_IN_SHOW: usize = 12;
+
+pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<(), Failure> {
+    match command {
+        ExtCommand::List => list(home, json).await,
+        ExtCommand::Show { id } => show(home, &id, json).await,
+        ExtCommand::Install(args) => install::install(home, args, json).await,
+        ExtCommand::Remove { id, purge } => install::remove(home, &id, purge, json).await,
+        ExtCommand::Reload { id } => reload(home, id, json).await,
+        ExtCommand::Logs { id } => logs(home, &id, json).await,
+        ExtCommand::Invoke { id, command, args } => {
+            let mut request = ExtensionInvoke::new(id, command);
+            (request.args, request.cwd) = (args, std::env::current_dir().ok());
+            print_invoked(connect::client(home).await?.call(&request).await?, json)
+        }
+    }
+}
+
+/// Has a running daemon act now on a change to a grant. It would notice by itself within a moment.
+pub(super) async fn tell_daemon(home: &Home, id: &str) {
+    let Ok(Some(daemon)) = connect::running(home).await else { return };
+    let Ok(reloaded) = daemon.client.call(&reload_request(Some(id.to_owned()))).await else {
+        return;
+    };
+    for failed in
+        reloaded.failed.into_iter().filter(|failed| failed.error.code != ErrorCode::Untrusted)
+    {
+        terminal::note(format!("warning: {}", Failure::Turn(failed.error)));
+    }
+}
+
+fn reload_request(id: Option<String>) -> ExtensionReload {
+    let mut request = ExtensionReload::default();
+    (request.id, request.env) = (id, Some(Environment::current()));
+    request
+}
+
+async fn list(home: &Home, json: bool) -> Result<(), Failure> {
+    let listing = connect::client(home).await?.call(&ExtensionList::default()).await?;
+    Ok(if json { terminal::json(&listing) } else { table(listing.extensions) }?)
+}
+
+fn table(extensions: Vec<ExtensionInfo>) -> std::io::Result<()> {
+    let rows = extensions.into_iter().map(|extension| {
+        let notes = [(extension.bundled, "bundled"), (!extension.sandboxed, "not sandboxed")];
+        let notes: Vec<_> =
+            notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+        let pid = extension.pid.map(|pid| pid.to_string()).unwrap_or_default();
+        [
+            extension.id,
+            extension.state.to_string(),
+            pid,
+            extension.error.unwrap_or_else(|| notes.join(", ")),
+        ]
+    });
+    terminal::table(["EXTENSION", "STATE", "PID", "NOTE"], rows)
+}
+
+async fn reload(home: &Home, id: Option<String>, json: bool) -> Result<(), Failure> {
+    let mut reloaded = connect::client(home).await?.call(&reload_request(id)).await?;
+    if json { terminal::json(&reloaded) } else { table(reloaded.extensions) }?;
+    let last = reloaded.failed.pop();
+    reloaded
+        .failed
+        .into_iter()
+        .for_each(|failed| terminal::note(format!("turnhouse: {}", Failure::Turn(failed.error))));
+    last.map_or(Ok(()), |failed| Err(Failure::Turn(failed.error)))
+}
+
+async fn details(home: &Home, id: &str) -> Result<(ExtensionDetails, Option<Grant>), Failure> {
+    let details = connect::client(home).await?.call(&ExtensionGet::new(id)).await?;
+    Ok((
+        details,
+        Trust::read(&home.trust_file()).ok().and_then(|mut trust| trust.grants.remove(id)),
+    ))
+}
+
+async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
+    let (details, grant) = details(home, id).await?;
+    if json {
+        let mut shown = json!(details);
+        shown["grant"] = json!(grant);
+        return Ok(terminal::json(&shown)?);
+    }
+    let ExtensionDetails { info, .. } = &details;
+    let pid = info.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
+    let mut fields = vec![
+        ("state", format!("{}{pid}; started {} times", info.state, details.starts)),
+        ("problem", info.error.clone().unwrap_or_default()),
+        (
+            "folder",
+            details
+                .folder
+                .as_ref()
+                .map_or("none; it is bundled".into(), |folder| folder.display().to_string()),
+        ),
+        (
+            "protocol",
+            details
+                .protocol_version
+                .map(|version| format!("version {version}"))
+                .unwrap_or_default(),
+        ),
+        ("providers", details.providers.join(", ")),
+        ("tools", details.tools.join(", ")),
+        ("commands", details.commands.join(", ")),
+    ];
+    fields.extend(
+        grant.iter().map(|grant| ("granted", format!("{}, {}", grant.granted_at, grant.digest))),
+    );
+    fields.extend(grant.iter().flat_map(grant::describe).map(|allowed| ("may", allowed)));
+    let failure = details.last_failure.as_ref().map(|failure| failure.message.clone());
+    fields.extend(
+        failure
+            .filter(|failure| Some(failure) != info.error.as_ref())
+            .map(|failure| ("last fault", failure)),
+    );
+    fields.extend(details.stray_output.clone().map(|sample| ("on stdout", sample)));
+    terminal::line(id)?;
+    for (label, text) in fields.into_iter().filter(|(_, text)| !text.is_empty()) {
+        terminal::line(terminal::field(label, &text))?;
+    }
+    let lines: Vec<_> = details.log.lines().collect();
+    if !lines.is_empty() {
+        terminal::line("\nThe end of its log:")?;
+    }
+    for line in &lines[lines.len().saturating_sub(LINES_IN_SHOW)..] {
+        terminal::line(format!("  {}", terminal::last_chars(line, 400)))?;
+    }
+    details.denial.iter().try_for_each(|_| terminal::line(format!("\n{}", denial_advice(id))))?;
+    Ok(())
+}
+
+async fn logs(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
+    let (ExtensionDetails { log, denial, .. }, grant) = details(home, id).await?;
+    if json {
+        return Ok(terminal::json(&json!({"id": id, "log": log, "denial": denial}))?);
+    }
+    match log.trim_end() {
+        "" => terminal::note(format!("{id} has not run since the daemon started")),
+        log => terminal::line(log)?,
+    }
+    if let (Some(_), Some(grant)) = (denial, grant) {
+        terminal::line(format!("\n{}\nIt may now:", denial_advice(id)))?;
+        grant::describe(&grant).iter().try_for_each(|allowed| {
+            terminal::line(format!("  {}", terminal::one_line(allowed, usize::MAX)))
+        })?;
+    }
+    Ok(())
+}
+
+pub(super) fn denial_advice(id: &str) -> String {
+    format!(
+        "The sandbox seems to have denied {id} something. If it should be allowed, run \
+         `turnhouse trust grant {id}` with --read PATH, --write PATH or --network."
+    )
+}
+
+fn print_invoked(invoked: Invoked, json: bool) -> Result<(), Failure> {
+    if json {
+        terminal::json(&invoked)?;
+    } else {
+        for output in &invoked.output {
+            match output.kind.as_str() {
+                "table" => {
+                    terminal::columns([&output.headers].into_iter().chain(&output.rows).cloned())?
+                }
+                "text" => terminal::line(output.content.trim_end_matches('\n'))?,
+                _ => terminal::note(&output.content),
+            }
+        }
+        if invoked.truncated {
+            terminal::note("note: there was more output than is kept");
+        }
+        // A command that printed has said what it has to say, and returns only an acknowledgement.
+        if invoked.output.is_empty() && !invoked.result.is_null() {
+            terminal::line(
+                invoked.result.as_str().map_or_else(|| invoked.result.to_string(), str::to_owned),
+            )?;
+        }
+    }
+    invoked.error.map_or(Ok(()), |error| Err(Failure::Turn(error)))
+}

@@ -1,0 +1,213 @@
+//! `ext install` and `ext remove`. Nothing is changed, or run, before the user has agreed.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use serde_json::json;
+use turnhouse_daemon::Records;
+use turnhouse_gate::{ChangeError, audit::Writer, trust};
+use turnhouse_home::Home;
+use turnhouse_host::{HostError, manifest};
+
+use super::{
+    ext,
+    grant::{Review, invalid},
+};
+use crate::{bundled, cli::InstallArgs, failure::Failure, terminal};
+
+const NAMES_SHOWN: usize = 8;
+
+pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Result<(), Failure> {
+    let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
+    let source = Source::of(&args.source)?;
+    let id = args.id.unwrap_or_else(|| source.name());
+    manifest::check_id(home, &id, bundled::NAMES).map_err(invalid(&id))?;
+
+    // Beside its place, so that it gets there by a rename; hidden, so that it is not listed.
+    let staged = tempfile::Builder::new().prefix(".new-").tempdir_in(home.extensions())?;
+    source.fetch(home, &id, staged.path())?;
+    let place = home.extensions().join(&id);
+    let is_update = place.exists();
+    let changes = if is_update { changes(&place, staged.path(), &id).await } else { Vec::new() };
+    let gate = &records.gate;
+    let grant =
+        Review { home, gate, id: &id, folder: staged.path(), options: &args.options, changes }
+            .ask()
+            .await?;
+
+    let old = tempfile::Builder::new().prefix(".old-").tempdir_in(home.extensions())?;
+    let old_place = old.path().join("files");
+    if fs::symlink_metadata(&place).is_ok() {
+        fs::rename(&place, &old_place)?;
+    }
+    let swapped = async {
+        fs::rename(staged.path(), &place)?;
+        let granted = gate.grant(&id, grant.clone()).await;
+        granted.inspect_err(|_| drop(fs::rename(&place, staged.path()))).map_err(Failure::from)
+    };
+    swapped.await.inspect_err(|_| drop(fs::rename(&old_place, &place)))?;
+    records.settle().await;
+    ext::tell_daemon(home, &id).await;
+    let text = format!("{} {id}", if is_update { "updated" } else { "installed" });
+    Ok(terminal::report(json, &json!({"installed": id, "grant": grant}), text)?)
+}
+
+pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Result<(), Failure> {
+    let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
+    let is_installed = manifest::is_installed(home, id);
+    match records.gate.revoke(id).await {
+        Ok(recorded) => super::trust::warn_unless(recorded),
+        Err(ChangeError::NotGranted(_)) if is_installed => {}
+        Err(ChangeError::NotGranted(_)) if bundled::NAMES.contains(&id) => {
+            return Err(Failure::Usage(format!(
+                "{id} is bundled; `turnhouse trust disable {id}` switches it off"
+            )));
+        }
+        Err(ChangeError::NotGranted(_)) => return Err(HostError::NoExtension(id.to_owned()).into()),
+        Err(error) => return Err(error.into()),
+    }
+    records.settle().await;
+    ext::tell_daemon(home, id).await;
+    // Of a link, this removes only the link.
+    if is_installed {
+        fs::remove_dir_all(home.extensions().join(id))?;
+    }
+    let (data, memory) = (home.extension_data(id), home.extension_memory(id));
+    if purge && is_installed {
+        data.exists().then(|| fs::remove_dir_all(&data)).transpose()?;
+        memory.exists().then(|| fs::remove_file(&memory)).transpose()?;
+    }
+    let kept = if data.exists() {
+        format!("; its data stays in {}", data.display())
+    } else {
+        String::new()
+    };
+    Ok(terminal::report(json, &json!({"removed": id}), format!("removed {id}{kept}"))?)
+}
+
+enum Source<'a> {
+    Folder(PathBuf),
+    Git(&'a str),
+}
+
+impl<'a> Source<'a> {
+    fn of(typed: &'a str) -> Result<Self, Failure> {
+        let path = Path::new(typed);
+        let is_bare_repository = path.join("HEAD").is_file() && path.join("objects").is_dir();
+        if path.is_dir() && !is_bare_repository {
+            Ok(Self::Folder(path.canonicalize()?))
+        } else if is_bare_repository || typed.contains(':') {
+            Ok(Self::Git(typed))
+        } else {
+            Err(Failure::Usage(format!("{typed} is neither a folder nor a git URL")))
+        }
+    }
+
+    fn name(&self) -> String {
+        match self {
+            Self::Folder(path) => {
+                path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+            }
+            Self::Git(url) => {
+                let path = url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
+                path.rsplit(['/', ':']).next().unwrap_or_default().to_owned()
+            }
+        }
+    }
+
+    fn fetch(&self, home: &Home, id: &str, into: &Path) -> Result<(), Failure> {
+        match self {
+            Self::Folder(folder) => {
+                // Before the copy, which could be of a whole home folder named by mistake.
+                manifest::Manifest::read(folder, id).map_err(invalid(id))?;
+                copy(folder, into, &home.private_paths())
+                    .map_err(|source| Failure::Copy { folder: folder.clone(), source })
+            }
+            Self::Git(url) => {
+                let options = [
+                    "-c",
+                    "protocol.ext.allow=never",
+                    "clone",
+                    "--quiet",
+                    "--depth",
+                    "1",
+                    "--",
+                    url,
+                ];
+                let args: Vec<_> =
+                    options.iter().map(AsRef::as_ref).chain([into.as_os_str()]).collect();
+                match turnhouse_process::run_in_foreground("git", &args) {
+                    Ok(status) if status.success() => Ok(fs::remove_dir_all(into.join(".git"))?),
+                    Ok(_) => Err(Failure::Clone("check the URL, and your access to it".into())),
+                    Err(error) => {
+                        Err(Failure::Clone(format!("it cannot be run ({error}); install it")))
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Copies what the digest covers, and never Turnhouse's own folders.
+fn copy(from: &Path, to: &Path, private: &[PathBuf]) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        if trust::is_undigested(&entry.file_name()) || private.contains(&source) {
+            continue;
+        }
+        if kind.is_dir() {
+            turnhouse_home::files::create_folder(&target)?;
+            copy(&source, &target, private)?;
+        } else if kind.is_symlink() {
+            symlink(fs::read_link(&source)?, &target)?;
+        } else if kind.is_file() {
+            fs::copy(&source, &target)?;
+        }
+    }
+    Ok(())
+}
+
+async fn changes(old: &Path, new: &Path, id: &str) -> Vec<String> {
+    let (Ok(before), Ok(after)) = (trust::digests(old).await, trust::digests(new).await) else {
+        return vec!["the files cannot be compared with those that are installed".into()];
+    };
+    type Files = BTreeMap<PathBuf, Vec<u8>>;
+    let only_in = |these: &Files, those: &Files| {
+        these.keys().filter(|path| !those.contains_key(*path)).cloned().collect()
+    };
+    let edited =
+        after.iter().filter(|(path, digest)| before.get(*path).is_some_and(|old| old != *digest));
+    let edited = edited.map(|(path, _)| path.clone()).collect();
+    let groups: [(_, Vec<PathBuf>); 3] = [
+        ("changes", edited),
+        ("adds", only_in(&after, &before)),
+        ("removes", only_in(&before, &after)),
+    ];
+    let mut changes: Vec<_> = groups
+        .into_iter()
+        .filter(|(_, paths)| !paths.is_empty())
+        .map(|(verb, paths)| {
+            let names: Vec<_> =
+                paths.iter().take(NAMES_SHOWN).map(|path| path.display().to_string()).collect();
+            let more = paths
+                .len()
+                .checked_sub(NAMES_SHOWN + 1)
+                .map(|more| format!(" and {} more", more + 1));
+            format!("{verb} {}{}", names.join(", "), more.unwrap_or_default())
+        })
+        .collect();
+    let command = |folder| {
+        manifest::Manifest::read(folder, id)
+            .ok()
+            .map(|manifest| [vec![manifest.command], manifest.args].concat())
+    };
+    if let Some(was) = command(old).filter(|was| Some(was) != command(new).as_ref()) {
+        changes.push(format!("changes the command, which was: {}", was.join(" ")));
+    }
+    if changes.is_empty() { vec!["changes no file".into()] } else { changes }
+}
