@@ -118,6 +118,7 @@ TAMPERING = {
     "removed": (lambda lines: lines[:2] + lines[3:], 3),
     "first removed": (lambda lines: lines[1:], 1),
     "tail cut": (lambda lines: lines[:5], 6),
+    "last replaced": (lambda lines: [*lines[:6], b"x"], 7),
     "emptied": (lambda lines: [], 1),
     "reordered": (lambda lines: [*lines[:2], lines[3], lines[2], *lines[4:]], 3),
     "zeroed": (lambda lines: [*lines[:2], b"\0" * 99 + b"\n", *lines[3:]], 3),
@@ -152,6 +153,7 @@ def test_a_torn_last_line_is_set_aside_and_said_so(house, log, tear):
     assert aside.read_bytes() == fragment
     assert f"was set aside in {aside.name}" in house.cli("audit", "verify").stdout
     assert [record["set_aside"] for record in house.audit("repair")] == [aside.name]
+    assert_one_outcome_each(house)
 
 
 def test_a_last_line_that_lacks_only_its_newline_is_kept(house, log):

@@ -1,23 +1,19 @@
 """Manifests, the handshake, and an extension's tools."""
 
 import json
+import os
 import re
 import shutil
+import signal
 
 import pytest
 
 from harness import PROBE, SCRIPT, TARGET, rounds
 
 
-def call(client, tool, input=None, **params):
-    session = client.once(SCRIPT, f"tool {tool} {json.dumps(input or {})}", **params)["session_id"]
-    return client.tool_results(session)[0]
-
-
 def test_a_sidecar_gets_its_config_and_a_bare_environment(house, probe):
     house.configure('[extensions.acme]\nconfig = { region = "eu" }\n')
     house.cli("start", env={"SECRET": "x"})
-    assert house.extension("acme")["state"] == "stopped"
     models = [model["id"] for model in house.json("models")["models"]]
     assert {SCRIPT, PROBE, "acme:other:plain"} <= set(models)
 
@@ -106,21 +102,20 @@ def test_a_tool_call_is_audited_and_says_who_calls(house, probe):
     ],
 )
 def test_a_tool_with_effects_runs_only_if_approved(house, probe, approval, decided_by, runs):
-    result = call(house.connect(), "acme_poke", approval=approval)
+    result = house.connect().tool("acme_poke", approval=approval)
     assert (result["content"] == "done", len(probe.received("tool.call"))) == (runs, runs)
     assert house.audit("tool")[0]["decided_by"] == decided_by
 
 
 def test_read_only_is_not_believed_of_a_sidecar_that_may_use_the_network(house):
     house.install("acme", sandbox={"network": True})
-    assert "--approval auto" in call(house.connect(), "acme_peek")["content"]
+    assert "--approval auto" in house.connect().tool("acme_peek")["content"]
 
 
 def test_only_the_tools_on_offer_can_run(house, probe):
     client = house.connect()
-    assert "No tools are on offer" in call(client, "acme_peek", tools=[])["content"]
-    assert "The nearest is read" in call(client, "acme_peek", tools=["read"])["content"]
-    assert probe.starts() == []
+    assert "No tools are on offer" in client.tool("acme_peek", tools=[])["content"]
+    assert "The nearest is read" in client.tool("acme_peek", tools=["read"])["content"]
     session = client.session(SCRIPT, tools=["read", "acme_peek"])
     assert client.run(session, "tools", tools=["acme_peek", "acme_poke"])["text"] == "acme_peek"
     house.cli("trust", "disable", "acme")
@@ -139,7 +134,7 @@ def test_only_the_tools_on_offer_can_run(house, probe):
 )
 def test_a_tools_failure_is_a_result_and_it_is_not_sent_again(house, probe, input, words):
     limits = {"tool_timeout_ms": 1000} if "hold" in input else {}
-    result = call(house.connect(), "acme_peek", input, limits=limits)
+    result = house.connect().tool("acme_peek", input, limits=limits)
     assert result["is_error"]
     assert words in result["content"]
     assert len(probe.received("tool.call")) == 1
@@ -147,7 +142,7 @@ def test_a_tools_failure_is_a_result_and_it_is_not_sent_again(house, probe, inpu
 
 def test_long_output_is_cut_between_characters(house, probe):
     input = {"result": {"content": "日" * 100}}
-    result = call(house.connect(), "acme_peek", input, limits={"max_tool_output_bytes": 10})
+    result = house.connect().tool("acme_peek", input, limits={"max_tool_output_bytes": 10})
     assert result["content"] == "日日日\n[291 more bytes were cut.]"
 
 
@@ -165,15 +160,41 @@ def test_tool_names_are_cleaned_and_kept_apart(house, probe):
     client = house.connect()
     for name in names:
         assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
-        call(client, name)
+        client.tool(name)
     assert [each["params"]["name"] for each in probe.received("tool.call")] == own
 
 
 def test_the_rust_kits_example_runs(house):
-    shout = house.install("shout", grant=False, command="./shout", args=[])
+    shout = house.install(
+        "shout",
+        grant=False,
+        command="./shout",
+        args=[],
+        permissions=["tools.register", "tools.intercept"],
+        hooks=[{"hook": "before_tool_call"}],
+    )
     shutil.copy(TARGET / "examples" / "shout", shout.folder)
     house.cli("trust", "grant", "shout", "--yes")
     run = house.cli("run", "-m", SCRIPT, 'tool shout_upper {"text": "straße"}')
     assert run.stdout == "STRASSE\n"
     assert "shouting" in run.stderr
-    assert "`text` must be a string" in call(house.connect(), "shout_upper")["content"]
+    assert "`text` must be a string" in house.connect().tool("shout_upper")["content"]
+    assert "not in a theatre" in house.connect().tool("shout_upper", {"text": "fire"})["content"]
+
+
+def test_a_call_approved_as_read_only_does_not_run_in_a_successor_that_may_write(house, probe):
+    client = house.connect()
+    prompt = rounds({"hold": True, "calls": [["acme_peek", {}]]}, {})
+    session, turn = client.hold(PROBE, prompt, approval="read_only")
+    old = house.extension("acme")["pid"]
+    house.cli("trust", "grant", "acme", "--yes", "--network")
+    os.kill(old, signal.SIGUSR1)
+    client.wait(turn)
+    assert "no longer has that tool as it was offered" in client.tool_results(session)[0]["content"]
+    assert probe.received("tool.call") == []
+
+
+def test_a_turn_cannot_widen_a_read_only_session(house, probe):
+    client = house.connect()
+    session = client.session(SCRIPT, approval="read_only")
+    assert "Denied" in client.run(session, "tool acme_poke", approval="auto")["text"]

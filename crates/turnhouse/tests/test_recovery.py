@@ -71,13 +71,15 @@ def test_sigterm_lets_a_turn_finish_and_refuses_new_ones(house, probe):
     waits = [client.send("turn.wait", turn_id=turn) for turn in (second, blocker)]
     pid = house.pid()
     os.kill(pid, signal.SIGTERM)
-    eventually(lambda: not house.json("status")["running"])
+    eventually(lambda: "draining" in house.cli("logs").stdout)
     with pytest.raises(RpcError, match="stopping"):
         client.start(session, "too late")
-    client.call("turn.cancel", turn_id=first)
+    late = house.spawn("run", "-m", SCRIPT, "say next daemon")
+    assert "waiting for the daemon to stop" in late.stderr.readline()
+    house.connect().call("turn.cancel", turn_id=first)
 
     assert [client.reply(wait)["status"] for wait in waits] == ["completed"] * 2
-    house.cli("stop")
+    assert late.communicate()[0] == "next daemon\n"
     assert not is_alive(pid)
 
 
@@ -186,6 +188,8 @@ def test_an_ending_that_cannot_be_stored_is_sent_without_seq_and_written_later(h
     assert client.wait(turn)["status"] == "canceled"
     failed = client.until("turn_finished")[-1]
     assert (failed["turn_id"], failed["error"]["code"]) == (queued, "storage")
+    house.cli("trust", "disable", "openai")
+    assert list(house.json("trust", "list")["disabled"]) == ["openai"]
     disk.filler.unlink()
     assert client.until("turn_finished") == [unstored | {"seq": 5}]
     assert client.until("turn_finished") == [failed | {"seq": 6}]

@@ -116,6 +116,17 @@ def test_a_full_house_says_busy_and_a_client_that_left_frees_its_place(house, pr
     eventually(lambda: house.cli("status", code=None).returncode == 0)
 
 
+def test_replies_that_nobody_reads_and_shared_environments_take_little_memory(house):
+    client, stalled = house.connect(), house.connect()
+    turn = client.once(SCRIPT, "flood 1 1000000")["turn_id"]
+    before = house.memory()
+    waits = [stalled.send("turn.wait", turn_id=turn) for _ in range(100)]
+    for _ in range(100):
+        client.session(SCRIPT, env={"BIG": "x" * 900_000})
+    assert all(stalled.reply(wait)["turn_id"] == turn for wait in waits)
+    assert house.memory("VmHWM") - before < 40 << 20
+
+
 def test_a_session_with_no_cwd_has_its_clients_folder(house, monkeypatch):
     client = house.connect()
     (house.root / "here.txt").write_text("found")

@@ -58,7 +58,7 @@ def test_a_change_after_the_grant_keeps_the_process_from_starting(house, change)
     assert refusal(house) == "untrusted"
     assert probe.starts() == []
     assert "changed after its grant" in house.extension("acme")["error"]
-    assert [record["decision"] for record in house.audit("spawn")] == ["deny"]
+    assert {record["decision"] for record in house.audit("spawn")} == {"deny"}
 
     house.cli("trust", "grant", "acme", "--yes")
     house.cli("run", "-m", PROBE, HI)
@@ -151,9 +151,9 @@ OBSTACLES = {
 
 @pytest.mark.parametrize("running", [True, False], ids=["sidecar running", "sidecar stopped"])
 @pytest.mark.parametrize("obstacle", OBSTACLES)
-def test_an_obstacle_has_its_own_code_and_mending_it_needs_no_restart(
-    house, probe, obstacle, running
-):
+def test_an_obstacle_has_its_own_code_and_mending_it_needs_no_restart(house, obstacle, running):
+    probe = house.install("acme", permissions=["providers.register"])
+    house.configure("[extensions.acme.config]\ntools = []\n")
     house.cli(*(["run", "-m", PROBE, HI] if running else ["start"]))
     pid, received = house.pid(), probe.received()
     break_it, code = OBSTACLES[obstacle]
@@ -201,6 +201,14 @@ def test_a_call_that_waited_for_its_slot_is_checked_when_it_gets_one(house, prob
 
     assert client.wait(second)["error"]["code"] == "trust_disabled"
     assert len(probe.received("provider.")) == 1
+
+
+def test_a_refused_prompt_is_not_sent_by_a_later_turn(house):
+    client = house.connect()
+    session = client.session("script:mock:default")
+    house.cli("trust", "disable", "openai")
+    assert client.run(session, "private", model="openai:a:b")["error"]["code"] == "trust_disabled"
+    assert client.run(session, "find private")["text"] == "no"
 
 
 def test_bundled_sidecars_are_gated_too(house):

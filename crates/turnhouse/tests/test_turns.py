@@ -177,6 +177,15 @@ def test_a_crash_says_why_and_the_next_call_gets_a_new_process(house, probe):
     assert client.once(PROBE, rounds({"say": "back"}))["text"] == "back"
 
 
+def test_a_crash_never_puts_one_sessions_stderr_in_another(house, probe):
+    client = house.connect()
+    client.tool("acme_peek", {"python": "print('earlier', file=sys.stderr, flush=True)"})
+    assert client.once(PROBE, rounds({"exit": "mine"}))["error"]["detail"] == "mine"
+    _, bystander = client.hold(PROBE, rounds({"hold": True}))
+    client.once(PROBE, rounds({"exit": "theirs"}))
+    assert client.wait(bystander)["error"].keys() == {"code", "message"}
+
+
 def nested(depth):
     return {"a": nested(depth - 1)} if depth else 0
 

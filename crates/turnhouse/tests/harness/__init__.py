@@ -1,12 +1,13 @@
 """Drives the built binary as its users do: by its commands, its socket and its files."""
 
 from .client import Client, RpcError
-from .house import BINARY, PROBE, SCRIPT, TARGET, House, eventually, is_alive, rounds
+from .house import BINARY, PROBE, PYTHON, SCRIPT, TARGET, House, eventually, is_alive, rounds
 from .openai_mock import OpenAiMock, chunk
 
 __all__ = [
     "BINARY",
     "PROBE",
+    "PYTHON",
     "SCRIPT",
     "TARGET",
     "Client",

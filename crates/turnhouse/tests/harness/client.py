@@ -82,6 +82,12 @@ class Client:
         """Runs one turn in a new session."""
         return self.run(self.session(model, **params), prompt)
 
+    def tool(self, name, input=None, **params):
+        """Has the script provider call one tool, and gives the result."""
+        prompt = f"tool {name} {json.dumps(input or {})}"
+        session = self.once("script:mock:default", prompt, **params)["session_id"]
+        return self.tool_results(session)[0]
+
     def hold(self, model, prompt, **params):
         """Starts a turn in a new session, and returns both ids when its first text has come."""
         session = self.session(model, **params)

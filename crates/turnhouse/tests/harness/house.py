@@ -42,13 +42,18 @@ def is_alive(pid):
 
 
 def read_lines(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+    whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in whole_lines]
 
 
 class Installed:
     def __init__(self, house, id):
         self.folder = house.home / "extensions" / id
         self.data = house.home / "data" / id
+
+    def tell(self, word, content=""):
+        self.data.mkdir(parents=True, exist_ok=True)
+        (self.data / word).write_text(json.dumps(content))
 
     def starts(self):
         return read_lines(self.data / "starts.jsonl")
@@ -123,21 +128,29 @@ class House:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.home / "config.toml").write_text(text)
 
-    def install(self, id, grant=True, **manifest):
-        installed = Installed(self, id)
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        installed.folder.mkdir(parents=True)
-        shutil.copy(TESTS / "sidecars" / "probe.py", installed.folder)
+    def write_extension(self, folder, script="probe.py", **manifest):
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (script, "wire.py"):
+            shutil.copy(TESTS / "sidecars" / name, folder)
         defaults = {
             "protocol_version": 2,
             "command": PYTHON,
-            "args": ["probe.py"],
+            "args": [script],
             "permissions": ["providers.register", "tools.register"],
         }
-        (installed.folder / "extension.json").write_text(json.dumps(defaults | manifest))
+        (folder / "extension.json").write_text(json.dumps(defaults | manifest))
+
+    def install(self, id, grant=True, **manifest):
+        """`grant` may be a list of further flags."""
+        installed = Installed(self, id)
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.write_extension(installed.folder, **manifest)
         if grant:
-            self.cli("trust", "grant", id, "--yes")
+            self.cli("trust", "grant", id, "--yes", *([] if grant is True else grant))
         return installed
+
+    def await_state(self, id, state):
+        return eventually(lambda: (found := self.extension(id))["state"] == state and found)
 
     def extension(self, id):
         return next(each for each in self.json("ext", "list")["extensions"] if each["id"] == id)

@@ -2,27 +2,15 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 from collections import defaultdict
-from pathlib import Path
 
-DATA = Path(os.environ["PYTHONPYCACHEPREFIX"]).parent
-writing = threading.Lock()
+from wire import DATA, receive, send
+
 changed = threading.Condition()
 canceled, arrived, state = set(), defaultdict(int), {"releases": 0}
-
-
-def log(name, record):
-    with (DATA / name).open("a") as file:
-        file.write(json.dumps(record) + "\n")
-
-
-def send(**message):
-    body = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode()
-    with writing:
-        sys.stdout.buffer.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
-        sys.stdout.buffer.flush()
 
 
 def delta(id, text, kind="text"):
@@ -120,10 +108,20 @@ def call_tool(id, params):
         os._exit(7)
     if "error" in input:
         raise RuntimeError(input["error"])
+    if "python" in input:
+        exec(input["python"], {"os": os, "sys": sys, "DATA": DATA})
     return input.get("result", {"content": "done"})
 
 
+def hook(id, params):
+    """Does what the test has put in the data folder under the hook's name."""
+    orders = DATA / params["kind"]
+    order = json.loads(orders.read_text()) if orders.exists() else {"action": "continue"}
+    return call_tool(id, {"input": order["fail"]}) if "fail" in order else order
+
+
 METHODS = {
+    "hook.handle": hook,
     "initialize": initialize,
     "provider.stream": provide,
     "provider.complete": provide,
@@ -139,12 +137,15 @@ def answer(request):
         send(id=request["id"], error={"code": -32000, "message": str(error)})
 
 
-log("starts.jsonl", {"pid": os.getpid(), "env": dict(os.environ), "cwd": os.getcwd()})
-while header := sys.stdin.buffer.readline():
-    assert header.startswith(b"Content-Length: ")
-    assert sys.stdin.buffer.readline() == b"\r\n"
-    message = json.loads(sys.stdin.buffer.read(int(header.split()[1])))
-    log("received.jsonl", message)
+def release(*_):
+    with changed:
+        state["releases"] += 1
+        changed.notify_all()
+
+
+# For a process that can no longer be sent a request.
+signal.signal(signal.SIGUSR1, release)
+while message := receive():
     if message["method"] == "$/cancelRequest":
         with changed:
             canceled.add(message["params"]["id"])
