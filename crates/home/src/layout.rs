@@ -125,6 +125,11 @@ impl Home {
         self.data.join("memory").join(format!("{id}.jsonl"))
     }
 
+    /// Holds the tool output that was too long for a session's history.
+    pub fn spill(&self, session_id: &str) -> PathBuf {
+        self.data.join("spill").join(session_id)
+    }
+
     /// Holds each child process's temporary folder.
     pub fn scratch(&self) -> PathBuf {
         self.data.join("tmp")

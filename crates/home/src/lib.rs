@@ -5,6 +5,7 @@
 pub mod files;
 mod layout;
 mod ownership;
+pub mod paths;
 pub mod text;
 
 pub use layout::{Home, HomeError};

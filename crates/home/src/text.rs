@@ -56,3 +56,13 @@ pub fn suggest_key(message: &str) -> String {
 pub fn cut(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
 }
+
+/// The start and the end of a text, `max_bytes` in all, with `note` of the bytes between them.
+pub fn abridged(text: &str, max_bytes: usize, note: impl FnOnce(usize) -> String) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    let head = cut(text, max_bytes / 2);
+    let tail = &text[text.ceil_char_boundary(text.len() - (max_bytes - head.len()))..];
+    format!("{head}\n[{}]\n{tail}", note(text.len() - head.len() - tail.len()))
+}

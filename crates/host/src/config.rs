@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::OFlags;
 use serde_json::{Map, Value};
-use turnhouse_home::{Home, files, text};
+use turnhouse_home::{Home, files, paths, text};
 use turnhouse_protocol::api::Environment;
 
 use crate::{
@@ -28,8 +28,8 @@ pub(crate) struct Sources<'a> {
     pub(crate) files: &'a ConfigFiles,
     /// `[extensions.ID]` in config.toml.
     pub(crate) table: &'a Map<String, Value>,
-    pub(crate) workspace: Option<&'a Path>,
-    pub(crate) data_dir: &'a Path,
+    /// A process that is started only to be listed has none, and is given its data folder.
+    pub(crate) project: &'a Path,
 }
 
 impl Sources<'_> {
@@ -64,19 +64,10 @@ impl Sources<'_> {
         Ok(config)
     }
 
-    /// A process that is started only to be listed has no workspace, and is given its data folder.
-    fn project_root(&self) -> &Path {
-        let Some(workspace) = self.workspace else { return self.data_dir };
-        let is_root =
-            |above: &&Path| PROJECT_MARKERS.iter().any(|marker| above.join(marker).exists());
-        workspace.ancestors().find(is_root).unwrap_or(workspace)
-    }
-
     fn find(&self, declared: &ConfigKey) -> Option<String> {
         let variable = |name: &str| self.env.get(name).map(str::to_owned);
         if declared.host_context.is_some() {
-            return variable(PROJECT_ROOT)
-                .or_else(|| Some(self.project_root().display().to_string()));
+            return variable(PROJECT_ROOT).or_else(|| Some(self.project.display().to_string()));
         }
         variable(&(override_prefix(self.id) + &shouted(&declared.key)))
             .or_else(|| variable(declared.secret_env.as_ref()?))
@@ -92,6 +83,16 @@ pub(crate) fn relevant(env: &Environment, id: &str, secrets: &BTreeSet<String>) 
             name.starts_with(&prefix) || secrets.contains(*name) || *name == PROJECT_ROOT
         })
         .collect()
+}
+
+/// A home folder that is a repository, as for dotfiles, is no project.
+pub(crate) fn project_root<'a>(workspace: &'a Path, private: &[PathBuf]) -> &'a Path {
+    let is_root = |above: &&Path| PROJECT_MARKERS.iter().any(|marker| above.join(marker).exists());
+    workspace
+        .ancestors()
+        .find(is_root)
+        .filter(|root| paths::check_apart(root, private).is_ok())
+        .unwrap_or(workspace)
 }
 
 pub(crate) fn is_key(key: &str) -> bool {

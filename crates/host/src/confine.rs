@@ -1,90 +1,103 @@
 //! From a grant to a sandbox policy.
+//!
+//! An extension may be able to put a link where one of its paths was. So each path is resolved when
+//! the user agrees to it, and must still lead there at every start.
 
-use std::{
-    env,
-    path::{Component, Path, PathBuf},
+use std::path::{Path, PathBuf};
+
+use turnhouse_gate::trust::{Grant, Network, WorkspaceAccess};
+use turnhouse_home::{
+    Home,
+    paths::{Overlap, check_apart, expand},
+};
+use turnhouse_process::{
+    installation,
+    sandbox::{self, Policy, SYSTEM_FOLDERS, Unenforceable},
 };
 
-use turnhouse_gate::trust::{Network, Sandbox, WorkspaceAccess};
-use turnhouse_home::Home;
-use turnhouse_process::sandbox::{self, Policy, SYSTEM_FOLDERS, Unenforceable};
+use crate::manifest::Manifest;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ConfineError {
     #[error(transparent)]
     Unenforceable(#[from] Unenforceable),
-    #[error(
-        "{} overlaps Turnhouse's own {}, and a sandbox cannot leave part of a folder out",
-        root.display(),
-        private.display()
-    )]
-    Overlap { root: PathBuf, private: PathBuf },
+    #[error(transparent)]
+    Overlap(#[from] Overlap),
+    #[error("{0} no longer leads where it did at the grant, which has to be given anew")]
+    Moved(String),
 }
 
-/// What a sidecar has without asking.
-pub struct Own<'a> {
+/// Notes in a new grant where its paths lead now. `folder` is the extension's, and canonical.
+pub fn resolve(grant: &mut Grant, manifest: &Manifest, folder: &Path) {
+    let sandbox = &grant.access.sandbox;
+    let paths = sandbox.read.iter().chain(&sandbox.write);
+    grant.resolved =
+        paths.filter_map(|path| Some((path.clone(), expand(path)?.canonicalize().ok()?))).collect();
+    grant.programs = installation(&manifest.command, &manifest.args, folder);
+    grant.programs.retain(|path| !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)));
+}
+
+/// The extension that a policy is for.
+pub struct Subject<'a> {
     pub id: &'a str,
-    /// Its folder and its interpreter's installation.
-    pub program_files: Vec<PathBuf>,
+    pub folder: &'a Path,
+    pub workspace: Option<&'a Path>,
+    /// What it may read besides, for which the daemon vouches.
+    pub also_read: Vec<PathBuf>,
 }
 
-pub fn policy(
-    home: &Home,
-    own: Own<'_>,
-    asked: &Sandbox,
-    workspace: Option<&Path>,
-) -> Result<Policy, ConfineError> {
-    let network = match &asked.network {
+pub fn policy(home: &Home, subject: Subject<'_>, grant: &Grant) -> Result<Policy, ConfineError> {
+    let (asked, private) = (&grant.access.sandbox, home.private_paths());
+    let pinned = |written: &String| {
+        let path = expand(written).ok_or_else(|| ConfineError::Moved(written.clone()))?;
+        check_apart(&path, &private)?;
+        let agreed = grant.resolved.get(written).cloned().unwrap_or_else(|| path.clone());
+        if path.canonicalize().is_ok_and(|now| now != agreed) {
+            Err(ConfineError::Moved(written.clone()))
+        } else {
+            Ok(agreed)
+        }
+    };
+    let mut read = asked.read.iter().map(pinned).collect::<Result<Vec<_>, _>>()?;
+    let mut write = asked.write.iter().map(pinned).collect::<Result<Vec<_>, _>>()?;
+    match asked.workspace {
+        Some(WorkspaceAccess::Read) => read.extend(subject.workspace.map(Path::to_owned)),
+        Some(WorkspaceAccess::Write) => write.extend(subject.workspace.map(Path::to_owned)),
+        None => {}
+    }
+    read.extend(grant.programs.iter().cloned().chain(subject.also_read));
+    // Its own folder is inside Turnhouse's, unless it is a link to somewhere else.
+    if subject.folder.parent() != home.extensions().canonicalize().ok().as_deref() {
+        check_apart(subject.folder, &private)?;
+    }
+    let mut policy = checked(
+        home,
+        subject.id,
+        Policy { read, write, own: Vec::new(), network: network(&asked.network) },
+    )?;
+    policy.read.push(subject.folder.to_owned());
+    Ok(policy)
+}
+
+/// The policy with the extension's data folder added, if it can be enforced and keeps Turnhouse's
+/// own files out of reach.
+pub(crate) fn checked(home: &Home, id: &str, mut policy: Policy) -> Result<Policy, ConfineError> {
+    sandbox::check(&policy.network)?;
+    let (system, private) = (SYSTEM_FOLDERS.map(PathBuf::from), home.private_paths());
+    policy
+        .read
+        .iter()
+        .chain(&policy.write)
+        .chain(&system)
+        .try_for_each(|root| check_apart(root, &private))?;
+    policy.own.push(home.extension_data(id));
+    Ok(policy)
+}
+
+pub fn network(asked: &Network) -> sandbox::Network {
+    match asked {
         network if network.is_none() => sandbox::Network::None,
         Network::Ports(ports) => sandbox::Network::Ports(ports.iter().copied().collect()),
         Network::Any(_) => sandbox::Network::Any,
-    };
-    sandbox::check(&network)?;
-
-    let mut read: Vec<_> = asked.read.iter().filter_map(|path| expand(path)).collect();
-    let mut write: Vec<_> = asked.write.iter().filter_map(|path| expand(path)).collect();
-    match asked.workspace {
-        Some(WorkspaceAccess::Read) => read.extend(workspace.map(Path::to_owned)),
-        Some(WorkspaceAccess::Write) => write.extend(workspace.map(Path::to_owned)),
-        None => {}
     }
-    // Under a folder that the sidecar can write, it could swap a path for a link to anywhere.
-    let writable = write.clone();
-    let is_covered =
-        |path: &PathBuf| writable.iter().any(|root| path != root && path.starts_with(root));
-    read.retain(|path| !is_covered(path));
-    write.retain(|path| !is_covered(path));
-
-    // Its own folder is inside Turnhouse's, unless it is a link to somewhere else.
-    let extensions = home.extensions().canonicalize().ok();
-    let program_files =
-        own.program_files.iter().filter(|path| path.parent() != extensions.as_deref());
-    let system = SYSTEM_FOLDERS.map(PathBuf::from);
-    let private = home.private_paths();
-    let roots = read.iter().chain(&write).chain(program_files).chain(&system);
-    for root in roots {
-        // The way to a root counts too: in its data folder, a sidecar could put a link on it.
-        let way: Vec<_> = root.ancestors().filter_map(|part| part.canonicalize().ok()).collect();
-        let contains =
-            |private: &Path| root.canonicalize().is_ok_and(|root| private.starts_with(root));
-        let overlaps = |private: &&PathBuf| {
-            contains(private) || way.iter().any(|part| part.starts_with(private))
-        };
-        if let Some(private) = private.iter().find(overlaps) {
-            return Err(ConfineError::Overlap { root: root.clone(), private: private.clone() });
-        }
-    }
-    read.extend(own.program_files);
-    Ok(Policy { read, write, own: vec![home.extension_data(own.id)], network })
-}
-
-/// A grant's path, with `~` as the user's home. None if it is not absolute, or hides where it leads.
-pub fn expand(path: &str) -> Option<PathBuf> {
-    let path = Path::new(path);
-    let expanded = match path.strip_prefix("~") {
-        Ok(rest) => env::home_dir()?.join(rest).components().collect(),
-        Err(_) => path.to_owned(),
-    };
-    (expanded.is_absolute() && !path.components().any(|part| part == Component::ParentDir))
-        .then_some(expanded)
 }

@@ -2,7 +2,10 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use turnhouse_gate::Refusal;
 use turnhouse_home::text;
-use turnhouse_protocol::{ErrorCode, TurnError, extension::ErrorKind};
+use turnhouse_protocol::{
+    ErrorCode, TurnError,
+    extension::{ErrorData, ErrorKind},
+};
 
 use crate::{confine::ConfineError, manifest::ManifestError};
 
@@ -75,8 +78,8 @@ pub enum Fault {
     Unpermitted(String),
     #[error("ended unexpectedly: {0}")]
     Died(String),
-    #[error("reported {}", describe(*.0))]
-    Reported(ErrorKind),
+    #[error("reported {}", describe(.0.kind))]
+    Reported(ErrorData),
     #[error("sent a reply that {0}")]
     BadReply(&'static str),
     #[error("sent nothing for {0:?}; the limit is stream_idle_ms")]
@@ -146,9 +149,8 @@ impl HostError {
                 | Fault::Handshake(_)
                 | Fault::Unpermitted(_) => ErrorCode::SidecarUnavailable,
                 Fault::Died(_) => ErrorCode::SidecarCrashed,
-                Fault::Reported(ErrorKind::ContextOverflow) | Fault::RequestTooLarge(_) => {
-                    ErrorCode::ContextOverflow
-                }
+                Fault::Reported(ErrorData { kind: ErrorKind::ContextOverflow, .. })
+                | Fault::RequestTooLarge(_) => ErrorCode::ContextOverflow,
                 Fault::Reported(_) | Fault::BadReply(_) => ErrorCode::ProviderError,
                 Fault::Idle(_) | Fault::Slow(_) | Fault::Hung => ErrorCode::Timeout,
                 Fault::Flood(_) => ErrorCode::BudgetExceeded,

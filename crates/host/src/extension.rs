@@ -8,14 +8,17 @@ use tokio_util::task::TaskTracker;
 use turnhouse_gate::trust::Grant;
 use turnhouse_protocol::{api::Environment, extension::Capabilities};
 
-use crate::{Fault, HostError, config, host::Context, logbook::Logbook, manifest::Manifest};
+use crate::{
+    Fault, HostError, config,
+    host::Context,
+    logbook::Logbook,
+    manifest::{self, Manifest, override_prefix},
+};
 
 pub(crate) struct Extension {
     pub(crate) id: String,
     pub(crate) context: Arc<Context>,
     pub(crate) logbook: Logbook,
-    /// Lets its tools be offered while no process is running.
-    pub(crate) catalogue: Mutex<Option<Arc<Catalogue>>>,
     pub(crate) last_failure: Mutex<Option<HostError>>,
     pub(crate) starts: AtomicU64,
     pub(crate) processes: TaskTracker,
@@ -40,7 +43,6 @@ impl Extension {
             id: id.to_owned(),
             context,
             logbook: Logbook::new(),
-            catalogue: Mutex::default(),
             last_failure: Mutex::default(),
             starts: AtomicU64::new(0),
             processes,
@@ -54,14 +56,17 @@ impl Extension {
         (!self.context.is_bundled(&self.id)).then(|| self.context.manifest(&self.id)).transpose()
     }
 
-    pub(crate) fn catalogue_under(&self, grant: Option<&Grant>) -> Option<Arc<Catalogue>> {
-        self.catalogue.lock().clone().filter(|catalogue| catalogue.grant.as_ref() == grant)
-    }
-
     /// The variables that its config may come from.
     pub(crate) fn environment(&self, grant: &Grant) -> Environment {
         let daemon = config::relevant(&Environment::current(), &self.id, &grant.access.secrets);
-        daemon.iter().chain(self.client_env.lock().iter()).collect()
+        // The variables of `gh-work` start as those of `gh` do.
+        let own = override_prefix(&self.id);
+        let mut others: Vec<_> =
+            manifest::installed(&self.context.home).iter().map(|id| override_prefix(id)).collect();
+        others.retain(|other| other.len() > own.len());
+        let is_ours =
+            |(name, _): &(&str, &str)| !others.iter().any(|other| name.starts_with(other));
+        daemon.iter().chain(self.client_env.lock().iter()).filter(is_ours).collect()
     }
 
     /// `detail` is text that the sidecar wrote, which may well quote a key.

@@ -23,6 +23,7 @@ use crate::{
     Fault, Host, HostError, Scope,
     manifest::permission::{self, TRANSFORM_OUTPUT},
     reply::nests_too_deep,
+    tool::clean,
 };
 
 const MAX_SHOWN_OUTPUT_BYTES: usize = 256 * 1024;
@@ -97,9 +98,11 @@ impl Host {
             Err(refusal) => return AfterTool::Withhold(refusal.to_string()),
         };
         let output = output.text();
-        let shown = text::cut(&output, MAX_SHOWN_OUTPUT_BYTES);
+        let shown = text::abridged(&output, MAX_SHOWN_OUTPUT_BYTES, |bytes| {
+            format!("{bytes} bytes are left out.")
+        });
         let mut event = tool_event(HookKind::AfterToolCall, tool, input, scope);
-        event.tool_output = Some(shown.to_owned());
+        event.tool_output = Some(shown.clone());
         for subscriber in &subscribers {
             match self.consult(subscriber, &event, scope).await {
                 Ok(HookAction::Replace { output }) => return AfterTool::Replace(output),
@@ -108,13 +111,8 @@ impl Host {
             }
         }
         // What the hooks were not shown, nobody is.
-        if shown.len() < output.len()
-            && subscribers.iter().any(|subscriber| subscriber.wants(&event))
-        {
-            return AfterTool::Replace(format!(
-                "{shown}\n[{} more bytes were cut.]",
-                output.len() - shown.len()
-            ));
+        if shown != output && subscribers.iter().any(|subscriber| subscriber.wants(&event)) {
+            return AfterTool::Replace(shown);
         }
         AfterTool::Keep
     }
@@ -202,10 +200,13 @@ impl Host {
             let action = self.ask_hook(id, event, &on_record, is_guard, scope).await?;
             match step(&action, event.kind, &subscriber.grant) {
                 Step::Nothing => {}
-                Step::NotAllowed => (scope.notice)(
-                    id,
-                    format!("ignoring an action that the {} hook of {id} may not take", event.kind),
-                ),
+                Step::NotAllowed => {
+                    return Err(HostError::Sidecar {
+                        id: id.clone(),
+                        fault: Fault::BadReply("has an action that this hook may not take"),
+                        detail: None,
+                    });
+                }
                 Step::Change(step) => {
                     return Ok(gate.record_hook(id, &on_record, step).await.map(|()| action)?);
                 }
@@ -269,7 +270,7 @@ impl Subscriber {
         let input = event.tool_input.as_ref().unwrap_or(&Value::Null);
         let matches = |Hook { kind, tool, input: filter }: &Hook| {
             *kind == event.kind
-                && (tool.is_none() || *tool == event.tool_name || *tool == event.tool_runtime_name)
+                && tool.as_ref().is_none_or(|tool| names_the_tool(tool, event))
                 && filter.as_ref().is_none_or(|filter| {
                     filter.input_equals.as_ref().is_none_or(|wanted| wanted == input)
                         && filter
@@ -280,6 +281,18 @@ impl Subscriber {
         };
         self.grant.access.hooks.iter().any(matches)
     }
+}
+
+/// A guard must not miss its tool because a newcomer took the plain name, or because it was written
+/// for Synaps, whose `shell` is `bash`.
+fn names_the_tool(filter: &str, event: &HookEvent) -> bool {
+    let (Some(name), Some(runtime_name)) = (&event.tool_name, &event.tool_runtime_name) else {
+        return false;
+    };
+    filter == name
+        || filter == runtime_name
+        || filter == clean(runtime_name)
+        || (filter, name.as_str()) == ("bash", "shell")
 }
 
 enum Step {

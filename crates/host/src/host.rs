@@ -141,8 +141,9 @@ impl Host {
         let grant = self.context.gate.check(id, provider)?;
         let workspace = scope.workspace.filter(|_| grant.as_ref().is_some_and(runs_per_workspace));
         self.with_known(id, |Known { extension, supervisors }| {
-            supervisors
-                .retain(|workspace, supervisor| workspace.is_none() || !supervisor.is_unused());
+            supervisors.retain(|other, supervisor| {
+                other.is_none() || other.as_deref() == workspace || !supervisor.is_unused()
+            });
             let supervisor = supervisors
                 .entry(workspace.map(Path::to_owned))
                 .or_insert_with_key(|workspace| Supervisor::spawn(extension, workspace.clone()));
@@ -206,7 +207,7 @@ impl Host {
 impl Trusted {
     /// What the extension has. Only if that is not remembered is it started.
     pub(crate) async fn catalogue(&self, scope: Scope<'_>) -> Result<Arc<Catalogue>, HostError> {
-        match self.extension.catalogue_under(self.grant.as_ref()) {
+        match self.supervisor.catalogue_under(self.grant.as_ref()) {
             Some(catalogue) => Ok(catalogue),
             None => Ok(self
                 .awaited(scope, self.supervisor.sidecar(self.grant.as_ref()))

@@ -1,20 +1,15 @@
 //! All that a sidecar is started with: its command line, environment, sandbox and greeting.
 
-use std::{
-    env,
-    ffi::OsString,
-    io,
-    path::{Path, PathBuf},
-};
+use std::{env, io, path::Path};
 
 use turnhouse_gate::trust::{Grant, Network, Sandbox};
-use turnhouse_process::{Program, find_program};
+use turnhouse_process::{Program, find_program, installation, sandbox::Policy};
 use turnhouse_protocol::extension::Initialize;
 
 use crate::{
     Fault,
-    config::{ConfigFiles, Sources},
-    confine::{self, Own},
+    config::{ConfigFiles, Sources, project_root},
+    confine::{self, Subject},
     extension::Extension,
     manifest::{Manifest, Protocol},
 };
@@ -54,11 +49,11 @@ fn bundled(extension: &Extension) -> Result<Launch, Fault> {
         .iter()
         .filter_map(env::var_os)
         .flat_map(|paths| env::split_paths(&paths).collect::<Vec<_>>());
-    let own = Own { id, program_files: certificates.collect() };
+    let read = certificates.filter_map(|path| path.canonicalize().ok()).collect();
     let asked = Sandbox { network: Network::Any(true), ..Sandbox::default() };
+    let policy = Policy { read, network: confine::network(&asked.network), ..Policy::default() };
     // These are our own code, so they run even where they cannot be confined.
-    let mut policy = confine::policy(&context.home, own, &asked, None).ok();
-    policy.iter_mut().for_each(|policy| policy.read.push(path.clone()));
+    let policy = confine::checked(&context.home, id, policy).ok();
     let sandbox = policy.is_some().then_some(asked);
     let program = Program {
         path,
@@ -66,8 +61,9 @@ fn bundled(extension: &Extension) -> Result<Launch, Fault> {
         args: vec!["sidecar".into(), id.clone()],
         cwd: context.home.extension_data(id),
         env: inherit(INHERITED.iter().chain(&TRUSTED_ROOTS)),
+        one_output: false,
         sandbox: policy,
-        scratch: scratch(extension),
+        scratch: turnhouse_process::new_scratch(&context.home.scratch()),
     };
     Ok(Launch {
         program,
@@ -95,10 +91,21 @@ fn installed(
     let path = find_program(command, &folder).ok_or_else(|| Fault::NoProgram(command.clone()))?;
 
     let sandbox = (!grant.no_sandbox).then(|| grant.access.sandbox.clone());
-    let own = || Own { id, program_files: manifest.program_files(&folder) };
+    let project = workspace.map(|workspace| project_root(workspace, &context.home.private_paths()));
     let policy = sandbox
         .as_ref()
-        .map(|asked| confine::policy(&context.home, own(), asked, workspace))
+        .map(|_| {
+            // The daemon's PATH may find another interpreter than the user's did, and is not the
+            // extension's to choose.
+            let on_path = if command.contains('/') { "" } else { command };
+            let mut also_read = Vec::from_iter(installation(on_path, &[], &folder));
+            also_read.extend(project.filter(|_| grant.access.project).map(Path::to_owned));
+            confine::policy(
+                &context.home,
+                Subject { id, folder: &folder, workspace, also_read },
+                grant,
+            )
+        })
         .transpose();
     let policy = policy.map_err(|source| Fault::Unconfinable { id: id.clone(), source })?;
 
@@ -116,8 +123,7 @@ fn installed(
         env,
         files,
         table: &greeting.config,
-        workspace,
-        data_dir: &greeting.data_dir,
+        project: project.unwrap_or(&greeting.data_dir),
     }
     .resolve(manifest)?;
     greeting.plugin_root = Some(folder.clone());
@@ -129,7 +135,10 @@ fn installed(
 
     let mut env = inherit(&INHERITED);
     // `__pycache__` is outside the digest, so Python must not load code from it.
-    env.push(("PYTHONPYCACHEPREFIX".into(), greeting.data_dir.join("pycache").into()));
+    env.push((
+        "PYTHONPYCACHEPREFIX".into(),
+        greeting.data_dir.join("pycache").display().to_string(),
+    ));
     let args = manifest.args.iter().map(|arg| argument(arg, &folder, *protocol)).collect();
     let program = Program {
         path,
@@ -137,18 +146,11 @@ fn installed(
         args,
         cwd: folder,
         env,
+        one_output: false,
         sandbox: policy,
-        scratch: scratch(extension),
+        scratch: turnhouse_process::new_scratch(&context.home.scratch()),
     };
     Ok(Launch { program, sandbox, protocol: *protocol, greeting, secrets })
-}
-
-impl Manifest {
-    /// What the extension must read to run from `folder`, which is canonical.
-    pub fn program_files(&self, folder: &Path) -> Vec<PathBuf> {
-        let installation = turnhouse_process::installation(&self.command, &self.args, folder);
-        installation.into_iter().chain([folder.to_owned()]).collect()
-    }
 }
 
 /// Synaps makes an argument absolute if it names something in the extension's folder.
@@ -178,13 +180,8 @@ fn greeting(Extension { id, context, .. }: &Extension, protocol: Protocol) -> In
     greeting
 }
 
-/// The name is short, since a socket in it must fit the limit on such paths.
-fn scratch(extension: &Extension) -> PathBuf {
-    extension.context.home.scratch().join(format!("{:012x}", fastrand::u64(..1 << 48)))
-}
-
-fn inherit<'a>(names: impl IntoIterator<Item = &'a &'a str>) -> Vec<(OsString, OsString)> {
-    names.into_iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect()
+fn inherit<'a>(names: impl IntoIterator<Item = &'a &'a str>) -> Vec<(String, String)> {
+    names.into_iter().filter_map(|name| Some((name.to_string(), env::var(name).ok()?))).collect()
 }
 
 pub(crate) fn spawn_fault(command: &str, source: io::Error) -> Fault {

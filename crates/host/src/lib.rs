@@ -27,5 +27,6 @@ pub use error::{Fault, HostError};
 pub use hooks::{AfterTool, BeforeTool, HookedTool};
 pub use host::{Host, PluginSettings, Scope, Settings, Timing};
 pub use provider::{ProviderSlot, Route};
+pub use reply::nests_too_deep;
 pub use stream::{Delta, StreamLimits};
 pub use tool::{ExtensionTool, ToolSlot};

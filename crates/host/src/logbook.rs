@@ -8,6 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use turnhouse_home::text;
+use turnhouse_process::{Tail, sandbox::looks_like_denial};
 
 const KEPT_BYTES: usize = 64 * 1024;
 const NOTE_BYTES: usize = 1024;
@@ -15,40 +16,6 @@ const STRAY_LINES_A_SECOND: u32 = 20;
 const MAX_SECRETS: usize = 64;
 pub(crate) const NEW_GRANT: &str = "starting under a new grant";
 const DENIED: &str = "the sandbox denied";
-/// How Python, Node, Rust and the shell put the errors that the sandbox causes. This is only ever
-/// a hint to the user.
-const DENIAL_WORDS: [&str; 6] =
-    [DENIED, "permission denied", "operation not permitted", "eacces", "eperm", "permissionerror"];
-
-/// The last bytes of a stream.
-pub(crate) struct Tail {
-    bytes: VecDeque<u8>,
-    capacity: usize,
-    written: u64,
-}
-
-impl Tail {
-    pub(crate) fn new(capacity: usize) -> Self {
-        Self { bytes: VecDeque::new(), capacity, written: 0 }
-    }
-
-    pub(crate) fn push(&mut self, more: &[u8]) {
-        self.written += more.len() as u64;
-        self.bytes.extend(&more[more.len().saturating_sub(self.capacity)..]);
-        self.bytes.drain(..self.bytes.len().saturating_sub(self.capacity));
-    }
-
-    pub(crate) fn written(&self) -> u64 {
-        self.written
-    }
-
-    /// What is still kept of all that came after the first `skip` bytes.
-    pub(crate) fn after(&mut self, skip: u64) -> String {
-        let bytes = self.bytes.make_contiguous();
-        let wanted = usize::try_from(self.written - skip).unwrap_or(usize::MAX);
-        String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(wanted)..]).into_owned()
-    }
-}
 
 pub(crate) struct Logbook(Mutex<Pages>);
 
@@ -120,8 +87,7 @@ impl Logbook {
     }
 
     pub(crate) fn denial(&self) -> Option<String> {
-        let is_denial =
-            |line: &&str| DENIAL_WORDS.iter().any(|words| line.to_lowercase().contains(words));
+        let is_denial = |line: &&str| line.contains(DENIED) || looks_like_denial(line);
         let log = self.text();
         // A wider grant may have mended whatever came before it.
         let since_grant = log.rsplit(NEW_GRANT).next().unwrap_or(&log);
@@ -134,8 +100,7 @@ impl Logbook {
 
 impl Pages {
     fn note(&mut self, note: impl Display) {
-        let new_line =
-            if self.log.bytes.back().is_none_or(|last| *last == b'\n') { "" } else { "\n" };
+        let new_line = if self.log.is_in_mid_line() { "\n" } else { "" };
         let note = note.to_string();
         let line = format!(
             "{new_line}[turnhouse {:.3}] {}\n",

@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_util::task::TaskTracker;
 use turnhouse_gate::{Refusal, SpawnPermit, trust::Grant};
-use turnhouse_process::{Child, Report};
+use turnhouse_process::{Child, Report, Tail};
 use turnhouse_protocol::{
     Method,
     extension::{Capabilities, Initialize, SHUTDOWN},
@@ -32,7 +32,6 @@ use crate::{
     extension::Extension,
     handshake,
     launch::{Launch, spawn_fault},
-    logbook::Tail,
     manifest::Protocol,
     services::Services,
     v1,

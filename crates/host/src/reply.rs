@@ -41,7 +41,8 @@ pub(crate) fn read_reply(
     }
 }
 
-pub(crate) fn nests_too_deep(content: &(impl Serialize + ?Sized)) -> bool {
+/// Whether this could not be read back once it is inside an event or a request.
+pub fn nests_too_deep(content: &(impl Serialize + ?Sized)) -> bool {
     serde_json::to_vec(content)
         .is_ok_and(|json| turnhouse_rpc::nests_deeper_than(&json, MAX_CONTENT_DEPTH))
 }

@@ -84,7 +84,7 @@ impl Slot {
             Err(CallError::Remote(error)) => {
                 process.extension.logbook.note(format_args!("{method} failed: {}", error.message));
                 let data: ErrorData = serde_json::from_value(error.data).unwrap_or_default();
-                (Fault::Reported(data.kind), Some(error.message))
+                (Fault::Reported(data), Some(error.message))
             }
         };
         Err(process.extension.fault(fault, detail))

@@ -45,7 +45,7 @@ impl Host {
                 (Some(manifest.protocol as u32), manifest.commands);
         }
         if let Some(catalogue) =
-            trusted.and_then(|trusted| extension.catalogue_under(trusted.grant.as_ref()))
+            trusted.and_then(|trusted| trusted.supervisor.catalogue_under(trusted.grant.as_ref()))
         {
             details.providers = catalogue
                 .capabilities
@@ -116,11 +116,10 @@ impl Host {
                 .collect();
         }
         supervisors.retain(|supervisor| !matches!(supervisor.state(), State::Stopped));
-        if supervisors.is_empty() {
-            *extension.catalogue.lock() = None;
-            if by_name || grant.as_ref().is_some_and(is_needed_by_every_turn) {
-                supervisors.push(self.trusted(id, None, Scope::NONE)?.supervisor);
-            }
+        if supervisors.is_empty()
+            && (by_name || grant.as_ref().is_some_and(is_needed_by_every_turn))
+        {
+            supervisors.push(self.trusted(id, None, Scope::NONE)?.supervisor);
         }
         join_all(supervisors.iter().map(Supervisor::reload))
             .await

@@ -57,6 +57,7 @@ pub(crate) struct Supervisor {
     reloads: mpsc::Sender<Reply>,
     state: watch::Receiver<State>,
     attempted_grant: watch::Receiver<Option<Grant>>,
+    catalogue: watch::Receiver<Option<Arc<Catalogue>>>,
 }
 
 enum Event {
@@ -79,6 +80,8 @@ struct Task {
     last_started: Instant,
     /// The grant of the latest start. A new one does not inherit its failures.
     attempted_grant: watch::Sender<Option<Grant>>,
+    /// Lets its tools be offered while no process is running.
+    catalogue: watch::Sender<Option<Arc<Catalogue>>>,
 }
 
 impl Supervisor {
@@ -97,15 +100,21 @@ impl Supervisor {
             last_needed: Instant::now(),
             last_started: Instant::now(),
             attempted_grant: watch::Sender::default(),
+            catalogue: watch::Sender::default(),
         };
-        let attempted_grant = task.attempted_grant.subscribe();
+        let (attempted_grant, catalogue) =
+            (task.attempted_grant.subscribe(), task.catalogue.subscribe());
         let context = &extension.context;
         context.tasks.spawn(context.stopping.clone().run_until_cancelled_owned(task.run()));
-        Self { needs, reloads, state, attempted_grant }
+        Self { needs, reloads, state, attempted_grant, catalogue }
     }
 
     pub(crate) fn state(&self) -> State {
         self.state.borrow().clone()
+    }
+
+    pub(crate) fn catalogue_under(&self, grant: Option<&Grant>) -> Option<Arc<Catalogue>> {
+        self.catalogue.borrow().clone().filter(|catalogue| catalogue.grant.as_ref() == grant)
     }
 
     pub(crate) fn has_attempted(&self, grant: Option<&Grant>) -> bool {
@@ -253,7 +262,7 @@ impl Task {
         match &started {
             Ok(sidecar) => self.enter(State::Running(sidecar.clone())),
             Err(error) => {
-                *self.extension.catalogue.lock() = None;
+                self.catalogue.send_replace(None);
                 if error.may_pass() {
                     self.back_off(error.clone())
                 } else {
@@ -270,7 +279,7 @@ impl Task {
         let extension = self.extension.clone();
         let started = self.try_launch(&extension).await;
         match &started {
-            Ok(sidecar) => *extension.catalogue.lock() = Some(sidecar.catalogue.clone()),
+            Ok(sidecar) => drop(self.catalogue.send_replace(Some(sidecar.catalogue.clone()))),
             Err(error) => {
                 tracing::warn!(sidecar = extension.id, %error, "not started");
                 extension.logbook.note(error);

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use sha2::{Digest, Sha256};
 use turnhouse_gate::{Refusal, trust::Grant};
 use turnhouse_home::text;
+use turnhouse_process::sandbox::looks_like_denial;
 use turnhouse_protocol::{
     Block, Method,
     api::Unavailable,
@@ -34,6 +35,8 @@ pub struct ExtensionTool {
     own_name: String,
     /// As the model sees it, and read-only only if the grant bears that out.
     pub spec: ToolSpec,
+    /// Its grant reaches files that other tools may use too.
+    pub sees_files: bool,
 }
 
 impl ExtensionTool {
@@ -118,6 +121,13 @@ impl Host {
     }
 }
 
+/// A result need not say whose it is, but if it does, it must be right.
+#[derive(serde::Deserialize)]
+struct Identity {
+    call_id: Option<String>,
+    session_id: Option<String>,
+}
+
 impl ToolSlot {
     /// `show_progress` must not wait. Dropping the future cancels the call.
     pub async fn call(
@@ -143,13 +153,19 @@ impl ToolSlot {
         if nests_too_deep(&result) {
             return refuse("is nested too deeply");
         }
+        let Identity { call_id, session_id } = process.parse(&result)?;
+        if call_id.is_some_and(|id| id != call.call_id)
+            || session_id.is_some_and(|id| Some(id) != call.session_id)
+        {
+            return refuse("names another call");
+        }
         let output: ToolOutput = process.parse(&result)?;
-        if output.is_error {
-            process.extension.logbook.note(format_args!(
-                "{} failed: {}",
-                call.name,
-                output.content.text()
-            ));
+        let error =
+            Some(&output).filter(|output| output.is_error).map(|output| output.content.text());
+        if let Some(denial) =
+            error.iter().flat_map(|error| error.lines()).rfind(|line| looks_like_denial(line))
+        {
+            process.extension.logbook.note(format_args!("{} failed: {denial}", call.name));
         }
         if output.content.blocks().iter().all(Block::is_plain) {
             Ok(output)
@@ -161,9 +177,10 @@ impl ToolSlot {
 
 fn tools_of(id: &str, catalogue: &Catalogue) -> impl Iterator<Item = ExtensionTool> {
     let has_effects = catalogue.grant.as_ref().is_some_and(Grant::allows_effects);
+    let sees_files = catalogue.grant.as_ref().is_some_and(Grant::reaches_files);
     catalogue.capabilities.tools.iter().cloned().map(move |mut spec| {
         spec.read_only &= !has_effects;
-        ExtensionTool { plugin: id.to_owned(), own_name: spec.name.clone(), spec }
+        ExtensionTool { plugin: id.to_owned(), own_name: spec.name.clone(), spec, sees_files }
     })
 }
 
@@ -186,6 +203,6 @@ fn name_for_the_model(tools: &mut [ExtensionTool]) {
     }
 }
 
-fn clean(name: &str) -> String {
+pub(crate) fn clean(name: &str) -> String {
     name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect()
 }

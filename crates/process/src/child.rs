@@ -1,8 +1,7 @@
 use std::{
-    ffi::OsString,
     io,
     os::{fd::AsRawFd, unix::process::ExitStatusExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -35,10 +34,17 @@ pub struct Program {
     pub args: Vec<String>,
     pub cwd: PathBuf,
     /// The whole environment, but for `TMPDIR`: nothing is inherited.
-    pub env: Vec<(OsString, OsString)>,
+    pub env: Vec<(String, String)>,
+    /// Sends its stderr to its stdout, which keeps their order.
+    pub one_output: bool,
     pub sandbox: Option<Policy>,
     /// Its `TMPDIR`, which is made for it and removed when it has ended.
     pub scratch: PathBuf,
+}
+
+/// A name for `Program::scratch`. It is short, since a socket in it must fit the limit on such paths.
+pub fn new_scratch(parent: &Path) -> PathBuf {
+    parent.join(format!("{:012x}", fastrand::u64(..1 << 48)))
 }
 
 pub struct Pipes {
@@ -65,7 +71,7 @@ pub struct Child {
 
 impl Child {
     pub async fn spawn(program: Program) -> io::Result<(Self, Pipes)> {
-        let Program { path, name, args, cwd, env, sandbox, scratch } = program;
+        let Program { path, name, args, cwd, env, one_output, sandbox, scratch } = program;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(own_executable()?);
         command
@@ -73,7 +79,6 @@ impl Child {
             .args([warden::COMMAND, &theirs.as_raw_fd().to_string()])
             .current_dir("/")
             .env_clear()
-            .envs(env)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
@@ -86,7 +91,16 @@ impl Child {
         let (notices, mut orders) = UnixStream::from_std(ours)?.into_split();
         let sandbox = sandbox.map(|policy| (policy, sandbox::landlock_abi()));
         orders
-            .write_all(&lifeline::line(&Order { path, name, args, cwd, sandbox, scratch })?)
+            .write_all(&lifeline::line(&Order {
+                path,
+                name,
+                args,
+                cwd,
+                env,
+                one_output,
+                sandbox,
+                scratch,
+            })?)
             .await?;
         let mut notices = BufReader::new(notices).lines();
         match (next_notice(&mut notices).await, pipes) {

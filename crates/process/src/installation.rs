@@ -44,11 +44,10 @@ pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<Path
         if let Some((folder, prefix)) =
             program.parent().and_then(|folder| Some((folder, folder.parent()?)))
         {
+            needed.extend(beside(folder));
             if folder.ends_with("bin") {
-                needed.extend(BESIDE_BIN.map(|part| prefix.join(part)));
                 programs.extend(venv_base(prefix));
             } else if folder.ends_with("shims") {
-                needed.extend(BESIDE_SHIMS.map(|part| prefix.join(part)));
                 needed.extend(
                     cwd.ancestors()
                         .skip(1)
@@ -73,6 +72,16 @@ pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<Path
         .filter(|path| !is_planted(path))
         .filter_map(|path| path.canonicalize().ok())
         .collect()
+}
+
+/// What the programs in a folder on the PATH need from around it.
+pub fn beside(folder: &Path) -> Vec<PathBuf> {
+    let parts: &[_] = match folder.file_name().and_then(|name| name.to_str()) {
+        Some("bin") => &BESIDE_BIN,
+        Some("shims") => &BESIDE_SHIMS,
+        _ => &[],
+    };
+    parts.iter().map(|part| folder.with_file_name(part)).collect()
 }
 
 /// The command, and the one that it starts if it is `env`.

@@ -11,10 +11,12 @@ mod lifeline;
 mod platform;
 pub mod sandbox;
 mod sys;
+mod tail;
 mod unwatched;
 pub mod warden;
 
-pub use child::{Child, Pipes, Program, Report};
-pub use installation::{find_program, installation};
+pub use child::{Child, Pipes, Program, Report, new_scratch};
+pub use installation::{beside, find_program, installation};
 pub use platform::{own_executable, working_folder_of};
+pub use tail::Tail;
 pub use unwatched::{run_in_foreground, spawn_detached};

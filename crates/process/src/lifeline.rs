@@ -15,6 +15,9 @@ pub(crate) struct Order {
     pub(crate) name: Option<String>,
     pub(crate) args: Vec<String>,
     pub(crate) cwd: PathBuf,
+    /// Not the warden's own, which is unconfined and would obey `LD_PRELOAD`.
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) one_output: bool,
     pub(crate) sandbox: Option<(Policy, u8)>,
     pub(crate) scratch: PathBuf,
 }

@@ -16,6 +16,9 @@ pub struct Access {
     /// The environment variables whose values it is sent.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub secrets: BTreeSet<String>,
+    /// It may read the whole project that a session's folder is in.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub project: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +71,7 @@ impl Access {
     pub fn covers(&self, asked: &Self) -> bool {
         let (given, wanted) = (&self.sandbox, &asked.sandbox);
         self.permissions.is_superset(&asked.permissions)
+            && self.project >= asked.project
             && self.secrets.is_superset(&asked.secrets)
             && asked.hooks.iter().all(|hook| self.hooks.contains(hook))
             && given.read.is_superset(&wanted.read)
@@ -94,7 +98,7 @@ impl Network {
         }
     }
 
-    fn covers(&self, asked: &Self) -> bool {
+    pub fn covers(&self, asked: &Self) -> bool {
         match (self, asked) {
             (Self::Any(true), _) => true,
             (Self::Ports(given), Self::Ports(wanted)) => given.is_superset(wanted),

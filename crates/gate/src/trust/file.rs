@@ -1,15 +1,15 @@
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt, fs,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use turnhouse_home::{Home, files, text};
 
-use super::Access;
+use super::{Access, Sandbox};
 
 const VERSION: u32 = 1;
 const UNPINNED: &str = "unpinned";
@@ -42,6 +42,15 @@ pub struct Grant {
     pub access: Access,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_sandbox: bool,
+    /// The part of `sandbox` that the user gave unasked, which the next grant keeps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub added: Sandbox,
+    /// Where each path in `sandbox` led when the user agreed to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resolved: BTreeMap<String, PathBuf>,
+    /// The interpreter's installation, as the user was shown it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub programs: BTreeSet<PathBuf>,
     #[serde(default)]
     pub granted_at: String,
     /// Kept, so that saving loses nothing that the user or a later release put here.
@@ -122,6 +131,10 @@ impl Trust {
     }
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 impl Default for Trust {
     fn default() -> Self {
         Self { version: VERSION, grants: BTreeMap::new(), disabled: BTreeMap::new() }
@@ -130,7 +143,25 @@ impl Default for Trust {
 
 impl Grant {
     pub fn new(digest: Pin, access: Access, no_sandbox: bool) -> Self {
-        Self { digest, access, no_sandbox, granted_at: crate::now(), other: Map::new() }
+        Self {
+            digest,
+            access,
+            no_sandbox,
+            added: Sandbox::default(),
+            resolved: BTreeMap::new(),
+            programs: BTreeSet::new(),
+            granted_at: crate::now(),
+            other: Map::new(),
+        }
+    }
+
+    /// Whether it lets the extension use any of the user's files.
+    pub fn reaches_files(&self) -> bool {
+        let sandbox = &self.access.sandbox;
+        self.no_sandbox
+            || sandbox.workspace.is_some()
+            || !sandbox.read.is_empty()
+            || !sandbox.write.is_empty()
     }
 
     /// Whether it lets the extension change anything but its own data.

@@ -155,12 +155,14 @@ impl Written {
             key.secret_env.take_if(|name| !rules::is_variable(name));
         }
         // One that is told where the project is has to be started for each, and means to read it.
-        if self.config.iter().any(|key| key.host_context.is_some()) {
+        let project = self.config.iter().any(|key| key.host_context.is_some());
+        if project {
             self.sandbox.workspace.get_or_insert(WorkspaceAccess::Read);
         }
         let access = Access {
             permissions: self.permissions.into_iter().collect(),
             sandbox: self.sandbox,
+            project,
             hooks: self.hooks,
             secrets: self.config.iter().filter_map(|key| key.secret_env.clone()).collect(),
         };

@@ -1,10 +1,9 @@
 //! What a manifest must satisfy beyond its shape.
 
 use turnhouse_gate::trust::Access;
-use turnhouse_home::text;
+use turnhouse_home::{paths, text};
 
 use super::{ConfigKey, Manifest, ManifestError, override_prefix, permission};
-use crate::confine;
 
 const KEY_OWNERS: [&str; 10] = [
     "ANTHROPIC",
@@ -39,7 +38,7 @@ pub(super) fn check(manifest: &Manifest, id: &str) -> Result<(), ManifestError> 
         return Err(ManifestError::ReservedSecret(name.clone()));
     }
     let sandbox = &manifest.access.sandbox;
-    match sandbox.read.iter().chain(&sandbox.write).find(|path| confine::expand(path).is_none()) {
+    match sandbox.read.iter().chain(&sandbox.write).find(|path| paths::expand(path).is_none()) {
         Some(path) => Err(ManifestError::SandboxPath(path.clone())),
         None => Ok(()),
     }

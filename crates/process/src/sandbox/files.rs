@@ -1,6 +1,10 @@
 //! The Landlock ruleset.
 
-use std::path::Path;
+use std::{
+    fs,
+    os::fd::{AsFd, AsRawFd},
+    path::Path,
+};
 
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
@@ -10,8 +14,8 @@ use landlock::{
 use super::{Network, Policy, SYSTEM_FOLDERS, since};
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-/// It is often a link out of /etc.
-const RESOLVER_SETTINGS: &str = "/etc/resolv.conf";
+/// The first often leads out of /etc. The second is this program, which runs the bundled sidecars.
+const SYSTEM_LINKS: [&str; 2] = ["/etc/resolv.conf", "/proc/self/exe"];
 const RESOLVER_SOCKETS: [&str; 2] =
     ["/run/systemd/resolve/io.systemd.Resolve", "/run/avahi-daemon/socket"];
 const DNS: u16 = 53;
@@ -40,29 +44,28 @@ pub(super) fn ruleset(policy: &Policy, version: u8) -> Result<RulesetCreated, Ru
     let read = AccessFs::from_read(abi) & !AccessFs::ResolveUnix;
     let own = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let write = own & !AccessFs::ResolveUnix;
-    let mut allow = |path: &Path, mut rights: BitFlags<AccessFs>| {
-        if !path.is_dir() {
-            rights &= AccessFs::from_file(abi);
+    let resolvers = RESOLVER_SOCKETS.iter().filter(|_| policy.network != Network::None);
+    let fixed = (SYSTEM_FOLDERS.iter().chain(&SYSTEM_LINKS).map(|path| (path, read)))
+        .chain(DEVICES.iter().map(|path| (path, write)))
+        .chain(resolvers.map(|path| (path, AccessFs::ResolveUnix.into())))
+        .map(|(path, rights)| (Path::new(path), rights))
+        .chain(policy.own.iter().map(|path| (path.as_path(), own)))
+        .filter_map(|(path, rights)| Some((PathFd::new(path).ok()?, path, rights)));
+    let granted = (policy.read.iter().map(|path| (path, read)))
+        .chain(policy.write.iter().map(|path| (path, write)))
+        .filter_map(|(path, rights)| Some((open_canonical(path)?, path.as_path(), rights)));
+    for (opened, path, rights) in fixed.chain(granted) {
+        let rights = if path.is_dir() { rights } else { rights & AccessFs::from_file(abi) };
+        if !rights.is_empty() {
+            ruleset = ruleset.add_rule(PathBeneath::new(opened, rights))?;
         }
-        match PathFd::new(path) {
-            Ok(opened) if !rights.is_empty() => {
-                (&mut ruleset).add_rule(PathBeneath::new(opened, rights)).map(drop)
-            }
-            _ => Ok(()),
-        }
-    };
-    SYSTEM_FOLDERS
-        .iter()
-        .chain([&RESOLVER_SETTINGS])
-        .try_for_each(|path| allow(path.as_ref(), read))?;
-    DEVICES.iter().try_for_each(|path| allow(path.as_ref(), write))?;
-    if policy.network != Network::None {
-        RESOLVER_SOCKETS
-            .iter()
-            .try_for_each(|path| allow(path.as_ref(), AccessFs::ResolveUnix.into()))?;
-    }
-    for (paths, rights) in [(&policy.read, read), (&policy.write, write), (&policy.own, own)] {
-        paths.iter().try_for_each(|path| allow(path, rights))?;
     }
     Ok(ruleset)
+}
+
+/// None if a link has taken the place of any part of it since it was checked.
+fn open_canonical(path: &Path) -> Option<PathFd> {
+    let opened = PathFd::new(path).ok()?;
+    let real = fs::read_link(format!("/proc/self/fd/{}", opened.as_fd().as_raw_fd())).ok()?;
+    (real == path).then_some(opened)
 }

@@ -37,7 +37,7 @@ pub const SYSTEM_FOLDERS: [&str; 13] = [
 ];
 
 /// All that a program may do beyond reading the system's folders. A path that does not exist is
-/// left out.
+/// left out, and so is one in `read` or `write` that is not canonical when it is opened.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Policy {
     pub read: Vec<PathBuf>,
@@ -84,6 +84,15 @@ pub fn check(network: &Network) -> Result<(), Unenforceable> {
         ..since::TCP if matches!(network, Network::Ports(_)) => Err(Unenforceable::Ports),
         _ => Ok(()),
     }
+}
+
+/// Whether a program's output has one of the errors that the sandbox causes, as Python, Node, Rust
+/// and the shell put them. This is only ever a hint to the user.
+pub fn looks_like_denial(output: &str) -> bool {
+    let output = output.to_lowercase();
+    ["permission denied", "operation not permitted", "eacces", "eperm"]
+        .iter()
+        .any(|words| output.contains(words))
 }
 
 /// A policy made ready in the warden, where an error can still be put in words.

@@ -111,6 +111,19 @@ fn forbidden(network: &Network, abi: u8) -> Calls {
     calls.always(&[libc::SYS_bpf, libc::SYS_perf_event_open]);
     // Lowering another process's limits would end it as surely as a signal.
     calls.when(libc::SYS_prlimit64, &[is_not(0, 0)]);
+    // Nor may it starve one.
+    for call in [
+        libc::SYS_sched_setaffinity,
+        libc::SYS_sched_setscheduler,
+        libc::SYS_sched_setparam,
+        libc::SYS_sched_setattr,
+    ] {
+        calls.when(call, &[is_not(0, 0)]);
+    }
+    for (call, one_process) in [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, 1)] {
+        calls.when(call, &[is_not(0, one_process)]);
+        calls.when(call, &[is_not(1, 0)]);
+    }
     forbid_sockets(&mut calls, network, abi);
     if abi < since::SIGNALS {
         forbid_signals(&mut calls);

@@ -70,8 +70,12 @@ fn start(order: &Order) -> io::Result<(Pid, Option<OwnedFd>)> {
     command
         .args(&order.args)
         .current_dir(&order.cwd)
+        .envs(order.env.iter().cloned())
         .env("TMPDIR", &order.scratch)
         .process_group(0);
+    if order.one_output {
+        command.stderr(io::stdout());
+    }
     if let Some(name) = &order.name {
         command.arg0(name);
     }

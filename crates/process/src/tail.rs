@@ -1,0 +1,39 @@
+use std::collections::VecDeque;
+
+/// The last bytes of a stream.
+pub struct Tail {
+    bytes: VecDeque<u8>,
+    capacity: usize,
+    written: u64,
+}
+
+impl Tail {
+    pub fn new(capacity: usize) -> Self {
+        Self { bytes: VecDeque::new(), capacity, written: 0 }
+    }
+
+    pub fn push(&mut self, more: &[u8]) {
+        self.written += more.len() as u64;
+        self.bytes.extend(&more[more.len().saturating_sub(self.capacity)..]);
+        self.bytes.drain(..self.bytes.len().saturating_sub(self.capacity));
+    }
+
+    pub fn is_in_mid_line(&self) -> bool {
+        self.bytes.back().is_some_and(|last| *last != b'\n')
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// What is still kept of all that came after the first `skip` bytes.
+    pub fn after(&mut self, skip: u64) -> String {
+        String::from_utf8_lossy(self.bytes_after(skip)).into_owned()
+    }
+
+    pub fn bytes_after(&mut self, skip: u64) -> &[u8] {
+        let bytes = self.bytes.make_contiguous();
+        let wanted = usize::try_from(self.written - skip).unwrap_or(usize::MAX);
+        &bytes[bytes.len().saturating_sub(wanted)..]
+    }
+}
