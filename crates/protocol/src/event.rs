@@ -1,7 +1,9 @@
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use std::path::PathBuf;
 
-use crate::{Content, Ending, Message, ModelId, Role, Usage, extension::ToolOutput};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Content, Ending, Message, ModelId, Role, Usage, api::Decision, extension::ToolOutput};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -56,6 +58,21 @@ pub enum EventKind {
         #[serde(skip_serializing_if = "Option::is_none")]
         display: Option<Value>,
     },
+    /// A prompt that joins the history before the next round.
+    #[non_exhaustive]
+    Steered {
+        prompt: Content,
+    },
+    ApprovalRequested(ApprovalRequest),
+    #[non_exhaustive]
+    ApprovalAnswered {
+        approval_id: String,
+        decision: Decision,
+        decided_by: String,
+        /// What an `allow_session` allows.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        covers: Option<String>,
+    },
     /// What hooks added to the system prompt, for the rest of the session.
     #[non_exhaustive]
     Injected {
@@ -89,7 +106,41 @@ pub enum EventKind {
     Unknown,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ApprovalRequest {
+    pub approval_id: String,
+    pub call_id: String,
+    pub name: String,
+    /// As it will run, after any hook has changed it.
+    pub input: Map<String, Value>,
+    /// The file that the input's path leads to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+    /// The rule or the hook's question that calls for it, if it is not the session's mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
 impl EventKind {
+    pub fn steered(prompt: Content) -> Self {
+        Self::Steered { prompt }
+    }
+
+    pub fn approval_answered(
+        approval_id: &str,
+        decision: Decision,
+        decided_by: &str,
+        covers: Option<String>,
+    ) -> Self {
+        Self::ApprovalAnswered {
+            approval_id: approval_id.to_owned(),
+            decision,
+            decided_by: decided_by.to_owned(),
+            covers,
+        }
+    }
+
     pub fn turn_queued(prompt: Content) -> Self {
         Self::TurnQueued { prompt }
     }

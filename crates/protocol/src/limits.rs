@@ -3,7 +3,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 
 /// A turn's limits. One left unset takes the value in the config, or else the default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
@@ -21,4 +21,15 @@ pub struct Limits {
     pub stream_idle_ms: Option<NonZeroU64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_response_bytes: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_parallel_tools: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_timeout_ms: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn_timeout_ms: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turn_tokens: Option<NonZeroU64>,
+    /// In the unit of the config's prices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turn_cost: Option<f64>,
 }

@@ -49,6 +49,14 @@ impl Content {
         }
     }
 
+    /// The content as blocks; a string is one text block.
+    pub fn into_blocks(self) -> Vec<Block> {
+        match self {
+            Self::Text(text) => vec![Block::text(text)],
+            Self::Blocks(blocks) => blocks,
+        }
+    }
+
     pub fn tool_uses(&self) -> impl Iterator<Item = &ToolUse> {
         self.blocks().iter().filter_map(|block| match &block.kind {
             BlockKind::ToolUse(call) => Some(call),

@@ -73,6 +73,7 @@ pub enum ErrorCode {
     ProviderError,
     Timeout,
     BudgetExceeded,
+    LoopDetected,
     ContextOverflow,
     WorkspaceUnavailable,
     Storage,

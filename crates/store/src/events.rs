@@ -57,7 +57,9 @@ impl NewEvent {
                 Index::TurnQueued { title: title.to_owned(), key: key.map(str::to_owned) }
             }
             EventKind::Message { model, .. } => Index::History { model: model.clone() },
-            EventKind::Injected { .. } => Index::History { model: None },
+            EventKind::Injected { .. } | EventKind::ApprovalAnswered { covers: Some(_), .. } => {
+                Index::History { model: None }
+            }
             EventKind::TurnFinished(_) => Index::TurnFinished,
             _ => Index::None,
         };
@@ -149,7 +151,7 @@ impl Store {
         self.page(ALL_EVENTS, session_id, after, page_bytes).await
     }
 
-    /// As `events`, but only those that a model is shown.
+    /// As `events`, but only those that a later turn needs.
     pub async fn history(
         &self,
         session_id: &str,

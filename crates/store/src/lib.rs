@@ -2,6 +2,7 @@
 
 mod events;
 mod fork;
+mod memory;
 mod schema;
 mod sessions;
 mod writer;

@@ -31,6 +31,24 @@ const MIGRATIONS: [&str; 1] = ["
         UNIQUE (session_id, key)
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX unfinished_turns ON turns (session_id, queued_seq) WHERE finished_seq IS NULL;
+    CREATE TABLE memories (
+        id         INTEGER PRIMARY KEY AUTOINCREMENT,
+        workspace  TEXT NOT NULL,
+        kind       TEXT NOT NULL,
+        text       TEXT NOT NULL,
+        created_at TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX memories_by_workspace ON memories (workspace, kind, id);
+    CREATE VIRTUAL TABLE memory_index USING fts5 (
+        text, content = memories, content_rowid = id, tokenize = 'porter unicode61'
+    );
+    INSERT INTO memory_index (memory_index, rank) VALUES ('secure-delete', 1);
+    CREATE TRIGGER memory_added AFTER INSERT ON memories BEGIN
+        INSERT INTO memory_index (rowid, text) VALUES (new.id, new.text);
+    END;
+    CREATE TRIGGER memory_deleted AFTER DELETE ON memories BEGIN
+        INSERT INTO memory_index (memory_index, rowid, text) VALUES ('delete', old.id, old.text);
+    END;
     CREATE TABLE audit_checkpoint (
         only INTEGER PRIMARY KEY CHECK (only = 1),
         seq  INTEGER NOT NULL,

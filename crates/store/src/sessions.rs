@@ -16,6 +16,8 @@ const SELECT: &str = "
 #[serde(default)]
 pub struct Settings {
     pub cwd: PathBuf,
+    /// The name of a configured workspace, whose root `cwd` was when the session was created.
+    pub workspace: Option<String>,
     pub system: Option<String>,
     pub sampling: Sampling,
     pub tools: Option<Vec<String>>,

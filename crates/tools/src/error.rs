@@ -1,6 +1,7 @@
 use std::io;
 
-use turnhouse_home::text;
+use turnhouse_home::{paths::Overlap, text};
+use turnhouse_process::sandbox::Unenforceable;
 
 /// Written for the model, which is shown it as the tool's result.
 #[derive(Debug, thiserror::Error)]
@@ -11,17 +12,45 @@ pub(crate) enum ToolError {
     Outside,
     #[error("That path is among Turnhouse's own files, which no tool may use.")]
     Private,
+    #[error(
+        "That file may hold secrets, so it is kept from the file tools (`secret_files` under [tools] in config.toml)."
+    )]
+    Secret,
     #[error("There is no such file. Paths are relative to the workspace.")]
     NotFound,
     #[error("That is a folder. Give the path of a file.")]
     Folder,
+    #[error("That folder is not empty. Delete what is in it first.")]
+    NotEmpty,
     #[error("That is not a regular file.")]
     Special,
-    #[error("That is a binary file, and only text can be read.")]
+    #[error("That is a binary file, or UTF-16, and this tool takes only text.")]
     Binary,
+    #[error("The file is larger than the limit of {0} bytes.")]
+    TooLarge(u64),
     #[error("The offset is past the end: the file has {0} lines.")]
     PastEnd(u64),
-    #[error("The file cannot be read: {0}.")]
+    #[error("`old` is not in the file. Read the file, and copy the text exactly.")]
+    NoMatch,
+    #[error("`old` is in the file {0} times. Give more of the text around it, or set `all`.")]
+    Ambiguous(usize),
+    #[error("The pattern is invalid: {0}")]
+    Pattern(#[from] grep_regex::Error),
+    #[error("The glob is invalid: {0}")]
+    Glob(#[from] ignore::Error),
+    #[error("There is no such command.")]
+    NoCommand,
+    #[error("The variable {0} may not be set: it is not in the workspace's `env_allow`.")]
+    Variable(String),
+    #[error(
+        "The command did not run: {0}. Use a folder that does not, or mend `read` and `write` under [shell] in config.toml."
+    )]
+    Overlap(#[from] Overlap),
+    #[error(
+        "The command did not run, since it cannot be sandboxed: {0}. The user can set `sandbox = false` under [shell] in config.toml."
+    )]
+    Unenforceable(#[from] Unenforceable),
+    #[error("The call failed: {0}.")]
     Io(io::Error),
     #[error("The tool failed unexpectedly.")]
     Panicked,
@@ -30,7 +59,8 @@ pub(crate) enum ToolError {
 impl From<io::Error> for ToolError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Self::NotFound,
+            io::ErrorKind::NotFound => Self::NotFound,
+            io::ErrorKind::DirectoryNotEmpty => Self::NotEmpty,
             _ => Self::Io(error),
         }
     }

@@ -97,4 +97,19 @@ pub struct ToolInfo {
     /// The extension that has it; absent for a built-in tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extension: Option<String>,
+    #[serde(default)]
+    pub health: ToolHealth,
+}
+
+/// How a tool has fared since the daemon started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolHealth {
+    pub calls: u64,
+    /// The share of calls whose result was not an error, from 0 to 1.
+    pub success_rate: Option<f64>,
+    pub mean_latency_ms: Option<u64>,
+    /// `closed` while calls go through, `open` while they are refused, and `half_open` when the
+    /// next one will be let through as a test.
+    pub breaker: String,
 }

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod extension;
+mod memory;
 mod session;
 mod turn;
 
@@ -9,6 +10,7 @@ use std::{collections::BTreeMap, fmt};
 
 pub use catalogue::*;
 pub use extension::*;
+pub use memory::*;
 use serde::{Deserialize, Serialize};
 pub use session::*;
 pub use turn::*;
@@ -35,6 +37,10 @@ crate::methods! {
     "turn.wait": TurnWait => TurnResult,
     "turn.run": TurnRun => TurnResult,
     "turn.cancel": TurnCancel => TurnRef,
+    "turn.steer": TurnSteer => TurnRef,
+    "approval.answer": ApprovalAnswer => ApprovalAnswer,
+    "memory.list": MemoryList => Memories,
+    "memory.delete": MemoryDelete => MemoriesDeleted,
     "extension.list": ExtensionList => Extensions,
     "extension.get": ExtensionGet => ExtensionDetails,
     "extension.reload": ExtensionReload => Reloaded,
@@ -45,7 +51,7 @@ crate::methods! {
 
 /// JSON-RPC error codes beyond the standard ones.
 pub mod error_code {
-    /// No session, turn or extension has that id.
+    /// Nothing has that id.
     pub const NOT_FOUND: i32 = -32001;
     /// Too many connections, subscriptions or queued turns, or the daemon is stopping.
     pub const BUSY: i32 = -32002;

@@ -28,6 +28,9 @@ pub struct SessionCreate {
     pub approval: Option<Approval>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<Limits>,
+    /// A `[workspaces.NAME]` of the config, which takes the place of `cwd`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<String>,
 }
 
 /// What happens to a call of a tool that is not read-only.
@@ -152,10 +155,13 @@ pub struct SessionSubscribe {
     /// Stored events up to this `seq` are skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<u64>,
+    /// This subscriber answers `approval_requested`.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub approver: bool,
 }
 
 impl SessionSubscribe {
     pub fn new(session_id: impl Into<String>, after: u64) -> Self {
-        Self { session_id: session_id.into(), after: Some(after) }
+        Self { session_id: session_id.into(), after: Some(after), approver: false }
     }
 }

@@ -79,3 +79,41 @@ impl TurnCancel {
         Self { turn_id: turn_id.into() }
     }
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TurnSteer {
+    pub turn_id: String,
+    pub prompt: Content,
+}
+
+impl TurnSteer {
+    pub fn new(turn_id: impl Into<String>, prompt: impl Into<Content>) -> Self {
+        Self { turn_id: turn_id.into(), prompt: prompt.into() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ApprovalAnswer {
+    pub approval_id: String,
+    pub decision: Decision,
+}
+
+impl ApprovalAnswer {
+    pub fn new(approval_id: impl Into<String>, decision: Decision) -> Self {
+        Self { approval_id: approval_id.into(), decision }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Decision {
+    Allow,
+    /// Allows that tool, or that exact `shell` command, for the rest of the session.
+    AllowSession,
+    Deny,
+}

@@ -14,6 +14,15 @@ pub struct ToolSpec {
     /// The tool changes nothing. The host believes it only as far as the grant bears it out.
     #[serde(default, skip_serializing_if = "is_false")]
     pub read_only: bool,
+    /// Making a call twice is as making it once, so one that failed may be sent again.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub idempotent: bool,
+    /// A call may run beside others. Otherwise it runs alone.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub parallel: bool,
+    /// A JSON pointer into the input. Parallel calls with one value there still run in order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
     /// Shortens the session's `tool_timeout_ms` for this tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,

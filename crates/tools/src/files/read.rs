@@ -1,60 +1,64 @@
 use std::io::{BufRead, BufReader, Read};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
-use serde_json::json;
 use turnhouse_home::text;
-use turnhouse_protocol::extension::ToolSpec;
+use turnhouse_protocol::{Block, extension::ToolOutput};
 
-use crate::{ToolError, Workspace};
+use super::NOTE_BYTES;
+use crate::{Call, ToolError, Workspace};
 
-/// Room for the note that says how to read on.
-const NOTE_BYTES: usize = 96;
+/// In base64 this is the 5 MiB that providers take.
+const MAX_IMAGE_BYTES: u64 = 5 * 1024 * 1024 / 4 * 3;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct Input {
     path: String,
     offset: Option<u64>,
     limit: Option<u64>,
 }
 
-impl Input {
-    pub(crate) fn whole(path: &str) -> Self {
-        Self { path: path.to_owned(), offset: None, limit: None }
+pub(crate) fn read(
+    workspace: &Workspace,
+    input: Input,
+    call: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let mut file = BufReader::new(match workspace.open_spilled(&input.path) {
+        Some(spilled) => spilled?,
+        None => workspace.open_file(&workspace.resolve(&input.path, true)?)?.into_std(),
+    });
+    let Some(media_type) = image_type(file.fill_buf()?) else {
+        return page(BufReader::new(text::decoded(file)), &input, call);
+    };
+    let limit = workspace.max_file_bytes().min(MAX_IMAGE_BYTES);
+    let mut image = Vec::new();
+    if file.take(limit + 1).read_to_end(&mut image)? as u64 > limit {
+        return Err(ToolError::TooLarge(limit));
+    }
+    let caption = Block::text(format!("An image: {media_type}, {} bytes.", image.len()));
+    Ok(ToolOutput::new(vec![caption, Block::image(media_type, BASE64_STANDARD.encode(image))]))
+}
+
+fn image_type(start: &[u8]) -> Option<&'static str> {
+    match start {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+        _ if start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP") => Some("image/webp"),
+        _ => None,
     }
 }
 
-pub(crate) fn spec() -> ToolSpec {
-    let schema = json!({
-        "type": "object",
-        "properties": {
-            "path": {"type": "string", "description": "The file's path in the workspace"},
-            "offset": {"type": "integer", "minimum": 1, "description": "The first line, from 1"},
-            "limit": {"type": "integer", "minimum": 1, "description": "The most lines to read"},
-        },
-        "required": ["path"],
-        "additionalProperties": false,
-    });
-    let mut spec = ToolSpec::new("read", "Read a file", schema);
-    spec.read_only = true;
-    spec
-}
-
-pub(crate) fn run(
-    workspace: &Workspace,
-    input: &Input,
-    max_bytes: usize,
-) -> Result<String, ToolError> {
-    let mut file = BufReader::new(text::decoded(workspace.open_file(&input.path)?));
+fn page(mut file: impl BufRead, input: &Input, call: &Call) -> Result<ToolOutput, ToolError> {
     let first = input.offset.unwrap_or(1).max(1);
-    for number in 1..first {
+    for number in (1..first).take_while(|_| !call.stop.is_cancelled()) {
         let skipped = file.skip_until(b'\n')? > 0;
         if file.fill_buf()?.is_empty() {
             return Err(ToolError::PastEnd(number - 1 + u64::from(skipped)));
         }
     }
 
-    let room = max_bytes.saturating_sub(NOTE_BYTES).max(1);
+    let room = call.max_bytes.saturating_sub(NOTE_BYTES).max(1);
     let end = first.saturating_add(input.limit.unwrap_or(u64::MAX).max(1));
     let mut page = String::new();
     for number in first.. {
@@ -74,7 +78,7 @@ pub(crate) fn run(
         }
         page += &line;
     }
-    Ok(page)
+    Ok(ToolOutput::new(page))
 }
 
 /// A line with CRLF as LF. Of one longer than `room`, only enough is read to show that it is.

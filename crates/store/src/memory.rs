@@ -1,0 +1,110 @@
+//! What is remembered of each workspace, with a full-text index.
+
+use std::path::Path;
+
+use rusqlite::{Connection, Params, params};
+use turnhouse_protocol::api::Memory;
+
+use crate::{Durability, Result, Store, events::clamped, sessions::now};
+
+const COLUMNS: &str = "memories.id, workspace, kind, memories.text, created_at";
+const MAX_QUERY_WORDS: usize = 64;
+
+impl Store {
+    /// Keeps the workspace's newest `keep` memories of this kind. The same text is kept once.
+    pub async fn remember(
+        &self,
+        workspace: &Path,
+        kind: &'static str,
+        text: String,
+        keep: usize,
+    ) -> Result<()> {
+        let workspace = key(workspace);
+        let insert = move |db: &Connection| {
+            let same = "DELETE FROM memories WHERE workspace = ? AND kind = ? AND text = ?";
+            db.prepare_cached(same)?.execute(params![workspace, kind, text])?;
+            db.prepare_cached("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?)")?
+                .execute(params![workspace, kind, text, now()])?;
+            db.prepare_cached(
+                "DELETE FROM memories WHERE id IN (SELECT id FROM memories
+                 WHERE workspace = ? AND kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
+            )?
+            .execute(params![workspace, kind, keep])?;
+            Ok(())
+        };
+        self.writer.write(Durability::Written, insert).await
+    }
+
+    /// The best matches for any word of the query, which is plain text and never FTS5's syntax.
+    pub async fn recall(&self, workspace: &Path, query: &str, count: usize) -> Result<Vec<Memory>> {
+        let words = query.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        let any_word = words
+            .take(MAX_QUERY_WORDS)
+            .map(|word| format!("\"{word}\""))
+            .collect::<Vec<_>>()
+            .join(" OR ");
+        let (workspace, query) = (key(workspace), query.trim().to_owned());
+        self.read(move |db| {
+            let by_word = "JOIN memory_index ON memory_index.rowid = memories.id
+                           WHERE workspace = ? AND memory_index MATCH ? ORDER BY rank LIMIT ?";
+            let found = if any_word.is_empty() {
+                Vec::new()
+            } else {
+                select(db, by_word, params![workspace, any_word, count])?
+            };
+            // Chinese and Japanese have no spaces for the index to find words by.
+            let by_substring = "WHERE workspace = ? AND instr(text, ?) ORDER BY id DESC LIMIT ?";
+            if found.is_empty() {
+                select(db, by_substring, params![workspace, query, count])
+            } else {
+                Ok(found)
+            }
+        })
+        .await
+    }
+
+    pub async fn memories(
+        &self,
+        workspace: Option<&Path>,
+        after: u64,
+        count: usize,
+    ) -> Result<Vec<Memory>> {
+        let workspace = workspace.map(key);
+        let sql = "WHERE (?1 IS NULL OR workspace = ?1) AND id > ?2 ORDER BY id LIMIT ?3";
+        self.read(move |db| select(db, sql, params![workspace, clamped(after), count])).await
+    }
+
+    /// Gives how many of them there were.
+    pub async fn forget(&self, ids: &[u64]) -> Result<u64> {
+        let condition = "FROM memories WHERE id IN (SELECT value FROM json_each(?))";
+        let ids = serde_json::to_string(ids)?;
+        let counted = ids.clone();
+        let count = self
+            .read(move |db| {
+                Ok(db.query_row(&format!("SELECT count(*) {condition}"), [counted], |row| {
+                    row.get(0)
+                })?)
+            })
+            .await?;
+        let delete = move |db: &Connection| {
+            Ok(db.execute(&format!("DELETE {condition}"), [&ids]).map(drop)?)
+        };
+        self.writer.write(Durability::Synced, delete).await.map(|()| count)
+    }
+}
+
+fn select(db: &Connection, rest: &str, params: impl Params) -> Result<Vec<Memory>> {
+    let mut query = db.prepare_cached(&format!("SELECT {COLUMNS} FROM memories {rest}"))?;
+    let memories = query.query_and_then(params, |row| {
+        let mut memory = Memory::default();
+        let workspace: String;
+        (memory.id, workspace, memory.kind, memory.text, memory.created_at) = row.try_into()?;
+        memory.workspace = workspace.into();
+        Ok(memory)
+    })?;
+    memories.collect()
+}
+
+fn key(workspace: &Path) -> String {
+    workspace.display().to_string()
+}

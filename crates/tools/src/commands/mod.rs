@@ -1,0 +1,144 @@
+//! `shell` and `command`.
+
+mod capture;
+mod environment;
+mod policy;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Deserialize;
+use tokio::time::timeout;
+use turnhouse_process::{
+    Child, Program, Report, find_program, new_scratch, sandbox::looks_like_denial,
+};
+use turnhouse_protocol::extension::ToolOutput;
+
+use self::capture::Capture;
+use crate::{Call, ToolError, Workspace};
+
+/// How long what is left of a command has after SIGTERM.
+const GRACE: Duration = Duration::from_millis(500);
+const DRAIN: Duration = Duration::from_millis(250);
+const HINT_FROM_LAST_BYTES: usize = 8192;
+
+#[derive(Deserialize)]
+pub(crate) struct ShellInput {
+    command: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct NamedInput {
+    id: String,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+}
+
+pub(crate) async fn shell(
+    workspace: &Workspace,
+    input: ShellInput,
+    call: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let shell = find_program("bash", "/".as_ref()).unwrap_or_else(|| "/bin/sh".into());
+    run(
+        workspace,
+        &[shell.display().to_string(), "-c".into(), input.command],
+        BTreeMap::new(),
+        call,
+    )
+    .await
+}
+
+pub(crate) async fn named(
+    workspace: &Workspace,
+    input: NamedInput,
+    call: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let restrictions = workspace.restrictions().ok_or(ToolError::NoCommand)?;
+    let words = restrictions.commands.get(&input.id).ok_or(ToolError::NoCommand)?;
+    if let Some(name) = input.env.keys().find(|name| !restrictions.env_allow.contains(name)) {
+        return Err(ToolError::Variable(name.clone()));
+    }
+    run(workspace, words, input.env, call).await
+}
+
+async fn run(
+    workspace: &Workspace,
+    words: &[String],
+    set: BTreeMap<String, String>,
+    call: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let settings = workspace.settings();
+    let scratch = new_scratch(&settings.scratch);
+    let mut env = environment::for_command(settings, &scratch);
+    // From the client's variables only: what the model sets must not widen the sandbox.
+    let sandbox =
+        settings.shell.sandbox.then(|| policy::for_command(settings, &env)).transpose()?;
+    env.extend(set);
+    let is_confined = sandbox.is_some();
+    // The program is looked for inside the sandbox, on the client's PATH.
+    let args = ["-c", r#"exec "$@""#, "sh"];
+    let args = args.into_iter().map(str::to_owned).chain(words.iter().cloned()).collect();
+    let program = Program {
+        path: "/bin/sh".into(),
+        name: None,
+        args,
+        cwd: settings.root.clone(),
+        env: env.into_iter().collect(),
+        one_output: true,
+        sandbox,
+        scratch,
+    };
+    let (mut child, pipes) = Child::spawn(program).await.map_err(ToolError::Io)?;
+    drop(pipes.stdin);
+
+    let mut capture = Capture::default();
+    let (mut status, mut denials) = (None, Vec::new());
+    {
+        let mut reading = std::pin::pin!(capture.read_all(pipes.stdout, &*call.progress));
+        // The end is the process's exit, never the pipe's: something in the background may hold it.
+        let ended = async {
+            while status.is_none() {
+                match call.stop.run_until_cancelled(child.report()).await {
+                    Some(Report::Denied(what)) => denials.push(what),
+                    Some(Report::Exited(exit)) => status = Some(exit),
+                    None => break,
+                }
+            }
+            child.terminate(GRACE).await;
+        };
+        let mut ended = std::pin::pin!(ended);
+        tokio::select! {
+            () = &mut reading => ended.await,
+            () = &mut ended => drop(timeout(DRAIN, reading).await),
+        }
+    }
+
+    let mut text = capture.into_text();
+    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(HINT_FROM_LAST_BYTES))..];
+    let failed = status.is_none_or(|status| !status.success());
+    let mut notes = Vec::from_iter(status.filter(|_| failed).map(|status| status.to_string()));
+    if is_confined && (looks_like_denial(end) || failed && !denials.is_empty()) {
+        notes.push(denial_hint(&denials));
+    }
+    if text.is_empty() && !failed {
+        notes.push("no output".into());
+    }
+    for note in notes {
+        text +=
+            &format!("{}[{note}]", if text.is_empty() || text.ends_with('\n') { "" } else { "\n" });
+    }
+    Ok(if failed { ToolOutput::error(text) } else { ToolOutput::new(text) })
+}
+
+fn denial_hint(denials: &[String]) -> String {
+    let what = if denials.is_empty() {
+        "may have denied something".to_owned()
+    } else {
+        format!("denied {}", denials.join(", "))
+    };
+    format!(
+        "The sandbox {what}. Commands write only in the workspace and $TMPDIR, read only the system and \
+         toolchains besides, and by default have no network. The user can allow more under [shell] in \
+         config.toml: read = [\"PATH\"], write = [\"PATH\"], network = true."
+    )
+}

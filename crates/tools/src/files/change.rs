@@ -1,0 +1,125 @@
+//! `write` and `delete`, and the one way that a file is changed.
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    io::{Read, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use cap_std::fs::{OpenOptions, Permissions};
+use parking_lot::{Mutex, MutexGuard};
+use serde::Deserialize;
+use serde_json::json;
+use similar::TextDiff;
+use turnhouse_protocol::extension::ToolOutput;
+
+use crate::{Call, ToolError, Workspace};
+
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+
+#[derive(Deserialize)]
+pub(crate) struct WriteInput {
+    path: String,
+    content: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct DeleteInput {
+    path: String,
+}
+
+pub(crate) fn write(
+    workspace: &Workspace,
+    input: WriteInput,
+    _: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let change = Change::begin(workspace, &input.path)?;
+    let verb = if change.old.is_some() { "Replaced" } else { "Created" };
+    change.commit(
+        input.content.as_bytes(),
+        format!("{verb} {}, {} bytes.", input.path, input.content.len()),
+    )
+}
+
+pub(crate) fn delete(
+    workspace: &Workspace,
+    input: DeleteInput,
+    _: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let (path, dir) = (workspace.resolve(&input.path, false)?, workspace.dir());
+    let _lock = lock(workspace, &path);
+    if dir.symlink_metadata(&path)?.is_dir() {
+        dir.remove_dir(&path)
+    } else {
+        dir.remove_file(&path)
+    }?;
+    Ok(ToolOutput::new(format!("Deleted {}.", input.path)))
+}
+
+/// A file that is locked against every other tool call, in any session, until it is replaced.
+pub(super) struct Change<'a> {
+    workspace: &'a Workspace,
+    path: PathBuf,
+    pub(super) old: Option<(Vec<u8>, Permissions)>,
+    _lock: MutexGuard<'static, ()>,
+}
+
+impl<'a> Change<'a> {
+    pub(super) fn begin(workspace: &'a Workspace, path: &str) -> Result<Self, ToolError> {
+        let path = workspace.resolve(path, true)?;
+        let _lock = lock(workspace, &path);
+        let old = match workspace.open_file(&path) {
+            Err(ToolError::NotFound) => None,
+            opened => {
+                let (file, limit, mut bytes) = (opened?, workspace.max_file_bytes(), Vec::new());
+                let permissions = file.metadata()?.permissions();
+                if file.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {
+                    return Err(ToolError::TooLarge(limit));
+                }
+                Some((bytes, permissions))
+            }
+        };
+        Ok(Self { workspace, path, old, _lock })
+    }
+
+    /// Writes beside the file and renames, so a full disk or a crash leaves the old one whole.
+    /// The path has no links left in it, so a link stays one.
+    pub(super) fn commit(self, new: &[u8], summary: String) -> Result<ToolOutput, ToolError> {
+        let (dir, limit) = (self.workspace.dir(), self.workspace.max_file_bytes());
+        if new.len() as u64 > limit {
+            return Err(ToolError::TooLarge(limit));
+        }
+        if self.old.as_ref().is_some_and(|(_, permissions)| permissions.readonly()) {
+            return Err(ToolError::Io(std::io::Error::other("the file is read-only")));
+        }
+        self.path.parent().map(|parent| dir.create_dir_all(parent)).transpose()?;
+        let beside = self.path.with_file_name(format!(".turnhouse-{:016x}", fastrand::u64(..)));
+        let mut file = dir.open_with(&beside, OpenOptions::new().write(true).create_new(true))?;
+        let replaced = (self
+            .old
+            .iter()
+            .try_for_each(|(_, permissions)| file.set_permissions(permissions.clone())))
+        .and_then(|()| file.write_all(new))
+        .and_then(|()| file.sync_data())
+        .and_then(|()| dir.rename(&beside, dir, &self.path));
+        replaced.inspect_err(|_| drop(dir.remove_file(&beside)))?;
+
+        let name = self.path.strip_prefix(".").unwrap_or(&self.path).display().to_string();
+        let old = String::from_utf8_lossy(self.old.as_ref().map_or(&[], |(bytes, _)| bytes));
+        let new = String::from_utf8_lossy(new);
+        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
+        let mut output = ToolOutput::new(summary);
+        output.display = Some(
+            json!({"path": name, "diff": diff.unified_diff().header(&name, &name).to_string()}),
+        );
+        Ok(output)
+    }
+}
+
+/// Files share a fixed number of locks, so there is no table to keep.
+fn lock(workspace: &Workspace, path: &Path) -> MutexGuard<'static, ()> {
+    static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(workspace.path().join(path));
+    LOCKS[hash as usize % LOCKS.len()].lock()
+}

@@ -1,0 +1,149 @@
+//! `list` and `search`. Neither follows a link, or shows a file that `read` would refuse.
+
+use std::path::{Path, PathBuf};
+
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::{BinaryDetection, SearcherBuilder, sinks::Lossy};
+use ignore::{WalkBuilder, overrides::OverrideBuilder};
+use serde::Deserialize;
+use turnhouse_home::text;
+use turnhouse_protocol::extension::ToolOutput;
+
+use super::NOTE_BYTES;
+use crate::{Call, ToolError, Workspace};
+
+const MAX_SHOWN_LINE_BYTES: usize = 400;
+const MAX_SEARCHED_LINE_BYTES: usize = 16 * 1024 * 1024;
+
+#[derive(Deserialize)]
+pub(crate) struct Place {
+    path: Option<String>,
+    glob: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct SearchInput {
+    pattern: String,
+    #[serde(flatten)]
+    place: Place,
+}
+
+pub(crate) fn list(
+    workspace: &Workspace,
+    place: Place,
+    call: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let mut lines = Lines::new(call);
+    for (path, is_folder) in walk(workspace, &place, place.glob.is_some(), call)? {
+        if !lines.push(&format!("{}{}", path.display(), if is_folder { "/" } else { "" })) {
+            break;
+        }
+    }
+    Ok(lines.into_output("There are no files."))
+}
+
+pub(crate) fn search(
+    workspace: &Workspace,
+    input: SearchInput,
+    call: &Call,
+) -> Result<ToolOutput, ToolError> {
+    let matcher = RegexMatcherBuilder::new()
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .build(&input.pattern)?;
+    let mut searcher = SearcherBuilder::new()
+        .binary_detection(BinaryDetection::quit(0))
+        .heap_limit(Some(MAX_SEARCHED_LINE_BYTES))
+        .build();
+    let mut lines = Lines::new(call);
+    for (path, _) in walk(workspace, &input.place, true, call)? {
+        let Ok(file) = workspace.open_file(&path) else { continue };
+        let found = Lossy(|number, line: &str| {
+            Ok(lines.push(&format!(
+                "{}:{number}:{}",
+                path.display(),
+                text::cut(line.trim_end(), MAX_SHOWN_LINE_BYTES)
+            )))
+        });
+        // One file that cannot be read does not spoil the search.
+        let _ = searcher.search_reader(&matcher, file, found);
+        if lines.is_full {
+            break;
+        }
+    }
+    Ok(lines.into_output("There are no matches."))
+}
+
+/// Paths in the workspace, sorted, each with whether it is a folder. A deep walk gives no folders.
+fn walk(
+    workspace: &Workspace,
+    place: &Place,
+    deep: bool,
+    call: &Call,
+) -> Result<impl Iterator<Item = (PathBuf, bool)>, ToolError> {
+    let resolved = workspace.resolve(place.path.as_deref().unwrap_or("."), true)?;
+    workspace.dir().symlink_metadata(&resolved)?;
+    let start: PathBuf = workspace.path().join(resolved).components().collect();
+    let glob = |root: &Path| {
+        place.glob.as_ref().map(|glob| OverrideBuilder::new(root).add(glob)?.build()).transpose()
+    };
+    // Models write a glob from the workspace's root as often as from `path`.
+    let globs = [glob(&start)?, glob(workspace.path())?];
+
+    let (admitting, stop) = (workspace.clone(), call.stop.clone());
+    let is_folder = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_dir());
+    let entries = WalkBuilder::new(&start)
+        .hidden(false)
+        .require_git(false)
+        .max_depth((!deep).then_some(1))
+        .sort_by_file_name(Ord::cmp)
+        .filter_entry(move |entry| {
+            entry.file_name() != ".git" && admitting.admit(entry.path(), is_folder(entry)).is_ok()
+        })
+        .build();
+    let root = workspace.path().to_owned();
+    Ok(entries.take_while(move |_| !stop.is_cancelled()).flatten().filter_map(move |entry| {
+        let is_folder = is_folder(&entry);
+        let matches = globs.iter().any(|glob| {
+            glob.as_ref().is_none_or(|glob| !glob.matched(entry.path(), false).is_ignore())
+        });
+        let is_wanted = if is_folder { !deep && entry.depth() > 0 } else { matches };
+        is_wanted.then_some((entry.path().strip_prefix(&root).ok()?.to_owned(), is_folder))
+    }))
+}
+
+struct Lines {
+    text: String,
+    room: usize,
+    is_full: bool,
+}
+
+impl Lines {
+    fn new(call: &Call) -> Self {
+        Self {
+            text: String::new(),
+            room: call.max_bytes.saturating_sub(NOTE_BYTES),
+            is_full: false,
+        }
+    }
+
+    /// Whether there was room.
+    fn push(&mut self, line: &str) -> bool {
+        self.is_full = self.text.len() + line.len() >= self.room;
+        if !self.is_full {
+            self.text.extend([line, "\n"]);
+        }
+        !self.is_full
+    }
+
+    fn into_output(self, when_empty: &str) -> ToolOutput {
+        ToolOutput::new(match self {
+            Self { text, is_full: true, .. } => {
+                text + "[There is more. Narrow the path, the glob or the pattern.]"
+            }
+            Self { text, .. } if text.is_empty() => when_empty.to_owned(),
+            Self { text, .. } => text,
+        })
+    }
+}

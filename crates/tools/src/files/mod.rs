@@ -1,0 +1,16 @@
+//! The file tools. They block, and run off the runtime's threads.
+
+mod change;
+mod edit;
+mod find;
+mod read;
+
+pub(crate) use change::{delete, write};
+pub(crate) use edit::edit;
+pub(crate) use find::{list, search};
+pub(crate) use read::read;
+
+pub(crate) const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".git/info/exclude"];
+
+/// Room for the note that says there is more.
+const NOTE_BYTES: usize = 96;
