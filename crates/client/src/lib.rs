@@ -96,9 +96,9 @@ impl Client {
     /// The session's stored events with `seq > after`, then its live ones.
     ///
     /// They come on a connection of their own, so leaving them unread holds up no call.
-    pub async fn subscribe(&self, session_id: &str, after: u64) -> Result<Subscription, Error> {
+    pub async fn subscribe(&self, params: &SessionSubscribe) -> Result<Subscription, Error> {
         let (peer, inbox) = open(&self.socket).await?;
-        peer.call::<u64>(SessionSubscribe::NAME, &SessionSubscribe::new(session_id, after)).await?;
+        peer.call::<u64>(SessionSubscribe::NAME, params).await?;
         Ok(Subscription { inbox, _connection: peer })
     }
 }

@@ -73,8 +73,14 @@ pub async fn run(
     records.settle().await;
     let gate = records.gate.clone();
     let host = Arc::new(Host::new(home.clone(), gate.clone(), config.for_host(options.bundled)));
-    let engine = Engine { gate, host, home: home.clone(), interrupt: CancellationToken::new() };
-    let sessions = Sessions::new(store, engine, config, options.environment);
+    let engine = Engine {
+        gate,
+        host,
+        policy: config.tool_policy(),
+        health: config.tool_health(),
+        interrupt: CancellationToken::new(),
+    };
+    let sessions = Sessions::new(home.clone(), store, engine, config, options.environment);
     sessions.recover().await?;
 
     let server = Server::new(sessions.clone())?;

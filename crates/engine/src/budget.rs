@@ -1,7 +1,10 @@
-use std::{num::NonZeroU64, time::Duration};
+use std::{fmt::Display, num::NonZeroU64, time::Duration};
 
+use serde::Deserialize;
 use turnhouse_host::StreamLimits;
-use turnhouse_protocol::{ErrorCode, Limits, TurnError};
+use turnhouse_protocol::{ErrorCode, Limits, TurnError, Usage};
+
+use crate::Model;
 
 /// Adding a longer time to the clock could overflow it.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -9,30 +12,51 @@ const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// A turn's limits, each with its value.
 #[derive(Clone, Copy)]
 pub struct Budget {
-    pub(crate) max_rounds: u64,
-    pub(crate) max_tool_calls: u64,
+    max_rounds: u64,
+    max_tool_calls: u64,
+    max_turn_output_bytes: u64,
+    max_turn_tokens: Option<u64>,
+    max_turn_cost: Option<f64>,
+    pub(crate) turn_timeout: Option<Duration>,
+    pub(crate) max_parallel_tools: usize,
     pub(crate) tool_timeout: Duration,
+    pub(crate) approval_timeout: Duration,
     pub(crate) max_tool_output_bytes: usize,
-    pub(crate) max_turn_output_bytes: u64,
     pub(crate) stream: StreamLimits,
     /// Keeps the message that holds a round's results small enough to be sent.
-    pub(crate) max_round_output_bytes: usize,
+    max_round_output_bytes: usize,
+}
+
+/// For a million tokens. The cache's prices default to `input`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
 }
 
 impl Budget {
     pub fn new(session: &Limits, config: &Limits, max_frame_bytes: usize) -> Self {
-        let limit = |key: fn(&Limits) -> Option<NonZeroU64>, default| {
-            key(session).or(key(config)).map_or(default, NonZeroU64::get)
+        let set = |key: fn(&Limits) -> Option<NonZeroU64>| {
+            key(session).or(key(config)).map(NonZeroU64::get)
         };
-        let time = |key, default| Duration::from_millis(limit(key, default)).min(A_YEAR);
-        let idle = time(|limits| limits.stream_idle_ms, 120_000);
-        let max_tool_output_bytes = limit(|limits| limits.max_tool_output_bytes, 64 << 10);
+        let limit = |key, default| set(key).unwrap_or(default);
+        let time = |milliseconds| Duration::from_millis(milliseconds).min(A_YEAR);
+        let size = |bytes: u64| bytes.min(max_frame_bytes as u64) as usize;
+        let idle = time(limit(|limits| limits.stream_idle_ms, 120_000));
         Self {
             max_rounds: limit(|limits| limits.max_rounds, 200),
             max_tool_calls: session.max_tool_calls.or(config.max_tool_calls).unwrap_or(1000),
-            tool_timeout: time(|limits| limits.tool_timeout_ms, 120_000),
-            max_tool_output_bytes: max_tool_output_bytes.min(max_frame_bytes as u64) as usize,
             max_turn_output_bytes: limit(|limits| limits.max_turn_output_bytes, 64 << 20),
+            max_turn_tokens: set(|limits| limits.max_turn_tokens),
+            max_turn_cost: session.max_turn_cost.or(config.max_turn_cost),
+            turn_timeout: set(|limits| limits.turn_timeout_ms).map(time),
+            max_parallel_tools: size(limit(|limits| limits.max_parallel_tools, 8)),
+            tool_timeout: time(limit(|limits| limits.tool_timeout_ms, 120_000)),
+            approval_timeout: time(limit(|limits| limits.approval_timeout_ms, 3_600_000)),
+            max_tool_output_bytes: size(limit(|limits| limits.max_tool_output_bytes, 64 << 10)),
             stream: StreamLimits {
                 first_event: idle * 5 / 2,
                 idle,
@@ -41,9 +65,146 @@ impl Budget {
             max_round_output_bytes: max_frame_bytes / 4 * 3,
         }
     }
+
+    pub(crate) fn expiry(&self) -> TurnError {
+        exceeded("turn_timeout_ms", self.turn_timeout.unwrap_or_default().as_millis())
+    }
+
+    pub(crate) fn too_many_calls(&self) -> TurnError {
+        exceeded("max_tool_calls", self.max_tool_calls)
+    }
 }
 
-pub(crate) fn exceeded(key: &str, limit: u64) -> TurnError {
+impl Price {
+    fn of(self, usage: Usage) -> f64 {
+        let priced = [
+            (usage.input_tokens, self.input),
+            (usage.output_tokens, self.output),
+            (usage.cache_read_input_tokens, self.cache_read.unwrap_or(self.input)),
+            (usage.cache_creation_input_tokens, self.cache_write.unwrap_or(self.input)),
+        ];
+        priced.into_iter().map(|(tokens, price)| tokens as f64 * price / 1e6).sum()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Spent {
+    rounds: u64,
+    tool_calls: u64,
+    output_bytes: u64,
+    round_output_bytes: usize,
+    tokens: u64,
+    cost: f64,
+    has_unknown_usage: bool,
+}
+
+impl Spent {
+    pub(crate) fn round(
+        &mut self,
+        budget: &Budget,
+        price: Option<Price>,
+        usage: Option<Usage>,
+        bytes: usize,
+    ) -> Result<(), TurnError> {
+        self.rounds += 1;
+        self.round_output_bytes = 0;
+        self.usage(budget, price, usage)?;
+        self.output(budget, bytes)
+    }
+
+    pub(crate) fn usage(
+        &mut self,
+        budget: &Budget,
+        price: Option<Price>,
+        usage: Option<Usage>,
+    ) -> Result<(), TurnError> {
+        self.has_unknown_usage |= usage.is_none();
+        let usage = usage.unwrap_or_default();
+        let counts = [
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cache_read_input_tokens,
+            usage.cache_creation_input_tokens,
+        ];
+        self.tokens = counts.into_iter().fold(self.tokens, u64::saturating_add);
+        self.cost += price.map_or(0.0, |price| price.of(usage));
+        self.check_spending(budget, |spent, limit| spent > limit)
+    }
+
+    pub(crate) fn output(&mut self, budget: &Budget, bytes: usize) -> Result<(), TurnError> {
+        self.output_bytes += bytes as u64;
+        let limit = budget.max_turn_output_bytes;
+        if self.output_bytes > limit {
+            Err(exceeded("max_turn_output_bytes", limit))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Gives how many of the calls may run.
+    pub(crate) fn calls(&mut self, budget: &Budget, wanted: usize) -> usize {
+        let allowed = (wanted as u64).min(budget.max_tool_calls - self.tool_calls);
+        self.tool_calls += allowed;
+        allowed as usize
+    }
+
+    /// Whether a result of this size still fits in the round's message.
+    pub(crate) fn result_fits(&mut self, budget: &Budget, bytes: usize) -> bool {
+        let fits = self.round_output_bytes + bytes <= budget.max_round_output_bytes;
+        self.round_output_bytes += if fits { bytes } else { 0 };
+        fits
+    }
+
+    pub(crate) fn check_another_round(&self, budget: &Budget) -> Result<(), TurnError> {
+        if self.rounds >= budget.max_rounds {
+            Err(exceeded("max_rounds", budget.max_rounds))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A limit that cannot be measured allows no call.
+    pub(crate) fn check_another_call(
+        &self,
+        budget: &Budget,
+        model: &Model,
+    ) -> Result<(), TurnError> {
+        let unmeasurable =
+            |message: String| Err(TurnError::new(ErrorCode::BudgetExceeded, message));
+        if budget.max_turn_cost.is_some() && model.price.is_none() {
+            return unmeasurable(format!(
+                "max_turn_cost cannot be measured; add [prices.\"{}\"] to config.toml",
+                model.id
+            ));
+        }
+        if self.has_unknown_usage
+            && (budget.max_turn_tokens.is_some() || budget.max_turn_cost.is_some())
+        {
+            return unmeasurable("the provider reports no usage, so max_turn_tokens and max_turn_cost cannot be measured; unset them".into());
+        }
+        self.check_spending(budget, |spent, limit| spent >= limit)
+    }
+
+    fn check_spending(
+        &self,
+        budget: &Budget,
+        is_over: fn(f64, f64) -> bool,
+    ) -> Result<(), TurnError> {
+        let tokens = (
+            "max_turn_tokens",
+            self.tokens as f64,
+            budget.max_turn_tokens.map(|limit| limit as f64),
+        );
+        for (key, spent, limit) in [tokens, ("max_turn_cost", self.cost, budget.max_turn_cost)] {
+            if let Some(limit) = limit.filter(|limit| is_over(spent, *limit)) {
+                return Err(exceeded(key, limit));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn exceeded(key: &str, limit: impl Display) -> TurnError {
     let message = format!(
         "the turn reached its limit {key} = {limit}; raise it under [limits] in config.toml"
     );

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use turnhouse_protocol::{BlockKind, Content, EventKind, Message, ModelId};
 
@@ -9,6 +9,8 @@ pub struct History {
     messages: Vec<(Arc<Message>, Option<ModelId>)>,
     /// What hooks added to the system prompt.
     pub(crate) injected: Option<String>,
+    /// What the user has allowed for the whole session.
+    pub(crate) allowed: HashSet<String>,
 }
 
 impl History {
@@ -18,6 +20,7 @@ impl History {
                 self.messages.push((Arc::new(message), model))
             }
             EventKind::Injected { text, .. } => self.injected = Some(text),
+            EventKind::ApprovalAnswered { covers, .. } => self.allowed.extend(covers),
             _ => {}
         }
     }
@@ -41,13 +44,9 @@ impl History {
     pub(crate) fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }
-
-    pub(crate) fn has_images(&self) -> bool {
-        self.messages.iter().any(|(message, _)| has_images(&message.content))
-    }
 }
 
-fn has_images(content: &Content) -> bool {
+pub(crate) fn has_images(content: &Content) -> bool {
     content.blocks().iter().any(|block| match &block.kind {
         BlockKind::ToolResult { content, .. } => has_images(content),
         kind => matches!(kind, BlockKind::Image { .. }),

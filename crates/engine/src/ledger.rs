@@ -2,7 +2,8 @@
 //! here, so each tool call gets exactly one result however the turn stopped.
 
 use turnhouse_protocol::{
-    Block, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, extension::ToolOutput,
+    Block, Content, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, Usage,
+    api::Decision, extension::ToolOutput,
 };
 
 /// Why a turn stopped short.
@@ -30,6 +31,7 @@ pub struct Ledger {
     ending: Ending,
     /// The calls of the last reply, until the message with their results is stored.
     calls: Vec<OpenCall>,
+    open_approvals: Vec<String>,
 }
 
 struct OpenCall {
@@ -47,7 +49,7 @@ impl Ledger {
                 if message.role == Role::Assistant {
                     self.ending.text = message.content.text();
                     self.ending.rounds += 1;
-                    self.ending.usage += usage.unwrap_or_default();
+                    self.add_usage(*usage);
                 }
             }
             EventKind::ToolStarted { call_id, .. } => {
@@ -60,6 +62,12 @@ impl Ledger {
                     call.result = Some(Block::tool_result(call_id, content.clone(), *is_error));
                 }
             }
+            EventKind::ApprovalRequested(request) => {
+                self.open_approvals.push(request.approval_id.clone())
+            }
+            EventKind::ApprovalAnswered { approval_id, .. } => {
+                self.open_approvals.retain(|id| id != approval_id)
+            }
             _ => {}
         }
     }
@@ -67,9 +75,13 @@ impl Ledger {
     /// The events that must be stored before the turn's ending, and the ending.
     pub fn close(mut self, outcome: Result<(), Halt>) -> (Vec<EventKind>, Ending) {
         let unanswered = self.calls.iter().filter(|call| call.result.is_none());
-        let mut events: Vec<_> = unanswered.map(OpenCall::abandoned).collect();
+        let withdrawn = self
+            .open_approvals
+            .iter()
+            .map(|id| EventKind::approval_answered(id, Decision::Deny, "turn_ended", None));
+        let mut events: Vec<_> = withdrawn.chain(unanswered.map(OpenCall::abandoned)).collect();
         events.iter().for_each(|event| self.observe(event));
-        events.extend(self.results());
+        events.extend(self.results(&[]));
         (self.ending.status, self.ending.error) = match outcome {
             Ok(()) => (TurnStatus::Completed, None),
             Err(Halt::Canceled) => (TurnStatus::Canceled, None),
@@ -78,14 +90,16 @@ impl Ledger {
         (events, self.ending)
     }
 
-    pub(crate) fn rounds(&self) -> u64 {
-        self.ending.rounds
+    pub(crate) fn add_usage(&mut self, usage: Option<Usage>) {
+        self.ending.usage += usage.unwrap_or_default();
     }
 
-    /// The message that answers the last reply's calls, in their order.
-    pub(crate) fn results(&self) -> Option<EventKind> {
-        let results: Vec<_> = self.calls.iter().filter_map(|call| call.result.clone()).collect();
-        (!results.is_empty()).then(|| EventKind::user_message(results.into()))
+    /// The message that answers the last reply's calls, in their order, and then has `prompts`.
+    pub(crate) fn results(&self, prompts: &[Content]) -> Option<EventKind> {
+        let results = self.calls.iter().filter_map(|call| call.result.clone());
+        let blocks: Vec<_> =
+            results.chain(prompts.iter().cloned().flat_map(Content::into_blocks)).collect();
+        (!blocks.is_empty()).then(|| EventKind::user_message(blocks.into()))
     }
 
     fn unanswered(&mut self, id: &str) -> Option<&mut OpenCall> {

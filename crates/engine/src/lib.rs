@@ -2,33 +2,49 @@
 
 mod budget;
 mod dispatch;
+mod health;
 mod history;
 mod ledger;
+mod memory;
 mod model;
 mod offer;
 mod prompt;
+mod rules;
 mod turn;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
-pub use budget::Budget;
+pub use budget::{Budget, Price};
+pub use health::Health;
 pub use history::History;
 pub use ledger::{Halt, Ledger};
-pub use offer::Offer;
+pub use rules::Rules;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::Gate;
-use turnhouse_home::Home;
 use turnhouse_host::Host;
 use turnhouse_protocol::{
-    Content, EventKind, ModelId, Sampling, TurnError, api::Approval, extension::Endpoint,
+    Content, EventKind, ModelId, Sampling, TurnError,
+    api::{Approval, Decision, Memory},
+    extension::Endpoint,
 };
 
 pub struct Engine {
     pub gate: Arc<Gate>,
     pub host: Arc<Host>,
-    pub home: Home,
+    pub policy: ToolPolicy,
+    pub health: Health,
     /// Ends every turn as `interrupted`.
     pub interrupt: CancellationToken,
+}
+
+/// How every session's tool calls are handled.
+pub struct ToolPolicy {
+    pub rules: Rules,
+    pub retries: u32,
+    pub record_calls: bool,
+    /// How long a call that is stopped has to clean up.
+    pub grace: Duration,
 }
 
 /// Everything that is decided about a turn before it starts.
@@ -36,9 +52,10 @@ pub struct TurnSpec {
     pub session_id: String,
     pub turn_id: String,
     pub prompt: Content,
-    pub model: Option<ModelId>,
-    pub endpoint: Option<Endpoint>,
-    pub cwd: PathBuf,
+    pub model: Model,
+    /// Proposes a corrected input for a tool call that failed.
+    pub reflection: Option<Model>,
+    pub workspace: turnhouse_tools::Settings,
     pub system: Option<String>,
     pub sampling: Sampling,
     /// The only tools on offer; all of them if none.
@@ -48,7 +65,13 @@ pub struct TurnSpec {
     pub cancel: CancellationToken,
 }
 
-/// Where a turn's events go.
+pub struct Model {
+    pub id: ModelId,
+    pub endpoint: Option<Endpoint>,
+    pub price: Option<Price>,
+}
+
+/// A turn's session: where its events go, and what reaches it from clients.
 pub trait Journal: Clone + Send + Sync + 'static {
     /// The session's messages so far.
     fn history(&self) -> impl Future<Output = Result<History, TurnError>> + Send;
@@ -58,4 +81,33 @@ pub trait Journal: Clone + Send + Sync + 'static {
 
     /// Shows a live-only event. It never waits.
     fn show(&self, event: EventKind);
+
+    /// Takes the prompts that clients have steered the turn with. If there are none and `is_ending`,
+    /// no more are accepted.
+    fn steering(&self, is_ending: bool) -> impl Future<Output = Vec<Content>> + Send;
+
+    /// Where the answer to this request will come. None if there is nobody to ask.
+    fn await_answer(&self, approval_id: &str) -> Option<oneshot::Receiver<Answer>>;
+
+    /// Keeps the workspace's newest `keep` memories of this kind.
+    fn remember(
+        &self,
+        workspace: &Path,
+        kind: &'static str,
+        text: String,
+        keep: usize,
+    ) -> impl Future<Output = Result<(), TurnError>> + Send;
+
+    fn recall(
+        &self,
+        workspace: &Path,
+        query: &str,
+        count: usize,
+    ) -> impl Future<Output = Result<Vec<Memory>, TurnError>> + Send;
+}
+
+pub struct Answer {
+    pub decision: Decision,
+    /// Names the client, for the audit log.
+    pub by: String,
 }

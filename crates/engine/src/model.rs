@@ -1,35 +1,22 @@
-//! One round's call to the model: find it, wait for room, pass the gate, send.
+//! A call to a model: find it, wait for room, pass the gate, send.
 
 use std::sync::Arc;
 
 use turnhouse_gate::audit::{Call, Loss};
 use turnhouse_host::{Delta, HostError, Route};
 use turnhouse_protocol::{
-    Block, Content, EventKind, TurnError,
+    Block, EventKind, Message, Role, TurnError,
     extension::{ProviderRequest, Reply},
 };
 
-use crate::{Engine, Journal, Offer, turn::Turn};
+use crate::{Engine, Journal, Model, offer::Offer, turn::Turn};
 
 impl<J: Journal> Turn<'_, J> {
-    /// `context` is added to the newest message, for this request only.
+    /// The next round. `context` is added to the newest message, for this request only.
     pub(crate) async fn ask_model(
         &self,
-        context: Option<String>,
+        context: Vec<String>,
     ) -> Result<(Reply, Offer), TurnError> {
-        let Engine { gate, host, .. } = self.engine;
-        // All of the waiting comes first, so that the permit is fresh when it is used.
-        let (route, offer, slot) = loop {
-            let route = self.route().await?;
-            let offer = match route.takes_tools() {
-                true => Offer::gather(host, self.spec.tools.as_deref(), self.scope()).await,
-                false => Offer::default(),
-            };
-            if let Some(slot) = host.reserve(&route).await {
-                break (route, offer, slot);
-            }
-        };
-        let request = self.request(&offer, context);
         let journal = self.journal.clone();
         let show = move |delta| {
             journal.show(match delta {
@@ -37,59 +24,100 @@ impl<J: Journal> Turn<'_, J> {
                 Delta::Thinking(text) => EventKind::thinking_delta(text),
             });
         };
-        let permit = gate.admit(self.describe(&route, &offer)).await?;
+        self.call(&self.spec.model, self.request(context), self.spec.tools.as_deref(), show).await
+    }
+
+    /// A question outside the conversation, with no tools. It counts toward the turn's spending.
+    pub(crate) async fn ask_aside(
+        &self,
+        model: &Model,
+        system: &str,
+        question: String,
+    ) -> Result<Reply, TurnError> {
+        let mut request = ProviderRequest::default();
+        request.system_prompt = Some(system.to_owned());
+        request.messages.push(Message::new(Role::User, question).into());
+        let (reply, _) = self.call(model, request, Some(&[]), drop).await?;
+        self.ledger.lock().add_usage(reply.usage);
+        self.spent.lock().usage(&self.spec.budget, model.price, reply.usage)?;
+        Ok(reply)
+    }
+
+    async fn call(
+        &self,
+        model: &Model,
+        mut request: ProviderRequest,
+        tools: Option<&[String]>,
+        show: impl FnMut(Delta) + Send + 'static,
+    ) -> Result<(Reply, Offer), TurnError> {
+        let Engine { gate, host, .. } = self.engine;
+        self.spent.lock().check_another_call(&self.spec.budget, model)?;
+        // All of the waiting comes first, so that the permit is fresh when it is used.
+        let (route, offer, slot) = loop {
+            let route = self.route(model).await?;
+            let mut offer = Offer::default();
+            if route.takes_tools() {
+                offer =
+                    Offer::gather(host, tools, self.workspace.restrictions(), self.scope()).await;
+            }
+            if let Some(slot) = host.reserve(&route).await {
+                break (route, offer, slot);
+            }
+        };
+        request.tools = offer.for_provider();
+        request.endpoint.clone_from(&model.endpoint);
+
+        let mut call = self.new_call(model);
+        call.tools_exposed = !request.tools.is_empty();
+        call.streamed = route.streams(call.tools_exposed);
+        let losses = [
+            (!route.takes_tools() && tools.is_none_or(|names| !names.is_empty()), Loss::Tools),
+            (
+                !route.takes_images()
+                    && request
+                        .messages
+                        .iter()
+                        .any(|message| crate::history::has_images(&message.content)),
+                Loss::Images,
+            ),
+            (!call.streamed, Loss::Streaming),
+        ];
+        call.losses = losses.into_iter().filter_map(|(lost, loss)| lost.then_some(loss)).collect();
+        let permit = gate.admit(call).await?;
         Ok((slot.call(permit, request, self.spec.budget.stream, show).await?, offer))
     }
 
     /// Finds the model, and puts a refusal on record.
-    pub(crate) async fn route(&self) -> Result<Route, TurnError> {
-        let route = self.engine.host.route(self.model, self.scope()).await;
+    pub(crate) async fn route(&self, model: &Model) -> Result<Route, TurnError> {
+        let route = self.engine.host.route(&model.id, self.scope()).await;
         if let Err(HostError::Refused(refusal)) = &route {
-            self.engine.gate.record_blocked(self.new_call(), refusal).await;
+            self.engine.gate.record_blocked(self.new_call(model), refusal).await;
         }
         Ok(route?)
     }
 
-    fn new_call(&self) -> Call {
-        Call::new(&self.spec.session_id, &self.spec.turn_id, self.model)
+    fn new_call(&self, model: &Model) -> Call {
+        Call::new(&self.spec.session_id, &self.spec.turn_id, &model.id)
     }
 
-    fn describe(&self, route: &Route, offer: &Offer) -> Call {
-        let mut call = self.new_call();
-        call.tools_exposed = offer.names().next().is_some();
-        call.streamed = route.streams(call.tools_exposed);
-        let wants_tools = self.spec.tools.as_ref().is_none_or(|names| !names.is_empty());
-        let losses = [
-            (wants_tools && !route.takes_tools(), Loss::Tools),
-            (!route.takes_images() && self.history.has_images(), Loss::Images),
-            (!call.streamed, Loss::Streaming),
-        ];
-        call.losses = losses.into_iter().filter_map(|(lost, loss)| lost.then_some(loss)).collect();
-        call
-    }
-
-    fn request(&self, offer: &Offer, context: Option<String>) -> ProviderRequest {
+    fn request(&self, context: Vec<String>) -> ProviderRequest {
+        let history = self.history.lock();
         let mut request = ProviderRequest::default();
-        request.messages = self.history.for_model(Some(self.model));
-        if let (Some(context), Some(newest)) = (context, request.messages.last_mut()) {
+        request.messages = history.for_model(Some(&self.spec.model.id));
+        if let Some(newest) = request.messages.last_mut().filter(|_| !context.is_empty()) {
             let content = &mut Arc::make_mut(newest).content;
-            let mut blocks = match &*content {
-                Content::Text(text) => vec![Block::text(text)],
-                content => content.blocks().to_vec(),
-            };
-            blocks.push(Block::text(context));
-            *content = blocks.into();
+            let blocks = std::mem::take(content)
+                .into_blocks()
+                .into_iter()
+                .chain(context.into_iter().map(Block::text));
+            *content = blocks.collect::<Vec<_>>().into();
         }
-        let system = [&self.system]
-            .into_iter()
-            .chain(&self.history.injected)
-            .filter(|part| !part.is_empty());
+        let system =
+            [&self.system].into_iter().chain(&history.injected).filter(|part| !part.is_empty());
         request.system_prompt =
             system.cloned().reduce(|first, second| format!("{first}\n\n{second}"));
-        request.tools = offer.for_provider();
         request.temperature = self.spec.sampling.temperature;
         request.max_tokens = self.spec.sampling.max_tokens;
-        request.endpoint.clone_from(&self.spec.endpoint);
         request
     }
 }

@@ -3,78 +3,100 @@ use turnhouse_protocol::{
     api::{ToolInfo, Tools, Unavailable},
     extension::ToolSpec,
 };
-use turnhouse_tools::WorkspaceTool;
+use turnhouse_tools::{Restrictions, WorkspaceTool};
+
+use crate::{Engine, memory::MemoryTool};
 
 /// The tools that one round shows the model. No other can run.
 #[derive(Default)]
-pub struct Offer {
+pub(crate) struct Offer {
     tools: Vec<Tool>,
     unavailable: Vec<Unavailable>,
 }
 
-pub(crate) enum Tool {
-    Workspace(WorkspaceTool, ToolSpec),
-    Extension(ExtensionTool),
+pub(crate) struct Tool {
+    pub(crate) spec: ToolSpec,
+    /// `ID:tool` for an extension's, and otherwise the name that the model sees.
+    pub(crate) runtime_name: String,
+    pub(crate) kind: Kind,
+}
+
+pub(crate) enum Kind {
+    Workspace(WorkspaceTool),
+    Memory(MemoryTool),
+    Extension(Box<ExtensionTool>),
+}
+
+impl Engine {
+    /// The tools of a session with no configured workspace.
+    pub async fn tools(&self, wanted: Option<&[String]>) -> Tools {
+        let offer = Offer::gather(&self.host, wanted, None, Scope::NONE).await;
+        let describe = |Tool { spec, runtime_name, kind }| {
+            let mut info = ToolInfo::default();
+            (info.name, info.description, info.input_schema) =
+                (spec.name, spec.description, spec.input_schema);
+            (info.read_only, info.health) = (spec.read_only, self.health.of(&runtime_name));
+            if let Kind::Extension(tool) = kind {
+                info.extension = Some(tool.plugin);
+            }
+            info
+        };
+        let mut listing = Tools::default();
+        (listing.tools, listing.unavailable) =
+            (offer.tools.into_iter().map(describe).collect(), offer.unavailable);
+        listing
+    }
 }
 
 impl Offer {
     /// The built-in tools and those of trusted extensions, or only the `wanted` among them.
-    pub async fn gather(host: &Host, wanted: Option<&[String]>, scope: Scope<'_>) -> Self {
+    pub(crate) async fn gather(
+        host: &Host,
+        wanted: Option<&[String]>,
+        restrictions: Option<&Restrictions>,
+        scope: Scope<'_>,
+    ) -> Self {
         let (from_extensions, unavailable) = host.tools(wanted, scope).await;
-        let built_in = WorkspaceTool::ALL.map(|tool| Tool::Workspace(tool, tool.spec()));
-        let tools = built_in.into_iter().chain(from_extensions.into_iter().map(Tool::Extension));
-        let tools =
-            tools.filter(|tool| wanted.is_none_or(|names| names.contains(&tool.spec().name)));
+        let workspace = WorkspaceTool::offered(restrictions)
+            .into_iter()
+            .map(|(tool, spec)| (Kind::Workspace(tool), spec));
+        let memory = MemoryTool::ALL.map(|tool| (Kind::Memory(tool), tool.spec()));
+        let built_in = workspace.chain(memory).map(|(kind, spec)| Tool {
+            runtime_name: spec.name.clone(),
+            spec,
+            kind,
+        });
+        let from_extensions = from_extensions.into_iter().map(|tool| Tool {
+            spec: tool.spec.clone(),
+            runtime_name: tool.runtime_name(),
+            kind: Kind::Extension(tool.into()),
+        });
+        let tools = built_in
+            .chain(from_extensions)
+            .filter(|tool| wanted.is_none_or(|names| names.contains(&tool.spec.name)));
         Self { tools: tools.collect(), unavailable }
     }
 
-    pub fn into_listing(self) -> Tools {
-        let mut listing = Tools::default();
-        listing.tools = self.tools.iter().map(Tool::info).collect();
-        listing.unavailable = self.unavailable;
-        listing
-    }
-
     pub(crate) fn find(&self, name: &str) -> Option<&Tool> {
-        self.tools.iter().find(|tool| tool.spec().name == name || tool.runtime_name() == name)
+        self.tools.iter().find(|tool| tool.spec.name == name || tool.runtime_name == name)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.tools.iter().map(|tool| tool.spec().name.as_str())
+        self.tools.iter().map(|tool| tool.spec.name.as_str())
     }
 
     /// What a provider is told of each tool, which is not how it is dispatched.
     pub(crate) fn for_provider(&self) -> Vec<ToolSpec> {
-        let shown = |spec: &ToolSpec| {
+        let shown = |Tool { spec, .. }: &Tool| {
             ToolSpec::new(&spec.name, &spec.description, spec.input_schema.clone().into())
         };
-        self.tools.iter().map(Tool::spec).map(shown).collect()
+        self.tools.iter().map(shown).collect()
     }
 }
 
 impl Tool {
-    pub(crate) fn spec(&self) -> &ToolSpec {
-        match self {
-            Self::Workspace(_, spec) => spec,
-            Self::Extension(tool) => &tool.spec,
-        }
-    }
-
-    pub(crate) fn runtime_name(&self) -> String {
-        match self {
-            Self::Workspace(_, spec) => spec.name.clone(),
-            Self::Extension(tool) => tool.runtime_name(),
-        }
-    }
-
-    fn info(&self) -> ToolInfo {
-        let ToolSpec { name, description, input_schema, read_only, .. } = self.spec().clone();
-        let mut info = ToolInfo::default();
-        (info.name, info.description, info.input_schema) = (name, description, input_schema);
-        info.read_only = read_only;
-        if let Self::Extension(tool) = self {
-            info.extension = Some(tool.plugin.clone());
-        }
-        info
+    /// Whether a call that may already have run can be made again.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        self.spec.read_only || self.spec.idempotent
     }
 }

@@ -3,50 +3,53 @@
 use std::collections::HashSet;
 
 use parking_lot::Mutex;
+use tokio::{
+    sync::SetOnce,
+    time::{Instant, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::audit::Durability;
 use turnhouse_host::Scope;
-use turnhouse_protocol::{Content, Ending, ErrorCode, EventKind, ModelId, TurnError};
+use turnhouse_protocol::{Content, Ending, ErrorCode, EventKind, TurnError};
 use turnhouse_tools::Workspace;
 
-use crate::{Engine, Halt, History, Journal, Ledger, TurnSpec, budget::exceeded, prompt};
+use crate::{
+    Engine, Halt, History, Journal, Ledger, TurnSpec, budget::Spent, dispatch::Seen, prompt,
+};
 
 type Notice = dyn Fn(&str, String) + Send + Sync;
 
+/// Shared by the calls of a round, which run at the same time. No lock is held across a wait.
 pub(crate) struct Turn<'a, J> {
     pub(crate) engine: &'a Engine,
     pub(crate) spec: &'a TurnSpec,
     pub(crate) journal: &'a J,
-    pub(crate) model: &'a ModelId,
     pub(crate) workspace: Workspace,
     pub(crate) system: String,
-    pub(crate) history: History,
-    ledger: &'a mut Ledger,
+    pub(crate) history: Mutex<History>,
+    pub(crate) ledger: &'a Mutex<Ledger>,
+    pub(crate) spent: Mutex<Spent>,
+    pub(crate) seen: Mutex<Seen>,
+    /// Set by a call that ends the turn, so that the others stop too.
+    pub(crate) aborted: SetOnce<Halt>,
+    deadline: Option<Instant>,
     notice: Box<Notice>,
-    pub(crate) spent: Spent,
-}
-
-#[derive(Default)]
-pub(crate) struct Spent {
-    pub(crate) tool_calls: u64,
-    pub(crate) round_output_bytes: usize,
-    output_bytes: u64,
 }
 
 impl Engine {
     /// Runs a turn. The caller stores what is returned: the last events, then the ending.
     pub async fn run(&self, spec: &TurnSpec, journal: &impl Journal) -> (Vec<EventKind>, Ending) {
-        let mut ledger = Ledger::default();
+        let ledger = Mutex::default();
         let outcome =
-            async { Turn::prepare(self, spec, journal, &mut ledger).await?.run().await }.await;
+            async { Turn::prepare(self, spec, journal, &ledger).await?.run().await }.await;
         if outcome.is_err() {
             // A call that was dropped has queued its outcome, which belongs before the ending.
             let _ = self.gate.flush(Durability::Written).await;
         }
-        ledger.close(outcome)
+        ledger.into_inner().close(outcome)
     }
 
-    /// Resolves when the turn must stop.
+    /// Resolves when the turn is canceled, or the daemon stops.
     pub async fn stopped(&self, cancel: &CancellationToken) -> Halt {
         tokio::select! {
             biased;
@@ -57,89 +60,103 @@ impl Engine {
 }
 
 impl<'a, J: Journal> Turn<'a, J> {
-    async fn run(mut self) -> Result<(), Halt> {
-        let (budget, host) = (self.spec.budget, &self.engine.host);
-        let mut context = self.begin().await?;
+    async fn run(self) -> Result<(), Halt> {
+        let (budget, host) = (&self.spec.budget, &self.engine.host);
+        self.begin().await?;
+        let mut prompts = [vec![self.spec.prompt.clone()], self.steered(false).await?].concat();
         loop {
-            let (reply, offer) = self.unless_stopped(self.ask_model(context.take())).await??;
-            let content = Content::from(reply.content.clone());
-            self.record([EventKind::assistant_message(self.model.clone(), reply)]).await?;
+            let context = self.hooks_context(&prompts).await?;
+            let (mut reply, offer) = self.unless_stopped(self.ask_model(context)).await??;
+            let calls = self.seen.lock().calls_of(&mut reply);
+            let (content, usage) = (Content::from(reply.content.clone()), reply.usage);
+            self.record([EventKind::assistant_message(self.spec.model.id.clone(), reply)]).await?;
             self.unless_stopped(host.on_message_complete(&content, self.scope())).await?;
-            self.spend_output(json_bytes(&content))?;
-            if content.tool_uses().next().is_none() {
-                return Ok(());
-            }
-            if self.ledger.rounds() >= budget.max_rounds {
-                return Err(exceeded("max_rounds", budget.max_rounds).into());
-            }
+            self.spent.lock().round(budget, self.spec.model.price, usage, json_bytes(&content))?;
 
-            let mut terminate = false;
-            self.spent.round_output_bytes = 0;
-            for call in content.tool_uses() {
-                terminate |= self.dispatch(&offer, call).await?.terminate;
-            }
-            self.record(self.ledger.results()).await?;
-            if terminate {
-                return Ok(());
+            if calls.is_empty() {
+                prompts = self.steered(true).await?;
+                if prompts.is_empty() {
+                    return Ok(());
+                }
+                self.spent.lock().check_another_round(budget)?;
+            } else {
+                self.spent.lock().check_another_round(budget)?;
+                let terminate = self.dispatch_all(&offer, &calls).await?;
+                prompts = self.journal.steering(terminate).await;
+                // In the message with the results, so that the roles still alternate.
+                let results = self.ledger.lock().results(&prompts);
+                self.record(results).await?;
+                if terminate && prompts.is_empty() {
+                    return Ok(());
+                }
             }
         }
     }
 
-    /// Adds the prompt to the history, and gives what hooks add to it for the first request.
-    async fn begin(&mut self) -> Result<Option<String>, Halt> {
-        let (host, prompt) = (&self.engine.host, &self.spec.prompt);
+    /// Adds the prompt to the history.
+    async fn begin(&self) -> Result<(), Halt> {
         self.record([EventKind::turn_started()]).await?;
         // A prompt that the gate refuses stays out, or the next turn would send it after all.
-        self.unless_stopped(self.route()).await??;
+        self.unless_stopped(self.route(&self.spec.model)).await??;
         let mut injected = None;
-        if self.history.is_empty() {
-            injected = self.unless_stopped(host.on_session_start(self.scope())).await?;
+        if self.history.lock().is_empty() {
+            injected = self.unless_stopped(self.engine.host.on_session_start(self.scope())).await?;
         }
-        self.record(
-            injected
-                .map(EventKind::injected)
-                .into_iter()
-                .chain([EventKind::user_message(prompt.clone())]),
-        )
-        .await?;
-        self.unless_stopped(host.before_message(prompt, self.scope())).await
+        let prompt = EventKind::user_message(self.spec.prompt.clone());
+        self.record(injected.map(EventKind::injected).into_iter().chain([prompt])).await
+    }
+
+    /// Adds the steering prompts to the history, and gives them.
+    async fn steered(&self, is_ending: bool) -> Result<Vec<Content>, Halt> {
+        let prompts = self.journal.steering(is_ending).await;
+        if !prompts.is_empty() {
+            self.record(prompts.iter().cloned().map(EventKind::user_message)).await?;
+        }
+        Ok(prompts)
+    }
+
+    /// What hooks add to new prompts, for the next request only.
+    async fn hooks_context(&self, prompts: &[Content]) -> Result<Vec<String>, Halt> {
+        let mut context = Vec::new();
+        for prompt in prompts {
+            context.extend(
+                self.unless_stopped(self.engine.host.before_message(prompt, self.scope())).await?,
+            );
+        }
+        Ok(context)
     }
 
     async fn prepare(
         engine: &'a Engine,
         spec: &'a TurnSpec,
         journal: &'a J,
-        ledger: &'a mut Ledger,
+        ledger: &'a Mutex<Ledger>,
     ) -> Result<Self, Halt> {
-        let model = spec.model.as_ref().ok_or_else(|| {
-            let message = "no model is set; name one with -m, or as `model` in config.toml \
-                           (`turnhouse models` lists them, and script:mock:default needs no set-up)";
-            TurnError::new(ErrorCode::ModelUnknown, message)
+        let deadline = spec.budget.turn_timeout.map(|timeout| Instant::now() + timeout);
+        let workspace = Workspace::open(spec.workspace.clone()).map_err(|error| {
+            let message = format!(
+                "the session's folder {} cannot be opened: {error}",
+                spec.workspace.root.display()
+            );
+            TurnError::new(ErrorCode::WorkspaceUnavailable, message)
         })?;
-        let workspace =
-            Workspace::open(&spec.cwd, engine.home.private_paths()).map_err(|error| {
-                let message = format!(
-                    "the session's folder {} cannot be opened: {error}",
-                    spec.cwd.display()
-                );
-                TurnError::new(ErrorCode::WorkspaceUnavailable, message)
-            })?;
         let system = match &spec.system {
             Some(system) => system.clone(),
             None => prompt::default_system_prompt(&workspace).await,
         };
-        let history = journal.history().await?;
         Ok(Self {
             engine,
             spec,
             journal,
-            model,
             workspace,
             system,
-            history,
+            history: journal.history().await?.into(),
             ledger,
+            spent: Mutex::default(),
+            seen: Mutex::default(),
+            aborted: SetOnce::new(),
+            deadline,
             notice: once_each(journal.clone()),
-            spent: Spent::default(),
         })
     }
 
@@ -153,33 +170,33 @@ impl<'a, J: Journal> Turn<'a, J> {
 
     /// Never raced against a cancel: the ledger must see exactly what was stored.
     pub(crate) async fn record(
-        &mut self,
+        &self,
         events: impl IntoIterator<Item = EventKind>,
     ) -> Result<(), Halt> {
         let events: Vec<_> = events.into_iter().collect();
         self.journal.record(&events).await?;
         for event in events {
-            self.ledger.observe(&event);
-            self.history.observe(event);
+            self.ledger.lock().observe(&event);
+            self.history.lock().observe(event);
         }
         Ok(())
     }
 
+    /// A stop is looked at first, so the turn's clock wins over a narrower one that has also run out.
     pub(crate) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
+        let expired = async {
+            match self.deadline {
+                Some(deadline) if deadline > Instant::now() => sleep_until(deadline).await,
+                Some(_) => {}
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
             halt = self.engine.stopped(&self.spec.cancel) => Err(halt),
+            () = expired => Err(self.spec.budget.expiry().into()),
+            halt = self.aborted.wait() => Err(halt.clone()),
             done = work => Ok(done),
-        }
-    }
-
-    pub(crate) fn spend_output(&mut self, bytes: usize) -> Result<(), TurnError> {
-        let limit = self.spec.budget.max_turn_output_bytes;
-        self.spent.output_bytes += bytes as u64;
-        if self.spent.output_bytes > limit {
-            Err(exceeded("max_turn_output_bytes", limit))
-        } else {
-            Ok(())
         }
     }
 }

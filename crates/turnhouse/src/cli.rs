@@ -1,6 +1,7 @@
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use turnhouse_gate::trust::Network;
-use turnhouse_host::{confine, manifest::is_segment};
+use turnhouse_home::paths;
+use turnhouse_host::manifest::is_segment;
 use turnhouse_process::warden;
 use turnhouse_protocol::{ModelId, api::Approval};
 
@@ -25,8 +26,11 @@ pub(crate) enum Command {
     Session(SessionCommand),
     /// List the models that can be used, and where their keys come from
     Models,
-    /// List the tools that models are offered
+    /// List the tools that models are offered, and how each has fared
     Tools,
+    /// List and delete what models remember of a workspace
+    #[command(subcommand)]
+    Memory(MemoryCommand),
     /// Install, look at and manage extensions
     #[command(subcommand)]
     Ext(ExtCommand),
@@ -68,6 +72,9 @@ pub(crate) struct RunArgs {
     /// Go on with this session
     #[arg(short, long)]
     pub(crate) session: Option<String>,
+    /// Work in this [workspaces.NAME] of the config, and not in the current folder
+    #[arg(short, long, value_name = "NAME", conflicts_with = "session")]
+    pub(crate) workspace: Option<String>,
     /// What happens to a call of a tool that is not read-only
     #[arg(long, value_name = "MODE")]
     pub(crate) approval: Option<ApprovalMode>,
@@ -86,7 +93,7 @@ pub(crate) struct RunArgs {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum ApprovalMode {
-    /// It needs approval, and is denied when nobody can give one
+    /// You are asked; with no terminal, it is denied
     Ask,
     /// It runs
     Auto,
@@ -113,6 +120,12 @@ pub(crate) enum SessionCommand {
     Show { session: String },
     /// Follow a session's running and queued turns until they have ended
     Attach { session: String },
+    /// Add a prompt to a session's running turn, before its next round
+    Steer {
+        session: String,
+        #[arg(required = true)]
+        prompt: Vec<String>,
+    },
     /// Cancel a session's running and queued turns
     Cancel { session: String },
     /// Copy a session up to a finished turn, and print the copy's id
@@ -126,6 +139,24 @@ pub(crate) enum SessionCommand {
     Export { session: String },
     /// Delete a session. Its audit records stay
     Delete { session: String },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum MemoryCommand {
+    /// List the current folder's memories
+    List {
+        /// Those of every workspace
+        #[arg(long)]
+        everywhere: bool,
+    },
+    /// Delete memories by their ids
+    Delete {
+        #[arg(required_unless_present = "all")]
+        ids: Vec<u64>,
+        /// All of the current folder's
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -207,6 +238,9 @@ pub(crate) struct GrantOptions {
     /// Let it do anything that you can
     #[arg(long, conflicts_with_all = ["read", "write", "network"])]
     pub(crate) no_sandbox: bool,
+    /// Drop what --read, --write and --network gave it before
+    #[arg(long)]
+    pub(crate) fresh: bool,
     /// Let it read this too
     #[arg(long, value_name = "PATH", value_parser = sandbox_path)]
     pub(crate) read: Vec<String>,
@@ -263,7 +297,7 @@ fn target(text: &str) -> Result<String, MustBe> {
 }
 
 fn sandbox_path(text: &str) -> Result<String, MustBe> {
-    let path = confine::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
+    let path = paths::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
     path.and_then(|path| path.into_os_string().into_string().ok())
         .ok_or(MustBe("a file or folder that exists"))
 }

@@ -1,5 +1,6 @@
 //! The command line. Apart from `trust` and `audit`, it is an ordinary client of the daemon.
 
+mod approver;
 mod bundled;
 mod cli;
 mod commands;
@@ -17,7 +18,7 @@ use turnhouse_process::warden;
 
 use crate::{
     cli::{Cli, Command},
-    commands::{audit, catalogue, daemon, doctor, ext, logs, run, session, trust},
+    commands::{audit, catalogue, daemon, doctor, ext, logs, memory, run, session, trust},
     failure::Failure,
 };
 
@@ -47,6 +48,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
     match command {
         Command::Run(args) => run::run(home, args, json).await,
         Command::Session(command) => session::run(home, command, json).await,
+        Command::Memory(command) => memory::run(home, command, json).await,
         Command::Models => catalogue::models(home, json).await,
         Command::Tools => catalogue::tools(home, json).await,
         Command::Ext(command) => ext::run(home, command, json).await,

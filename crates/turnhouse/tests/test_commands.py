@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import PROBE, SCRIPT, RpcError, rounds
+from harness import BUILT_IN, PROBE, SCRIPT, RpcError, rounds
 
 
 def test_text_goes_to_stdout_and_progress_to_stderr(house):
@@ -27,7 +27,7 @@ def test_a_session_goes_on_and_options_then_hold_for_one_turn(house):
     again = ["run", "-s", first[0]["session_id"]]
     assert house.cli(*again, "find apple && sys kind").stdout == "yes\nyes\n"
     assert house.cli(*again, "--system", "No.", "--tools", "", "sys kind && tools").stdout == "no\n"
-    assert house.cli(*again, "sys kind && tools").stdout == "yes\nread\n"
+    assert house.cli(*again, "sys kind && tools").stdout == f"yes\n{','.join(BUILT_IN)}\n"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from harness import PROBE, SCRIPT, TARGET, rounds
+from harness import BUILT_IN, PROBE, SCRIPT, TARGET, rounds
 
 
 def test_a_sidecar_gets_its_config_and_a_bare_environment(house, probe):
@@ -128,22 +128,17 @@ def test_only_the_tools_on_offer_can_run(house, probe):
         ({"error": "no bolts"}, "The tool failed: no bolts"),
         ({"result": {"content": "told", "is_error": True}}, "told"),
         ({"result": {"content": 5}}, "outcome is unknown"),
+        ({"result": {"content": "x", "call_id": "another"}}, "names another call"),
         ({"exit": True}, "outcome is unknown"),
         ({"hold": True}, "timed out"),
     ],
 )
 def test_a_tools_failure_is_a_result_and_it_is_not_sent_again(house, probe, input, words):
     limits = {"tool_timeout_ms": 1000} if "hold" in input else {}
-    result = house.connect().tool("acme_peek", input, limits=limits)
+    result = house.connect().tool("acme_poke", input, limits=limits, approval="auto")
     assert result["is_error"]
     assert words in result["content"]
     assert len(probe.received("tool.call")) == 1
-
-
-def test_long_output_is_cut_between_characters(house, probe):
-    input = {"result": {"content": "日" * 100}}
-    result = house.connect().tool("acme_peek", input, limits={"max_tool_output_bytes": 10})
-    assert result["content"] == "日日日\n[291 more bytes were cut.]"
 
 
 def test_a_tool_can_end_the_turn(house, probe):
@@ -155,7 +150,7 @@ def test_a_tool_can_end_the_turn(house, probe):
 def test_tool_names_are_cleaned_and_kept_apart(house, probe):
     own = ["a.b", "a_b", "a/b", "n" * 64]
     house.configure(f"[extensions.acme.config]\ntools = {own}\n")
-    names = [tool["name"] for tool in house.json("tools")["tools"][1:]]
+    names = [tool["name"] for tool in house.json("tools")["tools"][len(BUILT_IN) :]]
     assert (len(set(names)), names[1]) == (4, "acme_a_b")
     client = house.connect()
     for name in names:

@@ -85,7 +85,10 @@ def test_dies_in_mid_stream(house, start):
 
 def test_dies_in_a_tool_call(house, start):
     client, faulty = start("dies_in_a_tool_call")
-    assert "outcome is unknown" in client.tool("faulty_work", tools=["faulty_work"])["content"]
+    assert (
+        "outcome is unknown"
+        in client.tool("faulty_work", approval="auto", tools=["faulty_work"])["content"]
+    )
     house.await_state("faulty", "running")
     assert (len(faulty.starts()), len(faulty.received("tool.call"))) == (2, 1)
 
@@ -220,7 +223,7 @@ def test_a_character_split_across_writes_arrives_whole(start):
 def test_big_tool_results_pass_or_fail_promptly_and_the_session_can_be_replayed(house, start):
     client, _ = start("none")
     session = client.session(
-        SCRIPT, tools=["faulty_work"], limits={"max_tool_output_bytes": 30 << 20}
+        SCRIPT, approval="auto", tools=["faulty_work"], limits={"max_tool_output_bytes": 30 << 20}
     )
     for size in (100_000, 20_000_000, 32 << 20):
         prompt = f'tool faulty_work {{"bytes": {size}}} ;; say next'

@@ -131,7 +131,7 @@ def test_confirm_blocks_when_there_is_nobody_to_ask(house, probe, hook):
 )
 def test_filters(house, hook, filters, seen):
     guard = hook("before_tool_call", **filters)
-    calls = [("acme_peek", {"q": "ls"}), ("acme_peek", {"q": "rm -r"}), ("read", {"q": "ls"})]
+    calls = [("acme_peek", {"q": "ls"}), ("acme_peek", {"q": "rm -r"}), ("acme_poke", {"q": "ls"})]
     client = house.connect()
     for call in calls:
         client.tool(*call)
@@ -145,17 +145,16 @@ def test_replace_needs_its_permission_and_the_original_is_then_stored_nowhere(ho
     (house.work / "a").write_text("swordfish")
     hook("after_tool_call", {"action": "replace", "output": "[gone]"}, more=more)
     run = house.cli("run", "-m", SCRIPT, 'tool read {"path": "a"}')
-    assert run.stdout == ("[gone]\n" if more else "swordfish\n")
-    assert ("may not take" in run.stderr) == (not more)
+    assert ("[gone]" if more else "withheld") in run.stdout
     stored = b"".join(path.read_bytes() for path in house.home.glob("sessions.db*"))
-    assert (b"swordfish" in stored) == (not more)
+    assert b"swordfish" not in stored
 
 
 def test_output_past_what_a_hook_was_shown_is_shown_to_nobody(house, hook):
     hook("after_tool_call")
-    input = {"result": {"content": "x" * 262_144 + "tail"}}
+    input = {"result": {"content": "x" * 131_072 + "hidden" + "x" * 131_072}}
     result = house.connect().tool("acme_peek", input, limits={"max_tool_output_bytes": 1 << 20})
-    assert result["content"].endswith("x\n[4 more bytes were cut.]")
+    assert result["content"].strip("x") == "\n[6 bytes are left out.]\n"
 
 
 def orders(order):
@@ -231,3 +230,27 @@ def test_no_hook_is_shown_a_prompt_that_the_gate_refuses(house, hook):
     house.cli("trust", "disable", "script")
     house.cli("run", "-m", SCRIPT, "private", code=3)
     assert events(guard) == []
+
+
+def test_a_guard_keeps_its_tool_when_a_newcomer_takes_the_plain_name(house, hook):
+    house.configure("[extensions.x.config]\ntools = ['y_peek']\n")
+    hook("before_tool_call", {"action": "block", "reason": "no"}, tool="x_y_peek")
+    house.install("x")
+    house.install("x_y")
+    house.cli("tools")
+    assert "blocked" in house.connect().tool("x_y:peek")["content"]
+
+
+def test_a_modified_input_is_checked_again(house, hook):
+    hook("before_tool_call", {"action": "modify", "input": {"command": 5}}, tool="bash")
+    result = house.connect().tool("shell", {"command": "touch a"}, approval="auto")
+    assert result["content"].startswith("A hook changed the input. The input is invalid")
+
+
+def test_nothing_is_spilled_before_a_hook_has_seen_it(house, hook):
+    hook("after_tool_call", {"action": "replace", "output": "[gone]"}, more=TRANSFORM)
+    assert (
+        house.connect().tool("shell", {"command": "seq 100000"}, approval="auto")["content"]
+        == "[gone]"
+    )
+    assert not (house.home / "spill").exists()

@@ -30,7 +30,8 @@ def test_install_shows_what_is_asked_and_changes_nothing_without_consent(house, 
 
 def test_an_update_shows_what_changed_and_takes_over_in_the_running_daemon(house, source):
     (source / "old.txt").write_text("")
-    house.cli("ext", "install", source, "--yes", "--read", house.work)
+    house.write_extension(source, sandbox={"read": [str(house.work)]})
+    house.cli("ext", "install", source, "--yes")
     old = house.await_state("acme", "running")["pid"]
     (source / "old.txt").rename(source / "new.txt")
     house.write_extension(source, sandbox={"network": True}, args=["-u", "probe.py"])
@@ -67,13 +68,23 @@ def test_an_update_that_cannot_be_granted_leaves_the_old_one(house, source):
     house.cli("run", "-m", PROBE, HI)
 
 
+def test_an_update_that_does_not_start_is_a_failure(house, source):
+    house.cli("ext", "install", source, "--yes")
+    house.await_state("acme", "running")
+    (source / "probe.py").write_text("raise SystemExit('broken')")
+    assert "broken" in house.cli("ext", "install", source, "--yes", code=1).stderr
+
+
 def test_install_from_git(house, source):
+    (source / "__pycache__").mkdir()
+    (source / "__pycache__/unpinned.py").write_text("")
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "First"]):
         subprocess.run(["git", *command], cwd=source, check=True)
     (source / "uncommitted").write_text("")
     house.cli("ext", "install", source.as_uri() + "/", "--yes")
-    assert not (house.home / "extensions/acme/uncommitted").exists()
+    copied = {path.name for path in (house.home / "extensions/acme").iterdir()}
+    assert copied == {"extension.json", "probe.py", "wire.py"}
     house.cli("run", "-m", PROBE, HI)
     assert (
         "could not clone"

@@ -24,7 +24,7 @@ def test_a_tool_round_as_llama_cpp_streams_it(house, client, openai_mock):
     answer = chunk(reasoning_content="hm") + chunk(content="Buy 🥛.") + chunk("stop") + DONE
     openai_mock.stream(*(bytes([byte]) for byte in b": ping\n\n" + answer))
     result = client.once(
-        MODEL, "Read it", system="Hi", sampling={"temperature": 0, "max_tokens": 9}
+        MODEL, "Read it", system="Hi", tools=["read"], sampling={"temperature": 0, "max_tokens": 9}
     )
 
     assert result["text"] == "Buy 🥛."
@@ -125,3 +125,13 @@ def test_a_key_goes_only_to_its_own_plugin(house, probe, client):
     client.once("acme:lab:m1", "[{}]", env={"LAB_KEY": "sk-mine"})
     [request] = probe.received("provider.")
     assert "endpoint" not in request["params"]
+
+
+def test_an_id_that_the_server_uses_again_is_made_unique(house, client, openai_mock):
+    call = {"index": 0, "id": "call_0", "function": {"name": "list", "arguments": ""}}
+    for _ in range(2):
+        openai_mock.stream(chunk(tool_calls=[call]), chunk("tool_calls"), DONE)
+    openai_mock.say("done")
+    results = client.tool_results(client.once(MODEL, "hi")["session_id"])
+    assert [result["content"] for result in results] == ["There are no files."] * 2
+    assert len({result["tool_use_id"] for result in results}) == 2

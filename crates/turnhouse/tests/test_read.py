@@ -1,5 +1,6 @@
 """The `read` tool."""
 
+import base64
 import json
 import os
 
@@ -80,4 +81,15 @@ def test_what_is_not_a_text_file_is_an_error_that_says_so(house, read):
     assert "a folder" in read(".")
     assert "binary file" in read("binary")
     assert "not a regular file" in read("fifo")
-    assert "nearest valid key is `offset`" in read("a", ofset=1)
+    assert "'ofset' was unexpected" in read("a", ofset=1)
+
+
+def test_an_image_is_given_as_one(house):
+    png = b"\x89PNG\r\n\x1a\n" + bytes(30)
+    (house.work / "a.bin").write_bytes(png)
+    _, image = house.connect().tool("read", {"path": "a.bin"})["content"]
+    assert image["source"] == {
+        "type": "base64",
+        "media_type": "image/png",
+        "data": base64.b64encode(png).decode(),
+    }

@@ -1,5 +1,6 @@
 """A sandboxed sidecar can do what its grant says, and no more. Every target is the test's own."""
 
+import errno
 import json
 import os
 import shutil
@@ -16,11 +17,8 @@ KERNELS = pytest.mark.parametrize("abi", [99, 6, 4, 1], ids=lambda abi: f"Landlo
 def allowed(client, source, **params):
     input = {"python": "import socket, subprocess\n" + source}
     result = client.tool("acme_peek", input, approval="auto", tools=["acme_peek"], **params)
-    assert (
-        result["content"] == "done"
-        or "[Errno 1" in result["content"]
-        or "[Errno 95" in result["content"]
-    ), result
+    denials = (errno.EPERM, errno.EACCES, errno.EXDEV, errno.EOPNOTSUPP)
+    assert any(each in result["content"] for each in ["done", *(f"[Errno {n}]" for n in denials)])
     return result["content"] == "done"
 
 
@@ -71,6 +69,8 @@ def test_what_a_bare_grant_allows(house, probe, listener, abi):
         "socket.socket(type=socket.SOCK_DGRAM)",
         f"os.kill({daemon['pid']}, 0)",
         "os.kill(os.getppid(), 0)",
+        "os.setpriority(os.PRIO_PROCESS, os.getppid(), 1)",
+        "os.sched_setaffinity(os.getppid(), os.sched_getaffinity(0))",
         f"open('/proc/{daemon['pid']}/environ').read()",
         f"import resource; resource.prlimit({daemon['pid']}, resource.RLIMIT_NOFILE)",
     ]
@@ -129,7 +129,7 @@ def test_workspace_access_runs_one_process_for_each_folder(house):
         assert can_read == [each == session_folder for each in folders]
     assert not allowed(client, f"open('{house.work}/a', 'w')")
     assert len(probe.starts()) == 2
-    refused = client.tool("acme_peek", cwd=str(house.root))["content"]
+    refused = house.cli("run", "-m", SCRIPT, "say hi", cwd=house.root).stderr
     assert f"{house.root} overlaps Turnhouse's own {house.home}" in refused
 
 
@@ -160,7 +160,7 @@ def test_where_it_cannot_be_enforced_only_a_no_sandbox_grant_starts(house, abi, 
     assert "NO SANDBOX" in house.cli("trust", "grant", "acme", "--yes", "--no-sandbox").stderr
     assert allowed(house.connect(), f"open('{house.home}/trust.json')")
     assert "not sandboxed" in house.cli("ext", "list").stdout
-    assert not house.json("tools")["tools"][1]["read_only"]
+    assert not house.json("tools")["tools"][-2]["read_only"]
     assert house.audit("spawn")[-1]["sandbox"] is None
 
 
@@ -274,3 +274,35 @@ def test_node_under_nvm_just_works(house):
     assert str(version) in house.cli("trust", "grant", "js", "--yes").stderr
     result = house.connect().tool("js_where", {"path": str(house.home / "trust.json")})
     assert json.loads(result["content"]) == [str(version / "bin/node"), "from nvm", "EACCES"]
+
+
+def test_a_granted_path_that_became_a_link_is_refused(house):
+    notes, private = house.work / "notes", house.root / "private"
+    notes.mkdir()
+    private.mkdir()
+    house.install("acme", sandbox={"write": [str(notes)]})
+    notes.rmdir()
+    notes.symlink_to(private)
+    assert "no longer leads where it did" in house.cli("run", "-m", PROBE, "hi", code=3).stderr
+
+
+def test_links_made_after_the_grant_do_not_pass_for_an_interpreters_installation(house):
+    probe = house.install("acme", grant=False, command="bin/run", args=[])
+    (probe.folder / "bin").mkdir()
+    (probe.folder / "bin/run").write_text("#!/bin/sh\nexec python3 probe.py\n")
+    (probe.folder / "bin/run").chmod(0o755)
+    (probe.folder / "pyvenv.cfg").write_text(f"home = {probe.data}/bin\n")
+    house.cli("trust", "grant", "acme", "--yes")
+    probe.data.mkdir(parents=True)
+    (probe.data / "bin").symlink_to(os.path.dirname(shutil.which("python3")))
+    (probe.data / "lib").symlink_to(house.work)
+    assert not allowed(house.connect(), f"os.listdir('{house.work}')")
+
+
+def test_flags_add_to_what_earlier_flags_gave(house, probe):
+    def sandbox(*flags):
+        return house.json("trust", "grant", "acme", "--yes", *flags)["grant"]["sandbox"]
+
+    sandbox("--read", house.work)
+    assert sandbox("--network") == sandbox() == {"read": [str(house.work)], "network": True}
+    assert sandbox("--fresh") == {}

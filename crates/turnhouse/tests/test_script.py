@@ -1,6 +1,6 @@
 """Each verb of the `script` provider gives the reply that docs/providers.md states."""
 
-from harness import SCRIPT
+from harness import BUILT_IN, SCRIPT
 
 READ = 'tool read {"path": "a;;b&&c"}'
 REPLIES = {
@@ -10,7 +10,7 @@ REPLIES = {
     READ: "file",
     f"{READ} && {READ} ;; results": "file\nfile",
     f"{READ};;say end": "end",
-    "tools": "read",
+    "tools": ",".join(BUILT_IN),
     "body\nline 2\nline 3": "line 2\nline 3",
     "model": SCRIPT,
     "find file": "no",

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 
-from harness import PROBE, SCRIPT, eventually, is_alive, rounds
+from harness import BUILT_IN, PROBE, SCRIPT, eventually, is_alive, rounds
 
 HI = rounds({"say": "hi"})
 
@@ -74,7 +74,7 @@ def test_an_idle_sidecar_stops_and_comes_back_unnoticed(house, probe):
     assert client.wait(turn)["text"] == "not idle"
     eventually(lambda: not is_alive(busy))
 
-    assert client.once(SCRIPT, "tools")["text"] == "read,acme_peek,acme_poke"
+    assert client.once(SCRIPT, "tools")["text"] == ",".join([*BUILT_IN, "acme_peek", "acme_poke"])
     assert PROBE in house.cli("models").stdout
     assert len(probe.starts()) == 1
     assert client.tool("acme_peek")["content"] == "done"
@@ -120,7 +120,7 @@ def test_an_edited_script_is_refused_at_the_next_spawn_visibly_and_on_record(hou
         lambda: house.extension("acme").keys() >= {"error"} and len(house.audit("spawn")) > 3
     )
     run = house.cli("run", "-m", SCRIPT, "tools")
-    assert run.stdout == "read\n"
+    assert run.stdout == ",".join(BUILT_IN) + "\n"
     assert "going on without the tools of acme: the files of acme changed" in run.stderr
     assert (
         house.audit("spawn")[-1].items() >= {"decision": "deny", "error_class": "untrusted"}.items()

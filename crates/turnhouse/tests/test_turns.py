@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import PROBE, SCRIPT, RpcError, eventually, is_alive, rounds
+from harness import BUILT_IN, PROBE, SCRIPT, RpcError, eventually, is_alive, rounds
 
 
 def text_of(events, kind="text_delta"):
@@ -47,7 +47,7 @@ def test_a_turn_streams_calls_a_tool_and_keeps_every_round(house, probe):
         {"role": "user", "content": [answer]},
     ]
     sent = probe.received("provider.stream")[1]["params"]
-    assert [tool["name"] for tool in sent.pop("tools")] == ["read", "acme_peek", "acme_poke"]
+    assert [tool["name"] for tool in sent.pop("tools")] == [*BUILT_IN, "acme_peek", "acme_poke"]
     assert sent == {
         "provider_id": "lab",
         "model_id": "m1",
@@ -148,7 +148,9 @@ def test_a_limit_ends_the_turn_with_a_valid_history(house, limit, value, rounds_
     (house.work / "a").write_text("x" * 1000)
     client = house.connect()
     result = client.once(
-        SCRIPT, " ;; ".join(['tool read {"path": "a"}'] * 9), limits={limit: value}
+        SCRIPT,
+        " ;; ".join(f'tool read {{"path": "a", "limit": {n + 1}}}' for n in range(9)),
+        limits={limit: value},
     )
     assert (result["error"]["code"], result["rounds"]) == ("budget_exceeded", rounds_made)
     assert limit in result["error"]["message"]

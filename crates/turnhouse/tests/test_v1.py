@@ -177,6 +177,7 @@ def test_project_root_is_that_of_the_session(house, install):
     (house.work / "src").mkdir()
     house.cli("run", "-m", STREAM, "a", cwd=house.work / "src")
     assert old.received("initialize")[0]["params"]["config"] == {"root": str(house.work)}
+    assert house.json("trust", "list")["grants"]["old"]["project"]
 
 
 def test_a_provider_may_require_config(house, install):
@@ -235,7 +236,7 @@ def test_the_grant_proposes_network_for_a_provider_and_keeps_what_the_user_gave(
     assert sandbox() == {"network": True}
     given = {"read": [str(house.work)], "network": [80, 443]}
     assert sandbox("--read", ".", "--network", "443,80") == sandbox() == given
-    assert sandbox("--network", "false") == {}
+    assert sandbox("--fresh", "--network", "false") == sandbox() == {}
 
 
 def asker(house):
@@ -330,3 +331,10 @@ def test_invoke(house, install):
     assert len(house.audit("command")) == 3
     house.cli("trust", "revoke", "old")
     house.cli("ext", "invoke", "old", "sync", code=3)
+
+
+def test_a_variable_of_an_extension_with_a_longer_id_is_not_sent(house, install):
+    short = install("gh", config=[{"key": "work_token"}])
+    install("gh-work", config=[{"key": "token"}])
+    house.cli("tools", env={"SYNAPS_EXTENSION_GH_WORK_TOKEN": "theirs"})
+    assert short.received("initialize")[0]["params"]["config"] == {}

@@ -1,11 +1,13 @@
 //! A stream's chunks, put together into one reply. Servers differ, so every field is optional.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 use turnhouse_sdk::{
     Error,
     protocol::{
         Block, Usage,
-        extension::{ErrorKind, Reply},
+        extension::{ErrorKind, ProviderRequest, Reply},
     },
 };
 
@@ -72,7 +74,7 @@ impl Assembly {
     }
 
     /// `done` is whether the stream ended with `[DONE]`.
-    pub(crate) fn finish(self, done: bool) -> Result<Reply, Error> {
+    pub(crate) fn finish(self, done: bool, request: &ProviderRequest) -> Result<Reply, Error> {
         let stop_reason = match self.finish_reason.as_deref() {
             None if !done => {
                 return Err(Error::new("the stream ended before the reply did")
@@ -86,7 +88,13 @@ impl Assembly {
         let mut content = Vec::new();
         content.extend((!self.thinking.is_empty()).then(|| Block::thinking(self.thinking, "")));
         content.extend((!self.text.is_empty()).then(|| Block::text(self.text)));
-        for call in self.calls {
+        // Some servers give no id, or `call_0` every time, and the host runs an id only once.
+        let earlier = request.messages.iter().flat_map(|message| message.content.tool_uses());
+        let mut ids: HashSet<_> = earlier.map(|call| call.id.clone()).collect();
+        for mut call in self.calls {
+            if call.id.is_empty() || !ids.insert(call.id.clone()) {
+                call.id = format!("call_{}", uuid::Uuid::now_v7().simple());
+            }
             content.push(call.into_block(stop_reason == "max_tokens")?);
         }
         let mut reply = Reply::new(content);
@@ -129,12 +137,7 @@ impl Call {
                 })
             })?,
         };
-        let id = if self.id.is_empty() {
-            format!("call_{}", uuid::Uuid::now_v7().simple())
-        } else {
-            self.id
-        };
-        Ok(Block::tool_use(id, self.name, input))
+        Ok(Block::tool_use(self.id, self.name, input))
     }
 }
 

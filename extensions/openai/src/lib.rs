@@ -46,7 +46,7 @@ impl Extension for OpenAi {
         let mut assembly = Assembly::default();
         while let Some(data) = events.next().await? {
             if data.trim() == "[DONE]" {
-                return assembly.finish(true);
+                return assembly.finish(true, &request);
             }
             let delta = assembly.add(&data)?;
             if !delta.thinking.is_empty() {
@@ -56,7 +56,7 @@ impl Extension for OpenAi {
                 stream.text(&delta.text).await;
             }
         }
-        assembly.finish(false)
+        assembly.finish(false, &request)
     }
 
     async fn models(&self, request: ListModels) -> Result<Vec<ModelSpec>, Error> {

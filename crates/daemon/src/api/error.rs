@@ -30,6 +30,10 @@ pub(crate) enum ApiError {
     NoTurn,
     #[error(transparent)]
     Extension(#[from] HostError),
+    #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
+    NoApproval,
+    #[error("that turn has ended; start another")]
+    TurnEnded,
     #[error("that turn has not finished; wait for it, or cancel it")]
     TurnUnfinished,
     #[error("the session has a turn that has not ended; wait for it, or cancel it")]
@@ -59,7 +63,9 @@ impl From<ApiError> for ErrorObjectOwned {
                     Some(json!({"code": refusal.code()})),
                 );
             }
-            E::NoSession | E::NoTurn | E::Extension(_) => (NOT_FOUND, Some("not_found")),
+            E::NoSession | E::NoTurn | E::NoApproval | E::TurnEnded | E::Extension(_) => {
+                (NOT_FOUND, Some("not_found"))
+            }
             E::TurnUnfinished | E::SessionActive | E::Busy(_) => (BUSY, Some("busy")),
             E::Stopping => {
                 return Self::owned(

@@ -10,8 +10,7 @@ use jsonrpsee::{
     types::{ErrorObjectOwned, Params},
 };
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::Offer;
-use turnhouse_host::Scope;
+use turnhouse_engine::Answer;
 use turnhouse_protocol::{Method, TurnResult, api};
 
 use super::{ApiError, caller::Caller, validate};
@@ -19,6 +18,8 @@ use crate::{
     catalogue,
     sessions::{Sessions, Subscriber},
 };
+
+const PAGE_MEMORIES: usize = 200;
 
 pub(super) fn table(
     sessions: Arc<Sessions>,
@@ -34,7 +35,7 @@ pub(super) fn table(
     })?;
 
     table.add(|sessions, params: api::SessionCreate, caller| async move {
-        let cwd = validate::session(&params, caller.pid)?;
+        let cwd = validate::session(&params, &sessions.config, caller.pid)?;
         sessions.create(params, cwd).await.map(api::SessionRef::new)
     })?;
     table.add(|sessions, params: api::SessionGet, _| async move { sessions.get(&params).await })?;
@@ -70,6 +71,38 @@ pub(super) fn table(
         sessions.cancel(&params.turn_id).await.map(|()| api::TurnRef::new(params.turn_id))
     })?;
 
+    table.add(|sessions, params: api::TurnSteer, _| async move {
+        validate::prompt(&params.prompt, sessions.config.daemon.max_frame_bytes.0)?;
+        sessions
+            .steer(&params.turn_id, params.prompt)
+            .await
+            .map(|()| api::TurnRef::new(params.turn_id))
+    })?;
+    table.add(|sessions, params: api::ApprovalAnswer, caller| async move {
+        let by = caller.pid.map_or("client".into(), |pid| format!("client:{pid}"));
+        sessions
+            .approvals
+            .answer(&params.approval_id, Answer { decision: params.decision, by })
+            .map(|()| params)
+    })?;
+
+    table.add(|sessions, params: api::MemoryList, _| async move {
+        // The folder may be gone, and its memories not.
+        let workspace = params.cwd.map(|cwd| cwd.canonicalize().unwrap_or(cwd));
+        let mut page = api::Memories::default();
+        page.memories = sessions
+            .store
+            .memories(workspace.as_deref(), params.after.unwrap_or(0), PAGE_MEMORIES)
+            .await?;
+        page.next = page.memories.get(PAGE_MEMORIES - 1).map(|last| last.id);
+        Ok(page)
+    })?;
+    table.add(|sessions, params: api::MemoryDelete, _| async move {
+        let mut result = api::MemoriesDeleted::default();
+        result.deleted = sessions.store.forget(&params.ids).await?;
+        Ok(result)
+    })?;
+
     table.add(|sessions, _: api::ExtensionList, caller| async move {
         let mut listing = api::Extensions::default();
         listing.extensions = caller.wait(sessions.engine.host.extensions()).await?;
@@ -79,6 +112,7 @@ pub(super) fn table(
         Ok(caller.wait(sessions.engine.host.details(&params.id, params.start)).await??)
     })?;
     table.add(|sessions, params: api::ExtensionReload, caller| async move {
+        sessions.engine.health.forget(params.id.as_deref());
         Ok(caller
             .wait(sessions.engine.host.reload(params.id.as_deref(), params.env.as_ref()))
             .await??)
@@ -96,10 +130,7 @@ pub(super) fn table(
             .await
     })?;
     table.add(|sessions, params: api::ToolList, caller| async move {
-        caller
-            .wait(Offer::gather(&sessions.engine.host, params.names.as_deref(), Scope::NONE))
-            .await
-            .map(Offer::into_listing)
+        caller.wait(sessions.engine.tools(params.names.as_deref())).await
     })?;
     Ok(table.0.into())
 }
@@ -107,13 +138,13 @@ pub(super) fn table(
 struct Table(RpcModule<Sessions>);
 
 impl Table {
-    fn add<M, Answer>(
+    fn add<M, Reply>(
         &mut self,
-        handle: impl Fn(Arc<Sessions>, M, Caller) -> Answer + Clone + Send + Sync + 'static,
+        handle: impl Fn(Arc<Sessions>, M, Caller) -> Reply + Clone + Send + Sync + 'static,
     ) -> Result<(), RegisterMethodError>
     where
         M: Method<Output: Clone + Send + 'static>,
-        Answer: Future<Output = Result<M::Output, ApiError>> + Send + 'static,
+        Reply: Future<Output = Result<M::Output, ApiError>> + Send + 'static,
     {
         self.0.register_async_method(M::NAME, move |params, sessions, extensions| {
             let answer = arguments(&params, extensions)
@@ -149,10 +180,7 @@ async fn subscribe(
 ) -> jsonrpsee::core::SubscriptionResult {
     let subscribed = async {
         let (params, caller) = arguments::<api::SessionSubscribe>(&params, extensions)?;
-        Ok::<_, ApiError>((
-            sessions.subscribe(&params.session_id, params.after.unwrap_or(0)).await?,
-            caller,
-        ))
+        Ok::<_, ApiError>((sessions.subscribe(&params).await?, caller))
     };
     match subscribed.await {
         Ok((subscriber, caller)) => {

@@ -6,12 +6,12 @@ use jsonrpsee::types::Params;
 use serde::de::DeserializeOwned;
 use turnhouse_home::text;
 use turnhouse_protocol::{
-    Block, Sampling,
+    Block, Content, Sampling,
     api::{Environment, SessionCreate, TurnStart},
 };
 
 use super::ApiError;
-use crate::sessions::environment_size;
+use crate::{config::Config, sessions::environment_size};
 
 const MAX_MESSAGE_BYTES: usize = 300;
 const MAX_ENV_BYTES: usize = 1024 * 1024;
@@ -37,10 +37,26 @@ pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiEr
 /// Gives the session's folder, which is never the daemon's own.
 pub(super) fn session(
     params: &SessionCreate,
+    config: &Config,
     client_pid: Option<u32>,
 ) -> Result<PathBuf, ApiError> {
     sampling(params.sampling)?;
     environment(params.env.as_ref())?;
+    require(
+        params.limits.and_then(|limits| limits.max_turn_cost).is_none_or(|cost| cost >= 0.0),
+        "max_turn_cost must be 0 or more",
+    )?;
+    if let Some(name) = &params.workspace {
+        let hint = text::nearest(name, config.workspaces.keys().map(String::as_str))
+            .map(|nearest| format!("; the nearest is {nearest}"));
+        let missing = || {
+            invalid(&format!(
+                "config.toml has no such [workspaces.NAME]{}",
+                hint.unwrap_or_default()
+            ))
+        };
+        return Ok(config.workspaces.get(name).ok_or_else(missing)?.root.0.clone());
+    }
     let cwd = params.cwd.clone().or_else(|| turnhouse_process::working_folder_of(client_pid?));
     let cwd =
         cwd.ok_or_else(|| invalid("cwd is needed, since the client's own folder cannot be told"))?;
@@ -64,15 +80,19 @@ pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), Api
         params.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
         "key must be at most 256 bytes",
     )?;
-    let blocks = params.prompt.blocks();
+    prompt(&params.prompt, max_frame_bytes)
+}
+
+pub(super) fn prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), ApiError> {
+    let blocks = prompt.blocks();
     require(
         blocks.iter().all(Block::is_plain),
         "prompt may hold only text blocks and base64 image blocks",
     )?;
     let has_image = blocks.iter().any(|block| block.as_text().is_none());
-    require(has_image || !params.prompt.text().trim().is_empty(), "prompt is empty")?;
+    require(has_image || !prompt.text().trim().is_empty(), "prompt is empty")?;
     let limit = max_frame_bytes - ENVELOPE_BYTES;
-    let fits = serde_json::to_vec(&params.prompt).is_ok_and(|json| json.len() <= limit);
+    let fits = serde_json::to_vec(prompt).is_ok_and(|json| json.len() <= limit);
     require(fits, &format!("prompt is larger than the limit of {limit} bytes"))
 }
 

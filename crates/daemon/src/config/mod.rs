@@ -1,7 +1,9 @@
 //! config.toml. `config/config.toml` in the repository explains every key.
 
+mod tools;
+
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     io,
     num::{NonZeroU32, NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
@@ -10,9 +12,12 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use turnhouse_engine::{Price, Rules};
 use turnhouse_home::text;
 use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
 use turnhouse_protocol::{Limits, ModelId};
+
+use self::tools::{Shell, Tools, Workspace};
 
 /// A process needs a moment between its start and its first request.
 const SHORTEST_IDLE: Duration = Duration::from_millis(100);
@@ -35,6 +40,10 @@ pub(crate) enum ValueError {
     Name,
     #[error("max_frame_bytes must be from 65536 to 1073741824")]
     FrameSize,
+    #[error("a path must start with / or ~/ and hold no `..`")]
+    Path,
+    #[error("a command is a list of words, such as [\"cargo\", \"test\"]")]
+    Command,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,6 +52,11 @@ pub(crate) struct Config {
     pub(crate) model: Option<ModelId>,
     pub(crate) limits: Limits,
     pub(crate) daemon: Daemon,
+    approval: Rules,
+    pub(crate) tools: Tools,
+    shell: Shell,
+    pub(crate) workspaces: BTreeMap<String, Workspace>,
+    pub(crate) prices: HashMap<ModelId, Price>,
     pub(crate) providers: BTreeMap<Name, Provider>,
     extensions: BTreeMap<Name, Extension>,
 }
@@ -174,6 +188,7 @@ macro_rules! checked {
     };
 }
 
+checked!(Words(Vec<String> as "Vec<String>"), Command, |words: &[String]| !words.is_empty());
 checked!(Name(String as "String"), Name, is_segment);
 checked!(BaseUrl(String as "String"), Url, is_http_url);
 checked!(Variable(String as "String"), Variable, is_variable_name);

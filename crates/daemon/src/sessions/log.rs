@@ -1,13 +1,13 @@
 //! A session's event log. One lock orders its writes, so subscribers see events in stored order.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
 use turnhouse_engine::History;
-use turnhouse_protocol::{Ending, Event, EventKind, TurnStatus};
+use turnhouse_protocol::{ApprovalRequest, Content, Ending, Event, EventKind, TurnStatus};
 use turnhouse_store::{NewEvent, SessionRecord, Store, StoreError};
 
-use super::{Open, PAGE_BYTES, relay::Relay};
+use super::{Open, PAGE_BYTES, approvals::Approvers, relay::Relay};
 use crate::api::ApiError;
 
 pub(super) struct Session {
@@ -16,6 +16,7 @@ pub(super) struct Session {
     pub(super) relay: Relay,
     /// The turn that is running, then those that are queued.
     pub(super) line: watch::Sender<Vec<String>>,
+    pub(super) approvers: Approvers,
     state: Mutex<Option<State>>,
     open: Arc<Open>,
 }
@@ -24,6 +25,10 @@ struct State {
     record: SessionRecord,
     /// The last events of turns that ended while the store could not be written.
     owed: Vec<(String, Vec<EventKind>)>,
+    /// For each turn that can still be steered, the prompts that it has not taken yet.
+    steering: HashMap<String, Vec<Content>>,
+    /// Each request that has no answer yet: its `seq`, its turn, and itself.
+    unanswered: Vec<(u64, String, ApprovalRequest)>,
 }
 
 pub(super) struct Log<'a> {
@@ -34,7 +39,15 @@ pub(super) struct Log<'a> {
 impl Session {
     pub(super) fn new(id: &str, store: Store, relay_bytes: usize, open: Arc<Open>) -> Arc<Self> {
         let (relay, line) = (Relay::new(relay_bytes), watch::Sender::default());
-        Arc::new(Self { id: id.to_owned(), store, relay, line, state: Mutex::default(), open })
+        Arc::new(Self {
+            id: id.to_owned(),
+            store,
+            relay,
+            line,
+            approvers: Approvers::default(),
+            state: Mutex::default(),
+            open,
+        })
     }
 
     pub(super) async fn lock(&self) -> Result<Log<'_>, ApiError> {
@@ -70,11 +83,12 @@ impl Session {
     async fn load(&self) -> Result<MutexGuard<'_, Option<State>>, StoreError> {
         let mut state = self.state.lock().await;
         if state.is_none() {
-            *state = self
-                .store
-                .session(&self.id)
-                .await?
-                .map(|record| State { record, owed: Vec::new() });
+            *state = self.store.session(&self.id).await?.map(|record| State {
+                record,
+                owed: Vec::new(),
+                steering: HashMap::new(),
+                unanswered: Vec::new(),
+            });
         }
         Ok(state)
     }
@@ -105,6 +119,41 @@ impl Log<'_> {
         self.write(turn_id, events, key).await
     }
 
+    pub(super) fn line_up(&mut self, turn_id: &str) {
+        self.state.steering.insert(turn_id.to_owned(), Vec::new());
+        self.session.line.send_modify(|line| line.push(turn_id.to_owned()));
+    }
+
+    pub(super) async fn steer(
+        &mut self,
+        turn_id: &str,
+        prompt: Content,
+        max_waiting: usize,
+    ) -> Result<(), ApiError> {
+        if self.state.steering.get(turn_id).ok_or(ApiError::TurnEnded)?.len() > max_waiting {
+            return Err(ApiError::Busy("steering prompts waiting for this turn"));
+        }
+        self.append(turn_id, &[EventKind::steered(prompt.clone())], None).await?;
+        self.state.steering.entry(turn_id.to_owned()).or_default().push(prompt);
+        Ok(())
+    }
+
+    pub(super) fn take_steering(&mut self, turn_id: &str, is_ending: bool) -> Vec<Content> {
+        let prompts = self.state.steering.get_mut(turn_id).map(std::mem::take).unwrap_or_default();
+        if is_ending && prompts.is_empty() {
+            self.state.steering.remove(turn_id);
+        }
+        prompts
+    }
+
+    /// The unanswered requests that a replay after `after` would not bring.
+    pub(super) fn unanswered(&self, after: u64) -> impl Iterator<Item = (&str, EventKind)> {
+        let skipped = self.state.unanswered.iter().filter(move |(seq, ..)| *seq <= after);
+        skipped.map(|(_, turn_id, request)| {
+            (turn_id.as_str(), EventKind::ApprovalRequested(request.clone()))
+        })
+    }
+
     /// Ends a turn. If that cannot be stored, the turn has failed, subscribers are told so with no
     /// `seq`, and the log owes the events.
     pub(super) async fn finish(
@@ -124,6 +173,7 @@ impl Log<'_> {
             self.state.owed.push((turn_id.to_owned(), events));
             self.session.relay.show(turn_id, EventKind::TurnFinished(ending.clone()));
         }
+        self.state.steering.remove(turn_id);
         self.session.line.send_modify(|line| line.retain(|id| id != turn_id));
         ending
     }
@@ -157,7 +207,19 @@ impl Log<'_> {
             NewEvent::new(&Event::new(id, turn_id, Some(seq), kind.clone()), key)
         });
         let stored = store.append(record, new.collect::<Result<_, _>>()?).await?;
-        stored.iter().for_each(|event| relay.publish(turn_id, event));
+        for (stored, event) in stored.iter().zip(events) {
+            let unanswered = &mut self.state.unanswered;
+            match event {
+                EventKind::ApprovalRequested(request) => {
+                    unanswered.push((stored.seq, turn_id.to_owned(), request.clone()))
+                }
+                EventKind::ApprovalAnswered { approval_id, .. } => {
+                    unanswered.retain(|(.., request)| request.approval_id != *approval_id)
+                }
+                _ => {}
+            }
+            relay.publish(turn_id, stored);
+        }
         Ok(())
     }
 }

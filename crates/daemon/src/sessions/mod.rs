@@ -1,9 +1,12 @@
 //! Sessions: in the store always, and in memory while something is using them.
 
+mod approvals;
 mod ending;
 mod environments;
+mod journal;
 mod log;
 mod relay;
+mod spec;
 mod turns;
 
 use std::{
@@ -17,6 +20,7 @@ use parking_lot::Mutex;
 pub(crate) use relay::Subscriber;
 use tokio_util::task::TaskTracker;
 use turnhouse_engine::Engine;
+use turnhouse_home::Home;
 use turnhouse_protocol::{
     EventKind,
     api::{self, Environment, SessionCreate, SessionFork, SessionGet, SessionInfo, SessionPage},
@@ -24,7 +28,10 @@ use turnhouse_protocol::{
 use turnhouse_store::{SessionRecord, Settings, Store};
 use uuid::Uuid;
 
-use self::{ending::Ended, environments::Environments, log::Session, turns::ActiveTurn};
+use self::{
+    approvals::Approvals, ending::Ended, environments::Environments, log::Session,
+    turns::ActiveTurn,
+};
 use crate::{api::ApiError, config::Config, endpoints::Endpoints};
 
 const PAGE_BYTES: usize = 1024 * 1024;
@@ -35,7 +42,9 @@ type Open = Mutex<HashMap<String, Weak<Session>>>;
 pub(crate) struct Sessions {
     pub(crate) engine: Engine,
     pub(crate) config: Config,
-    store: Store,
+    pub(crate) store: Store,
+    pub(crate) approvals: Arc<Approvals>,
+    home: Home,
     daemon_env: Environment,
     open: Arc<Open>,
     environments: Environments,
@@ -47,6 +56,7 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub(crate) fn new(
+        home: Home,
         store: Store,
         engine: Engine,
         config: Config,
@@ -56,6 +66,8 @@ impl Sessions {
             engine,
             config,
             store,
+            approvals: Arc::default(),
+            home,
             daemon_env,
             open: Arc::default(),
             environments: Environments::default(),
@@ -79,6 +91,7 @@ impl Sessions {
         }
         let settings = Settings {
             cwd,
+            workspace: params.workspace,
             system: params.system,
             sampling: params.sampling.unwrap_or_default(),
             tools: params.tools,
@@ -150,11 +163,20 @@ impl Sessions {
         self.session(id).delete().await?;
         self.environments.remove(id);
         self.used.lock().remove(id);
+        let _ = std::fs::remove_dir_all(self.home.spill(id));
         Ok(ended)
     }
 
-    pub(crate) async fn subscribe(&self, id: &str, after: u64) -> Result<Subscriber, ApiError> {
-        Subscriber::new(self.session(id), after).await
+    pub(crate) async fn subscribe(
+        &self,
+        params: &api::SessionSubscribe,
+    ) -> Result<Subscriber, ApiError> {
+        Subscriber::new(
+            self.session(&params.session_id),
+            params.after.unwrap_or(0),
+            params.approver,
+        )
+        .await
     }
 
     /// The one `Session` for this id. Whether it exists is found out when it is locked.

@@ -176,10 +176,23 @@ pub(crate) struct Subscriber {
     /// Events up to here come from the store, before anything more from the queue.
     replay_to: u64,
     page: VecDeque<StoredEvent>,
+    is_approver: bool,
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        if self.is_approver {
+            self.session.approvers.leave();
+        }
+    }
 }
 
 impl Subscriber {
-    pub(super) async fn new(session: Arc<Session>, after: u64) -> Result<Self, ApiError> {
+    pub(super) async fn new(
+        session: Arc<Session>,
+        after: u64,
+        is_approver: bool,
+    ) -> Result<Self, ApiError> {
         let mailbox = Arc::<Mailbox>::default();
         // With the log locked, nothing is stored between reading its end and joining the relay.
         let log = session.lock().await?;
@@ -189,6 +202,11 @@ impl Subscriber {
             let mut queue = mailbox.queue.lock();
             log.owed_endings()
                 .for_each(|(turn_id, ending)| queue.push(Item::live(turn_id, ending.clone())));
+            if is_approver {
+                session.approvers.join();
+                log.unanswered(after)
+                    .for_each(|(turn_id, request)| queue.push(Item::live(turn_id, request)));
+            }
             if let Some(turn_id) = &relay.streaming {
                 queue.push(Item::live(turn_id, EventKind::lagged()));
             }
@@ -202,6 +220,7 @@ impl Subscriber {
             cursor: after.min(replay_to),
             replay_to,
             page: VecDeque::new(),
+            is_approver,
         })
     }
 

@@ -5,15 +5,16 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Budget, Halt, History, Journal, Ledger, TurnSpec};
-use turnhouse_protocol::{
-    Ending, ErrorCode, EventKind, TurnError, TurnResult,
-    api::{Approval, Environment, TurnStart},
-};
-use turnhouse_store::{SessionRecord, StoreError};
+use turnhouse_engine::{Halt, Ledger};
+use turnhouse_protocol::{Content, Ending, EventKind, TurnResult, api::TurnStart};
+use turnhouse_store::StoreError;
 use uuid::Uuid;
 
-use super::{PAGE_BYTES, Sessions, log::Session};
+use super::{
+    Sessions,
+    journal::{TurnJournal, storage_failure},
+    log::Session,
+};
 use crate::api::ApiError;
 
 const RETRY_ENDING_EVERY: Duration = Duration::from_millis(500);
@@ -23,12 +24,6 @@ const RETRY_ENDING_EVERY: Duration = Duration::from_millis(500);
 pub(super) struct ActiveTurn {
     cancel: CancellationToken,
     result: Arc<SetOnce<TurnResult>>,
-}
-
-#[derive(Clone)]
-struct TurnJournal {
-    session: Arc<Session>,
-    turn_id: String,
 }
 
 impl Sessions {
@@ -58,10 +53,10 @@ impl Sessions {
         let queued =
             log.append(&turn_id, &[EventKind::turn_queued(request.prompt.clone())], key).await;
         queued.inspect_err(|_| drop(self.turns.lock().remove(&turn_id)))?;
-        session.line.send_modify(|line| line.push(turn_id.clone()));
+        log.line_up(&turn_id);
         drop(log);
 
-        let (sessions, journal) = (self.clone(), TurnJournal { session, turn_id: turn_id.clone() });
+        let (sessions, journal) = (self.clone(), self.journal(session, &turn_id));
         self.tasks.spawn(async move {
             let ran = AssertUnwindSafe(sessions.run(&journal, request, turn.cancel.clone()))
                 .catch_unwind();
@@ -106,6 +101,15 @@ impl Sessions {
         Ok(())
     }
 
+    pub(crate) async fn steer(&self, turn_id: &str, prompt: Content) -> Result<(), ApiError> {
+        let turn = self.store.turn(turn_id).await?.ok_or(ApiError::NoTurn)?;
+        self.session(&turn.session_id)
+            .lock()
+            .await?
+            .steer(turn_id, prompt, self.config.daemon.max_queued_turns)
+            .await
+    }
+
     /// Takes no more turns, and waits for those that it has.
     pub(crate) async fn drain(&self) {
         self.tasks.close();
@@ -115,7 +119,7 @@ impl Sessions {
     /// Ends the turns that the last daemon left open.
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<(), StoreError> {
         for turn in self.store.unfinished_turns().await? {
-            let journal = TurnJournal { session: self.session(&turn.session_id), turn_id: turn.id };
+            let journal = self.journal(self.session(&turn.session_id), &turn.id);
             let closing = journal.ledger(turn.queued_seq).await?.close(Err(Halt::interrupted()));
             let turn = self.activate(&journal.turn_id);
             self.conclude(journal, &turn, closing).await;
@@ -129,11 +133,11 @@ impl Sessions {
         request: TurnStart,
         cancel: CancellationToken,
     ) -> (Vec<EventKind>, Ending) {
-        let TurnJournal { session, turn_id } = journal;
+        let TurnJournal { session, turn_id, .. } = journal;
         let reach_the_front = async {
             let _ = session.line.subscribe().wait_for(|line| line.first() == Some(turn_id)).await;
             let log = session.lock().await.map_err(storage_failure)?;
-            Ok(self.spec(log.record(), turn_id, request, cancel.clone()))
+            Ok(self.spec(log.record(), turn_id, request, cancel.clone())?)
         };
         let spec = tokio::select! {
             biased;
@@ -155,7 +159,7 @@ impl Sessions {
         turn: &ActiveTurn,
         (events, ending): (Vec<EventKind>, Ending),
     ) {
-        let TurnJournal { session, turn_id } = journal;
+        let TurnJournal { session, turn_id, .. } = journal;
         let (ending, is_owed) = match session.lock().await {
             Ok(mut log) => {
                 (log.finish(&turn_id, events, ending).await, log.owed_endings().next().is_some())
@@ -187,53 +191,6 @@ impl Sessions {
         }
     }
 
-    fn spec(
-        &self,
-        record: &SessionRecord,
-        turn_id: &str,
-        request: TurnStart,
-        cancel: CancellationToken,
-    ) -> TurnSpec {
-        let settings = &record.settings;
-        let model =
-            request.model.or_else(|| record.model.clone()).or_else(|| self.config.model.clone());
-        let env: Option<Environment> = match (self.environments.get(&record.id), request.env) {
-            (Some(session), Some(turn)) => Some(session.iter().chain(turn.iter()).collect()),
-            (session, turn) => turn.or_else(|| session.as_deref().cloned()),
-        };
-        let endpoints = self.endpoints(env.as_ref());
-        let mut sampling = request.sampling.unwrap_or_default();
-        sampling.temperature = sampling.temperature.or(settings.sampling.temperature);
-        sampling.max_tokens = sampling.max_tokens.or(settings.sampling.max_tokens);
-        let mut tools = request.tools.or_else(|| settings.tools.clone());
-        if let (Some(tools), Some(allowed)) = (&mut tools, &settings.tools) {
-            tools.retain(|name| allowed.contains(name));
-        }
-        TurnSpec {
-            session_id: record.id.clone(),
-            turn_id: turn_id.to_owned(),
-            prompt: request.prompt,
-            endpoint: model
-                .as_ref()
-                .and_then(|model| endpoints.resolve(model.plugin(), model.provider())),
-            model,
-            cwd: settings.cwd.clone(),
-            system: request.system.or_else(|| settings.system.clone()),
-            sampling,
-            tools,
-            approval: request
-                .approval
-                .filter(|_| settings.approval != Approval::ReadOnly)
-                .unwrap_or(settings.approval),
-            budget: Budget::new(
-                &settings.limits,
-                &self.config.limits,
-                self.config.daemon.max_frame_bytes.0,
-            ),
-            cancel,
-        }
-    }
-
     fn activate(&self, turn_id: &str) -> ActiveTurn {
         self.turns.lock().entry(turn_id.to_owned()).or_default().clone()
     }
@@ -241,42 +198,4 @@ impl Sessions {
     fn active(&self, turn_id: &str) -> Option<ActiveTurn> {
         self.turns.lock().get(turn_id).cloned()
     }
-}
-
-impl TurnJournal {
-    /// The turn's ledger, rebuilt from its events after `after`.
-    async fn ledger(&self, mut after: u64) -> Result<Ledger, StoreError> {
-        let mut ledger = Ledger::default();
-        loop {
-            let page = self.session.store.events(&self.session.id, after, PAGE_BYTES).await?;
-            let Some(last) = page.last() else { return Ok(ledger) };
-            after = last.seq;
-            // One damaged event must not keep the daemon from starting.
-            let events = page.iter().filter_map(|stored| stored.parse().ok());
-            events
-                .filter(|event| event.turn_id == self.turn_id)
-                .for_each(|event| ledger.observe(&event.kind));
-        }
-    }
-}
-
-impl Journal for TurnJournal {
-    async fn history(&self) -> Result<History, TurnError> {
-        // Results that an earlier turn still owes belong in it.
-        self.session.lock().await.map_err(storage_failure)?.settle().await?;
-        Ok(self.session.history().await?)
-    }
-
-    async fn record(&self, events: &[EventKind]) -> Result<(), TurnError> {
-        let mut log = self.session.lock().await.map_err(storage_failure)?;
-        Ok(log.append(&self.turn_id, events, None).await?)
-    }
-
-    fn show(&self, event: EventKind) {
-        self.session.relay.show(&self.turn_id, event);
-    }
-}
-
-fn storage_failure(error: ApiError) -> TurnError {
-    TurnError::new(ErrorCode::Storage, error)
 }

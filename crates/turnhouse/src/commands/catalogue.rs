@@ -35,9 +35,26 @@ pub(crate) async fn tools(home: &Home, json: bool) -> Result<(), Failure> {
     }
     let rows = listing.tools.into_iter().map(|tool| {
         let source = tool.extension.unwrap_or_else(|| "built in".into());
-        [tool.name, source, yes_or_no(tool.read_only), terminal::one_line(&tool.description, 72)]
+        let health = tool.health;
+        let succeeded =
+            health.success_rate.map(|rate| format!("{:.0}%", rate * 100.0)).unwrap_or_default();
+        let latency = health.mean_latency_ms.map(|ms| format!("{ms} ms")).unwrap_or_default();
+        let description = terminal::one_line(&tool.description, 48);
+        [
+            tool.name,
+            source,
+            yes_or_no(tool.read_only),
+            health.calls.to_string(),
+            succeeded,
+            latency,
+            health.breaker,
+            description,
+        ]
     });
-    terminal::table(["TOOL", "FROM", "READ-ONLY", "DESCRIPTION"], rows)?;
+    terminal::table(
+        ["TOOL", "FROM", "READ-ONLY", "CALLS", "OK", "MEAN", "BREAKER", "DESCRIPTION"],
+        rows,
+    )?;
     explain(listing.unavailable);
     Ok(())
 }

@@ -11,8 +11,7 @@ use turnhouse_gate::{
     audit::{self, Durability, Snapshot, Writer},
     trust::{Grant, Pin, Trust},
 };
-use turnhouse_home::Home;
-use turnhouse_host::confine;
+use turnhouse_home::{Home, paths};
 use turnhouse_process::sandbox::{self, Network};
 use turnhouse_protocol::api::{
     Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList,
@@ -223,7 +222,7 @@ fn check_extension(details: &ExtensionDetails, grant: Option<&Grant>, findings: 
             findings.add(Level::Warning, id, format!("is not pinned to its files; {regrant}"));
         }
         let paths = grant.access.sandbox.read.iter().chain(&grant.access.sandbox.write);
-        for path in paths.filter(|path| !confine::expand(path).is_some_and(|path| path.exists())) {
+        for path in paths.filter(|path| !paths::expand(path).is_some_and(|path| path.exists())) {
             findings.add(Level::Warning, id, format!("is granted {path}, which does not exist; make it, then run `turnhouse ext reload {id}`"));
         }
     }

@@ -31,16 +31,12 @@ pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<
 }
 
 /// Has a running daemon act now on a change to a grant. It would notice by itself within a moment.
-pub(super) async fn tell_daemon(home: &Home, id: &str) {
-    let Ok(Some(daemon)) = connect::running(home).await else { return };
-    let Ok(reloaded) = daemon.client.call(&reload_request(Some(id.to_owned()))).await else {
-        return;
-    };
-    for failed in
-        reloaded.failed.into_iter().filter(|failed| failed.error.code != ErrorCode::Untrusted)
-    {
-        terminal::note(format!("warning: {}", Failure::Turn(failed.error)));
-    }
+/// Gives why the extension did not start, if it is granted and did not.
+pub(super) async fn tell_daemon(home: &Home, id: &str) -> Option<Failure> {
+    let daemon = connect::running(home).await.ok()??;
+    let failed =
+        daemon.client.call(&reload_request(Some(id.to_owned()))).await.ok()?.failed.pop()?;
+    (failed.error.code != ErrorCode::Untrusted).then_some(Failure::Turn(failed.error))
 }
 
 fn reload_request(id: Option<String>) -> ExtensionReload {
@@ -165,7 +161,7 @@ async fn logs(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
 
 pub(super) fn denial_advice(id: &str) -> String {
     format!(
-        "The sandbox seems to have denied {id} something. If it should be allowed, run \
+        "The sandbox seems to have denied something to `{id}`. If it should be allowed, run \
          `turnhouse trust grant {id}` with --read PATH, --write PATH or --network."
     )
 }

@@ -9,13 +9,12 @@ use turnhouse_gate::{
     Gate,
     trust::{self, Grant, Hook, Network, Pin, WorkspaceAccess},
 };
-use turnhouse_home::Home;
+use turnhouse_home::{Home, paths};
 use turnhouse_host::{
     Fault, HostError,
-    confine::{self, Own},
+    confine::{self, Subject},
     manifest::{Manifest, ManifestError, Protocol, permission},
 };
-use turnhouse_process::sandbox::SYSTEM_FOLDERS;
 
 use crate::{cli::GrantOptions, failure::Failure, terminal};
 
@@ -41,27 +40,21 @@ impl Review<'_> {
             Pin::Digest(trust::digest(&folder).await?)
         };
         let manifest = Manifest::read(&folder, id).map_err(invalid(id))?;
-        let grant = propose(&manifest, pin, old.as_ref(), options)?;
-        let program_files = manifest.program_files(&folder);
+        let mut grant = propose(&manifest, pin, old.as_ref().filter(|_| !options.fresh), options)?;
         if !grant.no_sandbox {
-            let own = Own { id, program_files: program_files.clone() };
-            confine::policy(home, own, &grant.access.sandbox, None).map_err(|source| {
-                HostError::Sidecar {
-                    id: id.to_owned(),
-                    fault: Fault::Unconfinable { id: id.to_owned(), source },
-                    detail: None,
-                }
+            confine::resolve(&mut grant, &manifest, &folder);
+            let subject = Subject { id, folder: &folder, workspace: None, also_read: Vec::new() };
+            confine::policy(home, subject, &grant).map_err(|source| HostError::Sidecar {
+                id: id.to_owned(),
+                fault: Fault::Unconfinable { id: id.to_owned(), source },
+                detail: None,
             })?;
         }
 
         terminal::note(format!("{id}, in {}", home.extensions().join(id).display()));
         field("runs", &format!("{} {}", manifest.command, manifest.args.join(" ")));
-        let is_foreign = |path: &Path| {
-            path != folder && !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system))
-        };
-        let interpreters =
-            program_files.iter().filter(|path| is_foreign(path)).filter_map(|path| path.parent());
-        let mut interpreters: Vec<_> = interpreters.collect();
+        let mut interpreters: Vec<_> =
+            grant.programs.iter().filter_map(|path| path.parent()).collect();
         interpreters.sort();
         interpreters.dedup_by(|later, earlier| later.starts_with(earlier));
         interpreters.iter().for_each(|path| {
@@ -94,29 +87,30 @@ fn propose(
 ) -> Result<Grant, Failure> {
     let mut access = manifest.access.clone();
     let sandbox = &mut access.sandbox;
-    // A version 1 manifest cannot ask. What the user gave it before stands, unless they say anew.
-    if manifest.protocol == Protocol::V1 {
-        let says_anew =
-            !options.read.is_empty() || !options.write.is_empty() || options.network.is_some();
-        if let Some(old) = old.map(|old| &old.access.sandbox).filter(|_| !says_anew) {
-            sandbox.read.extend(old.read.iter().cloned());
-            sandbox.write.extend(old.write.iter().cloned());
-        }
-        let is_provider = access.permissions.contains(permission::REGISTER_PROVIDERS);
-        if sandbox.network.is_none() {
-            sandbox.network =
-                old.map_or(Network::Any(is_provider), |old| old.access.sandbox.network.clone());
-        }
+    let mut added = old.map(|old| old.added.clone()).unwrap_or_default();
+    added.read.extend(options.read.iter().cloned());
+    added.write.extend(options.write.iter().cloned());
+    // A version 1 manifest cannot ask, and a provider is of little use with no network.
+    if old.is_none()
+        && manifest.protocol == Protocol::V1
+        && access.permissions.contains(permission::REGISTER_PROVIDERS)
+    {
+        added.network = Network::Any(true);
     }
-    sandbox.read.extend(options.read.iter().cloned());
-    sandbox.write.extend(options.write.iter().cloned());
-    if let Some(network) = &options.network {
-        sandbox.network = network.clone();
+    added.network = options.network.clone().unwrap_or(added.network);
+    sandbox.read.extend(added.read.iter().cloned());
+    sandbox.write.extend(added.write.iter().cloned());
+    if options.network.is_some()
+        || !sandbox.network.covers(&added.network) && added.network.covers(&sandbox.network)
+    {
+        sandbox.network = added.network.clone();
     }
     if !access.covers(&manifest.access) {
         return Err(Failure::Usage("--network gives less than the manifest asks for".into()));
     }
-    Ok(Grant::new(pin, access, options.no_sandbox))
+    let mut grant = Grant::new(pin, access, options.no_sandbox);
+    grant.added = added;
+    Ok(grant)
 }
 
 fn show_access(grant: &Grant, old: Option<&Grant>) {
@@ -161,6 +155,9 @@ pub(super) fn describe(grant: &Grant) -> Vec<String> {
         WorkspaceAccess::Read => "read each session's folder".to_owned(),
         WorkspaceAccess::Write => "write each session's folder".to_owned(),
     }));
+    allowed.extend(
+        access.project.then(|| "read the whole project that the session's folder is in".to_owned()),
+    );
     match &sandbox.network {
         Network::Any(true) => allowed.push("use the network".into()),
         Network::Any(false) => {}
@@ -181,7 +178,7 @@ fn describe_hook(Hook { kind, tool, input }: &Hook) -> String {
 }
 
 fn describe_path(path: &str) -> String {
-    let Some(expanded) = confine::expand(path) else { return path.to_owned() };
+    let Some(expanded) = paths::expand(path) else { return path.to_owned() };
     match expanded.canonicalize() {
         Ok(real) if real == expanded => path.to_owned(),
         Ok(real) => format!("{path}, which leads to {}", real.display()),

@@ -51,9 +51,9 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
     };
     swapped.await.inspect_err(|_| drop(fs::rename(&old_place, &place)))?;
     records.settle().await;
-    ext::tell_daemon(home, &id).await;
     let text = format!("{} {id}", if is_update { "updated" } else { "installed" });
-    Ok(terminal::report(json, &json!({"installed": id, "grant": grant}), text)?)
+    terminal::report(json, &json!({"installed": id, "grant": grant}), text)?;
+    ext::tell_daemon(home, &id).await.map_or(Ok(()), Err)
 }
 
 pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Result<(), Failure> {
@@ -128,6 +128,8 @@ impl<'a> Source<'a> {
                     .map_err(|source| Failure::Copy { folder: folder.clone(), source })
             }
             Self::Git(url) => {
+                let clone =
+                    tempfile::Builder::new().prefix(".clone-").tempdir_in(home.extensions())?;
                 let options = [
                     "-c",
                     "protocol.ext.allow=never",
@@ -139,9 +141,9 @@ impl<'a> Source<'a> {
                     url,
                 ];
                 let args: Vec<_> =
-                    options.iter().map(AsRef::as_ref).chain([into.as_os_str()]).collect();
+                    options.iter().map(AsRef::as_ref).chain([clone.path().as_os_str()]).collect();
                 match turnhouse_process::run_in_foreground("git", &args) {
-                    Ok(status) if status.success() => Ok(fs::remove_dir_all(into.join(".git"))?),
+                    Ok(status) if status.success() => Ok(copy(clone.path(), into, &[])?),
                     Ok(_) => Err(Failure::Clone("check the URL, and your access to it".into())),
                     Err(error) => {
                         Err(Failure::Clone(format!("it cannot be run ({error}); install it")))

@@ -6,6 +6,7 @@ pub(crate) mod ext;
 mod grant;
 mod install;
 pub(crate) mod logs;
+pub(crate) mod memory;
 pub(crate) mod run;
 pub(crate) mod session;
 pub(crate) mod trust;

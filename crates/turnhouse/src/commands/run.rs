@@ -9,6 +9,7 @@ use turnhouse_protocol::{
 };
 
 use crate::{
+    approver::Watcher,
     cli::RunArgs,
     connect,
     failure::Failure,
@@ -48,7 +49,7 @@ async fn run_turn(
     }
     let is_new = args.session.is_none();
     let (start, last_seq) = prepare(&client, args, prompt).await?;
-    let mut events = client.subscribe(&start.session_id, last_seq).await?;
+    let mut events = Watcher::new(&client, &start.session_id, last_seq, !json).await?;
 
     let mut interrupts = signal(SignalKind::interrupt())?;
     let turn_id = client.call(&start).await?.turn_id;
@@ -72,7 +73,7 @@ async fn run_turn(
         if event.turn_id != turn_id {
             continue;
         }
-        if let Err(error) = transcript.show(&event) {
+        if let Err(error) = transcript.show(&event).and_then(|()| events.observe(&event)) {
             client.call(&cancel).await?;
             return Err(error.into());
         }
@@ -104,6 +105,7 @@ async fn prepare(
     } else {
         let mut create = SessionCreate::default();
         (create.model, create.system, create.sampling, create.tools, create.approval) = settings;
+        create.workspace = args.workspace;
         create.cwd = Some(std::env::current_dir().map_err(|error| {
             Failure::Usage(format!(
                 "the current folder cannot be used ({error}); change to another"

@@ -3,10 +3,14 @@ use turnhouse_client::Client;
 use turnhouse_home::Home;
 use turnhouse_protocol::{
     BlockKind, Content, EventKind, Message, Role,
-    api::{SessionDelete, SessionFork, SessionGet, SessionInfo, SessionList, TurnCancel, TurnWait},
+    api::{
+        SessionDelete, SessionFork, SessionGet, SessionInfo, SessionList, SessionSubscribe,
+        TurnCancel, TurnSteer, TurnWait,
+    },
 };
 
 use crate::{
+    approver::Watcher,
     cli::SessionCommand,
     connect,
     failure::Failure,
@@ -21,6 +25,14 @@ pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Res
         SessionCommand::Show { session } => show(client, session, json).await,
         SessionCommand::Attach { session } => attach(client, &session, json).await,
         SessionCommand::Cancel { session } => cancel(client, &session, json).await,
+        SessionCommand::Steer { session, prompt } => {
+            let running = info(client, &session).await?.active_turns.into_iter().next();
+            let turn = running.ok_or_else(|| {
+                Failure::Usage("no turn is running; start one with `turnhouse run -s`".into())
+            })?;
+            let steered = client.call(&TurnSteer::new(turn, prompt.join(" "))).await?;
+            Ok(terminal::report(json, &steered, "it joins the turn before its next round")?)
+        }
         SessionCommand::Export { session } => export(client, &session).await,
         SessionCommand::Fork { session, turn } => {
             let mut fork = SessionFork::new(session);
@@ -113,7 +125,7 @@ async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failur
         terminal::note("no turn is running; `turnhouse session show` prints those that have ended");
         return Ok(());
     }
-    let mut events = client.subscribe(session, 0).await?;
+    let mut events = Watcher::new(client, session, 0, !json).await?;
     let mut transcript = Transcript::new(json);
     loop {
         let event = events.next().await?;
@@ -121,6 +133,7 @@ async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failur
             continue;
         }
         transcript.show(&event)?;
+        events.observe(&event)?;
         if let EventKind::TurnFinished(ending) = event.kind {
             active.retain(|turn| *turn != event.turn_id);
             if active.is_empty() {
@@ -149,7 +162,7 @@ async fn cancel(client: &Client, session: &str, json: bool) -> Result<(), Failur
 
 async fn export(client: &Client, session: &str) -> Result<(), Failure> {
     let last_seq = info(client, session).await?.last_seq;
-    let mut events = client.subscribe(session, 0).await?;
+    let mut events = client.subscribe(&SessionSubscribe::new(session, 0)).await?;
     for _ in 0..last_seq {
         terminal::json(&events.next().await?)?;
     }

@@ -1,11 +1,24 @@
 """Drives the built binary as its users do: by its commands, its socket and its files."""
 
 from .client import Client, RpcError
-from .house import BINARY, PROBE, PYTHON, SCRIPT, TARGET, House, eventually, is_alive, rounds
+from .house import (
+    BINARY,
+    BUILT_IN,
+    PROBE,
+    PYTHON,
+    SCRIPT,
+    TARGET,
+    House,
+    eventually,
+    is_alive,
+    rounds,
+    script,
+)
 from .openai_mock import OpenAiMock, chunk
 
 __all__ = [
     "BINARY",
+    "BUILT_IN",
     "PROBE",
     "PYTHON",
     "SCRIPT",
@@ -18,4 +31,5 @@ __all__ = [
     "eventually",
     "is_alive",
     "rounds",
+    "script",
 ]

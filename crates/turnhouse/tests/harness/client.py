@@ -88,6 +88,12 @@ class Client:
         session = self.once("script:mock:default", prompt, **params)["session_id"]
         return self.tool_results(session)[0]
 
+    def results(self, prompt, **params):
+        """Runs a script with every tool allowed, and gives the text of each result."""
+        params.setdefault("approval", "auto")
+        session = self.once("script:mock:default", prompt, **params)["session_id"]
+        return [result["content"] for result in self.tool_results(session)]
+
     def hold(self, model, prompt, **params):
         """Starts a turn in a new session, and returns both ids when its first text has come."""
         session = self.session(model, **params)

@@ -18,11 +18,22 @@ PYTHON = os.path.realpath(sys.executable)
 
 SCRIPT = "script:mock:default"
 PROBE = "acme:lab:m1"
+BUILT_IN = ["read", "list", "search", "write", "edit", "delete", "shell", "remember", "recall"]
 
 
 def rounds(*steps):
     """A prompt that tells the probe what to do in each round."""
     return json.dumps(steps)
+
+
+def script(*steps):
+    """A prompt for the script provider. A step is a call, or a list of the calls of one round."""
+
+    def calls(step):
+        each = step if isinstance(step, list) else [step]
+        return " && ".join(f"tool {name} {json.dumps(input)}" for name, input in each)
+
+    return " ;; ".join(step if isinstance(step, str) else calls(step) for step in steps)
 
 
 def eventually(condition):
@@ -119,6 +130,13 @@ class House:
         signal.pidfd_send_signal(handle, number)
         assert select.select([handle], [], [], 60)[0]
         os.close(handle)
+
+    def freeze(self, seconds):
+        """Suspends the daemon, so that it wakes to find several deadlines passed."""
+        pid = self.pid()
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(seconds)
+        os.kill(pid, signal.SIGCONT)
 
     def memory(self, field="VmRSS"):
         status = Path(f"/proc/{self.pid()}/status").read_text()

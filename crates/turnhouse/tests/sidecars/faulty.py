@@ -33,7 +33,11 @@ def initialize():
     if MODE == "noisy":
         noise()
     model = {"id": "m", "capabilities": {"streaming": True, "tool_use": True}}
-    tool = {"name": "work", "description": "Works", "input_schema": {}, "read_only": True}
+    tool = {
+        "name": "work",
+        "description": "Works",
+        "input_schema": {},
+    }
     capabilities = {"providers": [{"id": "p", "models": [model]}], "tools": [tool]}
     version = 9 if MODE == "wrong_version" else 2
     return {"protocol_version": version, "max_concurrency": 8, "capabilities": capabilities}

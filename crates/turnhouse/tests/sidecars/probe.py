@@ -13,6 +13,10 @@ changed = threading.Condition()
 canceled, arrived, state = set(), defaultdict(int), {"releases": 0}
 
 
+class Busy(Exception):
+    pass
+
+
 def delta(id, text, kind="text"):
     send(method="provider.stream.event", params={"request_id": id, "type": kind, "delta": text})
 
@@ -40,7 +44,7 @@ def initialize(id, params):
 
     def tool(name):
         spec = {"name": name, "description": "Tests", "input_schema": {"type": "object"}}
-        return spec | {"read_only": name != "poke"}
+        return spec | {"read_only": name != "poke"} | config.get(name, {})
 
     config = params["config"]
     return {
@@ -97,7 +101,7 @@ def provide(id, params):
     for name, input in step.get("calls", []):
         call_id = f"c{len(params['messages'])}_{len(content)}"
         content.append({"type": "tool_use", "id": call_id, "name": name, "input": input})
-    return {"content": content, "usage": {"input_tokens": 3, "output_tokens": 2}}
+    return {"content": content, "usage": step.get("usage", {"input_tokens": 3, "output_tokens": 2})}
 
 
 def call_tool(id, params):
@@ -108,6 +112,15 @@ def call_tool(id, params):
         os._exit(7)
     if "error" in input:
         raise RuntimeError(input["error"])
+    if "meet" in input:
+        with changed:
+            arrived["tools"] += 1
+            changed.notify_all()
+        wait_for(lambda: arrived["tools"] >= input["meet"])
+    if "busy" in input:
+        arrived["busy"] += 1
+        if arrived["busy"] <= input["busy"]:
+            raise Busy(input.get("wait", 1))
     if "python" in input:
         exec(input["python"], {"os": os, "sys": sys, "DATA": DATA})
     return input.get("result", {"content": "done"})
@@ -133,6 +146,9 @@ METHODS = {
 def answer(request):
     try:
         send(id=request["id"], result=METHODS[request["method"]](request["id"], request["params"]))
+    except Busy as busy:
+        data = {"kind": "overloaded", "retry_after_ms": busy.args[0]}
+        send(id=request["id"], error={"code": -32000, "message": "busy", "data": data})
     except Exception as error:
         send(id=request["id"], error={"code": -32000, "message": str(error)})
 

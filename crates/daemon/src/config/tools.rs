@@ -1,0 +1,122 @@
+//! The sections of the config that are about tools.
+
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
+    path::PathBuf,
+};
+
+use serde::Deserialize;
+use turnhouse_engine::{Health, ToolPolicy};
+use turnhouse_gate::trust::Network;
+use turnhouse_home::paths;
+use turnhouse_protocol::ModelId;
+use turnhouse_tools::{Restrictions, SecretFiles, ShellSettings, WorkspaceTool};
+
+use super::{Config, Milliseconds, ValueError, Words};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Tools {
+    pub(crate) secret_files: SecretFiles,
+    pub(crate) reflection_model: Option<ModelId>,
+    retries: u32,
+    breaker_failures: NonZeroU32,
+    breaker_ms: Milliseconds,
+    record_calls: bool,
+}
+
+impl Default for Tools {
+    fn default() -> Self {
+        Self {
+            secret_files: SecretFiles::default(),
+            reflection_model: None,
+            retries: 2,
+            breaker_failures: const { NonZeroU32::new(5).unwrap() },
+            breaker_ms: Milliseconds(30_000),
+            record_calls: false,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Shell {
+    read: Vec<UserPath>,
+    write: Vec<UserPath>,
+    network: Network,
+    env: Vec<String>,
+    sandbox: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Workspace {
+    pub(crate) root: UserPath,
+    operations: Option<Vec<WorkspaceTool>>,
+    #[serde(default)]
+    env_allow: Vec<String>,
+    #[serde(default)]
+    commands: BTreeMap<String, Words>,
+    max_file_bytes: Option<NonZeroU64>,
+    max_output_bytes: Option<NonZeroUsize>,
+    timeout_ms: Option<Milliseconds>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct UserPath(pub(crate) PathBuf);
+
+impl TryFrom<String> for UserPath {
+    type Error = ValueError;
+
+    fn try_from(path: String) -> Result<Self, ValueError> {
+        paths::expand(&path).map(Self).ok_or(ValueError::Path)
+    }
+}
+
+impl Config {
+    pub(crate) fn tool_policy(&self) -> ToolPolicy {
+        let Tools { retries, record_calls, .. } = self.tools;
+        ToolPolicy {
+            rules: self.approval.clone(),
+            retries,
+            record_calls,
+            grace: self.daemon.grace_ms.duration(),
+        }
+    }
+
+    pub(crate) fn tool_health(&self) -> Health {
+        Health::new(self.tools.breaker_failures.get(), self.tools.breaker_ms.duration())
+    }
+
+    pub(crate) fn shell(&self) -> ShellSettings {
+        let Shell { read, write, network, env, sandbox } = &self.shell;
+        let paths = |paths: &[UserPath]| paths.iter().map(|path| path.0.clone()).collect();
+        let network = turnhouse_host::confine::network(network);
+        ShellSettings {
+            read: paths(read),
+            write: paths(write),
+            network,
+            env: env.clone(),
+            sandbox: sandbox.unwrap_or(true),
+        }
+    }
+}
+
+impl Workspace {
+    pub(crate) fn restrictions(&self) -> Restrictions {
+        Restrictions {
+            operations: self.operations.clone(),
+            env_allow: self.env_allow.clone(),
+            commands: self
+                .commands
+                .iter()
+                .map(|(id, Words(words))| (id.clone(), words.clone()))
+                .collect(),
+            max_file_bytes: self.max_file_bytes.map(NonZeroU64::get),
+            max_output_bytes: self.max_output_bytes.map(NonZeroUsize::get),
+            timeout: self.timeout_ms.map(Milliseconds::duration),
+        }
+    }
+}

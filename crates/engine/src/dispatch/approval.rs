@@ -1,0 +1,143 @@
+//! Who decides that a call may run, from the strictest down.
+
+use serde_json::json;
+use tokio::time::timeout;
+use turnhouse_protocol::{
+    ApprovalRequest, EventKind, ToolUse,
+    api::{Approval, Decision},
+};
+use turnhouse_tools::WorkspaceTool;
+
+use super::Input;
+use crate::{
+    Answer, Halt, Journal,
+    offer::{Kind, Tool},
+    rules::Ruling,
+    turn::Turn,
+};
+
+pub(super) enum Verdict {
+    Allowed { by: String },
+    Denied { by: String, reason: String },
+}
+
+/// Why the user is asked.
+struct Question {
+    reason: Option<String>,
+    /// Who denies it if there is nobody to ask, and what the user could do about that.
+    unasked: (String, String),
+}
+
+impl<J: Journal> Turn<'_, J> {
+    /// `confirm` is a hook's id and its question.
+    pub(super) async fn approve(
+        &self,
+        call: &ToolUse,
+        tool: &Tool,
+        input: &Input,
+        confirm: Option<(String, String)>,
+    ) -> Result<Verdict, Halt> {
+        let (name, mode) = (&tool.spec.name, self.spec.approval);
+        let (subject, path) = match tool.kind {
+            Kind::Workspace(kind) => {
+                let target = kind.target(&self.workspace, input);
+                (target.subject, target.path)
+            }
+            _ => (json!(input).to_string(), None),
+        };
+        let covers = match tool.kind {
+            Kind::Workspace(WorkspaceTool::Shell) => format!("shell({subject})"),
+            _ => tool.runtime_name.clone(),
+        };
+        let allowed = |by: &str| Ok(Verdict::Allowed { by: by.to_owned() });
+        let denied = |by: &str, why: String| {
+            Ok(Verdict::Denied { by: by.to_owned(), reason: format!("Denied: {why}.") })
+        };
+
+        let question = match (
+            self.engine.policy.rules.ruling([name, &tool.runtime_name], &subject),
+            confirm,
+        ) {
+            (Some(Ruling::Deny(rule)), _) => {
+                return denied(
+                    &format!("rule:deny:{rule}"),
+                    format!("the user's rule `{rule}` forbids this call"),
+                );
+            }
+            _ if mode == Approval::ReadOnly && !tool.spec.read_only => {
+                return denied(
+                    "mode:read_only",
+                    format!("{name} is not read-only, and this session is"),
+                );
+            }
+            (_, Some((hook, question))) => Question {
+                unasked: (
+                    format!("hook:{hook}"),
+                    format!("{hook} asks: {question} The user can answer that in a terminal"),
+                ),
+                reason: Some(format!("{hook}: {question}")),
+            },
+            _ if self.history.lock().allowed.contains(&covers) => return allowed("allow_session"),
+            (Some(Ruling::Ask(rule)), _) => Question {
+                unasked: (
+                    format!("rule:ask:{rule}"),
+                    format!(
+                        "The user can answer in a terminal, or drop the rule `{rule}` from [approval]"
+                    ),
+                ),
+                reason: Some(format!("the rule {rule}")),
+            },
+            (Some(Ruling::Allow(rule)), _) => return allowed(&format!("rule:allow:{rule}")),
+            _ if tool.spec.read_only => return allowed("read_only"),
+            _ if mode == Approval::Auto => return allowed("mode:auto"),
+            _ => Question {
+                unasked: (
+                    "no_approver".into(),
+                    format!(
+                        "The user can allow it with `--approval auto`, or with allow = [\"{name}\"] under [approval] in config.toml"
+                    ),
+                ),
+                reason: None,
+            },
+        };
+
+        let mut request = ApprovalRequest::default();
+        request.approval_id = uuid::Uuid::now_v7().to_string();
+        (request.call_id, request.name, request.input) =
+            (call.id.clone(), name.clone(), input.clone());
+        (request.path, request.reason) = (path, question.reason);
+        match self.ask(request, covers).await? {
+            Some(Answer { decision: Decision::Allow | Decision::AllowSession, by }) => allowed(&by),
+            Some(Answer { by, .. }) if by == TIMEOUT => {
+                denied(&by, "nobody answered the request for approval in time".into())
+            }
+            Some(Answer { by, .. }) => denied(&by, "the user refused this call".into()),
+            None => denied(
+                &question.unasked.0,
+                format!(
+                    "{name} needs approval, and there is nobody to ask. {}",
+                    question.unasked.1
+                ),
+            ),
+        }
+    }
+
+    /// None if there is nobody to ask.
+    async fn ask(&self, request: ApprovalRequest, covers: String) -> Result<Option<Answer>, Halt> {
+        let id = request.approval_id.clone();
+        let Some(answer) = self.journal.await_answer(&id) else { return Ok(None) };
+        self.record([EventKind::ApprovalRequested(request)]).await?;
+        let answer =
+            self.unless_stopped(timeout(self.spec.budget.approval_timeout, answer)).await?;
+        let answer = answer
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_else(|| Answer { decision: Decision::Deny, by: TIMEOUT.into() });
+        let covers = (answer.decision == Decision::AllowSession).then_some(covers);
+        self.record([EventKind::approval_answered(&id, answer.decision, &answer.by, covers)])
+            .await?;
+        Ok(Some(answer))
+    }
+}
+
+const TIMEOUT: &str = "timeout";

@@ -1,0 +1,115 @@
+//! What is decided from a call's input: whether it is valid, what it touches, and how to mend it.
+
+use serde_json::{Value, json};
+use turnhouse_home::text;
+use turnhouse_protocol::{Content, ErrorCode, extension::ToolSpec};
+
+use super::{Attempted, Input, schedule::Footprint};
+use crate::{
+    Halt, Journal,
+    offer::{Kind, Tool},
+    turn::Turn,
+};
+
+const PROBLEMS_SHOWN: usize = 5;
+const MAX_PROBLEM_BYTES: usize = 300;
+const MAX_REFLECTED_ERROR_BYTES: usize = 4096;
+const REFLECT: &str = "A tool call failed. Reply with a corrected input, as one JSON object and \
+                       nothing else, or with null if no other input would help.";
+
+pub(super) fn validate(spec: &ToolSpec, input: &Input) -> Result<(), String> {
+    // A schema that is itself faulty cannot judge, and the tool may well work.
+    let Ok(validator) = jsonschema::validator_for(&spec.input_schema.clone().into()) else {
+        return Ok(());
+    };
+    let input = Value::from(input.clone());
+    let problems = validator.iter_errors(&input).take(PROBLEMS_SHOWN).map(|error| {
+        let place = Some(error.instance_path().to_string()).filter(|place| !place.is_empty());
+        let problem =
+            format!("{}{}", place.map(|place| place + ": ").unwrap_or_default(), error.masked());
+        text::cut(&problem, MAX_PROBLEM_BYTES).to_owned()
+    });
+    let Some(problems) = problems.reduce(|all, problem| format!("{all}; {problem}")) else {
+        return Ok(());
+    };
+    let keys = spec
+        .input_schema
+        .get("properties")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flat_map(|properties| properties.keys());
+    let keys = keys
+        .cloned()
+        .reduce(|all, key| format!("{all}, {key}"))
+        .map(|keys| format!(" Its keys are: {keys}."));
+    Err(format!("The input is invalid: {problems}.{}", keys.unwrap_or_default()))
+}
+
+impl<J: Journal> Turn<'_, J> {
+    pub(super) fn footprint(&self, tool: &Tool, input: &Input) -> Footprint {
+        let writes = !tool.spec.read_only;
+        match &tool.kind {
+            // A correction could touch anything, and later calls must not have gone ahead of it.
+            _ if self.spec.reflection.is_some() && tool.is_repeatable() => Footprint::Exclusive,
+            Kind::Workspace(kind) => {
+                let target = kind.target(&self.workspace, input);
+                target
+                    .path
+                    .filter(|_| target.is_contained)
+                    .map_or(Footprint::Exclusive, |path| Footprint::Files { path, writes })
+            }
+            Kind::Extension(extension) if tool.spec.parallel => {
+                // Calls that all leave the resource out mean the same default one.
+                let value = |pointer: &String| {
+                    Value::from(input.clone()).pointer(pointer).cloned().unwrap_or_default()
+                };
+                let resource = tool
+                    .spec
+                    .resource
+                    .as_ref()
+                    .map(|pointer| (extension.plugin.clone(), value(pointer)));
+                Footprint::Sidecar { resource, sees_files: extension.sees_files, writes }
+            }
+            Kind::Extension(_) | Kind::Memory(_) => Footprint::Exclusive,
+        }
+    }
+
+    /// The input that the reflection model proposes instead, if there is such a model.
+    pub(super) async fn correction(
+        &self,
+        tool: &Tool,
+        input: &Input,
+        failed: &Attempted,
+    ) -> Result<Option<Input>, Halt> {
+        let Some(model) = self.spec.reflection.as_ref().filter(|_| failed.is_correctable) else {
+            return Ok(None);
+        };
+        let ToolSpec { name, description, input_schema, .. } = &tool.spec;
+        let error =
+            text::abridged(&failed.output.content.text(), MAX_REFLECTED_ERROR_BYTES, |_| {
+                "…".into()
+            });
+        let question = json!({"tool": name, "description": description, "input_schema": input_schema, "input": input, "error": error});
+        let reply = match self
+            .unless_stopped(self.ask_aside(model, REFLECT, question.to_string()))
+            .await?
+        {
+            Ok(reply) => Content::from(reply.content).text(),
+            Err(error) if error.code == ErrorCode::BudgetExceeded => return Err(error.into()),
+            Err(error) => {
+                (self.scope().notice)(
+                    model.id.plugin(),
+                    format!("going on without the reflection model: {error}"),
+                );
+                return Ok(None);
+            }
+        };
+        // Models wrap JSON in a code fence or a sentence, however they are asked.
+        let object = reply.find('{').and_then(|start| {
+            serde_json::Deserializer::from_str(&reply[start..]).into_iter().next()?.ok()
+        });
+        Ok(object.filter(|proposed: &Input| {
+            proposed != input && !turnhouse_host::nests_too_deep(proposed)
+        }))
+    }
+}

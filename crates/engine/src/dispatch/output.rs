@@ -1,0 +1,53 @@
+//! Bounding a result, once the hooks have seen it.
+
+use turnhouse_home::text;
+use turnhouse_protocol::{Block, Content, extension::ToolOutput};
+
+use crate::{
+    Journal,
+    turn::{Turn, json_bytes},
+};
+
+impl<J: Journal> Turn<'_, J> {
+    pub(super) fn max_output_bytes(&self) -> usize {
+        let of_workspace =
+            self.workspace.restrictions().and_then(|restrictions| restrictions.max_output_bytes);
+        of_workspace.unwrap_or(usize::MAX).min(self.spec.budget.max_tool_output_bytes)
+    }
+
+    pub(super) async fn bound(&self, mut output: ToolOutput) -> ToolOutput {
+        let (limit, whole) = (self.max_output_bytes(), output.content.text());
+        if whole.len() > limit {
+            let rest = match self.workspace.spill(whole.clone(), limit / 2).await {
+                Ok(path) => format!("`read` can page the whole output in {}", path.display()),
+                Err(error) => format!("They could not be kept: {error}"),
+            };
+            let kept = text::abridged(&whole, limit, |bytes| {
+                format!("{bytes} bytes are left out. {rest}")
+            });
+            output.content = with_text(&output.content, kept);
+        }
+        output.display.take_if(|display| json_bytes(display) > limit);
+        if self.spent.lock().result_fits(&self.spec.budget, json_bytes(&output.content)) {
+            output
+        } else {
+            ToolOutput::error(
+                "The call ran, but this round's results are too large to hold its output.",
+            )
+        }
+    }
+}
+
+pub(super) fn with_note(mut output: ToolOutput, note: &str) -> ToolOutput {
+    let text = output.content.text();
+    let new_line = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    output.content = with_text(&output.content, format!("{text}{new_line}[{note}]"));
+    output
+}
+
+/// The content's images, with this as all of its text.
+fn with_text(content: &Content, text: String) -> Content {
+    let images: Vec<_> =
+        content.blocks().iter().filter(|block| block.as_text().is_none()).cloned().collect();
+    if images.is_empty() { text.into() } else { [vec![Block::text(text)], images].concat().into() }
+}

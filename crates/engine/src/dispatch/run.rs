@@ -1,0 +1,232 @@
+//! Running a call that is approved, and what is done when that goes wrong.
+
+use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use turnhouse_gate::audit::{Decision, Durability};
+use turnhouse_host::{Fault, HostError, ToolSlot};
+use turnhouse_protocol::{
+    ErrorCode, EventKind,
+    extension::{ErrorKind, ToolCall, ToolOutput},
+};
+use turnhouse_tools::WorkspaceTool;
+
+use super::{Dispatch, Input, output::with_note, schedule::Footprint};
+use crate::{
+    Halt, Journal,
+    health::Fared,
+    memory::MemoryTool,
+    offer::{Kind, Tool},
+    turn::Turn,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// What will run a call, with nothing left to wait for.
+enum Runner {
+    Workspace(WorkspaceTool),
+    Memory(MemoryTool),
+    Sidecar(ToolSlot),
+}
+
+/// How a call ended, if it did not end the turn.
+enum Outcome {
+    /// The tool did its job, even if the result is an error.
+    Answered(ToolOutput),
+    /// The tool broke down. Trying again would not help, or would take as long again.
+    Broken(ToolOutput),
+    /// The tool broke down in a way that may pass, perhaps after this long.
+    Passing(ToolOutput, Option<Duration>),
+}
+
+impl<J: Journal> Turn<'_, J> {
+    pub(super) async fn run_with_retries(
+        &self,
+        on: &mut Dispatch<'_>,
+        tool: &Tool,
+        input: &Input,
+        footprint: Footprint,
+        decided_by: &str,
+    ) -> Result<ToolOutput, Halt> {
+        let mut retries = 0;
+        loop {
+            let runner = match self.unless_stopped(self.runner(tool)).await? {
+                Ok(runner) => runner,
+                Err(error) if ends_the_turn(&error) => return Err(error.into()),
+                Err(error) if retries > 0 => {
+                    return Ok(ToolOutput::error(format!(
+                        "The call failed, and could not be made again: {error}."
+                    )));
+                }
+                Err(error) => {
+                    return self
+                        .refuse(on, "unavailable", format!("The call did not run: {error}."))
+                        .await;
+                }
+            };
+            let durability =
+                if tool.spec.read_only { Durability::Written } else { Durability::Synced };
+            self.audit(on, Decision::Allow, decided_by, durability).await?;
+            // Only now may the next call come forward, so calls are announced in their order.
+            on.ticket.start(footprint.clone());
+
+            let began = Instant::now();
+            let ran = AssertUnwindSafe(self.run_once(&on.call.id, tool, runner, input))
+                .catch_unwind()
+                .await;
+            let outcome = ran.unwrap_or_else(|_| {
+                Ok(Outcome::Broken(ToolOutput::error("The tool failed unexpectedly.")))
+            })?;
+            let (output, fared, pause) = match outcome {
+                Outcome::Answered(output) if output.is_error => (output, Fared::ErrorResult, None),
+                Outcome::Answered(output) => (output, Fared::Well, None),
+                Outcome::Broken(output) => (output, Fared::BrokeDown, None),
+                Outcome::Passing(output, asked) => {
+                    (output, Fared::BrokeDown, Some(asked.unwrap_or_else(|| pause_before(retries))))
+                }
+            };
+            let health = &self.engine.health;
+            health.note(&tool.runtime_name, fared, began.elapsed());
+            let may_retry = tool.is_repeatable()
+                && retries < self.engine.policy.retries
+                && health.open_for(&tool.runtime_name).is_none();
+            let Some(pause) = pause.filter(|pause| may_retry && *pause <= LONGEST_PAUSE) else {
+                return Ok(output);
+            };
+            retries += 1;
+            self.journal.show(EventKind::tool_progress(
+                &on.call.id,
+                format!("it failed; trying again in {} ms", pause.as_millis()),
+            ));
+            self.unless_stopped(sleep(pause)).await?;
+        }
+    }
+
+    async fn runner(&self, tool: &Tool) -> Result<Runner, HostError> {
+        Ok(match &tool.kind {
+            Kind::Workspace(kind) => Runner::Workspace(*kind),
+            Kind::Memory(kind) => Runner::Memory(*kind),
+            Kind::Extension(tool) => {
+                Runner::Sidecar(self.engine.host.reserve_tool(tool, self.scope()).await?)
+            }
+        })
+    }
+
+    async fn run_once(
+        &self,
+        call_id: &str,
+        tool: &Tool,
+        runner: Runner,
+        input: &Input,
+    ) -> Result<Outcome, Halt> {
+        let limits = [
+            tool.spec.timeout_ms,
+            input
+                .get("timeout_ms")
+                .and_then(|ms| ms.as_u64())
+                .filter(|_| matches!(runner, Runner::Workspace(_))),
+        ];
+        let limit = limits
+            .into_iter()
+            .flatten()
+            .map(Duration::from_millis)
+            .fold(self.spec.budget.tool_timeout, Duration::min);
+        let (journal, id) = (self.journal.clone(), call_id.to_owned());
+        let progress = move |message| journal.show(EventKind::tool_progress(&id, message));
+        match runner {
+            Runner::Memory(kind) => Ok(Outcome::Answered(self.use_memory(kind, input).await?)),
+            Runner::Workspace(kind) => self
+                .run_in_workspace(kind, input, limit, Arc::new(progress))
+                .await
+                .map(Outcome::Answered),
+            Runner::Sidecar(slot) => {
+                let mut params = ToolCall::default();
+                (params.input, params.call_id) = (input.clone(), call_id.to_owned());
+                params.session_id = Some(self.spec.session_id.clone());
+                params.caller.root_session_id.clone_from(&self.spec.session_id);
+                params.cwd = self.workspace.path().to_owned();
+                match self.unless_stopped(timeout(limit, slot.call(params, progress))).await? {
+                    Ok(result) => {
+                        Ok(result.map_or_else(|error| classify(&error), Outcome::Answered))
+                    }
+                    Err(_) => Ok(Outcome::Broken(ToolOutput::error(format!(
+                        "The call timed out after {limit:?}, and its outcome is unknown."
+                    )))),
+                }
+            }
+        }
+    }
+
+    /// A call that is stopped is not dropped: it kills what it started, and the turn waits for that.
+    /// A command that runs too long is the command's fault, and no breakdown of the tool.
+    async fn run_in_workspace(
+        &self,
+        kind: WorkspaceTool,
+        input: &Input,
+        limit: Duration,
+        progress: Arc<dyn Fn(String) + Send + Sync>,
+    ) -> Result<ToolOutput, Halt> {
+        // A call that was never polled must not begin during the cleanup.
+        self.unless_stopped(async {}).await?;
+        let stop = CancellationToken::new();
+        let call = turnhouse_tools::Call {
+            max_bytes: self.max_output_bytes(),
+            stop: stop.clone(),
+            progress,
+        };
+        let mut running = pin!(kind.run(&self.workspace, input.clone(), call));
+        let stopped = match self.unless_stopped(timeout(limit, &mut running)).await {
+            Ok(Ok(output)) => return Ok(output),
+            stopped => stopped,
+        };
+        stop.cancel();
+        let mut partial = timeout(self.engine.policy.grace, running).await.unwrap_or_default();
+        partial.is_error = true;
+        stopped.map(|_| {
+            with_note(partial, &format!("The call timed out after {limit:?}, and was stopped."))
+        })
+    }
+}
+
+fn classify(error: &HostError) -> Outcome {
+    use ErrorKind::{Overloaded, RateLimited, Unavailable};
+    let unknown = || ToolOutput::error(format!("The call's outcome is unknown: {error}."));
+    let HostError::Sidecar { fault, .. } = error else { return Outcome::Broken(unknown()) };
+    match fault {
+        Fault::Reported(data) => {
+            let output = ToolOutput::error(format!(
+                "The tool failed: {}",
+                error.detail().unwrap_or("it gave no reason")
+            ));
+            match data.kind {
+                RateLimited | Overloaded | Unavailable => {
+                    Outcome::Passing(output, data.retry_after_ms.map(Duration::from_millis))
+                }
+                _ => Outcome::Answered(output),
+            }
+        }
+        Fault::RequestTooLarge(_) => {
+            Outcome::Answered(ToolOutput::error("The call did not run: its input is too large."))
+        }
+        Fault::Died(_) => Outcome::Passing(unknown(), None),
+        _ => Outcome::Broken(unknown()),
+    }
+}
+
+/// Whether no other call could do better.
+fn ends_the_turn(error: &HostError) -> bool {
+    matches!(
+        error.code(),
+        ErrorCode::TrustUnreadable | ErrorCode::AuditUnavailable | ErrorCode::Interrupted
+    )
+}
+
+fn pause_before(retries: u32) -> Duration {
+    FIRST_PAUSE
+        .saturating_mul(2_u32.saturating_pow(retries))
+        .min(LONGEST_PAUSE)
+        .mul_f64(1.0 - fastrand::f64() / 2.0)
+}

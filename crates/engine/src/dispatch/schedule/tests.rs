@@ -1,0 +1,140 @@
+//! Runs random calls against a small world on a paused clock, and compares that with running them
+//! in order. The calls know nothing of `conflicts_with`: each reads, pauses, and writes.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    path::Path,
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use proptest::{collection::vec, prelude::*, sample::select};
+
+use super::*;
+
+const FILES: [&str; 4] = ["/w/a", "/w/ab", "/w/d/a", "/w/d/b"];
+const RESOURCES: [&str; 2] = ["x", "y"];
+
+type World = BTreeMap<&'static str, Vec<usize>>;
+
+#[derive(Clone, Debug)]
+struct Call {
+    footprint: Footprint,
+    touches: Vec<&'static str>,
+    writes: bool,
+    is_refused: bool,
+    milliseconds: u64,
+}
+
+fn call() -> impl Strategy<Value = Call> {
+    let paths = select(["/w", "/w/d"].into_iter().chain(FILES).collect::<Vec<_>>());
+    (0..8, paths, select(&RESOURCES[..]), any::<bool>(), prop::bool::weighted(0.1), 0..5_u64)
+        .prop_map(|(kind, path, resource, writes, is_refused, milliseconds)| {
+            let named = Some(("acme".to_owned(), resource.into()));
+            let (footprint, touches, writes) = match kind {
+                0 => (Footprint::Exclusive, FILES.into_iter().chain(RESOURCES).collect(), writes),
+                1 => (
+                    Footprint::Sidecar { resource: named, sees_files: false, writes },
+                    vec![resource],
+                    writes,
+                ),
+                2 => (
+                    Footprint::Sidecar { resource: None, sees_files: true, writes: false },
+                    FILES.to_vec(),
+                    false,
+                ),
+                _ => {
+                    let beneath =
+                        FILES.into_iter().filter(|file| Path::new(file).starts_with(path));
+                    (Footprint::Files { path: path.into(), writes }, beneath.collect(), writes)
+                }
+            };
+            Call { footprint, touches, writes, is_refused, milliseconds }
+        })
+}
+
+/// Gives what the call saw as it began and as it ended.
+async fn perform(number: usize, call: &Call, world: &RefCell<World>) -> [World; 2] {
+    let look = || {
+        call.touches
+            .iter()
+            .map(|key| (*key, world.borrow().get(key).cloned().unwrap_or_default()))
+            .collect::<World>()
+    };
+    let before = look();
+    tokio::time::sleep(Duration::from_millis(call.milliseconds)).await;
+    let after = look();
+    for (key, writers) in before.iter().filter(|_| call.writes) {
+        world.borrow_mut().insert(key, [&writers[..], &[number]].concat());
+    }
+    [before, after]
+}
+
+struct Run {
+    results: Vec<Option<[World; 2]>>,
+    world: World,
+    most_at_once: usize,
+}
+
+fn run(calls: &[Call], max_parallel: Option<usize>) -> Run {
+    let (world, at_once, most_at_once) = (&RefCell::default(), &Cell::new(0), &Cell::new(0));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    let results = runtime.block_on(async {
+        let Some(max_parallel) = max_parallel else {
+            let mut results = Vec::new();
+            for (number, call) in calls.iter().enumerate() {
+                results.push(if call.is_refused {
+                    None
+                } else {
+                    Some(perform(number, call, world).await)
+                });
+            }
+            return results;
+        };
+        let schedule = Schedule::new(calls.len(), max_parallel);
+        join_all(calls.iter().zip(schedule.tickets()).map(|(call, ticket)| async move {
+            ticket.front().await;
+            if call.is_refused {
+                return None;
+            }
+            ticket.clear(&call.footprint).await;
+            ticket.start(call.footprint.clone());
+            at_once.update(|count| count + 1);
+            most_at_once.update(|most| most.max(at_once.get()));
+            let result = perform(ticket.number, call, world).await;
+            at_once.update(|count| count - 1);
+            Some(result)
+        }))
+        .await
+    });
+    Run { results, world: world.take(), most_at_once: most_at_once.get() }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_outcome_equals_running_the_calls_in_order(calls in vec(call(), 0..40), max_parallel in 1..9_usize) {
+        let (in_order, scheduled) = (run(&calls, None), run(&calls, Some(max_parallel)));
+        prop_assert_eq!(scheduled.results, in_order.results);
+        prop_assert_eq!(scheduled.world, in_order.world);
+        prop_assert!(scheduled.most_at_once <= max_parallel);
+    }
+}
+
+#[test]
+fn independent_calls_do_overlap() {
+    let write = |path: &'static str| Call {
+        footprint: Footprint::Files { path: path.into(), writes: true },
+        touches: vec![path],
+        writes: true,
+        is_refused: false,
+        milliseconds: 1,
+    };
+    assert_eq!(run(&FILES.map(write), Some(3)).most_at_once, 3);
+}

@@ -1,0 +1,75 @@
+//! How each tool has fared, and a circuit breaker for one that keeps breaking down.
+
+use std::{collections::HashMap, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use turnhouse_protocol::api::ToolHealth;
+
+pub struct Health {
+    /// How many breakdowns in a row open the breaker, and for how long.
+    threshold: u32,
+    pause: Duration,
+    tools: Mutex<HashMap<String, Record>>,
+}
+
+#[derive(Default)]
+struct Record {
+    calls: u64,
+    successes: u64,
+    time: Duration,
+    breakdowns: u32,
+    open_until: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fared {
+    Well,
+    /// The tool worked and its answer is an error, such as a failing test run.
+    ErrorResult,
+    BrokeDown,
+}
+
+impl Health {
+    pub fn new(threshold: u32, pause: Duration) -> Self {
+        Self { threshold, pause, tools: Mutex::default() }
+    }
+
+    /// Gives a reloaded extension's tools a new start; with no id, every extension's.
+    pub fn forget(&self, plugin: Option<&str>) {
+        let is_reloaded = |(id, _): (&str, &str)| plugin.is_none_or(|plugin| plugin == id);
+        self.tools.lock().retain(|tool, _| !tool.split_once(':').is_some_and(is_reloaded));
+    }
+
+    /// How much longer calls are refused, if they are.
+    pub(crate) fn open_for(&self, tool: &str) -> Option<Duration> {
+        self.tools.lock().get(tool)?.open_until?.checked_duration_since(Instant::now())
+    }
+
+    pub(crate) fn note(&self, tool: &str, fared: Fared, took: Duration) {
+        let mut tools = self.tools.lock();
+        let record = tools.entry(tool.to_owned()).or_default();
+        record.calls += 1;
+        record.successes += u64::from(fared == Fared::Well);
+        record.time += took;
+        record.breakdowns =
+            if fared == Fared::BrokeDown { record.breakdowns.saturating_add(1) } else { 0 };
+        record.open_until =
+            (record.breakdowns >= self.threshold).then(|| Instant::now() + self.pause);
+    }
+
+    pub(crate) fn of(&self, tool: &str) -> ToolHealth {
+        let mut health = ToolHealth::default();
+        health.breaker = "closed".into();
+        if let Some(record) = self.tools.lock().get(tool) {
+            health.calls = record.calls;
+            health.success_rate = Some(record.successes as f64 / record.calls as f64);
+            health.mean_latency_ms =
+                (record.time.as_millis() / u128::from(record.calls)).try_into().ok();
+            if let Some(until) = record.open_until {
+                health.breaker = if until > Instant::now() { "open" } else { "half_open" }.into();
+            }
+        }
+        health
+    }
+}

@@ -1,0 +1,149 @@
+//! Asking the user at the terminal whether a tool call may run.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, IsTerminal, Read, Write},
+};
+
+use tokio::sync::mpsc;
+use turnhouse_client::{Client, Error as ClientError, Subscription};
+use turnhouse_protocol::{
+    ApprovalRequest, Event, EventKind,
+    api::{ApprovalAnswer, Decision, SessionSubscribe},
+};
+
+use crate::{failure::Failure, terminal};
+
+/// A session's events. Between them, it passes on the user's answers.
+pub(crate) struct Watcher {
+    client: Client,
+    events: Subscription,
+    keyboard: Option<Keyboard>,
+    /// The id of the request on the screen.
+    open: Option<String>,
+}
+
+enum Keyboard {
+    /// It is not read until there is a question, so that typing ahead still reaches the shell.
+    Unread(Box<dyn Read + Send>),
+    Lines(mpsc::Receiver<String>),
+}
+
+impl Watcher {
+    /// It subscribes as an approver if `may_ask` and there is a terminal to ask on.
+    pub(crate) async fn new(
+        client: &Client,
+        session_id: &str,
+        after: u64,
+        may_ask: bool,
+    ) -> Result<Self, Failure> {
+        let keyboard = (may_ask && io::stderr().is_terminal())
+            .then(open_keyboard)
+            .flatten()
+            .map(Keyboard::Unread);
+        let mut params = SessionSubscribe::new(session_id, after);
+        params.approver = keyboard.is_some();
+        Ok(Self {
+            client: client.clone(),
+            events: client.subscribe(&params).await?,
+            keyboard,
+            open: None,
+        })
+    }
+
+    /// Dropping the future loses no event.
+    pub(crate) async fn next(&mut self) -> Result<Event, Failure> {
+        loop {
+            let Some((id, Keyboard::Lines(lines))) = self.open.as_ref().zip(self.keyboard.as_mut())
+            else {
+                return Ok(self.events.next().await?);
+            };
+            let line = tokio::select! {
+                event = self.events.next() => return Ok(event?),
+                line = lines.recv() => line.unwrap_or_default(),
+            };
+            let decision = match line.trim().to_lowercase().as_str() {
+                "y" | "yes" => Decision::Allow,
+                "a" | "always" => Decision::AllowSession,
+                _ => Decision::Deny,
+            };
+            let answer = ApprovalAnswer::new(id, decision);
+            self.open = None;
+            match self.client.call(&answer).await {
+                // Another approver was quicker.
+                Ok(_) | Err(ClientError::Refused { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Call this with each event that is shown.
+    pub(crate) fn observe(&mut self, event: &Event) -> io::Result<()> {
+        match &event.kind {
+            EventKind::ApprovalRequested(request) => self.ask(request)?,
+            EventKind::ApprovalAnswered { approval_id, decided_by, .. }
+                if self.open.as_ref() == Some(approval_id) =>
+            {
+                self.open = None;
+                terminal::note(format!("(settled by {decided_by})"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn ask(&mut self, request: &ApprovalRequest) -> io::Result<()> {
+        let mut lines = match self.keyboard.take() {
+            None => return Ok(()),
+            Some(Keyboard::Unread(input)) => {
+                // What was typed before a question is no answer to it.
+                let _ =
+                    rustix::termios::tcflush(io::stderr(), rustix::termios::QueueSelector::IFlush);
+                read_lines(input)
+            }
+            Some(Keyboard::Lines(lines)) => lines,
+        };
+        while lines.try_recv().is_ok() {}
+        (self.keyboard, self.open) =
+            (Some(Keyboard::Lines(lines)), Some(request.approval_id.clone()));
+
+        terminal::note(format!("{} wants to run:", request.name));
+        for (key, value) in &request.input {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            terminal::note(format!(
+                "  {}: {}",
+                terminal::one_line(key, 80),
+                text.replace('\r', "\\r").replace('\n', "\n    | ")
+            ));
+        }
+        request.path.iter().for_each(|path| {
+            terminal::note(terminal::field("which is", &path.display().to_string()))
+        });
+        request
+            .reason
+            .iter()
+            .for_each(|reason| terminal::note(terminal::field("asked by", reason)));
+        let always = if request.name == "shell" { "this command" } else { &request.name };
+        write!(io::stderr(), "Allow? [y]es, [a]lways {always} in this session, [N]o: ")
+    }
+}
+
+/// With a prompt piped in, the keyboard is still there.
+fn open_keyboard() -> Option<Box<dyn Read + Send>> {
+    if io::stdin().is_terminal() {
+        Some(Box::new(io::stdin()))
+    } else {
+        Some(Box::new(File::open("/dev/tty").ok()?))
+    }
+}
+
+fn read_lines(input: Box<dyn Read + Send>) -> mpsc::Receiver<String> {
+    let (sender, lines) = mpsc::channel(64);
+    std::thread::spawn(move || {
+        BufReader::new(input)
+            .lines()
+            .map_while(Result::ok)
+            .try_for_each(|line| sender.blocking_send(line))
+    });
+    lines
+}

@@ -1,0 +1,180 @@
+"""Who decides that a tool call runs."""
+
+import os
+import pty
+
+import pytest
+
+from harness import SCRIPT, RpcError, script
+
+
+def write(path="a"):
+    return "write", {"path": path, "content": "x"}
+
+
+def shell(command):
+    return "shell", {"command": command}
+
+
+def answer(client, request, decision):
+    client.call("approval.answer", approval_id=request["approval_id"], decision=decision)
+
+
+def deciders(house):
+    return [(record["decision"], record["decided_by"]) for record in house.audit("tool")]
+
+
+@pytest.fixture
+def asked(house):
+    """Starts a turn with an approver, and gives the client and its first request."""
+
+    def asked(*steps, **params):
+        client = house.connect()
+        session = client.session(SCRIPT, **params)
+        client.subscribe(session, approver=True)
+        client.start(session, script(*steps))
+        return client, client.until("approval_requested")[-1]
+
+    return asked
+
+
+def test_with_nobody_to_ask_it_is_denied_and_says_how_to_allow_it(house):
+    client = house.connect()
+    session = client.session(SCRIPT)
+    client.subscribe(session)
+    text = client.run(session, script(write()))["text"]
+    assert "--approval auto" in text
+    assert 'allow = ["write"]' in text
+    assert (deciders(house), (house.work / "a").exists()) == ([("deny", "no_approver")], False)
+
+
+@pytest.mark.parametrize("decision", ["allow", "deny"])
+def test_a_request_shows_the_real_path_reaches_every_approver_and_the_first_answer_counts(
+    house, asked, decision
+):
+    (house.work / "link").symlink_to("real")
+    first, request = asked(("list", {}), write("link"))
+    assert (request["name"], request["input"]["path"], request["path"]) == (
+        "write",
+        "link",
+        str(house.work / "real"),
+    )
+    second = house.connect()
+    second.subscribe(request["session_id"], approver=True)
+    assert second.until("approval_requested")[-1] == request
+
+    answer(second, request, decision)
+    with pytest.raises(RpcError, match="has been answered"):
+        answer(first, request, "allow")
+    assert first.until("approval_answered")[-1]["decision"] == decision
+    first.until("turn_finished")
+    assert (house.work / "real").exists() == (decision == "allow")
+    assert deciders(house) == [("allow", "read_only"), (decision, f"client:{os.getpid()}")]
+
+
+def test_a_request_survives_a_reconnect_and_a_later_one_waits_for_it(house, asked):
+    client, request = asked(write("a"), write("b"))
+    client.close()
+    other = house.connect()
+    answer(other, request, "allow")
+    other.subscribe(request["session_id"], after=request["seq"])
+    second = other.until("approval_requested")[-1]
+
+    back = house.connect()
+    back.subscribe(request["session_id"], after=second["seq"], approver=True)
+    [again] = back.until("approval_requested")
+    assert again | {"seq": second["seq"]} == second
+    answer(back, again, "allow")
+    back.until("turn_finished")
+    assert sorted(path.name for path in house.work.iterdir()) == ["a", "b"]
+
+
+def test_allow_session_covers_that_tool_or_that_exact_command_even_after_a_restart(house, asked):
+    client, request = asked(write("a"), shell("echo a"))
+    answer(client, request, "allow_session")
+    answer(client, client.until("approval_requested")[-1], "allow_session")
+    client.until("turn_finished")
+    house.cli("stop")
+    client = house.connect()
+    client.run(request["session_id"], script([write("b"), shell("echo a"), shell("echo a b")]))
+    client.once(SCRIPT, script(write()))
+    assert [by for _, by in deciders(house)[2:]] == ["allow_session"] * 2 + ["no_approver"] * 2
+
+
+def test_an_unanswered_request_times_out_and_waiting_uses_no_tool_time(house, asked):
+    client, _ = asked(write(), limits={"approval_timeout_ms": 50, "tool_timeout_ms": 1})
+    assert "nobody answered" in client.until("turn_finished")[-1]["text"]
+    assert deciders(house) == [("deny", "timeout")]
+
+
+@pytest.mark.parametrize("stop", ["cancel", "kill"])
+def test_a_turn_that_stops_withdraws_its_request(house, asked, stop):
+    client, request = asked(write())
+    if stop == "kill":
+        house.kill()
+        client = house.connect()
+    client.call("turn.cancel", turn_id=request["turn_id"])
+    client.wait(request["turn_id"])
+    withdrawn, result, *_ = house.events("session", "export", request["session_id"])[
+        request["seq"] :
+    ]
+    assert (withdrawn["type"], withdrawn["decision"]) == ("approval_answered", "deny")
+    assert "did not run" in result["content"]
+    with pytest.raises(RpcError):
+        answer(client, request, "allow")
+
+
+def test_rules(house):
+    house.configure("""
+        [approval]
+        allow = ["write(docs/*)", "shell(echo *)", "shell(true && true)", "edit"]
+        ask = ["read(*.log)", "write(docs/legal*)"]
+        deny = ["shell(rm *)", "ed*"]
+    """)
+    (house.work / "docs").mkdir()
+    (house.work / "docs/link").symlink_to("../src")
+    expected = [
+        (write("docs/a"), "rule:allow:write(docs/*)"),
+        (write("docs/../a"), "no_approver"),
+        (write("docs/link"), "no_approver"),
+        (write("docs/legal"), "rule:ask:write(docs/legal*)"),
+        (("read", {"path": "a.log"}), "rule:ask:read(*.log)"),
+        (shell("echo hi"), "rule:allow:shell(echo *)"),
+        (shell("echo hi; touch a"), "no_approver"),
+        (shell("echo $(touch a)"), "no_approver"),
+        (shell("true && true"), "rule:allow:shell(true && true)"),
+        (shell("echo hi && rm a"), "rule:deny:shell(rm *)"),
+        (("edit", {"path": "a", "old": "a", "new": ""}), "rule:deny:ed*"),
+    ]
+    client = house.connect()
+    client.once(SCRIPT, script([call for call, _ in expected]))
+    assert [by for _, by in deciders(house)] == [by for _, by in expected]
+    assert "forbids" in client.results(script(shell("rm a")))[0]
+    assert "read-only" in client.results(script(write("docs/b")), approval="read_only")[0]
+
+
+def test_a_hooks_confirm_asks_even_in_auto(house, asked):
+    permissions = ["providers.register", "tools.register", "tools.intercept"]
+    guard = house.install("guard", permissions=permissions, hooks=[{"hook": "before_tool_call"}])
+    guard.tell("before_tool_call", {"action": "confirm", "message": "Sure?"})
+    client, request = asked(write(), approval="auto")
+    assert request["reason"] == "guard: Sure?"
+    answer(client, request, "allow")
+    assert client.until("turn_finished")[-1]["text"] == "Created a, 1 bytes."
+
+
+def test_run_asks_on_the_terminal_and_takes_no_answer_that_was_typed_ahead(house):
+    screen, terminal = pty.openpty()
+    os.write(screen, b"y\n")
+    prompt = script(shell("touch a\x1b[2K"), write("b"), write("c"))
+    run = house.spawn("run", "-m", SCRIPT, prompt, stdin=terminal, stderr=terminal)
+    for expected, typed in [(b"command: touch a\\u{1b}[2K", b"\n"), (b"path: b", b"a\n")]:
+        shown = b""
+        while not shown.endswith(b"[N]o: "):
+            shown += os.read(screen, 1000)
+        assert expected in shown
+        os.write(screen, typed)
+    assert run.wait() == 0
+    os.close(screen)
+    os.close(terminal)
+    assert sorted(path.name for path in house.work.iterdir()) == ["b", "c"]
