@@ -3,10 +3,19 @@
 use std::fmt;
 
 use serde::Deserialize;
+use turnhouse_home::text;
 use wildmatch::WildMatch;
 
 /// With one of these, a command line can do more than its first words say.
 const SHELL_SYNTAX: [char; 10] = [';', '&', '|', '\n', '`', '$', '<', '>', '(', ')'];
+
+/// Words that come before a command without being it.
+const LEAD_INS: [&str; 14] = [
+    "if", "then", "elif", "else", "while", "until", "do", "{", "!", "time", "exec", "env",
+    "command", "xargs",
+];
+const FILE_TOOLS: [&str; 6] = ["read", "list", "search", "write", "edit", "delete"];
+const OTHER_TOOLS: [&str; 4] = ["shell", "command", "remember", "recall"];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,9 +33,16 @@ pub(crate) struct Rule {
     text: String,
 }
 
+/// A rule that could never match is refused, since a deny rule would then guard nothing.
 #[derive(Debug, thiserror::Error)]
-#[error("a rule is a tool's name, or TOOL(PATTERN), such as \"shell(cargo test*)\"")]
-pub(crate) struct InvalidRule;
+pub(crate) enum InvalidRule {
+    #[error("a rule is a tool's name, or TOOL(PATTERN), such as \"shell(cargo test*)\"")]
+    Shape,
+    #[error("a rule names a tool that does not exist; the nearest is `{0}`")]
+    Tool(&'static str),
+    #[error("a rule's path is relative to the workspace, such as \"write(docs/*)\"")]
+    Path,
+}
 
 pub(crate) enum Ruling<'a> {
     Allow(&'a Rule),
@@ -39,10 +55,9 @@ impl Rules {
     pub(crate) fn ruling(&self, names: [&str; 2], subject: &str) -> Option<Ruling<'_>> {
         let is_compound = names[0] == "shell" && subject.contains(SHELL_SYNTAX);
         // A restriction holds for any part of a command line; a permission never for more than it names.
+        let parts = if names[0] == "shell" { commands_in(subject) } else { Vec::new() };
         let restricts = |pattern: &WildMatch| {
-            pattern.matches(subject)
-                || is_compound
-                    && subject.split(SHELL_SYNTAX).any(|part| pattern.matches(part.trim()))
+            pattern.matches(subject) || parts.iter().any(|part| pattern.matches(part))
         };
         let permits = |pattern: &WildMatch| {
             if is_compound { pattern.pattern() == subject } else { pattern.matches(subject) }
@@ -57,16 +72,41 @@ impl Rules {
     }
 }
 
+/// The simple commands of a command line, with one space between their words.
+fn commands_in(line: &str) -> Vec<String> {
+    let command = |part: &str| {
+        let words = part
+            .split_whitespace()
+            .skip_while(|word| LEAD_INS.contains(word) || word.contains('='));
+        words.collect::<Vec<_>>().join(" ")
+    };
+    line.split(SHELL_SYNTAX).map(command).collect()
+}
+
 impl TryFrom<String> for Rule {
     type Error = InvalidRule;
 
     fn try_from(text: String) -> Result<Self, InvalidRule> {
         let (tool, subject) = match text.trim().split_once('(') {
-            Some((tool, rest)) => (tool.trim(), Some(rest.strip_suffix(')').ok_or(InvalidRule)?)),
+            Some((tool, rest)) => {
+                (tool.trim(), Some(rest.strip_suffix(')').ok_or(InvalidRule::Shape)?))
+            }
             None => (text.trim(), None),
         };
         if tool.is_empty() || tool.contains(char::is_whitespace) {
-            return Err(InvalidRule);
+            return Err(InvalidRule::Shape);
+        }
+        let built_in = || FILE_TOOLS.into_iter().chain(OTHER_TOOLS);
+        if !tool.contains(['*', '?', '_', ':']) && !built_in().any(|name| name == tool) {
+            let typed = tool.to_lowercase().replace("bash", "shell");
+            return Err(InvalidRule::Tool(text::nearest(&typed, built_in()).unwrap_or_default()));
+        }
+        if FILE_TOOLS.contains(&tool)
+            && subject.is_some_and(|path| {
+                ["/", "./", "../", "~/"].iter().any(|start| path.starts_with(start))
+            })
+        {
+            return Err(InvalidRule::Path);
         }
         Ok(Self {
             tool: WildMatch::new(tool),

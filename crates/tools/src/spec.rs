@@ -74,7 +74,7 @@ impl WorkspaceTool {
             Self::Shell => (
                 "shell",
                 "Run a bash command in the workspace, in a sandbox and with no input. Whatever it leaves running is killed, and its $TMPDIR removed, when it ends",
-                json!({"command": text("The command line"), "timeout_ms": number("Stop it after this long")}),
+                json!({"command": text("The command line"), "timeout_ms": number("Stop it sooner than the session's limit")}),
                 &["command"],
             ),
             Self::Command => {

@@ -61,6 +61,9 @@ impl Workspace {
 
     /// The path beneath the handle, if a file tool may use it.
     pub(crate) fn resolve(&self, path: &str, follow_last: bool) -> Result<PathBuf, ToolError> {
+        if path.starts_with("~/") {
+            return Err(ToolError::Outside);
+        }
         let located = self.locate(path, follow_last)?;
         self.admit(&located, located.is_dir())?;
         // A secret's name may be that of a link to a file with a harmless one.

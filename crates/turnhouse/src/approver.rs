@@ -5,6 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, IsTerminal, Read, Write},
 };
 
+use rustix::termios::{QueueSelector, tcflush};
 use tokio::sync::mpsc;
 use turnhouse_client::{Client, Error as ClientError, Subscription};
 use turnhouse_protocol::{
@@ -93,15 +94,12 @@ impl Watcher {
     }
 
     fn ask(&mut self, request: &ApprovalRequest) -> io::Result<()> {
-        let mut lines = match self.keyboard.take() {
-            None => return Ok(()),
-            Some(Keyboard::Unread(input)) => {
-                // What was typed before a question is no answer to it.
-                let _ =
-                    rustix::termios::tcflush(io::stderr(), rustix::termios::QueueSelector::IFlush);
-                read_lines(input)
-            }
-            Some(Keyboard::Lines(lines)) => lines,
+        let Some(keyboard) = self.keyboard.take() else { return Ok(()) };
+        // What was typed before a question, a whole line or part of one, is no answer to it.
+        let _ = tcflush(io::stderr(), QueueSelector::IFlush);
+        let mut lines = match keyboard {
+            Keyboard::Unread(input) => read_lines(input),
+            Keyboard::Lines(lines) => lines,
         };
         while lines.try_recv().is_ok() {}
         (self.keyboard, self.open) =

@@ -101,6 +101,16 @@ def test_allow_session_covers_that_tool_or_that_exact_command_even_after_a_resta
     assert [by for _, by in deciders(house)[2:]] == ["allow_session"] * 2 + ["no_approver"] * 2
 
 
+def test_allow_session_lifts_an_ask_rule_only_if_that_was_the_question(house, asked):
+    house.configure('[approval]\nask = ["write(ci/*)"]\n')
+    client, request = asked(write("a"), write("ci/a"), write("ci/b"))
+    answer(client, request, "allow_session")
+    request = client.until("approval_requested")[-1]
+    assert request["reason"] == "the rule write(ci/*)"
+    answer(client, request, "allow_session")
+    assert client.until("turn_finished")[-1]["text"].startswith("Created ci/b")
+
+
 def test_an_unanswered_request_times_out_and_waiting_uses_no_tool_time(house, asked):
     client, _ = asked(write(), limits={"approval_timeout_ms": 50, "tool_timeout_ms": 1})
     assert "nobody answered" in client.until("turn_finished")[-1]["text"]
@@ -144,6 +154,8 @@ def test_rules(house):
         (shell("echo $(touch a)"), "no_approver"),
         (shell("true && true"), "rule:allow:shell(true && true)"),
         (shell("echo hi && rm a"), "rule:deny:shell(rm *)"),
+        (shell(" X=1 rm\ta"), "rule:deny:shell(rm *)"),
+        (shell("for f in a; do rm -f a; done"), "rule:deny:shell(rm *)"),
         (("edit", {"path": "a", "old": "a", "new": ""}), "rule:deny:ed*"),
     ]
     client = house.connect()
@@ -168,7 +180,7 @@ def test_run_asks_on_the_terminal_and_takes_no_answer_that_was_typed_ahead(house
     os.write(screen, b"y\n")
     prompt = script(shell("touch a\x1b[2K"), write("b"), write("c"))
     run = house.spawn("run", "-m", SCRIPT, prompt, stdin=terminal, stderr=terminal)
-    for expected, typed in [(b"command: touch a\\u{1b}[2K", b"\n"), (b"path: b", b"a\n")]:
+    for expected, typed in [(b"command: touch a\\u{1b}[2K", b"\ny"), (b"path: b", b"a\n")]:
         shown = b""
         while not shown.endswith(b"[N]o: "):
             shown += os.read(screen, 1000)

@@ -8,6 +8,8 @@ BAD = {
     'modle = "a:b:c"': "line 1: unknown key `modle`; the nearest valid key is `model`",
     "# é\n[limits]\nmax_round = 3": "line 3: unknown key `max_round`; the nearest valid key is "
     "`max_rounds`",
+    '[approval]\ndeny = ["Bash(rm *)"]': "the nearest is `shell`",
+    '[approval]\ndeny = ["write(./a)"]': "relative to the workspace",
     "[provider.lab]": "the nearest valid key is `providers`",
     '\nmodel = "gpt"': "line 2: a model id is plugin:provider:model",
     '[limits]\nmax_rounds = "3"': "line 2: invalid type",

@@ -43,6 +43,11 @@ def test_a_faulty_schema_harms_nothing(declare, schema):
     assert declare(peek=f"input_schema = {schema}").results(script(("acme_peek", {}))) == ["done"]
 
 
+def test_a_schema_that_cannot_be_used_is_pointed_out(house, declare):
+    declare(peek='input_schema = {type = "int"}')
+    assert "its input is not checked" in house.cli("run", "-m", SCRIPT, "tool acme_peek").stderr
+
+
 def test_a_repeated_call_id_never_runs_twice_and_the_history_stays_valid(declare, probe):
     call = {"type": "tool_use", "id": "same", "name": "acme_peek", "input": {}}
     client = declare()

@@ -98,11 +98,11 @@ def test_crash_loop(house, start):
     client.once(MODEL, "hi")
     eventually(lambda: len(faulty.starts()) >= 4)
     assert "exit status: 7" in house.await_state("faulty", "backoff")["error"]
-    faulty.tell("cured")
     crashes = len(faulty.starts())
+    faulty.tell("cured")
     # Nobody asks for it: it comes back by itself.
     eventually(lambda: len(faulty.starts()) > crashes)
-    assert client.once(MODEL, "hi")["text"] == TEXT
+    recovers(house, client, faulty)
     assert len(faulty.starts()) < 10
 
 

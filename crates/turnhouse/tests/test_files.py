@@ -52,8 +52,13 @@ def test_search(tree, tool):
     )
     assert tool("search", pattern="^one$") == "a.rs:1:one\n"
     assert tool("search", pattern="(?i)^NEEDLE", path="src/b.rs") == "src/b.rs:1:needle\n"
-    assert tool("search", pattern="needle", glob="*.go") == "There are no matches."
+    assert tool("search", pattern="needle", glob="*.go").startswith("There are no matches")
     assert "pattern is invalid" in tool("search", pattern="(")
+
+
+def test_an_ignore_file_above_the_repository_does_not_count(house, tree, tool):
+    (house.root / ".gitignore").write_text("*\n")
+    assert "a.rs" in tool("list")
 
 
 def test_a_long_listing_stops_and_says_so(house):
@@ -139,7 +144,15 @@ def test_no_change_leaves_the_workspace(house, tool):
     }.items():
         (house.work / name).symlink_to(target)
     (house.work / "loop").symlink_to("loop")
-    for path in ("file", "dir/a", "dir/new", "dangling", "../sibling/a", "new/../../sibling/a"):
+    for path in (
+        "file",
+        "dir/a",
+        "dir/new",
+        "dangling",
+        "~/a",
+        "../sibling/a",
+        "new/../../sibling/a",
+    ):
         assert "outside the workspace" in tool("write", path=path, content="x")
     assert "outside the workspace" in tool("delete", path="dir/a")
     assert "symbolic links" in tool("write", path="loop", content="x")

@@ -133,5 +133,7 @@ def test_an_id_that_the_server_uses_again_is_made_unique(house, client, openai_m
         openai_mock.stream(chunk(tool_calls=[call]), chunk("tool_calls"), DONE)
     openai_mock.say("done")
     results = client.tool_results(client.once(MODEL, "hi")["session_id"])
-    assert [result["content"] for result in results] == ["There are no files."] * 2
+    assert [result["content"] for result in results] == [
+        "There are no files, unless git ignores them."
+    ] * 2
     assert len({result["tool_use_id"] for result in results}) == 2

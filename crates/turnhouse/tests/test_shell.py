@@ -47,6 +47,14 @@ def test_it_writes_only_in_the_workspace_and_its_temporary_folder(house, shell):
     assert "overlaps Turnhouse's own" in shell("true", cwd=str(house.root))
 
 
+def test_the_hint_comes_when_it_is_due(house, shell):
+    assert shell("echo Permission denied is handled") == "Permission denied is handled\n"
+    assert shell("mkdir d && touch d/a && cp -a d e && tar cf t d && tar xf t") == "[no output]"
+    assert "/dev/shm" in shell("python3 -c 'import multiprocessing; multiprocessing.Lock()'")
+    subprocess.run(["git", "init", "-q"], cwd=house.work, check=True)
+    assert "hides this folder's repository" in shell("git status", cwd=str(house.work / "d"))
+
+
 def test_the_shell_settings_allow_what_the_denial_names(house, shell):
     (house.root / "in").write_text("in\n")
     (house.root / "out").mkdir()

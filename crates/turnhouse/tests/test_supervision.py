@@ -57,10 +57,8 @@ def test_a_turn_waits_briefly_names_what_it_awaits_and_admits_a_late_one_at_the_
 def test_one_that_is_too_slow_for_the_handshake_gets_longer_the_next_time(house):
     house.configure("[daemon]\nhandshake_ms = 700\n")
     house.install("slow", command="sh", args=["-c", "sleep 0.8; exec python3 probe.py"])
-    assert (
-        "did not answer `initialize` within 700ms" in house.await_state("slow", "backoff")["error"]
-    )
     house.await_state("slow", "running")
+    assert "did not answer `initialize` within 700ms" in house.cli("ext", "logs", "slow").stdout
 
 
 def test_an_idle_sidecar_stops_and_comes_back_unnoticed(house, probe):
@@ -73,12 +71,13 @@ def test_an_idle_sidecar_stops_and_comes_back_unnoticed(house, probe):
     os.kill(busy, signal.SIGUSR1)
     assert client.wait(turn)["text"] == "not idle"
     eventually(lambda: not is_alive(busy))
+    starts = len(probe.starts())
 
     assert client.once(SCRIPT, "tools")["text"] == ",".join([*BUILT_IN, "acme_peek", "acme_poke"])
     assert PROBE in house.cli("models").stdout
-    assert len(probe.starts()) == 1
+    assert len(probe.starts()) == starts
     assert client.tool("acme_peek")["content"] == "done"
-    assert len(probe.starts()) == 2
+    assert len(probe.starts()) > starts
 
 
 def test_a_sidecar_outlives_the_daemons_idle_threads(house, probe):

@@ -54,10 +54,13 @@ impl<J: Journal> Turn<'_, J> {
             Ok(Verdict::Denied { by: by.to_owned(), reason: format!("Denied: {why}.") })
         };
 
-        let question = match (
-            self.engine.policy.rules.ruling([name, &tool.runtime_name], &subject),
-            confirm,
-        ) {
+        let ruling = self.engine.policy.rules.ruling([name, &tool.runtime_name], &subject);
+        // Allowing a tool for the session lifts an ask rule only if that rule was the question.
+        let covers = match &ruling {
+            Some(Ruling::Ask(rule)) => format!("{covers} despite {rule}"),
+            _ => covers,
+        };
+        let question = match (ruling, confirm) {
             (Some(Ruling::Deny(rule)), _) => {
                 return denied(
                     &format!("rule:deny:{rule}"),

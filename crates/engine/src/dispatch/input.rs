@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use turnhouse_home::text;
+use turnhouse_host::Scope;
 use turnhouse_protocol::{Content, ErrorCode, extension::ToolSpec};
 
 use super::{Attempted, Input, schedule::Footprint};
@@ -17,9 +18,18 @@ const MAX_REFLECTED_ERROR_BYTES: usize = 4096;
 const REFLECT: &str = "A tool call failed. Reply with a corrected input, as one JSON object and \
                        nothing else, or with null if no other input would help.";
 
-pub(super) fn validate(spec: &ToolSpec, input: &Input) -> Result<(), String> {
+pub(super) fn validate(
+    Tool { spec, runtime_name, .. }: &Tool,
+    input: &Input,
+    scope: Scope<'_>,
+) -> Result<(), String> {
     // A schema that is itself faulty cannot judge, and the tool may well work.
     let Ok(validator) = jsonschema::validator_for(&spec.input_schema.clone().into()) else {
+        let plugin = runtime_name.split(':').next().unwrap_or_default();
+        (scope.notice)(
+            plugin,
+            format!("the schema of {} is not valid, so its input is not checked", spec.name),
+        );
         return Ok(());
     };
     let input = Value::from(input.clone());

@@ -127,7 +127,7 @@ impl<J: Journal> Turn<'_, J> {
             HookedTool { name: &tool.spec.name, runtime_name: &tool.runtime_name },
         );
         let is_final = |output| Attempted { output, is_correctable: false };
-        if let Err(reason) = input::validate(&tool.spec, &input) {
+        if let Err(reason) = input::validate(tool, &input, self.scope()) {
             return Ok(Attempted {
                 output: self.refuse(on, "schema", reason).await?,
                 is_correctable: true,
@@ -159,7 +159,7 @@ impl<J: Journal> Turn<'_, J> {
             }
         };
         if hooked_input != input
-            && let Err(reason) = input::validate(&tool.spec, &hooked_input)
+            && let Err(reason) = input::validate(tool, &hooked_input, self.scope())
         {
             return self
                 .refuse(on, "schema", format!("A hook changed the input. {reason}"))

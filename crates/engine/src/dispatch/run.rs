@@ -185,8 +185,17 @@ impl<J: Journal> Turn<'_, J> {
         stop.cancel();
         let mut partial = timeout(self.engine.policy.grace, running).await.unwrap_or_default();
         partial.is_error = true;
+        let is_sessions = limit == self.spec.budget.tool_timeout;
+        let fix = if is_sessions {
+            " The user can raise tool_timeout_ms under [limits] in config.toml."
+        } else {
+            ""
+        };
         stopped.map(|_| {
-            with_note(partial, &format!("The call timed out after {limit:?}, and was stopped."))
+            with_note(
+                partial,
+                &format!("The call timed out after {limit:?}, and was stopped.{fix}"),
+            )
         })
     }
 }

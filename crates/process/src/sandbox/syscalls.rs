@@ -42,6 +42,7 @@ pub(super) fn architecture() -> Result<TargetArch, BackendError> {
 pub(super) fn restrict(network: &Network, abi: u8) -> Result<Option<OwnedFd>, seccompiler::Error> {
     seccompiler::apply_filter(&absent(abi).compile(libc::ENOSYS)?)?;
     seccompiler::apply_filter(&attributes().compile(libc::EOPNOTSUPP)?)?;
+    seccompiler::apply_filter(&ownership().compile(0)?)?;
     seccompiler::apply_filter(&forbidden(network, abi).compile(libc::EPERM)?)?;
 
     let refusing = brokered(network).compile(libc::EPERM)?;
@@ -80,6 +81,14 @@ fn attributes() -> Calls {
     calls
 }
 
+/// These do nothing, and say that they worked: run as root, `tar` and `cp -a` fail otherwise.
+fn ownership() -> Calls {
+    let mut calls = Calls::default();
+    calls.always(&[libc::SYS_fchown, libc::SYS_fchownat]);
+    calls.always(legacy::CHOWN);
+    calls
+}
+
 fn brokered(network: &Network) -> Calls {
     let mut calls = Calls::default();
     calls.always(&[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2]);
@@ -95,8 +104,6 @@ fn brokered(network: &Network) -> Calls {
 
 fn forbidden(network: &Network, abi: u8) -> Calls {
     let mut calls = Calls::default();
-    calls.always(&[libc::SYS_fchown, libc::SYS_fchownat]);
-    calls.always(legacy::CHOWN);
     // What the user's processes share, outside any file system.
     calls.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
     calls.always(&[

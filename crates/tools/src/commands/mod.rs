@@ -2,15 +2,14 @@
 
 mod capture;
 mod environment;
+mod hint;
 mod policy;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use tokio::time::timeout;
-use turnhouse_process::{
-    Child, Program, Report, find_program, new_scratch, sandbox::looks_like_denial,
-};
+use turnhouse_process::{Child, Program, Report, find_program, new_scratch};
 use turnhouse_protocol::extension::ToolOutput;
 
 use self::capture::Capture;
@@ -19,7 +18,6 @@ use crate::{Call, ToolError, Workspace};
 /// How long what is left of a command has after SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
 const DRAIN: Duration = Duration::from_millis(250);
-const HINT_FROM_LAST_BYTES: usize = 8192;
 
 #[derive(Deserialize)]
 pub(crate) struct ShellInput {
@@ -114,11 +112,10 @@ async fn run(
     }
 
     let mut text = capture.into_text();
-    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(HINT_FROM_LAST_BYTES))..];
     let failed = status.is_none_or(|status| !status.success());
     let mut notes = Vec::from_iter(status.filter(|_| failed).map(|status| status.to_string()));
-    if is_confined && (looks_like_denial(end) || failed && !denials.is_empty()) {
-        notes.push(denial_hint(&denials));
+    if is_confined {
+        notes.extend(hint::for_denial(&settings.root, &text, failed, &denials));
     }
     if text.is_empty() && !failed {
         notes.push("no output".into());
@@ -128,17 +125,4 @@ async fn run(
             &format!("{}[{note}]", if text.is_empty() || text.ends_with('\n') { "" } else { "\n" });
     }
     Ok(if failed { ToolOutput::error(text) } else { ToolOutput::new(text) })
-}
-
-fn denial_hint(denials: &[String]) -> String {
-    let what = if denials.is_empty() {
-        "may have denied something".to_owned()
-    } else {
-        format!("denied {}", denials.join(", "))
-    };
-    format!(
-        "The sandbox {what}. Commands write only in the workspace and $TMPDIR, read only the system and \
-         toolchains besides, and by default have no network. The user can allow more under [shell] in \
-         config.toml: read = [\"PATH\"], write = [\"PATH\"], network = true."
-    )
 }

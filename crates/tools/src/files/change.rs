@@ -67,6 +67,9 @@ pub(super) struct Change<'a> {
 
 impl<'a> Change<'a> {
     pub(super) fn begin(workspace: &'a Workspace, path: &str) -> Result<Self, ToolError> {
+        if path.ends_with('/') {
+            return Err(ToolError::Folder);
+        }
         let path = workspace.resolve(path, true)?;
         let _lock = lock(workspace, &path);
         let old = match workspace.open_file(&path) {

@@ -39,7 +39,7 @@ pub(crate) fn list(
             break;
         }
     }
-    Ok(lines.into_output("There are no files."))
+    Ok(lines.into_output("There are no files, unless git ignores them."))
 }
 
 pub(crate) fn search(
@@ -72,7 +72,7 @@ pub(crate) fn search(
             break;
         }
     }
-    Ok(lines.into_output("There are no matches."))
+    Ok(lines.into_output("There are no matches, unless in files that git ignores."))
 }
 
 /// Paths in the workspace, sorted, each with whether it is a folder. A deep walk gives no folders.
@@ -95,7 +95,8 @@ fn walk(
     let is_folder = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_dir());
     let entries = WalkBuilder::new(&start)
         .hidden(false)
-        .require_git(false)
+        // In a repository, the ignore files above it do not count. Outside one, all do.
+        .require_git(start.ancestors().any(|above| above.join(".git").exists()))
         .max_depth((!deep).then_some(1))
         .sort_by_file_name(Ord::cmp)
         .filter_entry(move |entry| {

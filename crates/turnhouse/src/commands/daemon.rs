@@ -46,6 +46,9 @@ pub(crate) async fn stop(home: &Home, json: bool) -> Result<(), Failure> {
         .await
         .map_err(|_| connect::unresponsive(home))??;
     connect::ended(home, asked).await?;
+    if asked.is_some() && !json {
+        return Ok(terminal::line("stopped")?);
+    }
     report(home, None, json)
 }
 

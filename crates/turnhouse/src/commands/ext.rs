@@ -95,7 +95,7 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
     let ExtensionDetails { info, .. } = &details;
     let pid = info.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
     let mut fields = vec![
-        ("state", format!("{}{pid}; started {} times", info.state, details.starts)),
+        ("state", format!("{}{pid}; starts: {}", info.state, details.starts)),
         ("problem", info.error.clone().unwrap_or_default()),
         (
             "folder",
