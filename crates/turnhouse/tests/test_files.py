@@ -82,6 +82,8 @@ def test_write_makes_folders_and_shows_a_diff_and_delete_undoes_it(house, tool):
     [finished] = [event for event in events if event["type"] == "tool_finished"]
     assert finished["display"] == {"path": "d/é", "diff": "--- d/é\n+++ d/é\n@@ -0,0 +1 @@\n+a\n"}
     assert (house.work / "d/é").read_text() == "a\n"
+    (house.root / "ordinary").touch()
+    assert (house.work / "d/é").stat().st_mode == (house.root / "ordinary").stat().st_mode
     assert "not empty" in tool("delete", path="d")
     assert [tool("delete", path=path) for path in ("d/é", "d")] == ["Deleted d/é.", "Deleted d."]
     assert "no such file" in tool("delete", path="d")

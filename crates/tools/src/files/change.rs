@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use cap_std::fs::{OpenOptions, Permissions};
+use cap_std::fs::Permissions;
+use cap_tempfile::TempFile;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
 use serde_json::json;
@@ -86,7 +87,7 @@ impl<'a> Change<'a> {
         Ok(Self { workspace, path, old, _lock })
     }
 
-    /// Writes beside the file and renames, so a full disk or a crash leaves the old one whole.
+    /// Writes a nameless file and puts it in place, so a full disk or a crash leaves the old one whole.
     /// The path has no links left in it, so a link stays one.
     pub(super) fn commit(self, new: &[u8], summary: String) -> Result<ToolOutput, ToolError> {
         let (dir, limit) = (self.workspace.dir(), self.workspace.max_file_bytes());
@@ -96,17 +97,17 @@ impl<'a> Change<'a> {
         if self.old.as_ref().is_some_and(|(_, permissions)| permissions.readonly()) {
             return Err(ToolError::Io(std::io::Error::other("the file is read-only")));
         }
-        self.path.parent().map(|parent| dir.create_dir_all(parent)).transpose()?;
-        let beside = self.path.with_file_name(format!(".turnhouse-{:016x}", fastrand::u64(..)));
-        let mut file = dir.open_with(&beside, OpenOptions::new().write(true).create_new(true))?;
-        let replaced = (self
-            .old
-            .iter()
-            .try_for_each(|(_, permissions)| file.set_permissions(permissions.clone())))
-        .and_then(|()| file.write_all(new))
-        .and_then(|()| file.sync_data())
-        .and_then(|()| dir.rename(&beside, dir, &self.path));
-        replaced.inspect_err(|_| drop(dir.remove_file(&beside)))?;
+        let (parent, file_name) =
+            self.path.parent().zip(self.path.file_name()).ok_or(ToolError::Folder)?;
+        dir.create_dir_all(parent)?;
+        let parent = dir.open_dir(parent)?;
+        let mut file = TempFile::new(&parent)?;
+        if let Some((_, permissions)) = &self.old {
+            file.as_file().set_permissions(permissions.clone())?;
+        }
+        file.write_all(new)?;
+        file.as_file().sync_data()?;
+        file.replace(file_name)?;
 
         let name = self.path.strip_prefix(".").unwrap_or(&self.path).display().to_string();
         let old = String::from_utf8_lossy(self.old.as_ref().map_or(&[], |(bytes, _)| bytes));
