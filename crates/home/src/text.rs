@@ -66,3 +66,9 @@ pub fn abridged(text: &str, max_bytes: usize, note: impl FnOnce(usize) -> String
     let tail = &text[text.ceil_char_boundary(text.len() - (max_bytes - head.len()))..];
     format!("{head}\n[{}]\n{tail}", note(text.len() - head.len() - tail.len()))
 }
+
+/// Adds `[note]` on a line of its own.
+pub fn push_note(text: &mut String, note: &str) {
+    let new_line = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    text.extend([new_line, "[", note, "]"]);
+}

@@ -3,6 +3,12 @@ use std::time::Duration;
 const FIRST: Duration = Duration::from_millis(200);
 const LONGEST: Duration = Duration::from_secs(15);
 
+/// Doubles with each earlier pause, up to `longest`, and is shortened at random by up to half.
+pub fn jittered_pause(first: Duration, longest: Duration, earlier: u32) -> Duration {
+    let full = first.saturating_mul(2_u32.saturating_pow(earlier)).min(longest);
+    full.mul_f64(1.0 - fastrand::f64() / 2.0)
+}
+
 /// The pauses between the starts of a sidecar that keeps failing.
 #[derive(Default)]
 pub(crate) struct Backoff {
@@ -11,12 +17,11 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// Doubles each time, and is shortened at random by up to half.
     pub(crate) fn pause(&mut self, was_silent: bool) -> Duration {
-        let full = FIRST.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST);
+        let pause = jittered_pause(FIRST, LONGEST, self.failures);
         self.failures = self.failures.saturating_add(1);
         self.silent_starts = self.silent_starts.saturating_add(was_silent.into());
-        full.mul_f64(1.0 - fastrand::f64() / 2.0)
+        pause
     }
 
     /// A sidecar that is merely slow gets twice, then four times, as long to start.

@@ -23,6 +23,7 @@ mod supervisor;
 mod tool;
 mod v1;
 
+pub use backoff::jittered_pause;
 pub use error::{Fault, HostError};
 pub use hooks::{AfterTool, BeforeTool, HookedTool};
 pub use host::{Host, PluginSettings, Scope, Settings, Timing};

@@ -20,7 +20,7 @@ pub(crate) fn read_reply(
     if result.get().len() as u64 > max_bytes {
         return refuse(Fault::Flood(max_bytes));
     }
-    if nests_too_deep(result) {
+    if json_nests_too_deep(result) {
         return refuse(Fault::BadReply("is nested too deeply"));
     }
     let reply: Reply = process.parse(result)?;
@@ -43,6 +43,9 @@ pub(crate) fn read_reply(
 
 /// Whether this could not be read back once it is inside an event or a request.
 pub fn nests_too_deep(content: &(impl Serialize + ?Sized)) -> bool {
-    serde_json::to_vec(content)
-        .is_ok_and(|json| turnhouse_rpc::nests_deeper_than(&json, MAX_CONTENT_DEPTH))
+    serde_json::value::to_raw_value(content).is_ok_and(|json| json_nests_too_deep(&json))
+}
+
+pub(crate) fn json_nests_too_deep(json: &RawValue) -> bool {
+    turnhouse_rpc::nests_deeper_than(json.get().as_bytes(), MAX_CONTENT_DEPTH)
 }

@@ -21,9 +21,15 @@ const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Host {
     pub async fn extensions(&self) -> Vec<ExtensionInfo> {
+        self.describe_all(None).await
+    }
+
+    /// Describing an extension hashes its folder, so `only` is applied first.
+    async fn describe_all(&self, only: Option<&str>) -> Vec<ExtensionInfo> {
         let bundled = self.context.settings.bundled.iter().map(|id| (id.to_string(), true));
         let installed = manifest::installed(&self.context.home).into_iter().map(|id| (id, false));
-        join_all(bundled.chain(installed).map(|(id, bundled)| self.describe(id, bundled))).await
+        let wanted = bundled.chain(installed).filter(|(id, _)| only.is_none_or(|only| id == only));
+        join_all(wanted.map(|(id, bundled)| self.describe(id, bundled))).await
     }
 
     /// With `start`, an extension that has not said what it has is started first.
@@ -84,8 +90,7 @@ impl Host {
             .zip(results)
             .filter_map(|(id, result)| Some(Unavailable::new(id, result.err()?)));
         reloaded.failed = failures.collect();
-        reloaded.extensions = self.extensions().await;
-        reloaded.extensions.retain(|each| id.is_none_or(|id| each.id == id));
+        reloaded.extensions = self.describe_all(id).await;
         Ok(reloaded)
     }
 

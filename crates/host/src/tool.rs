@@ -18,7 +18,7 @@ use crate::{
     Fault, Host, HostError, Scope,
     extension::Catalogue,
     manifest::{Protocol, permission::REGISTER_TOOLS},
-    reply::nests_too_deep,
+    reply::json_nests_too_deep,
     request::Slot,
     v1,
 };
@@ -150,7 +150,7 @@ impl ToolSlot {
             return Ok(v1::tool_output(&process.parse(&result)?));
         }
         let refuse = |reason| Err(process.extension.fault(Fault::BadReply(reason), None));
-        if nests_too_deep(&result) {
+        if json_nests_too_deep(&result) {
             return refuse("is nested too deeply");
         }
         let Identity { call_id, session_id } = process.parse(&result)?;

@@ -43,9 +43,16 @@ impl Content {
 
     /// The string, or every text block joined as it was streamed.
     pub fn text(&self) -> String {
+        self.text_joined("")
+    }
+
+    /// The string, or the text blocks with `separator` between them.
+    pub fn text_joined(&self, separator: &str) -> String {
         match self {
             Self::Text(text) => text.clone(),
-            Self::Blocks(blocks) => blocks.iter().filter_map(Block::as_text).collect(),
+            Self::Blocks(blocks) => {
+                blocks.iter().filter_map(Block::as_text).collect::<Vec<_>>().join(separator)
+            }
         }
     }
 

@@ -76,10 +76,7 @@ fn user(content: &Content) -> Vec<Value> {
             );
         }
     }
-    let text = match content.blocks() {
-        [] => content.text(),
-        blocks => blocks.iter().filter_map(Block::as_text).collect::<Vec<_>>().join("\n\n"),
-    };
+    let text = content.text_joined("\n\n");
     if parts.iter().any(|part| part["type"] != "text") {
         messages.push(json!({"role": "user", "content": parts}));
     } else if !text.is_empty() {

@@ -107,7 +107,8 @@ impl<'a> Scene<'a> {
         match messages.iter().rposition(is_prompt) {
             Some(at) => Self {
                 before: &messages[..at],
-                prompt: lines_of(&messages[at].content),
+                // Each block starts a line, so that what a hook adds is not taken for script.
+                prompt: messages[at].content.text_joined("\n"),
                 after: &messages[at + 1..],
             },
             None => Self { before: messages, prompt: String::new(), after: &[] },
@@ -139,14 +140,6 @@ impl<'a> Scene<'a> {
                 .any(|content| content.text().contains(needle))
         };
         self.body().contains(needle) || self.before.iter().chain(self.after).any(holds)
-    }
-}
-
-/// Each block starts a line, so that what a hook adds is not taken for script.
-fn lines_of(content: &Content) -> String {
-    match content.blocks() {
-        [] => content.text(),
-        blocks => blocks.iter().filter_map(Block::as_text).collect::<Vec<_>>().join("\n"),
     }
 }
 

@@ -39,9 +39,9 @@ impl<J: Journal> Turn<'_, J> {
 }
 
 pub(super) fn with_note(mut output: ToolOutput, note: &str) -> ToolOutput {
-    let text = output.content.text();
-    let new_line = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-    output.content = with_text(&output.content, format!("{text}{new_line}[{note}]"));
+    let mut noted = output.content.text();
+    text::push_note(&mut noted, note);
+    output.content = with_text(&output.content, noted);
     output
 }
 

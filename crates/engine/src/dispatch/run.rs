@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::audit::{Decision, Durability};
-use turnhouse_host::{Fault, HostError, ToolSlot};
+use turnhouse_host::{Fault, HostError, ToolSlot, jittered_pause};
 use turnhouse_protocol::{
     ErrorCode, EventKind,
     extension::{ErrorKind, ToolCall, ToolOutput},
@@ -84,9 +84,14 @@ impl<J: Journal> Turn<'_, J> {
                 Outcome::Answered(output) if output.is_error => (output, Fared::ErrorResult, None),
                 Outcome::Answered(output) => (output, Fared::Well, None),
                 Outcome::Broken(output) => (output, Fared::BrokeDown, None),
-                Outcome::Passing(output, asked) => {
-                    (output, Fared::BrokeDown, Some(asked.unwrap_or_else(|| pause_before(retries))))
-                }
+                Outcome::Passing(output, asked) => (
+                    output,
+                    Fared::BrokeDown,
+                    Some(
+                        asked
+                            .unwrap_or_else(|| jittered_pause(FIRST_PAUSE, LONGEST_PAUSE, retries)),
+                    ),
+                ),
             };
             let health = &self.engine.health;
             health.note(&tool.runtime_name, fared, began.elapsed());
@@ -231,11 +236,4 @@ fn ends_the_turn(error: &HostError) -> bool {
         error.code(),
         ErrorCode::TrustUnreadable | ErrorCode::AuditUnavailable | ErrorCode::Interrupted
     )
-}
-
-fn pause_before(retries: u32) -> Duration {
-    FIRST_PAUSE
-        .saturating_mul(2_u32.saturating_pow(retries))
-        .min(LONGEST_PAUSE)
-        .mul_f64(1.0 - fastrand::f64() / 2.0)
 }

@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use tokio::time::timeout;
+use turnhouse_home::text::push_note;
 use turnhouse_process::{Child, Program, Report, find_program, new_scratch};
 use turnhouse_protocol::extension::ToolOutput;
 
@@ -120,9 +121,6 @@ async fn run(
     if text.is_empty() && !failed {
         notes.push("no output".into());
     }
-    for note in notes {
-        text +=
-            &format!("{}[{note}]", if text.is_empty() || text.ends_with('\n') { "" } else { "\n" });
-    }
+    notes.iter().for_each(|note| push_note(&mut text, note));
     Ok(if failed { ToolOutput::error(text) } else { ToolOutput::new(text) })
 }
