@@ -13,7 +13,7 @@ mod turn;
 
 pub use event::{ApprovalRequest, Event, EventKind};
 pub use limits::Limits;
-pub use message::{Block, BlockKind, Content, ImageSource, Message, Role, ToolUse};
+pub use message::{Block, BlockKind, Content, ImageSource, InputFault, Message, Role, ToolUse};
 pub use model::{InvalidModelId, ModelId, Sampling, Usage};
 pub use turn::{Ending, ErrorCode, TurnError, TurnResult, TurnStatus};
 

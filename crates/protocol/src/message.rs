@@ -144,6 +144,21 @@ pub struct ToolUse {
     pub name: String,
     #[serde(default)]
     pub input: Map<String, Value>,
+    /// Set by a provider that could not read the model's input. The call then gets an error
+    /// result and does not run. It is not stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_fault: Option<InputFault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum InputFault {
+    /// The reply reached its token limit first.
+    Cut,
+    /// It is not a JSON object.
+    #[serde(other)]
+    Malformed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -174,7 +189,18 @@ impl Block {
         name: impl Into<String>,
         input: Map<String, Value>,
     ) -> Self {
-        BlockKind::ToolUse(ToolUse { id: id.into(), name: name.into(), input }).into()
+        BlockKind::ToolUse(ToolUse { id: id.into(), name: name.into(), input, input_fault: None })
+            .into()
+    }
+
+    /// A call whose input could not be read.
+    pub fn faulty_tool_use(
+        id: impl Into<String>,
+        name: impl Into<String>,
+        fault: InputFault,
+    ) -> Self {
+        let (id, name) = (id.into(), name.into());
+        BlockKind::ToolUse(ToolUse { id, name, input: Map::new(), input_fault: Some(fault) }).into()
     }
 
     pub fn tool_result(tool_use_id: impl Into<String>, content: Content, is_error: bool) -> Self {

@@ -15,6 +15,17 @@ impl Stream {
         self.send(|id| StreamEvent::thinking(id, delta)).await;
     }
 
+    /// Shows how far a task before the reply has come, such as a download, in bytes.
+    pub async fn progress(&self, task: &str, done: u64, total: u64) {
+        self.send(|id| StreamEvent::progress(id, task, done, total)).await;
+    }
+
+    /// Says that the model is getting on with something that is not shown, such as a tool call.
+    /// Each counts toward the reply's size, so send about one a second.
+    pub async fn working(&self) {
+        self.send(StreamEvent::working).await;
+    }
+
     async fn send(&self, event: impl FnOnce(u64) -> StreamEvent) {
         if let Some((peer, id)) = &self.0 {
             // If the host is gone, the server is about to end this request.

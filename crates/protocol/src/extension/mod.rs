@@ -63,6 +63,8 @@ pub enum ErrorKind {
     Auth,
     ContextOverflow,
     InvalidRequest,
+    /// The history's thinking blocks were refused, so the host sends it again without them.
+    StaleThinking,
     #[default]
     #[serde(other)]
     Other,

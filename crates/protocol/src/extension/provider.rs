@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::ToolSpec;
 use crate::{Block, Message, Usage, is_false};
@@ -35,13 +36,25 @@ pub struct ModelSpec {
     pub capabilities: ModelCapabilities,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
+    /// The values of `effort` that it takes. With none declared, any value is passed on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effort_levels: Vec<String>,
+    /// More will be known once the model has been called, so the host asks again.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub provisional: bool,
 }
 
 impl ModelSpec {
     /// A model that streams and takes tools.
     pub fn new(id: impl Into<String>) -> Self {
-        let capabilities = ModelCapabilities { streaming: true, tool_use: true };
-        Self { id: id.into(), capabilities, context_window: None }
+        let capabilities = ModelCapabilities { streaming: true, tool_use: true, images: None };
+        Self {
+            id: id.into(),
+            capabilities,
+            context_window: None,
+            effort_levels: Vec::new(),
+            provisional: false,
+        }
     }
 }
 
@@ -51,6 +64,9 @@ impl ModelSpec {
 pub struct ModelCapabilities {
     pub streaming: bool,
     pub tool_use: bool,
+    /// Unless this is false, a version 2 model is sent images.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,11 +83,17 @@ pub struct ProviderRequest {
     pub temperature: Option<f64>,
     pub max_tokens: Option<u64>,
     pub thinking_budget: u64,
+    /// How hard the model should think, such as `low` or `high`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    /// The JSON Schema of the turn's last reply. The host checks the reply against it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Map<String, Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
 }
 
-/// Where a provider configured under `[providers.NAME]` sends this one call.
+/// Where a provider sends this one call: a built-in endpoint, or a `[providers.NAME]`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Endpoint {
@@ -80,6 +102,14 @@ pub struct Endpoint {
     pub api_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<String>,
+    /// Certificates to trust besides the system's, as PEM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_pem: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connect_timeout_ms: Option<u64>,
+    /// Settings that only the plugin understands.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub options: Map<String, Value>,
 }
 
 // The key is a secret, and either URL may hold a password.
@@ -112,19 +142,41 @@ impl Reply {
 pub struct StreamEvent {
     /// The JSON-RPC id of the `provider.stream` request.
     pub request_id: u64,
-    /// `text` or `thinking`.
+    /// `text` or `thinking`; `progress`, whose `delta` says what is being done; or `working`,
+    /// which only keeps the call from counting as silent.
     #[serde(rename = "type")]
     pub kind: String,
     pub delta: String,
+    /// With `progress`: how many bytes of `total` are done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub done: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<u64>,
 }
 
 impl StreamEvent {
     pub fn text(request_id: u64, delta: impl Into<String>) -> Self {
-        Self { request_id, kind: "text".into(), delta: delta.into() }
+        Self::new(request_id, "text", delta.into())
     }
 
     pub fn thinking(request_id: u64, delta: impl Into<String>) -> Self {
-        Self { request_id, kind: "thinking".into(), delta: delta.into() }
+        Self::new(request_id, "thinking", delta.into())
+    }
+
+    pub fn progress(request_id: u64, task: impl Into<String>, done: u64, total: u64) -> Self {
+        Self {
+            done: Some(done),
+            total: Some(total),
+            ..Self::new(request_id, "progress", task.into())
+        }
+    }
+
+    pub fn working(request_id: u64) -> Self {
+        Self::new(request_id, "working", String::new())
+    }
+
+    fn new(request_id: u64, kind: &str, delta: String) -> Self {
+        Self { request_id, kind: kind.into(), delta, done: None, total: None }
     }
 }
 
@@ -132,6 +184,9 @@ impl StreamEvent {
 #[non_exhaustive]
 pub struct ListModels {
     pub provider_id: String,
+    /// The host is about to call this model, and needs no other in the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
 }
