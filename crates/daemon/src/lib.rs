@@ -6,6 +6,7 @@ mod config;
 mod endpoints;
 mod lifecycle;
 mod logging;
+mod pick;
 mod records;
 mod sessions;
 mod socket;

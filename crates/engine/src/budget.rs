@@ -1,6 +1,5 @@
 use std::{fmt::Display, num::NonZeroU64, time::Duration};
 
-use serde::Deserialize;
 use turnhouse_host::StreamLimits;
 use turnhouse_protocol::{ErrorCode, Limits, TurnError, Usage};
 
@@ -23,18 +22,11 @@ pub struct Budget {
     pub(crate) approval_timeout: Duration,
     pub(crate) max_tool_output_bytes: usize,
     pub(crate) stream: StreamLimits,
+    pub(crate) max_retries: u32,
+    /// Leaves a frame room for the rest of the params.
+    pub(crate) max_request_bytes: usize,
     /// Keeps the message that holds a round's results small enough to be sent.
     max_round_output_bytes: usize,
-}
-
-/// For a million tokens. The cache's prices default to `input`.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Price {
-    input: f64,
-    output: f64,
-    cache_read: Option<f64>,
-    cache_write: Option<f64>,
 }
 
 impl Budget {
@@ -62,6 +54,8 @@ impl Budget {
                 idle,
                 max_bytes: limit(|limits| limits.max_response_bytes, 16 << 20),
             },
+            max_retries: session.max_retries.or(config.max_retries).unwrap_or(4),
+            max_request_bytes: max_frame_bytes / 16 * 15,
             max_round_output_bytes: max_frame_bytes / 4 * 3,
         }
     }
@@ -75,24 +69,14 @@ impl Budget {
     }
 }
 
-impl Price {
-    fn of(self, usage: Usage) -> f64 {
-        let priced = [
-            (usage.input_tokens, self.input),
-            (usage.output_tokens, self.output),
-            (usage.cache_read_input_tokens, self.cache_read.unwrap_or(self.input)),
-            (usage.cache_creation_input_tokens, self.cache_write.unwrap_or(self.input)),
-        ];
-        priced.into_iter().map(|(tokens, price)| tokens as f64 * price / 1e6).sum()
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Spent {
     rounds: u64,
     tool_calls: u64,
     output_bytes: u64,
     round_output_bytes: usize,
+    /// How many calls the latest round makes.
+    pub(crate) round_calls: usize,
     tokens: u64,
     cost: f64,
     has_unknown_usage: bool,
@@ -102,32 +86,27 @@ impl Spent {
     pub(crate) fn round(
         &mut self,
         budget: &Budget,
-        price: Option<Price>,
         usage: Option<Usage>,
+        cost: Option<f64>,
         bytes: usize,
     ) -> Result<(), TurnError> {
         self.rounds += 1;
         self.round_output_bytes = 0;
-        self.usage(budget, price, usage)?;
+        self.usage(budget, usage, cost)?;
         self.output(budget, bytes)
     }
 
     pub(crate) fn usage(
         &mut self,
         budget: &Budget,
-        price: Option<Price>,
         usage: Option<Usage>,
+        cost: Option<f64>,
     ) -> Result<(), TurnError> {
         self.has_unknown_usage |= usage.is_none();
         let usage = usage.unwrap_or_default();
-        let counts = [
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cache_read_input_tokens,
-            usage.cache_creation_input_tokens,
-        ];
+        let counts = [usage.all_input_tokens(), usage.output_tokens];
         self.tokens = counts.into_iter().fold(self.tokens, u64::saturating_add);
-        self.cost += price.map_or(0.0, |price| price.of(usage));
+        self.cost += cost.unwrap_or(0.0);
         self.check_spending(budget, |spent, limit| spent > limit)
     }
 
@@ -145,6 +124,7 @@ impl Spent {
     pub(crate) fn calls(&mut self, budget: &Budget, wanted: usize) -> usize {
         let allowed = (wanted as u64).min(budget.max_tool_calls - self.tool_calls);
         self.tool_calls += allowed;
+        self.round_calls = allowed as usize;
         allowed as usize
     }
 

@@ -1,23 +1,61 @@
+//! What a model is shown of a session.
+
 use std::{collections::HashSet, sync::Arc};
 
-use turnhouse_protocol::{BlockKind, Content, EventKind, Message, ModelId};
+use turnhouse_protocol::{Block, BlockKind, Compaction, EventKind, Message, ModelId, Role};
 
-/// What a model is shown of a session.
+use crate::{adapt, context::Size};
+
+const SUMMARY_BEFORE: &str = "[A summary of the conversation so far, in place of its messages]";
+const SUMMARY_AFTER: &str = "[A summary of the conversation, in place of its older messages. It \
+    includes any work already done on the request above; carry on from there.]";
+const ACKNOWLEDGEMENT: &str = "Understood.";
+
 #[derive(Default)]
 pub struct History {
-    /// Each with the model that wrote it.
-    messages: Vec<(Arc<Message>, Option<ModelId>)>,
+    summary: Option<Summary>,
+    entries: Vec<Entry>,
+    /// Where the running turn's prompt is, which is never summarised away.
+    prompt: Option<usize>,
     /// What hooks added to the system prompt.
     pub(crate) injected: Option<String>,
     /// What the user has allowed for the whole session.
     pub(crate) allowed: HashSet<String>,
 }
 
+struct Summary {
+    text: String,
+    /// The first entry is a prompt whose first rounds are in the summary.
+    follows_prompt: bool,
+}
+
+#[derive(Clone)]
+struct Entry {
+    message: Arc<Message>,
+    author: Option<ModelId>,
+    size: Size,
+}
+
+/// Where a compaction would part the history.
+pub(crate) struct Cut {
+    pub(crate) summary: Option<String>,
+    pub(crate) dropped: Vec<Arc<Message>>,
+    pub(crate) kept: usize,
+    pub(crate) pinned: Option<usize>,
+    pub(crate) remaining: Size,
+}
+
 impl History {
     pub fn observe(&mut self, event: EventKind) {
         match event {
+            EventKind::TurnStarted { .. } => self.prompt = Some(self.entries.len()),
             EventKind::Message { message, model, .. } => {
-                self.messages.push((Arc::new(message), model))
+                let size = Size::of_message(&message);
+                self.entries.push(Entry { message: message.into(), author: model, size });
+            }
+            EventKind::Compacted(compaction) => self.compact(compaction),
+            EventKind::Retrying(retry) if retry.drops_thinking => {
+                self.entries.iter_mut().for_each(|entry| adapt::drop_thinking(&mut entry.message));
             }
             EventKind::Injected { text, .. } => self.injected = Some(text),
             EventKind::ApprovalAnswered { covers, .. } => self.allowed.extend(covers),
@@ -25,30 +63,86 @@ impl History {
         }
     }
 
-    /// The messages as `model` may see them: `provider_data` goes back only to its own provider.
+    /// The messages as `model` may see them; with none, as a hook may.
     pub fn for_model(&self, model: Option<&ModelId>) -> Vec<Arc<Message>> {
-        let provider = |model: &ModelId| (model.plugin().to_owned(), model.provider().to_owned());
-        let shown = |(message, author): &(Arc<Message>, Option<ModelId>)| {
-            let mut message = message.clone();
-            if message.content.blocks().iter().any(|block| block.provider_data.is_some())
-                && author.as_ref().map(provider) != model.map(provider)
-                && let Content::Blocks(blocks) = &mut Arc::make_mut(&mut message).content
-            {
-                blocks.iter_mut().for_each(|block| block.provider_data = None);
+        let shown = |entry: &Entry| adapt::to_reader(&entry.message, entry.author.as_ref(), model);
+        let mut messages: Vec<_> = self.entries.iter().map(shown).collect();
+        let Some(Summary { text, follows_prompt }) = &self.summary else { return messages };
+        match messages.first_mut() {
+            Some(prompt) if *follows_prompt => {
+                adapt::append(prompt, [Block::text(format!("{SUMMARY_AFTER}\n{text}"))]);
             }
-            message
-        };
-        self.messages.iter().map(shown).collect()
+            first => {
+                // Many chat templates refuse roles that do not alternate.
+                if first.is_some_and(|first| first.role == Role::User) {
+                    let reply = vec![Block::text(ACKNOWLEDGEMENT)];
+                    messages.insert(0, Message::new(Role::Assistant, reply).into());
+                }
+                let summary = Message::new(Role::User, format!("{SUMMARY_BEFORE}\n{text}"));
+                messages.insert(0, summary.into());
+            }
+        }
+        messages
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.messages.is_empty()
+        self.entries.is_empty() && self.summary.is_none()
+    }
+
+    pub(crate) fn has_thinking(&self) -> bool {
+        self.entries.iter().flat_map(|entry| entry.message.content.blocks()).any(adapt::is_thinking)
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        let summary = self.summary.iter().map(|summary| Size::of(&(SUMMARY_AFTER, &summary.text)));
+        self.entries.iter().map(|entry| entry.size).chain(summary).sum()
+    }
+
+    pub(crate) fn prompt_size(&self) -> Size {
+        self.prompt.and_then(|at| self.entries.get(at)).map(|entry| entry.size).unwrap_or_default()
+    }
+
+    /// Keeps the prompt, and as many of the newest messages as fit in `wanted`. If none does, the
+    /// newest round stays if it fits in `most`. None if nothing would be dropped.
+    pub(crate) fn cut(&self, wanted: Size, most: Size) -> Option<Cut> {
+        let count = self.entries.len();
+        let (mut start, mut kept, mut size) = (count, Size::default(), Size::default());
+        for (at, entry) in self.entries.iter().enumerate().rev() {
+            if Some(at) != self.prompt {
+                size = size + entry.size;
+            }
+            if entry.answers_calls() {
+                continue;
+            }
+            if !size.fits(if start == count { most } else { wanted }) {
+                break;
+            }
+            (start, kept) = (at, size);
+        }
+        let pinned = self.prompt.filter(|at| *at < start);
+        let dropped = self.entries[..start].iter().map(|entry| entry.message.clone());
+        (start > usize::from(pinned.is_some())).then(|| Cut {
+            summary: self.summary.as_ref().map(|summary| summary.text.clone()),
+            dropped: dropped.collect(),
+            kept: count - start,
+            pinned: pinned.map(|at| count - at),
+            remaining: kept + self.prompt_size(),
+        })
+    }
+
+    fn compact(&mut self, Compaction { summary, kept, pinned, .. }: Compaction) {
+        let count = self.entries.len();
+        let start = count.saturating_sub(kept);
+        let pinned = pinned.and_then(|back| self.entries.get(count.checked_sub(back)?).cloned());
+        self.summary = Some(Summary { text: summary, follows_prompt: pinned.is_some() });
+        self.prompt = self.prompt.map(|at| at.saturating_sub(start));
+        self.entries.splice(..start, pinned);
     }
 }
 
-pub(crate) fn has_images(content: &Content) -> bool {
-    content.blocks().iter().any(|block| match &block.kind {
-        BlockKind::ToolResult { content, .. } => has_images(content),
-        kind => matches!(kind, BlockKind::Image { .. }),
-    })
+impl Entry {
+    fn answers_calls(&self) -> bool {
+        let blocks = self.message.content.blocks();
+        blocks.iter().any(|block| matches!(block.kind, BlockKind::ToolResult { .. }))
+    }
 }

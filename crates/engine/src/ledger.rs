@@ -28,7 +28,7 @@ impl<E: Into<TurnError>> From<E> for Halt {
 
 #[derive(Default)]
 pub struct Ledger {
-    ending: Ending,
+    pub(crate) ending: Ending,
     /// The calls of the last reply, until the message with their results is stored.
     calls: Vec<OpenCall>,
     open_approvals: Vec<String>,
@@ -43,15 +43,16 @@ struct OpenCall {
 impl Ledger {
     pub fn observe(&mut self, event: &EventKind) {
         match event {
-            EventKind::Message { message, usage, .. } => {
+            EventKind::Message { message, usage, cost, .. } => {
                 let open = |id: &String| OpenCall { id: id.clone(), started: false, result: None };
                 self.calls = message.content.tool_uses().map(|call| open(&call.id)).collect();
                 if message.role == Role::Assistant {
                     self.ending.text = message.content.text();
                     self.ending.rounds += 1;
-                    self.add_usage(*usage);
+                    self.add_usage(*usage, *cost);
                 }
             }
+            EventKind::Compacted(compaction) => self.add_usage(compaction.usage, compaction.cost),
             EventKind::ToolStarted { call_id, .. } => {
                 if let Some(call) = self.unanswered(call_id) {
                     call.started = true;
@@ -90,8 +91,9 @@ impl Ledger {
         (events, self.ending)
     }
 
-    pub(crate) fn add_usage(&mut self, usage: Option<Usage>) {
+    pub(crate) fn add_usage(&mut self, usage: Option<Usage>, cost: Option<f64>) {
         self.ending.usage += usage.unwrap_or_default();
+        self.ending.cost = self.ending.cost.into_iter().chain(cost).reduce(|sum, cost| sum + cost);
     }
 
     /// The message that answers the last reply's calls, in their order, and then has `prompts`.

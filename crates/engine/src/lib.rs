@@ -1,6 +1,8 @@
 //! The turn loop and the tool dispatcher. They know nothing of sockets, processes or SQL.
 
+mod adapt;
 mod budget;
+mod context;
 mod dispatch;
 mod health;
 mod history;
@@ -9,24 +11,28 @@ mod memory;
 mod model;
 mod offer;
 mod prompt;
+mod retry;
 mod rules;
+mod schema;
 mod turn;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{num::NonZeroU64, path::Path, sync::Arc, time::Duration};
 
-pub use budget::{Budget, Price};
+pub use budget::Budget;
 pub use health::Health;
 pub use history::History;
 pub use ledger::{Halt, Ledger};
 pub use rules::Rules;
+pub use schema::{InvalidSchema, OutputSchema};
+use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::Gate;
-use turnhouse_host::Host;
+use turnhouse_gate::{Gate, Price};
+use turnhouse_host::{Destination, Host};
 use turnhouse_protocol::{
     Content, EventKind, ModelId, Sampling, TurnError,
     api::{Approval, Decision, Memory},
-    extension::Endpoint,
+    extension::ModelSpec,
 };
 
 pub struct Engine {
@@ -51,13 +57,17 @@ pub struct ToolPolicy {
 pub struct TurnSpec {
     pub session_id: String,
     pub turn_id: String,
-    pub prompt: Content,
+    pub task: Task,
     pub model: Model,
+    /// Tried in order when a call fails for good.
+    pub fallbacks: Vec<Model>,
     /// Proposes a corrected input for a tool call that failed.
     pub reflection: Option<Model>,
     pub workspace: turnhouse_tools::Settings,
     pub system: Option<String>,
     pub sampling: Sampling,
+    pub effort: Option<String>,
+    pub output_schema: Option<OutputSchema>,
     /// The only tools on offer; all of them if none.
     pub tools: Option<Vec<String>>,
     pub approval: Approval,
@@ -65,10 +75,37 @@ pub struct TurnSpec {
     pub cancel: CancellationToken,
 }
 
+pub enum Task {
+    Answer(Content),
+    /// Summarise the whole history.
+    Compact,
+}
+
 pub struct Model {
     pub id: ModelId,
-    pub endpoint: Option<Endpoint>,
+    pub destination: Destination,
     pub price: Option<Price>,
+    pub overrides: Overrides,
+    /// The provider's own limits on silence, in place of the turn's.
+    pub first_token: Option<Duration>,
+    pub idle: Option<Duration>,
+}
+
+/// What the user knows of a model better than its provider does.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Overrides {
+    context_window: Option<NonZeroU64>,
+    tools: Option<bool>,
+    images: Option<bool>,
+}
+
+impl Overrides {
+    pub fn apply(self, spec: &mut ModelSpec) {
+        spec.context_window = self.context_window.map(NonZeroU64::get).or(spec.context_window);
+        spec.capabilities.tool_use = self.tools.unwrap_or(spec.capabilities.tool_use);
+        spec.capabilities.images = self.images.or(spec.capabilities.images);
+    }
 }
 
 /// A turn's session: where its events go, and what reaches it from clients.

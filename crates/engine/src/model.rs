@@ -1,123 +1,181 @@
-//! A call to a model: find it, wait for room, pass the gate, send.
-
-use std::sync::Arc;
+//! One call to a model: find it, fit the request to it, wait for room, pass the gate, send.
 
 use turnhouse_gate::audit::{Call, Loss};
 use turnhouse_host::{Delta, HostError, Route};
 use turnhouse_protocol::{
-    Block, EventKind, Message, Role, TurnError,
+    Block, ErrorCode, EventKind, TurnError,
     extension::{ProviderRequest, Reply},
 };
 
-use crate::{Engine, Journal, Model, offer::Offer, turn::Turn};
+use crate::{
+    Engine, Journal, Model, adapt, context::Size, offer::Offer, retry::Failure, turn::Turn,
+};
+
+pub(crate) struct Answer {
+    pub(crate) reply: Reply,
+    pub(crate) cost: Option<f64>,
+}
 
 impl<J: Journal> Turn<'_, J> {
     /// The next round. `context` is added to the newest message, for this request only.
-    pub(crate) async fn ask_model(
-        &self,
-        context: Vec<String>,
-    ) -> Result<(Reply, Offer), TurnError> {
-        let journal = self.journal.clone();
-        let show = move |delta| {
-            journal.show(match delta {
-                Delta::Text(text) => EventKind::text_delta(text),
-                Delta::Thinking(text) => EventKind::thinking_delta(text),
-            });
-        };
-        self.call(&self.spec.model, self.request(context), self.spec.tools.as_deref(), show).await
-    }
-
-    /// A question outside the conversation, with no tools. It counts toward the turn's spending.
-    pub(crate) async fn ask_aside(
+    pub(crate) async fn ask_once(
         &self,
         model: &Model,
-        system: &str,
-        question: String,
-    ) -> Result<Reply, TurnError> {
-        let mut request = ProviderRequest::default();
-        request.system_prompt = Some(system.to_owned());
-        request.messages.push(Message::new(Role::User, question).into());
-        let (reply, _) = self.call(model, request, Some(&[]), drop).await?;
-        self.ledger.lock().add_usage(reply.usage);
-        self.spent.lock().usage(&self.spec.budget, model.price, reply.usage)?;
-        Ok(reply)
-    }
-
-    async fn call(
-        &self,
-        model: &Model,
-        mut request: ProviderRequest,
-        tools: Option<&[String]>,
-        show: impl FnMut(Delta) + Send + 'static,
-    ) -> Result<(Reply, Offer), TurnError> {
-        let Engine { gate, host, .. } = self.engine;
-        self.spent.lock().check_another_call(&self.spec.budget, model)?;
-        // All of the waiting comes first, so that the permit is fresh when it is used.
-        let (route, offer, slot) = loop {
+        context: &[String],
+    ) -> Result<(Answer, Offer), Failure> {
+        loop {
             let route = self.route(model).await?;
-            let mut offer = Offer::default();
-            if route.takes_tools() {
-                offer =
-                    Offer::gather(host, tools, self.workspace.restrictions(), self.scope()).await;
+            let offer = self.unless_stopped(self.offer(&route)).await?;
+            let mut request = self.request(model, &route)?;
+            request.tools = offer.for_provider();
+            self.make_room(&route, Size::of(&(&request.system_prompt, &request.tools, context)))
+                .await?;
+            request.messages = self.history.lock().for_model(Some(&model.id));
+            if let Some(newest) = request.messages.last_mut().filter(|_| !context.is_empty()) {
+                adapt::append(newest, context.iter().map(Block::text));
             }
-            if let Some(slot) = host.reserve(&route).await {
-                break (route, offer, slot);
-            }
-        };
-        request.tools = offer.for_provider();
-        request.endpoint.clone_from(&model.endpoint);
+            let mut blocks = request.messages.iter().flat_map(|message| message.content.blocks());
+            let has_images = blocks.any(adapt::is_or_holds_image);
+            let losses = self.adapt(model, &route, &mut request, has_images);
 
-        let mut call = self.new_call(model);
-        call.tools_exposed = !request.tools.is_empty();
-        call.streamed = route.streams(call.tools_exposed);
-        let losses = [
-            (!route.takes_tools() && tools.is_none_or(|names| !names.is_empty()), Loss::Tools),
-            (
-                !route.takes_images()
-                    && request
-                        .messages
-                        .iter()
-                        .any(|message| crate::history::has_images(&message.content)),
-                Loss::Images,
-            ),
-            (!call.streamed, Loss::Streaming),
-        ];
-        call.losses = losses.into_iter().filter_map(|(lost, loss)| lost.then_some(loss)).collect();
-        let permit = gate.admit(call).await?;
-        Ok((slot.call(permit, request, self.spec.budget.stream, show).await?, offer))
+            let journal = self.journal.clone();
+            let show = move |delta| journal.show(live_event(delta));
+            if let Some(answer) = self.send(model, &route, request, losses, show).await? {
+                if let Some(usage) = answer.reply.usage {
+                    self.calibrate(model, usage, has_images);
+                }
+                return Ok((answer, offer));
+            }
+        }
+    }
+
+    /// A question outside the conversation, with no tools.
+    pub(crate) async fn ask_aside_once(
+        &self,
+        model: &Model,
+        request: &ProviderRequest,
+    ) -> Result<Answer, Failure> {
+        loop {
+            let route = self.route(model).await?;
+            if let Some(answer) =
+                self.send(model, &route, request.clone(), Vec::new(), drop).await?
+            {
+                return Ok(answer);
+            }
+        }
     }
 
     /// Finds the model, and puts a refusal on record.
-    pub(crate) async fn route(&self, model: &Model) -> Result<Route, TurnError> {
-        let route = self.engine.host.route(&model.id, self.scope()).await;
+    pub(crate) async fn route(&self, model: &Model) -> Result<Route, Failure> {
+        let Engine { gate, host, .. } = self.engine;
+        let route =
+            self.unless_stopped(host.route(&model.id, &model.destination, self.scope())).await?;
         if let Err(HostError::Refused(refusal)) = &route {
-            self.engine.gate.record_blocked(self.new_call(model), refusal).await;
+            self.unless_stopped(gate.record_blocked(self.new_call(model), refusal)).await?;
         }
-        Ok(route?)
+        let mut route = route?;
+        model.overrides.apply(&mut route.spec);
+        Ok(route)
+    }
+
+    /// None if the sidecar was replaced first, and its successor has to be routed to.
+    async fn send(
+        &self,
+        model: &Model,
+        route: &Route,
+        request: ProviderRequest,
+        losses: Vec<Loss>,
+        show: impl FnMut(Delta) + Send + 'static,
+    ) -> Result<Option<Answer>, Failure> {
+        let (Engine { gate, host, .. }, budget) = (self.engine, &self.spec.budget);
+        self.spent.lock().check_another_call(budget, model)?;
+        let mut call = self.new_call(model);
+        call.tools_exposed = !request.tools.is_empty();
+        call.streamed = route.streams(call.tools_exposed);
+        call.losses =
+            losses.into_iter().chain((!call.streamed).then_some(Loss::Streaming)).collect();
+        let mut limits = budget.stream;
+        limits.first_event = model.first_token.unwrap_or(limits.first_event);
+        limits.idle = model.idle.unwrap_or(limits.idle);
+
+        let sent = async {
+            // All of the waiting comes first, so that the permit is fresh when it is used.
+            let Some(slot) = host.reserve(route).await else { return Ok(None) };
+            let reply = slot.call(gate.admit(call).await?, request, limits, show).await?;
+            let cost = model.price.zip(reply.usage).map(|(price, usage)| price.of(usage));
+            Ok::<_, HostError>(Some(Answer { reply, cost }))
+        };
+        Ok(self.unless_stopped(sent).await??)
+    }
+
+    async fn offer(&self, route: &Route) -> Offer {
+        if !route.takes_tools() {
+            return Offer::default();
+        }
+        let (wanted, restrictions) = (self.spec.tools.as_deref(), self.workspace.restrictions());
+        Offer::gather(&self.engine.host, wanted, restrictions, self.scope()).await
+    }
+
+    /// With no messages or tools yet.
+    fn request(&self, model: &Model, route: &Route) -> Result<ProviderRequest, TurnError> {
+        let (spec, history) = (self.spec, self.history.lock());
+        let mut request = ProviderRequest::default();
+        let instruction = spec.output_schema.as_ref().map(|schema| schema.instruction());
+        let system = [&self.system].into_iter().chain(&history.injected).chain(&instruction);
+        request.system_prompt = system
+            .filter(|part| !part.is_empty())
+            .cloned()
+            .reduce(|first, second| format!("{first}\n\n{second}"));
+        (request.temperature, request.max_tokens) =
+            (spec.sampling.temperature, spec.sampling.max_tokens);
+        request.output_schema = spec.output_schema.as_ref().map(|schema| schema.json.clone());
+        let levels = &route.spec.effort_levels;
+        request.effort =
+            spec.effort.clone().filter(|effort| levels.is_empty() || levels.contains(effort));
+        // The effort was chosen for the turn's own model, so a fallback goes without.
+        if request.effort != spec.effort && model.id == spec.model.id {
+            let message = format!("the effort of {} is one of {}", model.id, levels.join(", "));
+            return Err(TurnError::new(ErrorCode::ModelUnknown, message));
+        }
+        Ok(request)
+    }
+
+    /// Takes out of the request what the model cannot take, and gives what that was.
+    fn adapt(
+        &self,
+        model: &Model,
+        route: &Route,
+        request: &mut ProviderRequest,
+        has_images: bool,
+    ) -> Vec<Loss> {
+        let mut losses = Vec::new();
+        let loses_images = has_images && !route.takes_images();
+        if loses_images {
+            request.messages.iter_mut().for_each(adapt::drop_images);
+            self.notice(model, format!("{} takes no images, so they are left out", model.id));
+        }
+        if !route.takes_tools() {
+            request.messages.iter_mut().for_each(adapt::tools_to_text);
+            if self.spec.tools.as_ref().is_none_or(|names| !names.is_empty()) {
+                losses.push(Loss::Tools);
+                self.notice(model, format!("{} takes no tools, so it is offered none", model.id));
+            }
+        }
+        losses.extend(loses_images.then_some(Loss::Images));
+        losses
     }
 
     fn new_call(&self, model: &Model) -> Call {
-        Call::new(&self.spec.session_id, &self.spec.turn_id, &model.id)
+        let mut call = Call::new(&self.spec.session_id, &self.spec.turn_id, &model.id);
+        call.price = model.price;
+        call
     }
+}
 
-    fn request(&self, context: Vec<String>) -> ProviderRequest {
-        let history = self.history.lock();
-        let mut request = ProviderRequest::default();
-        request.messages = history.for_model(Some(&self.spec.model.id));
-        if let Some(newest) = request.messages.last_mut().filter(|_| !context.is_empty()) {
-            let content = &mut Arc::make_mut(newest).content;
-            let blocks = std::mem::take(content)
-                .into_blocks()
-                .into_iter()
-                .chain(context.into_iter().map(Block::text));
-            *content = blocks.collect::<Vec<_>>().into();
-        }
-        let system =
-            [&self.system].into_iter().chain(&history.injected).filter(|part| !part.is_empty());
-        request.system_prompt =
-            system.cloned().reduce(|first, second| format!("{first}\n\n{second}"));
-        request.temperature = self.spec.sampling.temperature;
-        request.max_tokens = self.spec.sampling.max_tokens;
-        request
+fn live_event(delta: Delta) -> EventKind {
+    match delta {
+        Delta::Text(text) => EventKind::text_delta(text),
+        Delta::Thinking(text) => EventKind::thinking_delta(text),
+        Delta::Progress { task, done, total } => EventKind::model_progress(task, done, total),
     }
 }

@@ -1,6 +1,6 @@
 //! The turn loop.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::atomic::AtomicUsize};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -14,8 +14,18 @@ use turnhouse_protocol::{Content, Ending, ErrorCode, EventKind, TurnError};
 use turnhouse_tools::Workspace;
 
 use crate::{
-    Engine, Halt, History, Journal, Ledger, TurnSpec, budget::Spent, dispatch::Seen, prompt,
+    Engine, Halt, History, Journal, Ledger, Model, Task, TurnSpec,
+    budget::Spent,
+    context::Gauge,
+    dispatch::{Requested, Seen},
+    model::Answer,
+    offer::Offer,
+    prompt,
+    schema::Mismatch,
 };
+
+/// How often a reply that misses the output schema is asked for again.
+const MAX_CORRECTIONS: u32 = 2;
 
 type Notice = dyn Fn(&str, String) + Send + Sync;
 
@@ -30,6 +40,8 @@ pub(crate) struct Turn<'a, J> {
     pub(crate) ledger: &'a Mutex<Ledger>,
     pub(crate) spent: Mutex<Spent>,
     pub(crate) seen: Mutex<Seen>,
+    pub(crate) gauge: Mutex<Gauge>,
+    pub(crate) fallbacks_taken: AtomicUsize,
     /// Set by a call that ends the turn, so that the others stop too.
     pub(crate) aborted: SetOnce<Halt>,
     deadline: Option<Instant>,
@@ -61,48 +73,89 @@ impl Engine {
 
 impl<'a, J: Journal> Turn<'a, J> {
     async fn run(self) -> Result<(), Halt> {
-        let (budget, host) = (&self.spec.budget, &self.engine.host);
-        self.begin().await?;
-        let mut prompts = [vec![self.spec.prompt.clone()], self.steered(false).await?].concat();
-        loop {
-            let context = self.hooks_context(&prompts).await?;
-            let (mut reply, offer) = self.unless_stopped(self.ask_model(context)).await??;
-            let calls = self.seen.lock().calls_of(&mut reply);
-            let (content, usage) = (Content::from(reply.content.clone()), reply.usage);
-            self.record([EventKind::assistant_message(self.spec.model.id.clone(), reply)]).await?;
-            self.unless_stopped(host.on_message_complete(&content, self.scope())).await?;
-            self.spent.lock().round(budget, self.spec.model.price, usage, json_bytes(&content))?;
+        self.record([EventKind::turn_started()]).await?;
+        match &self.spec.task {
+            Task::Answer(prompt) => self.answer(prompt).await,
+            Task::Compact => {
+                let route = self.route(&self.spec.model).await.map_err(|failure| failure.halt)?;
+                let summary = self.compact_all(&route).await?;
+                self.ledger.lock().ending.text = summary;
+                Ok(())
+            }
+        }
+    }
 
-            if calls.is_empty() {
-                prompts = self.steered(true).await?;
-                if prompts.is_empty() {
-                    return Ok(());
-                }
-                self.spent.lock().check_another_round(budget)?;
-            } else {
-                self.spent.lock().check_another_round(budget)?;
+    async fn answer(&self, prompt: &Content) -> Result<(), Halt> {
+        self.begin(prompt).await?;
+        let mut prompts = [vec![prompt.clone()], self.steered(false).await?].concat();
+        let mut corrections = 0;
+        loop {
+            let (offer, calls) = self.round(&prompts).await?;
+            if !calls.is_empty() {
+                self.spent.lock().check_another_round(&self.spec.budget)?;
                 let terminate = self.dispatch_all(&offer, &calls).await?;
                 prompts = self.journal.steering(terminate).await;
                 // In the message with the results, so that the roles still alternate.
                 let results = self.ledger.lock().results(&prompts);
                 self.record(results).await?;
                 if terminate && prompts.is_empty() {
-                    return Ok(());
+                    return Ok(self.take_output().map_err(invalid_output)?);
                 }
+                continue;
             }
+            match self.take_output() {
+                Ok(()) => {
+                    prompts = self.steered(true).await?;
+                    if prompts.is_empty() {
+                        return Ok(());
+                    }
+                    self.ledger.lock().ending.output = None;
+                }
+                Err(mismatch) if corrections < MAX_CORRECTIONS => {
+                    (corrections, prompts) = (corrections + 1, Vec::new());
+                    self.record([EventKind::user_message(mismatch.to_string().into())]).await?;
+                }
+                Err(mismatch) => return Err(invalid_output(mismatch).into()),
+            }
+            self.spent.lock().check_another_round(&self.spec.budget)?;
         }
     }
 
+    /// Gets the model's next reply and stores it. `prompts` are those that are new to it.
+    async fn round(&self, prompts: &[Content]) -> Result<(Offer, Vec<Requested>), Halt> {
+        let context = self.hooks_context(prompts).await?;
+        let (Answer { mut reply, cost }, offer) = self.ask_model(&context).await?;
+        let calls = self.seen.lock().calls_of(&mut reply);
+        let (content, usage) = (Content::from(reply.content.clone()), reply.usage);
+        let model = self.model().id.clone();
+        let is_fallback = model != self.spec.model.id;
+        self.record([EventKind::assistant_message(model, reply, cost, is_fallback)]).await?;
+        self.unless_stopped(self.engine.host.on_message_complete(&content, self.scope())).await?;
+        self.spent.lock().round(&self.spec.budget, usage, cost, json_bytes(&content))?;
+        Ok((offer, calls))
+    }
+
+    /// Reads the last reply as the turn's output, if it is to have one.
+    fn take_output(&self) -> Result<(), Mismatch> {
+        let ending = &mut self.ledger.lock().ending;
+        let output = self.spec.output_schema.as_ref().map(|schema| schema.read(&ending.text));
+        ending.output = output.transpose()?;
+        Ok(())
+    }
+
     /// Adds the prompt to the history.
-    async fn begin(&self) -> Result<(), Halt> {
-        self.record([EventKind::turn_started()]).await?;
+    async fn begin(&self, prompt: &Content) -> Result<(), Halt> {
         // A prompt that the gate refuses stays out, or the next turn would send it after all.
-        self.unless_stopped(self.route(&self.spec.model)).await??;
+        if let Err(failure) = self.route(&self.spec.model).await
+            && (self.spec.fallbacks.is_empty() || failure.of_provider().is_none())
+        {
+            return Err(failure.halt);
+        }
         let mut injected = None;
         if self.history.lock().is_empty() {
             injected = self.unless_stopped(self.engine.host.on_session_start(self.scope())).await?;
         }
-        let prompt = EventKind::user_message(self.spec.prompt.clone());
+        let prompt = EventKind::user_message(prompt.clone());
         self.record(injected.map(EventKind::injected).into_iter().chain([prompt])).await
     }
 
@@ -154,6 +207,8 @@ impl<'a, J: Journal> Turn<'a, J> {
             ledger,
             spent: Mutex::default(),
             seen: Mutex::default(),
+            gauge: Mutex::default(),
+            fallbacks_taken: AtomicUsize::new(0),
             aborted: SetOnce::new(),
             deadline,
             notice: once_each(journal.clone()),
@@ -165,7 +220,12 @@ impl<'a, J: Journal> Turn<'a, J> {
             session_id: Some(&self.spec.session_id),
             workspace: Some(self.workspace.path()),
             notice: &*self.notice,
+            ..Scope::NONE
         }
+    }
+
+    pub(crate) fn notice(&self, about: &Model, message: String) {
+        (self.notice)(about.id.plugin(), message);
     }
 
     /// Never raced against a cancel: the ledger must see exactly what was stored.
@@ -199,6 +259,14 @@ impl<'a, J: Journal> Turn<'a, J> {
             done = work => Ok(done),
         }
     }
+}
+
+fn invalid_output(Mismatch(problems): Mismatch) -> TurnError {
+    let message = "the reply does not match output_schema; simplify it, or use a stronger model";
+    let mut error = TurnError::new(ErrorCode::OutputInvalid, message);
+    // It may name keys that the model wrote.
+    error.detail = Some(problems);
+    error
 }
 
 /// Shows each notice once a turn, however many rounds give it.

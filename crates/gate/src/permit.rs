@@ -32,8 +32,14 @@ impl CallPermit {
     }
 
     pub async fn succeed(self, tools_requested: usize, usage: Option<Usage>) {
-        self.finish(Outcome { tools_requested, usage, ..Outcome::new(OutcomeKind::Ok, None) })
-            .await;
+        let cost = self.call.price.zip(usage).map(|(price, usage)| price.of(usage));
+        self.finish(Outcome {
+            tools_requested,
+            usage,
+            cost,
+            ..Outcome::new(OutcomeKind::Ok, None)
+        })
+        .await;
     }
 
     pub async fn fail(self, code: ErrorCode) {

@@ -7,7 +7,7 @@ use turnhouse_protocol::{
     extension::{ErrorData, ErrorKind},
 };
 
-use crate::{confine::ConfineError, manifest::ManifestError};
+use crate::{DestinationError, confine::ConfineError, manifest::ManifestError};
 
 const MAX_DETAIL_BYTES: usize = 4096;
 
@@ -24,6 +24,8 @@ pub enum HostError {
     NoProvider { plugin: String, provider: String },
     #[error("there is no model {0}; `turnhouse models` shows those that exist")]
     NoModel(String),
+    #[error("{id} {source}")]
+    Destination { id: String, source: DestinationError },
     #[error("the extension {id} is invalid: {source}")]
     Manifest { id: String, source: Arc<ManifestError> },
     /// `detail` is what the sidecar wrote, which is kept out of messages and logs.
@@ -82,12 +84,14 @@ pub enum Fault {
     Reported(ErrorData),
     #[error("sent a reply that {0}")]
     BadReply(&'static str),
-    #[error("sent nothing for {0:?}; the limit is stream_idle_ms")]
+    #[error(
+        "sent nothing for {0:?}; the limit is stream_idle_ms, or the provider's first_token_ms and idle_ms"
+    )]
     Idle(Duration),
     #[error("sent a reply of more than {0} bytes; the limit is max_response_bytes")]
     Flood(u64),
     #[error(
-        "cannot be sent a request of more than {0} bytes; start a new session, or fork this one at an earlier turn"
+        "cannot be sent a request of more than {0} bytes; shorten the prompt, or raise max_frame_bytes"
     )]
     RequestTooLarge(usize),
 }
@@ -103,9 +107,11 @@ fn describe(kind: ErrorKind) -> &'static str {
             "a missing or rejected key; `turnhouse models` shows where keys come from"
         }
         ErrorKind::ContextOverflow => {
-            "that the conversation is too long for the model; start a new session"
+            "that the request is too long for the model; shorten the prompt, or use a model with a larger context window"
         }
-        ErrorKind::InvalidRequest => "that the provider refused the request",
+        ErrorKind::InvalidRequest | ErrorKind::StaleThinking => {
+            "that the provider refused the request"
+        }
         _ => "an error",
     }
 }
@@ -115,6 +121,14 @@ impl HostError {
     pub fn detail(&self) -> Option<&str> {
         match self {
             Self::Sidecar { detail, .. } => Some(text::cut(detail.as_deref()?, MAX_DETAIL_BYTES)),
+            _ => None,
+        }
+    }
+
+    /// The kind of error that the sidecar answered with, if it answered.
+    pub fn reported(&self) -> Option<&ErrorData> {
+        match self {
+            Self::Sidecar { fault: Fault::Reported(data), .. } => Some(data),
             _ => None,
         }
     }
@@ -133,6 +147,7 @@ impl HostError {
                 ErrorCode::ModelUnknown
             }
             Self::Manifest { .. } | Self::BackingOff(_) => ErrorCode::SidecarUnavailable,
+            Self::Destination { .. } => ErrorCode::ProviderError,
             Self::Stopping => ErrorCode::Interrupted,
             Self::Sidecar { fault, .. } => match fault {
                 Fault::Unconfinable { .. } => ErrorCode::Untrusted,

@@ -143,6 +143,25 @@ impl Host {
         self.injections(&event, scope).await;
     }
 
+    /// The session keeps its id, where Synaps would start a new one.
+    pub async fn on_compaction(
+        &self,
+        summary: &str,
+        source: &str,
+        message_count: usize,
+        scope: Scope<'_>,
+    ) {
+        let mut event = event(HookKind::OnCompaction, scope);
+        event.message = Some(summary.to_owned());
+        event.data = Some(json!({
+            "source": source,
+            "old_session_id": scope.session_id,
+            "new_session_id": scope.session_id,
+            "message_count": message_count,
+        }));
+        self.injections(&event, scope).await;
+    }
+
     /// Whether it is worth loading a transcript for `on_session_end`.
     pub fn watches_session_ends(&self) -> bool {
         self.subscribers(HookKind::OnSessionEnd).is_ok_and(|subscribers| !subscribers.is_empty())

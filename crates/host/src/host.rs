@@ -1,6 +1,6 @@
 use std::{
     collections::{BTreeMap, HashMap},
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -11,11 +11,13 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use turnhouse_gate::{Gate, Refusal, trust::Grant};
 use turnhouse_home::Home;
+use turnhouse_protocol::extension::ModelSpec;
 
 use crate::{
-    Fault, HostError,
+    Fault, Folder, HostError,
     extension::{Catalogue, Extension},
     manifest::{self, Manifest, permission::REGISTER_TOOLS},
+    memo::Memo,
     request::Slot,
     supervisor::{Sidecar, State, Supervisor},
 };
@@ -56,23 +58,28 @@ pub struct PluginSettings {
 pub struct Scope<'a> {
     pub session_id: Option<&'a str>,
     pub workspace: Option<&'a Path>,
+    /// What a bundled sidecar needs of the disk. The host sets it, from a `Destination`.
+    pub folder: Option<&'a Folder>,
     /// Tells the user something about the extension with this id. It must not wait.
     pub notice: &'a (dyn Fn(&str, String) + Sync),
 }
 
 impl Scope<'static> {
-    pub const NONE: Self = Self { session_id: None, workspace: None, notice: &|_, _| {} };
+    pub const NONE: Self =
+        Self { session_id: None, workspace: None, folder: None, notice: &|_, _| {} };
 }
 
 pub struct Host {
     pub(crate) context: Arc<Context>,
+    pub(crate) descriptions: Memo<ModelSpec>,
+    pub(crate) command_keys: Memo<String>,
     known: Mutex<HashMap<String, Known>>,
 }
 
 struct Known {
     extension: Arc<Extension>,
-    /// One for each workspace if its sandbox includes the workspace, and otherwise one.
-    supervisors: HashMap<Option<PathBuf>, Supervisor>,
+    /// A sandbox cannot be widened, so there is one for each folder that it is given.
+    supervisors: HashMap<Option<Folder>, Supervisor>,
 }
 
 pub(crate) struct Context {
@@ -110,6 +117,8 @@ impl Host {
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
         Self {
             context: Arc::new(Context { home, gate, settings, tasks, stopping }),
+            descriptions: Memo::default(),
+            command_keys: Memo::default(),
             known: Mutex::default(),
         }
     }
@@ -139,14 +148,20 @@ impl Host {
             return Err(HostError::NoExtension(id.to_owned()));
         }
         let grant = self.context.gate.check(id, provider)?;
-        let workspace = scope.workspace.filter(|_| grant.as_ref().is_some_and(runs_per_workspace));
+        let folder = match &grant {
+            Some(grant) => scope
+                .workspace
+                .filter(|_| runs_per_workspace(grant))
+                .map(|path| Folder::Workspace(path.to_owned())),
+            None => scope.folder.cloned(),
+        };
         self.with_known(id, |Known { extension, supervisors }| {
             supervisors.retain(|other, supervisor| {
-                other.is_none() || other.as_deref() == workspace || !supervisor.is_unused()
+                other.is_none() || *other == folder || !supervisor.is_unused()
             });
             let supervisor = supervisors
-                .entry(workspace.map(Path::to_owned))
-                .or_insert_with_key(|workspace| Supervisor::spawn(extension, workspace.clone()));
+                .entry(folder)
+                .or_insert_with_key(|folder| Supervisor::spawn(extension, folder.clone()));
             Ok(Trusted { extension: extension.clone(), supervisor: supervisor.clone(), grant })
         })
     }

@@ -1,8 +1,12 @@
 //! All that a sidecar is started with: its command line, environment, sandbox and greeting.
 
-use std::{env, io, path::Path};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+};
 
 use turnhouse_gate::trust::{Grant, Network, Sandbox};
+use turnhouse_home::paths::check_apart;
 use turnhouse_process::{Program, find_program, installation, sandbox::Policy};
 use turnhouse_protocol::extension::Initialize;
 
@@ -18,6 +22,17 @@ const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TERM", "XDG_RUNTIME_DIR"]
 const TRUSTED_ROOTS: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 const SYNAPS_VERSION: &str = "0.11.1";
 
+/// What one process of an extension may use besides what every one of them may.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Folder {
+    /// As its grant says.
+    Workspace(PathBuf),
+    /// For a bundled sidecar to read, with the files that its links lead to.
+    Model(PathBuf),
+    /// For a bundled sidecar to write.
+    Cache(PathBuf),
+}
+
 pub(crate) struct Launch {
     pub(crate) program: Program,
     /// What `program` is held to; none if it is not confined.
@@ -32,16 +47,19 @@ impl Launch {
     pub(crate) fn prepare(
         extension: &Extension,
         granted: Option<(&Manifest, &Grant)>,
-        workspace: Option<&Path>,
+        folder: Option<&Folder>,
     ) -> Result<Self, Fault> {
-        match granted {
-            Some((manifest, grant)) => installed(extension, manifest, grant, workspace),
-            None => bundled(extension),
+        match (granted, folder) {
+            (Some((manifest, grant)), Some(Folder::Workspace(path))) => {
+                installed(extension, manifest, grant, Some(path))
+            }
+            (Some((manifest, grant)), _) => installed(extension, manifest, grant, None),
+            (None, _) => bundled(extension, folder),
         }
     }
 }
 
-fn bundled(extension: &Extension) -> Result<Launch, Fault> {
+fn bundled(extension: &Extension, folder: Option<&Folder>) -> Result<Launch, Fault> {
     let Extension { id, context, .. } = extension;
     let path =
         turnhouse_process::own_executable().map_err(|source| spawn_fault("turnhouse", source))?;
@@ -49,9 +67,30 @@ fn bundled(extension: &Extension) -> Result<Launch, Fault> {
         .iter()
         .filter_map(env::var_os)
         .flat_map(|paths| env::split_paths(&paths).collect::<Vec<_>>());
-    let read = certificates.filter_map(|path| path.canonicalize().ok()).collect();
-    let asked = Sandbox { network: Network::Any(true), ..Sandbox::default() };
-    let policy = Policy { read, network: confine::network(&asked.network), ..Policy::default() };
+    let (mut read, mut write) = (Vec::from_iter(certificates), Vec::new());
+    let mut asked = Sandbox { network: Network::Any(true), ..Sandbox::default() };
+    match folder {
+        Some(Folder::Model(path)) => {
+            let entries = fs::read_dir(path).into_iter().flatten().flatten();
+            let links = entries.map(|entry| entry.path()).filter(|path| path.is_symlink());
+            read.extend(links.filter(|link| link.is_file()).chain([path.clone()]));
+            asked.read.extend([path.display().to_string()]);
+            asked.network = Network::Any(false);
+        }
+        Some(Folder::Cache(path)) => {
+            write.push(path.clone());
+            asked.write.extend([path.display().to_string()]);
+        }
+        _ => {}
+    }
+    let private = context.home.private_paths();
+    let allowed = |paths: Vec<PathBuf>| {
+        let existing = paths.into_iter().filter_map(|path| path.canonicalize().ok());
+        existing.filter(|path| check_apart(path, &private).is_ok()).collect()
+    };
+    let network = confine::network(&asked.network);
+    let policy =
+        Policy { read: allowed(read), write: allowed(write), network, ..Policy::default() };
     // These are our own code, so they run even where they cannot be confined.
     let policy = confine::checked(&context.home, id, policy).ok();
     let sandbox = policy.is_some().then_some(asked);

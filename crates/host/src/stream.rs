@@ -9,14 +9,18 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
 };
+use turnhouse_home::text::cut;
 use turnhouse_protocol::extension::STREAM_EVENT;
 use turnhouse_rpc::Listener;
 
 use crate::Fault;
 
+const MAX_TASK_BYTES: usize = 200;
+
 pub enum Delta {
     Text(String),
     Thinking(String),
+    Progress { task: String, done: u64, total: u64 },
 }
 
 #[derive(Clone, Copy)]
@@ -61,21 +65,22 @@ impl Stream {
             // An event with no text counts in full, or a flood of them would never end.
             let bytes = match &delta {
                 Some(Delta::Text(text) | Delta::Thinking(text)) => text.len(),
-                None => params.get().len(),
+                _ => params.get().len(),
             };
-            if let (true, Some(delta)) = (self.count(bytes as u64), delta) {
+            let is_reply = !matches!(delta, Some(Delta::Progress { .. }));
+            if let (true, Some(delta)) = (self.count(bytes as u64, is_reply), delta) {
                 show(delta);
             }
         })
     }
 
     /// Whether the call is still within its limit.
-    fn count(&self, bytes: u64) -> bool {
+    fn count(&self, bytes: u64, is_reply: bool) -> bool {
         let mut progress = self.progress.lock();
         progress.latest = Instant::now();
         progress.bytes = progress.bytes.saturating_add(bytes);
         let within = progress.bytes <= self.limits.max_bytes;
-        if progress.first.is_none() || !within {
+        if (is_reply && progress.first.is_none()) || !within {
             progress.first = progress.first.or(Some(progress.latest));
             self.changed.notify_one();
         }
@@ -111,6 +116,8 @@ fn read_delta(params: &RawValue) -> Option<Delta> {
         kind: Option<String>,
         delta: Option<String>,
         text: Option<String>,
+        done: Option<u64>,
+        total: Option<u64>,
     }
 
     let mut event: Event = serde_json::from_str(params.get()).ok()?;
@@ -121,6 +128,11 @@ fn read_delta(params: &RawValue) -> Option<Delta> {
     match event.kind?.as_str() {
         "text" => Some(Delta::Text(text)),
         "thinking" => Some(Delta::Thinking(text)),
+        "progress" => Some(Delta::Progress {
+            task: cut(&text, MAX_TASK_BYTES).to_owned(),
+            done: event.done?,
+            total: event.total?,
+        }),
         _ => None,
     }
 }

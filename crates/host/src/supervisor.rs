@@ -1,7 +1,6 @@
 //! One task that alone decides when an extension's process starts, stops and is replaced.
 
 use std::{
-    path::PathBuf,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -14,7 +13,7 @@ use turnhouse_gate::trust::Grant;
 use turnhouse_home::files;
 
 use crate::{
-    Fault, HostError,
+    Fault, Folder, HostError,
     backoff::Backoff,
     extension::{Catalogue, Extension},
     launch::Launch,
@@ -70,7 +69,7 @@ enum Event {
 
 struct Task {
     extension: Arc<Extension>,
-    workspace: Option<PathBuf>,
+    folder: Option<Folder>,
     needs: mpsc::Receiver<Reply>,
     reloads: mpsc::Receiver<Reply>,
     state: watch::Sender<State>,
@@ -86,12 +85,12 @@ struct Task {
 
 impl Supervisor {
     /// The task ends when the last clone of this is dropped, or the host stops.
-    pub(crate) fn spawn(extension: &Arc<Extension>, workspace: Option<PathBuf>) -> Self {
+    pub(crate) fn spawn(extension: &Arc<Extension>, folder: Option<Folder>) -> Self {
         let ((needs, needed), (reloads, reloading)) = (mpsc::channel(256), mpsc::channel(1));
         let (announce, state) = watch::channel(State::Stopped);
         let task = Task {
             extension: extension.clone(),
-            workspace,
+            folder,
             needs: needed,
             reloads: reloading,
             state: announce,
@@ -303,6 +302,10 @@ impl Task {
             extension.logbook.note(NEW_GRANT);
         }
 
+        if let Some(Folder::Cache(path)) = &self.folder {
+            // A sandbox can only be given what exists. The sidecar says so if it cannot write there.
+            let _ = std::fs::create_dir_all(path);
+        }
         let path = context.home.extension_data(id);
         let launch = files::create_folder(&path)
             .map_err(|source| Fault::DataFolder { path, source: source.into() })
@@ -310,7 +313,7 @@ impl Task {
                 Launch::prepare(
                     extension,
                     manifest.as_ref().zip(cleared.grant()),
-                    self.workspace.as_deref(),
+                    self.folder.as_ref(),
                 )
             })
             .map_err(|fault| extension.fault(fault, None))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 use turnhouse_protocol::{
-    Block, BlockKind, Content,
+    BlockKind, Content, Role,
     extension::{ProviderRequest, ToolOutput},
 };
 use turnhouse_rpc::Route;
@@ -15,8 +15,6 @@ use crate::manifest::Protocol;
 pub(crate) const INITIALIZE_KEYS: [&str; 5] =
     ["synaps_version", "extension_protocol_version", "plugin_id", "plugin_root", "config"];
 pub(crate) const TOOL_CALL_KEYS: [&str; 3] = ["name", "input", "session_id"];
-
-const NO_IMAGE: &str = "[An image is left out, since this model cannot take one.]";
 
 /// Its events name no request, but it has only one at a time.
 pub(crate) fn route(_method: &str, _params: &RawValue) -> Route {
@@ -32,28 +30,15 @@ pub(crate) fn adapt(protocol: Protocol, params: &impl Serialize, v1_keys: &[&str
     params
 }
 
-/// It has no endpoints and no images, and a tool's result is always a string.
+/// It has no endpoints, effort or schemas, and a tool's result is always a string.
 pub(crate) fn simplify(request: &mut ProviderRequest) {
-    request.endpoint = None;
-    for message in
-        request.messages.iter_mut().filter(|message| message.role == turnhouse_protocol::Role::User)
-    {
-        if !message.content.blocks().is_empty() {
-            simplify_content(&mut Arc::make_mut(message).content);
-        }
-    }
-}
-
-fn simplify_content(content: &mut Content) {
-    let Content::Blocks(blocks) = content else { return };
-    for block in blocks {
-        match &mut block.kind {
-            BlockKind::Image { .. } => *block = Block::text(NO_IMAGE),
-            BlockKind::ToolResult { content, .. } => {
-                simplify_content(content);
+    (request.endpoint, request.effort, request.output_schema) = (None, None, None);
+    for message in request.messages.iter_mut().filter(|message| message.role == Role::User) {
+        let Content::Blocks(blocks) = &mut Arc::make_mut(message).content else { continue };
+        for block in blocks {
+            if let BlockKind::ToolResult { content, .. } = &mut block.kind {
                 *content = content.text().into();
             }
-            _ => {}
         }
     }
 }

@@ -3,7 +3,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Content, Ending, Message, ModelId, Role, Usage, api::Decision, extension::ToolOutput};
+use crate::{
+    Content, Ending, Message, ModelId, Role, TurnError, Usage, api::Decision, extension::ToolOutput,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -44,7 +46,15 @@ pub enum EventKind {
         stop_reason: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         usage: Option<Usage>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cost: Option<f64>,
+        /// The model stood in for the turn's own, and does not become the session's.
+        #[serde(default, skip_serializing_if = "crate::is_false")]
+        fallback: bool,
     },
+    /// A provider call failed and is made again. Discard this round's deltas.
+    Retrying(Retry),
+    Compacted(Compaction),
     #[non_exhaustive]
     ToolStarted {
         call_id: String,
@@ -79,7 +89,7 @@ pub enum EventKind {
         text: String,
     },
     TurnFinished(Ending),
-    /// An extension is awaited or left out, or one of its hooks was passed over.
+    /// Something about an extension that the user should know, such as that it is left out.
     #[non_exhaustive]
     Notice {
         extension: String,
@@ -97,6 +107,13 @@ pub enum EventKind {
     ToolProgress {
         call_id: String,
         message: String,
+    },
+    /// What a provider is doing before it can reply, such as a download. The counts are bytes.
+    #[non_exhaustive]
+    ModelProgress {
+        task: String,
+        done: u64,
+        total: u64,
     },
     /// This subscriber missed live-only events. It misses no stored one.
     #[non_exhaustive]
@@ -120,6 +137,58 @@ pub struct ApprovalRequest {
     /// The rule or the hook's question that calls for it, if it is not the session's mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retry {
+    /// The number of the attempt that comes next, from 2.
+    pub attempt: u32,
+    pub delay_ms: u64,
+    /// The model that is asked next: the same, or a fallback.
+    pub model: ModelId,
+    pub error: TurnError,
+    /// The thinking blocks so far are sent to no model again.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub drops_thinking: bool,
+}
+
+impl Retry {
+    pub fn new(attempt: u32, model: ModelId, error: TurnError) -> Self {
+        Self { attempt, delay_ms: 0, model, error, drops_thinking: false }
+    }
+}
+
+/// From here on, models are sent a summary in place of the older messages, which stay stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// It takes the place of any earlier summary.
+    pub summary: String,
+    pub source: SummarySource,
+    /// How many of the newest messages are still sent.
+    pub kept: usize,
+    /// The turn's prompt is still sent too. It was this many messages from the end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<usize>,
+    /// Estimates of the history's size.
+    pub tokens_before: u64,
+    pub tokens_after: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SummarySource {
+    Model,
+    /// Pieces of the messages, for when the model gave no summary.
+    #[default]
+    #[serde(other)]
+    Excerpts,
 }
 
 impl EventKind {
@@ -151,15 +220,29 @@ impl EventKind {
 
     pub fn user_message(content: Content) -> Self {
         let message = Message::new(Role::User, content);
-        Self::Message { message, model: None, stop_reason: None, usage: None }
+        Self::Message {
+            message,
+            model: None,
+            stop_reason: None,
+            usage: None,
+            cost: None,
+            fallback: false,
+        }
     }
 
-    pub fn assistant_message(model: ModelId, reply: crate::extension::Reply) -> Self {
+    pub fn assistant_message(
+        model: ModelId,
+        reply: crate::extension::Reply,
+        cost: Option<f64>,
+        fallback: bool,
+    ) -> Self {
         Self::Message {
             message: Message::new(Role::Assistant, reply.content),
             model: Some(model),
             stop_reason: reply.stop_reason,
             usage: reply.usage,
+            cost,
+            fallback,
         }
     }
 
@@ -190,6 +273,10 @@ impl EventKind {
 
     pub fn tool_progress(call_id: &str, message: String) -> Self {
         Self::ToolProgress { call_id: call_id.to_owned(), message }
+    }
+
+    pub fn model_progress(task: String, done: u64, total: u64) -> Self {
+        Self::ModelProgress { task, done, total }
     }
 
     pub fn lagged() -> Self {

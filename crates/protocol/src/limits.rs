@@ -29,6 +29,9 @@ pub struct Limits {
     pub turn_timeout_ms: Option<NonZeroU64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turn_tokens: Option<NonZeroU64>,
+    /// How often a provider call is made again after a failure that may pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_retries: Option<u32>,
     /// In the unit of the config's prices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turn_cost: Option<f64>,

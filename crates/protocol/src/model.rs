@@ -90,6 +90,15 @@ pub struct Usage {
     pub cache_creation_input_tokens: u64,
 }
 
+impl Usage {
+    /// The whole input, cached or not.
+    pub fn all_input_tokens(&self) -> u64 {
+        [self.cache_read_input_tokens, self.cache_creation_input_tokens]
+            .into_iter()
+            .fold(self.input_tokens, u64::saturating_add)
+    }
+}
+
 // A sidecar's usage is free-form, and an odd count must not cost the user a whole reply.
 impl From<Value> for Usage {
     fn from(usage: Value) -> Self {

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::Usage;
 
@@ -25,9 +26,15 @@ pub struct Ending {
     pub status: TurnStatus,
     /// The text of the turn's last assistant message.
     pub text: String,
+    /// That text as JSON, if the turn had an `output_schema`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
     /// How many times the model replied.
     pub rounds: u64,
     pub usage: Usage,
+    /// Of the calls to models that have a price in the config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
 }
@@ -75,6 +82,7 @@ pub enum ErrorCode {
     BudgetExceeded,
     LoopDetected,
     ContextOverflow,
+    OutputInvalid,
     WorkspaceUnavailable,
     Storage,
     Interrupted,

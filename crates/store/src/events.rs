@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde_json::value::RawValue;
 use turnhouse_home::text;
-use turnhouse_protocol::{Event, EventKind, ModelId};
+use turnhouse_protocol::{Event, EventKind, ModelId, Retry};
 
 use crate::{Durability, Result, SessionRecord, Store, StoreError};
 
@@ -56,10 +56,13 @@ impl NewEvent {
                     text::cut(prompt.trim_start(), TITLE_BYTES).lines().next().unwrap_or("");
                 Index::TurnQueued { title: title.to_owned(), key: key.map(str::to_owned) }
             }
-            EventKind::Message { model, .. } => Index::History { model: model.clone() },
-            EventKind::Injected { .. } | EventKind::ApprovalAnswered { covers: Some(_), .. } => {
-                Index::History { model: None }
+            EventKind::Message { model, fallback, .. } => {
+                Index::History { model: model.clone().filter(|_| !fallback) }
             }
+            EventKind::Injected { .. }
+            | EventKind::Compacted(_)
+            | EventKind::Retrying(Retry { drops_thinking: true, .. })
+            | EventKind::ApprovalAnswered { covers: Some(_), .. } => Index::History { model: None },
             EventKind::TurnFinished(_) => Index::TurnFinished,
             _ => Index::None,
         };

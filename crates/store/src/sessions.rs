@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
-use turnhouse_protocol::{Limits, ModelId, Sampling, api::Approval};
+use turnhouse_protocol::{Limits, ModelId, Sampling, Usage, api::Approval};
 
 use crate::{Durability, Result, Store, StoreError};
 
@@ -20,6 +20,8 @@ pub struct Settings {
     pub workspace: Option<String>,
     pub system: Option<String>,
     pub sampling: Sampling,
+    pub effort: Option<String>,
+    pub fallback_models: Option<Vec<ModelId>>,
     pub tools: Option<Vec<String>>,
     pub approval: Approval,
     pub limits: Limits,
@@ -72,6 +74,25 @@ impl Store {
         self.read(move |db| {
             let sql = format!("{SELECT} WHERE number < ? ORDER BY number DESC LIMIT ?");
             db.prepare_cached(&sql)?.query_and_then(params![before, count], record)?.collect()
+        })
+        .await
+    }
+
+    /// The usage and the cost of the session's finished turns.
+    pub async fn spending(&self, id: &str) -> Result<(Usage, Option<f64>)> {
+        let id = id.to_owned();
+        self.read(move |db| {
+            let mut query = db.prepare_cached(
+                "SELECT json -> 'usage', json ->> 'cost'
+                 FROM turns JOIN events ON events.session_id = turns.session_id AND seq = finished_seq
+                 WHERE turns.session_id = ? AND json_valid(json)",
+            )?;
+            let (mut rows, mut usage, mut cost) = (query.query([id])?, Usage::default(), None);
+            while let Some(row) = rows.next()? {
+                usage += serde_json::from_str(&row.get::<_, String>(0)?)?;
+                cost = row.get::<_, Option<f64>>(1)?.into_iter().chain(cost).reduce(|a, b| a + b);
+            }
+            Ok((usage, cost))
         })
         .await
     }

@@ -10,6 +10,7 @@ mod workspace;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use files::image_type;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 pub use settings::{Restrictions, SecretFiles, Settings, ShellSettings};

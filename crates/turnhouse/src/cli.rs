@@ -1,3 +1,5 @@
+use std::{num::NonZeroU64, path::PathBuf};
+
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use turnhouse_gate::trust::Network;
 use turnhouse_home::paths;
@@ -20,12 +22,16 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run one turn: the reply goes to stdout, progress to stderr
-    Run(RunArgs),
+    Run(Box<RunArgs>),
     /// List, show, follow and manage sessions
     #[command(subcommand)]
     Session(SessionCommand),
     /// List the models that can be used, and where their keys come from
-    Models,
+    Models {
+        /// Ask only this one, even if it is built in and has no key
+        #[arg(value_name = "PLUGIN[:PROVIDER]", value_parser = target)]
+        only: Option<String>,
+    },
     /// List the tools that models are offered, and how each has fared
     Tools,
     /// List and delete what models remember of a workspace
@@ -66,9 +72,12 @@ pub(crate) enum Command {
 
 #[derive(Args, Clone)]
 pub(crate) struct RunArgs {
-    /// The model, as plugin:provider:model
+    /// The model, as plugin:provider:model. With none set, one is picked
     #[arg(short, long)]
     pub(crate) model: Option<ModelId>,
+    /// Go on with this model if a call fails for good; may be repeated
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) fallback: Vec<ModelId>,
     /// Go on with this session
     #[arg(short, long)]
     pub(crate) session: Option<String>,
@@ -87,6 +96,18 @@ pub(crate) struct RunArgs {
     /// The sampling temperature, 0 or more
     #[arg(long, value_name = "T", value_parser = temperature, allow_negative_numbers = true)]
     pub(crate) temperature: Option<f64>,
+    /// The most tokens in one reply
+    #[arg(long, value_name = "N")]
+    pub(crate) max_tokens: Option<NonZeroU64>,
+    /// How hard the model should think, such as low, medium or high
+    #[arg(long, value_name = "LEVEL")]
+    pub(crate) effort: Option<String>,
+    /// Add a PNG, JPEG, GIF or WebP image to the prompt; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub(crate) image: Vec<PathBuf>,
+    /// Print only the last reply, as JSON that matches the JSON Schema in this file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) output_schema: Option<PathBuf>,
     /// The prompt. Piped input is added after it
     pub(crate) prompt: Vec<String>,
 }
@@ -134,6 +155,13 @@ pub(crate) enum SessionCommand {
         /// The last turn to keep; by default, the last that has finished
         #[arg(long)]
         turn: Option<String>,
+    },
+    /// Send models a summary in place of a session's messages so far, which stay stored
+    Compact {
+        session: String,
+        /// The model that writes it; by default, the session's
+        #[arg(short, long)]
+        model: Option<ModelId>,
     },
     /// Print a session's stored events, one JSON object a line
     Export { session: String },
@@ -262,6 +290,15 @@ pub(crate) enum AuditCommand {
     },
     /// Print the newest records
     Tail(TailArgs),
+    /// Add up calls, refusals, tokens, cost and latency, by day and model
+    Summary {
+        /// Only this session's calls
+        #[arg(short, long)]
+        session: Option<String>,
+        /// Only this day (in UTC) and later ones
+        #[arg(long, value_name = "YYYY-MM-DD")]
+        since: Option<jiff::civil::Date>,
+    },
     /// Check that no record was edited, removed or moved
     Verify {
         /// Start at this record, as when older files were archived

@@ -6,6 +6,8 @@ mod cli;
 mod commands;
 mod connect;
 mod failure;
+mod progress;
+mod prompt;
 mod terminal;
 mod transcript;
 
@@ -46,10 +48,10 @@ fn start(cli: Cli) -> Result<(), Failure> {
 async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
     let home = &Home::locate()?;
     match command {
-        Command::Run(args) => run::run(home, args, json).await,
+        Command::Run(args) => run::run(home, *args, json).await,
         Command::Session(command) => session::run(home, command, json).await,
         Command::Memory(command) => memory::run(home, command, json).await,
-        Command::Models => catalogue::models(home, json).await,
+        Command::Models { only } => catalogue::models(home, only, json).await,
         Command::Tools => catalogue::tools(home, json).await,
         Command::Ext(command) => ext::run(home, command, json).await,
         Command::Doctor => doctor::run(home, json).await,

@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde::Serialize;
+use turnhouse_protocol::Usage;
 
 /// Replaces control characters, and those that reorder text, with a visible form.
 pub(crate) fn inert(text: &str) -> String {
@@ -51,6 +52,16 @@ pub(crate) fn report(as_json: bool, value: &impl Serialize, text: impl Display) 
 /// A labelled line of a description.
 pub(crate) fn field(label: &str, text: &str) -> String {
     format!("  {label:<11}{}", one_line(text, usize::MAX))
+}
+
+pub(crate) fn spending(usage: Usage, cost: Option<f64>) -> String {
+    let cost = cost.map(|cost| format!(", cost {}", money(cost))).unwrap_or_default();
+    format!("{} tokens in, {} out{cost}", usage.all_input_tokens(), usage.output_tokens)
+}
+
+/// In the unit of the config's prices. One call often costs less than a hundredth of it.
+pub(crate) fn money(cost: f64) -> String {
+    format!("{cost:.*}", if cost == 0.0 || cost >= 0.001 { 4 } else { 6 })
 }
 
 pub(crate) fn last_chars(text: &str, count: usize) -> &str {

@@ -5,15 +5,18 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
-use turnhouse_protocol::{Ending, Event, EventKind, Message, Role, TurnStatus};
+use turnhouse_protocol::{Ending, Event, EventKind, Message, Retry, Role, TurnStatus};
 
-use crate::{failure::Failure, terminal};
+use crate::{failure::Failure, progress::Progress, terminal};
 
 const SUMMARY_CHARS: usize = 120;
 
 #[derive(Default)]
 pub(crate) struct Transcript {
     json: bool,
+    /// Stdout gets the turn's structured output, and none of its replies.
+    pub(crate) shows_only_output: bool,
+    progress: Option<Progress>,
     /// What was printed of the reply that is being written.
     streamed: String,
     /// Deltas were missed, so the rest of this reply is printed when it is whole.
@@ -32,6 +35,11 @@ impl Transcript {
         if self.json {
             return terminal::json(event);
         }
+        if let EventKind::ModelProgress { task, done, total, .. } = &event.kind {
+            Progress::show(&mut self.progress, task, *done, *total);
+            return Ok(());
+        }
+        self.progress = None;
         match &event.kind {
             EventKind::TextDelta { text, .. } if !self.lagged => {
                 self.streamed += text;
@@ -50,6 +58,11 @@ impl Transcript {
                     _ => {}
                 }
             }
+            EventKind::Retrying(retry) => self.retrying(retry)?,
+            EventKind::Compacted(compaction) => terminal::note(format!(
+                "note: the history is compacted, from about {} tokens to {}",
+                compaction.tokens_before, compaction.tokens_after
+            )),
             EventKind::Notice { message, .. } => terminal::note(format!("note: {message}")),
             EventKind::ToolStarted { call_id, name, .. } => {
                 let input = self.inputs.remove(call_id).unwrap_or_default();
@@ -68,9 +81,34 @@ impl Transcript {
                 ));
             }
             EventKind::TurnStarted { .. } => (self.streamed, self.lagged) = Default::default(),
-            EventKind::TurnFinished(_) => self.end_line()?,
+            EventKind::TurnFinished(ending) => {
+                self.end_line()?;
+                if let Some(output) = ending.output.as_ref().filter(|_| self.shows_only_output) {
+                    terminal::json(output)?;
+                }
+                if ending.cost.is_some() {
+                    terminal::note(terminal::spending(ending.usage, ending.cost));
+                }
+            }
             _ => {}
         }
+        Ok(())
+    }
+
+    fn retrying(
+        &mut self,
+        Retry { attempt, delay_ms, model, error, .. }: &Retry,
+    ) -> io::Result<()> {
+        self.end_line()?;
+        self.lagged = false;
+        let was_shown = !std::mem::take(&mut self.streamed).is_empty() && !self.shows_only_output;
+        let discarded = if was_shown { "the reply above is discarded; " } else { "" };
+        let cause =
+            terminal::one_line(error.detail.as_ref().unwrap_or(&error.message), SUMMARY_CHARS);
+        let seconds = *delay_ms as f64 / 1000.0;
+        terminal::note(format!(
+            "note: {discarded}attempt {attempt}, with {model}, in {seconds:.1} s: {cause}"
+        ));
         Ok(())
     }
 
@@ -91,6 +129,9 @@ impl Transcript {
 
     /// A pipe gets the text as it is.
     fn print(&mut self, text: &str) -> io::Result<()> {
+        if self.shows_only_output {
+            return Ok(());
+        }
         let mut stdout = io::stdout();
         if stdout.is_terminal() {
             stdout.write_all(terminal::inert(text).as_bytes())?;

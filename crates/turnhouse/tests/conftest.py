@@ -20,6 +20,12 @@ def house():
 
 
 @pytest.fixture
+def narrow(house):
+    """The provider that has a context window and follows a plan."""
+    return house.install("narrow", script="narrow.py", permissions=["providers.register"])
+
+
+@pytest.fixture
 def probe(house):
     """The logging sidecar, installed as `acme` and granted."""
     return house.install("acme")

@@ -17,6 +17,9 @@ use turnhouse_sdk::{
 
 use crate::parse::Step;
 
+/// How the host starts the message that asks again for structured output.
+const CORRECTION: &str = "[The reply does not match the output schema";
+
 pub struct Script;
 
 impl Extension for Script {
@@ -102,7 +105,9 @@ impl<'a> Scene<'a> {
     fn of(request: &'a ProviderRequest) -> Self {
         let messages = &request.messages;
         let is_prompt = |message: &Arc<Message>| {
-            message.role == Role::User && results_in(message).next().is_none()
+            message.role == Role::User
+                && results_in(message).next().is_none()
+                && !message.content.text().starts_with(CORRECTION)
         };
         match messages.iter().rposition(is_prompt) {
             Some(at) => Self {

@@ -26,6 +26,10 @@ pub(crate) enum ApiError {
     Params(String),
     #[error("there is no session with that id; `turnhouse session list` shows those that exist")]
     NoSession,
+    #[error(
+        "there is no model to pick; export a provider's key, start Ollama, or name one with -m"
+    )]
+    NoModel,
     #[error("there is no turn with that id")]
     NoTurn,
     #[error(transparent)]
@@ -63,9 +67,12 @@ impl From<ApiError> for ErrorObjectOwned {
                     Some(json!({"code": refusal.code()})),
                 );
             }
-            E::NoSession | E::NoTurn | E::NoApproval | E::TurnEnded | E::Extension(_) => {
-                (NOT_FOUND, Some("not_found"))
-            }
+            E::NoSession
+            | E::NoModel
+            | E::NoTurn
+            | E::NoApproval
+            | E::TurnEnded
+            | E::Extension(_) => (NOT_FOUND, Some("not_found")),
             E::TurnUnfinished | E::SessionActive | E::Busy(_) => (BUSY, Some("busy")),
             E::Stopping => {
                 return Self::owned(

@@ -15,8 +15,9 @@ use turnhouse_protocol::{Method, TurnResult, api};
 
 use super::{ApiError, caller::Caller, validate};
 use crate::{
-    catalogue,
-    sessions::{Sessions, Subscriber},
+    catalogue::Catalogue,
+    pick::pick,
+    sessions::{Request, Sessions, Subscriber},
 };
 
 const PAGE_MEMORIES: usize = 200;
@@ -44,6 +45,11 @@ pub(super) fn table(
     })?;
     table.add(|sessions, params: api::SessionFork, _| async move {
         sessions.fork(&params).await.map(api::SessionRef::new)
+    })?;
+    table.add(|sessions, params: api::SessionCompact, caller| async move {
+        validate::environment(params.env.as_ref())?;
+        let turn_id = sessions.start_turn(Request::compaction(params)).await?;
+        wait(&sessions, &turn_id, &caller).await
     })?;
     table.add(|sessions, params: api::SessionDelete, caller| async move {
         let ending = sessions.delete(&params.session_id).await?;
@@ -122,12 +128,12 @@ pub(super) fn table(
         Ok(caller.wait(sessions.engine.host.invoke(&params)).await??)
     })?;
     table.add(|sessions, params: api::ModelList, caller| async move {
-        caller
-            .wait(catalogue::models(
-                &sessions.engine.host,
-                &sessions.endpoints(params.env.as_ref()),
-            ))
-            .await
+        let (host, endpoints) = (&sessions.engine.host, &sessions.endpoints(params.env.as_ref()));
+        caller.wait(Catalogue { host, endpoints }.models(params.only.as_deref())).await
+    })?;
+    table.add(|sessions, params: api::ModelPick, caller| async move {
+        let (host, endpoints) = (&sessions.engine.host, &sessions.endpoints(params.env.as_ref()));
+        caller.wait(pick(&Catalogue { host, endpoints }, &sessions.engine.gate)).await?
     })?;
     table.add(|sessions, params: api::ToolList, caller| async move {
         caller.wait(sessions.engine.tools(params.names.as_deref())).await
@@ -164,7 +170,7 @@ fn arguments<M: Method>(
 
 async fn start_turn(sessions: &Arc<Sessions>, params: api::TurnStart) -> Result<String, ApiError> {
     validate::turn(&params, sessions.config.daemon.max_frame_bytes.0)?;
-    sessions.start_turn(params).await
+    sessions.start_turn(Request::prompt(params)?).await
 }
 
 async fn wait(sessions: &Sessions, turn_id: &str, caller: &Caller) -> Result<TurnResult, ApiError> {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use jsonrpsee::types::Params;
 use serde::de::DeserializeOwned;
 use turnhouse_home::text;
+use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
-    Block, Content, Sampling,
+    Block, Content, ModelId, Sampling,
     api::{Environment, SessionCreate, TurnStart},
 };
 
@@ -15,6 +16,8 @@ use crate::{config::Config, sessions::environment_size};
 
 const MAX_MESSAGE_BYTES: usize = 300;
 const MAX_ENV_BYTES: usize = 1024 * 1024;
+const MAX_SCHEMA_BYTES: usize = 256 * 1024;
+const MAX_FALLBACKS: usize = 16;
 const MAX_KEY_BYTES: usize = 256;
 /// Room for the event around a prompt, which has to fit in a line too.
 const ENVELOPE_BYTES: usize = 4096;
@@ -41,6 +44,7 @@ pub(super) fn session(
     client_pid: Option<u32>,
 ) -> Result<PathBuf, ApiError> {
     sampling(params.sampling)?;
+    model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
     environment(params.env.as_ref())?;
     require(
         params.limits.and_then(|limits| limits.max_turn_cost).is_none_or(|cost| cost >= 0.0),
@@ -75,7 +79,10 @@ pub(super) fn folder(cwd: PathBuf) -> Result<PathBuf, ApiError> {
 
 pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), ApiError> {
     sampling(params.sampling)?;
+    model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
     environment(params.env.as_ref())?;
+    let schema_bytes = serde_json::to_vec(&params.output_schema).map_or(0, |json| json.len());
+    require(schema_bytes <= MAX_SCHEMA_BYTES, "output_schema is larger than the limit of 256 KiB")?;
     require(
         params.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
         "key must be at most 256 bytes",
@@ -96,6 +103,14 @@ pub(super) fn prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), Api
     require(fits, &format!("prompt is larger than the limit of {limit} bytes"))
 }
 
+fn model_choices(effort: Option<&str>, fallbacks: Option<&[ModelId]>) -> Result<(), ApiError> {
+    require(effort.is_none_or(is_segment), "effort must be one word, such as low or high")?;
+    require(
+        fallbacks.is_none_or(|all| all.len() <= MAX_FALLBACKS),
+        "fallback_models may hold at most 16",
+    )
+}
+
 fn sampling(sampling: Option<Sampling>) -> Result<(), ApiError> {
     let Sampling { temperature, max_tokens, .. } = sampling.unwrap_or_default();
     require(
@@ -105,7 +120,7 @@ fn sampling(sampling: Option<Sampling>) -> Result<(), ApiError> {
     require(max_tokens != Some(0), "max_tokens must be 1 or more")
 }
 
-fn environment(env: Option<&Environment>) -> Result<(), ApiError> {
+pub(super) fn environment(env: Option<&Environment>) -> Result<(), ApiError> {
     let bytes = env.map_or(0, environment_size);
     require(bytes <= MAX_ENV_BYTES, "env is larger than the limit of 1 MiB")
 }

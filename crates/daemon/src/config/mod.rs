@@ -1,5 +1,7 @@
 //! config.toml. `config/config.toml` in the repository explains every key.
 
+pub(crate) mod built_in;
+mod providers;
 mod tools;
 
 use std::{
@@ -12,11 +14,14 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use turnhouse_engine::{Price, Rules};
+use toml::Spanned;
+use turnhouse_engine::{Overrides, Rules};
+use turnhouse_gate::Price;
 use turnhouse_home::text;
 use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
 use turnhouse_protocol::{Limits, ModelId};
 
+pub(crate) use self::providers::Provider;
 use self::tools::{Shell, Tools, Workspace};
 
 /// A process needs a moment between its start and its first request.
@@ -50,6 +55,7 @@ pub(crate) enum ValueError {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) model: Option<ModelId>,
+    pub(crate) fallback_models: Vec<ModelId>,
     pub(crate) limits: Limits,
     pub(crate) daemon: Daemon,
     approval: Rules,
@@ -57,7 +63,12 @@ pub(crate) struct Config {
     shell: Shell,
     pub(crate) workspaces: BTreeMap<String, Workspace>,
     pub(crate) prices: HashMap<ModelId, Price>,
-    pub(crate) providers: BTreeMap<Name, Provider>,
+    pub(crate) models: HashMap<ModelId, Overrides>,
+    /// As they are written. Loading moves them to `providers`.
+    #[serde(rename = "providers")]
+    entries: BTreeMap<Spanned<Name>, providers::Entry>,
+    #[serde(skip)]
+    pub(crate) providers: Vec<Provider>,
     extensions: BTreeMap<Name, Extension>,
 }
 
@@ -99,14 +110,6 @@ impl Default for Daemon {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Provider {
-    pub(crate) plugin: Name,
-    pub(crate) base_url: BaseUrl,
-    pub(crate) api_key_env: Option<Variable>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Extension {
@@ -123,15 +126,25 @@ impl Config {
     /// No file is the default config.
     pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
         let source = match text::read_settings(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             read => read.map_err(|source| ConfigError::Read { path: path.to_owned(), source })?,
         };
-        // The parser's own report quotes the line, which may hold a secret.
-        toml::from_str(&source).map_err(|error| ConfigError::Invalid {
+        let invalid = |at: usize, message: &str| ConfigError::Invalid {
             path: path.to_owned(),
-            line: text::cut(&source, error.span().map_or(0, |span| span.start)).split('\n').count(),
-            message: text::suggest_key(error.message()),
-        })
+            line: text::cut(&source, at).split('\n').count(),
+            message: text::suggest_key(message),
+        };
+        // The parser's own report quotes the line, which may hold a secret.
+        let mut config: Self = toml::from_str(&source)
+            .map_err(|error| invalid(error.span().map_or(0, |span| span.start), error.message()))?;
+        config.providers = providers::with_built_in(std::mem::take(&mut config.entries))
+            .map_err(|(at, error)| invalid(at, &error.to_string()))?;
+        Ok(config)
+    }
+
+    /// Only the plugin that an entry names gets that entry's endpoint, and so its key.
+    pub(crate) fn provider(&self, plugin: &str, name: &str) -> Option<&Provider> {
+        self.providers.iter().find(|provider| provider.plugin == plugin && provider.name == name)
     }
 
     pub(crate) fn for_host(&self, bundled: &'static [&'static str]) -> turnhouse_host::Settings {
@@ -140,12 +153,14 @@ impl Config {
             let plugin = plugins.entry(id.clone()).or_default();
             (plugin.config, plugin.optional) = (extension.config.clone(), extension.optional);
         }
-        for (Name(name), provider) in &self.providers {
-            let plugin = plugins.entry(provider.plugin.0.clone()).or_default();
-            plugin.endpoints.push(name.clone());
+        for provider in &self.providers {
+            let plugin = plugins.entry(provider.plugin.clone()).or_default();
+            plugin.endpoints.push(provider.name.clone());
+            // A grant names the secrets that an extension may have, built-in endpoints' too. Only
+            // one that the user has given to an endpoint is kept from every other.
             plugin
                 .key_variables
-                .extend(provider.api_key_env.iter().map(|variable| variable.0.clone()));
+                .extend(provider.entry.as_ref().and(provider.variables.key.clone()));
         }
         turnhouse_host::Settings {
             bundled,

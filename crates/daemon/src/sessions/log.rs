@@ -119,8 +119,8 @@ impl Log<'_> {
         self.write(turn_id, events, key).await
     }
 
-    pub(super) fn line_up(&mut self, turn_id: &str) {
-        self.state.steering.insert(turn_id.to_owned(), Vec::new());
+    pub(super) fn line_up(&mut self, turn_id: &str, can_be_steered: bool) {
+        self.state.steering.extend(can_be_steered.then(|| (turn_id.to_owned(), Vec::new())));
         self.session.line.send_modify(|line| line.push(turn_id.to_owned()));
     }
 

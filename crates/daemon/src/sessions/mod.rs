@@ -18,6 +18,7 @@ use std::{
 pub(crate) use environments::size as environment_size;
 use parking_lot::Mutex;
 pub(crate) use relay::Subscriber;
+pub(crate) use spec::Request;
 use tokio_util::task::TaskTracker;
 use turnhouse_engine::Engine;
 use turnhouse_home::Home;
@@ -94,6 +95,8 @@ impl Sessions {
             workspace: params.workspace,
             system: params.system,
             sampling: params.sampling.unwrap_or_default(),
+            effort: params.effort,
+            fallback_models: params.fallback_models,
             tools: params.tools,
             approval: params.approval.unwrap_or_default(),
             limits: params.limits.unwrap_or_default(),
@@ -112,6 +115,7 @@ impl Sessions {
         let session = self.session(&params.session_id);
         let mut page = SessionPage::default();
         page.info = self.describe(session.lock().await?.record());
+        (page.usage, page.cost) = self.store.spending(&session.id).await?;
         let stored = self.store.history(&session.id, params.after.unwrap_or(0), PAGE_BYTES).await?;
         for event in &stored {
             if let EventKind::Message { message, .. } = event.parse()?.kind {

@@ -163,6 +163,7 @@ fn text_bytes(event: &EventKind) -> usize {
         EventKind::TextDelta { text, .. }
         | EventKind::ThinkingDelta { text, .. }
         | EventKind::Notice { message: text, .. }
+        | EventKind::ModelProgress { task: text, .. }
         | EventKind::ToolProgress { message: text, .. } => text.len(),
         _ => 0,
     }

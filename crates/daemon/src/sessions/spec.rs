@@ -1,24 +1,46 @@
 //! A turn's settings: the request's, over the session's, over the config's.
 
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Budget, Model, TurnSpec};
+use turnhouse_engine::{Budget, OutputSchema, Task, TurnSpec};
 use turnhouse_protocol::{
-    ErrorCode, ModelId, TurnError,
-    api::{Approval, Environment, TurnStart},
+    ErrorCode, TurnError,
+    api::{Approval, Environment, SessionCompact, TurnStart},
 };
 use turnhouse_store::SessionRecord;
 
 use super::Sessions;
+use crate::api::ApiError;
 
-const NO_MODEL: &str = "no model is set; name one with -m, or as `model` in config.toml \
-                        (`turnhouse models` lists them, and script:mock:default needs no set-up)";
+const NO_MODEL: &str = "no model is set; name one with the session, or as `model` in config.toml \
+                        (`model.pick` proposes one)";
+
+pub(crate) struct Request {
+    pub(super) start: TurnStart,
+    pub(super) is_compaction: bool,
+    output_schema: Option<OutputSchema>,
+}
+
+impl Request {
+    pub(crate) fn prompt(mut start: TurnStart) -> Result<Self, ApiError> {
+        let output_schema = start.output_schema.take().map(OutputSchema::new).transpose();
+        let output_schema = output_schema.map_err(|error| ApiError::Params(error.to_string()))?;
+        Ok(Self { start, is_compaction: false, output_schema })
+    }
+
+    /// Its prompt is for clients to show, and reaches no model.
+    pub(crate) fn compaction(params: SessionCompact) -> Self {
+        let mut start = TurnStart::new(params.session_id, "/compact");
+        (start.model, start.env) = (params.model, params.env);
+        Self { start, is_compaction: true, output_schema: None }
+    }
+}
 
 impl Sessions {
     pub(super) fn spec(
         &self,
         record: &SessionRecord,
         turn_id: &str,
-        request: TurnStart,
+        Request { start: request, is_compaction, output_schema }: Request,
         cancel: CancellationToken,
     ) -> Result<TurnSpec, TurnError> {
         let (settings, config) = (&record.settings, &self.config);
@@ -27,12 +49,11 @@ impl Sessions {
             (session, turn) => turn.or_else(|| session.as_deref().cloned()),
         };
         let endpoints = self.endpoints(env.as_ref());
-        let model = |id: ModelId| Model {
-            endpoint: endpoints.resolve(id.plugin(), id.provider()),
-            price: config.prices.get(&id).copied(),
-            id,
-        };
+        let model = |id| endpoints.model(id);
         let id = request.model.or_else(|| record.model.clone()).or_else(|| config.model.clone());
+        let id = id.ok_or_else(|| TurnError::new(ErrorCode::ModelUnknown, NO_MODEL))?;
+        let fallbacks = request.fallback_models.as_ref().or(settings.fallback_models.as_ref());
+        let fallbacks = fallbacks.unwrap_or(&config.fallback_models).iter();
         let mut sampling = request.sampling.unwrap_or_default();
         sampling.temperature = sampling.temperature.or(settings.sampling.temperature);
         sampling.max_tokens = sampling.max_tokens.or(settings.sampling.max_tokens);
@@ -43,14 +64,15 @@ impl Sessions {
         Ok(TurnSpec {
             session_id: record.id.clone(),
             turn_id: turn_id.to_owned(),
-            prompt: request.prompt,
-            model: id
-                .map(model)
-                .ok_or_else(|| TurnError::new(ErrorCode::ModelUnknown, NO_MODEL))?,
+            task: if is_compaction { Task::Compact } else { Task::Answer(request.prompt) },
+            fallbacks: fallbacks.filter(|other| **other != id).cloned().map(model).collect(),
+            model: model(id),
             reflection: config.tools.reflection_model.clone().map(model),
             workspace: self.workspace(record, env.as_ref().unwrap_or(&self.daemon_env))?,
             system: request.system.or_else(|| settings.system.clone()),
             sampling,
+            effort: request.effort.or_else(|| settings.effort.clone()),
+            output_schema,
             tools,
             approval: request
                 .approval
@@ -91,8 +113,9 @@ impl Sessions {
             env: env.clone(),
             key_variables: config
                 .providers
-                .values()
-                .filter_map(|provider| Some(provider.api_key_env.as_ref()?.0.clone()))
+                .iter()
+                .filter(|provider| provider.entry.is_some() || provider.needs_key)
+                .filter_map(|provider| provider.variables.key.clone())
                 .collect(),
         })
     }

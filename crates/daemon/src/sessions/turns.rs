@@ -6,12 +6,12 @@ use futures_util::FutureExt;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use turnhouse_engine::{Halt, Ledger};
-use turnhouse_protocol::{Content, Ending, EventKind, TurnResult, api::TurnStart};
+use turnhouse_protocol::{Content, Ending, EventKind, TurnResult};
 use turnhouse_store::StoreError;
 use uuid::Uuid;
 
 use super::{
-    Sessions,
+    Request, Sessions,
     journal::{TurnJournal, storage_failure},
     log::Session,
 };
@@ -28,18 +28,15 @@ pub(super) struct ActiveTurn {
 
 impl Sessions {
     /// Returns once the turn is on disk.
-    pub(crate) async fn start_turn(
-        self: &Arc<Self>,
-        request: TurnStart,
-    ) -> Result<String, ApiError> {
+    pub(crate) async fn start_turn(self: &Arc<Self>, request: Request) -> Result<String, ApiError> {
         // Taken before the check, so that a drain either refuses this turn or waits for it.
         let _counted = self.tasks.token();
         if self.tasks.is_closed() {
             return Err(ApiError::Stopping);
         }
-        let session = self.session(&request.session_id);
+        let session = self.session(&request.start.session_id);
         let mut log = session.lock().await?;
-        let key = request.key.as_deref();
+        let key = request.start.key.as_deref();
         if let Some(key) = key
             && let Some(turn) = self.store.turn_by_key(&session.id, key).await?
         {
@@ -50,10 +47,11 @@ impl Sessions {
         }
         let turn_id = Uuid::now_v7().to_string();
         let turn = self.activate(&turn_id);
-        let queued =
-            log.append(&turn_id, &[EventKind::turn_queued(request.prompt.clone())], key).await;
+        let queued = log
+            .append(&turn_id, &[EventKind::turn_queued(request.start.prompt.clone())], key)
+            .await;
         queued.inspect_err(|_| drop(self.turns.lock().remove(&turn_id)))?;
-        log.line_up(&turn_id);
+        log.line_up(&turn_id, !request.is_compaction);
         drop(log);
 
         let (sessions, journal) = (self.clone(), self.journal(session, &turn_id));
@@ -130,7 +128,7 @@ impl Sessions {
     async fn run(
         &self,
         journal: &TurnJournal,
-        request: TurnStart,
+        request: Request,
         cancel: CancellationToken,
     ) -> (Vec<EventKind>, Ending) {
         let TurnJournal { session, turn_id, .. } = journal;

@@ -3,17 +3,21 @@
 use serde_json::{Value, json};
 use turnhouse_home::text;
 use turnhouse_host::Scope;
-use turnhouse_protocol::{Content, ErrorCode, extension::ToolSpec};
+use turnhouse_protocol::{
+    Content, ErrorCode, Message, Role,
+    extension::{ProviderRequest, ToolSpec},
+};
 
 use super::{Attempted, Input, schedule::Footprint};
 use crate::{
     Halt, Journal,
+    model::Answer,
     offer::{Kind, Tool},
+    retry::Failure,
+    schema,
     turn::Turn,
 };
 
-const PROBLEMS_SHOWN: usize = 5;
-const MAX_PROBLEM_BYTES: usize = 300;
 const MAX_REFLECTED_ERROR_BYTES: usize = 4096;
 const REFLECT: &str = "A tool call failed. Reply with a corrected input, as one JSON object and \
                        nothing else, or with null if no other input would help.";
@@ -32,14 +36,7 @@ pub(super) fn validate(
         );
         return Ok(());
     };
-    let input = Value::from(input.clone());
-    let problems = validator.iter_errors(&input).take(PROBLEMS_SHOWN).map(|error| {
-        let place = Some(error.instance_path().to_string()).filter(|place| !place.is_empty());
-        let problem =
-            format!("{}{}", place.map(|place| place + ": ").unwrap_or_default(), error.masked());
-        text::cut(&problem, MAX_PROBLEM_BYTES).to_owned()
-    });
-    let Some(problems) = problems.reduce(|all, problem| format!("{all}; {problem}")) else {
+    let Some(problems) = schema::problems(&validator, &input.clone().into()) else {
         return Ok(());
     };
     let keys = spec
@@ -100,26 +97,24 @@ impl<J: Journal> Turn<'_, J> {
                 "…".into()
             });
         let question = json!({"tool": name, "description": description, "input_schema": input_schema, "input": input, "error": error});
-        let reply = match self
-            .unless_stopped(self.ask_aside(model, REFLECT, question.to_string()))
-            .await?
-        {
-            Ok(reply) => Content::from(reply.content).text(),
-            Err(error) if error.code == ErrorCode::BudgetExceeded => return Err(error.into()),
-            Err(error) => {
-                (self.scope().notice)(
-                    model.id.plugin(),
-                    format!("going on without the reflection model: {error}"),
-                );
-                return Ok(None);
+        let mut request = ProviderRequest::default();
+        request.system_prompt = Some(REFLECT.to_owned());
+        request.messages.push(Message::new(Role::User, question.to_string()).into());
+        let Answer { reply, cost } = match self.ask_aside_once(model, &request).await {
+            Ok(answer) => answer,
+            Err(Failure { halt: Halt::Failed(error), .. })
+                if error.code != ErrorCode::BudgetExceeded =>
+            {
+                self.notice(model, format!("going on without the reflection model: {error}"));
+                return self.unless_stopped(async { None }).await;
             }
+            Err(failure) => return Err(failure.halt),
         };
-        // Models wrap JSON in a code fence or a sentence, however they are asked.
-        let object = reply.find('{').and_then(|start| {
-            serde_json::Deserializer::from_str(&reply[start..]).into_iter().next()?.ok()
-        });
-        Ok(object.filter(|proposed: &Input| {
-            proposed != input && !turnhouse_host::nests_too_deep(proposed)
-        }))
+        self.ledger.lock().add_usage(reply.usage, cost);
+        self.spent.lock().usage(&self.spec.budget, reply.usage, cost)?;
+        Ok(match schema::json_in(&Content::from(reply.content).text()) {
+            Some(Value::Object(proposed)) if proposed != *input => Some(proposed),
+            _ => None,
+        })
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use turnhouse_gate::audit::{Decision, Durability, ToolRecord};
 use turnhouse_home::text;
 use turnhouse_host::{AfterTool, BeforeTool, HookedTool};
-use turnhouse_protocol::{EventKind, ToolUse, extension::ToolOutput};
+use turnhouse_protocol::{EventKind, InputFault, ToolUse, extension::ToolOutput};
 
 pub(crate) use self::seen::Seen;
 use self::{
@@ -32,6 +32,7 @@ pub(crate) struct Requested {
     call: ToolUse,
     /// Its id was that of an earlier call in this turn.
     is_repeat: bool,
+    fault: Option<InputFault>,
 }
 
 /// A call on its way through.
@@ -75,7 +76,7 @@ impl<J: Journal> Turn<'_, J> {
     async fn dispatch(
         &self,
         offer: &Offer,
-        Requested { call, is_repeat }: &Requested,
+        Requested { call, is_repeat, fault }: &Requested,
         ticket: &Ticket<'_>,
     ) -> Result<bool, Halt> {
         self.unless_stopped(ticket.front()).await?;
@@ -90,6 +91,9 @@ impl<J: Journal> Turn<'_, J> {
                 .await?
             }
             None => self.refuse(on, "not_offered", not_offered(offer, &call.name)).await?,
+            Some(_) if let Some(fault) = fault => {
+                self.refuse(on, "schema", unreadable(*fault).into()).await?
+            }
             Some(tool) => {
                 let first = self.attempt(on, tool, call.input.clone()).await?;
                 match self.correction(tool, &call.input, &first).await? {
@@ -232,6 +236,15 @@ impl<J: Journal> Turn<'_, J> {
             self.record([EventKind::tool_started(id, name)]).await?;
         }
         Ok(())
+    }
+}
+
+fn unreadable(fault: InputFault) -> &'static str {
+    match fault {
+        InputFault::Cut => {
+            "This call did not run: the reply reached its token limit before the input was complete. Make the call again with a shorter input."
+        }
+        _ => "This call did not run: its input is not a valid JSON object. Make the call again.",
     }
 }
 

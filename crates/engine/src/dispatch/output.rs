@@ -12,7 +12,12 @@ impl<J: Journal> Turn<'_, J> {
     pub(super) fn max_output_bytes(&self) -> usize {
         let of_workspace =
             self.workspace.restrictions().and_then(|restrictions| restrictions.max_output_bytes);
-        of_workspace.unwrap_or(usize::MAX).min(self.spec.budget.max_tool_output_bytes)
+        let calls = self.spent.lock().round_calls;
+        let of_window = self.gauge.lock().result_bytes(calls);
+        of_workspace
+            .unwrap_or(usize::MAX)
+            .min(of_window)
+            .min(self.spec.budget.max_tool_output_bytes)
     }
 
     pub(super) async fn bound(&self, mut output: ToolOutput) -> ToolOutput {

@@ -38,7 +38,8 @@ impl Seen {
             if is_repeat {
                 call.id = format!("repeat_{}", uuid::Uuid::now_v7().simple());
             }
-            Requested { call: call.clone(), is_repeat }
+            let fault = call.input_fault.take();
+            Requested { call: call.clone(), is_repeat, fault }
         });
         requested.collect()
     }

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{ErrorCode, ModelId, Usage, extension::HookKind};
 
-use crate::trust::{Pin, Sandbox};
+use crate::{
+    Price,
+    trust::{Pin, Sandbox},
+};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -70,6 +73,9 @@ pub struct Call {
     pub streamed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<Loss>,
+    /// Gives the outcome its cost.
+    #[serde(skip)]
+    pub price: Option<Price>,
 }
 
 /// Something that the model could not take.
@@ -93,6 +99,7 @@ impl Call {
             tools_exposed: false,
             streamed: false,
             losses: Vec::new(),
+            price: None,
         }
     }
 
@@ -113,6 +120,8 @@ pub(crate) struct Outcome {
     pub(crate) first_event_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cost: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -134,6 +143,7 @@ impl Outcome {
             duration_ms: 0,
             first_event_ms: None,
             usage: None,
+            cost: None,
         }
     }
 

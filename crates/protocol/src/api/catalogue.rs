@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Environment;
-use crate::TurnError;
+use crate::{ModelId, TurnError};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -11,6 +11,33 @@ pub struct ModelList {
     /// Where to look for the keys that endpoints need to list their models.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Environment>,
+    /// Asks only this `plugin` or `plugin:provider`, even if it does not seem to be in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only: Option<String>,
+}
+
+/// Which model to use when the user has named none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelPick {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<Environment>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PickedModel {
+    pub model: ModelId,
+    /// For the user to read. Absent if the config names the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl PickedModel {
+    pub fn new(model: ModelId, reason: Option<String>) -> Self {
+        Self { model, reason }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +57,10 @@ pub struct ModelInfo {
     pub tool_use: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<bool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effort_levels: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,9 +70,12 @@ pub struct EndpointInfo {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_key_env: Option<String>,
-    /// Whose environment has that variable; absent if nobody's does.
+    /// Absent if it has no key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_source: Option<KeySource>,
+    /// It is built in, and the config does not mention it.
+    #[serde(default)]
+    pub built_in: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +84,8 @@ pub struct EndpointInfo {
 pub enum KeySource {
     Client,
     Daemon,
+    File,
+    Command,
     /// A source from a later release.
     #[serde(other)]
     Unknown,

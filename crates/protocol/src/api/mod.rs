@@ -31,6 +31,7 @@ crate::methods! {
     "session.get": SessionGet => SessionPage,
     "session.list": SessionList => Sessions,
     "session.fork": SessionFork => SessionRef,
+    "session.compact": SessionCompact => TurnResult,
     "session.delete": SessionDelete => SessionRef,
     "session.subscribe": SessionSubscribe => u64,
     "turn.start": TurnStart => TurnRef,
@@ -46,6 +47,7 @@ crate::methods! {
     "extension.reload": ExtensionReload => Reloaded,
     "extension.invoke": ExtensionInvoke => Invoked,
     "model.list": ModelList => Models,
+    "model.pick": ModelPick => PickedModel,
     "tool.list": ToolList => Tools,
 }
 

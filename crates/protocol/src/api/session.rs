@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Environment;
-use crate::{Limits, Message, ModelId, Sampling};
+use crate::{Limits, Message, ModelId, Sampling, Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -11,6 +11,12 @@ use crate::{Limits, Message, ModelId, Sampling};
 pub struct SessionCreate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelId>,
+    /// Tried in order when a call fails for good. By default, those of the config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback_models: Option<Vec<ModelId>>,
+    /// How hard the model should think, such as `low` or `high`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
     /// The session's folder. By default, the working folder of the connected process.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cwd: Option<PathBuf>,
@@ -95,6 +101,11 @@ pub struct SessionInfo {
 pub struct SessionPage {
     #[serde(flatten)]
     pub info: SessionInfo,
+    /// Of the turns that have finished.
+    #[serde(default)]
+    pub usage: Usage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
     pub messages: Vec<Message>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<u64>,
@@ -131,6 +142,25 @@ pub struct SessionFork {
 impl SessionFork {
     pub fn new(session_id: impl Into<String>) -> Self {
         Self { session_id: session_id.into(), turn_id: None }
+    }
+}
+
+/// Summarises the whole history now. It waits in line, and is recorded, as a turn is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionCompact {
+    pub session_id: String,
+    /// Writes the summary, in place of the session's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<Environment>,
+}
+
+impl SessionCompact {
+    pub fn new(session_id: impl Into<String>) -> Self {
+        Self { session_id: session_id.into(), model: None, env: None }
     }
 }
 

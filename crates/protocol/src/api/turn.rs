@@ -1,4 +1,5 @@
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{Approval, Environment};
 use crate::{Content, ModelId, Sampling};
@@ -18,11 +19,18 @@ pub struct TurnStart {
     /// Starting a turn with a key that the session has seen returns the earlier turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    /// Replaces the session's, for this turn; so does `sampling`.
+    /// A JSON Schema that the last reply must match. The result then has `output`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Map<String, Value>>,
+    /// Replaces the session's, for this turn; so do the next three.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback_models: Option<Vec<ModelId>>,
     /// Replaces the session's for this turn, unless that is `read_only`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,

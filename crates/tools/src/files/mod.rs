@@ -5,6 +5,8 @@ mod edit;
 mod find;
 mod read;
 
+pub use read::image_type;
+
 pub(crate) use change::{delete, write};
 pub(crate) use edit::edit;
 pub(crate) use find::{list, search};

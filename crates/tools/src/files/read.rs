@@ -39,7 +39,8 @@ pub(crate) fn read(
     Ok(ToolOutput::new(vec![caption, Block::image(media_type, BASE64_STANDARD.encode(image))]))
 }
 
-fn image_type(start: &[u8]) -> Option<&'static str> {
+/// The media type of an image that models take, from its first bytes.
+pub fn image_type(start: &[u8]) -> Option<&'static str> {
     match start {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),

@@ -22,6 +22,9 @@ pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Resul
             Ok(snapshot(home)?.for_each(|line| print(line, session.as_deref(), json))?)
         }
         AuditCommand::Tail(TailArgs { lines, follow }) => tail(home, lines, follow, json).await,
+        AuditCommand::Summary { session, since } => {
+            Ok(super::usage::summarise(&snapshot(home)?, session.as_deref(), since, json)?)
+        }
         AuditCommand::Verify { from } => verify(home, from, json).await,
     }
 }
@@ -123,11 +126,10 @@ fn summary(record: &Value) -> String {
         parts.push(format!("{} ms", record["duration_ms"]));
     }
     if let Some(usage) = record.get("usage") {
-        let count = |key: &str| usage[key].as_u64().unwrap_or(0);
-        let input =
-            ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"].map(count);
-        let input = input.into_iter().fold(0, u64::saturating_add);
-        parts.push(format!("({input} tokens in, {} out)", count("output_tokens")));
+        parts.push(format!(
+            "({})",
+            terminal::spending(usage.clone().into(), record["cost"].as_f64())
+        ));
     }
     parts.retain(|part| !part.is_empty());
     parts.join(" ")

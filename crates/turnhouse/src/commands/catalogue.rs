@@ -3,10 +3,14 @@ use turnhouse_protocol::api::{Environment, KeySource, ModelList, ToolList, Unava
 
 use crate::{connect, failure::Failure, terminal};
 
-pub(crate) async fn models(home: &Home, json: bool) -> Result<(), Failure> {
+pub(crate) async fn models(home: &Home, only: Option<String>, json: bool) -> Result<(), Failure> {
     let mut request = ModelList::default();
-    request.env = Some(Environment::current());
-    let listing = connect::client(home).await?.call(&request).await?;
+    (request.env, request.only) = (Some(Environment::current()), only);
+    let mut listing = connect::client(home).await?.call(&request).await?;
+    let asked_for = |missing: &Unavailable| request.only.as_ref() == Some(&missing.id);
+    if let Some(missing) = listing.unavailable.pop_if(|missing| asked_for(missing)) {
+        return Err(Failure::Turn(missing.error));
+    }
     if json {
         return Ok(terminal::json(&listing)?);
     }
@@ -16,13 +20,15 @@ pub(crate) async fn models(home: &Home, json: bool) -> Result<(), Failure> {
     });
     terminal::table(["MODEL", "STREAMS", "TOOLS", "CONTEXT"], rows)?;
     for endpoint in listing.endpoints {
-        let Some(variable) = endpoint.api_key_env else { continue };
-        let source = match endpoint.key_source {
-            Some(KeySource::Client) => "from this shell",
-            Some(_) => "from the daemon's environment",
-            None => "which is not set",
+        let source = match (endpoint.key_source, endpoint.api_key_env) {
+            (Some(KeySource::File), _) => "its api_key_file".into(),
+            (Some(KeySource::Command), _) => "its api_key_command".into(),
+            (_, None) => continue,
+            (Some(KeySource::Client), Some(variable)) => format!("{variable}, from this shell"),
+            (Some(_), Some(variable)) => format!("{variable}, from the daemon's environment"),
+            (None, Some(variable)) => format!("{variable}, which is not set"),
         };
-        terminal::note(format!("{} takes its key from {variable}, {source}", endpoint.id));
+        terminal::note(format!("{} takes its key from {source}", endpoint.id));
     }
     explain(listing.unavailable);
     Ok(())

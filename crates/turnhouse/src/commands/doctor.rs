@@ -241,7 +241,7 @@ async fn check_endpoints(client: &Client, findings: &mut Findings) -> Result<(),
             unavailable.id == *id || id.split(':').next() == Some(&unavailable.id)
         });
         match (endpoint.api_key_env.filter(|_| endpoint.key_source.is_none()), failure) {
-            (Some(variable), _) => {
+            (Some(variable), _) if !id.starts_with("local:") => {
                 findings.add(Level::Warning, id, format!("has no key; export {variable}"))
             }
             (_, Some(failure)) => {

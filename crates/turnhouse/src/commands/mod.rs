@@ -10,3 +10,4 @@ pub(crate) mod memory;
 pub(crate) mod run;
 pub(crate) mod session;
 pub(crate) mod trust;
+mod usage;

@@ -1,11 +1,9 @@
-use std::io::{self, IsTerminal, Read};
-
 use tokio::signal::unix::{SignalKind, signal};
 use turnhouse_client::Client;
-use turnhouse_home::{Home, text};
+use turnhouse_home::Home;
 use turnhouse_protocol::{
-    EventKind, Sampling,
-    api::{Environment, SessionCreate, ToolList, TurnCancel, TurnStart},
+    EventKind, ModelId, Sampling,
+    api::{Environment, ModelPick, PickedModel, SessionCreate, ToolList, TurnCancel, TurnStart},
 };
 
 use crate::{
@@ -13,21 +11,20 @@ use crate::{
     cli::RunArgs,
     connect,
     failure::Failure,
-    terminal,
+    prompt, terminal,
     transcript::{self, Transcript},
 };
 
-const MAX_INPUT_BYTES: u64 = 32 * 1024 * 1024;
-
 pub(crate) async fn run(home: &Home, args: RunArgs, json: bool) -> Result<(), Failure> {
-    let prompt = prompt(&args.prompt)?;
-    match run_turn(connect::client(home).await?, args.clone(), prompt.clone(), json).await {
+    let mut start = TurnStart::new("", prompt::read(&args.prompt, &args.image)?);
+    start.output_schema = args.output_schema.as_deref().map(prompt::schema).transpose()?;
+    match run_turn(connect::client(home).await?, args.clone(), start.clone(), json).await {
         // Nothing was accepted, so the next daemon can be asked.
         Err(Failure::Client(turnhouse_client::Error::Stopping)) => {
             let stopping = connect::running(home).await?.map(|daemon| daemon.info.pid);
             terminal::note("waiting for the daemon to stop");
             connect::ended(home, stopping).await?;
-            run_turn(connect::client(home).await?, args, prompt, json).await
+            run_turn(connect::client(home).await?, args, start, json).await
         }
         result => result,
     }
@@ -36,7 +33,7 @@ pub(crate) async fn run(home: &Home, args: RunArgs, json: bool) -> Result<(), Fa
 async fn run_turn(
     client: Client,
     mut args: RunArgs,
-    prompt: String,
+    start: TurnStart,
     json: bool,
 ) -> Result<(), Failure> {
     if let Some(names) = &mut args.tools {
@@ -48,7 +45,7 @@ async fn run_turn(
         warn_of_unknown_tools(&client, names).await?;
     }
     let is_new = args.session.is_none();
-    let (start, last_seq) = prepare(&client, args, prompt).await?;
+    let (start, last_seq) = prepare(&client, args, start).await?;
     let mut events = Watcher::new(&client, &start.session_id, last_seq, !json).await?;
 
     let mut interrupts = signal(SignalKind::interrupt())?;
@@ -58,6 +55,7 @@ async fn run_turn(
     }
     let cancel = TurnCancel::new(&turn_id);
     let mut transcript = Transcript::new(json);
+    transcript.shows_only_output = start.output_schema.is_some();
     let mut canceling = false;
     loop {
         let event = tokio::select! {
@@ -88,56 +86,51 @@ async fn run_turn(
 async fn prepare(
     client: &Client,
     args: RunArgs,
-    prompt: String,
+    mut start: TurnStart,
 ) -> Result<(TurnStart, u64), Failure> {
-    let mut sampling = Sampling::default();
-    sampling.temperature = args.temperature;
-    let settings =
-        (args.model, args.system, Some(sampling), args.tools, args.approval.map(Into::into));
-    let mut start = TurnStart::new("", prompt);
+    let session = match &args.session {
+        Some(session_id) => Some(super::session::info(client, session_id).await?),
+        None => None,
+    };
+    start.model = match args.model {
+        None if session.as_ref().is_none_or(|session| session.model.is_none()) => {
+            Some(pick_model(client).await?)
+        }
+        model => model,
+    };
+    let sampling = start.sampling.insert(Sampling::default());
+    (sampling.temperature, sampling.max_tokens) =
+        (args.temperature, args.max_tokens.map(Into::into));
+    start.fallback_models = Some(args.fallback).filter(|models| !models.is_empty());
+    (start.system, start.effort, start.tools) = (args.system, args.effort, args.tools);
+    start.approval = args.approval.map(Into::into);
     // With the turn and not the session, the daemon forgets it when the turn ends.
     start.env = Some(Environment::current());
-    let mut last_seq = 0;
-    if let Some(session_id) = args.session {
-        (start.model, start.system, start.sampling, start.tools, start.approval) = settings;
-        last_seq = super::session::info(client, &session_id).await?.last_seq;
-        start.session_id = session_id;
-    } else {
-        let mut create = SessionCreate::default();
-        (create.model, create.system, create.sampling, create.tools, create.approval) = settings;
-        create.workspace = args.workspace;
-        create.cwd = Some(std::env::current_dir().map_err(|error| {
-            Failure::Usage(format!(
-                "the current folder cannot be used ({error}); change to another"
-            ))
-        })?);
-        start.session_id = client.call(&create).await?.session_id;
+    if let Some(session) = session {
+        start.session_id = session.session_id;
+        return Ok((start, session.last_seq));
     }
-    Ok((start, last_seq))
+    let mut create = SessionCreate::default();
+    (create.model, create.fallback_models) = (start.model.take(), start.fallback_models.take());
+    (create.system, create.effort) = (start.system.take(), start.effort.take());
+    (create.sampling, create.tools) = (start.sampling.take(), start.tools.take());
+    (create.approval, create.workspace) = (start.approval.take(), args.workspace);
+    create.cwd = Some(std::env::current_dir().map_err(|error| {
+        Failure::Usage(format!("the current folder cannot be used ({error}); change to another"))
+    })?);
+    start.session_id = client.call(&create).await?.session_id;
+    Ok((start, 0))
 }
 
-fn prompt(words: &[String]) -> Result<String, Failure> {
-    let parts = [words.join(" "), piped_input()?];
-    let parts: Vec<_> = parts.into_iter().filter(|part| !part.trim().is_empty()).collect();
-    if parts.is_empty() {
-        return Err(Failure::Usage("give a prompt, as an argument or on standard input".into()));
+/// Says on stderr which model it is, and why, unless the user chose it.
+async fn pick_model(client: &Client) -> Result<ModelId, Failure> {
+    let mut pick = ModelPick::default();
+    pick.env = Some(Environment::current());
+    let PickedModel { model, reason, .. } = client.call(&pick).await?;
+    if let Some(reason) = reason {
+        terminal::note(format!("using {model}, because {reason}"));
     }
-    Ok(parts.join("\n\n"))
-}
-
-fn piped_input() -> Result<String, Failure> {
-    let mut bytes = Vec::new();
-    if !io::stdin().is_terminal() {
-        text::decoded(io::stdin()).take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
-    }
-    if bytes.len() as u64 > MAX_INPUT_BYTES {
-        return Err(Failure::Usage("the piped input is larger than the limit of 32 MiB".into()));
-    }
-    let text = String::from_utf8(bytes);
-    let text = text.map_err(|_| {
-        Failure::Usage("the piped input is not UTF-8 text; convert it with iconv".into())
-    })?;
-    Ok(text.replace("\r\n", "\n"))
+    Ok(model)
 }
 
 async fn warn_of_unknown_tools(client: &Client, names: &[String]) -> Result<(), Failure> {

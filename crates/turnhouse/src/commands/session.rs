@@ -4,8 +4,8 @@ use turnhouse_home::Home;
 use turnhouse_protocol::{
     BlockKind, Content, EventKind, Message, Role,
     api::{
-        SessionDelete, SessionFork, SessionGet, SessionInfo, SessionList, SessionSubscribe,
-        TurnCancel, TurnSteer, TurnWait,
+        Environment, SessionCompact, SessionDelete, SessionFork, SessionGet, SessionInfo,
+        SessionList, SessionSubscribe, TurnCancel, TurnSteer, TurnWait,
     },
 };
 
@@ -32,6 +32,14 @@ pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Res
             })?;
             let steered = client.call(&TurnSteer::new(turn, prompt.join(" "))).await?;
             Ok(terminal::report(json, &steered, "it joins the turn before its next round")?)
+        }
+        SessionCommand::Compact { session, model } => {
+            let mut compact = SessionCompact::new(session);
+            (compact.model, compact.env) = (model, Some(Environment::current()));
+            let result = client.call(&compact).await?;
+            transcript::outcome(result.ending.clone())?;
+            let summary = Some(&*result.ending.text).filter(|summary| !summary.is_empty());
+            Ok(terminal::report(json, &result, summary.unwrap_or("there is nothing to compact"))?)
         }
         SessionCommand::Export { session } => export(client, &session).await,
         SessionCommand::Fork { session, turn } => {
@@ -95,6 +103,7 @@ async fn show(client: &Client, session: String, json: bool) -> Result<(), Failur
     let SessionInfo { session_id, model, cwd, .. } = whole.info;
     let model = model.map_or("none".into(), String::from);
     terminal::line(format!("session {session_id}\nmodel   {model}\nfolder  {}", cwd.display()))?;
+    terminal::line(format!("used    {}", terminal::spending(whole.usage, whole.cost)))?;
     for (label, text) in whole.messages.iter().flat_map(passages) {
         terminal::line(format!("\n{label}:\n  {}", text.trim_end().replace('\n', "\n  ")))?;
     }

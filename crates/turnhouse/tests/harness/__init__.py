@@ -4,6 +4,7 @@ from .client import Client, RpcError
 from .house import (
     BINARY,
     BUILT_IN,
+    NARROW,
     PROBE,
     PYTHON,
     SCRIPT,
@@ -11,6 +12,7 @@ from .house import (
     House,
     eventually,
     is_alive,
+    of_type,
     rounds,
     script,
 )
@@ -19,6 +21,7 @@ from .openai_mock import OpenAiMock, chunk
 __all__ = [
     "BINARY",
     "BUILT_IN",
+    "NARROW",
     "PROBE",
     "PYTHON",
     "SCRIPT",
@@ -30,6 +33,7 @@ __all__ = [
     "chunk",
     "eventually",
     "is_alive",
+    "of_type",
     "rounds",
     "script",
 ]

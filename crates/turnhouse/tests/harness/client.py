@@ -102,6 +102,13 @@ class Client:
         self.until("text_delta")
         return session, turn
 
+    def watched(self, model, prompt, **params):
+        """Runs one turn in a new session, and gives its events."""
+        session = self.session(model, **params)
+        self.subscribe(session)
+        self.start(session, prompt)
+        return self.until("turn_finished")
+
     def messages(self, session):
         messages, page = [], {"next": 0}
         while "next" in page:

@@ -3,6 +3,7 @@ import os
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ PYTHON = os.path.realpath(sys.executable)
 
 SCRIPT = "script:mock:default"
 PROBE = "acme:lab:m1"
+NARROW = "narrow:lab:m"
 BUILT_IN = ["read", "list", "search", "write", "edit", "delete", "shell", "remember", "recall"]
 
 
@@ -34,6 +36,10 @@ def script(*steps):
         return " && ".join(f"tool {name} {json.dumps(input)}" for name, input in each)
 
     return " ;; ".join(step if isinstance(step, str) else calls(step) for step in steps)
+
+
+def of_type(events, kind):
+    return [event for event in events if event["type"] == kind]
 
 
 def eventually(condition):
@@ -69,6 +75,9 @@ class Installed:
     def starts(self):
         return read_lines(self.data / "starts.jsonl")
 
+    def requests(self):
+        return [message["params"] for message in self.received("provider.stream")]
+
     def received(self, prefix=""):
         messages = read_lines(self.data / "received.jsonl")
         return [message for message in messages if message.get("method", "").startswith(prefix)]
@@ -82,6 +91,11 @@ class House:
         self.work = root / "work"
         self.work.mkdir()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(root / "user")}
+        # The built-in endpoints that are tried unasked lead to a port where nothing can listen.
+        self.closed = socket.socket()
+        self.closed.bind(("127.0.0.1", 0))
+        self.nowhere = f"http://127.0.0.1:{self.closed.getsockname()[1]}"
+        self.env |= {"OLLAMA_HOST": self.nowhere, "HF_ENDPOINT": self.nowhere}
         self.move_home(root / "home")
         self.prefix = [BINARY]
         self.clients, self.processes = [], []
@@ -186,6 +200,7 @@ class House:
             process.kill()
             with process:
                 pass
+        self.closed.close()
         assert stopped.returncode == 0, stopped.stderr
         log = self.home / "logs" / "daemon.log"
         assert not log.exists() or "panicked" not in log.read_text()

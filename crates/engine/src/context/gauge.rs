@@ -1,0 +1,70 @@
+//! What a turn knows of its model's context window.
+
+use super::Size;
+
+const MAX_REPLY_RESERVE: u64 = 20_000;
+const MAX_SUMMARY_TOKENS: u64 = 4000;
+const MIN_RESULT_BYTES: u64 = 512;
+/// Below this, a chat template's own tokens would swamp a comparison.
+const COMPARABLE_TOKENS: u64 = 1000;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Gauge {
+    /// As the provider or the config gives it.
+    pub(super) window: Option<u64>,
+    pub(super) max_tokens: Option<u64>,
+    pub(super) max_bytes: u64,
+    /// Of the latest request, the part that is not history.
+    pub(super) fixed: Size,
+    /// The estimate of the latest request.
+    pub(super) sent: u64,
+    /// How many of the provider's tokens make one of ours.
+    scale: f64,
+    /// A window in our tokens, from a request that the provider found too long.
+    learned: Option<u64>,
+}
+
+impl Gauge {
+    /// What a request may take, so that the reply fits too.
+    pub(super) fn room(&self) -> Size {
+        let tokens = self.estimated_window().map_or(u64::MAX, |window| {
+            let usual = (window / 5).min(MAX_REPLY_RESERVE);
+            window - self.max_tokens.unwrap_or(0).max(usual).min(window / 2)
+        });
+        Size { tokens, bytes: self.max_bytes }
+    }
+
+    pub(super) fn summary_room(&self) -> Size {
+        let room = self.room() / 6;
+        Size { tokens: room.tokens.min(MAX_SUMMARY_TOKENS), ..room }
+    }
+
+    /// Keeps a round's results to about a third of the window.
+    pub(crate) fn result_bytes(&self, calls: usize) -> usize {
+        let share = |window: u64| (window / calls.max(1) as u64).max(MIN_RESULT_BYTES);
+        self.estimated_window()
+            .and_then(|window| share(window).try_into().ok())
+            .unwrap_or(usize::MAX)
+    }
+
+    /// Only ever shrinks the room: a count that is too low may mean that input was dropped.
+    pub(super) fn calibrate(&mut self, counted: u64) {
+        if self.sent >= COMPARABLE_TOKENS {
+            self.scale = counted as f64 / self.sent as f64;
+        }
+    }
+
+    pub(super) fn suggests_dropped_input(&self, counted: u64) -> bool {
+        self.sent >= 2 * COMPARABLE_TOKENS && (1..self.sent / 2).contains(&counted)
+    }
+
+    /// A request with this estimate was too long.
+    pub(super) fn overflowed(&mut self, tokens: u64) {
+        self.learned = Some(tokens.min(self.estimated_window().unwrap_or(u64::MAX)) / 4 * 3);
+    }
+
+    fn estimated_window(&self) -> Option<u64> {
+        let scaled = self.window.map(|window| (window as f64 / self.scale.clamp(1.0, 3.0)) as u64);
+        scaled.into_iter().chain(self.learned).min()
+    }
+}

@@ -1,0 +1,100 @@
+//! Keeping each request within the model's context window, and within a frame.
+
+mod compaction;
+mod gauge;
+mod size;
+mod transcript;
+
+use turnhouse_host::Route;
+use turnhouse_protocol::{ErrorCode, TurnError, Usage};
+
+pub(crate) use self::{gauge::Gauge, size::Size, transcript::tool_passage};
+use crate::{Halt, Journal, Model, history::Cut, turn::Turn};
+
+impl<J: Journal> Turn<'_, J> {
+    /// Compacts the history if the next request would not fit. `fixed` is the rest of the request.
+    pub(crate) async fn make_room(&self, route: &Route, fixed: Size) -> Result<(), Halt> {
+        let room = self.measure(route, fixed).room();
+        let (history, prompt) = {
+            let history = self.history.lock();
+            (history.size(), history.prompt_size())
+        };
+        if !(fixed + history).fits(room) {
+            // An estimate may be off, so only what cannot possibly fit is refused untried.
+            let least = (fixed + prompt).tokens;
+            if let Some(window) = route.spec.context_window.filter(|window| least / 3 * 2 > *window)
+            {
+                return Err(too_long(self.model(), window, prompt, fixed).into());
+            }
+            // A summary that gains next to nothing would be asked for in every round.
+            let is_worthwhile = |cut: &Cut| !(history - cut.remaining).fits(room / 8);
+            if let Some(cut) = self.cut().filter(is_worthwhile) {
+                self.compact(cut, "auto").await?;
+            }
+        }
+        let sent = (fixed + self.history.lock().size()).tokens;
+        self.gauge.lock().sent = sent;
+        Ok(())
+    }
+
+    /// After the provider found a request too long. Gives whether the next one is shorter.
+    pub(crate) async fn shrink(&self) -> Result<bool, Halt> {
+        let sent = self.gauge.lock().sent;
+        self.gauge.lock().overflowed(sent);
+        match self.cut().filter(|_| sent > 0) {
+            Some(cut) => self.compact(cut, "auto").await.map(|_| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Gives the summary, which is empty if there was nothing to summarise.
+    pub(crate) async fn compact_all(&self, route: &Route) -> Result<String, Halt> {
+        self.measure(route, Size::default());
+        let cut = self.history.lock().cut(Size::default(), Size::default());
+        match cut {
+            Some(cut) => self.compact(cut, "manual").await,
+            None => Ok(String::new()),
+        }
+    }
+
+    /// Compares the provider's count of the latest request with the estimate.
+    pub(crate) fn calibrate(&self, model: &Model, usage: Usage, had_images: bool) {
+        let (counted, mut gauge) = (usage.all_input_tokens(), self.gauge.lock());
+        gauge.calibrate(counted);
+        let is_server = model.destination.endpoint.is_some();
+        if is_server && !had_images && gauge.suggests_dropped_input(counted) {
+            let message = format!(
+                "the server counted less than half of the tokens that it was sent, so it may be \
+                 dropping part of the conversation. Raise its context size (for Ollama, \
+                 OLLAMA_CONTEXT_LENGTH), or set context_window under [models.\"{}\"] in config.toml",
+                model.id
+            );
+            self.notice(model, message);
+        }
+    }
+
+    fn measure(&self, route: &Route, fixed: Size) -> Gauge {
+        let mut gauge = self.gauge.lock();
+        gauge.window = route.spec.context_window.filter(|window| *window > 0);
+        gauge.max_tokens = self.spec.sampling.max_tokens;
+        gauge.max_bytes = self.spec.budget.max_request_bytes as u64;
+        (gauge.fixed, gauge.sent) = (fixed, 0);
+        *gauge
+    }
+
+    /// Keeps a third of what is free, so that the next compaction is some way off.
+    fn cut(&self) -> Option<Cut> {
+        let (gauge, history) = (*self.gauge.lock(), self.history.lock());
+        let free = gauge.room() - gauge.fixed - history.prompt_size();
+        history.cut(free / 3, free - gauge.summary_room())
+    }
+}
+
+fn too_long(model: &Model, window: u64, prompt: Size, fixed: Size) -> TurnError {
+    let message = format!(
+        "{} takes {window} tokens, but the prompt has about {}, and the system prompt and tools \
+         {} more; shorten them, or use a model with a larger context window",
+        model.id, prompt.tokens, fixed.tokens
+    );
+    TurnError::new(ErrorCode::ContextOverflow, message)
+}

@@ -1,0 +1,70 @@
+//! What `run` reads before it starts a turn.
+
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{self, IsTerminal, Read},
+    path::{Path, PathBuf},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Map, Value};
+use turnhouse_home::text;
+use turnhouse_protocol::{Block, Content};
+
+use crate::failure::Failure;
+
+const MAX_INPUT_BYTES: u64 = 32 * 1024 * 1024;
+const MAX_IMAGE_BYTES: u64 = 20 * 1024 * 1024;
+
+pub(crate) fn read(words: &[String], images: &[PathBuf]) -> Result<Content, Failure> {
+    let mut blocks = images.iter().map(|path| image(path)).collect::<Result<Vec<_>, _>>()?;
+    let parts = [words.join(" "), piped_input()?];
+    let parts: Vec<_> = parts.into_iter().filter(|part| !part.trim().is_empty()).collect();
+    let text = (!parts.is_empty()).then(|| parts.join("\n\n"));
+    if blocks.is_empty() {
+        let missing =
+            || Failure::Usage("give a prompt, as an argument or on standard input".into());
+        return text.map(Into::into).ok_or_else(missing);
+    }
+    blocks.extend(text.map(Block::text));
+    Ok(blocks.into())
+}
+
+pub(crate) fn schema(path: &Path) -> Result<Map<String, Value>, Failure> {
+    let json = text::read_settings(path).map_err(|error| unusable(path, error))?;
+    serde_json::from_str(&json)
+        .map_err(|error| unusable(path, format!("it is not a JSON object: {error}")))
+}
+
+fn image(path: &Path) -> Result<Block, Failure> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| unusable(path, error))?;
+    if bytes.len() as u64 > MAX_IMAGE_BYTES {
+        return Err(unusable(path, "it is larger than the limit of 20 MiB"));
+    }
+    let media_type = turnhouse_tools::image_type(&bytes)
+        .ok_or_else(|| unusable(path, "it is not a PNG, JPEG, GIF or WebP image"))?;
+    Ok(Block::image(media_type, STANDARD.encode(bytes)))
+}
+
+fn unusable(path: &Path, why: impl Display) -> Failure {
+    Failure::Usage(format!("cannot use {}: {why}", path.display()))
+}
+
+fn piped_input() -> Result<String, Failure> {
+    let mut bytes = Vec::new();
+    if !io::stdin().is_terminal() {
+        text::decoded(io::stdin()).take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
+    }
+    if bytes.len() as u64 > MAX_INPUT_BYTES {
+        return Err(Failure::Usage("the piped input is larger than the limit of 32 MiB".into()));
+    }
+    let text = String::from_utf8(bytes);
+    let text = text.map_err(|_| {
+        Failure::Usage("the piped input is not UTF-8 text; convert it with iconv".into())
+    })?;
+    Ok(text.replace("\r\n", "\n"))
+}
