@@ -156,6 +156,22 @@ def test_a_torn_last_line_is_set_aside_and_said_so(house, log, tear):
     assert_one_outcome_each(house)
 
 
+def test_a_cut_at_any_byte_of_the_last_record_loses_no_other(house):
+    house.cli("trust", "disable", "script")
+    before = {path: path.read_bytes() for path in house.home.glob("*.*")}
+    house.cli("trust", "enable", "script")
+    log = house.home / "audit.jsonl"
+    whole = log.read_bytes()
+    for cut in range(len(before[log]) + 1, len(whole) - 1):
+        for path, content in (before | {log: whole[:cut]}).items():
+            path.write_bytes(content)
+        house.cli("trust", "disable", "openai")
+        [aside] = house.home.glob("audit.*.torn")
+        assert before[log] + aside.read_bytes() == whole[:cut]
+        assert house.json("audit", "verify")["records"] == 3
+        aside.unlink()
+
+
 def test_a_last_line_that_lacks_only_its_newline_is_kept(house, log):
     log.write_bytes(log.read_bytes()[:-1])
     house.cli("trust", "disable", "script")

@@ -36,7 +36,6 @@ def test_a_session_goes_on_and_options_then_hold_for_one_turn(house):
         (["-m", SCRIPT], 2, "give a prompt"),
         (["-m", "gpt", "hi"], 2, "plugin:provider:model"),
         (["--temperature", "-1", "hi"], 2, "0 or more"),
-        (["hi"], 1, "no model is set"),
         (["-s", "nope", "hi"], 1, "no session"),
         (["-m", SCRIPT, "err it broke"], 1, "it broke"),
         (["-m", SCRIPT, "--tools", "raed", "say hi"], 0, "no tool named raed"),

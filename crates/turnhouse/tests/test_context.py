@@ -120,6 +120,15 @@ def test_the_estimate_follows_a_tokenizer_that_counts_more(house, small):
     assert errors(house) == []
 
 
+def test_a_server_that_counts_far_less_than_it_was_sent_is_suspected_once(house, narrow):
+    house.configure('[providers.lab]\nplugin = "narrow"\nbase_url = "http://lab"')
+    usage = {"usage": {"input_tokens": 2048, "output_tokens": 1}}
+    narrow.tell("plan", [{"calls": [["list", {}]]} | usage, {"say": "hi"} | usage])
+    warned = house.cli("run", "-m", NARROW, "word " * 6400).stderr
+    assert warned.count("OLLAMA_CONTEXT_LENGTH") == 1
+    assert "OLLAMA" not in house.cli("run", "-m", NARROW, "word " * 6400).stderr
+
+
 def test_the_config_overrides_the_window(house, small):
     house.configure(f'[models."{NARROW}"]\ncontext_window = 8000')
     small.tell("models", [{"context_window": 128_000}])

@@ -50,7 +50,9 @@ def test_the_summary_has_a_row_with_a_bar_for_each_day_and_model(house, narrow):
     log = house.home / "audit.jsonl"
     today = house.audit()[0]["timestamp"][:4]
     lines = log.read_text().splitlines(keepends=True)
-    log.write_text("".join(x.replace(f'"{today}-', '"1999-') if "narrow" in x else x for x in lines))
+    log.write_text(
+        "".join(x.replace(f'"{today}-', '"1999-') if "narrow" in x else x for x in lines)
+    )
 
     summary = house.json("audit", "summary")
     counts = [

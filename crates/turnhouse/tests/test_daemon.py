@@ -120,7 +120,8 @@ def test_two_clients_each_have_their_own_folder_key_and_proxy(house, probe, open
         system = openai_mock.requests[-1]["body"]["messages"][0]["content"]
         assert system.endswith(f"folder {number}")
 
-    sent = [(each["key"], each["path"].startswith("http://")) for each in openai_mock.requests]
+    calls = [each for each in openai_mock.requests if each["body"]]
+    sent = [(each["key"], each["path"].startswith("http://")) for each in calls]
     assert sent == [
         ("Bearer key-alice", True),
         ("Bearer key-bob", False),
@@ -149,7 +150,7 @@ def test_a_daemon_started_on_purpose_lends_its_key_to_a_client_with_none(house, 
     ]:
         openai_mock.say("hi")
         client.run(session, "hello", env=env)
-    keys = [each["key"] for each in openai_mock.requests]
+    keys = [each["key"] for each in openai_mock.requests if each["body"]]
     assert keys == ["Bearer daemon", "Bearer turn", "Bearer session"]
     assert house.json("models")["endpoints"][0]["key_source"] == "daemon"
 

@@ -305,7 +305,7 @@ def reflect(house, openai_mock):
 def test_a_reflection_model_may_correct_the_input_through_the_gate(house, reflect, openai_mock):
     result = reflect(("read", {"path": "ntoes"}), 'Try:\n```json\n{"path": "notes"}\n```')
     assert result == 'notes\n[The call failed, and was made again with the input {"path":"notes"}.]'
-    [body] = (request["body"] for request in openai_mock.requests)
+    [body] = (request["body"] for request in openai_mock.requests if request["body"])
     question = json.loads(body["messages"][-1]["content"])
     assert ("tools" in body, question["input"], "no such file" in question["error"]) == (
         False,

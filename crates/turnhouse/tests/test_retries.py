@@ -25,7 +25,9 @@ def test_each_attempt_is_announced_and_passes_the_gate(house, narrow):
     events = house.connect().watched(NARROW, "hi")
 
     retries = of_type(events, "retrying")
-    assert [(each["attempt"], each["model"]) for each in retries] == [(n, NARROW) for n in (2, 3, 4)]
+    assert [(each["attempt"], each["model"]) for each in retries] == [
+        (n, NARROW) for n in (2, 3, 4)
+    ]
     assert all("seq" in each and each["error"]["code"] == "provider_error" for each in retries)
     assert 40 <= retries[0]["delay_ms"] <= 44
     assert 1000 <= retries[2]["delay_ms"] <= 2000
@@ -36,7 +38,9 @@ def test_each_attempt_is_announced_and_passes_the_gate(house, narrow):
 
 
 def test_the_terminal_says_that_a_partial_reply_is_discarded(house, narrow):
-    narrow.tell("plan", [fail("overloaded", events=[{"type": "text", "delta": "ha"}]), {"say": "b"}])
+    narrow.tell(
+        "plan", [fail("overloaded", events=[{"type": "text", "delta": "ha"}]), {"say": "b"}]
+    )
     ran = house.cli("run", "-m", NARROW, "hi")
     assert ran.stdout == "ha\nb\n"
     assert "the reply above is discarded; attempt 2" in ran.stderr

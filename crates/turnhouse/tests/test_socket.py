@@ -72,12 +72,12 @@ def test_an_endless_line_is_refused_before_it_ends(house):
     assert "65536 bytes" in client.read()["error"]["message"]
 
 
-def test_a_history_too_large_to_send_fails_only_its_own_turn(house):
+def test_a_history_too_large_to_send_is_compacted_and_a_reply_that_is_fails_its_turn(house):
     house.configure("[daemon]\nmax_frame_bytes = 65536\n")
     client = house.connect()
     session = client.session(SCRIPT)
-    assert client.run(session, "say hi\n" + "x" * 40_000)["status"] == "completed"
-    assert client.run(session, "say hi\n" + "x" * 40_000)["error"]["code"] == "context_overflow"
+    for _ in range(2):
+        assert client.run(session, "say hi\n" + "x" * 40_000)["status"] == "completed"
     assert client.once(SCRIPT, "flood 1 70000")["status"] == "failed"
 
 
