@@ -1,14 +1,16 @@
 //! The sidecars that are linked into this binary. Each still runs as a process of its own.
 
+use turnhouse_anthropic::Anthropic;
 use turnhouse_openai::OpenAi;
 use turnhouse_script::Script;
 
 use crate::failure::Failure;
 
-pub(crate) const NAMES: &[&str] = &["openai", "script"];
+pub(crate) const NAMES: &[&str] = &["anthropic", "openai", "script"];
 
 pub(crate) fn serve(name: &str) -> Result<(), Failure> {
     match name {
+        "anthropic" => Ok(turnhouse_sdk::serve(Anthropic::default())?),
         "openai" => Ok(turnhouse_sdk::serve(OpenAi::default())?),
         "script" => Ok(turnhouse_sdk::serve(Script)?),
         _ => Err(Failure::Usage(format!("the bundled sidecars are {}", NAMES.join(", ")))),

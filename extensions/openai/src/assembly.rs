@@ -1,156 +1,153 @@
 //! A stream's chunks, put together into one reply. Servers differ, so every field is optional.
 
-use std::collections::HashSet;
+use serde_json::{Value, json};
+use turnhouse_http::{Assembly, Delta, Failure, IncomingCalls};
+use turnhouse_sdk::protocol::{Block, Usage, extension::Reply};
 
-use serde_json::{Map, Value};
-use turnhouse_sdk::{
-    Error,
-    protocol::{
-        Block, Usage,
-        extension::{ErrorKind, ProviderRequest, Reply},
-    },
-};
-
-use crate::failure;
-
-/// The host sees text as it comes and stops a flood of it; it sees a tool call only at the end.
-const MAX_CALL_BYTES: usize = 32 * 1024 * 1024;
+use crate::{calls::Calls, filled, items, reasoning::Reasoning};
 
 #[derive(Default)]
-pub(crate) struct Assembly {
+pub(crate) struct Chunks {
+    incoming: IncomingCalls,
     text: String,
-    thinking: String,
-    calls: Vec<Call>,
-    call_bytes: usize,
+    reasoning: Reasoning,
+    calls: Calls,
+    /// Gemini's signature, when it is not on a call.
+    extra_content: Option<Value>,
     finish_reason: Option<String>,
     usage: Option<Usage>,
 }
 
-#[derive(Default)]
-struct Call {
-    index: Option<u64>,
-    id: String,
-    name: String,
-    arguments: String,
+impl Chunks {
+    pub(crate) fn new(incoming: IncomingCalls) -> Self {
+        Self { incoming, ..Self::default() }
+    }
 }
 
-/// What one chunk adds that can be shown.
-pub(crate) struct Delta {
-    pub(crate) text: String,
-    pub(crate) thinking: String,
-}
-
-impl Assembly {
-    pub(crate) fn add(&mut self, data: &str) -> Result<Delta, Error> {
-        let chunk: Value = match data.trim() {
-            "" => Value::Null,
-            data => serde_json::from_str(data)
-                .map_err(|error| Error::new(format!("an event is not JSON: {error}")))?,
-        };
-        if !chunk["error"].is_null() {
-            return Err(failure::in_stream(&chunk["error"]));
+impl Assembly for Chunks {
+    fn add(&mut self, chunk: &Value) -> Result<Delta, Failure> {
+        let (choice, groq) = (&chunk["choices"][0], &chunk["x_groq"]);
+        if let Some(reason) = filled(&groq["error"]) {
+            return Err(Failure::Abandoned(reason.to_owned()));
         }
-        if chunk["usage"].is_object() {
-            self.usage = Some(usage(&chunk["usage"]));
-        }
-        let choice = &chunk["choices"][0];
+        self.usage = usage(&chunk["usage"]).or_else(|| usage(&groq["usage"])).or(self.usage);
+        // The first one stands, since a chunk that only carries usage may have a made-up one.
         if let Some(reason) = filled(&choice["finish_reason"]) {
-            self.finish_reason = Some(reason.to_owned());
+            self.finish_reason.get_or_insert_with(|| reason.to_owned());
         }
         let delta = &choice["delta"];
-        for piece in delta["tool_calls"].as_array().into_iter().flatten() {
-            self.call_bytes += data.len();
-            self.add_to_call(piece);
+        let mut added = self.reasoning.add(delta);
+        added.text += filled(&delta["content"]).or(filled(&delta["refusal"])).unwrap_or_default();
+        self.text += &added.text;
+        for piece in items(&delta["tool_calls"]) {
+            added.hidden_bytes += piece.to_string().len();
+            self.calls.add(piece)?;
         }
-        if self.call_bytes > MAX_CALL_BYTES {
-            return Err(Error::new("the model's tool calls took more than 32 MiB of the stream"));
+        if delta["extra_content"].is_object() {
+            self.extra_content = Some(delta["extra_content"].clone());
         }
-        let text = filled(&delta["content"]).or(filled(&delta["refusal"])).unwrap_or("");
-        let thinking =
-            filled(&delta["reasoning_content"]).or(filled(&delta["reasoning"])).unwrap_or("");
-        self.text += text;
-        self.thinking += thinking;
-        Ok(Delta { text: text.to_owned(), thinking: thinking.to_owned() })
+        Ok(added)
     }
 
-    /// `done` is whether the stream ended with `[DONE]`.
-    pub(crate) fn finish(self, done: bool, request: &ProviderRequest) -> Result<Reply, Error> {
-        let stop_reason = match self.finish_reason.as_deref() {
-            None if !done => {
-                return Err(Error::new("the stream ended before the reply did")
-                    .with_kind(ErrorKind::Unavailable));
+    fn finish(mut self, ended: bool) -> Result<Reply, Failure> {
+        let is_empty = self.text.is_empty() && self.calls.is_empty();
+        let cut_by = match self.finish_reason.as_deref() {
+            None if !ended || is_empty => return Err(Failure::Cut),
+            // OpenRouter's and DeepSeek's.
+            Some(reason @ ("error" | "insufficient_system_resource")) => {
+                return Err(Failure::Abandoned(reason.to_owned()));
             }
-            Some("length") => "max_tokens",
-            Some("content_filter") => "content_filter",
-            _ if self.calls.is_empty() => "end_turn",
-            _ => "tool_use",
+            Some("length") => Some("max_tokens"),
+            Some("content_filter") => Some("refusal"),
+            _ => None,
         };
-        let mut content = Vec::new();
-        content.extend((!self.thinking.is_empty()).then(|| Block::thinking(self.thinking, "")));
-        content.extend((!self.text.is_empty()).then(|| Block::text(self.text)));
-        // Some servers give no id, or `call_0` every time, and the host runs an id only once.
-        let earlier = request.messages.iter().flat_map(|message| message.content.tool_uses());
-        let mut ids: HashSet<_> = earlier.map(|call| call.id.clone()).collect();
-        for mut call in self.calls {
-            if call.id.is_empty() || !ids.insert(call.id.clone()) {
-                call.id = format!("call_{}", uuid::Uuid::now_v7().simple());
-            }
-            content.push(call.into_block(stop_reason == "max_tokens")?);
-        }
-        let mut reply = Reply::new(content);
+        let extra_content = self.extra_content.and_then(|extra| self.calls.sign(extra));
+        let text = (!self.text.is_empty()).then(|| {
+            let mut block = Block::text(self.text);
+            block.provider_data = extra_content.map(|extra| json!({"extra_content": extra}));
+            block
+        });
+        let calls = self.calls.into_blocks(self.incoming, cut_by.is_some());
+        // The server's own word is no guide: Gemini says `stop` after a call.
+        let stop_reason = cut_by.unwrap_or(if calls.is_empty() { "end_turn" } else { "tool_use" });
+        let thinking = self.reasoning.into_block();
+        let mut reply = Reply::new(thinking.into_iter().chain(text).chain(calls).collect());
         (reply.stop_reason, reply.usage) = (Some(stop_reason.to_owned()), self.usage);
         Ok(reply)
     }
-
-    /// A new id starts a new call. Otherwise the index tells which it is, or else it is the last.
-    fn add_to_call(&mut self, piece: &Value) {
-        let (id, index) = (filled(&piece["id"]), piece["index"].as_u64());
-        let known = self.calls.iter().rposition(|call| match id {
-            Some(id) => call.id == id && (index.is_none() || call.index == index),
-            None => index.is_none() || call.index == index,
-        });
-        let at = known.unwrap_or_else(|| {
-            self.calls.push(Call { index, id: id.unwrap_or("").to_owned(), ..Call::default() });
-            self.calls.len() - 1
-        });
-        let call = &mut self.calls[at];
-        if let Some(name) = filled(&piece["function"]["name"]) {
-            name.clone_into(&mut call.name);
-        }
-        match &piece["function"]["arguments"] {
-            Value::String(more) => call.arguments += more,
-            Value::Null => {}
-            whole => call.arguments = whole.to_string(),
-        }
-    }
 }
 
-impl Call {
-    fn into_block(self, was_cut: bool) -> Result<Block, Error> {
-        let input = match self.arguments.trim() {
-            "" if !was_cut => Map::new(),
-            arguments => serde_json::from_str(arguments).map_err(|_| {
-                Error::new(if was_cut {
-                    "the reply reached its token limit in the middle of a tool call"
-                } else {
-                    "the model wrote a tool call whose arguments are not a JSON object"
-                })
-            })?,
-        };
-        Ok(Block::tool_use(self.id, self.name, input))
-    }
-}
-
-fn filled(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
-}
-
-fn usage(reported: &Value) -> Usage {
+/// `prompt_tokens` includes the cached ones, which Turnhouse counts apart.
+fn usage(reported: &Value) -> Option<Usage> {
     let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let (prompt, details) =
+        (reported["prompt_tokens"].as_u64()?, &reported["prompt_tokens_details"]);
     let mut usage = Usage::default();
-    usage.cache_read_input_tokens = count(&reported["prompt_tokens_details"]["cached_tokens"]);
-    usage.input_tokens =
-        count(&reported["prompt_tokens"]).saturating_sub(usage.cache_read_input_tokens);
-    usage.output_tokens = count(&reported["completion_tokens"]);
-    usage
+    usage.cache_read_input_tokens =
+        count(&details["cached_tokens"]).max(count(&reported["prompt_cache_hit_tokens"]));
+    usage.cache_creation_input_tokens = count(&details["cache_write_tokens"]);
+    usage.input_tokens = prompt.saturating_sub(usage.all_input_tokens());
+    // Gemini counts thinking in the total alone.
+    usage.output_tokens = count(&reported["completion_tokens"])
+        .max(count(&reported["total_tokens"]).saturating_sub(prompt));
+    Some(usage)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+    use turnhouse_http::Events;
+
+    use super::*;
+
+    const TEXT: &[u8] = include_bytes!("../../../crates/turnhouse/tests/captures/openai-text.sse");
+    const CALL: &[u8] =
+        include_bytes!("../../../crates/turnhouse/tests/captures/openai-tool-call.sse");
+
+    fn replay(head: &'static [u8], tail: &'static [u8]) -> Result<Value, Failure> {
+        let (mut events, mut chunks) =
+            (Events::new(stream::iter([Ok(head), Ok(tail)])), Chunks::default());
+        while events.advance(&mut chunks).now_or_never().unwrap()?.is_some() {}
+        events.finish(chunks).map(|reply| json!(reply))
+    }
+
+    fn reply(block: Value, stop_reason: &str, [input, output, cached]: [u64; 3]) -> Value {
+        let usage = json!({
+            "input_tokens": input,
+            "output_tokens": output,
+            "cache_read_input_tokens": cached,
+            "cache_creation_input_tokens": 0,
+        });
+        json!({"content": [block], "stop_reason": stop_reason, "usage": usage})
+    }
+
+    #[test]
+    fn the_captures_read_the_same_at_every_split() {
+        let text = json!({"type": "text", "text": "The capital of France is Paris."});
+        let call = json!({
+            "type": "tool_use",
+            "id": "yknlqXCbFYMlBZsi0ZnJqnUAecD67EV4",
+            "name": "read_file",
+            "input": {"path": "notes.txt"},
+        });
+        for (capture, expected) in [
+            (TEXT, reply(text, "end_turn", [18, 8, 9])),
+            (CALL, reply(call, "tool_use", [1, 33, 274])),
+        ] {
+            for at in 0..=capture.len() {
+                assert_eq!(replay(&capture[..at], &capture[at..]).unwrap(), expected, "at {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_capture_cut_at_any_byte_fails_or_has_the_whole_call() {
+        let whole = replay(CALL, b"").unwrap();
+        for at in 0..CALL.len() {
+            match replay(&CALL[..at], b"") {
+                Ok(reply) => assert_eq!(reply["content"], whole["content"], "at {at}"),
+                Err(failure) => assert!(matches!(failure, Failure::Cut), "at {at}: {failure}"),
+            }
+        }
+    }
 }

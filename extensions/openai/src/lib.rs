@@ -1,79 +1,58 @@
 //! The `openai` sidecar: any server with OpenAI's Chat Completions API.
 
 mod assembly;
-mod failure;
-mod http;
+mod calls;
+mod dialect;
+mod discovery;
+mod messages;
+mod reasoning;
 mod request;
+mod server;
 
-use serde::Deserialize;
+use serde_json::Value;
+use turnhouse_http::{Clients, IncomingCalls};
 use turnhouse_sdk::{
     Error, Extension, Stream,
     protocol::extension::{
-        Capabilities, Endpoint, Initialize, ListModels, ModelSpec, ProviderRequest, ProviderSpec,
-        Reply,
+        Capabilities, Initialize, ListModels, ModelSpec, ProviderRequest, Reply,
     },
 };
 
-use crate::{assembly::Assembly, http::Http};
+use crate::{assembly::Chunks, server::Server};
 
 #[derive(Default)]
 pub struct OpenAi {
-    http: Http,
+    clients: Clients,
 }
 
 impl Extension for OpenAi {
     const MAX_CONCURRENCY: u32 = 512;
 
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error> {
-        let provider = |name| {
-            let mut provider = ProviderSpec::new(name, "An OpenAI-compatible endpoint");
-            provider.dynamic_models = true;
-            provider
-        };
-        Ok(host
-            .endpoints
-            .iter()
-            .map(provider)
-            .fold(Capabilities::default(), Capabilities::with_provider))
+        Ok(turnhouse_http::providers(host, "An OpenAI-compatible endpoint"))
     }
 
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
-        let endpoint = endpoint(&request.endpoint)?;
-        let mut events = self
-            .http
-            .events(endpoint, "chat/completions", &request::body(&request, endpoint))
-            .await?;
-        let mut assembly = Assembly::default();
-        while let Some(data) = events.next().await? {
-            if data.trim() == "[DONE]" {
-                return assembly.finish(true, &request);
-            }
-            let delta = assembly.add(&data)?;
-            if !delta.thinking.is_empty() {
-                stream.thinking(&delta.thinking).await;
-            }
-            if !delta.text.is_empty() {
-                stream.text(&delta.text).await;
-            }
-        }
-        assembly.finish(false, &request)
+        let server = Server::new(&self.clients, &request.provider_id, &request.endpoint)?;
+        let body = request::body(&request, &server);
+        let chunks = Chunks::new(IncomingCalls::new(&request));
+        // It may be megabytes, and the stream may last for minutes.
+        drop(request);
+        let events = server.api.at(&["chat", "completions"]).events(body).await?;
+        Ok(events.relay(chunks, &stream).await?)
     }
 
     async fn models(&self, request: ListModels) -> Result<Vec<ModelSpec>, Error> {
-        #[derive(Deserialize)]
-        struct Listing {
-            data: Option<Vec<Listed>>,
-        }
-        #[derive(Deserialize)]
-        struct Listed {
-            id: String,
-        }
-
-        let listing: Listing = self.http.get(endpoint(&request.endpoint)?, "models").await?;
-        Ok(listing.data.into_iter().flatten().map(|model| ModelSpec::new(model.id)).collect())
+        let server = Server::new(&self.clients, &request.provider_id, &request.endpoint)?;
+        Ok(discovery::models(&server, request.model_id.as_deref()).await?)
     }
 }
 
-fn endpoint(endpoint: &Option<Endpoint>) -> Result<&Endpoint, Error> {
-    endpoint.as_ref().ok_or_else(|| Error::new("the host sent no endpoint"))
+/// Servers say "nothing" with an empty string, a null or no field at all.
+fn filled(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
 }

@@ -1,0 +1,39 @@
+//! Prompt caching. Marks are put on a finished request, and are never stored.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Default, Deserialize)]
+pub(crate) enum Cache {
+    #[default]
+    #[serde(rename = "5m")]
+    FiveMinutes,
+    #[serde(rename = "1h")]
+    OneHour,
+    #[serde(rename = "off")]
+    Off,
+}
+
+impl Cache {
+    /// Uses the four marks that a request may have: after the tools, after the system prompt, and
+    /// after each of the user's last two messages. The newer of those writes the cache. The older
+    /// is where the last request wrote it, which the server looks back only 20 blocks to find.
+    pub(crate) fn mark(self, body: &mut Value) {
+        let control = match self {
+            Self::FiveMinutes => json!({"type": "ephemeral"}),
+            Self::OneHour => json!({"type": "ephemeral", "ttl": "1h"}),
+            Self::Off => return,
+        };
+        let mark_last = |list: Option<&mut Value>| {
+            if let Some(last) = list.and_then(|list| list.as_array_mut()?.last_mut()) {
+                last["cache_control"] = control.clone();
+            }
+        };
+        mark_last(body.get_mut("tools"));
+        mark_last(body.get_mut("system"));
+        let newest_first = body["messages"].as_array_mut().into_iter().flatten().rev();
+        for message in newest_first.filter(|message| message["role"] == "user").take(2) {
+            mark_last(message.get_mut("content"));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Turnhouse's messages, in the only shape that the API takes: roles alternate, nothing is empty,
+//! and results come first. A message is translated without regard to later ones, so that a longer
+//! history starts with the same bytes.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use turnhouse_http::{OutgoingIds, tool_name, unreadable_image};
+use turnhouse_sdk::protocol::{Block, BlockKind, Content, ImageSource, Message, Role};
+
+const MAX_IMAGE_MIB: usize = 5;
+
+pub(crate) fn translate(history: &[Arc<Message>]) -> Vec<Value> {
+    let mut ids = OutgoingIds::default();
+    let mut turns: Vec<(Role, Vec<Value>)> = Vec::new();
+    for message in history {
+        let mut blocks = blocks(&message.content, &mut ids);
+        // A reply that was cut short may end in thinking, which no message may.
+        while blocks.pop_if(|block| is_thinking(block)).is_some() {}
+        match turns.last_mut() {
+            Some((role, earlier)) if *role == message.role => earlier.append(&mut blocks),
+            _ if blocks.is_empty() => {}
+            _ => turns.push((message.role, blocks)),
+        }
+    }
+    let message = |(role, mut blocks): (Role, Vec<Value>)| {
+        blocks.sort_by_key(|block| block["type"] != "tool_result");
+        Value::from_iter([("role", json!(role)), ("content", blocks.into())])
+    };
+    turns.into_iter().map(message).collect()
+}
+
+/// None if it is blank.
+pub(crate) fn text(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
+}
+
+pub(crate) fn is_thinking(block: &Value) -> bool {
+    matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking"))
+}
+
+fn blocks(content: &Content, ids: &mut OutgoingIds) -> Vec<Value> {
+    match content {
+        Content::Text(plain) => text(plain).into_iter().collect(),
+        _ => content.blocks().iter().filter_map(|each| block(each, ids)).collect(),
+    }
+}
+
+fn block(block: &Block, ids: &mut OutgoingIds) -> Option<Value> {
+    match &block.kind {
+        BlockKind::Text { text: plain, .. } => text(plain),
+        BlockKind::Image {
+            source: source @ ImageSource::Base64 { media_type, data, .. }, ..
+        } => match unreadable_image(media_type, data, MAX_IMAGE_MIB) {
+            Some(note) => text(&note),
+            None => Some(json!({"type": "image", "source": source})),
+        },
+        BlockKind::Thinking { thinking, signature, .. } if !signature.is_empty() => {
+            Some(json!({"type": "thinking", "thinking": thinking, "signature": signature}))
+        }
+        BlockKind::Other(other) => Some(other.clone().into()).filter(is_thinking),
+        BlockKind::ToolUse(call) => Some(json!({
+            "type": "tool_use",
+            "id": ids.of_call(&call.id),
+            "name": tool_name(&call.name),
+            "input": call.input,
+        })),
+        BlockKind::ToolResult { tool_use_id, content, is_error, .. } => {
+            Some(result(ids.of_result(tool_use_id), blocks(content, ids), *is_error))
+        }
+        _ => None,
+    }
+}
+
+fn result(id: String, mut content: Vec<Value>, is_error: bool) -> Value {
+    let mut result = json!({"type": "tool_result", "tool_use_id": id});
+    if content.is_empty() {
+        content.extend(text("[No output.]"));
+    }
+    // The API refuses the flag on a result that has an image.
+    if is_error && content.iter().all(|block| block["type"] == "text") {
+        result["is_error"] = true.into();
+    }
+    result["content"] = content.into();
+    result
+}

@@ -1,0 +1,53 @@
+//! The `thinking` field, which each generation of models takes in its own way.
+
+use serde_json::{Value, json};
+
+use crate::messages::is_thinking;
+
+/// The tokens that an effort buys, for a model that thinks to a budget.
+pub(crate) const BUDGETS: [(&str, u64); 3] = [("low", 2_000), ("medium", 8_000), ("high", 24_000)];
+const LEAST_BUDGET: u64 = 1024;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Style {
+    /// Thinks when it is given an effort, and decides how much.
+    #[default]
+    Adaptive,
+    /// May think unasked, and then shows nothing of it. To the host, that is a stalled stream.
+    AlwaysAdaptive,
+    Budgeted,
+    Never,
+}
+
+impl Style {
+    pub(crate) fn field(
+        self,
+        effort: Option<&str>,
+        max_tokens: u64,
+        messages: &[Value],
+    ) -> Option<Value> {
+        match (self, effort) {
+            (Self::AlwaysAdaptive, _) | (Self::Adaptive, Some(_)) => {
+                Some(json!({"type": "adaptive", "display": "summarized"}))
+            }
+            (Self::Budgeted, Some(effort)) if !began_without_thinking(messages) => {
+                let (_, budget) = BUDGETS.into_iter().find(|(level, _)| *level == effort)?;
+                // Thinking counts toward max_tokens, and must leave room for the answer.
+                let budget = budget.min(max_tokens / 4 * 3);
+                (budget >= LEAST_BUDGET)
+                    .then(|| json!({"type": "enabled", "budget_tokens": budget}))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A budget cannot be turned on in the middle of a tool loop, as it would be after a fallback from
+/// another model, or once stale thinking has been dropped.
+fn began_without_thinking(messages: &[Value]) -> bool {
+    let is_prompt = |message: &Value| {
+        message["role"] == "user" && message["content"][0]["type"] != "tool_result"
+    };
+    let first_reply = messages.iter().rposition(is_prompt).and_then(|at| messages.get(at + 1));
+    first_reply.is_some_and(|reply| !is_thinking(&reply["content"][0]))
+}

@@ -1,0 +1,153 @@
+//! Requests to one endpoint.
+
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+use reqwest::{
+    Client, RequestBuilder, Response, Url,
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue},
+};
+use serde_json::Value;
+use turnhouse_sdk::protocol::extension::Endpoint;
+
+use crate::{Events, Failure, Refusal};
+
+/// For all the look-ups of one request together. A turn may be waiting for them.
+const LOOKUP_TIME: Duration = Duration::from_secs(5);
+const MAX_LOOKUP_BYTES: usize = 16 * 1024 * 1024;
+const MAX_ERROR_BYTES: usize = 64 * 1024;
+
+/// Its URLs differ from `base_url` only in path and query, so a key goes to no other host.
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    url: Url,
+    headers: HeaderMap,
+    lookups_end: Instant,
+}
+
+impl Api {
+    pub(crate) fn new(client: Client, endpoint: &Endpoint) -> Result<Self, Failure> {
+        let url = Url::parse(&endpoint.base_url).map_err(|_| Failure::BaseUrl)?;
+        let lookups_end = Instant::now() + LOOKUP_TIME;
+        Ok(Self { client, url, headers: HeaderMap::new(), lookups_end })
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub fn with_header(mut self, name: &'static str, value: &str) -> Result<Self, Failure> {
+        let value = HeaderValue::from_str(value).map_err(|_| Failure::Header(name))?;
+        self.headers.insert(name, value);
+        Ok(self)
+    }
+
+    /// Sends the endpoint's key, if it has one, in this header and after this prefix.
+    pub fn with_key(
+        mut self,
+        name: &'static str,
+        prefix: &str,
+        endpoint: &Endpoint,
+    ) -> Result<Self, Failure> {
+        let Some(key) = &endpoint.api_key else { return Ok(self) };
+        let mut value = HeaderValue::from_str(&format!("{prefix}{key}"))
+            .ok()
+            .filter(|_| key.bytes().all(|byte| byte.is_ascii_graphic()))
+            .ok_or(Failure::Key)?;
+        value.set_sensitive(true);
+        self.headers.insert(name, value);
+        Ok(self)
+    }
+
+    /// Further down the path. Each segment is escaped, so it may be a model's id.
+    pub fn at(&self, segments: &[&str]) -> Self {
+        let mut api = self.clone();
+        if let Ok(mut path) = api.url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        api
+    }
+
+    /// One step up the path, if it ends in `segment`.
+    pub fn above(&self, segment: &str) -> Self {
+        let mut api = self.clone();
+        let path = self.url.path().trim_end_matches('/');
+        if let Some((parent, _)) = path.rsplit_once('/').filter(|(_, last)| *last == segment) {
+            api.url.set_path(parent);
+        }
+        api
+    }
+
+    pub fn with_query(mut self, name: &str, value: &str) -> Self {
+        self.url.query_pairs_mut().append_pair(name, value);
+        self
+    }
+
+    pub async fn get(&self) -> Result<Value, Failure> {
+        self.look_up(self.client.get(self.url.clone())).await
+    }
+
+    /// The entries of a list of models, each of which has an `id`.
+    pub async fn listing(&self) -> Result<Vec<Value>, Failure> {
+        let mut listing = self.get().await?;
+        let entries = if listing.is_array() { Some(&mut listing) } else { listing.get_mut("data") };
+        match entries.map(Value::take) {
+            Some(Value::Array(mut entries)) => {
+                entries.retain(|entry| entry["id"].is_string());
+                Ok(entries)
+            }
+            // Ollama's, before a model is pulled.
+            Some(Value::Null) => Ok(Vec::new()),
+            _ => Err(Failure::Listing),
+        }
+    }
+
+    /// A look-up that takes a body.
+    pub async fn post(&self, body: &Value) -> Result<Value, Failure> {
+        self.look_up(self.client.post(self.url.clone()).json(body)).await
+    }
+
+    /// Has no deadline: the host times a stream by its progress.
+    pub async fn events(&self, body: Value) -> Result<Events, Failure> {
+        let request = self.client.post(self.url.clone()).header(ACCEPT, "text/event-stream");
+        let request = request.json(&body);
+        // It may be megabytes, and the stream may last for minutes.
+        drop(body);
+        let response = self.send(request).await?;
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        if kind.is_some_and(|kind| kind.contains("json") || kind.contains("html")) {
+            let body = read_up_to(response, MAX_ERROR_BYTES).await?;
+            let refusal = serde_json::from_slice(&body).ok().as_ref().and_then(Refusal::within);
+            return Err(refusal.map_or(Failure::NotAStream, Failure::Refused));
+        }
+        Ok(Events::new(response.bytes_stream().map_err(Failure::from)))
+    }
+
+    async fn look_up(&self, request: RequestBuilder) -> Result<Value, Failure> {
+        let time_left = self.lookups_end.saturating_duration_since(Instant::now());
+        let response = self.send(request.timeout(time_left)).await?;
+        let body = read_up_to(response, MAX_LOOKUP_BYTES).await?;
+        serde_json::from_slice(&body).map_err(|_| Failure::Listing)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let response = request.headers(self.headers.clone()).send().await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = read_up_to(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        Err(Refusal::of_response(status, &headers, &body).into())
+    }
+}
+
+async fn read_up_to(mut response: Response, limit: usize) -> Result<Vec<u8>, Failure> {
+    let mut body = Vec::new();
+    while body.len() < limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}

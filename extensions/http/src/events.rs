@@ -1,0 +1,169 @@
+//! From the bytes of a stream to a reply.
+
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use eventsource_stream::{EventStream, EventStreamError, Eventsource};
+use futures_util::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use serde_json::Value;
+use turnhouse_sdk::protocol::extension::Reply;
+
+use crate::{Failure, Refusal};
+
+const MAX_EVENT_MIB: usize = 16;
+/// The host has a limit of its own, but it sees tool calls only at the end.
+const MAX_REPLY_MIB: usize = 16;
+const WORKING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Puts the events of one API together.
+pub trait Assembly {
+    /// Takes an event that is not an error.
+    fn add(&mut self, event: &Value) -> Result<Delta, Failure>;
+
+    /// `ended` is whether the stream was closed by `[DONE]` or by an event that `is_last`.
+    fn finish(self, ended: bool) -> Result<Reply, Failure>;
+}
+
+/// What one event adds. The default is no progress, as with a ping.
+#[derive(Default)]
+pub struct Delta {
+    pub text: String,
+    pub thinking: String,
+    /// The size of what the model wrote that is not shown, such as a tool's input.
+    pub hidden_bytes: usize,
+    pub is_last: bool,
+}
+
+/// Server-sent events, bounded in size.
+pub struct Events {
+    events: EventStream<BoxStream<'static, Result<String, Failure>>>,
+    /// The parser has no limit of its own.
+    unparsed_bytes: Arc<AtomicUsize>,
+    reply_bytes: usize,
+    ended: bool,
+}
+
+impl Events {
+    pub fn new<B: AsRef<[u8]>>(
+        bytes: impl Stream<Item = Result<B, Failure>> + Send + 'static,
+    ) -> Self {
+        let unparsed_bytes = Arc::new(AtomicUsize::new(0));
+        let counter = unparsed_bytes.clone();
+        let mut unfinished = Vec::new();
+        let bounded = bytes.map(move |chunk| {
+            let chunk = chunk?;
+            if counter.fetch_add(chunk.as_ref().len(), Relaxed) > MAX_EVENT_MIB << 20 {
+                return Err(Failure::TooLarge("an event", MAX_EVENT_MIB));
+            }
+            Ok(whole_lines(&mut unfinished, chunk.as_ref()))
+        });
+        // Some servers leave out the blank line after their last event.
+        let events = bounded.chain(stream::iter([Ok("\n".to_owned())])).boxed().eventsource();
+        Self { events, unparsed_bytes, reply_bytes: 0, ended: false }
+    }
+
+    /// Shows the reply as it comes, and gives the whole of it.
+    pub async fn relay(
+        mut self,
+        mut assembly: impl Assembly,
+        stream: &turnhouse_sdk::Stream,
+    ) -> Result<Reply, Failure> {
+        let mut next_report = Instant::now();
+        while let Some(delta) = self.advance(&mut assembly).await? {
+            if !delta.thinking.is_empty() {
+                stream.thinking(&delta.thinking).await;
+            }
+            if !delta.text.is_empty() {
+                stream.text(&delta.text).await;
+            }
+            if delta.hidden_bytes > 0 && Instant::now() >= next_report {
+                next_report = Instant::now() + WORKING_INTERVAL;
+                stream.working().await;
+            }
+        }
+        self.finish(assembly)
+    }
+
+    /// Adds the next event to the assembly. None at the end of the stream.
+    pub async fn advance(
+        &mut self,
+        assembly: &mut impl Assembly,
+    ) -> Result<Option<Delta>, Failure> {
+        let Some(data) = self.next_data().await? else { return Ok(None) };
+        let delta = match data.trim() {
+            "" => Delta::default(),
+            "[DONE]" => Delta { is_last: true, ..Delta::default() },
+            json => {
+                let event = serde_json::from_str(json).map_err(Failure::Event)?;
+                if let Some(refusal) = Refusal::within(&event) {
+                    return Err(refusal.into());
+                }
+                assembly.add(&event)?
+            }
+        };
+        self.reply_bytes += delta.text.len() + delta.thinking.len() + delta.hidden_bytes;
+        if self.reply_bytes > MAX_REPLY_MIB << 20 {
+            return Err(Failure::TooLarge("the reply", MAX_REPLY_MIB));
+        }
+        self.ended = delta.is_last;
+        Ok(Some(delta))
+    }
+
+    pub fn finish(self, assembly: impl Assembly) -> Result<Reply, Failure> {
+        assembly.finish(self.ended)
+    }
+
+    async fn next_data(&mut self) -> Result<Option<String>, Failure> {
+        if self.ended {
+            return Ok(None);
+        }
+        let event = self.events.try_next().await.map_err(|error| match error {
+            EventStreamError::Transport(failure) => failure,
+            EventStreamError::Utf8(_) | EventStreamError::Parser(_) => Failure::NotAStream,
+        })?;
+        self.unparsed_bytes.store(0, Relaxed);
+        Ok(event.map(|event| event.data))
+    }
+}
+
+/// Holds back an unfinished line, which the parser would read again from its start with each
+/// chunk. The parser also stalls on a byte that is not UTF-8, and panics on a byte order mark.
+fn whole_lines(unfinished: &mut Vec<u8>, chunk: &[u8]) -> String {
+    let Some(last_end) = chunk.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')) else {
+        unfinished.extend_from_slice(chunk);
+        return String::new();
+    };
+    let (ended, rest) = chunk.split_at(last_end + 1);
+    let mut lines = mem::replace(unfinished, rest.to_vec());
+    lines.extend_from_slice(ended);
+    String::from_utf8_lossy(&lines).trim_start_matches('\u{feff}').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn framing_survives_every_split() {
+        let bytes =
+            ["\u{feff}data: é\r\n\r\n: ping\n\ndata:a\ndata: b\r\rdata: ".as_bytes(), b"\xff\n"]
+                .concat();
+        for at in 0..bytes.len() {
+            let (head, tail) = bytes.split_at(at);
+            let mut events = Events::new(stream::iter([Ok(head.to_vec()), Ok(tail.to_vec())]));
+            let next = || events.next_data().now_or_never().unwrap().unwrap();
+            assert_eq!(std::iter::from_fn(next).collect::<Vec<_>>(), ["é", "a\nb", "\u{fffd}"]);
+        }
+    }
+}

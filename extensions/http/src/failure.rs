@@ -1,0 +1,111 @@
+//! Why a request failed. The kind decides whether the host tries it again.
+
+use std::{error::Error as StdError, io, iter::successors};
+
+use turnhouse_sdk::{Error, protocol::extension::ErrorKind};
+
+use crate::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the host sent no endpoint")]
+    NoEndpoint,
+    #[error("base_url is not a URL")]
+    BaseUrl,
+    #[error("this provider's options in config.toml are wrong: {0}")]
+    Options(serde_path_to_error::Error<serde_json::Error>),
+    #[error("`{0}` is Turnhouse's to set, so take it out")]
+    ReservedField(&'static str),
+    #[error(
+        "the value for the header {0} holds a control character; check this provider's options"
+    )]
+    Header(&'static str),
+    #[error("the key holds a space or a character that is not ASCII; copy it again")]
+    Key,
+    #[error("the proxy's URL must start with http://, https://, socks5:// or socks5h://")]
+    ProxyScheme,
+    #[error("the proxy wants a login; put user:password@ in its URL")]
+    ProxyLogin,
+    #[error(transparent)]
+    Setup(#[from] Error),
+    #[error("{0}; check base_url, and if the server has a private CA, name it in ca_file")]
+    Tls(String),
+    #[error("{0}")]
+    Connection(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("the list of models cannot be read; check base_url")]
+    Listing,
+    #[error("the answer is not a stream of events; check base_url")]
+    NotAStream,
+    #[error("an event is not JSON: {0}")]
+    Event(serde_json::Error),
+    #[error("{0} is larger than {1} MiB; set max_tokens to stop the model sooner")]
+    TooLarge(&'static str, usize),
+    #[error("the reply has more than {0} tool calls; set max_tokens to stop the model sooner")]
+    TooManyCalls(usize),
+    #[error("the stream ended before the reply did")]
+    Cut,
+    #[error("the server gave up on the reply, with the reason `{0}`")]
+    Abandoned(String),
+}
+
+impl Failure {
+    /// Whether the server has nothing of ours at that path, so that asking again is no use.
+    pub fn is_missing(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => refusal.is_missing(),
+            other => matches!(other, Self::Listing),
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let error = Self::new(&failure);
+        match failure {
+            Failure::Refused(Refusal { kind, retry_after: Some(wait), .. }) => {
+                error.with_kind(kind).with_retry_after(wait)
+            }
+            Failure::Refused(Refusal { kind, .. }) => error.with_kind(kind),
+            Failure::Key => error.with_kind(ErrorKind::Auth),
+            Failure::Connection(_) | Failure::Cut | Failure::Abandoned(_) => {
+                error.with_kind(ErrorKind::Unavailable)
+            }
+            _ => error,
+        }
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        // The rest of the URL may hold a password.
+        let origin = error.url().map(|url| format!("{}: ", url.origin().ascii_serialization()));
+        let error = error.without_url();
+        let root_cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+        // The type of this one is private to hyper-util.
+        if root_cause.contains("proxy authentication required") {
+            return Self::ProxyLogin;
+        }
+        let message = origin.unwrap_or_default() + &root_cause;
+        // rustls reports a failed handshake as invalid data.
+        let is_invalid = causes(&error)
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .any(|cause| cause.kind() == io::ErrorKind::InvalidData);
+        if error.is_builder() || (error.is_connect() && is_invalid) {
+            Self::Tls(message)
+        } else {
+            Self::Connection(message)
+        }
+    }
+}
+
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+    successors(Some(error as &(dyn StdError + 'static)), |&cause| {
+        // The `source` of an `io::Error` skips the error that it wraps.
+        match cause.downcast_ref::<io::Error>() {
+            Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+            None => cause.source(),
+        }
+    })
+}
