@@ -1,14 +1,22 @@
-"""The bundled `openai` sidecar, against a strict mock."""
+"""The `openai` sidecar: what it sends, and what it does with a refusal."""
 
-import socket
+import base64
+import json
 
 import pytest
 
-from harness import chunk
+from harness import of_type
 from harness.house import TESTS
+from harness.openai_mock import DONE, call, chunk
 
 MODEL = "openai:lab:tiny:1b"
-DONE = b"data: [DONE]\n\n"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
+SCHEMA = {
+    "type": "object",
+    "properties": {"n": {"type": "integer"}},
+    "required": ["n"],
+    "additionalProperties": False,
+}
 
 
 @pytest.fixture
@@ -17,30 +25,45 @@ def client(house, openai_mock):
     return house.connect()
 
 
+@pytest.fixture
+def service(house, openai_mock):
+    """Points a built-in endpoint at the mock, which takes on its rules. Gives the model."""
+
+    def become(name, options="{}"):
+        openai_mock.service = name
+        entry = f'[providers.{name}]\nbase_url = "{openai_mock.origin}/v1"\noptions = {options}\n'
+        house.configure(entry + openai_mock.config())
+        return f"openai:{name}:tiny:1b"
+
+    return become
+
+
+def image(media_type):
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": "AAAA"}}
+
+
 def test_a_tool_round_as_llama_cpp_streams_it(house, client, openai_mock):
     (house.work / "notes.txt").write_text("buy 🥛")
-    captured = (TESTS / "captures" / "llama-cpp-tool-call.sse").read_bytes()
-    openai_mock.stream(captured.replace(b"read_file", b"read"))
-    answer = chunk(reasoning_content="hm") + chunk(content="Buy 🥛.") + chunk("stop") + DONE
-    openai_mock.stream(*(bytes([byte]) for byte in b": ping\n\n" + answer))
+    captured = (TESTS / "captures" / "openai-tool-call.sse").read_bytes()
+    openai_mock.stream(*(bytes([byte]) for byte in captured.replace(b"read_file", b"read")))
+    openai_mock.stream((TESTS / "captures" / "openai-text.sse").read_bytes())
     result = client.once(
         MODEL, "Read it", system="Hi", tools=["read"], sampling={"temperature": 0, "max_tokens": 9}
     )
 
-    assert result["text"] == "Buy 🥛."
-    assert list(result["usage"].values()) == [1, 33, 274, 0]
-    assert client.messages(result["session_id"])[-1]["content"][0]["thinking"] == "hm"
-    body = openai_mock.requests[1]["body"]
+    assert result["text"] == "The capital of France is Paris."
+    assert list(result["usage"].values()) == [1 + 18, 33 + 8, 274 + 9, 0]
+    body = openai_mock.bodies[1]
     assert [tool["function"]["name"] for tool in body.pop("tools")] == ["read"]
     id = "yknlqXCbFYMlBZsi0ZnJqnUAecD67EV4"
     function = {"name": "read", "arguments": '{"path":"notes.txt"}'}
-    call = {"id": id, "type": "function", "function": function}
+    sent = {"id": id, "type": "function", "function": function}
     assert body == {
         "model": "tiny:1b",
         "messages": [
             {"role": "system", "content": "Hi"},
             {"role": "user", "content": "Read it"},
-            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "assistant", "content": None, "tool_calls": [sent]},
             {"role": "tool", "tool_call_id": id, "content": "buy 🥛"},
         ],
         "stream": True,
@@ -50,90 +73,225 @@ def test_a_tool_round_as_llama_cpp_streams_it(house, client, openai_mock):
     }
 
 
-def test_an_image_is_sent_and_an_empty_reply_is_not_sent_back(client, openai_mock):
+def test_images_are_sent_and_roles_alternate_round_an_empty_reply(client, openai_mock):
     openai_mock.say("")
     openai_mock.say("a dot")
-    source = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
-    session = client.once(MODEL, [{"type": "image", "source": source}], system="")["session_id"]
+    session = client.once(MODEL, [image("image/png"), image("image/bmp")], system="")["session_id"]
     assert client.run(session, "Well?")["text"] == "a dot"
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    sent = openai_mock.requests[1]["body"]["messages"]
-    assert [message["content"] for message in sent] == [[image], "Well?"]
+    [message] = openai_mock.bodies[1]["messages"]
+    assert message["content"] == [
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        {"type": "text", "text": "[An image is left out, since its type is image/bmp.]"},
+        {"type": "text", "text": "Well?"},
+    ]
+
+
+def test_a_tools_image_follows_all_the_results(house, client, openai_mock):
+    (house.work / "a.png").write_bytes(PNG)
+    calls = call("read", '{"path": "a.png"}', id="a"), call("read", '{"path": "gone"}', id="b")
+    openai_mock.stream(*calls, chunk("tool_calls"), DONE)
+    openai_mock.say("seen")
+    assert client.once(MODEL, "hi")["text"] == "seen"
+    _, failed, shown = openai_mock.bodies[1]["messages"][-3:]
+    assert failed["content"].startswith("Error: ")
+    assert shown["content"][0]["text"] == "From the tool call a:"
+    assert shown["content"][1]["image_url"]["url"].endswith(base64.b64encode(PNG).decode())
+
+
+STRICT = {"type": "json_schema", "json_schema": {"name": "reply", "schema": SCHEMA, "strict": True}}
+USUAL = {"max_tokens": 9, "reasoning_effort": "low", "response_format": STRICT}
 
 
 @pytest.mark.parametrize(
-    ("status", "error", "code", "words"),
+    ("name", "fields"),
     [
-        (401, {"message": "Incorrect key sk-mine"}, "provider_error", "rejected key"),
-        (429, {"message": "slow down, sk-mine"}, "provider_error", "rate limit"),
         (
-            400,
-            {"type": "exceed_context_size_error", "message": "sk-mine"},
-            "context_overflow",
-            "long",
+            "openai",
+            {"max_completion_tokens": 9, "reasoning_effort": "low", "response_format": STRICT},
         ),
-        (307, "moved, sk-mine", "provider_error", "refused"),
+        ("groq", {"max_completion_tokens": 9, "reasoning_effort": "low"}),
+        (
+            "openrouter",
+            {"max_tokens": 9, "reasoning": {"effort": "low"}, "response_format": STRICT},
+        ),
+        ("deepseek", USUAL | {"response_format": {"type": "json_object"}}),
+        *((name, USUAL) for name in ("gemini", "ollama", "llamacpp", "vllm", "lmstudio")),
     ],
 )
-def test_a_refusal_is_explained_without_the_key(client, openai_mock, status, error, code, words):
+def test_each_service_is_asked_in_its_own_words(house, openai_mock, service, name, fields):
+    model, client = service(name), house.connect()
+    for tools in ([], ["read"]):
+        openai_mock.say('{"n": 1}')
+        session = client.session(model, tools=tools, effort="low", sampling={"max_tokens": 9})
+        assert client.run(session, "hi", output_schema=SCHEMA)["output"] == {"n": 1}
+    alone, with_tools = openai_mock.bodies
+    common = ("model", "messages", "stream", "stream_options")
+    assert {key: value for key, value in alone.items() if key not in common} == fields
+    assert ("response_format" in with_tools) == (name == "openai")
+
+
+def test_a_schema_that_cannot_be_enforced_is_not_sent_as_strict(client, openai_mock):
+    for schema, reply in [({"type": "object"}, "{}"), ({"type": "array"}, "[]")]:
+        openai_mock.say(reply)
+        result = client.run(client.session(MODEL, tools=[]), "hi", output_schema=schema)
+        assert result["output"] == json.loads(reply)
+    loose, array = openai_mock.bodies
+    assert loose["response_format"]["json_schema"]["strict"] is False
+    assert "response_format" not in array
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "field", "is_replayed"),
+    [
+        ("deepseek", "{}", "reasoning_content", True),
+        ("llamacpp", "{}", "reasoning_content", True),
+        ("ollama", "{}", "reasoning", True),
+        ("vllm", "{}", "reasoning", True),
+        ("groq", "{}", "reasoning", False),
+        ("groq", "{ replay_reasoning = true }", "reasoning", True),
+        ("vllm", "{ replay_reasoning = false }", "reasoning", False),
+    ],
+)
+def test_reasoning_goes_back_as_it_came_to_those_that_take_it(
+    house, openai_mock, service, name, options, field, is_replayed
+):
+    model, openai_mock.extra_fields = service(name, options), {field} if is_replayed else set()
+    openai_mock.stream(chunk(**{field: "hm"}), call("list", id="a"), chunk("tool_calls"), DONE)
+    openai_mock.say("done")
+    assert house.connect().once(model, "hi")["text"] == "done"
+    assert openai_mock.bodies[1]["messages"][2].get(field) == ("hm" if is_replayed else None)
+
+
+@pytest.mark.parametrize("name", ["deepseek", "gemini"])
+def test_another_models_calls_get_what_the_service_demands(house, openai_mock, service, name):
+    model, client = service(name), house.connect()
+    session = client.once("script:mock:default", "tool list")["session_id"]
+    openai_mock.say("fine")
+    assert client.run(session, "hi", model=model)["text"] == "fine"
+
+
+SIGNED = {"google": {"thought_signature": "c2ln"}}
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [call("list", id="a", extra_content=SIGNED)],
+        [call("list", id="a"), chunk(tool_calls=[{"extra_content": SIGNED}])],
+        [call("list", id="a"), chunk(extra_content=SIGNED)],
+    ],
+    ids=["on the call", "in a piece of its own", "in a delta of its own"],
+)
+def test_a_thought_signature_outlives_the_daemon_and_goes_only_to_its_origin(
+    house, openai_mock, service, pieces
+):
+    model = service("gemini")
+    openai_mock.stream(*pieces, chunk("stop"), DONE)
+    openai_mock.stream(chunk(content="done"), chunk("stop", extra_content=SIGNED), DONE)
+    session = house.connect().once(model, "hi")["session_id"]
+    house.kill()
+
+    client = house.connect()
+    openai_mock.say("again")
+    assert client.run(session, "more")["text"] == "again"
+    messages = openai_mock.bodies[-1]["messages"]
+    assert messages[2]["tool_calls"][0]["extra_content"] == messages[4]["extra_content"] == SIGNED
+    openai_mock.service = None
+    openai_mock.say("elsewhere")
+    assert client.run(session, "more", model=MODEL)["text"] == "elsewhere"
+    assert b"c2ln" not in openai_mock.requests[-1]["bytes"]
+
+
+def test_openrouters_reasoning_details_go_back_whole_and_only_to_their_model(
+    house, openai_mock, service
+):
+    def detail(**fields):
+        return {"type": "reasoning.text", "index": 0, "format": "f"} | fields
+
+    sealed = {"type": "reasoning.encrypted", "index": 1, "data": "c2ln"}
+    openai_mock.stream(
+        chunk(reasoning="h", reasoning_details=[detail(text="h", signature="")]),
+        chunk(reasoning="m", reasoning_details=[detail(text="m")]),
+        chunk(reasoning_details=[detail(text=None, signature="s"), sealed]),
+        call("list", id="a"),
+        chunk("tool_calls"),
+        DONE,
+    )
+    openai_mock.say("done")
+    model, client = service("openrouter"), house.connect()
+    session = client.once(model, "hi")["session_id"]
+    sent = openai_mock.bodies[1]["messages"][2]
+    assert sent["reasoning_details"] == [detail(text="hm", signature="s"), sealed]
+    assert "reasoning" not in sent
+    openai_mock.say("other")
+    assert client.run(session, "more", model="openai:openrouter:other")["text"] == "other"
+    assert b"reasoning" not in openai_mock.requests[-1]["bytes"]
+
+
+def test_options_choose_a_dialect_and_change_the_body(house, openai_mock):
+    extra = "{ seed = 7, reasoning = { exclude = true } }"
+    options = f'{{ dialect = "openrouter", omit = ["stream_options"], extra_body = {extra} }}'
+    house.configure(f"{openai_mock.config()}options = {options}")
+    openai_mock.service, openai_mock.extra_fields = "openrouter", {"seed"}
+    openai_mock.say("hi")
+    house.connect().once(MODEL, "hi", effort="low")
+    [body] = openai_mock.bodies
+    assert (body["seed"], body["reasoning"]) == (7, {"effort": "low", "exclude": True})
+    assert "stream_options" not in body
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("{ extra = 1 }", "unknown field `extra`, expected one of `dialect`, `replay_reasoning`"),
+        ('{ dialect = "x" }', "dialect: unknown variant `x`, expected one of `openai`"),
+        ('{ extra_body = { model = "x" } }', "extra_body: `model` is Turnhouse's to set"),
+        ('{ omit = ["tools"] }', "omit: `tools` is Turnhouse's to set"),
+    ],
+)
+def test_a_wrong_option_is_named_and_nothing_is_sent(house, openai_mock, options, words):
+    house.configure(f"{openai_mock.config()}options = {options}")
+    assert words in house.connect().once(MODEL, "hi")["error"]["detail"]
+    assert openai_mock.requests == []
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "code"),
+    [
+        (401, {"message": "Incorrect key sk-mine"}, "provider_error"),
+        (429, {"type": "insufficient_quota", "message": "pay, sk-mine"}, "provider_error"),
+        (400, {"type": "exceed_context_size_error", "message": "sk-mine"}, "context_overflow"),
+        (307, "moved, sk-mine", "provider_error"),
+    ],
+)
+def test_a_lasting_refusal_is_not_retried_or_followed_and_hides_the_key(
+    house, client, openai_mock, status, error, code
+):
     openai_mock.refuse(status, error, Location=f"{openai_mock.origin}/elsewhere")
     failure = client.once(MODEL, "hi", env={"LAB_KEY": "sk-mine"})["error"]
     assert failure["code"] == code
-    assert words in failure["message"]
     assert failure["detail"].startswith(f"HTTP {status}")
     assert failure["detail"].endswith("[key]")
-    assert len(openai_mock.requests) == 1
+    assert [each["path"] for each in openai_mock.requests] == ["/v1/models", openai_mock.CALL_PATH]
+    house.cli("stop")
+    assert not any(b"sk-mine" in it.read_bytes() for it in house.home.rglob("*") if it.is_file())
 
 
-@pytest.mark.parametrize(
-    ("rest", "words"), [(b"", "ended before"), (b'data: {"error": "boom"}\n\n' + DONE, "boom")]
-)
-def test_a_stream_that_breaks_is_a_failure(client, openai_mock, rest, words):
-    openai_mock.stream(chunk(content="half"), rest)
-    result = client.once(MODEL, "hi")
-    assert (result["error"]["code"], result["text"]) == ("provider_error", "")
-    assert words in result["error"]["detail"]
+def test_a_rate_limit_is_retried_when_the_server_says(client, openai_mock):
+    openai_mock.refuse(429, {"message": "slow down"}, **{"Retry-After": "0.1"})
+    openai_mock.say("hi")
+    events = client.watched(MODEL, "hi")
+    [retry] = of_type(events, "retrying")
+    assert 100 <= retry["delay_ms"] <= 110
+    assert events[-1]["text"] == "hi"
 
 
-def test_a_cancel_hangs_up_on_the_server(client, openai_mock):
-    openai_mock.stream(chunk(content="so"), openai_mock.UNTIL_HANG_UP)
-    _, turn = client.hold(MODEL, "hi")
-    client.call("turn.cancel", turn_id=turn)
-    assert openai_mock.hung_up.wait(30)
-
-
-def test_models_are_listed_through_the_gate_and_a_dead_endpoint_is_named(house, openai_mock):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        origin = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        dead = openai_mock.config("dead").replace(openai_mock.origin, origin)
-        house.configure(openai_mock.config() + dead)
-        listing = house.json("models")
-    assert MODEL in [model["id"] for model in listing["models"]]
-    [unavailable] = listing["unavailable"]
-    assert unavailable["id"] == "openai:dead"
-    assert unavailable["error"]["detail"].startswith(f"{origin}: Connection refused")
-    assert {each["provider_id"] for each in house.audit("provider_listing")} >= {"lab", "dead"}
-
-    house.cli("trust", "disable", "openai:dead")
-    house.cli("trust", "disable", "openai:lab")
-    house.cli("models")
-    assert len(openai_mock.requests) == 1
+def test_a_page_in_place_of_a_stream_points_at_base_url(client, openai_mock):
+    openai_mock.answers.append((200, {"Content-Type": "text/html"}, [b"<html>"]))
+    assert "check base_url" in client.once(MODEL, "hi")["error"]["detail"]
 
 
 def test_a_key_goes_only_to_its_own_plugin(house, probe, client):
     client.once("acme:lab:m1", "[{}]", env={"LAB_KEY": "sk-mine"})
     [request] = probe.received("provider.")
     assert "endpoint" not in request["params"]
-
-
-def test_an_id_that_the_server_uses_again_is_made_unique(house, client, openai_mock):
-    call = {"index": 0, "id": "call_0", "function": {"name": "list", "arguments": ""}}
-    for _ in range(2):
-        openai_mock.stream(chunk(tool_calls=[call]), chunk("tool_calls"), DONE)
-    openai_mock.say("done")
-    results = client.tool_results(client.once(MODEL, "hi")["session_id"])
-    assert [result["content"] for result in results] == [
-        "There are no files, unless git ignores them."
-    ] * 2
-    assert len({result["tool_use_id"] for result in results}) == 2

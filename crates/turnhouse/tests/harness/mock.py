@@ -1,0 +1,122 @@
+"""A server on loopback that gives the answers it was handed. It also answers as a proxy would."""
+
+import json
+import re
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+JSON = {"Content-Type": "application/json"}
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def endlessly(piece):
+    while True:
+        yield piece
+        time.sleep(0.01)
+
+
+def check_name(name):
+    assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
+
+
+def check_schema(schema):
+    assert schema["type"] == "object"
+    assert isinstance(schema["properties"], dict)
+    assert not schema.keys() & {"allOf", "anyOf", "oneOf", "not", "enum"}
+    assert all("items" in it for it in schema["properties"].values() if it.get("type") == "array")
+
+
+def check_enforceable(schema):
+    assert schema["additionalProperties"] is False
+    assert set(schema["required"]) == set(schema["properties"])
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path, mock = unquote(urlsplit(self.path).path), self.server
+        body = json.loads(sent) if sent else None
+        is_call = path == mock.CALL_PATH
+        request = {"path": self.path, "key": self.headers[mock.KEY_HEADER], "headers": self.headers}
+        mock.requests.append(request | {"body": body if is_call else None, "bytes": sent})
+        status, headers, pieces = (
+            mock.answer(body, self.headers) if is_call else mock.page(path, body)
+        )
+        # Turnhouse hangs up on a reply that it has no more use for.
+        with suppress(ConnectionError):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            for piece in pieces:
+                if piece is Mock.UNTIL_HANG_UP:
+                    self.rfile.read(1)
+                    mock.hung_up.set()
+                else:
+                    self.wfile.write(piece(body) if callable(piece) else piece)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class Mock(ThreadingHTTPServer):
+    """A subclass's `check` asserts what the real service demands, and a breach fails the test."""
+
+    UNTIL_HANG_UP = object()
+
+    def __init__(self, pages):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.origin = f"http://127.0.0.1:{self.server_port}"
+        # By path: JSON, or a function from the request's body to JSON.
+        self.pages = pages
+        self.requests, self.answers, self.faults = [], deque(), []
+        self.hung_up = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,)).start()
+
+    @property
+    def bodies(self):
+        """Those of the model calls. `requests` also has the look-ups, each with no body."""
+        return [request["body"] for request in self.requests if request["body"]]
+
+    def stream(self, *pieces):
+        """A piece is bytes, or a function from the request's body to bytes."""
+        self.stream_from(pieces)
+
+    def stream_from(self, pieces):
+        self.answers.append((200, {"Content-Type": "text/event-stream"}, pieces))
+
+    def refuse(self, status, error, **headers):
+        self.answers.append(self.refusal(status, error, **headers))
+
+    def refusal(self, status, error, **headers):
+        return status, JSON | headers, [json.dumps({"error": error}).encode()]
+
+    def answer(self, body, headers):
+        try:
+            return self.check(body, headers) or self.answers.popleft()
+        except Exception:
+            self.handle_error(None, None)
+            return self.refusal(400, {"message": "the mock found a fault in the request"})
+
+    def page(self, path, body):
+        if path not in self.pages:
+            return self.refusal(404, {"message": "not found"})
+        page = self.pages[path]
+        if page is self.UNTIL_HANG_UP:
+            return 200, JSON, [page]
+        return 200, JSON, [json.dumps(page(body) if callable(page) else page).encode()]
+
+    def handle_error(self, request, client_address):
+        self.faults.append(self.requests[-1:])
+        super().handle_error(request, client_address)
+
+    def __exit__(self, *error):
+        self.shutdown()
+        super().__exit__(*error)
+        assert not self.faults
