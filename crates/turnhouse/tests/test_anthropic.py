@@ -139,9 +139,7 @@ def test_every_call_has_one_result_after_an_interruption(house, probe, client, m
     session = client.session(MODEL)
     client.subscribe(session)
     turn = client.start(session, "hi")
-    seen = client.until("tool_finished")
-    while len(of_type(seen, "tool_progress")) < 2:
-        seen += client.until("tool_progress")
+    client.until("tool_progress")
     if ending == "cancel":
         client.call("turn.cancel", turn_id=turn)
         client.wait(turn)
@@ -153,7 +151,7 @@ def test_every_call_has_one_result_after_an_interruption(house, probe, client, m
     real, *unfinished, prompt = mock.bodies[1]["messages"][2]["content"]
     assert (real["content"], prompt["text"]) == ([words("real")], "go on")
     assert [result["is_error"] for result in unfinished] == [True, True]
-    assert len(probe.received("tool.call")) == 3
+    assert len(probe.received("tool.call")) == 2
 
 
 def test_nothing_empty_is_sent(probe, client, mock):
@@ -380,8 +378,7 @@ def test_odd_names_and_schemas_are_adapted_and_calls_are_checked_against_the_ori
     errors = ["is_error" in each for each in client.tool_results(result["session_id"])]
     assert (result["text"], errors) == ("done", [False] * 4 + [True])
     assert {each["params"]["name"] for each in probe.received("tool.call")} == set(ODD_SCHEMAS)
-    audited = json.dumps(house.audit())
-    assert all(f"a-long-prefix:{name}" in audited for name in ODD_SCHEMAS)
+    assert {record["name"] for record in house.audit("tool")} == set(names)
 
 
 def test_a_session_moves_between_openai_and_anthropic(house, mock, openai_mock):

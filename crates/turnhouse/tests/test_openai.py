@@ -291,6 +291,22 @@ def test_a_page_in_place_of_a_stream_points_at_base_url(client, openai_mock):
     assert "check base_url" in client.once(MODEL, "hi")["error"]["detail"]
 
 
+@pytest.mark.parametrize(
+    ("proxy", "key", "words"),
+    [
+        ("ftp://HOST", "sk", "must start with http://"),
+        ("http://HOST", "sk", "the proxy wants a login"),
+        ("", "sk-a b", "the key holds a space"),
+    ],
+)
+def test_a_connection_that_cannot_work_is_explained_at_once(house, openai_mock, proxy, key, words):
+    proxy = proxy.replace("HOST", openai_mock.origin.removeprefix("http://"))
+    house.configure(openai_mock.config().replace("http:", "https:") + f'proxy = "{proxy}"')
+    events = house.connect().watched(MODEL, "hi", env={"LAB_KEY": key})
+    assert words in events[-1]["error"]["detail"]
+    assert (of_type(events, "retrying"), openai_mock.requests) == ([], [])
+
+
 def test_a_key_goes_only_to_its_own_plugin(house, probe, client):
     client.once("acme:lab:m1", "[{}]", env={"LAB_KEY": "sk-mine"})
     [request] = probe.received("provider.")

@@ -61,6 +61,9 @@ class Handler(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
+    def do_CONNECT(self):
+        self.send_error(407)
+
     def log_message(self, *_):
         pass
 
