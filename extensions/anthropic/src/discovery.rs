@@ -15,12 +15,13 @@ const WINDOW_FIELDS: [&str; 2] = ["/max_input_tokens", "/meta/n_ctx"];
 const LARGEST_PAGE: &str = "1000";
 const MAX_REMEMBERED: usize = 1024;
 
-/// What shapes a request. The default is for a model that the server has not described.
+/// What shapes a request. The default asks for nothing that a model could refuse, and is for when
+/// the server could not be asked.
 #[derive(Clone, Default)]
 pub(crate) struct Abilities {
     pub(crate) max_tokens: Option<u64>,
     pub(crate) thinking: Style,
-    pub(crate) lacks_effort: bool,
+    pub(crate) takes_effort: bool,
     pub(crate) enforces_schemas: bool,
     pub(crate) streams_tool_input: bool,
 }
@@ -31,21 +32,14 @@ pub(crate) struct Abilities {
 pub(crate) struct Catalogue(Mutex<HashMap<(String, String), Abilities>>);
 
 impl Catalogue {
-    pub(crate) async fn look_up(&self, api: &Api, id: &str) -> Result<Option<ModelSpec>, Failure> {
-        // Only this path knows aliases, and only the list is on llama.cpp.
-        let entry = match api.at(&["models", id]).get().await {
-            Err(failure) if failure.is_missing() => {
-                entries(api).await?.into_iter().find(|entry| entry["id"] == id)
-            }
-            found => Some(found?),
-        };
-        let Some(entry) = entry else { return Ok(None) };
+    pub(crate) async fn look_up(&self, api: &Api, id: &str) -> Result<ModelSpec, Failure> {
+        let entry = entry(api, id).await?;
         let mut known = self.0.lock();
         if known.len() == MAX_REMEMBERED {
             known.clear();
         }
         known.insert(key(api, id), Abilities::of(&entry));
-        Ok(Some(spec(id, &entry)))
+        Ok(spec(id, &entry))
     }
 
     pub(crate) fn abilities(&self, api: &Api, id: &str) -> Abilities {
@@ -54,6 +48,7 @@ impl Catalogue {
 }
 
 impl Abilities {
+    /// Where the entry is silent, an effort is passed on in the newest spelling.
     fn of(entry: &Value) -> Self {
         let capabilities = &entry["capabilities"];
         let thinks = |style| supports(&capabilities["thinking"]["types"][style]);
@@ -65,7 +60,7 @@ impl Abilities {
                 (Some(false), _) => Style::Never,
                 _ => Style::Adaptive,
             },
-            lacks_effort: supports(&capabilities["effort"]) == Some(false),
+            takes_effort: supports(&capabilities["effort"]) != Some(false),
             enforces_schemas: supports(&capabilities["structured_outputs"]) == Some(true),
             // Every Claude model can, but other servers may refuse the field that asks for it.
             streams_tool_input: capabilities.is_object(),
@@ -76,6 +71,19 @@ impl Abilities {
 pub(crate) async fn list(api: &Api) -> Result<Vec<ModelSpec>, Failure> {
     let entries = entries(api).await?;
     Ok(entries.iter().filter_map(|entry| Some(spec(entry["id"].as_str()?, entry))).collect())
+}
+
+/// Null if the server has none. Only the model's own path knows aliases, and llama.cpp has only
+/// the list.
+async fn entry(api: &Api, id: &str) -> Result<Value, Failure> {
+    match api.at(&["models", id]).get().await {
+        Err(failure) if failure.is_missing() => {}
+        found => return found,
+    }
+    match entries(api).await {
+        Err(failure) if failure.is_missing() => Ok(Value::Null),
+        listed => Ok(listed?.into_iter().find(|entry| entry["id"] == id).unwrap_or_default()),
+    }
 }
 
 async fn entries(api: &Api) -> Result<Vec<Value>, Failure> {

@@ -45,7 +45,7 @@ impl Extension for Anthropic {
     async fn models(&self, request: ListModels) -> Result<Vec<ModelSpec>, Error> {
         let Server { api, .. } = Server::new(&self.clients, &request.endpoint)?;
         Ok(match &request.model_id {
-            Some(id) => self.catalogue.look_up(&api, id).await?.into_iter().collect(),
+            Some(id) => vec![self.catalogue.look_up(&api, id).await?],
             None => discovery::list(&api).await?,
         })
     }

@@ -29,7 +29,7 @@ pub(crate) fn body(request: &ProviderRequest, options: &Options, model: &Abiliti
     if !request.tools.is_empty() {
         body["tools"] = request.tools.iter().map(|spec| tool(spec, model)).collect();
     }
-    if let Some(effort) = effort.filter(|_| !model.lacks_effort) {
+    if let Some(effort) = effort.filter(|_| model.takes_effort) {
         body["output_config"]["effort"] = effort.into();
     }
     if let Some(original) = request.output_schema.as_ref().filter(|_| model.enforces_schemas)

@@ -11,11 +11,11 @@ const LEAST_BUDGET: u64 = 1024;
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Style {
     /// Thinks when it is given an effort, and decides how much.
-    #[default]
     Adaptive,
     /// May think unasked, and then shows nothing of it. To the host, that is a stalled stream.
     AlwaysAdaptive,
     Budgeted,
+    #[default]
     Never,
 }
 

@@ -84,7 +84,7 @@ impl From<reqwest::Error> for Failure {
         let error = error.without_url();
         let root_cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
         // The type of this one is private to hyper-util.
-        if root_cause.contains("proxy authentication required") {
+        if root_cause.contains("proxy authorization required") {
             return Self::ProxyLogin;
         }
         let message = origin.unwrap_or_default() + &root_cause;

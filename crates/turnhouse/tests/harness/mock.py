@@ -76,7 +76,7 @@ class Mock(ThreadingHTTPServer):
     def __init__(self, pages):
         super().__init__(("127.0.0.1", 0), Handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
-        # By path: JSON, or a function from the request's body to JSON.
+        # By path: JSON, a function from the request's body to JSON, a status, or UNTIL_HANG_UP.
         self.pages = pages
         self.requests, self.answers, self.faults = [], deque(), []
         self.hung_up = threading.Event()
@@ -111,6 +111,8 @@ class Mock(ThreadingHTTPServer):
         if path not in self.pages:
             return self.refusal(404, {"message": "not found"})
         page = self.pages[path]
+        if isinstance(page, int):
+            return self.refusal(page, {"message": "not now"})
         if page is self.UNTIL_HANG_UP:
             return 200, JSON, [page]
         return 200, JSON, [json.dumps(page(body) if callable(page) else page).encode()]
