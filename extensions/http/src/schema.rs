@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn alternatives_are_pooled_and_a_cycle_ends() {
-        let kind = |name| json!({"properties": {"kind": {"const": name}, name: {}}});
+        let kind = |name: &str| json!({"properties": {"kind": {"const": name}, name: {}}});
         let original = json!({
             "oneOf": [kind("a"), {"$ref": "#/$defs/b"}, kind("c"), {"$ref": "#"}],
             "$defs": {"b": kind("b")},
