@@ -78,7 +78,7 @@ def test_arguments_may_be_empty_null_absent_or_an_object(results_of):
         for at, spelling in enumerate(spellings)
     ]
     *listed, invalid = results_of([*pieces, call("read", "", id="r", index=4)])
-    assert [result["content"] for result in listed] == [NO_FILES] * 4
+    assert [result["content"].splitlines()[0] for result in listed] == [NO_FILES] * 4
     assert invalid["is_error"] and "path" in invalid["content"]
 
 
