@@ -223,7 +223,8 @@ def test_a_manifest_that_synaps_refuses_is_refused(house, install, fields, words
 def test_backups_are_skipped_and_a_twin_is_refused(house, install):
     for id in ("a-b", "a_b", "a.BAK", "a.backup.1"):
         install(id, grant=False)
-    listed = [(each["id"], each["state"]) for each in house.json("ext", "list")["extensions"][2:]]
+    extensions = house.json("ext", "list")["extensions"]
+    listed = [(each["id"], each["state"]) for each in extensions if not each["bundled"]]
     assert listed == [("a-b", "untrusted"), ("a_b", "invalid")]
 
 
