@@ -6,11 +6,19 @@ use turnhouse_script::Script;
 
 use crate::failure::Failure;
 
-pub(crate) const NAMES: &[&str] = &["anthropic", "openai", "script"];
+pub(crate) const NAMES: &[&str] = &[
+    "anthropic",
+    #[cfg(feature = "local")]
+    "local",
+    "openai",
+    "script",
+];
 
 pub(crate) fn serve(name: &str) -> Result<(), Failure> {
     match name {
         "anthropic" => Ok(turnhouse_sdk::serve(Anthropic::default())?),
+        #[cfg(feature = "local")]
+        "local" => Ok(turnhouse_sdk::serve(turnhouse_local::Local::default())?),
         "openai" => Ok(turnhouse_sdk::serve(OpenAi::default())?),
         "script" => Ok(turnhouse_sdk::serve(Script)?),
         _ => Err(Failure::Usage(format!("the bundled sidecars are {}", NAMES.join(", ")))),
