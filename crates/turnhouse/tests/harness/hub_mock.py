@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 API = re.compile(r"/api/models/([^/]+/[^/]+)/(revision|tree)/([^/]+)")
 RESOLVE = re.compile(r"/([^/]+/[^/]+)/resolve/([0-9a-f]{40})/([^/]+)")
+SMALL = re.compile(r"/api/resolve-cache/models/([^/]+/[^/]+)/([0-9a-f]{40})/([^/]+)")
 CDN = re.compile(r"/(edge|store)/([0-9a-f]{64})")
 
 
@@ -20,10 +21,11 @@ def git_hash(content):
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
-def listed(name, content):
+def listed(name, content, is_allowed):
     entry = {"type": "file", "path": name, "size": len(content), "oid": git_hash(content)}
     if is_large(name):
-        entry |= {"oid": git_hash(b"pointer"), "lfs": {"oid": hashlib.sha256(content).hexdigest()}}
+        digest = hashlib.sha256(content).hexdigest() if is_allowed else "*" * 64
+        entry |= {"oid": git_hash(b"pointer"), "lfs": {"oid": digest}}
     return entry
 
 
@@ -48,8 +50,9 @@ class HubHandler(Handler):
         hub.requests.append(self.path)
         if hub.answers:
             return self.answer(*hub.answers.popleft())
-        api = API.fullmatch(self.path)
-        repository, *rest = (api or RESOLVE.fullmatch(self.path)).groups()
+        api, small = API.fullmatch(self.path), SMALL.fullmatch(self.path)
+        repository, *rest = (api or small or RESOLVE.fullmatch(self.path)).groups()
+        is_allowed = not hub.token or token == f"Bearer {hub.token}"
         if repository not in hub.commits:
             return self.answer(404 if token else 401, headers={"X-Error-Code": "RepoNotFound"})
         commits = hub.commits[repository]
@@ -57,14 +60,17 @@ class HubHandler(Handler):
             commit = list(commits)[-1] if rest[1] == "main" else rest[1]
             return self.answer(200 if commit in commits else 404, json.dumps({"sha": commit}).encode())
         if api:
-            tree = [listed(name, content) for name, content in commits[rest[1]].items()]
+            tree = [listed(*file, is_allowed) for file in commits[rest[1]].items()]
             return self.answer(200, json.dumps(tree).encode())
-        if hub.token and token != f"Bearer {hub.token}":
+        if not is_allowed:
             return self.answer(403 if token else 401, headers={"X-Error-Code": "GatedRepo"})
         commit, name = rest
         content = commits[commit][name]
-        if not is_large(name):
+        if small:
             return self.answer(200, content)
+        if not is_large(name):
+            location = f"/api/resolve-cache/models/{repository}/{commit}/{name}"
+            return self.answer(307, headers={"Location": location})
         digest = hashlib.sha256(content).hexdigest()
         hub.large_files[digest] = content
         return self.answer(302, headers={"Location": f"{hub.cdn.origin}/edge/{digest}"})

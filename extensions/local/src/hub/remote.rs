@@ -102,13 +102,16 @@ impl<'a> Connection<'a> {
         serde_json::from_slice(&body).map_err(|error| Fault::NotAHub(error.to_string()))
     }
 
-    /// Follows redirects itself, to give the token to the hub's own origin and to no other.
+    /// Follows redirects itself, to drop the token for good at the first one that leaves the hub.
+    /// The hub needs it on those that stay, which is how it serves a gated model's small files.
     async fn get(&self, path: &str, offset: u64) -> Result<Response, Fault> {
         let mut url = self.hub.clone();
         url.set_path(&format!("{}/{path}", self.hub.path().trim_end_matches('/')));
+        let mut token = self.token;
         for _ in 0..=MAX_REDIRECTS {
+            token = token.filter(|_| url.origin() == self.hub.origin());
             let mut request = self.client.get(url.clone());
-            if let Some(token) = self.token.filter(|_| url.origin() == self.hub.origin()) {
+            if let Some(token) = token {
                 request = request.bearer_auth(token);
             }
             if offset > 0 {
