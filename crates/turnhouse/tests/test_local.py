@@ -137,8 +137,13 @@ def test_a_tool_round(house, client, place):
     )
 
 
-def test_a_template_without_tools_is_offered_none_and_calls_none(house, client, place):
-    model = TinyLlama.saying("<tool_call>", READ, template="{# tools #}" + PLAIN)
+@pytest.mark.parametrize(
+    "template",
+    ["{# tools #}" + PLAIN, WITH_TOOLS.replace("c.function | tojson", "c.function.name")],
+    ids=["no tools", "calls that are not JSON"],
+)
+def test_tools_are_neither_offered_nor_called_unless_they_can_work(house, client, place, template):
+    model = TinyLlama.saying("<tool_call>", READ, template=template)
     result = client.once(place(model.files()), "hi")
 
     assert (result["text"], result["rounds"]) == (f"<tool_call>{READ}", 1)

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use minijinja::{Environment, Value, context};
 use serde_json::{Map, Value as Json, json};
 use turnhouse_sdk::protocol::{
-    Message, Role,
+    Block, Content, Message, Role,
     extension::{ProviderRequest, ToolSpec},
 };
 
 use super::{
-    Quote,
+    Quote, ReplyReader,
     conversation::{self, Conversation},
     jinja,
 };
@@ -51,7 +51,12 @@ impl Template {
             let source = jinja::without_generation_tags(source.ok_or(Fault::NoTemplate)?);
             environment.add_template_owned(name, source)?;
         }
-        Ok(Self { environment, tokens, takes_system: false, takes_tools: false }.probed())
+        let unknown = Self { environment, tokens, takes_system: false, takes_tools: false };
+        Ok(Self {
+            takes_system: unknown.shows_system(),
+            takes_tools: unknown.shows_tools(),
+            ..unknown
+        })
     }
 
     pub(crate) fn takes_tools(&self) -> bool {
@@ -78,21 +83,35 @@ impl Template {
         self.fill(conversation().with_tools_as_text(), tools, quote)
     }
 
-    /// Only running a template tells: one may name `tools` and drop them, or raise an exception.
-    fn probed(mut self) -> Self {
-        let shows_probe = |system: Option<&str>, tools: &[ToolSpec]| {
-            let mut request = ProviderRequest::default();
-            request.system_prompt = system.map(str::to_owned);
-            request.messages = vec![Arc::new(Message::new(Role::User, "Hello"))];
-            let prompt = self.fill(Conversation::of(&request), tools, &str::to_owned);
-            prompt.is_ok_and(|prompt| prompt.contains(PROBE))
-        };
+    /// Only running a template tells: one may name a role and drop it, or raise an exception.
+    fn shows_system(&self) -> bool {
+        let mut request = greeting();
+        request.system_prompt = Some(PROBE.to_owned());
+        self.sample(&request).is_some_and(|prompt| prompt.contains(PROBE))
+    }
+
+    /// It must list tools, and write calls in a form that we can read, as its model then will.
+    fn shows_tools(&self) -> bool {
         let properties = json!({"path": {"type": "string", "description": "A path"}});
         let schema = json!({"type": "object", "properties": properties, "required": ["path"]});
-        let tool = ToolSpec::new(PROBE, "Reads a file", schema);
-        (self.takes_system, self.takes_tools) =
-            (shows_probe(Some(PROBE), &[]), shows_probe(None, &[tool]));
-        self
+        let mut request = greeting();
+        request.tools = vec![ToolSpec::new(PROBE, "Reads a file", schema)];
+        let Some(asked) = self.sample(&request).filter(|prompt| prompt.contains(PROBE)) else {
+            return false;
+        };
+
+        let input = Map::from_iter([("path".to_owned(), "notes.txt".into())]);
+        let call = Block::tool_use("call_1", PROBE, input.clone());
+        request.messages.push(Arc::new(Message::new(Role::Assistant, vec![call])));
+        let answered = self.sample(&request).unwrap_or_default();
+        let mut reader = ReplyReader::new(&request.tools);
+        reader.push(answered.strip_prefix(&asked).unwrap_or(&answered));
+        let (_, blocks) = reader.finish(false);
+        Content::from(blocks).tool_uses().any(|read| read.name == PROBE && read.input == input)
+    }
+
+    fn sample(&self, request: &ProviderRequest) -> Option<String> {
+        self.fill(Conversation::of(request), &request.tools, &str::to_owned).ok()
     }
 
     fn fill(
@@ -113,6 +132,12 @@ impl Template {
         })?;
         if prompt.is_empty() { Err(Fault::NoTemplate) } else { Ok(prompt) }
     }
+}
+
+fn greeting() -> ProviderRequest {
+    let mut request = ProviderRequest::default();
+    request.messages = vec![Arc::new(Message::new(Role::User, "Hello"))];
+    request
 }
 
 /// `written` is one template for every use, or a list of named ones.
