@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use candle_core::{DType, Device, Module, Result, Tensor};
-use candle_nn::Linear;
 
-use super::{Config, rope::Rotation, weights::Weights};
+use super::{Config, projection::Projection, rope::Rotation, weights::Weights};
 use crate::fault::Fault;
 
 /// What every layer needs to know of the tokens that are being read.
@@ -30,10 +29,10 @@ impl Span {
 }
 
 pub(super) struct Attention {
-    query: Linear,
-    key: Linear,
-    value: Linear,
-    output: Linear,
+    query: Projection,
+    key: Projection,
+    value: Projection,
+    output: Projection,
     /// Both have the shape (head, position, channel), with room for positions still to come.
     keys: Tensor,
     values: Tensor,
@@ -46,13 +45,13 @@ impl Attention {
         config: &Config,
     ) -> std::result::Result<Self, Fault> {
         let &Config { hidden, heads, kv_heads, head_size, .. } = config;
-        let linear = |part, from, to| weights.linear(&format!("{name}.{part}"), from, to);
+        let projection = |part, from, to| weights.projection(&format!("{name}.{part}"), from, to);
         let empty = || Tensor::zeros((kv_heads, 0, head_size), DType::F32, &Device::Cpu);
         Ok(Self {
-            query: linear("q_proj", hidden, heads * head_size)?,
-            key: linear("k_proj", hidden, kv_heads * head_size)?,
-            value: linear("v_proj", hidden, kv_heads * head_size)?,
-            output: linear("o_proj", heads * head_size, hidden)?,
+            query: projection("q_proj", hidden, heads * head_size)?,
+            key: projection("k_proj", hidden, kv_heads * head_size)?,
+            value: projection("v_proj", hidden, kv_heads * head_size)?,
+            output: projection("o_proj", heads * head_size, hidden)?,
             keys: empty()?,
             values: empty()?,
         })
@@ -76,8 +75,12 @@ impl Attention {
         let Range { start, end } = span.positions;
         let count = end - start;
         let (kv_heads, _, head_size) = self.keys.dims3()?;
-        let heads = |linear: &Linear| {
-            linear.forward(input)?.reshape((count, (), head_size))?.transpose(0, 1)?.contiguous()
+        let heads = |projection: &Projection| {
+            projection
+                .forward(input)?
+                .reshape((count, (), head_size))?
+                .transpose(0, 1)?
+                .contiguous()
         };
         self.keys.slice_set(&span.rotation.apply(&heads(&self.key)?)?, 1, start)?;
         self.values.slice_set(&heads(&self.value)?, 1, start)?;

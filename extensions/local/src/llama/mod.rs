@@ -5,15 +5,17 @@
 
 mod attention;
 mod config;
+mod projection;
 mod rope;
 mod weights;
 
 use candle_core::{Device, Module, Tensor};
-use candle_nn::{Linear, RmsNorm};
+use candle_nn::RmsNorm;
 pub(crate) use config::Config;
 
 use self::{
     attention::{Attention, Span},
+    projection::Projection,
     weights::Weights,
 };
 use crate::{fault::Fault, folder::Folder};
@@ -29,7 +31,7 @@ pub(crate) struct Llama {
     embeddings: Tensor,
     layers: Vec<Layer>,
     norm: RmsNorm,
-    head: Linear,
+    head: Projection,
     /// The tokens whose keys and values every layer has.
     cached: Vec<u32>,
 }
@@ -44,9 +46,9 @@ impl Llama {
         let &Config { vocabulary, hidden, .. } = config;
         let embeddings = weights.tensor("model.embed_tokens.weight", &[vocabulary, hidden])?;
         let head = if config.tied_embeddings {
-            Linear::new(embeddings.clone(), None)
+            Projection::new(embeddings.clone(), None)?
         } else {
-            weights.linear("lm_head", hidden, vocabulary)?
+            weights.projection("lm_head", hidden, vocabulary)?
         };
         let layers = (0..config.layers)
             .map(|index| Layer::load(&weights, &format!("model.layers.{index}"), config))
@@ -96,9 +98,9 @@ struct Layer {
     attention_norm: RmsNorm,
     attention: Attention,
     mlp_norm: RmsNorm,
-    gate: Linear,
-    up: Linear,
-    down: Linear,
+    gate: Projection,
+    up: Projection,
+    down: Projection,
 }
 
 impl Layer {
@@ -108,9 +110,9 @@ impl Layer {
             attention_norm: weights.norm(&format!("{name}.input_layernorm"), config)?,
             attention: Attention::load(weights, &format!("{name}.self_attn"), config)?,
             mlp_norm: weights.norm(&format!("{name}.post_attention_layernorm"), config)?,
-            gate: weights.linear(&format!("{name}.mlp.gate_proj"), hidden, intermediate)?,
-            up: weights.linear(&format!("{name}.mlp.up_proj"), hidden, intermediate)?,
-            down: weights.linear(&format!("{name}.mlp.down_proj"), intermediate, hidden)?,
+            gate: weights.projection(&format!("{name}.mlp.gate_proj"), hidden, intermediate)?,
+            up: weights.projection(&format!("{name}.mlp.up_proj"), hidden, intermediate)?,
+            down: weights.projection(&format!("{name}.mlp.down_proj"), intermediate, hidden)?,
         })
     }
 

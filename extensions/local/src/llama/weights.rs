@@ -9,13 +9,13 @@ use std::{
 };
 
 use candle_core::{DType, Device, Tensor};
-use candle_nn::{Linear, RmsNorm};
+use candle_nn::RmsNorm;
 use safetensors::{
     Dtype,
     tensor::{Metadata, TensorInfo},
 };
 
-use super::{Checkpoint, Config};
+use super::{Checkpoint, Config, projection::Projection};
 use crate::{
     fault::Fault,
     folder::{CONFIG, Folder},
@@ -48,10 +48,16 @@ impl<'a> Weights<'a> {
         Ok(Self { tensors, checkpoint })
     }
 
-    pub(super) fn linear(&self, name: &str, from: usize, to: usize) -> Result<Linear, Fault> {
+    pub(super) fn projection(
+        &self,
+        name: &str,
+        from: usize,
+        to: usize,
+    ) -> Result<Projection, Fault> {
         let bias = format!("{name}.bias");
         let bias = self.tensors.contains_key(&bias).then(|| self.tensor(&bias, &[to]));
-        Ok(Linear::new(self.tensor(&format!("{name}.weight"), &[to, from])?, bias.transpose()?))
+        let weight = self.tensor(&format!("{name}.weight"), &[to, from])?;
+        Ok(Projection::new(weight, bias.transpose()?)?)
     }
 
     pub(super) fn norm(&self, name: &str, config: &Config) -> Result<RmsNorm, Fault> {
