@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_loop_takes_many_tokens_and_several_repeats() {
-        let cycles = |cycle, length| (0..length).map(|at| at % cycle).collect::<Vec<u32>>();
+        let cycles = |cycle: u32, length: u32| Vec::from_iter((0..length).map(|at| at % cycle));
         assert!(!is_looping(&cycles(3, 127)));
         assert!(is_looping(&cycles(3, 128)));
         assert!(!is_looping(&cycles(100, 399)));

@@ -58,7 +58,9 @@ class HubHandler(Handler):
         commits = hub.commits[repository]
         if api and rest[0] == "revision":
             commit = list(commits)[-1] if rest[1] == "main" else rest[1]
-            return self.answer(200 if commit in commits else 404, json.dumps({"sha": commit}).encode())
+            return self.answer(
+                200 if commit in commits else 404, json.dumps({"sha": commit}).encode()
+            )
         if api:
             tree = [listed(*file, is_allowed) for file in commits[rest[1]].items()]
             return self.answer(200, json.dumps(tree).encode())

@@ -95,7 +95,9 @@ class TinyLlama:
     def shapes(self):
         c = self.config
         hidden, inner, table = c["hidden_size"], c["intermediate_size"], c["vocab_size"]
-        queries, keys = (c[f"num_{kind}_heads"] * c["head_dim"] for kind in ("attention", "key_value"))
+        queries, keys = (
+            c[f"num_{kind}_heads"] * c["head_dim"] for kind in ("attention", "key_value")
+        )
         layer = {
             "input_layernorm": (hidden,),
             "self_attn.q_proj": (queries, hidden),
