@@ -110,7 +110,7 @@ fn describe(kind: ErrorKind) -> &'static str {
             "that the request is too long for the model; shorten the prompt, or use a model with a larger context window"
         }
         ErrorKind::InvalidRequest | ErrorKind::StaleThinking => {
-            "that the provider refused the request"
+            "that the request cannot be served"
         }
         _ => "an error",
     }

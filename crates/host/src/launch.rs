@@ -20,6 +20,7 @@ use crate::{
 
 const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TERM", "XDG_RUNTIME_DIR"];
 const TRUSTED_ROOTS: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+const THREADS: &str = "RAYON_NUM_THREADS";
 const SYNAPS_VERSION: &str = "0.11.1";
 
 /// What one process of an extension may use besides what every one of them may.
@@ -94,12 +95,16 @@ fn bundled(extension: &Extension, folder: Option<&Folder>) -> Result<Launch, Fau
     // These are our own code, so they run even where they cannot be confined.
     let policy = confine::checked(&context.home, id, policy).ok();
     let sandbox = policy.is_some().then_some(asked);
+    let mut env = inherit(INHERITED.iter().chain(&TRUSTED_ROOTS));
+    // Unless it is told, candle counts the cores again for every multiplication.
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from).to_string();
+    env.push((THREADS.into(), env::var(THREADS).unwrap_or_else(|_| cores())));
     let program = Program {
         path,
         name: Some("turnhouse".into()),
         args: vec!["sidecar".into(), id.clone()],
         cwd: context.home.extension_data(id),
-        env: inherit(INHERITED.iter().chain(&TRUSTED_ROOTS)),
+        env,
         one_output: false,
         sandbox: policy,
         scratch: turnhouse_process::new_scratch(&context.home.scratch()),

@@ -52,6 +52,9 @@ impl Transcript {
                     Some("max_tokens") => {
                         terminal::note("note: the reply was cut at the model's token limit")
                     }
+                    Some("repetition") => {
+                        terminal::note("note: the reply was stopped, since it repeated itself")
+                    }
                     Some("content_filter" | "refusal") => {
                         terminal::note("note: the provider filtered or refused the reply")
                     }
