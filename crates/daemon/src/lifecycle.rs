@@ -7,7 +7,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::Engine;
+use turnhouse_engine::{Engine, Library};
 use turnhouse_gate::audit::Writer;
 use turnhouse_home::{Home, HomeError, Ownership};
 use turnhouse_host::Host;
@@ -78,6 +78,7 @@ pub async fn run(
         host,
         policy: config.tool_policy(),
         health: config.tool_health(),
+        library: Library::new(home),
         interrupt: CancellationToken::new(),
     };
     let sessions = Sessions::new(home.clone(), store, engine, config, options.environment);

@@ -1,5 +1,6 @@
-use std::{fmt::Display, num::NonZeroU64, time::Duration};
+use std::{fmt::Display, num::NonZeroU64, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use turnhouse_host::StreamLimits;
 use turnhouse_protocol::{ErrorCode, Limits, TurnError, Usage};
 
@@ -73,16 +74,26 @@ impl Budget {
 pub(crate) struct Spent {
     rounds: u64,
     tool_calls: u64,
-    output_bytes: u64,
     round_output_bytes: usize,
     /// How many calls the latest round makes.
     pub(crate) round_calls: usize,
+    total: Arc<Mutex<Total>>,
+}
+
+/// What a client's turn and all of its child agents have spent together.
+#[derive(Default)]
+pub(crate) struct Total {
+    output_bytes: u64,
     tokens: u64,
     cost: f64,
     has_unknown_usage: bool,
 }
 
 impl Spent {
+    pub(crate) fn toward(total: Arc<Mutex<Total>>) -> Self {
+        Self { total, ..Self::default() }
+    }
+
     pub(crate) fn round(
         &mut self,
         budget: &Budget,
@@ -102,18 +113,20 @@ impl Spent {
         usage: Option<Usage>,
         cost: Option<f64>,
     ) -> Result<(), TurnError> {
-        self.has_unknown_usage |= usage.is_none();
+        let mut total = self.total.lock();
+        total.has_unknown_usage |= usage.is_none();
         let usage = usage.unwrap_or_default();
         let counts = [usage.all_input_tokens(), usage.output_tokens];
-        self.tokens = counts.into_iter().fold(self.tokens, u64::saturating_add);
-        self.cost += cost.unwrap_or(0.0);
-        self.check_spending(budget, |spent, limit| spent > limit)
+        total.tokens = counts.into_iter().fold(total.tokens, u64::saturating_add);
+        total.cost += cost.unwrap_or(0.0);
+        total.check_spending(budget, |spent, limit| spent > limit)
     }
 
     pub(crate) fn output(&mut self, budget: &Budget, bytes: usize) -> Result<(), TurnError> {
-        self.output_bytes += bytes as u64;
+        let mut total = self.total.lock();
+        total.output_bytes += bytes as u64;
         let limit = budget.max_turn_output_bytes;
-        if self.output_bytes > limit {
+        if total.output_bytes > limit {
             Err(exceeded("max_turn_output_bytes", limit))
         } else {
             Ok(())
@@ -126,6 +139,14 @@ impl Spent {
         self.tool_calls += allowed;
         self.round_calls = allowed as usize;
         allowed as usize
+    }
+
+    pub(crate) fn nested_call(&mut self, budget: &Budget) -> Result<(), TurnError> {
+        if self.tool_calls == budget.max_tool_calls {
+            return Err(budget.too_many_calls());
+        }
+        self.tool_calls += 1;
+        Ok(())
     }
 
     /// Whether a result of this size still fits in the round's message.
@@ -157,14 +178,17 @@ impl Spent {
                 model.id
             ));
         }
-        if self.has_unknown_usage
+        let total = self.total.lock();
+        if total.has_unknown_usage
             && (budget.max_turn_tokens.is_some() || budget.max_turn_cost.is_some())
         {
             return unmeasurable("the provider reports no usage, so max_turn_tokens and max_turn_cost cannot be measured; unset them".into());
         }
-        self.check_spending(budget, |spent, limit| spent >= limit)
+        total.check_spending(budget, |spent, limit| spent >= limit)
     }
+}
 
+impl Total {
     fn check_spending(
         &self,
         budget: &Budget,

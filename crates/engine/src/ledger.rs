@@ -2,7 +2,7 @@
 //! here, so each tool call gets exactly one result however the turn stopped.
 
 use turnhouse_protocol::{
-    Block, Content, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, Usage,
+    Block, ChildTurn, Content, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, Usage,
     api::Decision, extension::ToolOutput,
 };
 
@@ -32,6 +32,7 @@ pub struct Ledger {
     /// The calls of the last reply, until the message with their results is stored.
     calls: Vec<OpenCall>,
     open_approvals: Vec<String>,
+    open_children: Vec<ChildTurn>,
 }
 
 struct OpenCall {
@@ -53,6 +54,11 @@ impl Ledger {
                 }
             }
             EventKind::Compacted(compaction) => self.add_usage(compaction.usage, compaction.cost),
+            EventKind::ChildStarted(child) => self.open_children.push(child.clone()),
+            EventKind::ChildFinished(ending) => {
+                self.open_children.retain(|child| *child != ending.child);
+                self.add_usage(Some(ending.usage), ending.cost);
+            }
             EventKind::ToolStarted { call_id, .. } => {
                 if let Some(call) = self.unanswered(call_id) {
                     call.started = true;
@@ -71,6 +77,11 @@ impl Ledger {
             }
             _ => {}
         }
+    }
+
+    /// Only a crash leaves any.
+    pub fn open_children(&self) -> Vec<ChildTurn> {
+        self.open_children.clone()
     }
 
     /// The events that must be stored before the turn's ending, and the ending.

@@ -1,12 +1,14 @@
 //! The turn loop and the tool dispatcher. They know nothing of sockets, processes or SQL.
 
 mod adapt;
+mod agents;
 mod budget;
 mod context;
 mod dispatch;
 mod health;
 mod history;
 mod ledger;
+mod library;
 mod memory;
 mod model;
 mod offer;
@@ -15,13 +17,17 @@ mod retry;
 mod rules;
 mod schema;
 mod turn;
+mod workflow;
 
 use std::{num::NonZeroU64, path::Path, sync::Arc, time::Duration};
 
+pub use agents::{AgentLimits, Child, Children, Lineage, Profile, Running, Unborn};
 pub use budget::Budget;
+pub use dispatch::NestedLimits;
 pub use health::Health;
 pub use history::History;
 pub use ledger::{Halt, Ledger};
+pub use library::{Library, LibraryError};
 pub use rules::Rules;
 pub use schema::{InvalidSchema, OutputSchema};
 use serde::Deserialize;
@@ -34,12 +40,14 @@ use turnhouse_protocol::{
     api::{Approval, Decision, Memory},
     extension::ModelSpec,
 };
+pub use workflow::{Workflow, WorkflowRun};
 
 pub struct Engine {
     pub gate: Arc<Gate>,
     pub host: Arc<Host>,
     pub policy: ToolPolicy,
     pub health: Health,
+    pub library: Library,
     /// Ends every turn as `interrupted`.
     pub interrupt: CancellationToken,
 }
@@ -51,6 +59,9 @@ pub struct ToolPolicy {
     pub record_calls: bool,
     /// How long a call that is stopped has to clean up.
     pub grace: Duration,
+    pub nested: NestedLimits,
+    pub code: turnhouse_tools::code::Limits,
+    pub agents: AgentLimits,
 }
 
 /// Everything that is decided about a turn before it starts.
@@ -73,12 +84,18 @@ pub struct TurnSpec {
     pub approval: Approval,
     pub budget: Budget,
     pub cancel: CancellationToken,
+    /// The name of the profile that its session began with.
+    pub profile: Option<String>,
+    /// None for a turn that a client started.
+    pub lineage: Option<Lineage>,
+    pub children: Box<dyn Children>,
 }
 
 pub enum Task {
     Answer(Content),
     /// Summarise the whole history.
     Compact,
+    Workflow(WorkflowRun),
 }
 
 pub struct Model {

@@ -100,7 +100,7 @@ impl<J: Journal> Turn<'_, J> {
 
         let sent = async {
             // All of the waiting comes first, so that the permit is fresh when it is used.
-            let Some(slot) = host.reserve(route).await else { return Ok(None) };
+            let Some(slot) = host.reserve(route, self.scope()).await? else { return Ok(None) };
             let reply = slot.call(gate.admit(call).await?, request, limits, show).await?;
             let cost = model.price.zip(reply.usage).map(|(price, usage)| price.of(usage));
             Ok::<_, HostError>(Some(Answer { reply, cost }))
@@ -113,7 +113,8 @@ impl<J: Journal> Turn<'_, J> {
             return Offer::default();
         }
         let (wanted, restrictions) = (self.spec.tools.as_deref(), self.workspace.restrictions());
-        Offer::gather(&self.engine.host, wanted, restrictions, self.scope()).await
+        let index = self.index.get_or_init(|| self.engine.library.index());
+        Offer::gather(&self.engine.host, wanted, restrictions, index, self.scope()).await
     }
 
     /// With no messages or tools yet.

@@ -3,9 +3,9 @@ use turnhouse_protocol::{
     api::{ToolInfo, Tools, Unavailable},
     extension::ToolSpec,
 };
-use turnhouse_tools::{Restrictions, WorkspaceTool};
+use turnhouse_tools::{Restrictions, WorkspaceTool, code};
 
-use crate::{Engine, memory::MemoryTool};
+use crate::{Engine, agents, library::Index, memory::MemoryTool, workflow};
 
 /// The tools that one round shows the model. No other can run.
 #[derive(Default)]
@@ -24,13 +24,17 @@ pub(crate) struct Tool {
 pub(crate) enum Kind {
     Workspace(WorkspaceTool),
     Memory(MemoryTool),
+    Code,
+    Agent,
+    Workflow,
     Extension(Box<ExtensionTool>),
 }
 
 impl Engine {
     /// The tools of a session with no configured workspace.
     pub async fn tools(&self, wanted: Option<&[String]>) -> Tools {
-        let offer = Offer::gather(&self.host, wanted, None, Scope::NONE).await;
+        let offer =
+            Offer::gather(&self.host, wanted, None, &self.library.index(), Scope::NONE).await;
         let describe = |Tool { spec, runtime_name, kind }| {
             let mut info = ToolInfo::default();
             (info.name, info.description, info.input_schema) =
@@ -54,6 +58,7 @@ impl Offer {
         host: &Host,
         wanted: Option<&[String]>,
         restrictions: Option<&Restrictions>,
+        index: &Index,
         scope: Scope<'_>,
     ) -> Self {
         let (from_extensions, unavailable) = host.tools(wanted, scope).await;
@@ -61,28 +66,31 @@ impl Offer {
             .into_iter()
             .map(|(tool, spec)| (Kind::Workspace(tool), spec));
         let memory = MemoryTool::ALL.map(|tool| (Kind::Memory(tool), tool.spec()));
-        let built_in = workspace.chain(memory).map(|(kind, spec)| Tool {
-            runtime_name: spec.name.clone(),
-            spec,
-            kind,
-        });
+        let agent = [(Kind::Agent, agents::spec(&index.profiles))];
+        let workflow = (!index.workflows.is_empty())
+            .then(|| (Kind::Workflow, workflow::spec(&index.workflows)));
+        let built_in = workspace.chain(memory).chain(agent).chain(workflow).map(Tool::built_in);
         let from_extensions = from_extensions.into_iter().map(|tool| Tool {
             spec: tool.spec.clone(),
             runtime_name: tool.runtime_name(),
             kind: Kind::Extension(tool.into()),
         });
-        let tools = built_in
-            .chain(from_extensions)
-            .filter(|tool| wanted.is_none_or(|names| names.contains(&tool.spec.name)));
-        Self { tools: tools.collect(), unavailable }
+        let is_wanted = |tool: &Tool| wanted.is_none_or(|names| names.contains(&tool.spec.name));
+        let mut tools: Vec<_> = built_in.chain(from_extensions).filter(is_wanted).collect();
+        let code = Tool::built_in((Kind::Code, code::spec(tools.iter().map(|tool| &tool.spec))));
+        if is_wanted(&code) {
+            let built_in = tools.partition_point(|tool| !matches!(tool.kind, Kind::Extension(_)));
+            tools.insert(built_in, code);
+        }
+        Self { tools, unavailable }
+    }
+
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter()
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&Tool> {
         self.tools.iter().find(|tool| tool.spec.name == name || tool.runtime_name == name)
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.tools.iter().map(|tool| tool.spec.name.as_str())
     }
 
     /// What a provider is told of each tool, which is not how it is dispatched.
@@ -95,8 +103,13 @@ impl Offer {
 }
 
 impl Tool {
+    fn built_in((kind, spec): (Kind, ToolSpec)) -> Self {
+        Self { runtime_name: spec.name.clone(), spec, kind }
+    }
+
     /// Whether a call that may already have run can be made again.
     pub(crate) fn is_repeatable(&self) -> bool {
-        self.spec.read_only || self.spec.idempotent
+        let delegates = matches!(self.kind, Kind::Code | Kind::Agent | Kind::Workflow);
+        !delegates && (self.spec.read_only || self.spec.idempotent)
     }
 }

@@ -15,7 +15,8 @@ const LEAD_INS: [&str; 14] = [
     "command", "xargs",
 ];
 const FILE_TOOLS: [&str; 6] = ["read", "list", "search", "write", "edit", "delete"];
-const OTHER_TOOLS: [&str; 4] = ["shell", "command", "remember", "recall"];
+const OTHER_TOOLS: [&str; 7] =
+    ["shell", "command", "remember", "recall", "code", "agent", "workflow"];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -8,6 +8,7 @@ const PROBLEMS_SHOWN: usize = 5;
 const MAX_PROBLEM_BYTES: usize = 300;
 const ONLY_JSON: &str = "one JSON value and nothing else";
 
+#[derive(Clone)]
 pub struct OutputSchema {
     pub(crate) json: Map<String, Value>,
     validator: Validator,

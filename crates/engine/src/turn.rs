@@ -1,6 +1,9 @@
 //! The turn loop.
 
-use std::{collections::HashSet, sync::atomic::AtomicUsize};
+use std::{
+    collections::HashSet,
+    sync::{OnceLock, atomic::AtomicUsize},
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -14,14 +17,17 @@ use turnhouse_protocol::{Content, Ending, ErrorCode, EventKind, TurnError};
 use turnhouse_tools::Workspace;
 
 use crate::{
-    Engine, Halt, History, Journal, Ledger, Model, Task, TurnSpec,
+    Engine, Halt, History, Journal, Ledger, Lineage, Model, Task, TurnSpec,
+    agents::Origin,
     budget::Spent,
     context::Gauge,
     dispatch::{Requested, Seen},
+    library::Index,
     model::Answer,
     offer::Offer,
     prompt,
     schema::Mismatch,
+    workflow::Report,
 };
 
 /// How often a reply that misses the output schema is asked for again.
@@ -42,6 +48,9 @@ pub(crate) struct Turn<'a, J> {
     pub(crate) seen: Mutex<Seen>,
     pub(crate) gauge: Mutex<Gauge>,
     pub(crate) fallbacks_taken: AtomicUsize,
+    pub(crate) lineage: Lineage,
+    /// Read once, so that the tools' descriptions stay as a provider has cached them.
+    pub(crate) index: OnceLock<Index>,
     /// Set by a call that ends the turn, so that the others stop too.
     pub(crate) aborted: SetOnce<Halt>,
     deadline: Option<Instant>,
@@ -81,6 +90,13 @@ impl<'a, J: Journal> Turn<'a, J> {
                 let summary = self.compact_all(&route).await?;
                 self.ledger.lock().ending.text = summary;
                 Ok(())
+            }
+            Task::Workflow(run) => {
+                let origin = Origin { call_id: None, held: &[], stop: &self.spec.cancel };
+                let Report { text, outputs, error } = self.run_workflow(origin, run).await?;
+                let ending = &mut self.ledger.lock().ending;
+                (ending.text, ending.output) = (text, Some(outputs.into()));
+                error.map_or(Ok(()), |error| Err(error.into()))
             }
         }
     }
@@ -197,18 +213,23 @@ impl<'a, J: Journal> Turn<'a, J> {
             Some(system) => system.clone(),
             None => prompt::default_system_prompt(&workspace).await,
         };
+        let mut history = journal.history().await?;
+        let root = || Lineage::root(&spec.session_id, std::mem::take(&mut history.allowed));
+        let lineage = spec.lineage.clone().unwrap_or_else(root);
         Ok(Self {
             engine,
             spec,
             journal,
             workspace,
             system,
-            history: journal.history().await?.into(),
+            history: history.into(),
             ledger,
-            spent: Mutex::default(),
+            spent: Spent::toward(lineage.family.total.clone()).into(),
             seen: Mutex::default(),
             gauge: Mutex::default(),
             fallbacks_taken: AtomicUsize::new(0),
+            lineage,
+            index: OnceLock::new(),
             aborted: SetOnce::new(),
             deadline,
             notice: once_each(journal.clone()),
@@ -219,6 +240,7 @@ impl<'a, J: Journal> Turn<'a, J> {
         Scope {
             session_id: Some(&self.spec.session_id),
             workspace: Some(self.workspace.path()),
+            held: &self.lineage.held,
             notice: &*self.notice,
             ..Scope::NONE
         }
@@ -242,22 +264,48 @@ impl<'a, J: Journal> Turn<'a, J> {
         Ok(())
     }
 
-    /// A stop is looked at first, so the turn's clock wins over a narrower one that has also run out.
-    pub(crate) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        let expired = async {
-            match self.deadline {
-                Some(deadline) if deadline > Instant::now() => sleep_until(deadline).await,
-                Some(_) => {}
-                None => std::future::pending().await,
+    pub(crate) fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, Halt>> {
+        self.unless_stopped_or(&self.spec.cancel, work)
+    }
+
+    /// `stop` ends only a part of the turn, which sees that as a cancel. Stops are looked at first,
+    /// so the turn's clock wins over a narrower one that has also run out.
+    pub(crate) fn unless_stopped_or<T>(
+        &self,
+        stop: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, Halt>> {
+        // Nearly every wait is in here, so this keeps all of the turn's futures small.
+        let work = Box::pin(work);
+        async move {
+            tokio::select! {
+                biased;
+                halt = self.engine.stopped(&self.spec.cancel) => Err(halt),
+                () = self.expired() => Err(self.spec.budget.expiry().into()),
+                halt = self.aborted.wait() => Err(halt.clone()),
+                () = stop.cancelled() => Err(Halt::Canceled),
+                done = work => Ok(done),
             }
-        };
-        tokio::select! {
-            biased;
-            halt = self.engine.stopped(&self.spec.cancel) => Err(halt),
-            () = expired => Err(self.spec.budget.expiry().into()),
-            halt = self.aborted.wait() => Err(halt.clone()),
-            done = work => Ok(done),
         }
+    }
+
+    async fn expired(&self) {
+        match self.deadline {
+            Some(deadline) if deadline > Instant::now() => sleep_until(deadline).await,
+            Some(_) => {}
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Stops the rest of the turn too, unless only the part that `stop` ends was canceled.
+    pub(crate) fn halt_with(&self, stop: &CancellationToken, halt: Halt) -> Halt {
+        if !(stop.is_cancelled() && matches!(halt, Halt::Canceled)) {
+            let _ = self.aborted.set(halt.clone());
+        }
+        halt
     }
 }
 

@@ -116,6 +116,14 @@ impl Home {
         self.config.join("extensions")
     }
 
+    pub fn agents(&self) -> PathBuf {
+        self.config.join("agents")
+    }
+
+    pub fn workflows(&self) -> PathBuf {
+        self.config.join("workflows")
+    }
+
     pub fn extension_data(&self, id: &str) -> PathBuf {
         self.data.join("data").join(id)
     }

@@ -33,6 +33,11 @@ pub fn read_settings(path: &Path) -> io::Result<String> {
     })
 }
 
+/// The number of the line that a byte is on, from 1.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    cut(text, offset).split('\n').count()
+}
+
 pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Comparing takes time in proportion to both lengths.
     let typed = cut(typed, 256);

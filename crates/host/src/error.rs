@@ -64,6 +64,11 @@ pub enum Fault {
     Hung,
     #[error("did not answer within {0:?}")]
     Slow(Duration),
+    #[error(
+        "has no room for this request, which its own running call is waiting for; it needs a \
+         higher max_concurrency"
+    )]
+    HeldByAncestor,
     #[error("no longer has that tool as it was offered")]
     ToolChanged,
     #[error("cannot be given its data folder {}: {source}", path.display())]
@@ -109,9 +114,7 @@ fn describe(kind: ErrorKind) -> &'static str {
         ErrorKind::ContextOverflow => {
             "that the request is too long for the model; shorten the prompt, or use a model with a larger context window"
         }
-        ErrorKind::InvalidRequest | ErrorKind::StaleThinking => {
-            "that the request cannot be served"
-        }
+        ErrorKind::InvalidRequest | ErrorKind::StaleThinking => "that the request cannot be served",
         _ => "an error",
     }
 }
@@ -157,6 +160,7 @@ impl HostError {
                 | Fault::ForeignKey(_)
                 | Fault::NotReady
                 | Fault::ToolChanged
+                | Fault::HeldByAncestor
                 | Fault::DataFolder { .. }
                 | Fault::DiedStarting(_)
                 | Fault::SilentStart(_)

@@ -18,7 +18,7 @@ use crate::{
     extension::{Catalogue, Extension},
     manifest::{self, Manifest, permission::REGISTER_TOOLS},
     memo::Memo,
-    request::Slot,
+    request::{HeldSlot, Slot},
     supervisor::{Sidecar, State, Supervisor},
 };
 
@@ -60,13 +60,15 @@ pub struct Scope<'a> {
     pub workspace: Option<&'a Path>,
     /// What a bundled sidecar needs of the disk. The host sets it, from a `Destination`.
     pub folder: Option<&'a Folder>,
+    /// The slots of the calls that are waiting for this request.
+    pub held: &'a [HeldSlot],
     /// Tells the user something about the extension with this id. It must not wait.
     pub notice: &'a (dyn Fn(&str, String) + Sync),
 }
 
 impl Scope<'static> {
     pub const NONE: Self =
-        Self { session_id: None, workspace: None, folder: None, notice: &|_, _| {} };
+        Self { session_id: None, workspace: None, folder: None, held: &[], notice: &|_, _| {} };
 }
 
 pub struct Host {
@@ -194,7 +196,7 @@ impl Host {
         scope: Scope<'_>,
     ) -> Result<(Slot, Arc<Catalogue>), HostError> {
         loop {
-            match Slot::wait(&sidecar.process).await {
+            match Slot::wait(&sidecar.process, scope.held).await? {
                 Some(slot) => return Ok((slot, sidecar.catalogue)),
                 None => sidecar = self.sidecar(&sidecar.process.extension.id, None, scope).await?,
             }

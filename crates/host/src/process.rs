@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -25,7 +25,9 @@ use turnhouse_protocol::{
     Method,
     extension::{Capabilities, Initialize, SHUTDOWN},
 };
-use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer, Route};
+use turnhouse_rpc::{
+    CallError, Closed, Framing, Inbox, Incoming, Options, Peer, RemoteError, RequestId, Route,
+};
 
 use crate::{
     Fault, HostError, command,
@@ -33,6 +35,7 @@ use crate::{
     handshake,
     launch::{Launch, spawn_fault},
     manifest::Protocol,
+    nested::Parents,
     services::Services,
     v1,
 };
@@ -51,6 +54,8 @@ pub(crate) struct Process {
     pub(crate) pid: u32,
     pub(crate) peer: Peer,
     pub(crate) slots: Arc<Semaphore>,
+    pub(crate) slot_count: AtomicUsize,
+    pub(crate) parents: Parents,
     /// The requests that have a slot or wait for one.
     pub(crate) requests: TaskTracker,
     pub(crate) activity: Activity,
@@ -104,6 +109,8 @@ impl Process {
             pid: child.pid(),
             peer,
             slots: Arc::new(Semaphore::new(0)),
+            slot_count: 0.into(),
+            parents: Parents::default(),
             requests: TaskTracker::new(),
             activity: Activity {
                 sent: 0.into(),
@@ -141,9 +148,9 @@ impl Process {
                     Ok(answer) => {
                         let concurrency =
                             answer.max_concurrency.filter(|_| self.protocol == Protocol::V2);
-                        self.slots.add_permits(
-                            concurrency.unwrap_or(1).clamp(1, MAX_CONCURRENCY) as usize
-                        );
+                        let slots = concurrency.unwrap_or(1).clamp(1, MAX_CONCURRENCY) as usize;
+                        self.slot_count.store(slots, Ordering::Relaxed);
+                        self.slots.add_permits(slots);
                         *self.activity.latest.lock() = Instant::now();
                         return Ok(answer.capabilities);
                     }
@@ -181,6 +188,10 @@ impl Process {
         !self.slots.is_closed() && !self.peer.is_closed()
     }
 
+    pub(crate) async fn ended(&self) {
+        self.ending.wait().await;
+    }
+
     /// Waits for the process to end, so that a caller learns why, and not just "broken pipe".
     /// The detail is its stderr from the offset that `shown_from` gives.
     pub(crate) async fn death(
@@ -214,19 +225,32 @@ impl Process {
     /// One request at a time, so a sidecar that floods the host only ever waits for itself.
     async fn serve(self: Arc<Self>, mut inbox: Inbox) {
         let mut services = Services::new(&self.extension, self.grant.as_ref());
-        let patience = self.extension.context.settings.timing.handshake;
         while let Some(incoming) = inbox.recv().await {
             match incoming {
-                Incoming::Request { id, method, params } => {
-                    let answer = services.answer(&method, &params).await;
-                    if timeout(patience, self.peer.respond(&id, answer)).await.is_err() {
-                        self.note("sends requests and does not read the answers");
-                        self.peer.close();
+                Incoming::Request { id, method, params } if method.starts_with("tools.") => {
+                    if let Err(refusal) = self.pass_to_parent(&id, &method, &params) {
+                        self.respond(&id, Err(refusal)).await;
                     }
+                }
+                Incoming::Request { id, method, params } => {
+                    self.respond(&id, services.answer(&method, &params).await).await;
                 }
                 Incoming::Notification { .. } => {}
                 Incoming::Stray(text) => self.extension.logbook.stray(&text),
             }
+        }
+    }
+
+    pub(crate) async fn respond(&self, id: &RequestId, answer: Result<Value, RemoteError>) {
+        let sent = async {
+            if let Err(error @ CallError::TooLarge(_)) = self.peer.respond(id, answer).await {
+                let error = RemoteError::new(RemoteError::SERVER_ERROR, error);
+                let _ = self.peer.respond::<()>(id, Err(error)).await;
+            }
+        };
+        if timeout(self.extension.context.settings.timing.handshake, sent).await.is_err() {
+            self.note("sends requests and does not read the answers");
+            self.peer.close();
         }
     }
 

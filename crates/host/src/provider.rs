@@ -9,7 +9,7 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    Delta, Host, HostError, Route, StreamLimits, manifest::Protocol, reply::read_reply,
+    Delta, Host, HostError, Route, Scope, StreamLimits, manifest::Protocol, reply::read_reply,
     request::Slot, stream::Stream, v1,
 };
 
@@ -39,9 +39,13 @@ pub struct ProviderSlot<'a> {
 
 impl Host {
     /// None if the sidecar was replaced meanwhile. Its successor may differ, so route again.
-    pub async fn reserve(&self, route: &Route) -> Option<ProviderSlot<'_>> {
-        let slot = Slot::wait(&route.sidecar.process).await?;
-        Some(ProviderSlot { host: self, slot, endpoint: route.endpoint.clone() })
+    pub async fn reserve(
+        &self,
+        route: &Route,
+        scope: Scope<'_>,
+    ) -> Result<Option<ProviderSlot<'_>>, HostError> {
+        let slot = Slot::wait(&route.sidecar.process, scope.held).await?;
+        Ok(slot.map(|slot| ProviderSlot { host: self, slot, endpoint: route.endpoint.clone() }))
     }
 }
 

@@ -1,6 +1,9 @@
 //! One request to a sidecar: its slot, its response, and its cancel.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
@@ -9,7 +12,10 @@ use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, timeout},
 };
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::task_tracker::TaskTrackerToken,
+};
 use turnhouse_gate::RequestPermit;
 use turnhouse_protocol::extension::{CANCEL_REQUEST, CancelRequest, ErrorData};
 use turnhouse_rpc::{CallError, Listener, Pending};
@@ -20,23 +26,50 @@ use crate::{
     process::{Process, Retirement},
 };
 
+/// Two calls can each hold the slot that the other's child needs.
+const LONGEST_WAIT_OF_A_CHILD: Duration = Duration::from_secs(30);
+
+/// The slot of a call that waits for its children.
+#[derive(Clone)]
+pub struct HeldSlot(pub(crate) Arc<Process>);
+
 /// Room for one request among those that the sidecar takes at once.
 pub(crate) struct Slot {
     pub(crate) process: Arc<Process>,
+    /// The JSON-RPC id that its request will have.
+    pub(crate) id: u64,
+    /// Dropped when the sidecar has stopped working on the request.
+    working: Arc<DropGuard>,
     _room: OwnedSemaphorePermit,
     _keeps_process_alive: TaskTrackerToken,
 }
 
 impl Slot {
     /// None if the process was retired, or died, first.
-    pub(crate) async fn wait(process: &Arc<Process>) -> Option<Self> {
+    pub(crate) async fn wait(
+        process: &Arc<Process>,
+        held: &[HeldSlot],
+    ) -> Result<Option<Self>, HostError> {
         let token = process.requests.token();
-        let room = process.slots.clone().acquire_owned().await.ok()?;
-        process.is_usable().then(|| Self {
+        let room = process.slots.clone().acquire_owned();
+        let deadlock = || process.extension.fault(Fault::HeldByAncestor, None);
+        let room = match held.iter().filter(|held| Arc::ptr_eq(&held.0, process)).count() {
+            0 => room.await,
+            all if all >= process.slot_count.load(Ordering::Relaxed) => return Err(deadlock()),
+            _ => timeout(LONGEST_WAIT_OF_A_CHILD, room).await.map_err(|_| deadlock())?,
+        };
+        Ok(room.ok().filter(|_| process.is_usable()).map(|room| Self {
             process: process.clone(),
+            id: process.peer.new_id(),
+            working: CancellationToken::new().drop_guard().into(),
             _room: room,
             _keeps_process_alive: token,
-        })
+        }))
+    }
+
+    /// Resolves when the request is answered, or its process has ended, even after a cancel.
+    pub(crate) fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        self.working.token().clone().cancelled_owned()
     }
 
     /// As `call`, for what needs a permit of the plain kind, with the result parsed.
@@ -63,7 +96,7 @@ impl Slot {
         let stderr_before = process.stderr.lock().written();
         let number = activity.sent.fetch_add(1, Ordering::SeqCst) + 1;
         let began_alone = activity.answered.load(Ordering::SeqCst) + 1 == number;
-        let result = match process.peer.request(method, params, listener).await {
+        let result = match process.peer.request(self.id, method, params, listener).await {
             Ok(pending) => InFlight(Some((pending, self))).response().await,
             Err(error) => Err(error),
         };
@@ -148,5 +181,11 @@ async fn cancel(mut pending: Pending, slot: Slot) {
     if answered.await.is_err() {
         process.note("did not end a canceled request, and is replaced");
         process.retire(Retirement::Hung);
+        // The process is stopped only once no slot is held.
+        let (process, _working) = (process.clone(), slot.working.clone());
+        drop(slot);
+        if let Err(CallError::Closed(_)) = pending.response().await {
+            process.ended().await;
+        }
     }
 }

@@ -15,9 +15,10 @@ use turnhouse_protocol::{
 use turnhouse_rpc::Listener;
 
 use crate::{
-    Fault, Host, HostError, Scope,
+    Fault, HeldSlot, Host, HostError, NestedRequests, Scope,
     extension::Catalogue,
     manifest::{Protocol, permission::REGISTER_TOOLS},
+    nested::Registration,
     reply::json_nests_too_deep,
     request::Slot,
     v1,
@@ -50,6 +51,7 @@ impl ExtensionTool {
 pub struct ToolSlot {
     slot: Slot,
     own_name: String,
+    as_parent: Option<Registration>,
 }
 
 impl Host {
@@ -117,7 +119,7 @@ impl Host {
         if !tools_of(&tool.plugin, &catalogue).any(is_as_offered) {
             return Err(slot.process.extension.fault(Fault::ToolChanged, None));
         }
-        Ok(ToolSlot { slot, own_name: tool.own_name.clone() })
+        Ok(ToolSlot { slot, own_name: tool.own_name.clone(), as_parent: None })
     }
 }
 
@@ -129,6 +131,23 @@ struct Identity {
 }
 
 impl ToolSlot {
+    /// Lets the call make `tools.*` requests, if its grant does too.
+    pub fn nested_requests(&mut self, max_message_bytes: usize) -> NestedRequests {
+        let (registration, requests) =
+            self.slot.process.register_parent(self.slot.id, max_message_bytes);
+        self.as_parent = Some(registration);
+        requests
+    }
+
+    pub fn held(&self) -> HeldSlot {
+        HeldSlot(self.slot.process.clone())
+    }
+
+    /// Resolves when the sidecar has stopped working on the call, which a cancel does not await.
+    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        self.slot.stopped()
+    }
+
     /// `show_progress` must not wait. Dropping the future cancels the call.
     pub async fn call(
         self,
@@ -142,6 +161,7 @@ impl ToolSlot {
                 show_progress(text::cut(&progress.message, MAX_PROGRESS_BYTES).to_owned());
             }
         });
+        let _as_parent = self.as_parent;
         call.name = self.own_name;
         let process = self.slot.process.clone();
         let params = v1::adapt(process.protocol, &call, &v1::TOOL_CALL_KEYS);

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Content, Ending, Message, ModelId, Role, TurnError, Usage, api::Decision, extension::ToolOutput,
+    Content, Ending, Message, ModelId, Role, TurnError, TurnStatus, Usage, api::Decision,
+    extension::ToolOutput,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +74,8 @@ pub enum EventKind {
     Steered {
         prompt: Content,
     },
+    ChildStarted(ChildTurn),
+    ChildFinished(ChildEnding),
     ApprovalRequested(ApprovalRequest),
     #[non_exhaustive]
     ApprovalAnswered {
@@ -107,6 +110,8 @@ pub enum EventKind {
     ToolProgress {
         call_id: String,
         message: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        nested: Option<NestedProgress>,
     },
     /// What a provider is doing before it can reply, such as a download. The counts are bytes.
     #[non_exhaustive]
@@ -137,6 +142,79 @@ pub struct ApprovalRequest {
     /// The rule or the hook's question that calls for it, if it is not the session's mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The call that made this one, or that started the agent which did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_id: Option<String>,
+    /// The child agent that asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child_session_id: Option<String>,
+}
+
+/// A child agent's turn, which is in a session of its own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChildTurn {
+    pub child_session_id: String,
+    pub child_turn_id: String,
+    /// The `agent` or `workflow` call that started it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChildEnding {
+    #[serde(flatten)]
+    pub child: ChildTurn,
+    pub status: TurnStatus,
+    /// What it and its own children add to this turn's.
+    pub usage: Usage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<TurnError>,
+    /// It is a step that an earlier run finished, so it has no `child_started` and adds nothing.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub kept: bool,
+}
+
+impl ChildEnding {
+    pub fn new(child: ChildTurn, ending: &Ending) -> Self {
+        let Ending { status, usage, cost, .. } = *ending;
+        Self { child, status, usage, cost, error: ending.error.clone(), kept: false }
+    }
+
+    pub fn kept(child: ChildTurn) -> Self {
+        Self { kept: true, ..Self::new(child, &Ending::default()) }
+    }
+}
+
+/// A call that a tool made. It holds none of its input or output.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NestedProgress {
+    pub call_id: String,
+    pub parent_id: String,
+    pub name: String,
+    pub phase: Phase,
+    /// How many calls have been started, and have ended, beneath the model's.
+    pub started: usize,
+    pub ended: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    Finished,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Started,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -272,7 +350,19 @@ impl EventKind {
     }
 
     pub fn tool_progress(call_id: &str, message: String) -> Self {
-        Self::ToolProgress { call_id: call_id.to_owned(), message }
+        Self::ToolProgress { call_id: call_id.to_owned(), message, nested: None }
+    }
+
+    /// `call_id` is that of the model's call.
+    pub fn nested_progress(call_id: &str, nested: NestedProgress) -> Self {
+        let phase = match nested.phase {
+            Phase::Started => "started",
+            Phase::Finished => "finished",
+            Phase::Failed => "failed",
+        };
+        let message =
+            format!("{} {phase} ({} of {} ended)", nested.name, nested.ended, nested.started);
+        Self::ToolProgress { call_id: call_id.to_owned(), message, nested: Some(nested) }
     }
 
     pub fn model_progress(task: String, done: u64, total: u64) -> Self {

@@ -11,7 +11,10 @@ mod message;
 mod model;
 mod turn;
 
-pub use event::{ApprovalRequest, Compaction, Event, EventKind, Retry, SummarySource};
+pub use event::{
+    ApprovalRequest, ChildEnding, ChildTurn, Compaction, Event, EventKind, NestedProgress, Phase,
+    Retry, SummarySource,
+};
 pub use limits::Limits;
 pub use message::{Block, BlockKind, Content, ImageSource, InputFault, Message, Role, ToolUse};
 pub use model::{InvalidModelId, ModelId, Sampling, Usage};

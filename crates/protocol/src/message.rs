@@ -150,6 +150,12 @@ pub struct ToolUse {
     pub input_fault: Option<InputFault>,
 }
 
+impl ToolUse {
+    pub fn new(id: impl Into<String>, name: impl Into<String>, input: Map<String, Value>) -> Self {
+        Self { id: id.into(), name: name.into(), input, input_fault: None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -189,8 +195,7 @@ impl Block {
         name: impl Into<String>,
         input: Map<String, Value>,
     ) -> Self {
-        BlockKind::ToolUse(ToolUse { id: id.into(), name: name.into(), input, input_fault: None })
-            .into()
+        BlockKind::ToolUse(ToolUse::new(id, name, input)).into()
     }
 
     /// A call whose input could not be read.

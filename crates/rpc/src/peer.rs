@@ -142,14 +142,18 @@ impl Peer {
         (peer, inbox)
     }
 
-    /// Sends a request. Cancel safe: it is sent whole or not at all.
+    pub fn new_id(&self) -> u64 {
+        self.0.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Sends a request under an id from `new_id`. Cancel safe: it is sent whole or not at all.
     pub async fn request(
         &self,
+        id: u64,
         method: &str,
         params: &(impl Serialize + ?Sized),
         listener: Option<Listener>,
     ) -> Result<Pending, CallError> {
-        let id = self.0.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, response) = oneshot::channel();
         if let Ok(open) = &mut *self.0.calls.open.lock() {
             open.insert(id, OpenCall { response: sender, listener });
@@ -164,7 +168,7 @@ impl Peer {
         method: &str,
         params: &(impl Serialize + ?Sized),
     ) -> Result<T, CallError> {
-        let result = self.request(method, params, None).await?.response().await?;
+        let result = self.request(self.new_id(), method, params, None).await?.response().await?;
         Ok(serde_json::from_str(result.get())?)
     }
 

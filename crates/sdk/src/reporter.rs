@@ -1,7 +1,12 @@
 //! What a request can send before its result. Sending waits while the host is behind.
 
-use turnhouse_protocol::extension::{STREAM_EVENT, StreamEvent, TOOL_PROGRESS, ToolProgress};
+use turnhouse_protocol::{
+    Method,
+    extension::{STREAM_EVENT, StreamEvent, TOOL_PROGRESS, ToolProgress},
+};
 use turnhouse_rpc::Peer;
+
+use crate::Error;
 
 /// Shows a model's reply as it is written. For a model that does not stream, it does nothing.
 pub struct Stream(pub(crate) Option<(Peer, u64)>);
@@ -34,11 +39,24 @@ impl Stream {
     }
 }
 
-/// Tells the user how a tool is getting on.
+/// A running tool's link to the host.
 pub struct Progress(pub(crate) Peer, pub(crate) u64);
 
 impl Progress {
+    /// Tells the user how the tool is getting on.
     pub async fn report(&self, message: &str) {
         let _ = self.0.notify(TOOL_PROGRESS, &ToolProgress::new(self.1, message)).await;
+    }
+
+    /// Makes a `tools.*` request, such as [`StartTool`](turnhouse_protocol::extension::StartTool).
+    /// The manifest needs the permission `tools.invoke`.
+    pub async fn request<M: Method>(&self, params: &M) -> Result<M::Output, Error> {
+        #[derive(serde::Serialize)]
+        struct Addressed<'a, M> {
+            request_id: u64,
+            #[serde(flatten)]
+            params: &'a M,
+        }
+        self.0.call(M::NAME, &Addressed { request_id: self.1, params }).await.map_err(Error::new)
     }
 }

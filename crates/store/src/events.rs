@@ -188,8 +188,16 @@ impl Store {
             .pop())
     }
 
+    /// The latest turn with this key among those of the session's children.
+    pub async fn child_turn_by_key(&self, parent_id: &str, key: &str) -> Result<Option<TurnState>> {
+        let condition = "session_id IN (SELECT id FROM sessions WHERE parent_id = ?) AND key = ?
+                         ORDER BY id DESC LIMIT 1";
+        Ok(self.turns(condition, [parent_id.to_owned(), key.to_owned()]).await?.pop())
+    }
+
+    /// The newest session's first, so that a child's come before its parent's.
     pub async fn unfinished_turns(&self) -> Result<Vec<TurnState>> {
-        self.turns("finished_seq IS NULL ORDER BY session_id, queued_seq", []).await
+        self.turns("finished_seq IS NULL ORDER BY session_id DESC, queued_seq", []).await
     }
 
     /// The `seq` of the session's latest `turn_finished`.

@@ -13,8 +13,10 @@ const MIGRATIONS: [&str; 1] = ["
         created_at TEXT NOT NULL,
         title      TEXT,
         model      TEXT,
-        settings   TEXT NOT NULL
+        settings   TEXT NOT NULL,
+        parent_id  TEXT REFERENCES sessions (id)
     ) STRICT;
+    CREATE INDEX children ON sessions (parent_id, number) WHERE parent_id IS NOT NULL;
     CREATE TABLE events (
         session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
         seq        INTEGER NOT NULL,

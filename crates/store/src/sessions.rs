@@ -8,7 +8,7 @@ use crate::{Durability, Result, Store, StoreError};
 
 const SELECT: &str = "
     SELECT number, id, created_at, title, model, settings,
-           (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id)
+           (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id), parent_id
     FROM sessions";
 
 /// What a session was created with. The environment is not here, since it holds keys.
@@ -25,6 +25,8 @@ pub struct Settings {
     pub tools: Option<Vec<String>>,
     pub approval: Approval,
     pub limits: Limits,
+    /// A child agent's.
+    pub profile: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,22 +40,26 @@ pub struct SessionRecord {
     pub model: Option<ModelId>,
     pub settings: Settings,
     pub last_seq: u64,
+    pub parent_id: Option<String>,
 }
 
 impl Store {
     pub async fn create_session(
         &self,
         id: &str,
+        parent_id: Option<&str>,
         model: Option<&ModelId>,
         settings: &Settings,
     ) -> Result<()> {
         let (id, model) = (id.to_owned(), model.map(ModelId::to_string));
-        let settings = serde_json::to_string(settings)?;
+        let (parent_id, settings) =
+            (parent_id.map(str::to_owned), serde_json::to_string(settings)?);
         let insert = move |db: &Connection| {
             db.prepare_cached(
-                "INSERT INTO sessions (id, created_at, model, settings) VALUES (?, ?, ?, ?)",
+                "INSERT INTO sessions (id, created_at, model, settings, parent_id)
+                 VALUES (?, ?, ?, ?, ?)",
             )?
-            .execute(params![id, now(), model, settings])?;
+            .execute(params![id, now(), model, settings, parent_id])?;
             Ok(())
         };
         self.writer.write(Durability::Written, insert).await
@@ -68,12 +74,38 @@ impl Store {
         .await
     }
 
-    /// The newest sessions that are older than the one numbered `before`.
-    pub async fn sessions(&self, before: Option<u64>, count: usize) -> Result<Vec<SessionRecord>> {
+    /// The newest sessions that are older than the one numbered `before`; with a parent, only
+    /// its children.
+    pub async fn sessions(
+        &self,
+        parent_id: Option<String>,
+        before: Option<u64>,
+        count: usize,
+    ) -> Result<Vec<SessionRecord>> {
         let before = before.map_or(i64::MAX, crate::events::clamped);
         self.read(move |db| {
-            let sql = format!("{SELECT} WHERE number < ? ORDER BY number DESC LIMIT ?");
-            db.prepare_cached(&sql)?.query_and_then(params![before, count], record)?.collect()
+            let among = if parent_id.is_some() { "parent_id = ?" } else { "? IS NULL" };
+            let sql = format!("{SELECT} WHERE {among} AND number < ? ORDER BY number DESC LIMIT ?");
+            db.prepare_cached(&sql)?
+                .query_and_then(params![parent_id, before, count], record)?
+                .collect()
+        })
+        .await
+    }
+
+    /// The ids of the session's descendants, each before its parent's, and then its own.
+    pub async fn family(&self, id: &str) -> Result<Vec<String>> {
+        let id = id.to_owned();
+        self.read(move |db| {
+            let mut query = db.prepare_cached(
+                "WITH RECURSIVE family (id, depth) AS (
+                     VALUES (?, 0)
+                     UNION ALL
+                     SELECT sessions.id, depth + 1 FROM sessions JOIN family ON parent_id = family.id
+                 )
+                 SELECT id FROM family ORDER BY depth DESC",
+            )?;
+            Ok(query.query_map([id], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
         })
         .await
     }
@@ -121,5 +153,6 @@ fn record(row: &Row<'_>) -> Result<SessionRecord> {
         model: model.map_err(|_| StoreError::Unreadable)?,
         settings: serde_json::from_str(&row.get::<_, String>(5)?)?,
         last_seq: row.get(6)?,
+        parent_id: row.get(7)?,
     })
 }

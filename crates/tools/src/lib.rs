@@ -1,5 +1,6 @@
-//! The tools that work on a session's folder. They know nothing of providers or clients.
+//! The tools that work on a session's folder, and `code`. They know nothing of providers or clients.
 
+pub mod code;
 mod commands;
 mod error;
 mod files;

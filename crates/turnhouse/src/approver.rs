@@ -1,6 +1,7 @@
 //! Asking the user at the terminal whether a tool call may run.
 
 use std::{
+    collections::VecDeque,
     fs::File,
     io::{self, BufRead, BufReader, IsTerminal, Read, Write},
 };
@@ -22,6 +23,10 @@ pub(crate) struct Watcher {
     keyboard: Option<Keyboard>,
     /// The id of the request on the screen.
     open: Option<String>,
+    /// Its answer is on the way to the daemon.
+    is_answered: bool,
+    /// Agents that run at the same time may ask at the same time.
+    waiting: VecDeque<ApprovalRequest>,
 }
 
 enum Keyboard {
@@ -49,13 +54,16 @@ impl Watcher {
             events: client.subscribe(&params).await?,
             keyboard,
             open: None,
+            is_answered: false,
+            waiting: VecDeque::new(),
         })
     }
 
     /// Dropping the future loses no event.
     pub(crate) async fn next(&mut self) -> Result<Event, Failure> {
         loop {
-            let Some((id, Keyboard::Lines(lines))) = self.open.as_ref().zip(self.keyboard.as_mut())
+            let Some((id, Keyboard::Lines(lines))) =
+                self.open.as_ref().filter(|_| !self.is_answered).zip(self.keyboard.as_mut())
             else {
                 return Ok(self.events.next().await?);
             };
@@ -69,7 +77,7 @@ impl Watcher {
                 _ => Decision::Deny,
             };
             let answer = ApprovalAnswer::new(id, decision);
-            self.open = None;
+            self.is_answered = true;
             match self.client.call(&answer).await {
                 // Another approver was quicker.
                 Ok(_) | Err(ClientError::Refused { .. }) => {}
@@ -81,16 +89,21 @@ impl Watcher {
     /// Call this with each event that is shown.
     pub(crate) fn observe(&mut self, event: &Event) -> io::Result<()> {
         match &event.kind {
-            EventKind::ApprovalRequested(request) => self.ask(request)?,
-            EventKind::ApprovalAnswered { approval_id, decided_by, .. }
-                if self.open.as_ref() == Some(approval_id) =>
-            {
-                self.open = None;
-                terminal::note(format!("(settled by {decided_by})"));
+            EventKind::ApprovalRequested(request) => self.waiting.push_back(request.clone()),
+            EventKind::ApprovalAnswered { approval_id, decided_by, .. } => {
+                self.waiting.retain(|request| request.approval_id != *approval_id);
+                if self.open.take_if(|open| open == approval_id).is_some()
+                    && !std::mem::take(&mut self.is_answered)
+                {
+                    terminal::note(format!("(settled by {decided_by})"));
+                }
             }
             _ => {}
         }
-        Ok(())
+        match self.waiting.pop_front_if(|_| self.open.is_none()) {
+            Some(request) => self.ask(&request),
+            None => Ok(()),
+        }
     }
 
     fn ask(&mut self, request: &ApprovalRequest) -> io::Result<()> {
@@ -105,7 +118,8 @@ impl Watcher {
         (self.keyboard, self.open) =
             (Some(Keyboard::Lines(lines)), Some(request.approval_id.clone()));
 
-        terminal::note(format!("{} wants to run:", request.name));
+        let agent = request.child_session_id.as_ref().map(|id| format!(", for the agent {id},"));
+        terminal::note(format!("{}{} wants to run:", request.name, agent.unwrap_or_default()));
         for (key, value) in &request.input {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             terminal::note(format!(

@@ -26,6 +26,9 @@ pub(crate) enum Command {
     /// List, show, follow and manage sessions
     #[command(subcommand)]
     Session(SessionCommand),
+    /// Run a graph of child agents
+    #[command(subcommand)]
+    Workflow(WorkflowCommand),
     /// List the models that can be used, and where their keys come from
     Models {
         /// Ask only this one, even if it is built in and has no key
@@ -68,6 +71,9 @@ pub(crate) enum Command {
     /// Confine and watch one child of the daemon
     #[command(name = warden::COMMAND, hide = true)]
     Warden { lifeline: i32 },
+    /// Run one script of the `code` tool
+    #[command(name = turnhouse_tools::code::COMMAND, hide = true)]
+    RunScript,
 }
 
 #[derive(Args, Clone)]
@@ -112,6 +118,34 @@ pub(crate) struct RunArgs {
     pub(crate) prompt: Vec<String>,
 }
 
+#[derive(Subcommand)]
+pub(crate) enum WorkflowCommand {
+    /// Run workflows/NAME.toml: its result goes to stdout, progress to stderr
+    Run(WorkflowArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct WorkflowArgs {
+    pub(crate) name: String,
+    /// What every step is given. Piped input is added after it
+    pub(crate) input: Vec<String>,
+    /// The model of the steps that name none. With none set, one is picked
+    #[arg(short, long)]
+    pub(crate) model: Option<ModelId>,
+    /// Run it in this session
+    #[arg(short, long)]
+    pub(crate) session: Option<String>,
+    /// Keep the steps that the session has already finished with the same input
+    #[arg(long, requires = "session")]
+    pub(crate) resume: bool,
+    /// Work in this [workspaces.NAME] of the config, and not in the current folder
+    #[arg(short, long, value_name = "NAME", conflicts_with = "session")]
+    pub(crate) workspace: Option<String>,
+    /// What happens to a call of a tool that is not read-only
+    #[arg(long, value_name = "MODE")]
+    pub(crate) approval: Option<ApprovalMode>,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum ApprovalMode {
     /// You are asked; with no terminal, it is denied
@@ -136,7 +170,11 @@ impl From<ApprovalMode> for Approval {
 #[derive(Subcommand)]
 pub(crate) enum SessionCommand {
     /// List sessions, newest first
-    List,
+    List {
+        /// Only this session's child agents
+        #[arg(long, value_name = "SESSION")]
+        parent: Option<String>,
+    },
     /// Show a session's messages
     Show { session: String },
     /// Follow a session's running and queued turns until they have ended
@@ -165,7 +203,7 @@ pub(crate) enum SessionCommand {
     },
     /// Print a session's stored events, one JSON object a line
     Export { session: String },
-    /// Delete a session. Its audit records stay
+    /// Delete a session, and those of its child agents. Its audit records stay
     Delete { session: String },
 }
 

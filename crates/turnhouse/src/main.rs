@@ -17,10 +17,13 @@ use clap::Parser;
 use tokio::runtime::Builder;
 use turnhouse_home::Home;
 use turnhouse_process::warden;
+use turnhouse_tools::code;
 
 use crate::{
-    cli::{Cli, Command},
-    commands::{audit, catalogue, daemon, doctor, ext, logs, memory, run, session, trust},
+    cli::{Cli, Command, WorkflowCommand},
+    commands::{
+        audit, catalogue, daemon, doctor, ext, logs, memory, run, session, trust, workflow,
+    },
     failure::Failure,
 };
 
@@ -35,6 +38,7 @@ fn start(cli: Cli) -> Result<(), Failure> {
     let mut runtime = match &cli.command {
         Command::Sidecar { name } => return bundled::serve(name),
         Command::Warden { lifeline } => return Ok(warden::run(*lifeline)?),
+        Command::RunScript => return Ok(code::serve()?),
         Command::Daemon { .. } => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
@@ -50,6 +54,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
     match command {
         Command::Run(args) => run::run(home, *args, json).await,
         Command::Session(command) => session::run(home, command, json).await,
+        Command::Workflow(WorkflowCommand::Run(args)) => workflow::run(home, args, json).await,
         Command::Memory(command) => memory::run(home, command, json).await,
         Command::Models { only } => catalogue::models(home, only, json).await,
         Command::Tools => catalogue::tools(home, json).await,
@@ -62,6 +67,8 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Start => daemon::start(home, json).await,
         Command::Stop => daemon::stop(home, json).await,
         Command::Status => daemon::status(home, json).await,
-        Command::Sidecar { .. } | Command::Warden { .. } => unreachable!("these need no runtime"),
+        Command::Sidecar { .. } | Command::Warden { .. } | Command::RunScript => {
+            unreachable!("these need no runtime")
+        }
     }
 }

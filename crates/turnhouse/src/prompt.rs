@@ -19,9 +19,7 @@ const MAX_IMAGE_BYTES: u64 = 20 * 1024 * 1024;
 
 pub(crate) fn read(words: &[String], images: &[PathBuf]) -> Result<Content, Failure> {
     let mut blocks = images.iter().map(|path| image(path)).collect::<Result<Vec<_>, _>>()?;
-    let parts = [words.join(" "), piped_input()?];
-    let parts: Vec<_> = parts.into_iter().filter(|part| !part.trim().is_empty()).collect();
-    let text = (!parts.is_empty()).then(|| parts.join("\n\n"));
+    let text = text(words)?;
     if blocks.is_empty() {
         let missing =
             || Failure::Usage("give a prompt, as an argument or on standard input".into());
@@ -29,6 +27,13 @@ pub(crate) fn read(words: &[String], images: &[PathBuf]) -> Result<Content, Fail
     }
     blocks.extend(text.map(Block::text));
     Ok(blocks.into())
+}
+
+/// The words, and then what is piped in.
+pub(crate) fn text(words: &[String]) -> Result<Option<String>, Failure> {
+    let parts = [words.join(" "), piped_input()?];
+    let parts: Vec<_> = parts.into_iter().filter(|part| !part.trim().is_empty()).collect();
+    Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
 }
 
 pub(crate) fn schema(path: &Path) -> Result<Map<String, Value>, Failure> {

@@ -5,7 +5,9 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
-use turnhouse_protocol::{Ending, Event, EventKind, Message, Retry, Role, TurnStatus};
+use turnhouse_protocol::{
+    ChildEnding, ChildTurn, Ending, Event, EventKind, Message, Retry, Role, TurnStatus,
+};
 
 use crate::{failure::Failure, progress::Progress, terminal};
 
@@ -13,7 +15,7 @@ const SUMMARY_CHARS: usize = 120;
 
 #[derive(Default)]
 pub(crate) struct Transcript {
-    json: bool,
+    pub(crate) json: bool,
     /// Stdout gets the turn's structured output, and none of its replies.
     pub(crate) shows_only_output: bool,
     progress: Option<Progress>,
@@ -74,6 +76,22 @@ impl Transcript {
                     terminal::one_line(&format!("{name} {input}"), SUMMARY_CHARS)
                 ));
             }
+            EventKind::ChildStarted(child) => {
+                terminal::note(format!(
+                    "  {} started, in session {}",
+                    label(child),
+                    child.child_session_id
+                ));
+            }
+            EventKind::ChildFinished(ChildEnding { child, status, kept, .. }) => {
+                let how = match status {
+                    TurnStatus::Completed if *kept => "is kept from an earlier run",
+                    TurnStatus::Completed => "finished",
+                    TurnStatus::Canceled => "was canceled",
+                    _ => "failed",
+                };
+                terminal::note(format!("  {} {how}", label(child)));
+            }
             EventKind::ToolProgress { message, .. } => {
                 terminal::note(format!("  {}", terminal::one_line(message, SUMMARY_CHARS)));
             }
@@ -85,6 +103,10 @@ impl Transcript {
             }
             EventKind::TurnStarted { .. } => (self.streamed, self.lagged) = Default::default(),
             EventKind::TurnFinished(ending) => {
+                // A workflow's text, and a summary, are in no reply.
+                if ending.rounds == 0 {
+                    self.print(&ending.text)?;
+                }
                 self.end_line()?;
                 if let Some(output) = ending.output.as_ref().filter(|_| self.shows_only_output) {
                     terminal::json(output)?;
@@ -148,6 +170,15 @@ impl Transcript {
     fn end_line(&mut self) -> io::Result<()> {
         if self.in_mid_line { self.print("\n") } else { Ok(()) }
     }
+}
+
+fn label(ChildTurn { step, profile, .. }: &ChildTurn) -> String {
+    let label = match (step, profile) {
+        (Some(step), _) => format!("step {step}"),
+        (None, Some(profile)) => format!("agent {profile}"),
+        (None, None) => "agent".to_owned(),
+    };
+    terminal::one_line(&label, SUMMARY_CHARS)
 }
 
 pub(crate) fn outcome(ending: Ending) -> Result<(), Failure> {

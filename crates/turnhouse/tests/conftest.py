@@ -1,3 +1,4 @@
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -35,3 +36,18 @@ def probe(house):
 def openai_mock():
     with OpenAiMock() as mock:
         yield mock
+
+
+@pytest.fixture
+def nesting(house):
+    """Installs the probe with `tools.invoke`, and with tools that run side by side."""
+
+    def install(settings="", id="acme", hooks=(), **config):
+        config.setdefault("tools", ["a", "b", "c", "alone"])
+        lines = [f"{key} = {json.dumps(value)}" for key, value in config.items()]
+        lines += [f"{name} = {{ parallel = true }}" for name in config["tools"] if name != "alone"]
+        house.configure(f"{settings}\n[extensions.{id}.config]\n" + "\n".join(lines))
+        permissions = ["providers.register", "tools.register", "tools.invoke", "tools.intercept"]
+        return house.install(id, permissions=permissions, hooks=list(hooks))
+
+    return install

@@ -385,7 +385,8 @@ def test_odd_names_and_schemas_are_adapted_and_calls_are_checked_against_the_ori
     errors = ["is_error" in each for each in client.tool_results(result["session_id"])]
     assert (result["text"], errors) == ("done", [False] * 4 + [True])
     assert {each["params"]["name"] for each in probe.received("tool.call")} == set(ODD_SCHEMAS)
-    assert {record["name"] for record in house.audit("tool")} == set(names)
+    audited = {record["runtime_name"] for record in house.audit("tool")}
+    assert audited == {f"a-long-prefix:{name}" for name in ODD_SCHEMAS}
 
 
 def test_a_session_moves_between_openai_and_anthropic(house, mock, openai_mock):

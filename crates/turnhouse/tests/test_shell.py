@@ -278,7 +278,7 @@ def build(house):
 def test_a_workspace_offers_its_operations_and_runs_its_commands(house, build):
     assert (
         house.cli("run", "-m", SCRIPT, "-w", "build", "tools").stdout
-        == "read,write,command,remember,recall\n"
+        == "read,write,command,remember,recall,agent,code\n"
     )
     assert "no tool named shell" in build("shell", {"command": "true"})
     shown = build(

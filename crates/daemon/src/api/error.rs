@@ -6,6 +6,7 @@ use jsonrpsee::types::{
     },
 };
 use serde_json::json;
+use turnhouse_engine::LibraryError;
 use turnhouse_host::HostError;
 use turnhouse_protocol::api::error_code::{BUSY, NOT_FOUND, REFUSED, STORAGE};
 use turnhouse_store::StoreError;
@@ -34,13 +35,17 @@ pub(crate) enum ApiError {
     NoTurn,
     #[error(transparent)]
     Extension(#[from] HostError),
+    #[error(transparent)]
+    Library(#[from] LibraryError),
     #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
     NoApproval,
     #[error("that turn has ended; start another")]
     TurnEnded,
     #[error("that turn has not finished; wait for it, or cancel it")]
     TurnUnfinished,
-    #[error("the session has a turn that has not ended; wait for it, or cancel it")]
+    #[error(
+        "the session, or a child of it, has a turn that has not ended; wait for it, or cancel it"
+    )]
     SessionActive,
     #[error("busy: there are too many {0}; try again when some have ended")]
     Busy(&'static str),
@@ -72,7 +77,9 @@ impl From<ApiError> for ErrorObjectOwned {
             | E::NoTurn
             | E::NoApproval
             | E::TurnEnded
+            | E::Library(LibraryError::Unknown { .. })
             | E::Extension(_) => (NOT_FOUND, Some("not_found")),
+            E::Library(_) => (INVALID_PARAMS_CODE, None),
             E::TurnUnfinished | E::SessionActive | E::Busy(_) => (BUSY, Some("busy")),
             E::Stopping => {
                 return Self::owned(

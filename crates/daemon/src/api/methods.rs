@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use jsonrpsee::{
     core::{
         RegisterMethodError,
@@ -40,9 +41,8 @@ pub(super) fn table(
         sessions.create(params, cwd).await.map(api::SessionRef::new)
     })?;
     table.add(|sessions, params: api::SessionGet, _| async move { sessions.get(&params).await })?;
-    table.add(|sessions, params: api::SessionList, _| async move {
-        sessions.list(params.after).await
-    })?;
+    table
+        .add(|sessions, params: api::SessionList, _| async move { sessions.list(params).await })?;
     table.add(|sessions, params: api::SessionFork, _| async move {
         sessions.fork(&params).await.map(api::SessionRef::new)
     })?;
@@ -52,8 +52,8 @@ pub(super) fn table(
         wait(&sessions, &turn_id, &caller).await
     })?;
     table.add(|sessions, params: api::SessionDelete, caller| async move {
-        let ending = sessions.delete(&params.session_id).await?;
-        caller.wait(sessions.end(ending)).await?;
+        let ended = sessions.delete(&params.session_id).await?;
+        caller.wait(join_all(ended.into_iter().map(|ended| sessions.end(ended)))).await?;
         Ok(api::SessionRef::new(params.session_id))
     })?;
     table.0.register_subscription(
@@ -83,6 +83,13 @@ pub(super) fn table(
             .steer(&params.turn_id, params.prompt)
             .await
             .map(|()| api::TurnRef::new(params.turn_id))
+    })?;
+    table.add(|sessions, params: api::WorkflowStart, _| async move {
+        start_workflow(&sessions, params).await.map(api::TurnRef::new)
+    })?;
+    table.add(|sessions, api::WorkflowRun(params), caller| async move {
+        let turn_id = start_workflow(&sessions, params).await?;
+        wait(&sessions, &turn_id, &caller).await
     })?;
     table.add(|sessions, params: api::ApprovalAnswer, caller| async move {
         let by = caller.pid.map_or("client".into(), |pid| format!("client:{pid}"));
@@ -171,6 +178,16 @@ fn arguments<M: Method>(
 async fn start_turn(sessions: &Arc<Sessions>, params: api::TurnStart) -> Result<String, ApiError> {
     validate::turn(&params, sessions.config.daemon.max_frame_bytes.0)?;
     sessions.start_turn(Request::prompt(params)?).await
+}
+
+async fn start_workflow(
+    sessions: &Arc<Sessions>,
+    params: api::WorkflowStart,
+) -> Result<String, ApiError> {
+    let workflow = sessions.engine.workflow(&params.name)?;
+    let request = Request::workflow(params, workflow);
+    validate::turn(&request.start, sessions.config.daemon.max_frame_bytes.0)?;
+    sessions.start_turn(request).await
 }
 
 async fn wait(sessions: &Sessions, turn_id: &str, caller: &Caller) -> Result<TurnResult, ApiError> {

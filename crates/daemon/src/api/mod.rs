@@ -5,7 +5,7 @@ mod connection;
 mod error;
 mod methods;
 mod request;
-mod validate;
+pub(crate) mod validate;
 
 use std::sync::Arc;
 

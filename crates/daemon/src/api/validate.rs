@@ -90,7 +90,7 @@ pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), Api
     prompt(&params.prompt, max_frame_bytes)
 }
 
-pub(super) fn prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), ApiError> {
+pub(crate) fn prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), ApiError> {
     let blocks = prompt.blocks();
     require(
         blocks.iter().all(Block::is_plain),

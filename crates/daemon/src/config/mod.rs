@@ -15,7 +15,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
-use turnhouse_engine::{Overrides, Rules};
+use turnhouse_engine::{AgentLimits, NestedLimits, Overrides, Rules};
 use turnhouse_gate::Price;
 use turnhouse_home::text;
 use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
@@ -61,6 +61,9 @@ pub(crate) struct Config {
     approval: Rules,
     pub(crate) tools: Tools,
     shell: Shell,
+    nested: NestedLimits,
+    code: turnhouse_tools::code::Limits,
+    agents: AgentLimits,
     pub(crate) workspaces: BTreeMap<String, Workspace>,
     pub(crate) prices: HashMap<ModelId, Price>,
     pub(crate) models: HashMap<ModelId, Overrides>,
@@ -131,7 +134,7 @@ impl Config {
         };
         let invalid = |at: usize, message: &str| ConfigError::Invalid {
             path: path.to_owned(),
-            line: text::cut(&source, at).split('\n').count(),
+            line: text::line_at(&source, at),
             message: text::suggest_key(message),
         };
         // The parser's own report quotes the line, which may hold a secret.

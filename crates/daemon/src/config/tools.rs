@@ -83,6 +83,9 @@ impl Config {
             retries,
             record_calls,
             grace: self.daemon.grace_ms.duration(),
+            nested: self.nested,
+            code: self.code,
+            agents: self.agents,
         }
     }
 

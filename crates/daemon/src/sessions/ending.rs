@@ -18,19 +18,18 @@ pub(crate) struct Ended {
 }
 
 impl Sessions {
-    pub(crate) async fn end(&self, ended: Option<Ended>) {
-        if let Some(Ended { id, workspace, transcript }) = ended {
-            let scope =
-                Scope { session_id: Some(&id), workspace: workspace.as_deref(), ..Scope::NONE };
-            self.engine.host.on_session_end(transcript, scope).await;
-        }
+    pub(crate) async fn end(&self, Ended { id, workspace, transcript }: Ended) {
+        let scope = Scope { session_id: Some(&id), workspace: workspace.as_deref(), ..Scope::NONE };
+        self.engine.host.on_session_end(transcript, scope).await;
     }
 
     /// All of them together get the time of one hook.
     pub(crate) async fn end_all(&self) {
         let used = stream::iter(std::mem::take(&mut *self.used.lock()));
         let told = used.for_each_concurrent(AT_ONCE, |id| async move {
-            self.end(self.ended_session(&id).await).await
+            if let Some(ended) = self.ended_session(&id).await {
+                self.end(ended).await;
+            }
         });
         let _ = tokio::time::timeout(self.config.daemon.hook_ms.duration(), told).await;
     }

@@ -16,6 +16,8 @@ pub(super) struct TurnJournal {
     pub(super) turn_id: String,
     accepted: Instant,
     approvals: Arc<Approvals>,
+    /// For a child agent's turn, the one that a client started.
+    pub(super) root: Option<Arc<TurnJournal>>,
 }
 
 impl Sessions {
@@ -25,11 +27,21 @@ impl Sessions {
             turn_id: turn_id.to_owned(),
             accepted: Instant::now(),
             approvals: self.approvals.clone(),
+            root: None,
         }
     }
 }
 
 impl TurnJournal {
+    async fn append(&self, events: &[EventKind]) -> Result<(), TurnError> {
+        let mut log = self.session.lock().await.map_err(storage_failure)?;
+        Ok(log.append(&self.turn_id, events, None).await?)
+    }
+
+    fn has_approver(&self) -> bool {
+        self.session.approvers.any_since(self.accepted)
+    }
+
     /// The turn's ledger, rebuilt from its events after `after`.
     pub(super) async fn ledger(&self, mut after: u64) -> Result<Ledger, StoreError> {
         let mut ledger = Ledger::default();
@@ -54,8 +66,15 @@ impl Journal for TurnJournal {
     }
 
     async fn record(&self, events: &[EventKind]) -> Result<(), TurnError> {
-        let mut log = self.session.lock().await.map_err(storage_failure)?;
-        Ok(log.append(&self.turn_id, events, None).await?)
+        self.append(events).await?;
+        // The root's log has them too, so that its clients are asked, also when they attach later.
+        match (&self.root, events) {
+            (
+                Some(root),
+                [EventKind::ApprovalRequested(_) | EventKind::ApprovalAnswered { .. }],
+            ) => root.append(events).await,
+            _ => Ok(()),
+        }
     }
 
     fn show(&self, event: EventKind) {
@@ -71,7 +90,9 @@ impl Journal for TurnJournal {
     }
 
     fn await_answer(&self, approval_id: &str) -> Option<oneshot::Receiver<Answer>> {
-        self.session.approvers.any_since(self.accepted).then(|| self.approvals.open(approval_id))
+        let has_approver =
+            self.has_approver() || self.root.as_deref().is_some_and(Self::has_approver);
+        has_approver.then(|| self.approvals.open(approval_id))
     }
 
     async fn remember(

@@ -1,6 +1,7 @@
 //! Sessions: in the store always, and in memory while something is using them.
 
 mod approvals;
+mod children;
 mod ending;
 mod environments;
 mod journal;
@@ -100,12 +101,13 @@ impl Sessions {
             tools: params.tools,
             approval: params.approval.unwrap_or_default(),
             limits: params.limits.unwrap_or_default(),
+            profile: None,
         };
         let id = Uuid::now_v7().to_string();
         let model = params.model.as_ref().or(self.config.model.as_ref());
         params.env.map(|env| self.environments.set(&id, env)).transpose()?;
         self.store
-            .create_session(&id, model, &settings)
+            .create_session(&id, None, model, &settings)
             .await
             .inspect_err(|_| self.environments.remove(&id))?;
         Ok(id)
@@ -130,8 +132,9 @@ impl Sessions {
         Ok(page)
     }
 
-    pub(crate) async fn list(&self, after: Option<u64>) -> Result<api::Sessions, ApiError> {
-        let mut records = self.store.sessions(after, PAGE_SESSIONS + 1).await?;
+    pub(crate) async fn list(&self, params: api::SessionList) -> Result<api::Sessions, ApiError> {
+        let mut records =
+            self.store.sessions(params.parent_id, params.after, PAGE_SESSIONS + 1).await?;
         let mut page = api::Sessions::default();
         if records.len() > PAGE_SESSIONS {
             records.pop();
@@ -161,13 +164,19 @@ impl Sessions {
         Ok(id)
     }
 
-    /// Gives what is to be passed to `end`.
-    pub(crate) async fn delete(&self, id: &str) -> Result<Option<Ended>, ApiError> {
-        let ended = self.ended_session(id).await;
-        self.session(id).delete().await?;
-        self.environments.remove(id);
-        self.used.lock().remove(id);
-        let _ = std::fs::remove_dir_all(self.home.spill(id));
+    /// Its child agents' sessions go with it. Gives what is to be passed to `end`.
+    pub(crate) async fn delete(&self, id: &str) -> Result<Vec<Ended>, ApiError> {
+        let (family, mut ended) = (self.store.family(id).await?, Vec::new());
+        if family.iter().any(|id| !self.session(id).line.borrow().is_empty()) {
+            return Err(ApiError::SessionActive);
+        }
+        for id in &family {
+            ended.extend(self.ended_session(id).await);
+            self.session(id).delete().await?;
+            self.environments.remove(id);
+            self.used.lock().remove(id);
+            let _ = std::fs::remove_dir_all(self.home.spill(id));
+        }
         Ok(ended)
     }
 
@@ -207,6 +216,8 @@ impl Sessions {
         info.title.clone_from(&record.title);
         info.created_at.clone_from(&record.created_at);
         info.last_seq = record.last_seq;
+        info.parent_id.clone_from(&record.parent_id);
+        info.profile.clone_from(&record.settings.profile);
         info.active_turns =
             session.map(|session| session.line.borrow().clone()).unwrap_or_default();
         info

@@ -1,46 +1,95 @@
 //! A turn's settings: the request's, over the session's, over the config's.
 
+use std::sync::Arc;
+
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Budget, OutputSchema, Task, TurnSpec};
+use turnhouse_engine::{Budget, Lineage, OutputSchema, Task, TurnSpec, Workflow, WorkflowRun};
 use turnhouse_protocol::{
     ErrorCode, TurnError,
-    api::{Approval, Environment, SessionCompact, TurnStart},
+    api::{Approval, Environment, SessionCompact, TurnStart, WorkflowStart},
 };
 use turnhouse_store::SessionRecord;
 
-use super::Sessions;
+use super::{Sessions, children::Parent, journal::TurnJournal};
 use crate::api::ApiError;
 
 const NO_MODEL: &str = "no model is set; name one with the session, or as `model` in config.toml \
                         (`model.pick` proposes one)";
 
 pub(crate) struct Request {
-    pub(super) start: TurnStart,
-    pub(super) is_compaction: bool,
+    /// Unless the work is an answer, its prompt is for clients to show, and reaches no model.
+    pub(crate) start: TurnStart,
+    work: Work,
     output_schema: Option<OutputSchema>,
+    parent: Option<(Lineage, Arc<TurnJournal>)>,
+}
+
+enum Work {
+    Answer,
+    Compact,
+    Workflow(WorkflowRun),
 }
 
 impl Request {
     pub(crate) fn prompt(mut start: TurnStart) -> Result<Self, ApiError> {
         let output_schema = start.output_schema.take().map(OutputSchema::new).transpose();
         let output_schema = output_schema.map_err(|error| ApiError::Params(error.to_string()))?;
-        Ok(Self { start, is_compaction: false, output_schema })
+        Ok(Self { output_schema, ..Self::new(start, Work::Answer) })
     }
 
-    /// Its prompt is for clients to show, and reaches no model.
     pub(crate) fn compaction(params: SessionCompact) -> Self {
         let mut start = TurnStart::new(params.session_id, "/compact");
         (start.model, start.env) = (params.model, params.env);
-        Self { start, is_compaction: true, output_schema: None }
+        Self::new(start, Work::Compact)
     }
+
+    pub(crate) fn workflow(params: WorkflowStart, workflow: Workflow) -> Self {
+        let WorkflowStart { session_id, name, input, resume, model, approval, env, .. } = params;
+        let shown = input.as_ref().map(|input| format!(" {input}")).unwrap_or_default();
+        let mut start = TurnStart::new(session_id, format!("/workflow {name}{shown}"));
+        (start.model, start.approval, start.env) = (model, approval, env);
+        Self::new(start, Work::Workflow(WorkflowRun { workflow, input, resume }))
+    }
+
+    pub(super) fn child(
+        start: TurnStart,
+        output_schema: Option<OutputSchema>,
+        lineage: Lineage,
+        root: Arc<TurnJournal>,
+    ) -> Self {
+        Self { start, work: Work::Answer, output_schema, parent: Some((lineage, root)) }
+    }
+
+    pub(super) fn can_be_steered(&self) -> bool {
+        matches!(self.work, Work::Answer)
+    }
+
+    pub(super) fn root(&self) -> Option<Arc<TurnJournal>> {
+        self.parent.as_ref().map(|(_, root)| root.clone())
+    }
+
+    fn new(start: TurnStart, work: Work) -> Self {
+        Self { start, work, output_schema: None, parent: None }
+    }
+}
+
+/// The wanted tools that are allowed. None is all of them.
+pub(super) fn narrowed(
+    wanted: Option<Vec<String>>,
+    allowed: Option<&[String]>,
+) -> Option<Vec<String>> {
+    let Some(allowed) = allowed else { return wanted };
+    let mut tools = wanted.unwrap_or_else(|| allowed.to_vec());
+    tools.retain(|name| allowed.contains(name));
+    Some(tools)
 }
 
 impl Sessions {
     pub(super) fn spec(
-        &self,
+        self: &Arc<Self>,
         record: &SessionRecord,
-        turn_id: &str,
-        Request { start: request, is_compaction, output_schema }: Request,
+        journal: &TurnJournal,
+        Request { start: request, work, output_schema, parent }: Request,
         cancel: CancellationToken,
     ) -> Result<TurnSpec, TurnError> {
         let (settings, config) = (&record.settings, &self.config);
@@ -51,20 +100,24 @@ impl Sessions {
         let endpoints = self.endpoints(env.as_ref());
         let model = |id| endpoints.model(id);
         let id = request.model.or_else(|| record.model.clone()).or_else(|| config.model.clone());
+        let id = match &work {
+            Work::Workflow(run) => id.or_else(|| run.workflow.own_model()),
+            _ => id,
+        };
         let id = id.ok_or_else(|| TurnError::new(ErrorCode::ModelUnknown, NO_MODEL))?;
         let fallbacks = request.fallback_models.as_ref().or(settings.fallback_models.as_ref());
         let fallbacks = fallbacks.unwrap_or(&config.fallback_models).iter();
         let mut sampling = request.sampling.unwrap_or_default();
         sampling.temperature = sampling.temperature.or(settings.sampling.temperature);
         sampling.max_tokens = sampling.max_tokens.or(settings.sampling.max_tokens);
-        let mut tools = request.tools.or_else(|| settings.tools.clone());
-        if let (Some(tools), Some(allowed)) = (&mut tools, &settings.tools) {
-            tools.retain(|name| allowed.contains(name));
-        }
         Ok(TurnSpec {
             session_id: record.id.clone(),
-            turn_id: turn_id.to_owned(),
-            task: if is_compaction { Task::Compact } else { Task::Answer(request.prompt) },
+            turn_id: journal.turn_id.clone(),
+            task: match work {
+                Work::Answer => Task::Answer(request.prompt),
+                Work::Compact => Task::Compact,
+                Work::Workflow(run) => Task::Workflow(run),
+            },
             fallbacks: fallbacks.filter(|other| **other != id).cloned().map(model).collect(),
             model: model(id),
             reflection: config.tools.reflection_model.clone().map(model),
@@ -73,13 +126,21 @@ impl Sessions {
             sampling,
             effort: request.effort.or_else(|| settings.effort.clone()),
             output_schema,
-            tools,
+            tools: narrowed(request.tools, settings.tools.as_deref()),
             approval: request
                 .approval
                 .filter(|_| settings.approval != Approval::ReadOnly)
                 .unwrap_or(settings.approval),
             budget: Budget::new(&settings.limits, &config.limits, config.daemon.max_frame_bytes.0),
             cancel,
+            profile: settings.profile.clone(),
+            lineage: parent.map(|(lineage, _)| lineage),
+            children: Box::new(Parent {
+                sessions: self.clone(),
+                record: record.clone(),
+                env,
+                root: journal.root.clone().unwrap_or_else(|| journal.clone().into()),
+            }),
         })
     }
 

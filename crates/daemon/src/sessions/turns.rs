@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use turnhouse_engine::{Halt, Ledger};
-use turnhouse_protocol::{Content, Ending, EventKind, TurnResult};
+use turnhouse_protocol::{ChildEnding, Content, Ending, EventKind, TurnResult};
 use turnhouse_store::StoreError;
 use uuid::Uuid;
 
@@ -22,13 +22,27 @@ const RETRY_ENDING_EVERY: Duration = Duration::from_millis(500);
 /// A turn whose ending is not in the store yet.
 #[derive(Clone, Default)]
 pub(super) struct ActiveTurn {
-    cancel: CancellationToken,
+    pub(super) cancel: CancellationToken,
     result: Arc<SetOnce<TurnResult>>,
+}
+
+impl ActiveTurn {
+    pub(super) async fn result(self) -> TurnResult {
+        self.result.wait().await.clone()
+    }
 }
 
 impl Sessions {
     /// Returns once the turn is on disk.
     pub(crate) async fn start_turn(self: &Arc<Self>, request: Request) -> Result<String, ApiError> {
+        Ok(self.queue_turn(request).await?.0)
+    }
+
+    /// For a repeated key, the turn is the earlier one and has no handle.
+    pub(super) async fn queue_turn(
+        self: &Arc<Self>,
+        request: Request,
+    ) -> Result<(String, Option<ActiveTurn>), ApiError> {
         // Taken before the check, so that a drain either refuses this turn or waits for it.
         let _counted = self.tasks.token();
         if self.tasks.is_closed() {
@@ -40,7 +54,7 @@ impl Sessions {
         if let Some(key) = key
             && let Some(turn) = self.store.turn_by_key(&session.id, key).await?
         {
-            return Ok(turn.id);
+            return Ok((turn.id, None));
         }
         if session.line.borrow().len() > self.config.daemon.max_queued_turns {
             return Err(ApiError::Busy("queued turns in this session"));
@@ -51,10 +65,12 @@ impl Sessions {
             .append(&turn_id, &[EventKind::turn_queued(request.start.prompt.clone())], key)
             .await;
         queued.inspect_err(|_| drop(self.turns.lock().remove(&turn_id)))?;
-        log.line_up(&turn_id, !request.is_compaction);
+        log.line_up(&turn_id, request.can_be_steered());
         drop(log);
 
-        let (sessions, journal) = (self.clone(), self.journal(session, &turn_id));
+        let (sessions, handle, mut journal) =
+            (self.clone(), turn.clone(), self.journal(session, &turn_id));
+        journal.root = request.root();
         self.tasks.spawn(async move {
             let ran = AssertUnwindSafe(sessions.run(&journal, request, turn.cancel.clone()))
                 .catch_unwind();
@@ -66,7 +82,7 @@ impl Sessions {
             };
             sessions.conclude(journal, &turn, closing).await;
         });
-        Ok(turn_id)
+        Ok((turn_id, Some(handle)))
     }
 
     pub(crate) async fn ended(&self, turn_id: &str) {
@@ -77,7 +93,7 @@ impl Sessions {
 
     pub(crate) async fn result(&self, turn_id: &str) -> Result<TurnResult, ApiError> {
         if let Some(turn) = self.active(turn_id) {
-            return Ok(turn.result.wait().await.clone());
+            return Ok(turn.result().await);
         }
         let turn = self.store.turn(turn_id).await?.ok_or(ApiError::NoTurn)?;
         let seq = turn.finished_seq.ok_or(ApiError::TurnUnfinished)?;
@@ -118,7 +134,15 @@ impl Sessions {
     pub(crate) async fn recover(self: &Arc<Self>) -> Result<(), StoreError> {
         for turn in self.store.unfinished_turns().await? {
             let journal = self.journal(self.session(&turn.session_id), &turn.id);
-            let closing = journal.ledger(turn.queued_seq).await?.close(Err(Halt::interrupted()));
+            let (mut ledger, mut events) = (journal.ledger(turn.queued_seq).await?, Vec::new());
+            for child in ledger.open_children() {
+                if let Ok(result) = self.result(&child.child_turn_id).await {
+                    events.push(EventKind::ChildFinished(ChildEnding::new(child, &result.ending)));
+                }
+            }
+            events.iter().for_each(|event| ledger.observe(event));
+            let (last_events, ending) = ledger.close(Err(Halt::interrupted()));
+            let closing = ([events, last_events].concat(), ending);
             let turn = self.activate(&journal.turn_id);
             self.conclude(journal, &turn, closing).await;
         }
@@ -126,7 +150,7 @@ impl Sessions {
     }
 
     async fn run(
-        &self,
+        self: &Arc<Self>,
         journal: &TurnJournal,
         request: Request,
         cancel: CancellationToken,
@@ -135,7 +159,7 @@ impl Sessions {
         let reach_the_front = async {
             let _ = session.line.subscribe().wait_for(|line| line.first() == Some(turn_id)).await;
             let log = session.lock().await.map_err(storage_failure)?;
-            Ok(self.spec(log.record(), turn_id, request, cancel.clone())?)
+            Ok(self.spec(log.record(), journal, request, cancel.clone())?)
         };
         let spec = tokio::select! {
             biased;

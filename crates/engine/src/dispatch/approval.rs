@@ -3,12 +3,12 @@
 use serde_json::json;
 use tokio::time::timeout;
 use turnhouse_protocol::{
-    ApprovalRequest, EventKind, ToolUse,
+    ApprovalRequest, EventKind,
     api::{Approval, Decision},
 };
 use turnhouse_tools::WorkspaceTool;
 
-use super::Input;
+use super::{Dispatch, Input};
 use crate::{
     Answer, Halt, Journal,
     offer::{Kind, Tool},
@@ -32,7 +32,7 @@ impl<J: Journal> Turn<'_, J> {
     /// `confirm` is a hook's id and its question.
     pub(super) async fn approve(
         &self,
-        call: &ToolUse,
+        on: &Dispatch<'_>,
         tool: &Tool,
         input: &Input,
         confirm: Option<(String, String)>,
@@ -80,7 +80,9 @@ impl<J: Journal> Turn<'_, J> {
                 ),
                 reason: Some(format!("{hook}: {question}")),
             },
-            _ if self.history.lock().allowed.contains(&covers) => return allowed("allow_session"),
+            _ if self.lineage.family.allowed.lock().contains(&covers) => {
+                return allowed("allow_session");
+            }
             (Some(Ruling::Ask(rule)), _) => Question {
                 unasked: (
                     format!("rule:ask:{rule}"),
@@ -107,9 +109,11 @@ impl<J: Journal> Turn<'_, J> {
         let mut request = ApprovalRequest::default();
         request.approval_id = uuid::Uuid::now_v7().to_string();
         (request.call_id, request.name, request.input) =
-            (call.id.clone(), name.clone(), input.clone());
+            (on.call.id.clone(), name.clone(), input.clone());
         (request.path, request.reason) = (path, question.reason);
-        match self.ask(request, covers).await? {
+        request.parent_id = self.parent_id(on);
+        request.child_session_id = self.spec.lineage.as_ref().map(|_| self.spec.session_id.clone());
+        match self.ask(on, request, covers).await? {
             Some(Answer { decision: Decision::Allow | Decision::AllowSession, by }) => allowed(&by),
             Some(Answer { by, .. }) if by == TIMEOUT => {
                 denied(&by, "nobody answered the request for approval in time".into())
@@ -126,20 +130,32 @@ impl<J: Journal> Turn<'_, J> {
     }
 
     /// None if there is nobody to ask.
-    async fn ask(&self, request: ApprovalRequest, covers: String) -> Result<Option<Answer>, Halt> {
+    async fn ask(
+        &self,
+        on: &Dispatch<'_>,
+        request: ApprovalRequest,
+        covers: String,
+    ) -> Result<Option<Answer>, Halt> {
         let id = request.approval_id.clone();
         let Some(answer) = self.journal.await_answer(&id) else { return Ok(None) };
         self.record([EventKind::ApprovalRequested(request)]).await?;
-        let answer =
-            self.unless_stopped(timeout(self.spec.budget.approval_timeout, answer)).await?;
-        let answer = answer
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_else(|| Answer { decision: Decision::Deny, by: TIMEOUT.into() });
+        let _pause = on.tree.clock.pause();
+        let denial = |by: &str| Answer { decision: Decision::Deny, by: by.into() };
+        let (answer, halt) = match self
+            .unless_stopped_or(&on.stop, timeout(self.spec.budget.approval_timeout, answer))
+            .await
+        {
+            Ok(answer) => {
+                (answer.ok().and_then(Result::ok).unwrap_or_else(|| denial(TIMEOUT)), None)
+            }
+            Err(halt) if on.stop.is_cancelled() => (denial("call_ended"), Some(halt)),
+            Err(halt) => (denial("turn_ended"), Some(halt)),
+        };
         let covers = (answer.decision == Decision::AllowSession).then_some(covers);
+        self.lineage.family.allowed.lock().extend(covers.clone());
         self.record([EventKind::approval_answered(&id, answer.decision, &answer.by, covers)])
             .await?;
-        Ok(Some(answer))
+        halt.map_or(Ok(Some(answer)), Err)
     }
 }
 

@@ -8,9 +8,9 @@ use turnhouse_protocol::{
     extension::{ProviderRequest, ToolSpec},
 };
 
-use super::{Attempted, Input, schedule::Footprint};
+use super::{Attempted, Dispatch, Input, schedule::Footprint};
 use crate::{
-    Halt, Journal,
+    Halt, Journal, Model,
     model::Answer,
     offer::{Kind, Tool},
     retry::Failure,
@@ -53,11 +53,11 @@ pub(super) fn validate(
 }
 
 impl<J: Journal> Turn<'_, J> {
-    pub(super) fn footprint(&self, tool: &Tool, input: &Input) -> Footprint {
+    pub(super) fn footprint(&self, on: &Dispatch<'_>, tool: &Tool, input: &Input) -> Footprint {
         let writes = !tool.spec.read_only;
         match &tool.kind {
             // A correction could touch anything, and later calls must not have gone ahead of it.
-            _ if self.spec.reflection.is_some() && tool.is_repeatable() => Footprint::Exclusive,
+            _ if self.reflection(on).is_some() && tool.is_repeatable() => Footprint::Exclusive,
             Kind::Workspace(kind) => {
                 let target = kind.target(&self.workspace, input);
                 target
@@ -77,20 +77,27 @@ impl<J: Journal> Turn<'_, J> {
                     .map(|pointer| (extension.plugin.clone(), value(pointer)));
                 Footprint::Sidecar { resource, sees_files: extension.sees_files, writes }
             }
-            Kind::Extension(_) | Kind::Memory(_) => Footprint::Exclusive,
+            Kind::Agent | Kind::Workflow => Footprint::Agents,
+            Kind::Extension(_) | Kind::Memory(_) | Kind::Code => Footprint::Exclusive,
         }
+    }
+
+    /// A program's call is not corrected: it is the program that has to hear of a failure.
+    fn reflection(&self, on: &Dispatch<'_>) -> Option<&Model> {
+        self.spec.reflection.as_ref().filter(|_| on.parent.is_none())
     }
 
     /// The input that the reflection model proposes instead, if there is such a model.
     pub(super) async fn correction(
         &self,
+        on: &Dispatch<'_>,
         tool: &Tool,
-        input: &Input,
         failed: &Attempted,
     ) -> Result<Option<Input>, Halt> {
-        let Some(model) = self.spec.reflection.as_ref().filter(|_| failed.is_correctable) else {
+        let Some(model) = self.reflection(on).filter(|_| failed.is_correctable) else {
             return Ok(None);
         };
+        let input = &on.call.input;
         let ToolSpec { name, description, input_schema, .. } = &tool.spec;
         let error =
             text::abridged(&failed.output.content.text(), MAX_REFLECTED_ERROR_BYTES, |_| {

@@ -1,22 +1,29 @@
 //! The one path of every tool call. `dispatch` and `attempt` hold its steps, in order.
 
+mod admission;
 mod approval;
 mod input;
+mod nested;
 mod output;
 mod run;
 mod schedule;
 mod seen;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
 use turnhouse_gate::audit::{Decision, Durability, ToolRecord};
-use turnhouse_home::text;
-use turnhouse_host::{AfterTool, BeforeTool, HookedTool};
-use turnhouse_protocol::{EventKind, InputFault, ToolUse, extension::ToolOutput};
+use turnhouse_host::{AfterTool, BeforeTool, HookedTool, Scope};
+use turnhouse_protocol::{EventKind, ToolUse, extension::ToolOutput};
 
+pub use self::nested::NestedLimits;
 pub(crate) use self::seen::Seen;
 use self::{
+    admission::Flaw,
     approval::Verdict,
+    nested::{Parent, Tree},
     schedule::{Schedule, Ticket},
 };
 use crate::{
@@ -30,22 +37,67 @@ type Input = Map<String, Value>;
 /// A call that the model made.
 pub(crate) struct Requested {
     call: ToolUse,
-    /// Its id was that of an earlier call in this turn.
-    is_repeat: bool,
-    fault: Option<InputFault>,
+    flaw: Option<Flaw>,
+}
+
+/// What the calls of one round share with the calls that they make.
+struct Round<'a> {
+    offer: &'a Offer,
+    schedule: Schedule,
+    /// A tool has asked to end the turn.
+    is_last: AtomicBool,
 }
 
 /// A call on its way through.
 struct Dispatch<'a> {
     call: &'a ToolUse,
     ticket: &'a Ticket<'a>,
-    has_started: bool,
+    round: &'a Round<'a>,
+    tree: &'a Tree,
+    max_output_bytes: usize,
+    /// None for a call of the model's.
+    parent: Option<&'a Parent<'a>>,
+    /// Withdraws this call, while the turn goes on.
+    stop: CancellationToken,
+    is_announced: AtomicBool,
+    has_run: AtomicBool,
+    has_children: AtomicBool,
 }
 
 struct Attempted {
     output: ToolOutput,
     /// Another input might work, and trying one can do no harm.
     is_correctable: bool,
+}
+
+impl<'a> Dispatch<'a> {
+    fn new(
+        call: &'a ToolUse,
+        ticket: &'a Ticket<'a>,
+        round: &'a Round<'a>,
+        tree: &'a Tree,
+        max_output_bytes: usize,
+    ) -> Self {
+        let (parent, stop) = (None, CancellationToken::new());
+        let (is_announced, has_run, has_children) = Default::default();
+        Self {
+            call,
+            ticket,
+            round,
+            tree,
+            max_output_bytes,
+            parent,
+            stop,
+            is_announced,
+            has_run,
+            has_children,
+        }
+    }
+
+    /// What its children did is not undone, so only a promise of its own lets a parent run twice.
+    fn is_repeatable(&self, tool: &Tool) -> bool {
+        tool.is_repeatable() && (tool.spec.idempotent || !self.has_children.load(Relaxed))
+    }
 }
 
 impl<J: Journal> Turn<'_, J> {
@@ -57,81 +109,72 @@ impl<J: Journal> Turn<'_, J> {
     ) -> Result<bool, Halt> {
         let budget = &self.spec.budget;
         let allowed = self.spent.lock().calls(budget, calls.len());
-        let schedule = Schedule::new(allowed, budget.max_parallel_tools);
-        let dispatched =
-            calls.iter().zip(schedule.tickets()).map(|(requested, ticket)| async move {
+        let schedule =
+            Schedule::new(budget.max_parallel_tools, self.engine.policy.nested.max_active.get());
+        let round = &Round { offer, schedule, is_last: false.into() };
+        let dispatched = calls[..allowed].iter().map(|requested| {
+            let (ticket, tree) = (round.schedule.ticket(None), Tree::default());
+            async move {
+                let on =
+                    Dispatch::new(&requested.call, &ticket, round, &tree, self.max_output_bytes());
                 // Before the ticket is dropped, so that no later call gets in.
-                self.dispatch(offer, requested, &ticket)
+                self.answer_model(&on, requested.flaw)
                     .await
-                    .inspect_err(|halt| drop(self.aborted.set(halt.clone())))
-            });
-        let terminates = join_all(dispatched).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+                    .map_err(|halt| self.halt_with(&on.stop, halt))
+            }
+        });
+        join_all(dispatched).await.into_iter().collect::<Result<(), _>>()?;
         if allowed < calls.len() {
             Err(budget.too_many_calls().into())
         } else {
-            Ok(terminates.contains(&true))
+            Ok(round.is_last.load(Relaxed))
         }
     }
 
-    async fn dispatch(
-        &self,
-        offer: &Offer,
-        Requested { call, is_repeat, fault }: &Requested,
-        ticket: &Ticket<'_>,
-    ) -> Result<bool, Halt> {
-        self.unless_stopped(ticket.front()).await?;
-        let on = &mut Dispatch { call, ticket, has_started: false };
-        let mut output = match offer.find(&call.name) {
-            _ if *is_repeat => {
-                self.refuse(
-                    on,
-                    "repeated_id",
-                    "This call did not run: an earlier one had its id.".into(),
-                )
-                .await?
-            }
-            None => self.refuse(on, "not_offered", not_offered(offer, &call.name)).await?,
-            Some(_) if let Some(fault) = fault => {
-                self.refuse(on, "schema", unreadable(*fault).into()).await?
-            }
-            Some(tool) => {
-                let first = self.attempt(on, tool, call.input.clone()).await?;
-                match self.correction(tool, &call.input, &first).await? {
-                    Some(input) => {
-                        let note = format!(
-                            "The call failed, and was made again with the input {}.",
-                            Value::from(input.clone())
-                        );
-                        output::with_note(self.attempt(on, tool, input).await?.output, &note)
-                    }
-                    None => first.output,
-                }
-            }
-        };
-        let repeats = self.seen.lock().repeats(call, &output);
-        output = self.bound(output).await;
+    async fn answer_model(&self, on: &Dispatch<'_>, flaw: Option<Flaw>) -> Result<(), Halt> {
+        self.unless_stopped(on.ticket.front()).await?;
+        let mut output = self.dispatch(on, flaw).await?;
+        let repeats = self.seen.lock().repeats(on.call, &output);
+        output = self.bound(output, on.max_output_bytes).await;
         if let Some(warning) = repeats.warning() {
             output = output::with_note(output, &warning);
         }
-        let (terminate, bytes) = (output.terminate, crate::turn::json_bytes(&output.content));
-        self.record([EventKind::tool_finished(&call.id, output)]).await?;
+        let bytes = crate::turn::json_bytes(&output.content);
+        self.record([EventKind::tool_finished(&on.call.id, output)]).await?;
         self.spent.lock().output(&self.spec.budget, bytes)?;
-        repeats.check()?;
-        Ok(terminate)
+        Ok(repeats.check()?)
+    }
+
+    async fn dispatch(&self, on: &Dispatch<'_>, flaw: Option<Flaw>) -> Result<ToolOutput, Halt> {
+        let tool = match self.admit(on, flaw) {
+            Ok(tool) => tool,
+            Err(refusal) => return self.refuse(on, refusal.code(), refusal.to_string()).await,
+        };
+        let first = self.attempt(on, tool, on.call.input.clone()).await?;
+        let output = match self.correction(on, tool, &first).await? {
+            Some(input) => {
+                let note = format!(
+                    "The call failed, and was made again with the input {}.",
+                    Value::from(input.clone())
+                );
+                output::with_note(self.attempt(on, tool, input).await?.output, &note)
+            }
+            None => first.output,
+        };
+        on.round.is_last.fetch_or(output.terminate, Relaxed);
+        Ok(output)
     }
 
     async fn attempt(
         &self,
-        on: &mut Dispatch<'_>,
+        on: &Dispatch<'_>,
         tool: &Tool,
         input: Input,
     ) -> Result<Attempted, Halt> {
-        let (host, hooked) = (
-            &self.engine.host,
-            HookedTool { name: &tool.spec.name, runtime_name: &tool.runtime_name },
-        );
+        let (host, scope) = (&self.engine.host, self.scope_of(on));
+        let hooked = HookedTool { name: &tool.spec.name, runtime_name: &tool.runtime_name };
         let is_final = |output| Attempted { output, is_correctable: false };
-        if let Err(reason) = input::validate(tool, &input, self.scope()) {
+        if let Err(reason) = input::validate(tool, &input, scope) {
             return Ok(Attempted {
                 output: self.refuse(on, "schema", reason).await?,
                 is_correctable: true,
@@ -145,47 +188,40 @@ impl<J: Journal> Turn<'_, J> {
             return self.refuse(on, "breaker", reason).await.map(is_final);
         }
 
-        self.unless_stopped(on.ticket.clear(&self.footprint(tool, &input))).await?;
-        let (hooked_input, confirm) = match self
-            .unless_stopped(host.before_tool_call(hooked, input.clone(), self.scope()))
-            .await??
-        {
+        self.unless_stopped_or(&on.stop, on.ticket.clear(&self.footprint(on, tool, &input)))
+            .await?;
+        if on.parent.is_some() && on.round.is_last.load(Relaxed) {
+            let reason = "This call did not run: a tool has asked to end the turn.";
+            return self.refuse(on, "terminate", reason.into()).await.map(is_final);
+        }
+        let before = host.before_tool_call(hooked, input.clone(), scope);
+        let (hooked_input, confirm) = match self.unless_stopped_or(&on.stop, before).await?? {
             BeforeTool::Proceed { input, confirm } => (input, confirm),
             BeforeTool::Blocked { by, reason } => {
-                return self
-                    .refuse(
-                        on,
-                        &format!("hook:{by}"),
-                        format!("Tool call blocked by extension: {reason}"),
-                    )
-                    .await
-                    .map(is_final);
+                let reason = format!("Tool call blocked by extension: {reason}");
+                return self.refuse(on, &format!("hook:{by}"), reason).await.map(is_final);
             }
         };
         if hooked_input != input
-            && let Err(reason) = input::validate(tool, &hooked_input, self.scope())
+            && let Err(reason) = input::validate(tool, &hooked_input, scope)
         {
-            return self
-                .refuse(on, "schema", format!("A hook changed the input. {reason}"))
-                .await
-                .map(is_final);
+            let reason = format!("A hook changed the input. {reason}");
+            return self.refuse(on, "schema", reason).await.map(is_final);
         }
-        let (input, footprint) = (&hooked_input, self.footprint(tool, &hooked_input));
-        self.unless_stopped(on.ticket.clear(&footprint)).await?;
+        let input = &hooked_input;
+        self.unless_stopped_or(&on.stop, on.ticket.clear(&self.footprint(on, tool, input))).await?;
 
-        let decided_by = match self.approve(on.call, tool, input, confirm).await? {
+        let decided_by = match self.approve(on, tool, input, confirm).await? {
             Verdict::Allowed { by } => by,
             Verdict::Denied { by, reason } => {
                 return self.refuse(on, &by, reason).await.map(is_final);
             }
         };
-        let mut output = self.run_with_retries(on, tool, input, footprint, &decided_by).await?;
+        let mut output = self.run_with_retries(on, tool, input, &decided_by).await?;
 
-        let is_correctable = output.is_error && tool.is_repeatable();
-        match self
-            .unless_stopped(host.after_tool_call(hooked, input, &output.content, self.scope()))
-            .await?
-        {
+        let is_correctable = output.is_error && on.is_repeatable(tool);
+        let after = host.after_tool_call(hooked, input, &output.content, scope);
+        match self.unless_stopped_or(&on.stop, after).await? {
             AfterTool::Keep => {}
             // `display` could show what the hook took out.
             AfterTool::Replace(text) => (output.content, output.display) = (text.into(), None),
@@ -206,7 +242,7 @@ impl<J: Journal> Turn<'_, J> {
 
     async fn refuse(
         &self,
-        on: &mut Dispatch<'_>,
+        on: &Dispatch<'_>,
         by: &str,
         reason: String,
     ) -> Result<ToolOutput, Halt> {
@@ -214,10 +250,10 @@ impl<J: Journal> Turn<'_, J> {
         Ok(ToolOutput::error(reason))
     }
 
-    /// Puts the decision on record, and then announces the call.
+    /// Puts the decision on record, and then announces a call of the model's.
     async fn audit(
         &self,
-        on: &mut Dispatch<'_>,
+        on: &Dispatch<'_>,
         decision: Decision,
         by: &str,
         durability: Durability,
@@ -225,33 +261,36 @@ impl<J: Journal> Turn<'_, J> {
         let ToolUse { id, name, .. } = on.call;
         let record = ToolRecord {
             call_id: identifier(id),
+            parent_id: self.parent_id(on).as_deref().map(identifier),
             session_id: self.spec.session_id.clone(),
             turn_id: self.spec.turn_id.clone(),
             name: identifier(name),
+            runtime_name: on
+                .round
+                .offer
+                .find(name)
+                .filter(|tool| matches!(tool.kind, Kind::Extension(_)))
+                .map(|tool| tool.runtime_name.clone()),
             decision,
             decided_by: by.to_owned(),
         };
-        self.unless_stopped(self.engine.gate.record_tool(record, durability)).await??;
-        if !std::mem::replace(&mut on.has_started, true) {
+        self.unless_stopped_or(&on.stop, self.engine.gate.record_tool(record, durability))
+            .await??;
+        if on.parent.is_none() && !on.is_announced.swap(true, Relaxed) {
             self.record([EventKind::tool_started(id, name)]).await?;
         }
         Ok(())
     }
-}
 
-fn unreadable(fault: InputFault) -> &'static str {
-    match fault {
-        InputFault::Cut => {
-            "This call did not run: the reply reached its token limit before the input was complete. Make the call again with a shorter input."
-        }
-        _ => "This call did not run: its input is not a valid JSON object. Make the call again.",
+    /// The call that made this one, or that started the agent which did.
+    fn parent_id(&self, on: &Dispatch<'_>) -> Option<String> {
+        let nested = on.parent.map(|parent| parent.on.call.id.clone());
+        nested.or_else(|| self.lineage.parent_call_id.clone())
     }
-}
 
-fn not_offered(offer: &Offer, name: &str) -> String {
-    match text::nearest(name, offer.names()) {
-        Some(nearest) => format!("There is no tool named {name}. The nearest is {nearest}."),
-        None => format!("There is no tool named {name}. No tools are on offer."),
+    fn scope_of<'a>(&'a self, on: &Dispatch<'a>) -> Scope<'a> {
+        let scope = self.scope();
+        Scope { held: on.parent.map_or(scope.held, |parent| &parent.held), ..scope }
     }
 }
 

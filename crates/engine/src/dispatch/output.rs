@@ -9,19 +9,20 @@ use crate::{
 };
 
 impl<J: Journal> Turn<'_, J> {
+    /// For a call of the model's.
     pub(super) fn max_output_bytes(&self) -> usize {
-        let of_workspace =
-            self.workspace.restrictions().and_then(|restrictions| restrictions.max_output_bytes);
         let calls = self.spent.lock().round_calls;
         let of_window = self.gauge.lock().result_bytes(calls);
-        of_workspace
-            .unwrap_or(usize::MAX)
-            .min(of_window)
-            .min(self.spec.budget.max_tool_output_bytes)
+        self.within_workspace(of_window.min(self.spec.budget.max_tool_output_bytes))
     }
 
-    pub(super) async fn bound(&self, mut output: ToolOutput) -> ToolOutput {
-        let (limit, whole) = (self.max_output_bytes(), output.content.text());
+    pub(super) fn within_workspace(&self, bytes: usize) -> usize {
+        let limit = self.workspace.restrictions().and_then(|workspace| workspace.max_output_bytes);
+        limit.unwrap_or(bytes).min(bytes)
+    }
+
+    pub(super) async fn bound(&self, mut output: ToolOutput, limit: usize) -> ToolOutput {
+        let whole = output.content.text();
         if whole.len() > limit {
             let rest = match self.workspace.spill(whole.clone(), limit / 2).await {
                 Ok(path) => format!("`read` can page the whole output in {}", path.display()),
@@ -51,7 +52,7 @@ pub(super) fn with_note(mut output: ToolOutput, note: &str) -> ToolOutput {
 }
 
 /// The content's images, with this as all of its text.
-fn with_text(content: &Content, text: String) -> Content {
+pub(super) fn with_text(content: &Content, text: String) -> Content {
     let images: Vec<_> =
         content.blocks().iter().filter(|block| block.as_text().is_none()).cloned().collect();
     if images.is_empty() { text.into() } else { [vec![Block::text(text)], images].concat().into() }

@@ -1,6 +1,11 @@
 //! Running a call that is approved, and what is done when that goes wrong.
 
-use std::{panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
@@ -13,9 +18,10 @@ use turnhouse_protocol::{
 };
 use turnhouse_tools::WorkspaceTool;
 
-use super::{Dispatch, Input, output::with_note, schedule::Footprint};
+use super::{Dispatch, Input, output::with_note};
 use crate::{
     Halt, Journal,
+    agents::Origin,
     health::Fared,
     memory::MemoryTool,
     offer::{Kind, Tool},
@@ -29,6 +35,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 enum Runner {
     Workspace(WorkspaceTool),
     Memory(MemoryTool),
+    Code,
+    Agent,
+    Workflow,
     Sidecar(ToolSlot),
 }
 
@@ -45,15 +54,14 @@ enum Outcome {
 impl<J: Journal> Turn<'_, J> {
     pub(super) async fn run_with_retries(
         &self,
-        on: &mut Dispatch<'_>,
+        on: &Dispatch<'_>,
         tool: &Tool,
         input: &Input,
-        footprint: Footprint,
         decided_by: &str,
     ) -> Result<ToolOutput, Halt> {
         let mut retries = 0;
         loop {
-            let runner = match self.unless_stopped(self.runner(tool)).await? {
+            let runner = match self.unless_stopped_or(&on.stop, self.runner(on, tool)).await? {
                 Ok(runner) => runner,
                 Err(error) if ends_the_turn(&error) => return Err(error.into()),
                 Err(error) if retries > 0 => {
@@ -71,12 +79,11 @@ impl<J: Journal> Turn<'_, J> {
                 if tool.spec.read_only { Durability::Written } else { Durability::Synced };
             self.audit(on, Decision::Allow, decided_by, durability).await?;
             // Only now may the next call come forward, so calls are announced in their order.
-            on.ticket.start(footprint.clone());
+            on.ticket.start();
+            on.has_run.store(true, Ordering::Relaxed);
 
             let began = Instant::now();
-            let ran = AssertUnwindSafe(self.run_once(&on.call.id, tool, runner, input))
-                .catch_unwind()
-                .await;
+            let ran = AssertUnwindSafe(self.run_once(on, tool, runner, input)).catch_unwind().await;
             let outcome = ran.unwrap_or_else(|_| {
                 Ok(Outcome::Broken(ToolOutput::error("The tool failed unexpectedly.")))
             })?;
@@ -95,72 +102,87 @@ impl<J: Journal> Turn<'_, J> {
             };
             let health = &self.engine.health;
             health.note(&tool.runtime_name, fared, began.elapsed());
-            let may_retry = tool.is_repeatable()
+            let may_retry = on.is_repeatable(tool)
                 && retries < self.engine.policy.retries
                 && health.open_for(&tool.runtime_name).is_none();
             let Some(pause) = pause.filter(|pause| may_retry && *pause <= LONGEST_PAUSE) else {
                 return Ok(output);
             };
             retries += 1;
-            self.journal.show(EventKind::tool_progress(
-                &on.call.id,
-                format!("it failed; trying again in {} ms", pause.as_millis()),
-            ));
-            self.unless_stopped(sleep(pause)).await?;
+            self.progress_of(on)(format!("it failed; trying again in {} ms", pause.as_millis()));
+            self.unless_stopped_or(&on.stop, sleep(pause)).await?;
         }
     }
 
-    async fn runner(&self, tool: &Tool) -> Result<Runner, HostError> {
+    async fn runner(&self, on: &Dispatch<'_>, tool: &Tool) -> Result<Runner, HostError> {
         Ok(match &tool.kind {
             Kind::Workspace(kind) => Runner::Workspace(*kind),
             Kind::Memory(kind) => Runner::Memory(*kind),
+            Kind::Code => Runner::Code,
+            Kind::Agent => Runner::Agent,
+            Kind::Workflow => Runner::Workflow,
             Kind::Extension(tool) => {
-                Runner::Sidecar(self.engine.host.reserve_tool(tool, self.scope()).await?)
+                Runner::Sidecar(self.engine.host.reserve_tool(tool, self.scope_of(on)).await?)
             }
         })
     }
 
     async fn run_once(
         &self,
-        call_id: &str,
+        on: &Dispatch<'_>,
         tool: &Tool,
         runner: Runner,
         input: &Input,
     ) -> Result<Outcome, Halt> {
-        let limits = [
-            tool.spec.timeout_ms,
-            input
-                .get("timeout_ms")
-                .and_then(|ms| ms.as_u64())
-                .filter(|_| matches!(runner, Runner::Workspace(_))),
-        ];
+        let asked = input.get("timeout_ms").filter(|_| matches!(runner, Runner::Workspace(_)));
+        let limits = [tool.spec.timeout_ms, asked.and_then(|ms| ms.as_u64())];
         let limit = limits
             .into_iter()
             .flatten()
             .map(Duration::from_millis)
             .fold(self.spec.budget.tool_timeout, Duration::min);
-        let (journal, id) = (self.journal.clone(), call_id.to_owned());
-        let progress = move |message| journal.show(EventKind::tool_progress(&id, message));
-        match runner {
-            Runner::Memory(kind) => Ok(Outcome::Answered(self.use_memory(kind, input).await?)),
-            Runner::Workspace(kind) => self
-                .run_in_workspace(kind, input, limit, Arc::new(progress))
-                .await
-                .map(Outcome::Answered),
+        let origin =
+            Origin { call_id: Some(&on.call.id), held: self.scope_of(on).held, stop: &on.stop };
+        let _pause =
+            matches!(runner, Runner::Agent | Runner::Workflow).then(|| on.tree.clock.pause());
+        // The larger futures are boxed, so that no call's is as large as all of them.
+        Ok(Outcome::Answered(match runner {
+            Runner::Memory(kind) => self.use_memory(kind, input).await?,
+            Runner::Workspace(kind) => self.run_in_workspace(on, kind, input, limit).await?,
+            Runner::Agent => Box::pin(self.use_agent(origin, input)).await?,
+            Runner::Workflow => Box::pin(self.use_workflow(origin, input)).await?,
+            Runner::Code => Box::pin(self.run_script(on, tool, input, limit))
+                .await?
+                .unwrap_or_else(|| self.timed_out(ToolOutput::default(), limit)),
             Runner::Sidecar(slot) => {
-                let mut params = ToolCall::default();
-                (params.input, params.call_id) = (input.clone(), call_id.to_owned());
-                params.session_id = Some(self.spec.session_id.clone());
-                params.caller.root_session_id.clone_from(&self.spec.session_id);
-                params.cwd = self.workspace.path().to_owned();
-                match self.unless_stopped(timeout(limit, slot.call(params, progress))).await? {
-                    Ok(result) => {
-                        Ok(result.map_or_else(|error| classify(&error), Outcome::Answered))
-                    }
-                    Err(_) => Ok(Outcome::Broken(ToolOutput::error(format!(
+                let call = (slot, self.params(on, input));
+                return Ok(match Box::pin(self.run_in_sidecar(on, tool, call, limit)).await? {
+                    Some(result) => result.map_or_else(|error| classify(&error), Outcome::Answered),
+                    None => Outcome::Broken(ToolOutput::error(format!(
                         "The call timed out after {limit:?}, and its outcome is unknown."
-                    )))),
-                }
+                    ))),
+                });
+            }
+        }))
+    }
+
+    fn params(&self, on: &Dispatch<'_>, input: &Input) -> ToolCall {
+        let mut params = ToolCall::default();
+        (params.input, params.call_id) = (input.clone(), on.call.id.clone());
+        params.session_id = Some(self.spec.session_id.clone());
+        params.cwd = self.workspace.path().to_owned();
+        params.caller.root_session_id.clone_from(&self.lineage.family.root_session_id);
+        params.caller.agent_profile.clone_from(&self.spec.profile);
+        params.caller.parent_call_id = self.parent_id(on);
+        params
+    }
+
+    /// What a nested call says of itself may hold its output, so it is not shown.
+    pub(super) fn progress_of(&self, on: &Dispatch<'_>) -> impl Fn(String) + Send + Sync + use<J> {
+        let shown = on.parent.is_none().then(|| (self.journal.clone(), on.call.id.clone()));
+        move |message| {
+            if let Some((journal, id)) = &shown {
+                journal.show(EventKind::tool_progress(id, message));
             }
         }
     }
@@ -169,39 +191,37 @@ impl<J: Journal> Turn<'_, J> {
     /// A command that runs too long is the command's fault, and no breakdown of the tool.
     async fn run_in_workspace(
         &self,
+        on: &Dispatch<'_>,
         kind: WorkspaceTool,
         input: &Input,
         limit: Duration,
-        progress: Arc<dyn Fn(String) + Send + Sync>,
     ) -> Result<ToolOutput, Halt> {
         // A call that was never polled must not begin during the cleanup.
-        self.unless_stopped(async {}).await?;
+        self.unless_stopped_or(&on.stop, async {}).await?;
         let stop = CancellationToken::new();
         let call = turnhouse_tools::Call {
-            max_bytes: self.max_output_bytes(),
+            max_bytes: on.max_output_bytes,
             stop: stop.clone(),
-            progress,
+            progress: Arc::new(self.progress_of(on)),
         };
         let mut running = pin!(kind.run(&self.workspace, input.clone(), call));
-        let stopped = match self.unless_stopped(timeout(limit, &mut running)).await {
+        let stopped = match self.unless_stopped_or(&on.stop, timeout(limit, &mut running)).await {
             Ok(Ok(output)) => return Ok(output),
             stopped => stopped,
         };
         stop.cancel();
-        let mut partial = timeout(self.engine.policy.grace, running).await.unwrap_or_default();
+        let partial = timeout(self.engine.policy.grace, running).await.unwrap_or_default();
+        stopped.map(|_| self.timed_out(partial, limit))
+    }
+
+    fn timed_out(&self, mut partial: ToolOutput, limit: Duration) -> ToolOutput {
         partial.is_error = true;
-        let is_sessions = limit == self.spec.budget.tool_timeout;
-        let fix = if is_sessions {
+        let fix = if limit == self.spec.budget.tool_timeout {
             " The user can raise tool_timeout_ms under [limits] in config.toml."
         } else {
             ""
         };
-        stopped.map(|_| {
-            with_note(
-                partial,
-                &format!("The call timed out after {limit:?}, and was stopped.{fix}"),
-            )
-        })
+        with_note(partial, &format!("The call timed out after {limit:?}, and was stopped.{fix}"))
     }
 }
 

@@ -1,7 +1,8 @@
 //! When each call of a round may run.
 //!
 //! Calls start in their order, each once no running call conflicts with it. So any two that overlap
-//! are independent, and the outcome is that of running them one by one.
+//! are independent, and the outcome is that of running them one by one. The calls that a tool makes
+//! are in order among themselves, and share the round's room with all others.
 
 use std::path::PathBuf;
 
@@ -12,6 +13,8 @@ use tokio::sync::watch;
 #[derive(Clone, Debug)]
 pub(super) enum Footprint {
     Exclusive,
+    /// Child agents may touch anything, but are meant to run beside each other.
+    Agents,
     /// All that is at or under a resolved path.
     Files {
         path: PathBuf,
@@ -26,10 +29,15 @@ pub(super) enum Footprint {
 }
 
 impl Footprint {
+    fn is_unbounded(&self) -> bool {
+        matches!(self, Self::Exclusive | Self::Agents)
+    }
+
     fn conflicts_with(&self, other: &Self) -> bool {
-        use Footprint::{Exclusive, Files, Sidecar};
+        use Footprint::{Agents, Exclusive, Files, Sidecar};
         match (self, other) {
-            (Exclusive, _) | (_, Exclusive) => true,
+            (Agents, Agents) => false,
+            (Exclusive | Agents, _) | (_, Exclusive | Agents) => true,
             (Files { path: a, writes: x }, Files { path: b, writes: y }) => {
                 (*x || *y) && (a.starts_with(b) || b.starts_with(a))
             }
@@ -45,82 +53,142 @@ impl Footprint {
     }
 }
 
-pub(super) struct Schedule {
-    state: watch::Sender<State>,
-    max_parallel: usize,
-}
+pub(super) struct Schedule(watch::Sender<State>);
 
 struct State {
-    /// For each call, whether it has started or ended.
-    passed: Vec<bool>,
-    /// The first call that has not.
-    front: usize,
-    running: Vec<(usize, Footprint)>,
+    /// Those that have not ended, in their order.
+    calls: Vec<Call>,
+    tickets: usize,
+    max_parallel: usize,
+    /// Beneath one call of the model's.
+    max_nested: usize,
+}
+
+struct Call {
+    number: usize,
+    /// From the model's call down to its parent.
+    ancestors: Vec<usize>,
+    /// What it has been cleared for, which holds back others from then on.
+    claim: Option<Footprint>,
+    has_started: bool,
 }
 
 /// One call's place. Dropping it ends the call.
 pub(super) struct Ticket<'a> {
     schedule: &'a Schedule,
     number: usize,
+    ancestors: Vec<usize>,
 }
 
 impl Schedule {
-    pub(super) fn new(calls: usize, max_parallel: usize) -> Self {
-        let state = State { passed: vec![false; calls], front: 0, running: Vec::new() };
-        Self { state: watch::Sender::new(state), max_parallel }
+    pub(super) fn new(max_parallel: usize, max_nested: usize) -> Self {
+        Self(watch::Sender::new(State { calls: Vec::new(), tickets: 0, max_parallel, max_nested }))
     }
 
-    pub(super) fn tickets(&self) -> impl Iterator<Item = Ticket<'_>> {
-        let calls = self.state.borrow().passed.len();
-        (0..calls).map(|number| Ticket { schedule: self, number })
+    pub(super) fn ticket(&self, parent: Option<&Ticket<'_>>) -> Ticket<'_> {
+        let lineage = |parent: &Ticket<'_>| [&parent.ancestors[..], &[parent.number]].concat();
+        let mut ticket = Ticket {
+            schedule: self,
+            number: 0,
+            ancestors: parent.map(lineage).unwrap_or_default(),
+        };
+        self.0.send_modify(|state| {
+            state.tickets += 1;
+            ticket.number = state.tickets;
+            let (number, ancestors) = (ticket.number, ticket.ancestors.clone());
+            state.calls.push(Call { number, ancestors, claim: None, has_started: false });
+        });
+        ticket
+    }
+}
+
+impl State {
+    fn is_at_the_front(&self, ticket: &Ticket<'_>) -> bool {
+        let earlier = self.calls.iter().take_while(|call| call.number != ticket.number);
+        earlier
+            .filter(|call| call.ancestors == ticket.ancestors)
+            .all(|call| call.has_started && !matches!(call.claim, Some(Footprint::Exclusive)))
+    }
+
+    fn admits(&self, ticket: &Ticket<'_>, wanted: &Footprint) -> bool {
+        let (mut siblings, mut active, mut nested) = (0, 0, 0);
+        for other in &self.calls {
+            let is_own = other.number == ticket.number || ticket.ancestors.contains(&other.number);
+            let Some(claim) = other.claim.as_ref().filter(|_| !is_own) else { continue };
+            let is_sibling = other.ancestors == ticket.ancestors;
+            let is_waiting =
+                self.calls.iter().any(|call| call.ancestors.last() == Some(&other.number));
+            // Or two parents that each had an exclusive child would wait for each other.
+            let gives_way =
+                is_waiting && !is_sibling && wanted.is_unbounded() && !claim.is_unbounded();
+            if claim.conflicts_with(wanted) && !gives_way {
+                return false;
+            }
+            let is_in_tree =
+                other.ancestors.first().is_some_and(|top| ticket.ancestors.contains(top));
+            siblings += usize::from(is_sibling);
+            active += usize::from(!is_waiting);
+            nested += usize::from(!is_waiting && is_in_tree);
+        }
+        siblings.max(active) < self.max_parallel && nested < self.max_nested
+    }
+
+    fn call(&mut self, ticket: &Ticket<'_>) -> Option<&mut Call> {
+        self.calls.iter_mut().find(|call| call.number == ticket.number)
     }
 }
 
 impl Ticket<'_> {
-    /// Waits until every earlier call has started, and none runs that could change where a path leads.
+    /// Waits until every earlier sibling has started, and none runs that could change where a
+    /// path leads.
     pub(super) async fn front(&self) {
-        let is_exclusive = |(_, running): &(_, Footprint)| matches!(running, Footprint::Exclusive);
-        self.wait_for(|state| {
-            state.front == self.number && !state.running.iter().any(is_exclusive)
-        })
-        .await;
+        self.wait_for(|state| state.is_at_the_front(self)).await;
     }
 
-    /// Waits for room, and for the running calls that conflict with this footprint.
+    /// Waits for room, and for the calls that conflict with this footprint, and then claims it.
     pub(super) async fn clear(&self, footprint: &Footprint) {
-        self.wait_for(|state| {
-            let mut others = state.running.iter().filter(|(number, _)| *number != self.number);
-            others.clone().count() < self.schedule.max_parallel
-                && !others.any(|(_, other)| other.conflicts_with(footprint))
-        })
-        .await;
+        let mut changes = self.schedule.0.subscribe();
+        loop {
+            let mut is_clear = false;
+            self.schedule.0.send_if_modified(|state| {
+                is_clear = state.admits(self, footprint);
+                let Some(call) = state.call(self).filter(|call| is_clear || !call.has_started)
+                else {
+                    return false;
+                };
+                std::mem::replace(&mut call.claim, is_clear.then(|| footprint.clone())).is_some()
+            });
+            if is_clear || changes.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Lets the next call come forward.
-    pub(super) fn start(&self, footprint: Footprint) {
-        self.pass(Some(footprint));
+    pub(super) fn start(&self) {
+        self.schedule.0.send_modify(|state| {
+            state.call(self).into_iter().for_each(|call| call.has_started = true)
+        });
     }
 
-    fn pass(&self, running_as: Option<Footprint>) {
-        self.schedule.state.send_modify(|state| {
-            state.running.retain(|(number, _)| *number != self.number);
-            state.running.extend(running_as.map(|footprint| (self.number, footprint)));
-            state.passed[self.number] = true;
-            while state.passed.get(state.front) == Some(&true) {
-                state.front += 1;
-            }
-        });
+    pub(super) async fn started(&self) {
+        let is_started = |call: &Call| call.number == self.number && call.has_started;
+        self.wait_for(|state| state.calls.iter().any(is_started)).await;
+    }
+
+    pub(super) fn depth(&self) -> usize {
+        self.ancestors.len()
     }
 
     async fn wait_for(&self, condition: impl FnMut(&State) -> bool) {
         // It fails only if the schedule is gone, which this ticket borrows.
-        let _ = self.schedule.state.subscribe().wait_for(condition).await;
+        let _ = self.schedule.0.subscribe().wait_for(condition).await;
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.pass(None);
+        self.schedule.0.send_modify(|state| state.calls.retain(|call| call.number != self.number));
     }
 }
 

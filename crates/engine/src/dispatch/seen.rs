@@ -10,7 +10,7 @@ use turnhouse_protocol::{
     extension::{Reply, ToolOutput},
 };
 
-use super::Requested;
+use super::{Flaw, Requested};
 
 const WARN_AT: u32 = 3;
 const END_AT: u32 = 10;
@@ -38,8 +38,8 @@ impl Seen {
             if is_repeat {
                 call.id = format!("repeat_{}", uuid::Uuid::now_v7().simple());
             }
-            let fault = call.input_fault.take();
-            Requested { call: call.clone(), is_repeat, fault }
+            let fault = call.input_fault.take().map(Flaw::Input);
+            Requested { call: call.clone(), flaw: is_repeat.then_some(Flaw::RepeatedId).or(fault) }
         });
         requested.collect()
     }

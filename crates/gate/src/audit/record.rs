@@ -155,9 +155,14 @@ impl Outcome {
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolRecord {
     pub call_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_id: Option<String>,
     pub session_id: String,
     pub turn_id: String,
     pub name: String,
+    /// `ID:tool` as an extension registered it, where `name` is as the model wrote it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_name: Option<String>,
     pub decision: Decision,
     pub decided_by: String,
 }

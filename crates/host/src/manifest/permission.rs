@@ -2,6 +2,7 @@ use turnhouse_protocol::extension::HookKind;
 
 pub const REGISTER_PROVIDERS: &str = "providers.register";
 pub const REGISTER_TOOLS: &str = "tools.register";
+pub(crate) const INVOKE_TOOLS: &str = "tools.invoke";
 pub(crate) const INTERCEPT_TOOLS: &str = "tools.intercept";
 pub(crate) const TRANSFORM_OUTPUT: &str = "tools.transform_output";
 pub(crate) const READ_MEMORY: &str = "memory.read";
@@ -14,9 +15,10 @@ const SEE_SESSIONS: &str = "session.lifecycle";
 const SYNAPS_ONLY: &str = "has no effect in Turnhouse";
 
 /// Each permission, with what it means to the user.
-pub(super) const ALL: [(&str, &str); 14] = [
+pub(super) const ALL: [(&str, &str); 15] = [
     (REGISTER_PROVIDERS, "offer models, and see all that is sent to them"),
     (REGISTER_TOOLS, "offer tools to every model"),
+    (INVOKE_TOOLS, "call other tools as a model can, and so read your workspace's files"),
     (INTERCEPT_TOOLS, "see tool calls and their output, and block or change the calls"),
     (TRANSFORM_OUTPUT, "replace tools' output"),
     (SEE_MESSAGES, "see prompts and replies, and add to prompts"),

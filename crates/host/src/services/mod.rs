@@ -127,7 +127,7 @@ impl Services {
     }
 }
 
-fn parse<T: DeserializeOwned>(params: &RawValue) -> Result<T, RemoteError> {
+pub(crate) fn parse<T: DeserializeOwned>(params: &RawValue) -> Result<T, RemoteError> {
     serde_json::from_str(params.get()).map_err(invalid)
 }
 
@@ -135,6 +135,6 @@ fn require(holds: bool, otherwise: &str) -> Result<(), RemoteError> {
     if holds { Ok(()) } else { Err(invalid(otherwise)) }
 }
 
-fn invalid(message: impl ToString) -> RemoteError {
+pub(crate) fn invalid(message: impl ToString) -> RemoteError {
     RemoteError::new(RemoteError::INVALID_PARAMS, message)
 }

@@ -5,6 +5,7 @@ mod extension;
 mod memory;
 mod session;
 mod turn;
+mod workflow;
 
 use std::{collections::BTreeMap, fmt};
 
@@ -14,6 +15,7 @@ pub use memory::*;
 use serde::{Deserialize, Serialize};
 pub use session::*;
 pub use turn::*;
+pub use workflow::*;
 
 use crate::TurnResult;
 
@@ -39,6 +41,8 @@ crate::methods! {
     "turn.run": TurnRun => TurnResult,
     "turn.cancel": TurnCancel => TurnRef,
     "turn.steer": TurnSteer => TurnRef,
+    "workflow.start": WorkflowStart => TurnRef,
+    "workflow.run": WorkflowRun => TurnResult,
     "approval.answer": ApprovalAnswer => ApprovalAnswer,
     "memory.list": MemoryList => Memories,
     "memory.delete": MemoryDelete => MemoriesDeleted,

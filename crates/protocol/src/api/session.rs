@@ -94,6 +94,11 @@ pub struct SessionInfo {
     pub last_seq: u64,
     /// The turn that is running, then those that are queued.
     pub active_turns: Vec<String>,
+    /// The session that started this one as a child agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -115,6 +120,9 @@ pub struct SessionPage {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SessionList {
+    /// Only this session's children.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_id: Option<String>,
     /// The `next` of the page before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<u64>,

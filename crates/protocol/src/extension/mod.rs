@@ -2,11 +2,13 @@
 
 mod handshake;
 mod hook;
+mod nested;
 mod provider;
 mod tool;
 
 pub use handshake::*;
 pub use hook::*;
+pub use nested::*;
 pub use provider::*;
 use serde::{Deserialize, Serialize};
 pub use tool::*;

@@ -61,7 +61,13 @@ pub struct ToolCall {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Caller {
+    /// The session that a client started, which a child agent's is not.
     pub root_session_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_profile: Option<String>,
+    /// The call that made this one, or that started the agent which did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_call_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -76,6 +82,9 @@ pub struct ToolOutput {
     /// Ends the turn after this round.
     #[serde(default, skip_serializing_if = "is_false")]
     pub terminate: bool,
+    /// The handles of nested calls whose results, kept by reference, are to follow `content`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attach: Vec<String>,
 }
 
 impl ToolOutput {

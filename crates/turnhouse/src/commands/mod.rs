@@ -11,3 +11,4 @@ pub(crate) mod run;
 pub(crate) mod session;
 pub(crate) mod trust;
 mod usage;
+pub(crate) mod workflow;

@@ -2,8 +2,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use turnhouse_client::Client;
 use turnhouse_home::Home;
 use turnhouse_protocol::{
-    EventKind, ModelId, Sampling,
-    api::{Environment, ModelPick, PickedModel, SessionCreate, ToolList, TurnCancel, TurnStart},
+    EventKind, Method, ModelId, Sampling,
+    api::{
+        Environment, ModelPick, PickedModel, SessionCreate, SessionInfo, ToolList, TurnCancel,
+        TurnRef, TurnStart,
+    },
 };
 
 use crate::{
@@ -46,16 +49,27 @@ async fn run_turn(
     }
     let is_new = args.session.is_none();
     let (start, last_seq) = prepare(&client, args, start).await?;
-    let mut events = Watcher::new(&client, &start.session_id, last_seq, !json).await?;
-
-    let mut interrupts = signal(SignalKind::interrupt())?;
-    let turn_id = client.call(&start).await?.turn_id;
-    if is_new && !json {
-        terminal::note(format!("session {}", start.session_id));
-    }
-    let cancel = TurnCancel::new(&turn_id);
     let mut transcript = Transcript::new(json);
     transcript.shows_only_output = start.output_schema.is_some();
+    follow(&client, &start, (&start.session_id, last_seq), is_new, transcript).await
+}
+
+/// Starts a turn, and shows the session's events after `last_seq` until that turn ends.
+pub(super) async fn follow(
+    client: &Client,
+    start: &impl Method<Output = TurnRef>,
+    (session_id, last_seq): (&str, u64),
+    is_new: bool,
+    mut transcript: Transcript,
+) -> Result<(), Failure> {
+    let mut events = Watcher::new(client, session_id, last_seq, !transcript.json).await?;
+
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let turn_id = client.call(start).await?.turn_id;
+    if is_new && !transcript.json {
+        terminal::note(format!("session {session_id}"));
+    }
+    let cancel = TurnCancel::new(&turn_id);
     let mut canceling = false;
     loop {
         let event = tokio::select! {
@@ -88,16 +102,8 @@ async fn prepare(
     args: RunArgs,
     mut start: TurnStart,
 ) -> Result<(TurnStart, u64), Failure> {
-    let session = match &args.session {
-        Some(session_id) => Some(super::session::info(client, session_id).await?),
-        None => None,
-    };
-    start.model = match args.model {
-        None if session.as_ref().is_none_or(|session| session.model.is_none()) => {
-            Some(pick_model(client).await?)
-        }
-        model => model,
-    };
+    let session;
+    (session, start.model) = session_and_model(client, args.session, args.model).await?;
     let sampling = start.sampling.insert(Sampling::default());
     (sampling.temperature, sampling.max_tokens) =
         (args.temperature, args.max_tokens.map(Into::into));
@@ -115,11 +121,34 @@ async fn prepare(
     (create.system, create.effort) = (start.system.take(), start.effort.take());
     (create.sampling, create.tools) = (start.sampling.take(), start.tools.take());
     (create.approval, create.workspace) = (start.approval.take(), args.workspace);
+    start.session_id = create_here(client, create).await?;
+    Ok((start, 0))
+}
+
+/// The session, if one is named, and the model, unless it is the session's.
+pub(super) async fn session_and_model(
+    client: &Client,
+    session_id: Option<String>,
+    model: Option<ModelId>,
+) -> Result<(Option<SessionInfo>, Option<ModelId>), Failure> {
+    let session = match &session_id {
+        Some(session_id) => Some(super::session::info(client, session_id).await?),
+        None => None,
+    };
+    if model.is_none() && session.as_ref().is_none_or(|session| session.model.is_none()) {
+        return Ok((session, Some(pick_model(client).await?)));
+    }
+    Ok((session, model))
+}
+
+pub(super) async fn create_here(
+    client: &Client,
+    mut create: SessionCreate,
+) -> Result<String, Failure> {
     create.cwd = Some(std::env::current_dir().map_err(|error| {
         Failure::Usage(format!("the current folder cannot be used ({error}); change to another"))
     })?);
-    start.session_id = client.call(&create).await?.session_id;
-    Ok((start, 0))
+    Ok(client.call(&create).await?.session_id)
 }
 
 /// Says on stderr which model it is, and why, unless the user chose it.

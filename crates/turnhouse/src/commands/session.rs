@@ -21,7 +21,7 @@ use crate::{
 pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Result<(), Failure> {
     let client = &connect::client(home).await?;
     match command {
-        SessionCommand::List => list(client, json).await,
+        SessionCommand::List { parent } => list(client, parent, json).await,
         SessionCommand::Show { session } => show(client, session, json).await,
         SessionCommand::Attach { session } => attach(client, &session, json).await,
         SessionCommand::Cancel { session } => cancel(client, &session, json).await,
@@ -62,8 +62,9 @@ pub(super) async fn info(client: &Client, session: &str) -> Result<SessionInfo, 
     Ok(client.call(&get).await?.info)
 }
 
-async fn list(client: &Client, json: bool) -> Result<(), Failure> {
+async fn list(client: &Client, parent: Option<String>, json: bool) -> Result<(), Failure> {
     let mut request = SessionList::default();
+    request.parent_id = parent;
     let mut all = client.call(&request).await?;
     while all.next.is_some() {
         request.after = all.next;
@@ -77,12 +78,14 @@ async fn list(client: &Client, json: bool) -> Result<(), Failure> {
     let rows = all.sessions.into_iter().map(|session| {
         let state = if session.active_turns.is_empty() { "idle" } else { "running" };
         let model = session.model.map(String::from).unwrap_or_default();
+        let agent = session.parent_id.map(|_| session.profile.unwrap_or_else(|| "agent".into()));
+        let agent = agent.map(|profile| format!("({profile}) ")).unwrap_or_default();
         [
             session.session_id,
             session.created_at,
             state.into(),
             model,
-            terminal::one_line(&session.title, 48),
+            terminal::one_line(&(agent + &session.title), 48),
         ]
     });
     Ok(terminal::table(["SESSION", "CREATED", "STATE", "MODEL", "PROMPT"], rows)?)

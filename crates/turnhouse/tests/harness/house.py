@@ -20,7 +20,8 @@ PYTHON = os.path.realpath(sys.executable)
 SCRIPT = "script:mock:default"
 PROBE = "acme:lab:m1"
 NARROW = "narrow:lab:m"
-BUILT_IN = ["read", "list", "search", "write", "edit", "delete", "shell", "remember", "recall"]
+FILE_TOOLS = ["read", "list", "search", "write", "edit", "delete"]
+BUILT_IN = [*FILE_TOOLS, "shell", "remember", "recall", "agent", "code"]
 
 
 def rounds(*steps):

@@ -1,20 +1,65 @@
 """A protocol v2 sidecar that logs all it receives. Its prompt is a JSON list, one step a round."""
 
+import itertools
 import json
 import os
 import signal
 import sys
+import textwrap
 import threading
 from collections import defaultdict
 
 from wire import DATA, receive, send
 
 changed = threading.Condition()
-canceled, arrived, state = set(), defaultdict(int), {"releases": 0}
+canceled, arrived, state, noted = set(), defaultdict(int), {"releases": 0}, []
+
+answers, request_ids = {}, itertools.count()
 
 
 class Busy(Exception):
     pass
+
+
+class Refused(Exception):
+    pass
+
+
+def as_parent(id, source):
+    """Runs the body of a function that may make `tools.*` requests."""
+
+    def ask(method, **params):
+        number = next(request_ids)
+        send(id=number, method=f"tools.{method}", params={"request_id": id} | params)
+        wait_for(lambda: number in answers)
+        if "error" in (answer := answers.pop(number)):
+            raise Refused(answer["error"]["message"])
+        return answer["result"]
+
+    def refusal(method, **params):
+        try:
+            ask(method, **params)
+        except Refused as refused:
+            return str(refused)
+
+    def start(name, input=None, **options):
+        return ask("start", name=name, input=input or {}, **options)["handle"]
+
+    def wait(handle):
+        return ask("wait", handle=handle)
+
+    helpers = {"ask": ask, "refusal": refusal, "start": start, "wait": wait, "id": id}
+    scope = globals() | helpers | {"call": lambda *args, **options: wait(start(*args, **options))}
+    exec("def body():\n" + textwrap.indent(textwrap.dedent(source), "  "), scope)
+    result = scope["body"]()
+    is_result = isinstance(result, dict) and "content" in result
+    return result if is_result else {"content": json.dumps(result)}
+
+
+def note(word):
+    with changed:
+        noted.append(word)
+        changed.notify_all()
 
 
 def delta(id, text, kind="text"):
@@ -121,6 +166,8 @@ def call_tool(id, params):
         arrived["busy"] += 1
         if arrived["busy"] <= input["busy"]:
             raise Busy(input.get("wait", 1))
+    if "parent" in input:
+        return as_parent(id, input["parent"])
     if "python" in input:
         exec(input["python"], {"os": os, "sys": sys, "DATA": DATA})
     return input.get("result", {"content": "done"})
@@ -162,7 +209,11 @@ def release(*_):
 # For a process that can no longer be sent a request.
 signal.signal(signal.SIGUSR1, release)
 while message := receive():
-    if message["method"] == "$/cancelRequest":
+    if "method" not in message:
+        with changed:
+            answers[message["id"]] = message
+            changed.notify_all()
+    elif message["method"] == "$/cancelRequest":
         with changed:
             canceled.add(message["params"]["id"])
             changed.notify_all()

@@ -96,17 +96,18 @@ fn run(calls: &[Call], max_parallel: Option<usize>) -> Run {
             }
             return results;
         };
-        let schedule = Schedule::new(calls.len(), max_parallel);
-        join_all(calls.iter().zip(schedule.tickets()).map(|(call, ticket)| async move {
+        let schedule = Schedule::new(max_parallel, usize::MAX);
+        let tickets = Vec::from_iter(calls.iter().map(|_| schedule.ticket(None)));
+        join_all(calls.iter().zip(tickets).map(|(call, ticket)| async move {
             ticket.front().await;
             if call.is_refused {
                 return None;
             }
             ticket.clear(&call.footprint).await;
-            ticket.start(call.footprint.clone());
+            ticket.start();
             at_once.update(|count| count + 1);
             most_at_once.update(|most| most.max(at_once.get()));
-            let result = perform(ticket.number, call, world).await;
+            let result = perform(ticket.number - 1, call, world).await;
             at_once.update(|count| count - 1);
             Some(result)
         }))

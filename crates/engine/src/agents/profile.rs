@@ -1,0 +1,84 @@
+//! `agents/NAME.md`: YAML front matter, and then the system prompt.
+
+use serde::Deserialize;
+use turnhouse_home::text;
+use turnhouse_protocol::ModelId;
+
+use crate::library::{Library, LibraryError, Mistake};
+
+const FENCE: &str = "---";
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    /// That of its file, whatever the front matter says.
+    pub name: String,
+    pub(crate) description: String,
+    pub model: Option<ModelId>,
+    pub effort: Option<String>,
+    tools: Names,
+    /// None if the body is blank.
+    #[serde(skip)]
+    pub system: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(untagged, expecting = "tools is a list of names, such as [read, search]")]
+enum Names {
+    /// Only for a missing key, since an empty one may have been meant as none.
+    #[default]
+    #[serde(skip)]
+    All,
+    List(Vec<String>),
+    WithCommas(String),
+}
+
+impl Library {
+    pub(crate) fn profile(&self, name: &str) -> Result<Profile, LibraryError> {
+        let profile = self.profiles.load(name, Profile::parse)?;
+        Ok(Profile { name: name.to_owned(), ..profile })
+    }
+}
+
+impl Profile {
+    pub fn tools(&self) -> Option<Vec<String>> {
+        Some(match &self.tools {
+            Names::All => return None,
+            Names::List(names) => names.clone(),
+            Names::WithCommas(names) => {
+                names.split(',').map(|name| name.trim().to_owned()).collect()
+            }
+        })
+    }
+
+    fn parse(source: &str) -> Result<Self, Mistake> {
+        let lines: Vec<_> = source.lines().collect();
+        let is_fence = |at: &usize| lines[*at].trim() == FENCE;
+        // Front matter that was missed for a blank line would leave the agent every tool.
+        let first = lines.iter().position(|line| !line.trim().is_empty());
+        let (profile, body) = match first.filter(is_fence) {
+            None => (Self::default(), &lines[..]),
+            Some(first) => {
+                let unclosed = || Mistake::new(first + 1, "the front matter needs a closing ---");
+                let last = (first + 1..lines.len()).find(is_fence).ok_or_else(unclosed)?;
+                (
+                    Self::front_matter(&lines[first + 1..last].join("\n"), first + 1)?,
+                    &lines[last + 1..],
+                )
+            }
+        };
+        let system = Some(body.join("\n").trim().to_owned()).filter(|body| !body.is_empty());
+        Ok(Self { system, ..profile })
+    }
+
+    /// `above` is the number of lines before it in the file.
+    fn front_matter(yaml: &str, above: usize) -> Result<Self, Mistake> {
+        let parsed = serde_saphyr::from_str::<Option<Self>>(yaml).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line() as usize);
+            let message = error.without_snippet().to_string();
+            let message = message.split(" at line ").next().unwrap_or_default();
+            Mistake::new(above + line, text::suggest_key(message))
+        });
+        Ok(parsed?.unwrap_or_default())
+    }
+}

@@ -1,0 +1,142 @@
+//! What all of the calls beneath one call of the model's share: their limits and their clock.
+
+use std::{
+    num::NonZeroUsize,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+
+/// `[nested]` in the config.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NestedLimits {
+    pub(crate) max_active: NonZeroUsize,
+    pub(super) max_handles: usize,
+    pub(super) max_starts: usize,
+    pub(crate) max_depth: usize,
+    timeout_ms: u32,
+    max_timeout_ms: u32,
+    pub(crate) max_message_bytes: usize,
+    pub(super) max_reference_bytes: usize,
+}
+
+impl Default for NestedLimits {
+    fn default() -> Self {
+        Self {
+            max_active: const { NonZeroUsize::new(8).unwrap() },
+            max_handles: 16,
+            max_starts: 128,
+            max_depth: 16,
+            timeout_ms: 30_000,
+            max_timeout_ms: 120_000,
+            max_message_bytes: 1 << 20,
+            max_reference_bytes: 64 << 20,
+        }
+    }
+}
+
+impl NestedLimits {
+    pub(super) fn timeout(&self, asked_ms: Option<u64>) -> Duration {
+        let ms = asked_ms.unwrap_or(self.timeout_ms.into());
+        Duration::from_millis(ms.min(self.max_timeout_ms.into()))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tree {
+    pub(crate) clock: Clock,
+    pub(super) started: AtomicUsize,
+    pub(super) ended: AtomicUsize,
+    pub(super) handles: Pool,
+    pub(super) reference_bytes: Pool,
+}
+
+/// Tool time, which stands still while a call waits for the user or for an agent.
+#[derive(Default)]
+pub(crate) struct Clock(watch::Sender<usize>);
+
+pub(crate) struct Pause<'a>(&'a Clock);
+
+impl Clock {
+    pub(crate) fn pause(&self) -> Pause<'_> {
+        self.0.send_modify(|pauses| *pauses += 1);
+        Pause(self)
+    }
+
+    pub(crate) async fn elapse(&self, mut left: Duration) {
+        let mut pauses = self.0.subscribe();
+        while pauses.wait_for(|pauses| *pauses == 0).await.is_ok() {
+            let began = Instant::now();
+            if timeout(left, pauses.wait_for(|pauses| *pauses > 0)).await.is_err() {
+                return;
+            }
+            left = left.saturating_sub(began.elapsed());
+        }
+    }
+
+    /// None if the time ran out first.
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.elapse(limit) => None,
+        }
+    }
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|pauses| *pauses -= 1);
+    }
+}
+
+/// How much of something is in use.
+#[derive(Default)]
+pub(super) struct Pool(AtomicUsize);
+
+pub(super) struct Share<'a>(&'a Pool, usize);
+
+impl Pool {
+    pub(super) fn take(&self, amount: usize, limit: usize) -> Option<Share<'_>> {
+        let more = |used: usize| used.checked_add(amount).filter(|used| *used <= limit);
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).ok()?;
+        Some(Share(self, amount))
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_uses_no_time_and_gives_none_back() {
+        let (clock, began, seconds) = (Clock::default(), Instant::now(), Duration::from_secs);
+        let work = async {
+            sleep(seconds(2)).await;
+            let pause = clock.pause();
+            sleep(seconds(100)).await;
+            drop(pause);
+            sleep(seconds(100)).await;
+        };
+        assert_eq!(clock.within(seconds(3), work).await, None);
+        assert_eq!(began.elapsed(), seconds(103));
+    }
+}

@@ -1,0 +1,187 @@
+//! `workflows/NAME.toml`. All that could be wrong with one is found before a step runs.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+use turnhouse_home::text;
+use turnhouse_protocol::ModelId;
+
+use crate::{
+    Child, Engine, OutputSchema,
+    library::{Library, LibraryError, Mistake},
+};
+
+pub struct Workflow {
+    pub(super) name: String,
+    pub(crate) description: String,
+    /// In the order of the file.
+    pub(super) steps: Vec<Step>,
+}
+
+pub(super) struct Step {
+    pub(super) name: String,
+    /// Places in `steps`.
+    pub(super) needs: Vec<usize>,
+    pub(super) child: Child,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    description: String,
+    #[serde(default)]
+    steps: BTreeMap<Spanned<String>, WrittenStep>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenStep {
+    prompt: Spanned<String>,
+    #[serde(default)]
+    needs: Vec<Spanned<String>>,
+    profile: Option<Spanned<String>>,
+    model: Option<ModelId>,
+    output_schema: Option<Spanned<WrittenSchema>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "output_schema is a table, or JSON in a string")]
+enum WrittenSchema {
+    Table(Map<String, Value>),
+    Json(String),
+}
+
+struct Reader<'a> {
+    library: &'a Library,
+    source: &'a str,
+}
+
+impl Engine {
+    pub fn workflow(&self, name: &str) -> Result<Workflow, LibraryError> {
+        self.library.workflow(name, self.policy.agents.max_children)
+    }
+}
+
+impl Library {
+    pub(crate) fn workflow(&self, name: &str, max_steps: usize) -> Result<Workflow, LibraryError> {
+        self.workflows.load(name, |source| Reader { library: self, source }.read(name, max_steps))
+    }
+}
+
+impl Workflow {
+    /// One of its models, if every step has its own and so needs none of the session.
+    pub fn own_model(&self) -> Option<ModelId> {
+        let model = |Step { child, .. }: &Step| {
+            child.model.clone().or_else(|| child.profile.as_ref()?.model.clone())
+        };
+        self.steps.iter().map(model).collect::<Option<Vec<_>>>()?.pop()
+    }
+}
+
+impl Reader<'_> {
+    fn read(&self, name: &str, max_steps: usize) -> Result<Workflow, Mistake> {
+        let File { description, steps } = toml::from_str(self.source).map_err(|error| {
+            let line = text::line_at(self.source, error.span().map_or(0, |span| span.start));
+            Mistake::new(line, text::suggest_key(error.message()))
+        })?;
+        let mut written = Vec::from_iter(steps);
+        written.sort_by_key(|(name, _)| name.span().start);
+        if written.is_empty() {
+            return Err(Mistake::new(1, "a workflow needs a [steps.NAME] with a prompt"));
+        }
+        if let Some((extra, _)) = written.get(max_steps) {
+            let message = format!(
+                "there are more than {max_steps} steps; raise max_children under [agents] in config.toml"
+            );
+            return Err(self.mistake(extra, message));
+        }
+        let names: Vec<_> = written.iter().map(|(name, _)| name.get_ref().as_str()).collect();
+        let steps = written.iter().map(|(name, step)| self.step(name, step, &names));
+        let steps = steps.collect::<Result<Vec<_>, _>>()?;
+        if let Some(cycle) = cycle(&steps) {
+            let (step, next) = (&written[cycle[0]].1, names[cycle[1]]);
+            let need = step.needs.iter().find(|need| need.get_ref() == next);
+            let path = Vec::from_iter(cycle.iter().map(|at| names[*at])).join(" needs ");
+            return Err(
+                self.mistake(need.unwrap_or(&step.prompt), format!("there is a cycle: {path}"))
+            );
+        }
+        Ok(Workflow { name: name.to_owned(), description, steps })
+    }
+
+    fn step(
+        &self,
+        name: &Spanned<String>,
+        step: &WrittenStep,
+        names: &[&str],
+    ) -> Result<Step, Mistake> {
+        if step.prompt.get_ref().trim().is_empty() {
+            return Err(self.mistake(&step.prompt, "the prompt is empty"));
+        }
+        let place = |need: &Spanned<String>| {
+            names.iter().position(|name| name == need.get_ref()).ok_or_else(|| {
+                let nearest = text::nearest(need.get_ref(), names.iter().copied());
+                let typed = text::cut(need.get_ref(), 256);
+                self.mistake(
+                    need,
+                    format!(
+                        "there is no step `{typed}`; the nearest is `{}`",
+                        nearest.unwrap_or_default()
+                    ),
+                )
+            })
+        };
+        let profile = |name: &Spanned<String>| {
+            self.library.profile(name.get_ref()).map_err(|error| self.mistake(name, error))
+        };
+        let child = Child {
+            prompt: step.prompt.get_ref().trim().replace("\r\n", "\n"),
+            profile: step.profile.as_ref().map(profile).transpose()?,
+            model: step.model.clone(),
+            output_schema: step.output_schema.as_ref().map(|json| self.schema(json)).transpose()?,
+            ..Child::default()
+        };
+        let mut needs = Vec::new();
+        for need in &step.needs {
+            needs.extend(Some(place(need)?).filter(|place| !needs.contains(place)));
+        }
+        Ok(Step { name: name.get_ref().clone(), needs, child })
+    }
+
+    fn schema(&self, written: &Spanned<WrittenSchema>) -> Result<OutputSchema, Mistake> {
+        let json = match written.get_ref() {
+            WrittenSchema::Table(table) => table.clone(),
+            WrittenSchema::Json(json) => serde_json::from_str(json).map_err(|error| {
+                self.mistake(written, format!("output_schema is not JSON: {error}"))
+            })?,
+        };
+        OutputSchema::new(json).map_err(|error| self.mistake(written, error))
+    }
+
+    fn mistake<T>(&self, at: &Spanned<T>, message: impl std::fmt::Display) -> Mistake {
+        Mistake::new(text::line_at(self.source, at.span().start), message)
+    }
+}
+
+/// Steps that each need the next, with the first again at the end.
+fn cycle(steps: &[Step]) -> Option<Vec<usize>> {
+    let mut can_run = vec![false; steps.len()];
+    while let Some(ready) = (0..steps.len())
+        .find(|at| !can_run[*at] && steps[*at].needs.iter().all(|need| can_run[*need]))
+    {
+        can_run[ready] = true;
+    }
+    // Each step that is left needs another that is, so following them must come round.
+    let mut path = vec![can_run.iter().position(|can_run| !can_run)?];
+    loop {
+        let next = *steps[*path.last()?].needs.iter().find(|need| !can_run[**need])?;
+        let seen = path.iter().position(|at| *at == next);
+        path.push(next);
+        if let Some(start) = seen {
+            return Some(path.split_off(start));
+        }
+    }
+}
