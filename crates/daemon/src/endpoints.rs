@@ -64,7 +64,7 @@ impl Endpoints<'_> {
             provider.setting(|it| &it.connect_ms).map(|ms| ms.duration().as_millis() as u64);
         endpoint.options = provider.entry.as_ref().map(|it| it.options.clone()).unwrap_or_default();
         let folder = (plugin == LOCAL).then(|| self.hub_cache(name, &mut endpoint)).flatten();
-        let ca_file = provider.setting(|it| &it.ca_file).map(|path| path.0.clone());
+        let ca_file = provider.setting(|it| &it.ca_file).map(|file| file.path.clone());
         Destination {
             key: self.key_at_the_call(provider, &exported),
             ca_file: ca_file.or_else(|| self.certificates(&endpoint.base_url)),
@@ -103,8 +103,8 @@ impl Endpoints<'_> {
     }
 
     fn key_at_the_call(&self, provider: &Provider, exported: &Exported<'_>) -> Option<Key> {
-        if let Some(path) = provider.setting(|it| &it.api_key_file) {
-            return Some(Key::File(path.0.clone()));
+        if let Some(file) = provider.setting(|it| &it.api_key_file) {
+            return Some(Key::File(file.path.clone()));
         }
         if let Some(words) = provider.setting(|it| &it.api_key_command) {
             return Some(Key::Command { words: words.0.clone(), env: self.env().clone() });

@@ -13,11 +13,12 @@ const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 #[derive(Clone, Copy)]
 pub struct Budget {
     max_rounds: u64,
-    max_tool_calls: u64,
+    pub(crate) max_tool_calls: u64,
     max_turn_output_bytes: u64,
     max_turn_tokens: Option<u64>,
     max_turn_cost: Option<f64>,
     pub(crate) turn_timeout: Option<Duration>,
+    pub(crate) stage_timeout: Option<Duration>,
     pub(crate) max_parallel_tools: usize,
     pub(crate) tool_timeout: Duration,
     pub(crate) approval_timeout: Duration,
@@ -46,6 +47,7 @@ impl Budget {
             max_turn_tokens: set(|limits| limits.max_turn_tokens),
             max_turn_cost: session.max_turn_cost.or(config.max_turn_cost),
             turn_timeout: set(|limits| limits.turn_timeout_ms).map(time),
+            stage_timeout: set(|limits| limits.stage_timeout_ms).map(time),
             max_parallel_tools: size(limit(|limits| limits.max_parallel_tools, 8)),
             tool_timeout: time(limit(|limits| limits.tool_timeout_ms, 120_000)),
             approval_timeout: time(limit(|limits| limits.approval_timeout_ms, 3_600_000)),

@@ -16,6 +16,7 @@ mod prompt;
 mod retry;
 mod rules;
 mod schema;
+mod stages;
 mod turn;
 mod workflow;
 
@@ -37,7 +38,7 @@ use turnhouse_gate::{Gate, Price};
 use turnhouse_host::{Destination, Host};
 use turnhouse_protocol::{
     Content, EventKind, ModelId, Sampling, TurnError,
-    api::{Approval, Decision, Memory},
+    api::{Approval, Decision, Memory, Stages},
     extension::ModelSpec,
 };
 pub use workflow::{Workflow, WorkflowRun};
@@ -96,6 +97,7 @@ pub enum Task {
     /// Summarise the whole history.
     Compact,
     Workflow(WorkflowRun),
+    Staged(Content, Box<Stages>),
 }
 
 pub struct Model {

@@ -54,7 +54,7 @@ impl<J: Journal> Turn<'_, J> {
         input: &Map<String, Value>,
     ) -> Result<ToolOutput, TurnError> {
         let (workspace, text) = (
-            self.workspace.path(),
+            &self.workspace.identity(),
             input.get(tool.field()).and_then(Value::as_str).unwrap_or_default(),
         );
         if let MemoryTool::Remember = tool {
@@ -84,7 +84,7 @@ impl<J: Journal> Turn<'_, J> {
         let call = format!("{name} {}", json!(input));
         self.journal
             .remember(
-                self.workspace.path(),
+                &self.workspace.identity(),
                 "tool_call",
                 text::cut(&call, MAX_CALL_BYTES).to_owned(),
                 KEPT,

@@ -8,7 +8,8 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    Engine, Journal, Model, adapt, context::Size, offer::Offer, retry::Failure, turn::Turn,
+    Engine, Journal, Model, adapt, context::Size, offer::Offer, retry::Failure, stages::Reach,
+    turn::Turn,
 };
 
 pub(crate) struct Answer {
@@ -113,8 +114,11 @@ impl<J: Journal> Turn<'_, J> {
             return Offer::default();
         }
         let (wanted, restrictions) = (self.spec.tools.as_deref(), self.workspace.restrictions());
+        let reach = self.lineage.part.map_or(Reach::Everything, |part| part.reach);
         let index = self.index.get_or_init(|| self.engine.library.index());
-        Offer::gather(&self.engine.host, wanted, restrictions, index, self.scope()).await
+        Offer::gather(&self.engine.host, wanted, restrictions, index, self.scope())
+            .await
+            .within(reach)
     }
 
     /// With no messages or tools yet.

@@ -5,7 +5,7 @@ use turnhouse_protocol::{
 };
 use turnhouse_tools::{Restrictions, WorkspaceTool, code};
 
-use crate::{Engine, agents, library::Index, memory::MemoryTool, workflow};
+use crate::{Engine, agents, library::Index, memory::MemoryTool, stages::Reach, workflow};
 
 /// The tools that one round shows the model. No other can run.
 #[derive(Default)]
@@ -85,6 +85,15 @@ impl Offer {
         Self { tools, unavailable }
     }
 
+    pub(crate) fn within(mut self, reach: Reach) -> Self {
+        let inspects = |tool: &Tool| {
+            matches!(tool.kind, Kind::Workspace(WorkspaceTool::Command))
+                || (tool.spec.read_only && !tool.delegates())
+        };
+        self.tools.retain(|tool| matches!(reach, Reach::Everything) || inspects(tool));
+        self
+    }
+
     pub(crate) fn tools(&self) -> impl Iterator<Item = &Tool> {
         self.tools.iter()
     }
@@ -109,7 +118,10 @@ impl Tool {
 
     /// Whether a call that may already have run can be made again.
     pub(crate) fn is_repeatable(&self) -> bool {
-        let delegates = matches!(self.kind, Kind::Code | Kind::Agent | Kind::Workflow);
-        !delegates && (self.spec.read_only || self.spec.idempotent)
+        !self.delegates() && (self.spec.read_only || self.spec.idempotent)
+    }
+
+    fn delegates(&self) -> bool {
+        matches!(self.kind, Kind::Code | Kind::Agent | Kind::Workflow)
     }
 }

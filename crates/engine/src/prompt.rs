@@ -11,6 +11,9 @@ pub(crate) async fn default_system_prompt(workspace: &Workspace) -> String {
     if let Some(instructions) = workspace.instructions(MAX_INSTRUCTIONS_BYTES).await {
         prompt += "\n\nInstructions from the workspace's AGENTS.md:\n\n";
         prompt += &instructions;
+    } else if workspace.local_path().is_none() {
+        // Reading it here would open the link for a turn that may never need it.
+        prompt += " Before you work in it, read its AGENTS.md, if it has one.";
     }
     prompt
 }

@@ -82,9 +82,18 @@ impl Engine {
 
 impl<'a, J: Journal> Turn<'a, J> {
     async fn run(self) -> Result<(), Halt> {
+        let outcome = self.perform().await;
+        if self.spec.lineage.is_none() {
+            self.lineage.family.link.close().await;
+        }
+        outcome
+    }
+
+    async fn perform(&self) -> Result<(), Halt> {
         self.record([EventKind::turn_started()]).await?;
         match &self.spec.task {
             Task::Answer(prompt) => self.answer(prompt).await,
+            Task::Staged(prompt, stages) => self.run_stages(prompt, stages).await,
             Task::Compact => {
                 let route = self.route(&self.spec.model).await.map_err(|failure| failure.halt)?;
                 let summary = self.compact_all(&route).await?;
@@ -202,20 +211,21 @@ impl<'a, J: Journal> Turn<'a, J> {
         ledger: &'a Mutex<Ledger>,
     ) -> Result<Self, Halt> {
         let deadline = spec.budget.turn_timeout.map(|timeout| Instant::now() + timeout);
-        let workspace = Workspace::open(spec.workspace.clone()).map_err(|error| {
-            let message = format!(
-                "the session's folder {} cannot be opened: {error}",
-                spec.workspace.root.display()
-            );
-            TurnError::new(ErrorCode::WorkspaceUnavailable, message)
-        })?;
+        let mut history = journal.history().await?;
+        let root = || Lineage::root(&spec.session_id, std::mem::take(&mut history.allowed));
+        let lineage = spec.lineage.clone().unwrap_or_else(root);
+        let workspace =
+            Workspace::open(spec.workspace.clone(), &lineage.family.link).map_err(|error| {
+                let message = format!(
+                    "the session's folder {} cannot be opened: {error}",
+                    spec.workspace.root.display()
+                );
+                TurnError::new(ErrorCode::WorkspaceUnavailable, message)
+            })?;
         let system = match &spec.system {
             Some(system) => system.clone(),
             None => prompt::default_system_prompt(&workspace).await,
         };
-        let mut history = journal.history().await?;
-        let root = || Lineage::root(&spec.session_id, std::mem::take(&mut history.allowed));
-        let lineage = spec.lineage.clone().unwrap_or_else(root);
         Ok(Self {
             engine,
             spec,
@@ -239,7 +249,7 @@ impl<'a, J: Journal> Turn<'a, J> {
     pub(crate) fn scope(&self) -> Scope<'_> {
         Scope {
             session_id: Some(&self.spec.session_id),
-            workspace: Some(self.workspace.path()),
+            workspace: self.workspace.local_path(),
             held: &self.lineage.held,
             notice: &*self.notice,
             ..Scope::NONE

@@ -13,6 +13,27 @@ pub fn expand(path: &str) -> Option<PathBuf> {
         .then_some(expanded)
 }
 
+/// A path in the config.
+#[derive(Clone, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct UserPath {
+    pub path: PathBuf,
+    /// For another machine, where `~` is something else.
+    pub written: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a path must start with / or ~/ and hold no `..`")]
+pub struct InvalidPath;
+
+impl TryFrom<String> for UserPath {
+    type Error = InvalidPath;
+
+    fn try_from(written: String) -> Result<Self, InvalidPath> {
+        Ok(Self { path: expand(&written).ok_or(InvalidPath)?, written: written.into() })
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
     "{} overlaps Turnhouse's own {}, and a sandbox cannot leave part of a folder out",

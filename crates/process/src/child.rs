@@ -42,6 +42,27 @@ pub struct Program {
     pub scratch: PathBuf,
 }
 
+impl Program {
+    /// Runs `words` unconfined. A shell finds the first on the `PATH` of `env`, and reads none.
+    pub fn on_path(
+        words: &[String],
+        env: impl IntoIterator<Item = (String, String)>,
+        scratch: PathBuf,
+    ) -> Self {
+        let args = ["-c", r#"exec "$@""#, "sh"].map(str::to_owned);
+        Self {
+            path: "/bin/sh".into(),
+            name: None,
+            args: [&args, words].concat(),
+            cwd: "/".into(),
+            env: env.into_iter().collect(),
+            one_output: false,
+            sandbox: None,
+            scratch,
+        }
+    }
+}
+
 /// A name for `Program::scratch`. It is short, since a socket in it must fit the limit on such paths.
 pub fn new_scratch(parent: &Path) -> PathBuf {
     parent.join(format!("{:012x}", fastrand::u64(..1 << 48)))

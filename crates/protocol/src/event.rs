@@ -74,6 +74,12 @@ pub enum EventKind {
     Steered {
         prompt: Content,
     },
+    /// A staged task enters a stage. `revision` counts how often the work has been sent back.
+    #[non_exhaustive]
+    Stage {
+        name: String,
+        revision: u8,
+    },
     ChildStarted(ChildTurn),
     ChildFinished(ChildEnding),
     ApprovalRequested(ApprovalRequest),
@@ -292,12 +298,20 @@ impl EventKind {
         Self::TurnQueued { prompt }
     }
 
+    pub fn stage(name: &str, revision: u8) -> Self {
+        Self::Stage { name: name.to_owned(), revision }
+    }
+
     pub fn turn_started() -> Self {
         Self::TurnStarted {}
     }
 
     pub fn user_message(content: Content) -> Self {
-        let message = Message::new(Role::User, content);
+        Self::message(Message::new(Role::User, content))
+    }
+
+    /// One that no model call stands behind.
+    pub fn message(message: Message) -> Self {
         Self::Message {
             message,
             model: None,

@@ -28,6 +28,8 @@ pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn_timeout_ms: Option<NonZeroU64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage_timeout_ms: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turn_tokens: Option<NonZeroU64>,
     /// How often a provider call is made again after a failure that may pass.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -83,6 +83,7 @@ pub enum ErrorCode {
     LoopDetected,
     ContextOverflow,
     OutputInvalid,
+    ReviewRejected,
     WorkspaceUnavailable,
     Storage,
     Interrupted,

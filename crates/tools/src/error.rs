@@ -2,6 +2,7 @@ use std::io;
 
 use turnhouse_home::{paths::Overlap, text};
 use turnhouse_process::sandbox::Unenforceable;
+use turnhouse_protocol::extension::ToolOutput;
 
 /// Written for the model, which is shown it as the tool's result.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +39,8 @@ pub(crate) enum ToolError {
     Pattern(#[from] grep_regex::Error),
     #[error("The glob is invalid: {0}")]
     Glob(#[from] ignore::Error),
+    #[error("This workspace does not allow that tool.")]
+    Operation,
     #[error("There is no such command.")]
     NoCommand,
     #[error("The variable {0} may not be set: it is not in the workspace's `env_allow`.")]
@@ -63,5 +66,11 @@ impl From<io::Error> for ToolError {
             io::ErrorKind::DirectoryNotEmpty => Self::NotEmpty,
             _ => Self::Io(error),
         }
+    }
+}
+
+impl From<ToolError> for ToolOutput {
+    fn from(error: ToolError) -> Self {
+        Self::error(error.to_string())
     }
 }

@@ -4,24 +4,33 @@ pub mod code;
 mod commands;
 mod error;
 mod files;
+mod folder;
+pub mod remote;
 mod settings;
 mod spec;
 mod spill;
 mod workspace;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 pub use files::image_type;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 pub use settings::{Restrictions, SecretFiles, Settings, ShellSettings};
 use tokio_util::sync::CancellationToken;
+use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolOutput;
+pub use workspace::{Ran, Target, Workspace};
 
-use crate::error::ToolError;
-pub use crate::workspace::Workspace;
+use crate::{error::ToolError, folder::Folder, remote::Link};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+type Input = Map<String, Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkspaceTool {
     Read,
@@ -44,81 +53,45 @@ pub struct Call {
     pub progress: Arc<dyn Fn(String) + Send + Sync>,
 }
 
-/// What a call would act on.
-pub struct Target {
-    /// What an approval rule is matched against: the command, its id, or the path in the workspace.
-    pub subject: String,
-    /// Where the path really leads.
-    pub path: Option<PathBuf>,
-    /// Whether it touches nothing but what is at or under `path`, and changes no path's meaning.
-    pub is_contained: bool,
-}
-
 impl WorkspaceTool {
-    pub fn target(self, workspace: &Workspace, input: &Map<String, Value>) -> Target {
+    fn target(
+        self,
+        root: &Path,
+        input: &Input,
+        locate: impl FnOnce(&str) -> Option<PathBuf>,
+    ) -> Target {
         let field = |key| input.get(key).and_then(Value::as_str);
-        let (path, follow) = match self {
-            Self::Shell | Self::Command => {
-                let subject = field("command").or(field("id")).unwrap_or_default().to_owned();
-                return Target { subject, path: None, is_contained: false };
-            }
-            _ => (field("path").unwrap_or("."), self != Self::Delete),
-        };
-        let path = workspace.locate(path, follow).ok();
-        let relative =
-            path.as_deref().map(|path| path.strip_prefix(workspace.path()).unwrap_or(path));
-        // An ignore file decides what `list` and `search` find beneath it.
-        let is_ignore_file = relative
-            .is_some_and(|path| files::IGNORE_FILES.iter().any(|name| path.ends_with(name)));
-        let is_contained = self != Self::Delete && !is_ignore_file;
+        if let Self::Shell | Self::Command = self {
+            let subject = field("command").or(field("id")).unwrap_or_default().to_owned();
+            return Target { subject, path: None };
+        }
+        let path = locate(field("path").unwrap_or("."));
+        let relative = path.as_deref().map(|path| path.strip_prefix(root).unwrap_or(path));
         Target {
             subject: relative.map(|path| path.display().to_string()).unwrap_or_default(),
-            is_contained,
             path,
         }
     }
-
-    /// Every failure is a result that the model can act on.
-    pub async fn run(
-        self,
-        workspace: &Workspace,
-        input: Map<String, Value>,
-        call: Call,
-    ) -> ToolOutput {
-        let result = match self {
-            Self::Shell => async { commands::shell(workspace, parse(input)?, &call).await }.await,
-            Self::Command => async { commands::named(workspace, parse(input)?, &call).await }.await,
-            Self::Read => blocking(workspace, input, call, files::read).await,
-            Self::List => blocking(workspace, input, call, files::list).await,
-            Self::Search => blocking(workspace, input, call, files::search).await,
-            Self::Write => blocking(workspace, input, call, files::write).await,
-            Self::Edit => blocking(workspace, input, call, files::edit).await,
-            Self::Delete => blocking(workspace, input, call, files::delete).await,
-        };
-        result.unwrap_or_else(|error| ToolOutput::error(error.to_string()))
-    }
 }
 
-impl Workspace {
-    /// The folder's AGENTS.md as `read` would give it, if there is one that can be read.
-    pub async fn instructions(&self, max_bytes: usize) -> Option<String> {
-        let input = Map::from_iter([("path".to_owned(), "AGENTS.md".into())]);
-        let call = Call { max_bytes, stop: CancellationToken::new(), progress: Arc::new(drop) };
-        blocking(self, input, call, files::read).await.ok().map(|output| output.content.text())
-    }
+/// The result of a call that was stopped, with what it had written by then.
+pub fn timed_out(partial: ToolOutput, limit: Duration, fix: &str) -> ToolOutput {
+    let mut output = partial.content.text();
+    text::push_note(
+        &mut output,
+        &format!("The call timed out after {limit:?}, and was stopped.{fix}"),
+    );
+    ToolOutput::error(output)
 }
 
-fn parse<T: DeserializeOwned>(input: Map<String, Value>) -> Result<T, ToolError> {
+fn parse<T: DeserializeOwned>(input: Input) -> Result<T, ToolError> {
     serde_json::from_value(input.into()).map_err(ToolError::Input)
 }
 
-async fn blocking<T: DeserializeOwned + 'static>(
-    workspace: &Workspace,
-    input: Map<String, Value>,
-    call: Call,
-    tool: fn(&Workspace, T, &Call) -> Result<ToolOutput, ToolError>,
-) -> Result<ToolOutput, ToolError> {
-    let workspace = workspace.clone();
-    let done = tokio::task::spawn_blocking(move || tool(&workspace, parse(input)?, &call)).await;
-    done.unwrap_or(Err(ToolError::Panicked))
+async fn blocking<T: DeserializeOwned>(
+    input: Input,
+    tool: impl FnOnce(T) -> Result<ToolOutput, ToolError> + Send + 'static,
+) -> ToolOutput {
+    let done = tokio::task::spawn_blocking(move || tool(parse(input)?)).await;
+    done.unwrap_or(Err(ToolError::Panicked)).unwrap_or_else(Into::into)
 }

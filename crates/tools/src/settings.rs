@@ -6,12 +6,14 @@ use std::{
 };
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use turnhouse_process::sandbox::Network;
 use turnhouse_protocol::api::Environment;
 
-use crate::WorkspaceTool;
+use crate::{Input, ToolError, WorkspaceTool, remote::Remote};
 
+const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 const DEFAULT_SECRETS: [&str; 15] = [
     ".env",
     ".env.*",
@@ -39,6 +41,8 @@ pub struct Settings {
     pub spill: PathBuf,
     /// Where each command gets a temporary folder.
     pub scratch: PathBuf,
+    /// The stem of the lock files through which several processes take turns to write.
+    pub locks: Option<PathBuf>,
     pub secret_files: SecretFiles,
     pub shell: ShellSettings,
     /// Those of a configured workspace.
@@ -47,10 +51,40 @@ pub struct Settings {
     pub env: Environment,
     /// The variables that hold providers' keys.
     pub key_variables: Vec<String>,
+    /// How to reach the machine that `root` is on, if it is not this one.
+    pub remote: Option<Remote>,
+}
+
+impl Settings {
+    /// The most that is written, edited or sent as an image.
+    pub(crate) fn max_file_bytes(&self) -> u64 {
+        self.restrictions.as_ref().and_then(|it| it.max_file_bytes).unwrap_or(MAX_FILE_BYTES)
+    }
+
+    /// What can be refused without a look at the folder. Both ends of a link check it.
+    pub(crate) fn check(&self, tool: WorkspaceTool, input: &Input) -> Result<(), ToolError> {
+        let Some(restrictions) = &self.restrictions else { return Ok(()) };
+        let text = |key| input.get(key).and_then(Value::as_str).unwrap_or_default();
+        let mut variables =
+            input.get("env").and_then(Value::as_object).into_iter().flat_map(|env| env.keys());
+        if !restrictions.allows(tool) {
+            Err(ToolError::Operation)
+        } else if tool == WorkspaceTool::Command && !restrictions.commands.contains_key(text("id"))
+        {
+            Err(ToolError::NoCommand)
+        } else if let Some(name) = variables.find(|name| !restrictions.env_allow.contains(name)) {
+            Err(ToolError::Variable(name.clone()))
+        } else if text("content").len().max(text("new").len()) as u64 > self.max_file_bytes() {
+            Err(ToolError::TooLarge(self.max_file_bytes()))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// What commands get beyond the defaults.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ShellSettings {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -60,7 +94,8 @@ pub struct ShellSettings {
     pub sandbox: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Restrictions {
     /// All of them, if none.
     pub operations: Option<Vec<WorkspaceTool>>,
@@ -71,15 +106,36 @@ pub struct Restrictions {
     pub timeout: Option<Duration>,
 }
 
+impl Restrictions {
+    pub(crate) fn allows(&self, tool: WorkspaceTool) -> bool {
+        self.operations.as_ref().is_none_or(|allowed| allowed.contains(&tool))
+    }
+}
+
 /// Patterns as in a `.gitignore`.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub struct SecretFiles(Arc<Gitignore>);
+pub struct SecretFiles {
+    patterns: Arc<[String]>,
+    /// Kept apart, so that a `!` in one list lifts nothing in another.
+    lists: Vec<Arc<Gitignore>>,
+}
 
 impl SecretFiles {
     pub(crate) fn covers(&self, relative: &Path, is_folder: bool) -> bool {
-        !relative.as_os_str().is_empty()
-            && self.0.matched_path_or_any_parents(relative, is_folder).is_ignore()
+        let covers = |list: &Arc<Gitignore>| {
+            list.matched_path_or_any_parents(relative, is_folder).is_ignore()
+        };
+        !relative.as_os_str().is_empty() && self.lists.iter().any(covers)
+    }
+
+    pub(crate) fn patterns(&self) -> &[String] {
+        &self.patterns
+    }
+
+    pub(crate) fn and(mut self, other: Option<&Self>) -> Self {
+        self.lists.extend(other.into_iter().flat_map(|other| other.lists.clone()));
+        self
     }
 }
 
@@ -89,7 +145,7 @@ impl TryFrom<Vec<String>> for SecretFiles {
     fn try_from(patterns: Vec<String>) -> Result<Self, ignore::Error> {
         let mut builder = GitignoreBuilder::new("");
         patterns.iter().try_for_each(|pattern| builder.add_line(None, pattern).map(drop))?;
-        Ok(Self(builder.build()?.into()))
+        Ok(Self { patterns: patterns.into(), lists: vec![builder.build()?.into()] })
     }
 }
 

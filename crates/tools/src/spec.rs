@@ -12,8 +12,7 @@ impl WorkspaceTool {
         let unrestricted = Restrictions::default();
         let restrictions = restrictions.unwrap_or(&unrestricted);
         let is_offered = |tool: &Self| {
-            restrictions.operations.as_ref().is_none_or(|allowed| allowed.contains(tool))
-                && (*tool != Command || !restrictions.commands.is_empty())
+            restrictions.allows(*tool) && (*tool != Command || !restrictions.commands.is_empty())
         };
         let tools = [Read, List, Search, Write, Edit, Delete, Shell, Command]
             .into_iter()

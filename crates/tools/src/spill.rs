@@ -1,7 +1,7 @@
 //! Output that is too long for the history is kept in a file, which `read` can page.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
 };
@@ -15,15 +15,15 @@ const MAX_SESSION_BYTES: u64 = 256 * 1024 * 1024;
 impl Workspace {
     /// `read` pages by line, so a line longer than `max_line_bytes` is broken.
     pub async fn spill(&self, output: String, max_line_bytes: usize) -> io::Result<PathBuf> {
-        let folder = self.settings().spill.clone();
+        let folder = self.settings.spill.clone();
         tokio::task::spawn_blocking(move || spill(&folder, &output, max_line_bytes.max(4))).await?
     }
 
     /// The file, if this is the path of one of this session's.
-    pub(crate) fn open_spilled(&self, path: &str) -> Option<io::Result<File>> {
+    pub(crate) fn spilled(&self, path: &str) -> Option<PathBuf> {
         let path = Path::new(path);
-        (path.parent()? == self.settings().spill && path.file_name().is_some())
-            .then(|| File::open(path))
+        (path.parent()? == self.settings.spill && path.file_name().is_some())
+            .then(|| path.to_owned())
     }
 }
 

@@ -1,121 +1,134 @@
+//! A session's folder as a turn uses it, whether it is on this machine or another.
+
 use std::{
-    fs, io,
+    io,
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
-use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
-use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+use turnhouse_protocol::{TurnError, extension::ToolOutput};
 
-use crate::{Restrictions, Settings, ToolError};
+use crate::{
+    Call, Folder, Input, Link, Restrictions, Settings, WorkspaceTool, blocking, files,
+    remote::Ticket,
+};
 
-const MAX_LINKS: u32 = 40;
-const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
-
-/// A folder that tools cannot leave.
 #[derive(Clone)]
-pub struct Workspace(Arc<(Settings, Dir)>);
+pub struct Workspace {
+    pub(crate) settings: Arc<Settings>,
+    place: Place,
+}
+
+#[derive(Clone)]
+enum Place {
+    Here(Folder),
+    There(Link),
+}
+
+/// What a call would act on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Target {
+    /// What an approval rule is matched against: the command, its id, or the path in the workspace.
+    pub subject: String,
+    /// Where the path leads.
+    pub path: Option<PathBuf>,
+}
+
+pub enum Ran {
+    Done(ToolOutput),
+    /// It did not run, since a link makes its path lead to what it was not approved for.
+    Elsewhere(Target),
+    /// The other machine could not be reached, so nothing was sent.
+    Unreachable(TurnError),
+}
 
 impl Workspace {
-    pub fn open(mut settings: Settings) -> io::Result<Self> {
-        settings.root = fs::canonicalize(&settings.root)?;
-        let dir = Dir::open_ambient_dir(&settings.root, cap_std::ambient_authority())?;
-        Ok(Self(Arc::new((settings, dir))))
+    /// A remote one is not reached until a call runs, and then through `link`.
+    pub fn open(settings: Settings, link: &Link) -> io::Result<Self> {
+        Ok(if settings.remote.is_some() {
+            Self { settings: settings.into(), place: Place::There(link.clone()) }
+        } else {
+            let folder = Folder::open(settings)?;
+            Self { settings: folder.shared_settings(), place: Place::Here(folder) }
+        })
     }
 
     pub fn path(&self) -> &Path {
-        &self.settings().root
+        &self.settings.root
+    }
+
+    /// None if it is on another machine.
+    pub fn local_path(&self) -> Option<&Path> {
+        self.settings.remote.is_none().then(|| self.path())
+    }
+
+    /// Its path, kept apart from the same path on any other machine.
+    pub fn identity(&self) -> PathBuf {
+        match &self.settings.remote {
+            Some(remote) => format!("{}:{}", remote.name, self.path().display()).into(),
+            None => self.path().to_owned(),
+        }
     }
 
     pub fn restrictions(&self) -> Option<&Restrictions> {
-        self.settings().restrictions.as_ref()
+        self.settings.restrictions.as_ref()
     }
 
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0.0
-    }
-
-    /// Every access goes through this handle, which has the last word on what is inside.
-    pub(crate) fn dir(&self) -> &Dir {
-        &self.0.1
-    }
-
-    /// The most that is written, edited or sent as an image.
-    pub(crate) fn max_file_bytes(&self) -> u64 {
-        self.restrictions()
-            .and_then(|restrictions| restrictions.max_file_bytes)
-            .unwrap_or(MAX_FILE_BYTES)
-    }
-
-    /// Where a path leads, whether or not anything is there. cap-std refuses absolute paths and
-    /// links even inside the root, and models send both, so they are followed here first.
-    pub(crate) fn locate(&self, path: &str, follow_last: bool) -> io::Result<PathBuf> {
-        let (path, mut links) = (self.path().join(path), 0);
-        match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) if !follow_last => {
-                Ok(follow(parent, &mut links)?.join(name))
+    /// Of a remote one, it knows no links.
+    pub fn target(&self, tool: WorkspaceTool, input: &Input) -> Target {
+        match &self.place {
+            Place::Here(folder) => folder.target(tool, input),
+            Place::There(_) => {
+                tool.target(self.path(), input, |path| Some(normalised(&self.path().join(path))))
             }
-            _ => follow(&path, &mut links),
         }
     }
 
-    /// The path beneath the handle, if a file tool may use it.
-    pub(crate) fn resolve(&self, path: &str, follow_last: bool) -> Result<PathBuf, ToolError> {
-        if path.starts_with("~/") {
-            return Err(ToolError::Outside);
-        }
-        let located = self.locate(path, follow_last)?;
-        self.admit(&located, located.is_dir())?;
-        // A secret's name may be that of a link to a file with a harmless one.
-        let named = self.locate(path, false)?;
-        if let Err(ToolError::Secret) = self.admit(&named, false) {
-            return Err(ToolError::Secret);
-        }
-        Ok(Path::new(".").join(located.strip_prefix(self.path()).unwrap_or(&located)))
-    }
-
-    pub(crate) fn admit(&self, located: &Path, is_folder: bool) -> Result<(), ToolError> {
-        let relative = located.strip_prefix(self.path()).map_err(|_| ToolError::Outside)?;
-        if self.settings().private.iter().any(|private| located.starts_with(private)) {
-            return Err(ToolError::Private);
-        }
-        if self.settings().secret_files.covers(relative, is_folder) {
-            Err(ToolError::Secret)
-        } else {
-            Ok(())
+    /// The path at or under which is all that the call touches, if it changes no path's meaning.
+    pub fn extent(&self, tool: WorkspaceTool, input: &Input) -> Option<PathBuf> {
+        let path = self.target(tool, input).path.filter(|_| tool != WorkspaceTool::Delete)?;
+        // An ignore file decides what `list` and `search` find beneath it.
+        let is_ignore_file = files::IGNORE_FILES.iter().any(|name| path.ends_with(name));
+        match self.place {
+            Place::Here(_) => (!is_ignore_file).then_some(path),
+            Place::There(_) => Some(self.path().to_owned()),
         }
     }
 
-    pub(crate) fn open_file(&self, resolved: &Path) -> Result<File, ToolError> {
-        let mut options = OpenOptions::new();
-        // Opening a FIFO would otherwise wait for a writer.
-        options.read(true).custom_flags((OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed());
-        let file = self.dir().open_with(resolved, &options)?;
-        match file.metadata()?.file_type() {
-            kind if kind.is_file() => Ok(file),
-            kind if kind.is_dir() => Err(ToolError::Folder),
-            _ => Err(ToolError::Special),
+    /// Every failure of the tool's is a result that the model can act on.
+    pub async fn run(&self, tool: WorkspaceTool, input: Input, call: Call, ticket: Ticket) -> Ran {
+        let path = input.get("path").and_then(|path| path.as_str());
+        if let Some(file) =
+            path.filter(|_| tool == WorkspaceTool::Read).and_then(|path| self.spilled(path))
+        {
+            return Ran::Done(
+                blocking(input, move |input| files::read_spilled(&file, &input, &call)).await,
+            );
         }
+        match &self.place {
+            Place::Here(folder) => Ran::Done(folder.run(tool, input, call).await),
+            Place::There(link) => link.run(&self.settings, tool, input, call, ticket).await,
+        }
+    }
+
+    /// The folder's AGENTS.md as `read` would give it, if it is here and can be read.
+    pub async fn instructions(&self, max_bytes: usize) -> Option<String> {
+        let Place::Here(folder) = &self.place else { return None };
+        let input = Input::from_iter([("path".to_owned(), "AGENTS.md".into())]);
+        let call = Call { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
+        let output = folder.run(WorkspaceTool::Read, input, call).await;
+        (!output.is_error).then(|| output.content.text())
     }
 }
 
-/// As `canonicalize`, but the path, or a link's target, need not exist.
-fn follow(path: &Path, links: &mut u32) -> io::Result<PathBuf> {
-    let mut located = PathBuf::new();
+fn normalised(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
     for part in path.components() {
         match part {
-            Component::CurDir => {}
-            Component::ParentDir => _ = located.pop(),
-            part => located.push(part),
-        }
-        if let Ok(target) = fs::read_link(&located) {
-            *links += 1;
-            if *links > MAX_LINKS {
-                return Err(rustix::io::Errno::LOOP.into());
-            }
-            located.pop();
-            located = follow(&located.join(target), links)?;
+            Component::ParentDir => _ = normal.pop(),
+            part => normal.push(part),
         }
     }
-    Ok(located)
+    normal
 }

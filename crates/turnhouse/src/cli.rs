@@ -23,6 +23,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run one turn: the reply goes to stdout, progress to stderr
     Run(Box<RunArgs>),
+    /// Have one request planned, worked on and reviewed, and print the result
+    Task(Box<TaskArgs>),
     /// List, show, follow and manage sessions
     #[command(subcommand)]
     Session(SessionCommand),
@@ -65,6 +67,8 @@ pub(crate) enum Command {
         #[arg(long, hide = true)]
         on_demand: bool,
     },
+    /// Serve a workspace's tools on stdio, for a daemon on another machine
+    Node,
     /// Serve a bundled sidecar on stdio
     #[command(hide = true)]
     Sidecar { name: String },
@@ -116,6 +120,27 @@ pub(crate) struct RunArgs {
     pub(crate) output_schema: Option<PathBuf>,
     /// The prompt. Piped input is added after it
     pub(crate) prompt: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct TaskArgs {
+    /// The model that plans; by default, that of -m
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) plan_model: Option<ModelId>,
+    /// The model that does the work
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) work_model: Option<ModelId>,
+    /// The model that reviews it
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) review_model: Option<ModelId>,
+    /// Have this model write the final answer, in place of the report that was approved
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) finalize_model: Option<ModelId>,
+    /// How often the review may send the work back; by default, twice
+    #[arg(long, value_name = "N")]
+    pub(crate) max_revisions: Option<u8>,
+    #[command(flatten)]
+    pub(crate) run: RunArgs,
 }
 
 #[derive(Subcommand)]
@@ -179,6 +204,8 @@ pub(crate) enum SessionCommand {
     Show { session: String },
     /// Follow a session's running and queued turns until they have ended
     Attach { session: String },
+    /// Print the result of a session's last turn, once it has ended
+    Result { session: String },
     /// Add a prompt to a session's running turn, before its next round
     Steer {
         session: String,

@@ -22,7 +22,8 @@ use turnhouse_tools::code;
 use crate::{
     cli::{Cli, Command, WorkflowCommand},
     commands::{
-        audit, catalogue, daemon, doctor, ext, logs, memory, run, session, trust, workflow,
+        audit, catalogue, daemon, doctor, ext, logs, memory, node, run, session, task, trust,
+        workflow,
     },
     failure::Failure,
 };
@@ -52,7 +53,9 @@ fn start(cli: Cli) -> Result<(), Failure> {
 async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
     let home = &Home::locate()?;
     match command {
-        Command::Run(args) => run::run(home, *args, json).await,
+        Command::Run(args) => run::run(home, *args, None, json).await,
+        Command::Task(args) => task::run(home, *args, json).await,
+        Command::Node => node::run(home).await,
         Command::Session(command) => session::run(home, command, json).await,
         Command::Workflow(WorkflowCommand::Run(args)) => workflow::run(home, args, json).await,
         Command::Memory(command) => memory::run(home, command, json).await,

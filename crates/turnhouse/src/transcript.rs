@@ -76,6 +76,10 @@ impl Transcript {
                     terminal::one_line(&format!("{name} {input}"), SUMMARY_CHARS)
                 ));
             }
+            EventKind::Stage { name, revision: 0, .. } => terminal::note(format!("stage: {name}")),
+            EventKind::Stage { name, revision, .. } => {
+                terminal::note(format!("stage: {name}, revision {revision}"))
+            }
             EventKind::ChildStarted(child) => {
                 terminal::note(format!(
                     "  {} started, in session {}",
@@ -103,7 +107,7 @@ impl Transcript {
             }
             EventKind::TurnStarted { .. } => (self.streamed, self.lagged) = Default::default(),
             EventKind::TurnFinished(ending) => {
-                // A workflow's text, and a summary, are in no reply.
+                // A workflow's text, a summary and a review's notes are in no reply.
                 if ending.rounds == 0 {
                     self.print(&ending.text)?;
                 }

@@ -39,7 +39,7 @@ pub(crate) enum ApiError {
     Library(#[from] LibraryError),
     #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
     NoApproval,
-    #[error("that turn has ended; start another")]
+    #[error("that turn has ended, or is not one that can be steered; start another")]
     TurnEnded,
     #[error("that turn has not finished; wait for it, or cancel it")]
     TurnUnfinished,

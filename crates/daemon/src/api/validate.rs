@@ -51,7 +51,7 @@ pub(super) fn session(
         "max_turn_cost must be 0 or more",
     )?;
     if let Some(name) = &params.workspace {
-        let hint = text::nearest(name, config.workspaces.keys().map(String::as_str))
+        let hint = text::nearest(name, config.workspace_names())
             .map(|nearest| format!("; the nearest is {nearest}"));
         let missing = || {
             invalid(&format!(
@@ -59,7 +59,7 @@ pub(super) fn session(
                 hint.unwrap_or_default()
             ))
         };
-        return Ok(config.workspaces.get(name).ok_or_else(missing)?.root.0.clone());
+        return Ok(config.workspace(name).ok_or_else(missing)?.root.path.clone());
     }
     let cwd = params.cwd.clone().or_else(|| turnhouse_process::working_folder_of(client_pid?));
     let cwd =

@@ -20,6 +20,7 @@ use turnhouse_gate::Price;
 use turnhouse_home::text;
 use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
 use turnhouse_protocol::{Limits, ModelId};
+use turnhouse_tools::remote::NodePolicy;
 
 pub(crate) use self::providers::Provider;
 use self::tools::{Shell, Tools, Workspace};
@@ -45,8 +46,10 @@ pub(crate) enum ValueError {
     Name,
     #[error("max_frame_bytes must be from 65536 to 1073741824")]
     FrameSize,
-    #[error("a path must start with / or ~/ and hold no `..`")]
-    Path,
+    #[error("with `via`, root is a path on the other machine, and must start with /")]
+    RemoteRoot,
+    #[error("node_command and silence_ms are for a workspace that has `via`")]
+    NoVia,
     #[error("a command is a list of words, such as [\"cargo\", \"test\"]")]
     Command,
 }
@@ -64,7 +67,8 @@ pub(crate) struct Config {
     nested: NestedLimits,
     code: turnhouse_tools::code::Limits,
     agents: AgentLimits,
-    pub(crate) workspaces: BTreeMap<String, Workspace>,
+    workspaces: BTreeMap<String, Spanned<Workspace>>,
+    node: NodePolicy,
     pub(crate) prices: HashMap<ModelId, Price>,
     pub(crate) models: HashMap<ModelId, Overrides>,
     /// As they are written. Loading moves them to `providers`.
@@ -125,6 +129,11 @@ pub fn check_config(path: &Path) -> Result<(), ConfigError> {
     Config::load(path).map(drop)
 }
 
+/// What this machine allows a daemon that uses it as a node.
+pub fn node_policy(path: &Path) -> Result<NodePolicy, ConfigError> {
+    Ok(Config::load(path)?.node)
+}
+
 impl Config {
     /// No file is the default config.
     pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
@@ -142,7 +151,21 @@ impl Config {
             .map_err(|error| invalid(error.span().map_or(0, |span| span.start), error.message()))?;
         config.providers = providers::with_built_in(std::mem::take(&mut config.entries))
             .map_err(|(at, error)| invalid(at, &error.to_string()))?;
+        for workspace in config.workspaces.values() {
+            workspace
+                .get_ref()
+                .check()
+                .map_err(|error| invalid(workspace.span().start, &error.to_string()))?;
+        }
         Ok(config)
+    }
+
+    pub(crate) fn workspace(&self, name: &str) -> Option<&Workspace> {
+        self.workspaces.get(name).map(Spanned::get_ref)
+    }
+
+    pub(crate) fn workspace_names(&self) -> impl Iterator<Item = &str> {
+        self.workspaces.keys().map(String::as_str)
     }
 
     /// Only the plugin that an entry names gets that entry's endpoint, and so its key.

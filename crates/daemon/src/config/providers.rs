@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
+use turnhouse_home::paths::UserPath;
 
-use super::{BaseUrl, Milliseconds, Name, Variable, Words, built_in, tools::UserPath};
+use super::{BaseUrl, Milliseconds, Name, Variable, Words, built_in};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

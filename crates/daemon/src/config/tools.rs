@@ -3,15 +3,15 @@
 use std::{
     collections::BTreeMap,
     num::{NonZeroU32, NonZeroU64, NonZeroUsize},
-    path::PathBuf,
+    time::Duration,
 };
 
 use serde::Deserialize;
 use turnhouse_engine::{Health, ToolPolicy};
 use turnhouse_gate::trust::Network;
-use turnhouse_home::paths;
+use turnhouse_home::paths::UserPath;
 use turnhouse_protocol::ModelId;
-use turnhouse_tools::{Restrictions, SecretFiles, ShellSettings, WorkspaceTool};
+use turnhouse_tools::{Restrictions, SecretFiles, ShellSettings, WorkspaceTool, remote::Remote};
 
 use super::{Config, Milliseconds, ValueError, Words};
 
@@ -53,6 +53,10 @@ pub(super) struct Shell {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Workspace {
     pub(crate) root: UserPath,
+    via: Option<Words>,
+    /// What `via` runs, in place of `turnhouse node`.
+    node_command: Option<Words>,
+    silence_ms: Option<NonZeroU32>,
     operations: Option<Vec<WorkspaceTool>>,
     #[serde(default)]
     env_allow: Vec<String>,
@@ -61,18 +65,6 @@ pub(crate) struct Workspace {
     max_file_bytes: Option<NonZeroU64>,
     max_output_bytes: Option<NonZeroUsize>,
     timeout_ms: Option<Milliseconds>,
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct UserPath(pub(crate) PathBuf);
-
-impl TryFrom<String> for UserPath {
-    type Error = ValueError;
-
-    fn try_from(path: String) -> Result<Self, ValueError> {
-        paths::expand(&path).map(Self).ok_or(ValueError::Path)
-    }
 }
 
 impl Config {
@@ -93,9 +85,11 @@ impl Config {
         Health::new(self.tools.breaker_failures.get(), self.tools.breaker_ms.duration())
     }
 
-    pub(crate) fn shell(&self) -> ShellSettings {
+    pub(crate) fn shell(&self, is_remote: bool) -> ShellSettings {
         let Shell { read, write, network, env, sandbox } = &self.shell;
-        let paths = |paths: &[UserPath]| paths.iter().map(|path| path.0.clone()).collect();
+        let path =
+            |user: &UserPath| if is_remote { user.written.clone() } else { user.path.clone() };
+        let paths = |paths: &[UserPath]| paths.iter().map(path).collect();
         let network = turnhouse_host::confine::network(network);
         ShellSettings {
             read: paths(read),
@@ -108,6 +102,24 @@ impl Config {
 }
 
 impl Workspace {
+    pub(super) fn check(&self) -> Result<(), ValueError> {
+        match &self.via {
+            Some(_) if !self.root.written.is_absolute() => Err(ValueError::RemoteRoot),
+            None if self.node_command.is_some() || self.silence_ms.is_some() => {
+                Err(ValueError::NoVia)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn remote(&self, name: &str) -> Option<Remote> {
+        let Words(via) = self.via.as_ref()?;
+        let usual = ["turnhouse".to_owned(), "node".to_owned()];
+        let node = self.node_command.as_ref().map_or(&usual[..], |Words(words)| words);
+        let silence = Duration::from_millis(self.silence_ms.map_or(30_000, |ms| ms.get().into()));
+        Some(Remote { name: name.to_owned(), command: [via, node].concat(), silence })
+    }
+
     pub(crate) fn restrictions(&self) -> Restrictions {
         Restrictions {
             operations: self.operations.clone(),

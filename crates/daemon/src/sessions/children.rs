@@ -57,7 +57,7 @@ impl Parent {
         child: Child,
         lineage: Lineage,
     ) -> Result<Running, Unborn> {
-        let mut start = TurnStart::new("", child.prompt.as_str());
+        let mut start = TurnStart::new("", child.prompt.clone());
         validate::prompt(&start.prompt, self.sessions.config.daemon.max_frame_bytes.0)
             .map_err(|error| TurnError::new(ErrorCode::ContextOverflow, error))?;
         let mut turn = ChildTurn::default();
@@ -90,7 +90,10 @@ impl Parent {
         let model = child.model.as_ref().or(profile.model.as_ref()).unwrap_or(&parent.model.id);
         // An effort is chosen for one model, and another may not have it.
         let inherited = parent.effort.clone().filter(|_| *model == parent.model.id);
+        let mut limits = self.record.settings.limits;
+        limits.max_tool_calls = child.max_tool_calls.or(limits.max_tool_calls);
         let settings = Settings {
+            limits,
             tools: narrowed(profile.tools(), parent.tools.as_deref()),
             system: profile.system.clone().or_else(|| parent.system.clone()),
             effort: child.effort.clone().or(profile.effort.clone()).or(inherited),

@@ -46,7 +46,9 @@ impl Sessions {
             return None;
         }
         let session = self.session(id);
-        let workspace = session.lock().await.ok()?.record().settings.cwd.canonicalize().ok();
+        let record = session.lock().await.ok()?.record().clone();
+        let workspace =
+            record.settings.cwd.canonicalize().ok().filter(|_| self.remote(&record).is_none());
         let transcript = session.history().await.ok().map(|history| history.for_model(None));
         Some(Ended { id: id.to_owned(), workspace, transcript })
     }

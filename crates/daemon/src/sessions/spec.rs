@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use turnhouse_engine::{Budget, Lineage, OutputSchema, Task, TurnSpec, Workflow, WorkflowRun};
 use turnhouse_protocol::{
-    ErrorCode, TurnError,
-    api::{Approval, Environment, SessionCompact, TurnStart, WorkflowStart},
+    ErrorCode, ModelId, TurnError,
+    api::{Approval, Environment, SessionCompact, Stages, TurnStart, WorkflowStart},
 };
 use turnhouse_store::SessionRecord;
+use turnhouse_tools::remote::Remote;
 
 use super::{Sessions, children::Parent, journal::TurnJournal};
 use crate::api::ApiError;
@@ -61,7 +62,7 @@ impl Request {
     }
 
     pub(super) fn can_be_steered(&self) -> bool {
-        matches!(self.work, Work::Answer)
+        matches!(self.work, Work::Answer) && self.start.stages.is_none()
     }
 
     pub(super) fn root(&self) -> Option<Arc<TurnJournal>> {
@@ -84,6 +85,12 @@ pub(super) fn narrowed(
     Some(tools)
 }
 
+/// One of a task's models, if every stage has its own and so needs none of the session.
+fn own_model(stages: &Stages) -> Option<ModelId> {
+    let all = [&stages.plan, &stages.work, &stages.review].into_iter().chain(&stages.finalize);
+    all.map(|stage| stage.model.clone()).collect::<Option<Vec<_>>>()?.pop()
+}
+
 impl Sessions {
     pub(super) fn spec(
         self: &Arc<Self>,
@@ -102,7 +109,7 @@ impl Sessions {
         let id = request.model.or_else(|| record.model.clone()).or_else(|| config.model.clone());
         let id = match &work {
             Work::Workflow(run) => id.or_else(|| run.workflow.own_model()),
-            _ => id,
+            _ => id.or_else(|| own_model(request.stages.as_ref()?)),
         };
         let id = id.ok_or_else(|| TurnError::new(ErrorCode::ModelUnknown, NO_MODEL))?;
         let fallbacks = request.fallback_models.as_ref().or(settings.fallback_models.as_ref());
@@ -114,7 +121,10 @@ impl Sessions {
             session_id: record.id.clone(),
             turn_id: journal.turn_id.clone(),
             task: match work {
-                Work::Answer => Task::Answer(request.prompt),
+                Work::Answer => match request.stages {
+                    Some(stages) => Task::Staged(request.prompt, stages.into()),
+                    None => Task::Answer(request.prompt),
+                },
                 Work::Compact => Task::Compact,
                 Work::Workflow(run) => Task::Workflow(run),
             },
@@ -144,6 +154,11 @@ impl Sessions {
         })
     }
 
+    pub(super) fn remote(&self, record: &SessionRecord) -> Option<Remote> {
+        let name = record.settings.workspace.as_ref()?;
+        self.config.workspace(name)?.remote(name)
+    }
+
     fn workspace(
         &self,
         record: &SessionRecord,
@@ -158,18 +173,20 @@ impl Sessions {
                 )
             };
             config
-                .workspaces
-                .get(name)
+                .workspace(name)
                 .ok_or_else(|| TurnError::new(ErrorCode::WorkspaceUnavailable, message()))
         });
         let configured = configured.transpose()?;
+        let remote = self.remote(record);
         Ok(turnhouse_tools::Settings {
-            root: configured.map_or(&record.settings.cwd, |workspace| &workspace.root.0).clone(),
+            root: configured.map_or(&record.settings.cwd, |workspace| &workspace.root.path).clone(),
             private: self.home.private_paths(),
             spill: self.home.spill(&record.id),
             scratch: self.home.scratch(),
             secret_files: config.tools.secret_files.clone(),
-            shell: config.shell(),
+            shell: config.shell(remote.is_some()),
+            remote,
+            locks: None,
             restrictions: configured.map(|workspace| workspace.restrictions()),
             env: env.clone(),
             key_variables: config

@@ -16,11 +16,14 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use turnhouse_host::HeldSlot;
-use turnhouse_protocol::{ChildEnding, ChildTurn, EventKind, ModelId, TurnError, TurnResult};
+use turnhouse_protocol::{
+    ChildEnding, ChildTurn, Content, ErrorCode, EventKind, ModelId, TurnError, TurnResult,
+};
+use turnhouse_tools::remote::Link;
 
 pub use self::profile::Profile;
 pub(crate) use self::tool::spec;
-use crate::{Halt, Journal, OutputSchema, TurnSpec, budget::Total, turn::Turn};
+use crate::{Halt, Journal, OutputSchema, TurnSpec, budget::Total, stages::Part, turn::Turn};
 
 /// `[agents]` in the config.
 #[derive(Clone, Copy, Deserialize)]
@@ -53,7 +56,7 @@ pub trait Children: Send + Sync {
 
 #[derive(Clone, Default)]
 pub struct Child {
-    pub prompt: String,
+    pub prompt: Content,
     /// An earlier child's session, in place of a new one.
     pub resume: Option<String>,
     pub profile: Option<Profile>,
@@ -62,6 +65,9 @@ pub struct Child {
     pub effort: Option<String>,
     pub output_schema: Option<OutputSchema>,
     pub key: Option<String>,
+    /// These two are for a stage of a task.
+    pub(crate) part: Option<Part>,
+    pub max_tool_calls: Option<u64>,
 }
 
 pub struct Running {
@@ -81,6 +87,16 @@ pub enum Unborn {
     Failed(#[from] TurnError),
 }
 
+impl From<Unborn> for TurnError {
+    fn from(unborn: Unborn) -> Self {
+        match unborn {
+            Unborn::Failed(error) => error,
+            Unborn::Limit(..) => Self::new(ErrorCode::BudgetExceeded, unborn),
+            Unborn::NotAChild => Self::new(ErrorCode::Storage, "its session has been deleted"),
+        }
+    }
+}
+
 /// A turn's place beneath the one that a client started.
 #[derive(Clone)]
 pub struct Lineage {
@@ -88,6 +104,7 @@ pub struct Lineage {
     depth: usize,
     pub(crate) parent_call_id: Option<String>,
     pub(crate) held: Vec<HeldSlot>,
+    pub(crate) part: Option<Part>,
 }
 
 /// What a client's turn shares with all of its descendants.
@@ -96,6 +113,7 @@ pub(crate) struct Family {
     pub(crate) total: Arc<Mutex<Total>>,
     /// What the user has allowed for the whole of the root's session.
     pub(crate) allowed: Mutex<HashSet<String>>,
+    pub(crate) link: Link,
     children: AtomicUsize,
 }
 
@@ -105,9 +123,10 @@ impl Lineage {
             root_session_id: session_id.to_owned(),
             total: Arc::default(),
             allowed: allowed.into(),
+            link: Link::default(),
             children: 0.into(),
         };
-        Self { family: family.into(), depth: 0, parent_call_id: None, held: Vec::new() }
+        Self { family: family.into(), depth: 0, parent_call_id: None, held: Vec::new(), part: None }
     }
 }
 
@@ -154,15 +173,18 @@ impl<J: Journal> Turn<'_, J> {
 
     async fn start_agent(&self, origin: Origin<'_>, child: Child) -> Result<Running, Unborn> {
         let (Lineage { family, depth, .. }, limits) = (&self.lineage, self.engine.policy.agents);
-        if *depth >= limits.max_depth {
+        // A stage is the turn's own work, and no agent that a model chose to start.
+        let is_agent = child.part.is_none();
+        if is_agent && *depth >= limits.max_depth {
             return Err(Unborn::Limit("max_depth", limits.max_depth));
         }
-        if family.children.fetch_add(1, Ordering::Relaxed) >= limits.max_children {
+        if is_agent && family.children.fetch_add(1, Ordering::Relaxed) >= limits.max_children {
             return Err(Unborn::Limit("max_children", limits.max_children));
         }
         let lineage = Lineage {
             family: family.clone(),
-            depth: depth + 1,
+            depth: depth + usize::from(is_agent),
+            part: child.part.or(self.lineage.part),
             parent_call_id: origin.call_id.map(str::to_owned),
             held: origin.held.to_vec(),
         };

@@ -41,6 +41,10 @@ impl Library {
 }
 
 impl Profile {
+    pub(crate) fn built_in(name: &str, system: String) -> Self {
+        Self { name: name.to_owned(), system: Some(system), ..Self::default() }
+    }
+
     pub fn tools(&self) -> Option<Vec<String>> {
         Some(match &self.tools {
             Names::All => return None,

@@ -77,7 +77,15 @@ impl<J: Journal> Turn<'_, J> {
         let profile = profile.filter(|_| resume.is_none());
         let profile = profile.map(|name| self.engine.library.profile(&name)).transpose()?;
         let output_schema = output_schema.map(OutputSchema::new).transpose()?;
-        Ok(Child { prompt, resume, profile, model, effort, output_schema, key: None })
+        Ok(Child {
+            prompt: prompt.into(),
+            resume,
+            profile,
+            model,
+            effort,
+            output_schema,
+            ..Child::default()
+        })
     }
 }
 

@@ -1,12 +1,11 @@
 //! Who decides that a call may run, from the strictest down.
 
-use serde_json::json;
 use tokio::time::timeout;
 use turnhouse_protocol::{
     ApprovalRequest, EventKind,
     api::{Approval, Decision},
 };
-use turnhouse_tools::WorkspaceTool;
+use turnhouse_tools::{Target, WorkspaceTool};
 
 use super::{Dispatch, Input};
 use crate::{
@@ -35,16 +34,10 @@ impl<J: Journal> Turn<'_, J> {
         on: &Dispatch<'_>,
         tool: &Tool,
         input: &Input,
+        Target { subject, path }: &Target,
         confirm: Option<(String, String)>,
     ) -> Result<Verdict, Halt> {
         let (name, mode) = (&tool.spec.name, self.spec.approval);
-        let (subject, path) = match tool.kind {
-            Kind::Workspace(kind) => {
-                let target = kind.target(&self.workspace, input);
-                (target.subject, target.path)
-            }
-            _ => (json!(input).to_string(), None),
-        };
         let covers = match tool.kind {
             Kind::Workspace(WorkspaceTool::Shell) => format!("shell({subject})"),
             _ => tool.runtime_name.clone(),
@@ -54,7 +47,7 @@ impl<J: Journal> Turn<'_, J> {
             Ok(Verdict::Denied { by: by.to_owned(), reason: format!("Denied: {why}.") })
         };
 
-        let ruling = self.engine.policy.rules.ruling([name, &tool.runtime_name], &subject);
+        let ruling = self.engine.policy.rules.ruling([name, &tool.runtime_name], subject);
         // Allowing a tool for the session lifts an ask rule only if that rule was the question.
         let covers = match &ruling {
             Some(Ruling::Ask(rule)) => format!("{covers} despite {rule}"),
@@ -110,7 +103,7 @@ impl<J: Journal> Turn<'_, J> {
         request.approval_id = uuid::Uuid::now_v7().to_string();
         (request.call_id, request.name, request.input) =
             (on.call.id.clone(), name.clone(), input.clone());
-        (request.path, request.reason) = (path, question.reason);
+        (request.path, request.reason) = (path.clone(), question.reason);
         request.parent_id = self.parent_id(on);
         request.child_session_id = self.spec.lineage.as_ref().map(|_| self.spec.session_id.clone());
         match self.ask(on, request, covers).await? {

@@ -7,6 +7,7 @@ use turnhouse_protocol::{
     Content, ErrorCode, Message, Role,
     extension::{ProviderRequest, ToolSpec},
 };
+use turnhouse_tools::Target;
 
 use super::{Attempted, Dispatch, Input, schedule::Footprint};
 use crate::{
@@ -58,13 +59,8 @@ impl<J: Journal> Turn<'_, J> {
         match &tool.kind {
             // A correction could touch anything, and later calls must not have gone ahead of it.
             _ if self.reflection(on).is_some() && tool.is_repeatable() => Footprint::Exclusive,
-            Kind::Workspace(kind) => {
-                let target = kind.target(&self.workspace, input);
-                target
-                    .path
-                    .filter(|_| target.is_contained)
-                    .map_or(Footprint::Exclusive, |path| Footprint::Files { path, writes })
-            }
+            Kind::Workspace(kind) => (self.workspace.extent(*kind, input))
+                .map_or(Footprint::Exclusive, |path| Footprint::Files { path, writes }),
             Kind::Extension(extension) if tool.spec.parallel => {
                 // Calls that all leave the resource out mean the same default one.
                 let value = |pointer: &String| {
@@ -79,6 +75,13 @@ impl<J: Journal> Turn<'_, J> {
             }
             Kind::Agent | Kind::Workflow => Footprint::Agents,
             Kind::Extension(_) | Kind::Memory(_) | Kind::Code => Footprint::Exclusive,
+        }
+    }
+
+    pub(super) fn target(&self, tool: &Tool, input: &Input) -> Target {
+        match tool.kind {
+            Kind::Workspace(kind) => self.workspace.target(kind, input),
+            _ => Target { subject: json!(input).to_string(), path: None },
         }
     }
 

@@ -211,13 +211,24 @@ impl<J: Journal> Turn<'_, J> {
         let input = &hooked_input;
         self.unless_stopped_or(&on.stop, on.ticket.clear(&self.footprint(on, tool, input))).await?;
 
-        let decided_by = match self.approve(on, tool, input, confirm).await? {
-            Verdict::Allowed { by } => by,
-            Verdict::Denied { by, reason } => {
-                return self.refuse(on, &by, reason).await.map(is_final);
+        let (mut target, mut confirm, mut was_redirected) =
+            (self.target(tool, input), confirm, false);
+        let mut output = loop {
+            let decided_by = match self.approve(on, tool, input, &target, confirm.take()).await? {
+                Verdict::Allowed { by } => by,
+                Verdict::Denied { by, reason } => {
+                    return self.refuse(on, &by, reason).await.map(is_final);
+                }
+            };
+            match self.run_with_retries(on, tool, input, &target, &decided_by).await? {
+                Ok(output) => break output,
+                // Only a node knows its links, and rules are about where a path really leads.
+                Err(real) if !was_redirected => (target, was_redirected) = (real, true),
+                Err(_) => {
+                    break ToolOutput::error("The call did not run: its path keeps changing.");
+                }
             }
         };
-        let mut output = self.run_with_retries(on, tool, input, &decided_by).await?;
 
         let is_correctable = output.is_error && on.is_repeatable(tool);
         let after = host.after_tool_call(hooked, input, &output.content, scope);

@@ -16,9 +16,12 @@ use turnhouse_protocol::{
     ErrorCode, EventKind,
     extension::{ErrorKind, ToolCall, ToolOutput},
 };
-use turnhouse_tools::WorkspaceTool;
+use turnhouse_tools::{
+    Ran, Target, WorkspaceTool,
+    remote::{CallIds, Ticket},
+};
 
-use super::{Dispatch, Input, output::with_note};
+use super::{Dispatch, Input};
 use crate::{
     Halt, Journal,
     agents::Origin,
@@ -49,30 +52,33 @@ enum Outcome {
     Broken(ToolOutput),
     /// The tool broke down in a way that may pass, perhaps after this long.
     Passing(ToolOutput, Option<Duration>),
+    Elsewhere(Target),
 }
 
 impl<J: Journal> Turn<'_, J> {
+    /// The inner error is where the call's path really leads, if it did not run for that.
     pub(super) async fn run_with_retries(
         &self,
         on: &Dispatch<'_>,
         tool: &Tool,
         input: &Input,
+        target: &Target,
         decided_by: &str,
-    ) -> Result<ToolOutput, Halt> {
+    ) -> Result<Result<ToolOutput, Target>, Halt> {
         let mut retries = 0;
         loop {
             let runner = match self.unless_stopped_or(&on.stop, self.runner(on, tool)).await? {
                 Ok(runner) => runner,
                 Err(error) if ends_the_turn(&error) => return Err(error.into()),
                 Err(error) if retries > 0 => {
-                    return Ok(ToolOutput::error(format!(
-                        "The call failed, and could not be made again: {error}."
-                    )));
+                    let reason = format!("The call failed, and could not be made again: {error}.");
+                    return Ok(Ok(ToolOutput::error(reason)));
                 }
                 Err(error) => {
                     return self
                         .refuse(on, "unavailable", format!("The call did not run: {error}."))
-                        .await;
+                        .await
+                        .map(Ok);
                 }
             };
             let durability =
@@ -83,13 +89,16 @@ impl<J: Journal> Turn<'_, J> {
             on.has_run.store(true, Ordering::Relaxed);
 
             let began = Instant::now();
-            let ran = AssertUnwindSafe(self.run_once(on, tool, runner, input)).catch_unwind().await;
+            let ran = AssertUnwindSafe(self.run_once(on, tool, runner, input, target))
+                .catch_unwind()
+                .await;
             let outcome = ran.unwrap_or_else(|_| {
                 Ok(Outcome::Broken(ToolOutput::error("The tool failed unexpectedly.")))
             })?;
             let (output, fared, pause) = match outcome {
                 Outcome::Answered(output) if output.is_error => (output, Fared::ErrorResult, None),
                 Outcome::Answered(output) => (output, Fared::Well, None),
+                Outcome::Elsewhere(real) => return Ok(Err(real)),
                 Outcome::Broken(output) => (output, Fared::BrokeDown, None),
                 Outcome::Passing(output, asked) => (
                     output,
@@ -106,7 +115,7 @@ impl<J: Journal> Turn<'_, J> {
                 && retries < self.engine.policy.retries
                 && health.open_for(&tool.runtime_name).is_none();
             let Some(pause) = pause.filter(|pause| may_retry && *pause <= LONGEST_PAUSE) else {
-                return Ok(output);
+                return Ok(Ok(output));
             };
             retries += 1;
             self.progress_of(on)(format!("it failed; trying again in {} ms", pause.as_millis()));
@@ -133,6 +142,7 @@ impl<J: Journal> Turn<'_, J> {
         tool: &Tool,
         runner: Runner,
         input: &Input,
+        target: &Target,
     ) -> Result<Outcome, Halt> {
         let asked = input.get("timeout_ms").filter(|_| matches!(runner, Runner::Workspace(_)));
         let limits = [tool.spec.timeout_ms, asked.and_then(|ms| ms.as_u64())];
@@ -148,7 +158,9 @@ impl<J: Journal> Turn<'_, J> {
         // The larger futures are boxed, so that no call's is as large as all of them.
         Ok(Outcome::Answered(match runner {
             Runner::Memory(kind) => self.use_memory(kind, input).await?,
-            Runner::Workspace(kind) => self.run_in_workspace(on, kind, input, limit).await?,
+            Runner::Workspace(kind) => {
+                return Box::pin(self.run_in_workspace(on, kind, input, target, limit)).await;
+            }
             Runner::Agent => Box::pin(self.use_agent(origin, input)).await?,
             Runner::Workflow => Box::pin(self.use_workflow(origin, input)).await?,
             Runner::Code => Box::pin(self.run_script(on, tool, input, limit))
@@ -194,8 +206,9 @@ impl<J: Journal> Turn<'_, J> {
         on: &Dispatch<'_>,
         kind: WorkspaceTool,
         input: &Input,
+        target: &Target,
         limit: Duration,
-    ) -> Result<ToolOutput, Halt> {
+    ) -> Result<Outcome, Halt> {
         // A call that was never polled must not begin during the cleanup.
         self.unless_stopped_or(&on.stop, async {}).await?;
         let stop = CancellationToken::new();
@@ -204,24 +217,34 @@ impl<J: Journal> Turn<'_, J> {
             stop: stop.clone(),
             progress: Arc::new(self.progress_of(on)),
         };
-        let mut running = pin!(kind.run(&self.workspace, input.clone(), call));
+        let ids = CallIds {
+            turn_id: self.spec.turn_id.clone(),
+            stage: self.lineage.part.map(|part| part.name.to_owned()),
+            call_id: on.call.id.clone(),
+        };
+        let ticket = Ticket { ids, approved: target.subject.clone(), timeout: limit };
+        let mut running = pin!(self.workspace.run(kind, input.clone(), call, ticket));
         let stopped = match self.unless_stopped_or(&on.stop, timeout(limit, &mut running)).await {
-            Ok(Ok(output)) => return Ok(output),
+            Ok(Ok(Ran::Done(output))) => return Ok(Outcome::Answered(output)),
+            Ok(Ok(Ran::Elsewhere(real))) => return Ok(Outcome::Elsewhere(real)),
+            Ok(Ok(Ran::Unreachable(error))) => return Err(error.into()),
             stopped => stopped,
         };
         stop.cancel();
-        let partial = timeout(self.engine.policy.grace, running).await.unwrap_or_default();
-        stopped.map(|_| self.timed_out(partial, limit))
+        let partial = match timeout(self.engine.policy.grace, running).await {
+            Ok(Ran::Done(partial)) => partial,
+            _ => ToolOutput::new("Its outcome is unknown."),
+        };
+        stopped.map(|_| Outcome::Answered(self.timed_out(partial, limit)))
     }
 
-    fn timed_out(&self, mut partial: ToolOutput, limit: Duration) -> ToolOutput {
-        partial.is_error = true;
+    fn timed_out(&self, partial: ToolOutput, limit: Duration) -> ToolOutput {
         let fix = if limit == self.spec.budget.tool_timeout {
             " The user can raise tool_timeout_ms under [limits] in config.toml."
         } else {
             ""
         };
-        with_note(partial, &format!("The call timed out after {limit:?}, and was stopped.{fix}"))
+        turnhouse_tools::timed_out(partial, limit, fix)
     }
 }
 

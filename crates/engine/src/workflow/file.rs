@@ -138,7 +138,7 @@ impl Reader<'_> {
             self.library.profile(name.get_ref()).map_err(|error| self.mistake(name, error))
         };
         let child = Child {
-            prompt: step.prompt.get_ref().trim().replace("\r\n", "\n"),
+            prompt: step.prompt.get_ref().trim().replace("\r\n", "\n").into(),
             profile: step.profile.as_ref().map(profile).transpose()?,
             model: step.model.clone(),
             output_schema: step.output_schema.as_ref().map(|json| self.schema(json)).transpose()?,

@@ -13,7 +13,7 @@ use turnhouse_protocol::{
 use self::file::Step;
 pub use self::file::Workflow;
 pub(crate) use self::tool::spec;
-use crate::{Child, Halt, Journal, Unborn, agents::Origin, turn::Turn};
+use crate::{Child, Halt, Journal, agents::Origin, turn::Turn};
 
 pub struct WorkflowRun {
     pub workflow: Workflow,
@@ -97,8 +97,7 @@ impl<J: Journal> Turn<'_, J> {
                     .error
                     .unwrap_or_else(|| TurnError::new(ErrorCode::Interrupted, "it was canceled")),
             ),
-            Err(Unborn::Failed(error)) => State::Failed(error),
-            Err(limit) => State::Failed(TurnError::new(ErrorCode::BudgetExceeded, limit)),
+            Err(unborn) => State::Failed(unborn.into()),
         })
     }
 }
@@ -109,13 +108,14 @@ impl WorkflowRun {
         let needs =
             step.needs.iter().map(|at| Some((&self.workflow.steps[*at], states[*at].result()?)));
         let needs = needs.collect::<Option<Vec<_>>>()?;
-        let mut child = step.child.clone();
+        let mut prompt = step.child.prompt.text();
         if let Some(input) = &self.input {
-            child.prompt += &format!("\n\n<input>\n{}\n</input>", as_text(input));
+            prompt += &format!("\n\n<input>\n{}\n</input>", as_text(input));
         }
         for (need, result) in &needs {
-            child.prompt += &format!("\n\n{}", labelled(need, result));
+            prompt += &format!("\n\n{}", labelled(need, result));
         }
+        let mut child = Child { prompt: prompt.into(), ..step.child.clone() };
         // An earlier turn stands for this step only if all that went into it is the same.
         let profile =
             child.profile.as_ref().map(|it| (&it.system, &it.model, &it.effort, it.tools()));

@@ -4,6 +4,7 @@ mod catalogue;
 mod extension;
 mod memory;
 mod session;
+mod stages;
 mod turn;
 mod workflow;
 
@@ -14,6 +15,7 @@ pub use extension::*;
 pub use memory::*;
 use serde::{Deserialize, Serialize};
 pub use session::*;
+pub use stages::*;
 pub use turn::*;
 pub use workflow::*;
 

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use turnhouse_protocol::api::Environment;
+
 use crate::Settings;
 
 /// What any command needs. The daemon's own stand in for those that the client did not send.
@@ -24,23 +26,45 @@ const UNATTENDED: [(&str, &str); 9] = [
 const IN_SCRATCH: [&str; 2] = ["XDG_CACHE_HOME", "npm_config_logs_dir"];
 
 pub(super) fn for_command(settings: &Settings, scratch: &Path) -> BTreeMap<String, String> {
-    let keys: Vec<_> =
-        settings.key_variables.iter().filter_map(|name| settings.env.get(name)).collect();
-    let is_named = |names: &[String], name: &str| names.iter().any(|named| named == name);
-    let is_passed = |(name, value): &(&str, &str)| {
-        let is_wanted = match &settings.restrictions {
-            Some(restrictions) => BASICS.contains(name) || is_named(&restrictions.env_allow, name),
-            None => is_named(&settings.shell.env, name) || !looks_secret(name),
-        };
-        let is_sound = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
-        is_wanted && is_sound && !is_named(&settings.key_variables, name) && !keys.contains(value)
+    let is_wanted = |(name, _): &(&str, &str)| match &settings.restrictions {
+        Some(restrictions) => BASICS.contains(name) || is_named(&restrictions.env_allow, name),
+        None => is_named(&settings.shell.env, name) || !looks_secret(name),
     };
-    let basics =
-        BASICS.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
-    let own = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
     let scratch = scratch.display().to_string();
     let fixed = UNATTENDED.into_iter().chain(IN_SCRATCH.map(|name| (name, scratch.as_str())));
-    basics.chain(settings.env.iter().filter(is_passed).chain(fixed).map(own)).collect()
+    over_the_basics(without_keys(settings).filter(is_wanted).chain(fixed))
+}
+
+/// For the user's own command, which may need an SSH agent or a cluster's token.
+pub(crate) fn for_via(settings: &Settings) -> BTreeMap<String, String> {
+    over_the_basics(without_keys(settings))
+}
+
+/// What leaves this machine. A node has basics of its own.
+pub(crate) fn for_node(settings: &Settings) -> Environment {
+    let allowed = settings.restrictions.as_ref().map_or(&[][..], |it| &it.env_allow);
+    without_keys(settings).filter(|(name, _)| is_named(allowed, name)).collect()
+}
+
+fn without_keys(settings: &Settings) -> impl Iterator<Item = (&str, &str)> {
+    let keys: Vec<_> =
+        settings.key_variables.iter().filter_map(|name| settings.env.get(name)).collect();
+    settings.env.iter().filter(move |(name, value)| {
+        let is_sound = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
+        is_sound && !is_named(&settings.key_variables, name) && !keys.contains(value)
+    })
+}
+
+fn over_the_basics<'a>(
+    variables: impl Iterator<Item = (&'a str, &'a str)>,
+) -> BTreeMap<String, String> {
+    let basics =
+        BASICS.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
+    basics.chain(variables.map(|(name, value)| (name.to_owned(), value.to_owned()))).collect()
+}
+
+fn is_named(names: &[String], name: &str) -> bool {
+    names.iter().any(|named| named == name)
 }
 
 fn looks_secret(name: &str) -> bool {

@@ -1,7 +1,7 @@
 //! `shell` and `command`.
 
 mod capture;
-mod environment;
+pub(crate) mod environment;
 mod hint;
 mod policy;
 
@@ -14,7 +14,7 @@ use turnhouse_process::{Child, Program, Report, find_program, new_scratch};
 use turnhouse_protocol::extension::ToolOutput;
 
 use self::capture::Capture;
-use crate::{Call, ToolError, Workspace};
+use crate::{Call, Folder, ToolError};
 
 /// How long what is left of a command has after SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
@@ -33,40 +33,32 @@ pub(crate) struct NamedInput {
 }
 
 pub(crate) async fn shell(
-    workspace: &Workspace,
+    folder: &Folder,
     input: ShellInput,
     call: &Call,
 ) -> Result<ToolOutput, ToolError> {
     let shell = find_program("bash", "/".as_ref()).unwrap_or_else(|| "/bin/sh".into());
-    run(
-        workspace,
-        &[shell.display().to_string(), "-c".into(), input.command],
-        BTreeMap::new(),
-        call,
-    )
-    .await
+    run(folder, &[shell.display().to_string(), "-c".into(), input.command], BTreeMap::new(), call)
+        .await
 }
 
 pub(crate) async fn named(
-    workspace: &Workspace,
+    folder: &Folder,
     input: NamedInput,
     call: &Call,
 ) -> Result<ToolOutput, ToolError> {
-    let restrictions = workspace.restrictions().ok_or(ToolError::NoCommand)?;
+    let restrictions = folder.restrictions().ok_or(ToolError::NoCommand)?;
     let words = restrictions.commands.get(&input.id).ok_or(ToolError::NoCommand)?;
-    if let Some(name) = input.env.keys().find(|name| !restrictions.env_allow.contains(name)) {
-        return Err(ToolError::Variable(name.clone()));
-    }
-    run(workspace, words, input.env, call).await
+    run(folder, words, input.env, call).await
 }
 
 async fn run(
-    workspace: &Workspace,
+    folder: &Folder,
     words: &[String],
     set: BTreeMap<String, String>,
     call: &Call,
 ) -> Result<ToolOutput, ToolError> {
-    let settings = workspace.settings();
+    let settings = folder.settings();
     let scratch = new_scratch(&settings.scratch);
     let mut env = environment::for_command(settings, &scratch);
     // From the client's variables only: what the model sets must not widen the sandbox.
@@ -75,18 +67,9 @@ async fn run(
     env.extend(set);
     let is_confined = sandbox.is_some();
     // The program is looked for inside the sandbox, on the client's PATH.
-    let args = ["-c", r#"exec "$@""#, "sh"];
-    let args = args.into_iter().map(str::to_owned).chain(words.iter().cloned()).collect();
-    let program = Program {
-        path: "/bin/sh".into(),
-        name: None,
-        args,
-        cwd: settings.root.clone(),
-        env: env.into_iter().collect(),
-        one_output: true,
-        sandbox,
-        scratch,
-    };
+    let cwd = settings.root.clone();
+    let program =
+        Program { cwd, one_output: true, sandbox, ..Program::on_path(words, env, scratch) };
     let (mut child, pipes) = Child::spawn(program).await.map_err(ToolError::Io)?;
     drop(pipes.stdin);
 

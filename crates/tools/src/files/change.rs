@@ -1,6 +1,7 @@
 //! `write` and `delete`, and the one way that a file is changed.
 
 use std::{
+    fs::File,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{Read, Write},
     path::{Path, PathBuf},
@@ -13,10 +14,12 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
 use serde_json::json;
 use similar::TextDiff;
+use turnhouse_home::files;
 use turnhouse_protocol::extension::ToolOutput;
 
-use crate::{Call, ToolError, Workspace};
+use crate::{Call, Folder, ToolError};
 
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 const DIFF_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Deserialize)]
@@ -30,12 +33,8 @@ pub(crate) struct DeleteInput {
     path: String,
 }
 
-pub(crate) fn write(
-    workspace: &Workspace,
-    input: WriteInput,
-    _: &Call,
-) -> Result<ToolOutput, ToolError> {
-    let change = Change::begin(workspace, &input.path)?;
+pub(crate) fn write(folder: &Folder, input: WriteInput, _: &Call) -> Result<ToolOutput, ToolError> {
+    let change = Change::begin(folder, &input.path)?;
     let verb = if change.old.is_some() { "Replaced" } else { "Created" };
     change.commit(
         input.content.as_bytes(),
@@ -44,12 +43,12 @@ pub(crate) fn write(
 }
 
 pub(crate) fn delete(
-    workspace: &Workspace,
+    folder: &Folder,
     input: DeleteInput,
     _: &Call,
 ) -> Result<ToolOutput, ToolError> {
-    let (path, dir) = (workspace.resolve(&input.path, false)?, workspace.dir());
-    let _lock = lock(workspace, &path);
+    let (path, dir) = (folder.resolve(&input.path, false)?, folder.dir());
+    let _lock = lock(folder, &path);
     if dir.symlink_metadata(&path)?.is_dir() {
         dir.remove_dir(&path)
     } else {
@@ -60,23 +59,24 @@ pub(crate) fn delete(
 
 /// A file that is locked against every other tool call, in any session, until it is replaced.
 pub(super) struct Change<'a> {
-    workspace: &'a Workspace,
+    folder: &'a Folder,
     path: PathBuf,
     pub(super) old: Option<(Vec<u8>, Permissions)>,
-    _lock: MutexGuard<'static, ()>,
+    _lock: Lock,
 }
 
 impl<'a> Change<'a> {
-    pub(super) fn begin(workspace: &'a Workspace, path: &str) -> Result<Self, ToolError> {
+    pub(super) fn begin(folder: &'a Folder, path: &str) -> Result<Self, ToolError> {
         if path.ends_with('/') {
             return Err(ToolError::Folder);
         }
-        let path = workspace.resolve(path, true)?;
-        let _lock = lock(workspace, &path);
-        let old = match workspace.open_file(&path) {
+        let path = folder.resolve(path, true)?;
+        let _lock = lock(folder, &path);
+        let old = match folder.open_file(&path) {
             Err(ToolError::NotFound) => None,
             opened => {
-                let (file, limit, mut bytes) = (opened?, workspace.max_file_bytes(), Vec::new());
+                let (file, limit, mut bytes) =
+                    (opened?, folder.settings().max_file_bytes(), Vec::new());
                 let permissions = file.metadata()?.permissions();
                 if file.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {
                     return Err(ToolError::TooLarge(limit));
@@ -84,13 +84,13 @@ impl<'a> Change<'a> {
                 Some((bytes, permissions))
             }
         };
-        Ok(Self { workspace, path, old, _lock })
+        Ok(Self { folder, path, old, _lock })
     }
 
     /// Writes a nameless file and puts it in place, so a full disk or a crash leaves the old one whole.
     /// The path has no links left in it, so a link stays one.
     pub(super) fn commit(self, new: &[u8], summary: String) -> Result<ToolOutput, ToolError> {
-        let (dir, limit) = (self.workspace.dir(), self.workspace.max_file_bytes());
+        let (dir, limit) = (self.folder.dir(), self.folder.settings().max_file_bytes());
         if new.len() as u64 > limit {
             return Err(ToolError::TooLarge(limit));
         }
@@ -121,9 +121,19 @@ impl<'a> Change<'a> {
     }
 }
 
+struct Lock {
+    _here: MutexGuard<'static, ()>,
+    _among_nodes: Option<File>,
+}
+
 /// Files share a fixed number of locks, so there is no table to keep.
-fn lock(workspace: &Workspace, path: &Path) -> MutexGuard<'static, ()> {
+fn lock(folder: &Folder, path: &Path) -> Lock {
     static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
-    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(workspace.path().join(path));
-    LOCKS[hash as usize % LOCKS.len()].lock()
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(folder.path().join(path));
+    let number = hash as usize % LOCKS.len();
+    let _here = LOCKS[number].lock();
+    // A node that can keep no files of its own, on a full disk too, goes without.
+    let shared =
+        folder.settings().locks.as_ref().map(|stem| stem.with_extension(format!("{number}.lock")));
+    Lock { _here, _among_nodes: shared.and_then(|path| files::lock(&path, LOCK_PATIENCE).ok()) }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use turnhouse_protocol::extension::ToolOutput;
 
 use super::change::Change;
-use crate::{Call, ToolError, Workspace};
+use crate::{Call, Folder, ToolError};
 
 #[derive(Deserialize)]
 pub(crate) struct Input {
@@ -17,8 +17,8 @@ pub(crate) struct Input {
     all: bool,
 }
 
-pub(crate) fn edit(workspace: &Workspace, input: Input, _: &Call) -> Result<ToolOutput, ToolError> {
-    let change = Change::begin(workspace, &input.path)?;
+pub(crate) fn edit(folder: &Folder, input: Input, _: &Call) -> Result<ToolOutput, ToolError> {
+    let change = Change::begin(folder, &input.path)?;
     let (file, _) = change.old.as_ref().ok_or(ToolError::NotFound)?;
     if file.contains(&0) {
         return Err(ToolError::Binary);
@@ -34,7 +34,7 @@ pub(crate) fn edit(workspace: &Workspace, input: Input, _: &Call) -> Result<Tool
         }
         _ => {}
     }
-    let limit = workspace.max_file_bytes();
+    let limit = folder.settings().max_file_bytes();
     if (starts.len() as u64).saturating_mul(new.len() as u64) > limit {
         return Err(ToolError::TooLarge(limit));
     }

@@ -10,7 +10,7 @@ use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolOutput;
 
 use super::NOTE_BYTES;
-use crate::{Call, ToolError, Workspace};
+use crate::{Call, Folder, ToolError};
 
 const MAX_SHOWN_LINE_BYTES: usize = 400;
 const MAX_SEARCHED_LINE_BYTES: usize = 16 * 1024 * 1024;
@@ -28,13 +28,9 @@ pub(crate) struct SearchInput {
     place: Place,
 }
 
-pub(crate) fn list(
-    workspace: &Workspace,
-    place: Place,
-    call: &Call,
-) -> Result<ToolOutput, ToolError> {
+pub(crate) fn list(folder: &Folder, place: Place, call: &Call) -> Result<ToolOutput, ToolError> {
     let mut lines = Lines::new(call);
-    for (path, is_folder) in walk(workspace, &place, place.glob.is_some(), call)? {
+    for (path, is_folder) in walk(folder, &place, place.glob.is_some(), call)? {
         if !lines.push(&format!("{}{}", path.display(), if is_folder { "/" } else { "" })) {
             break;
         }
@@ -43,7 +39,7 @@ pub(crate) fn list(
 }
 
 pub(crate) fn search(
-    workspace: &Workspace,
+    folder: &Folder,
     input: SearchInput,
     call: &Call,
 ) -> Result<ToolOutput, ToolError> {
@@ -57,8 +53,8 @@ pub(crate) fn search(
         .heap_limit(Some(MAX_SEARCHED_LINE_BYTES))
         .build();
     let mut lines = Lines::new(call);
-    for (path, _) in walk(workspace, &input.place, true, call)? {
-        let Ok(file) = workspace.open_file(&path) else { continue };
+    for (path, _) in walk(folder, &input.place, true, call)? {
+        let Ok(file) = folder.open_file(&path) else { continue };
         let found = Lossy(|number, line: &str| {
             Ok(lines.push(&format!(
                 "{}:{number}:{}",
@@ -77,21 +73,21 @@ pub(crate) fn search(
 
 /// Paths in the workspace, sorted, each with whether it is a folder. A deep walk gives no folders.
 fn walk(
-    workspace: &Workspace,
+    folder: &Folder,
     place: &Place,
     deep: bool,
     call: &Call,
 ) -> Result<impl Iterator<Item = (PathBuf, bool)>, ToolError> {
-    let resolved = workspace.resolve(place.path.as_deref().unwrap_or("."), true)?;
-    workspace.dir().symlink_metadata(&resolved)?;
-    let start: PathBuf = workspace.path().join(resolved).components().collect();
+    let resolved = folder.resolve(place.path.as_deref().unwrap_or("."), true)?;
+    folder.dir().symlink_metadata(&resolved)?;
+    let start: PathBuf = folder.path().join(resolved).components().collect();
     let glob = |root: &Path| {
         place.glob.as_ref().map(|glob| OverrideBuilder::new(root).add(glob)?.build()).transpose()
     };
     // Models write a glob from the workspace's root as often as from `path`.
-    let globs = [glob(&start)?, glob(workspace.path())?];
+    let globs = [glob(&start)?, glob(folder.path())?];
 
-    let (admitting, stop) = (workspace.clone(), call.stop.clone());
+    let (admitting, stop) = (folder.clone(), call.stop.clone());
     let is_folder = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_dir());
     let entries = WalkBuilder::new(&start)
         .hidden(false)
@@ -103,7 +99,7 @@ fn walk(
             entry.file_name() != ".git" && admitting.admit(entry.path(), is_folder(entry)).is_ok()
         })
         .build();
-    let root = workspace.path().to_owned();
+    let root = folder.path().to_owned();
     Ok(entries.take_while(move |_| !stop.is_cancelled()).flatten().filter_map(move |entry| {
         let is_folder = is_folder(&entry);
         let matches = globs.iter().any(|glob| {

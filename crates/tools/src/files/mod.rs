@@ -10,7 +10,7 @@ pub use read::image_type;
 pub(crate) use change::{delete, write};
 pub(crate) use edit::edit;
 pub(crate) use find::{list, search};
-pub(crate) use read::read;
+pub(crate) use read::{read, read_spilled};
 
 pub(crate) const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".git/info/exclude"];
 

@@ -1,4 +1,8 @@
-use std::io::{BufRead, BufReader, Read};
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::Path,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
@@ -6,7 +10,7 @@ use turnhouse_home::text;
 use turnhouse_protocol::{Block, extension::ToolOutput};
 
 use super::NOTE_BYTES;
-use crate::{Call, ToolError, Workspace};
+use crate::{Call, Folder, ToolError};
 
 /// In base64 this is the 5 MiB that providers take.
 const MAX_IMAGE_BYTES: u64 = 5 * 1024 * 1024 / 4 * 3;
@@ -18,25 +22,27 @@ pub(crate) struct Input {
     limit: Option<u64>,
 }
 
-pub(crate) fn read(
-    workspace: &Workspace,
-    input: Input,
-    call: &Call,
-) -> Result<ToolOutput, ToolError> {
-    let mut file = BufReader::new(match workspace.open_spilled(&input.path) {
-        Some(spilled) => spilled?,
-        None => workspace.open_file(&workspace.resolve(&input.path, true)?)?.into_std(),
-    });
+pub(crate) fn read(folder: &Folder, input: Input, call: &Call) -> Result<ToolOutput, ToolError> {
+    let mut file =
+        BufReader::new(folder.open_file(&folder.resolve(&input.path, true)?)?.into_std());
     let Some(media_type) = image_type(file.fill_buf()?) else {
         return page(BufReader::new(text::decoded(file)), &input, call);
     };
-    let limit = workspace.max_file_bytes().min(MAX_IMAGE_BYTES);
+    let limit = folder.settings().max_file_bytes().min(MAX_IMAGE_BYTES);
     let mut image = Vec::new();
     if file.take(limit + 1).read_to_end(&mut image)? as u64 > limit {
         return Err(ToolError::TooLarge(limit));
     }
     let caption = Block::text(format!("An image: {media_type}, {} bytes.", image.len()));
     Ok(ToolOutput::new(vec![caption, Block::image(media_type, BASE64_STANDARD.encode(image))]))
+}
+
+pub(crate) fn read_spilled(
+    path: &Path,
+    input: &Input,
+    call: &Call,
+) -> Result<ToolOutput, ToolError> {
+    page(BufReader::new(File::open(path)?), input, call)
 }
 
 /// The media type of an image that models take, from its first bytes.

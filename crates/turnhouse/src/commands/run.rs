@@ -4,8 +4,8 @@ use turnhouse_home::Home;
 use turnhouse_protocol::{
     EventKind, Method, ModelId, Sampling,
     api::{
-        Environment, ModelPick, PickedModel, SessionCreate, SessionInfo, ToolList, TurnCancel,
-        TurnRef, TurnStart,
+        Environment, ModelPick, PickedModel, SessionCreate, SessionInfo, Stages, ToolList,
+        TurnCancel, TurnRef, TurnStart,
     },
 };
 
@@ -18,8 +18,14 @@ use crate::{
     transcript::{self, Transcript},
 };
 
-pub(crate) async fn run(home: &Home, args: RunArgs, json: bool) -> Result<(), Failure> {
+pub(crate) async fn run(
+    home: &Home,
+    args: RunArgs,
+    stages: Option<Stages>,
+    json: bool,
+) -> Result<(), Failure> {
     let mut start = TurnStart::new("", prompt::read(&args.prompt, &args.image)?);
+    start.stages = stages;
     start.output_schema = args.output_schema.as_deref().map(prompt::schema).transpose()?;
     match run_turn(connect::client(home).await?, args.clone(), start.clone(), json).await {
         // Nothing was accepted, so the next daemon can be asked.

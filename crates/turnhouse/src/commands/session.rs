@@ -24,6 +24,7 @@ pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Res
         SessionCommand::List { parent } => list(client, parent, json).await,
         SessionCommand::Show { session } => show(client, session, json).await,
         SessionCommand::Attach { session } => attach(client, &session, json).await,
+        SessionCommand::Result { session } => result(client, &session, json).await,
         SessionCommand::Cancel { session } => cancel(client, &session, json).await,
         SessionCommand::Steer { session, prompt } => {
             let running = info(client, &session).await?.active_turns.into_iter().next();
@@ -134,7 +135,9 @@ fn passages(message: &Message) -> Vec<(&'static str, String)> {
 async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failure> {
     let mut active = info(client, session).await?.active_turns;
     if active.is_empty() {
-        terminal::note("no turn is running; `turnhouse session show` prints those that have ended");
+        terminal::note(
+            "no turn is running; `turnhouse session result` prints how the last one ended",
+        );
         return Ok(());
     }
     let mut events = Watcher::new(client, session, 0, !json).await?;
@@ -153,6 +156,20 @@ async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failur
             }
         }
     }
+}
+
+async fn result(client: &Client, session: &str, json: bool) -> Result<(), Failure> {
+    let SessionInfo { last_seq, mut active_turns, .. } = info(client, session).await?;
+    let turn = match (active_turns.pop(), last_seq.checked_sub(1)) {
+        (Some(turn), _) => turn,
+        (None, Some(before)) => {
+            client.subscribe(&SessionSubscribe::new(session, before)).await?.next().await?.turn_id
+        }
+        (None, None) => return Err(Failure::Usage("the session has had no turn".into())),
+    };
+    let result = client.call(&TurnWait::new(turn)).await?;
+    terminal::report(json, &result, &result.ending.text)?;
+    transcript::outcome(result.ending)
 }
 
 async fn cancel(client: &Client, session: &str, json: bool) -> Result<(), Failure> {
