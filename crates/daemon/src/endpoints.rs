@@ -161,6 +161,16 @@ impl Endpoints<'_> {
     }
 }
 
+/// A turn's variables over its session's. A provider's key and address are taken as a pair, so
+/// that one's key never goes to the other's address.
+pub(crate) fn overlaid(config: &Config, session: &Environment, turn: &Environment) -> Environment {
+    let pairs = config.providers.iter().map(|it| [it.variables.key.as_deref(), it.variables.url]);
+    let is_set = |name: &Option<&str>| name.is_some_and(|name| turn.get(name).is_some());
+    let replaced: Vec<_> =
+        pairs.filter(|pair| pair.iter().any(is_set)).flatten().flatten().collect();
+    session.iter().filter(|(name, _)| !replaced.contains(name)).chain(turn.iter()).collect()
+}
+
 /// The variable is also what the server listens on, so it may lack a scheme, a host or a port.
 fn ollama_url(host: &str) -> String {
     let host = host.trim_end_matches('/');

@@ -2,7 +2,7 @@
 
 use turnhouse_gate::Gate;
 use turnhouse_protocol::{
-    ModelId,
+    ModelId, TurnError,
     api::{EndpointInfo, KeySource, ModelInfo, PickedModel},
 };
 
@@ -20,6 +20,29 @@ const ONLY_A_PROOF: &str = "no provider's key is set and Ollama has no model to 
     model only proves the set-up. For a better one, export ANTHROPIC_API_KEY or OPENAI_API_KEY, \
     start Ollama, or name one with -m";
 
+/// Listings do not say which models chat, but the others' names do.
+const NOT_FOR_CHAT: [&str; 11] = [
+    "embed",
+    "rerank",
+    "image",
+    "dall-e",
+    "sora",
+    "tts",
+    "whisper",
+    "audio",
+    "transcribe",
+    "realtime",
+    "moderation",
+];
+
+#[derive(Debug, thiserror::Error)]
+enum NoModel {
+    #[error("{0}")]
+    Unlisted(TurnError),
+    #[error("it lists no chat model")]
+    NoneListed,
+}
+
 pub(crate) async fn pick(catalogue: &Catalogue<'_>, gate: &Gate) -> Result<PickedModel, ApiError> {
     let Catalogue { host, endpoints } = catalogue;
     if let Some(model) = &endpoints.config.model {
@@ -31,17 +54,28 @@ pub(crate) async fn pick(catalogue: &Catalogue<'_>, gate: &Gate) -> Result<Picke
         .filter(|provider| gate.check(&provider.plugin, Some(&provider.name)).is_ok())
         .collect();
     let servers = || usable.iter().filter(|provider| provider.plugin != LOCAL);
-    let keyed = servers().filter_map(|it| Some((*it, key_reason(endpoints.describe(it))?)));
-    let keyless = servers().filter(|provider| provider.variables.key.is_none()).filter_map(|it| {
-        let reason = match &it.entry {
-            _ if it.name == OLLAMA => "Ollama is running".to_owned(),
-            entry => entry.as_ref().map(|_| format!("config.toml has [providers.{}]", it.name))?,
+    if let Some((provider, reason)) =
+        servers().find_map(|it| Some((it, key_reason(endpoints.describe(it))?)))
+    {
+        return match model_of(catalogue, provider, true).await {
+            Ok(model) => Ok(PickedModel::new(model, Some(reason))),
+            Err(why) => Err(ApiError::Unpickable(provider.id(), why.to_string())),
         };
-        Some((*it, reason))
-    });
-    for (provider, reason) in Vec::from_iter(keyed.chain(keyless)) {
-        if let Some(model) = model_of(catalogue, provider).await {
-            return Ok(PickedModel::new(model, Some(reason)));
+    }
+    let keyless = servers()
+        .filter(|it| it.variables.key.is_none() && (it.entry.is_some() || it.name == OLLAMA));
+    let mut passed_over = String::new();
+    for provider in Vec::from_iter(keyless) {
+        let reason = match provider.name.as_str() {
+            OLLAMA => "Ollama is running".to_owned(),
+            name => format!("config.toml has [providers.{name}]"),
+        };
+        match model_of(catalogue, provider, provider.name != OLLAMA).await {
+            Ok(model) => return Ok(PickedModel::new(model, Some(reason + &passed_over))),
+            Err(why) if provider.entry.is_some() => {
+                passed_over += &format!(". {} is passed over: {why}", provider.id());
+            }
+            Err(_) => {}
         }
     }
     let hub = usable.iter().find(|provider| provider.plugin == LOCAL && provider.name == HUB);
@@ -49,7 +83,9 @@ pub(crate) async fn pick(catalogue: &Catalogue<'_>, gate: &Gate) -> Result<Picke
         Some(model) => Some((id(hub, model)?, format!("config.toml has [providers.{HUB}]"))),
         None => Some((id(hub, LAST_RESORT)?, ONLY_A_PROOF.to_owned())),
     });
-    picked.map(|(model, reason)| PickedModel::new(model, Some(reason))).ok_or(ApiError::NoModel)
+    picked
+        .map(|(model, reason)| PickedModel::new(model, Some(reason + &passed_over)))
+        .ok_or(ApiError::NoModel)
 }
 
 fn key_reason(EndpointInfo { id, api_key_env, key_source, .. }: EndpointInfo) -> Option<String> {
@@ -61,11 +97,20 @@ fn key_reason(EndpointInfo { id, api_key_env, key_source, .. }: EndpointInfo) ->
 }
 
 /// A service retires its models, so the usual one gives way if it is no longer listed.
-async fn model_of(catalogue: &Catalogue<'_>, provider: &Provider) -> Option<ModelId> {
-    if let Some(model) = provider.setting(|it| &it.model) {
-        return id(provider, model);
+/// Unless it `is_there`, even a model that the config names is taken only once it has answered.
+async fn model_of(
+    catalogue: &Catalogue<'_>,
+    provider: &Provider,
+    is_there: bool,
+) -> Result<ModelId, NoModel> {
+    let own = provider.setting(|it| &it.model).and_then(|model| id(provider, model));
+    if let Some(model) = own.clone().filter(|_| is_there) {
+        return Ok(model);
     }
-    let listed = catalogue.models(Some(&provider.id())).await.models;
+    let mut listing = catalogue.models(Some(&provider.id())).await;
+    let (mut listed, failure) = (listing.models, listing.unavailable.pop());
+    let prefix = provider.id().len();
+    listed.retain(|info| !NOT_FOR_CHAT.iter().any(|word| info.id[prefix..].contains(word)));
     let usual = provider.usual_model.and_then(|model| id(provider, model));
     let is_usual =
         |info: &ModelInfo| usual.as_ref().is_some_and(|usual| info.id == usual.to_string());
@@ -73,7 +118,10 @@ async fn model_of(catalogue: &Catalogue<'_>, provider: &Provider) -> Option<Mode
         provider.usual_model.map(|model| model.trim_end_matches(|c: char| !c.is_alphabetic()));
     let is_kin = |info: &ModelInfo| family.is_some_and(|family| info.id.contains(family));
     let best = listed.iter().min_by_key(|info| (!is_usual(info), !info.tool_use, !is_kin(info)));
-    best.and_then(|info| info.id.parse().ok()).or(usual)
+    match failure {
+        Some(unavailable) => usual.ok_or(NoModel::Unlisted(unavailable.error)),
+        None => own.or_else(|| best?.id.parse().ok()).or(usual).ok_or(NoModel::NoneListed),
+    }
 }
 
 fn id(provider: &Provider, model: &str) -> Option<ModelId> {

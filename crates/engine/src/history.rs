@@ -55,7 +55,10 @@ impl History {
             }
             EventKind::Compacted(compaction) => self.compact(compaction),
             EventKind::Retrying(retry) if retry.drops_thinking => {
-                self.entries.iter_mut().for_each(|entry| adapt::drop_thinking(&mut entry.message));
+                for entry in &mut self.entries {
+                    adapt::drop_thinking(&mut entry.message);
+                    entry.size = Size::of_message(&entry.message);
+                }
             }
             EventKind::Injected { text, .. } => self.injected = Some(text),
             EventKind::ApprovalAnswered { covers, .. } => self.allowed.extend(covers),
@@ -91,6 +94,11 @@ impl History {
 
     pub(crate) fn has_thinking(&self) -> bool {
         self.entries.iter().flat_map(|entry| entry.message.content.blocks()).any(adapt::is_thinking)
+    }
+
+    pub(crate) fn has_images_beyond_the_prompt(&self) -> bool {
+        let others = self.entries.iter().enumerate().filter(|(at, _)| Some(*at) != self.prompt);
+        others.flat_map(|(_, entry)| entry.message.content.blocks()).any(adapt::is_or_holds_image)
     }
 
     pub(crate) fn size(&self) -> Size {

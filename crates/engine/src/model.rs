@@ -3,7 +3,7 @@
 use turnhouse_gate::audit::{Call, Loss};
 use turnhouse_host::{Delta, HostError, Route};
 use turnhouse_protocol::{
-    Block, ErrorCode, EventKind, TurnError,
+    Block, BlockKind, ErrorCode, EventKind, TurnError,
     extension::{ProviderRequest, Reply},
 };
 
@@ -44,6 +44,9 @@ impl<J: Journal> Turn<'_, J> {
             if let Some(answer) = self.send(model, &route, request, losses, show).await? {
                 if let Some(usage) = answer.reply.usage {
                     self.calibrate(model, usage, has_images);
+                }
+                if route.spec.provisional && answer.reply.content.iter().any(is_call) {
+                    self.learn_window(model).await;
                 }
                 return Ok((answer, offer));
             }
@@ -154,9 +157,12 @@ impl<J: Journal> Turn<'_, J> {
         has_images: bool,
     ) -> Vec<Loss> {
         let mut losses = Vec::new();
-        let loses_images = has_images && !route.takes_images();
+        let loses_images =
+            has_images && (!route.takes_images() || self.gauge.lock().is_without_images);
         if loses_images {
             request.messages.iter_mut().for_each(adapt::drop_images);
+        }
+        if has_images && !route.takes_images() {
             self.notice(model, format!("{} takes no images, so they are left out", model.id));
         }
         if !route.takes_tools() {
@@ -175,6 +181,10 @@ impl<J: Journal> Turn<'_, J> {
         call.price = model.price;
         call
     }
+}
+
+fn is_call(block: &Block) -> bool {
+    matches!(block.kind, BlockKind::ToolUse(_))
 }
 
 fn live_event(delta: Delta) -> EventKind {

@@ -48,6 +48,9 @@ impl<J: Journal> Turn<'_, J> {
                 retry.delay_ms = pause;
             } else if failure.is(ErrorKind::StaleThinking) && self.history.lock().has_thinking() {
                 retry.drops_thinking = true;
+            } else if failure.is(ErrorKind::InvalidRequest) && self.give_up_images() {
+                let message = "the request was refused, so it is sent again without its images";
+                self.notice(self.model(), message.into());
             } else if error.code == ErrorCode::ContextOverflow
                 && tries.shrinks < MAX_SHRINKS
                 && self.shrink().await?
@@ -99,6 +102,12 @@ impl<J: Journal> Turn<'_, J> {
         })
     }
 
+    /// One image that a provider refuses must not fail every later turn. Gives whether that is new.
+    fn give_up_images(&self) -> bool {
+        self.history.lock().has_images_beyond_the_prompt()
+            && !std::mem::replace(&mut self.gauge.lock().is_without_images, true)
+    }
+
     /// Gives whether there was another model to take.
     fn fall_back(&self) -> bool {
         let is_left = self.fallbacks_taken.load(Ordering::Relaxed) < self.spec.fallbacks.len();
@@ -129,7 +138,7 @@ impl Failure {
             .then_some(error)
     }
 
-    fn is(&self, kind: ErrorKind) -> bool {
+    pub(crate) fn is(&self, kind: ErrorKind) -> bool {
         self.reported.as_ref().is_some_and(|data| data.kind == kind)
     }
 }

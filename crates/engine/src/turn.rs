@@ -20,7 +20,7 @@ use crate::{
     Engine, Halt, History, Journal, Ledger, Lineage, Model, Task, TurnSpec,
     agents::Origin,
     budget::Spent,
-    context::Gauge,
+    context::{Gauge, Size},
     dispatch::{Requested, Seen},
     library::Index,
     model::Answer,
@@ -171,10 +171,16 @@ impl<'a, J: Journal> Turn<'a, J> {
     /// Adds the prompt to the history.
     async fn begin(&self, prompt: &Content) -> Result<(), Halt> {
         // A prompt that the gate refuses stays out, or the next turn would send it after all.
-        if let Err(failure) = self.route(&self.spec.model).await
-            && (self.spec.fallbacks.is_empty() || failure.of_provider().is_none())
-        {
-            return Err(failure.halt);
+        let has_fallback = !self.spec.fallbacks.is_empty();
+        match self.route(&self.spec.model).await {
+            Err(failure) if !has_fallback || failure.of_provider().is_none() => {
+                return Err(failure.halt);
+            }
+            // So does one that is too long, or the next turn would have to summarise it.
+            Ok(route) if !has_fallback => {
+                self.check_prompt(&route, Size::of_content(prompt), Size::of(&self.system))?
+            }
+            _ => {}
         }
         let mut injected = None;
         if self.history.lock().is_empty() {

@@ -16,6 +16,7 @@ use crate::{Folder, Host};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const COMMAND_KEY_HOLDS: Duration = Duration::from_secs(300);
+const SET_BY_SHELLS: [&str; 4] = ["PWD", "OLDPWD", "SHLVL", "_"];
 const MAX_KEY_BYTES: u64 = 16 * 1024;
 
 /// The default is that of a provider that needs no endpoint.
@@ -72,6 +73,8 @@ impl Host {
                     let late = |_| Err(io::Error::other("it did not end within a minute"));
                     ran.unwrap_or_else(late).map(|key| (key, COMMAND_KEY_HOLDS))
                 };
+                let env: Vec<_> =
+                    env.iter().filter(|(name, _)| !SET_BY_SHELLS.contains(name)).collect();
                 let key = self.command_keys.get((words, env), run).await;
                 Some(key.map_err(|error| DestinationError::Command(error.into()))?)
             }
@@ -83,20 +86,11 @@ impl Host {
     /// is shown nowhere.
     async fn run_key_command(&self, words: &[String], env: &Environment) -> io::Result<String> {
         let own = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-        // The shell finds the program on the client's PATH, and reads none of the words.
-        let args = ["-c", r#"exec "$@" 2>/dev/null"#, "sh"].map(str::to_owned);
-        let program = Program {
-            path: "/bin/sh".into(),
-            name: None,
-            args: [&args, words].concat(),
-            cwd: "/".into(),
-            env: env.iter().map(own).collect(),
-            one_output: false,
-            sandbox: None,
-            scratch: new_scratch(&self.context.home.scratch()),
-        };
-        let (mut child, Pipes { stdin, stdout, .. }) = Child::spawn(program).await?;
+        let scratch = new_scratch(&self.context.home.scratch());
+        let program = Program::on_path(words, env.iter().map(own), scratch);
+        let (mut child, Pipes { stdin, stdout, mut stderr }) = Child::spawn(program).await?;
         drop(stdin);
+        tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
         let ended = async {
             child.wait().await;
             // Something that it left running may hold the pipe.

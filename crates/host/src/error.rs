@@ -22,6 +22,8 @@ pub enum HostError {
          endpoint is added to config.toml as [providers.{provider}]"
     )]
     NoProvider { plugin: String, provider: String },
+    #[error("a model id starts with its plugin; try {plugin}:{model}")]
+    NoPlugin { plugin: String, model: String },
     #[error("there is no model {0}; `turnhouse models` shows those that exist")]
     NoModel(String),
     #[error("{id} {source}")]
@@ -65,8 +67,8 @@ pub enum Fault {
     #[error("did not answer within {0:?}")]
     Slow(Duration),
     #[error(
-        "has no room for this request, which its own running call is waiting for; it needs a \
-         higher max_concurrency"
+        "has no room for this request, which a running call is waiting for; it needs a higher \
+         max_concurrency"
     )]
     HeldByAncestor,
     #[error("no longer has that tool as it was offered")]
@@ -106,7 +108,7 @@ fn describe(kind: ErrorKind) -> &'static str {
         ErrorKind::RateLimited => "a rate limit; wait, then try again",
         ErrorKind::Overloaded => "that the provider is overloaded; try again",
         ErrorKind::Unavailable => {
-            "that the provider is unavailable; check that it is running, and its base_url"
+            "that the provider is unavailable; check its address, and that it can be reached"
         }
         ErrorKind::Auth => {
             "a missing or rejected key; `turnhouse models` shows where keys come from"
@@ -146,9 +148,10 @@ impl HostError {
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::Refused(refusal) => refusal.code(),
-            Self::NoExtension(_) | Self::NoProvider { .. } | Self::NoModel(_) => {
-                ErrorCode::ModelUnknown
-            }
+            Self::NoExtension(_)
+            | Self::NoProvider { .. }
+            | Self::NoPlugin { .. }
+            | Self::NoModel(_) => ErrorCode::ModelUnknown,
             Self::Manifest { .. } | Self::BackingOff(_) => ErrorCode::SidecarUnavailable,
             Self::Destination { .. } => ErrorCode::ProviderError,
             Self::Stopping => ErrorCode::Interrupted,

@@ -9,8 +9,8 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    Destination, Fault, Host, HostError, Scope, manifest::permission::REGISTER_PROVIDERS,
-    process::Process, supervisor::Sidecar,
+    Destination, Fault, Host, HostError, PluginSettings, Scope,
+    manifest::permission::REGISTER_PROVIDERS, process::Process, supervisor::Sidecar,
 };
 
 const DESCRIPTION_HOLDS: Duration = Duration::from_secs(300);
@@ -31,6 +31,14 @@ impl Host {
         scope: Scope<'_>,
     ) -> Result<Route, HostError> {
         let scope = Scope { folder: destination.folder.as_ref(), ..scope };
+        let has_it =
+            |plugin: &PluginSettings| plugin.endpoints.iter().any(|name| name == model.plugin());
+        if !self.context.exists(model.plugin())
+            && let Some((plugin, _)) =
+                self.context.settings.plugins.iter().find(|(_, it)| has_it(it))
+        {
+            return Err(HostError::NoPlugin { plugin: plugin.clone(), model: model.to_string() });
+        }
         let sidecar = self.sidecar(model.plugin(), Some(model.provider()), scope).await?;
         let providers = &sidecar.catalogue.capabilities.providers;
         let Some(provider) = providers.iter().find(|provider| provider.id == model.provider())
@@ -148,5 +156,11 @@ fn hide_secrets(process: &Process, endpoint: Option<&Endpoint>) {
         .iter()
         .chain([base_url])
         .filter_map(|url| url.rsplit_once('@')?.0.rsplit("://").next());
-    logins.chain(api_key.as_deref()).for_each(|secret| process.extension.logbook.hide(secret));
+    let query = base_url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
+    let tokens =
+        query.filter_map(|pair| Some(pair.split_once('=')?.1)).filter(|value| value.len() > 10);
+    logins
+        .chain(tokens)
+        .chain(api_key.as_deref())
+        .for_each(|secret| process.extension.logbook.hide(secret));
 }

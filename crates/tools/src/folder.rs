@@ -107,7 +107,8 @@ impl Folder {
         if self.settings().private.iter().any(|private| located.starts_with(private)) {
             return Err(ToolError::Private);
         }
-        if self.settings().secret_files.covers(relative, is_folder) {
+        let is_key = self.settings().key_files.iter().any(|file| file == located);
+        if is_key || self.settings().secret_files.covers(relative, is_folder) {
             Err(ToolError::Secret)
         } else {
             Ok(())

@@ -51,6 +51,8 @@ pub struct Settings {
     pub env: Environment,
     /// The variables that hold providers' keys.
     pub key_variables: Vec<String>,
+    /// The canonical paths of the files that do.
+    pub key_files: Vec<PathBuf>,
     /// How to reach the machine that `root` is on, if it is not this one.
     pub remote: Option<Remote>,
 }

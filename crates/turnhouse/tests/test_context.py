@@ -80,7 +80,7 @@ def test_results_larger_than_the_window_are_capped_on_entry(house, small, each):
     assert result["text"] == "The end."
     assert errors(house) == []
     sizes = [len(block["content"]) for block in client.tool_results(result["session_id"])]
-    assert all(4000 < size * each < 10_000 for size in sizes)
+    assert all(3000 < size * each < 10_000 for size in sizes)
 
 
 @pytest.mark.parametrize("step", [{"fail": {"kind": "other"}}, {"say": " "}])
@@ -92,6 +92,33 @@ def test_excerpts_stand_in_when_the_model_gives_no_summary(house, small, step):
     assert events[-1]["text"] == "The end."
     assert {each["source"] for each in compactions} == {"excerpts"}
     assert all(PROMPT in each["summary"] and "Tool call" in each["summary"] for each in compactions)
+
+
+@pytest.mark.parametrize("window", [2500, 4096])
+def test_a_small_window_still_shows_the_model_each_result(house, small, window):
+    small.tell("window", window)
+    small.tell("models", [{"context_window": window}])
+    small.tell("plan", reading(12, lines=5000))
+    assert house.connect().once(NARROW, PROMPT)["text"] == "The end."
+    rounds = [request for request in small.requests() if not is_summary(request)][1:]
+    newest = [request["messages"][-1]["content"][0]["content"] for request in rounds]
+    assert [text.split()[1] for text in newest] == [str(line) for line in range(12)]
+    assert errors(house) == []
+
+
+def test_thinking_that_is_sent_back_counts(house, small):
+    thought = {"type": "thinking", "thinking": "and so on " * 400, "signature": "s"}
+    small.tell("plan", [step | {"content": [thought]} for step in reading(30, lines=1)])
+    assert house.connect().once(NARROW, PROMPT)["text"] == "The end."
+    assert errors(house) == []
+
+
+def test_a_rejected_key_compacts_nothing_and_excerpts_by_hand_are_pointed_out(house, narrow):
+    narrow.tell("summaries", [{"fail": {"kind": kind}} for kind in ("auth", "other")])
+    session = house.connect().once(NARROW, "My cat is Tom.")["session_id"]
+    assert "rejected key" in house.cli("session", "compact", session, code=1).stderr
+    assert of_type(house.events("session", "export", session), "compacted") == []
+    assert "excerpts stand in" in house.cli("session", "compact", session).stderr
 
 
 def test_a_summary_runs_no_tool_and_a_long_one_is_cut(house, small):
@@ -170,8 +197,8 @@ def test_a_prompt_that_cannot_fit_is_refused_untried_and_the_session_goes_on(hou
     assert "takes 8000 tokens" in result["error"]["message"]
     assert small.requests() == []
     assert client.run(result["session_id"], "Never mind.")["status"] == "completed"
-    roles = [message["role"] for message in small.requests()[-1]["messages"]]
-    assert roles == ["user", "assistant", "user"]
+    [request] = small.requests()
+    assert request["messages"] == [{"role": "user", "content": "Never mind."}]
     assert errors(house) == []
 
 

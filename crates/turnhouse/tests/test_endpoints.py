@@ -6,7 +6,7 @@ import ssl
 import pytest
 import trustme
 
-from harness import NARROW, OpenAiMock
+from harness import NARROW, OpenAiMock, script
 from harness.house import PYTHON
 
 LAB = "openai:lab:m"
@@ -69,6 +69,31 @@ def test_a_clients_url_is_never_sent_the_daemons_key(house, openai_mock):
     env = {"OPENAI_BASE_URL": f"{openai_mock.origin}/v1"}
     key_sent(house, openai_mock, "openai:openai:m", env=env)
     assert {request["key"] for request in openai_mock.requests} == {None}
+
+
+def test_a_turns_url_is_never_sent_its_sessions_key(house, openai_mock):
+    client = house.connect()
+    env = {"OPENAI_API_KEY": "sk-session", "OPENAI_BASE_URL": house.nowhere}
+    openai_mock.say("hi")
+    turn_env = {"OPENAI_BASE_URL": f"{openai_mock.origin}/v1"}
+    client.run(client.session("openai:openai:m", env=env), "hello", env=turn_env)
+    assert {request["key"] for request in openai_mock.requests} == {None}
+
+
+def test_a_key_file_in_the_workspace_is_kept_from_the_file_tools(house, openai_mock):
+    (house.work / "lab").write_text("sk-lab")
+    house.configure(entry(openai_mock, f'api_key_file = "{house.work}/lab"'))
+    read, found = house.connect().results(
+        script(("read", {"path": "lab"}), ("search", {"pattern": "sk"}))
+    )
+    assert ("may hold secrets" in read, "sk-lab" in found) == (True, False)
+
+
+def test_an_endpoint_in_place_of_a_plugin_is_corrected(house):
+    assert (
+        "try openai:ollama:llama3:8b"
+        in house.cli("run", "-m", "ollama:llama3:8b", "hi", code=1).stderr
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -44,9 +44,27 @@ def test_a_configured_model_needs_no_explanation(house, openai_mock, keyed):
 @pytest.mark.parametrize(("setting", "model"), [("", "able"), ('model = "mine"', "mine")])
 def test_an_entry_gives_its_own_model_or_one_that_takes_tools(house, narrow, setting, model):
     house.configure(f'[providers.lab]\nplugin = "narrow"\nbase_url = "http://lab"\n{setting}')
-    narrow.tell("models", listing("embed", tool_use=False) + listing("able"))
+    narrow.tell("models", listing("plain", tool_use=False) + listing("embedder", "able"))
     said = f"using narrow:lab:{model}, because config.toml has [providers.lab]"
     assert said in house.cli("run", "hi").stderr
+
+
+def test_an_endpoint_with_a_key_that_lists_nothing_is_an_error(house):
+    house.configure(
+        f'[providers.lab]\nplugin = "openai"\nbase_url = "{house.nowhere}"\napi_key_command = ["false"]'
+    )
+    assert "openai:lab has a key, but" in house.cli("run", "hi", code=1).stderr
+
+
+def test_entries_are_tried_in_the_files_order_and_one_that_is_down_is_named(house, narrow):
+    entries = [
+        f'[providers.{name}]\nplugin = "narrow"\nbase_url = "http://lab"\n'
+        for name in ("other", "lab")
+    ]
+    house.configure('[providers.ollama]\nmodel = "qwen3"\n' + "".join(entries))
+    said = house.cli("run", "hi").stderr
+    assert "using narrow:other:m, because" in said
+    assert "openai:ollama is passed over" in said
 
 
 def test_with_nothing_to_pick_the_user_is_told_what_to_do(house):

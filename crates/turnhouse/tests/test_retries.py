@@ -125,6 +125,20 @@ def test_refused_thinking_is_dropped_for_good(house, narrow):
     assert THOUGHT in client.messages(session)[1]["content"]
 
 
+def test_an_image_that_is_refused_fails_only_its_own_turn(house, narrow):
+    narrow.tell("plan", [fail("invalid_request")] * 2)
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}}
+    client = house.connect()
+    refused = client.once(NARROW, [image])
+    assert (refused["status"], len(narrow.requests())) == ("failed", 1)
+    assert client.run(refused["session_id"], "Never mind.")["status"] == "completed"
+    assert [image in each["messages"][0]["content"] for each in narrow.requests()] == [
+        True,
+        True,
+        False,
+    ]
+
+
 def test_history_is_made_valid_for_a_new_model_and_is_whole_again_for_the_old(house, narrow):
     plain = {"streaming": True, "tool_use": False, "images": False}
     narrow.tell("models", [{}, {"id": "plain", "capabilities": plain}])

@@ -15,9 +15,8 @@ const WINDOW_FIELDS: [&str; 2] = ["/max_input_tokens", "/meta/n_ctx"];
 const LARGEST_PAGE: &str = "1000";
 const MAX_REMEMBERED: usize = 1024;
 
-/// What shapes a request. The default asks for nothing that a model could refuse, and is for when
-/// the server could not be asked.
-#[derive(Clone, Default)]
+/// What shapes a request.
+#[derive(Clone)]
 pub(crate) struct Abilities {
     pub(crate) max_tokens: Option<u64>,
     pub(crate) thinking: Style,
@@ -43,7 +42,7 @@ impl Catalogue {
     }
 
     pub(crate) fn abilities(&self, api: &Api, id: &str) -> Abilities {
-        self.0.lock().get(&key(api, id)).cloned().unwrap_or_default()
+        self.0.lock().get(&key(api, id)).cloned().unwrap_or_else(|| Abilities::of(&Value::Null))
     }
 }
 

@@ -31,6 +31,10 @@ pub(crate) enum ApiError {
         "there is no model to pick; export a provider's key, start Ollama, or name one with -m"
     )]
     NoModel,
+    #[error(
+        "{0} has a key, but no model of it can be picked: {1}; mend that, or name a model with -m"
+    )]
+    Unpickable(String, String),
     #[error("there is no turn with that id")]
     NoTurn,
     #[error(transparent)]
@@ -74,6 +78,7 @@ impl From<ApiError> for ErrorObjectOwned {
             }
             E::NoSession
             | E::NoModel
+            | E::Unpickable(..)
             | E::NoTurn
             | E::NoApproval
             | E::TurnEnded

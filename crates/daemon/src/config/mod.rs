@@ -173,6 +173,11 @@ impl Config {
         self.providers.iter().find(|provider| provider.plugin == plugin && provider.name == name)
     }
 
+    pub(crate) fn key_files(&self) -> Vec<PathBuf> {
+        let files = self.providers.iter().filter_map(|it| it.setting(|it| &it.api_key_file));
+        files.filter_map(|file| file.path.canonicalize().ok()).collect()
+    }
+
     pub(crate) fn for_host(&self, bundled: &'static [&'static str]) -> turnhouse_host::Settings {
         let mut plugins = BTreeMap::<String, PluginSettings>::new();
         for (Name(id), extension) in &self.extensions {
@@ -240,6 +245,10 @@ fn is_http_url(url: &str) -> bool {
 }
 
 fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
+    let has = |such: fn(&u8) -> bool| name.as_bytes().iter().any(such);
+    let looks_like_a_key =
+        name.len() > 24 && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit);
+    !looks_like_a_key
+        && name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

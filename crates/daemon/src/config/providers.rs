@@ -60,6 +60,8 @@ pub(super) fn with_built_in(
     entries: BTreeMap<Spanned<Name>, Entry>,
 ) -> Result<Vec<Provider>, (usize, EntryError)> {
     let (mut providers, mut built_in) = (Vec::new(), built_in::providers());
+    let mut entries = Vec::from_iter(entries);
+    entries.sort_by_key(|(name, _)| name.span().start);
     for (name, entry) in entries {
         let (at, Name(name)) = (name.span().start, name.into_inner());
         let is_meant = |provider: &Provider| {

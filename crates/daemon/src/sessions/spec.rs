@@ -12,7 +12,7 @@ use turnhouse_store::SessionRecord;
 use turnhouse_tools::remote::Remote;
 
 use super::{Sessions, children::Parent, journal::TurnJournal};
-use crate::api::ApiError;
+use crate::{api::ApiError, endpoints::overlaid};
 
 const NO_MODEL: &str = "no model is set; name one with the session, or as `model` in config.toml \
                         (`model.pick` proposes one)";
@@ -101,7 +101,7 @@ impl Sessions {
     ) -> Result<TurnSpec, TurnError> {
         let (settings, config) = (&record.settings, &self.config);
         let env: Option<Environment> = match (self.environments.get(&record.id), request.env) {
-            (Some(session), Some(turn)) => Some(session.iter().chain(turn.iter()).collect()),
+            (Some(session), Some(turn)) => Some(overlaid(config, &session, &turn)),
             (session, turn) => turn.or_else(|| session.as_deref().cloned()),
         };
         let endpoints = self.endpoints(env.as_ref());
@@ -187,6 +187,7 @@ impl Sessions {
             shell: config.shell(remote.is_some()),
             remote,
             locks: None,
+            key_files: config.key_files(),
             restrictions: configured.map(|workspace| workspace.restrictions()),
             env: env.clone(),
             key_variables: config

@@ -2,7 +2,7 @@
 
 use turnhouse_protocol::{
     Compaction, Content, ErrorCode, EventKind, Message, Role, SummarySource,
-    extension::ProviderRequest,
+    extension::{ErrorKind, ProviderRequest},
 };
 
 use super::{Size, transcript};
@@ -25,7 +25,12 @@ impl<J: Journal> Turn<'_, J> {
         let (mut written, was_answered) = (String::new(), answer.is_some());
         if let Some(Answer { reply, cost, .. }) = answer {
             (compaction.usage, compaction.cost) = (reply.usage, cost);
-            written = Content::from(reply.content).text();
+            if !matches!(
+                reply.stop_reason.as_deref(),
+                Some("repetition" | "refusal" | "content_filter")
+            ) {
+                written = Content::from(reply.content).text();
+            }
         }
         (compaction.source, compaction.summary) = match written.trim() {
             "" => (
@@ -49,7 +54,8 @@ impl<J: Journal> Turn<'_, J> {
         Ok(summary)
     }
 
-    /// None if the model failed. A refusal by the gate, or a spent budget, ends the turn.
+    /// None if the model failed. A refusal by the gate, a spent budget or a rejected key ends the
+    /// turn: the next call would fail too, and excerpts are for good.
     async fn ask_for_summary(&self, cut: &Cut) -> Result<Option<Answer>, Halt> {
         let model = self.model();
         for _ in 0..SUMMARY_ATTEMPTS {
@@ -61,6 +67,7 @@ impl<J: Journal> Turn<'_, J> {
             };
             match failure.of_provider() {
                 None => return Err(failure.halt),
+                Some(_) if failure.is(ErrorKind::Auth) => return Err(failure.halt),
                 Some(error) if error.code == ErrorCode::ContextOverflow => {
                     self.gauge.lock().overflowed(tokens);
                 }

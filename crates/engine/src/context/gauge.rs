@@ -1,10 +1,12 @@
-//! What a turn knows of its model's context window.
+//! What a turn has learned of what its model takes.
 
 use super::Size;
 
 const MAX_REPLY_RESERVE: u64 = 20_000;
 const MAX_SUMMARY_TOKENS: u64 = 4000;
 const MIN_RESULT_BYTES: u64 = 512;
+/// Of a round, the calls and the notes on cut results.
+const ROUND_TOKENS: u64 = 200;
 /// Below this, a chat template's own tokens would swamp a comparison.
 const COMPARABLE_TOKENS: u64 = 1000;
 
@@ -16,8 +18,11 @@ pub(crate) struct Gauge {
     pub(super) max_bytes: u64,
     /// Of the latest request, the part that is not history.
     pub(super) fixed: Size,
+    pub(super) prompt: Size,
     /// The estimate of the latest request.
     pub(super) sent: u64,
+    /// It refused a request that had some.
+    pub(crate) is_without_images: bool,
     /// How many of the provider's tokens make one of ours.
     scale: f64,
     /// A window in our tokens, from a request that the provider found too long.
@@ -39,9 +44,23 @@ impl Gauge {
         Size { tokens: room.tokens.min(MAX_SUMMARY_TOKENS), ..room }
     }
 
-    /// Keeps a round's results to about a third of the window.
+    /// What is left for the history, apart from the prompt.
+    pub(super) fn free(&self) -> Size {
+        self.room() - self.fixed - self.prompt
+    }
+
+    /// The most that the newest round may take. Where the tools fill a small window, it eats into
+    /// the reply's share, since a model that never sees its results can only call again.
+    pub(super) fn round_room(&self) -> Size {
+        let room = self.free() - self.summary_room();
+        Size { tokens: room.tokens.max(self.estimated_window().unwrap_or(0) / 4), ..room }
+    }
+
+    /// Keeps a round's results to about a third of the window, and within `round_room` even at two
+    /// bytes to a token.
     pub(crate) fn result_bytes(&self, calls: usize) -> usize {
-        let share = |window: u64| (window / calls.max(1) as u64).max(MIN_RESULT_BYTES);
+        let most = self.round_room().tokens.saturating_sub(ROUND_TOKENS).saturating_mul(2);
+        let share = |window: u64| (window.min(most) / calls.max(1) as u64).max(MIN_RESULT_BYTES);
         self.estimated_window()
             .and_then(|window| share(window).try_into().ok())
             .unwrap_or(usize::MAX)

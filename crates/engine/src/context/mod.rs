@@ -20,12 +20,7 @@ impl<J: Journal> Turn<'_, J> {
             (history.size(), history.prompt_size())
         };
         if !(fixed + history).fits(room) {
-            // An estimate may be off, so only what cannot possibly fit is refused untried.
-            let least = (fixed + prompt).tokens;
-            if let Some(window) = route.spec.context_window.filter(|window| least / 3 * 2 > *window)
-            {
-                return Err(too_long(self.model(), window, prompt, fixed).into());
-            }
+            self.check_prompt(route, prompt, fixed)?;
             // A summary that gains next to nothing would be asked for in every round.
             let is_worthwhile = |cut: &Cut| !(history - cut.remaining).fits(room / 8);
             if let Some(cut) = self.cut().filter(is_worthwhile) {
@@ -37,11 +32,34 @@ impl<J: Journal> Turn<'_, J> {
         Ok(())
     }
 
+    /// An estimate may be off, so only what cannot possibly fit is refused untried.
+    pub(crate) fn check_prompt(
+        &self,
+        route: &Route,
+        prompt: Size,
+        fixed: Size,
+    ) -> Result<(), TurnError> {
+        let least = (fixed + prompt).tokens / 3 * 2;
+        match route.spec.context_window.filter(|window| (1..least).contains(window)) {
+            Some(window) => Err(too_long(self.model(), window, prompt, fixed)),
+            None => Ok(()),
+        }
+    }
+
+    /// Some servers know a model's window only once it has been called.
+    pub(crate) async fn learn_window(&self, model: &Model) {
+        if let Ok(route) = self.route(model).await {
+            self.gauge.lock().window = route.spec.context_window.filter(|window| *window > 0);
+        }
+    }
+
     /// After the provider found a request too long. Gives whether the next one is shorter.
     pub(crate) async fn shrink(&self) -> Result<bool, Halt> {
         let sent = self.gauge.lock().sent;
         self.gauge.lock().overflowed(sent);
-        match self.cut().filter(|_| sent > 0) {
+        let history = self.history.lock().size();
+        let is_worthwhile = |cut: &Cut| sent > 0 && (history - cut.remaining).tokens > sent / 20;
+        match self.cut().filter(is_worthwhile) {
             Some(cut) => self.compact(cut, "auto").await.map(|_| true),
             None => Ok(false),
         }
@@ -74,19 +92,19 @@ impl<J: Journal> Turn<'_, J> {
     }
 
     fn measure(&self, route: &Route, fixed: Size) -> Gauge {
+        let prompt = self.history.lock().prompt_size();
         let mut gauge = self.gauge.lock();
         gauge.window = route.spec.context_window.filter(|window| *window > 0);
         gauge.max_tokens = self.spec.sampling.max_tokens;
         gauge.max_bytes = self.spec.budget.max_request_bytes as u64;
-        (gauge.fixed, gauge.sent) = (fixed, 0);
+        (gauge.fixed, gauge.prompt, gauge.sent) = (fixed, prompt, 0);
         *gauge
     }
 
     /// Keeps a third of what is free, so that the next compaction is some way off.
     fn cut(&self) -> Option<Cut> {
-        let (gauge, history) = (*self.gauge.lock(), self.history.lock());
-        let free = gauge.room() - gauge.fixed - history.prompt_size();
-        history.cut(free / 3, free - gauge.summary_room())
+        let gauge = *self.gauge.lock();
+        self.history.lock().cut(gauge.free() / 3, gauge.round_room())
     }
 }
 

@@ -33,6 +33,10 @@ impl Size {
         Self { tokens: tokens(&message.content), bytes: json_bytes(message) as u64 }
     }
 
+    pub(crate) fn of_content(content: &Content) -> Self {
+        Self { tokens: tokens(content), bytes: json_bytes(content) as u64 }
+    }
+
     pub(crate) fn fits(self, room: Self) -> bool {
         self.tokens <= room.tokens && self.bytes <= room.bytes
     }
@@ -48,7 +52,7 @@ fn tokens(content: &Content) -> u64 {
         BlockKind::ToolUse(call) => Size::of(call).tokens,
         BlockKind::ToolResult { content, .. } => tokens(content),
         BlockKind::Image { .. } => IMAGE_TOKENS,
-        // Most providers drop earlier thinking. Where one counts it, its usage corrects this.
+        BlockKind::Thinking { thinking, .. } => Size::of(thinking).tokens,
         _ => 0,
     };
     FRAME_TOKENS

@@ -198,6 +198,7 @@ impl Node {
                 .collect(),
             restrictions: Some(restrictions),
             key_variables: Vec::new(),
+            key_files: Vec::new(),
             remote: None,
         };
         match Folder::open(settings) {

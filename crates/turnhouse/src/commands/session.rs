@@ -2,7 +2,7 @@ use serde_json::json;
 use turnhouse_client::Client;
 use turnhouse_home::Home;
 use turnhouse_protocol::{
-    BlockKind, Content, EventKind, Message, Role,
+    BlockKind, Content, EventKind, Message, ModelId, Role, SummarySource,
     api::{
         Environment, SessionCompact, SessionDelete, SessionFork, SessionGet, SessionInfo,
         SessionList, SessionSubscribe, TurnCancel, TurnSteer, TurnWait,
@@ -34,14 +34,7 @@ pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Res
             let steered = client.call(&TurnSteer::new(turn, prompt.join(" "))).await?;
             Ok(terminal::report(json, &steered, "it joins the turn before its next round")?)
         }
-        SessionCommand::Compact { session, model } => {
-            let mut compact = SessionCompact::new(session);
-            (compact.model, compact.env) = (model, Some(Environment::current()));
-            let result = client.call(&compact).await?;
-            transcript::outcome(result.ending.clone())?;
-            let summary = Some(&*result.ending.text).filter(|summary| !summary.is_empty());
-            Ok(terminal::report(json, &result, summary.unwrap_or("there is nothing to compact"))?)
-        }
+        SessionCommand::Compact { session, model } => compact(client, session, model, json).await,
         SessionCommand::Export { session } => export(client, &session).await,
         SessionCommand::Fork { session, turn } => {
             let mut fork = SessionFork::new(session);
@@ -156,6 +149,33 @@ async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failur
             }
         }
     }
+}
+
+async fn compact(
+    client: &Client,
+    session: String,
+    model: Option<ModelId>,
+    json: bool,
+) -> Result<(), Failure> {
+    let last_seq = info(client, &session).await?.last_seq;
+    let mut compact = SessionCompact::new(&session);
+    (compact.model, compact.env) = (model, Some(Environment::current()));
+    let result = client.call(&compact).await?;
+    transcript::outcome(result.ending.clone())?;
+    let mut events = client.subscribe(&SessionSubscribe::new(session, last_seq)).await?;
+    loop {
+        let event = events.next().await?;
+        match event.kind {
+            _ if event.turn_id != result.turn_id => {}
+            EventKind::Compacted(compaction) if compaction.source != SummarySource::Model => {
+                terminal::note("note: the model wrote no summary, so excerpts stand in for one")
+            }
+            EventKind::TurnFinished(_) => break,
+            _ => {}
+        }
+    }
+    let summary = Some(&*result.ending.text).filter(|summary| !summary.is_empty());
+    Ok(terminal::report(json, &result, summary.unwrap_or("there is nothing to compact"))?)
 }
 
 async fn result(client: &Client, session: &str, json: bool) -> Result<(), Failure> {
