@@ -143,6 +143,11 @@ impl Spent {
         allowed as usize
     }
 
+    /// Another agent of the family may have passed a limit.
+    pub(crate) fn check_total(&self, budget: &Budget) -> Result<(), TurnError> {
+        self.total.lock().check_spending(budget, |spent, limit| spent > limit)
+    }
+
     pub(crate) fn nested_call(&mut self, budget: &Budget) -> Result<(), TurnError> {
         if self.tool_calls == budget.max_tool_calls {
             return Err(budget.too_many_calls());

@@ -9,6 +9,8 @@ use std::{
 use serde_json::{Value, json};
 use turnhouse_home::{Home, text};
 
+use crate::workflow;
+
 const MAX_ENTRIES_SHOWN: usize = 64;
 const MAX_DESCRIPTION_BYTES: usize = 300;
 
@@ -65,7 +67,7 @@ impl Library {
             profiles: self.profiles.entries(|name| Ok(self.profile(name)?.description)),
             workflows: self
                 .workflows
-                .entries(|name| Ok(self.workflow(name, usize::MAX)?.description)),
+                .entries(|name| self.workflows.load(name, workflow::description)),
         }
     }
 }

@@ -73,6 +73,13 @@ impl Rules {
     }
 }
 
+/// The nearest built-in tool, if no tool can have this name. An extension's has an underscore.
+pub(crate) fn misspelt(name: &str) -> Option<&'static str> {
+    let built_in = || FILE_TOOLS.into_iter().chain(OTHER_TOOLS);
+    let typed = name.to_lowercase().replace("bash", "shell").replace("grep", "search");
+    text::nearest(&typed, built_in()).filter(|nearest| *nearest != name && !name.contains('_'))
+}
+
 /// The simple commands of a command line, with one space between their words.
 fn commands_in(line: &str) -> Vec<String> {
     let command = |part: &str| {
@@ -97,10 +104,8 @@ impl TryFrom<String> for Rule {
         if tool.is_empty() || tool.contains(char::is_whitespace) {
             return Err(InvalidRule::Shape);
         }
-        let built_in = || FILE_TOOLS.into_iter().chain(OTHER_TOOLS);
-        if !tool.contains(['*', '?', '_', ':']) && !built_in().any(|name| name == tool) {
-            let typed = tool.to_lowercase().replace("bash", "shell");
-            return Err(InvalidRule::Tool(text::nearest(&typed, built_in()).unwrap_or_default()));
+        if let Some(nearest) = misspelt(tool).filter(|_| !tool.contains(['*', '?', ':'])) {
+            return Err(InvalidRule::Tool(nearest));
         }
         if FILE_TOOLS.contains(&tool)
             && subject.is_some_and(|path| {

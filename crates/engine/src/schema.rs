@@ -6,6 +6,11 @@ use turnhouse_home::text;
 
 const PROBLEMS_SHOWN: usize = 5;
 const MAX_PROBLEM_BYTES: usize = 300;
+/// The validator follows a chain of them by recursion.
+const MAX_REFERENCES: usize = 256;
+/// Of a model's schema, with its references written out.
+const MAX_VALUES: usize = 5000;
+const MAX_DEPTH: usize = 64;
 const ONLY_JSON: &str = "one JSON value and nothing else";
 
 #[derive(Clone)]
@@ -15,7 +20,7 @@ pub struct OutputSchema {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("output_schema is not a valid JSON Schema: {0}")]
+#[error("output_schema is not a valid JSON Schema, or not one that can be used: {0}")]
 pub struct InvalidSchema(String);
 
 /// Why a reply is not the output, and what the model is told.
@@ -25,9 +30,43 @@ pub(crate) struct Mismatch(pub(crate) String);
 
 impl OutputSchema {
     pub fn new(json: Map<String, Value>) -> Result<Self, InvalidSchema> {
-        let validator = jsonschema::validator_for(&json.clone().into())
-            .map_err(|error| InvalidSchema(describe(&error)))?;
-        Ok(Self { json, validator })
+        Ok(Self { validator: compile(&json)?, json })
+    }
+
+    /// A model writes the reply as well, so it may use only what takes no more than linear time.
+    pub(crate) fn of_a_model(json: Map<String, Value>) -> Result<Self, InvalidSchema> {
+        let whole = Value::from(json.clone());
+        let (mut pending, mut values) = (vec![(&whole, 0)], 0);
+        while let Some((value, depth)) = pending.pop() {
+            values += 1;
+            if values > MAX_VALUES || depth > MAX_DEPTH {
+                return Err(InvalidSchema(
+                    "it is recursive, or too large with its references written out".into(),
+                ));
+            }
+            let items = value.as_array().into_iter().flatten();
+            pending.extend(items.map(|item| (item, depth + 1)));
+            for (key, inner) in value.as_object().into_iter().flatten() {
+                let inner = match (key.as_str(), inner.as_str()) {
+                    ("$ref", Some(to)) => to
+                        .strip_prefix('#')
+                        .filter(|to| !to.contains('%'))
+                        .and_then(|to| whole.pointer(to)),
+                    ("$id" | "id", Some(_)) if depth > 0 => None,
+                    (
+                        "$dynamicRef"
+                        | "$recursiveRef"
+                        | "unevaluatedItems"
+                        | "unevaluatedProperties",
+                        _,
+                    ) => None,
+                    _ => Some(inner),
+                };
+                let unusable = || InvalidSchema(format!("its {key} cannot be used here"));
+                pending.push((inner.ok_or_else(unusable)?, depth + 1));
+            }
+        }
+        Self::new(json)
     }
 
     /// Not every provider can enforce a schema, so every model is told of it.
@@ -40,6 +79,14 @@ impl OutputSchema {
         let output = json_in(reply).ok_or_else(|| Mismatch("it is not JSON".into()))?;
         problems(&self.validator, &output).map_or(Ok(output), |problems| Err(Mismatch(problems)))
     }
+}
+
+pub(crate) fn compile(schema: &Map<String, Value>) -> Result<Validator, InvalidSchema> {
+    let schema = Value::from(schema.clone());
+    if schema.to_string().matches(r#""$ref":"#).count() > MAX_REFERENCES {
+        return Err(InvalidSchema(format!("it has more than {MAX_REFERENCES} references")));
+    }
+    jsonschema::validator_for(&schema).map_err(|error| InvalidSchema(describe(&error)))
 }
 
 /// Models wrap JSON in a code fence or a sentence, however they are asked.

@@ -33,6 +33,13 @@ const LONGEST_WAIT_OF_A_CHILD: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct HeldSlot(pub(crate) Arc<Process>);
 
+impl HeldSlot {
+    /// Ends the process now, and every request in it.
+    pub fn kill(&self) {
+        self.0.peer.close();
+    }
+}
+
 /// Room for one request among those that the sidecar takes at once.
 pub(crate) struct Slot {
     pub(crate) process: Arc<Process>,
@@ -54,7 +61,7 @@ impl Slot {
         let room = process.slots.clone().acquire_owned();
         let deadlock = || process.extension.fault(Fault::HeldByAncestor, None);
         let room = match held.iter().filter(|held| Arc::ptr_eq(&held.0, process)).count() {
-            0 => room.await,
+            _ if held.is_empty() => room.await,
             all if all >= process.slot_count.load(Ordering::Relaxed) => return Err(deadlock()),
             _ => timeout(LONGEST_WAIT_OF_A_CHILD, room).await.map_err(|_| deadlock())?,
         };

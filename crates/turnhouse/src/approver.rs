@@ -16,6 +16,8 @@ use turnhouse_protocol::{
 
 use crate::{failure::Failure, terminal};
 
+const MAX_HELD_EVENTS: usize = 10_000;
+
 /// A session's events. Between them, it passes on the user's answers.
 pub(crate) struct Watcher {
     client: Client,
@@ -25,8 +27,8 @@ pub(crate) struct Watcher {
     open: Option<String>,
     /// Its answer is on the way to the daemon.
     is_answered: bool,
-    /// Agents that run at the same time may ask at the same time.
-    waiting: VecDeque<ApprovalRequest>,
+    /// What other agents did or asked meanwhile, which must not be printed into the question.
+    held: VecDeque<Event>,
 }
 
 enum Keyboard {
@@ -55,55 +57,56 @@ impl Watcher {
             keyboard,
             open: None,
             is_answered: false,
-            waiting: VecDeque::new(),
+            held: VecDeque::new(),
         })
     }
 
     /// Dropping the future loses no event.
     pub(crate) async fn next(&mut self) -> Result<Event, Failure> {
-        loop {
-            let Some((id, Keyboard::Lines(lines))) =
-                self.open.as_ref().filter(|_| !self.is_answered).zip(self.keyboard.as_mut())
-            else {
-                return Ok(self.events.next().await?);
-            };
+        while let (Some(id), Some(Keyboard::Lines(lines))) = (&self.open, &mut self.keyboard)
+            && self.held.len() < MAX_HELD_EVENTS
+        {
             let line = tokio::select! {
-                event = self.events.next() => return Ok(event?),
-                line = lines.recv() => line.unwrap_or_default(),
+                event = self.events.next() => {
+                    self.hold(event?);
+                    continue;
+                }
+                line = lines.recv(), if !self.is_answered => line.unwrap_or_default(),
             };
             let decision = match line.trim().to_lowercase().as_str() {
                 "y" | "yes" => Decision::Allow,
                 "a" | "always" => Decision::AllowSession,
                 _ => Decision::Deny,
             };
-            let answer = ApprovalAnswer::new(id, decision);
             self.is_answered = true;
-            match self.client.call(&answer).await {
+            match self.client.call(&ApprovalAnswer::new(id, decision)).await {
                 // Another approver was quicker.
                 Ok(_) | Err(ClientError::Refused { .. }) => {}
                 Err(error) => return Err(error.into()),
             }
         }
+        match self.held.pop_front() {
+            Some(event) => Ok(event),
+            None => Ok(self.events.next().await?),
+        }
     }
 
     /// Call this with each event that is shown.
     pub(crate) fn observe(&mut self, event: &Event) -> io::Result<()> {
-        match &event.kind {
-            EventKind::ApprovalRequested(request) => self.waiting.push_back(request.clone()),
-            EventKind::ApprovalAnswered { approval_id, decided_by, .. } => {
-                self.waiting.retain(|request| request.approval_id != *approval_id);
-                if self.open.take_if(|open| open == approval_id).is_some()
-                    && !std::mem::take(&mut self.is_answered)
-                {
-                    terminal::note(format!("(settled by {decided_by})"));
-                }
+        let EventKind::ApprovalRequested(request) = &event.kind else { return Ok(()) };
+        let is_settled =
+            self.held.iter().any(|later| settler(later, &request.approval_id).is_some());
+        if is_settled { Ok(()) } else { self.ask(request) }
+    }
+
+    fn hold(&mut self, event: Event) {
+        if let Some(by) = self.open.as_ref().and_then(|id| settler(&event, id)) {
+            if !self.is_answered {
+                terminal::note(format!("(settled by {by})"));
             }
-            _ => {}
+            self.open = None;
         }
-        match self.waiting.pop_front_if(|_| self.open.is_none()) {
-            Some(request) => self.ask(&request),
-            None => Ok(()),
-        }
+        self.held.push_back(event);
     }
 
     fn ask(&mut self, request: &ApprovalRequest) -> io::Result<()> {
@@ -115,6 +118,7 @@ impl Watcher {
             Keyboard::Lines(lines) => lines,
         };
         while lines.try_recv().is_ok() {}
+        self.is_answered = false;
         (self.keyboard, self.open) =
             (Some(Keyboard::Lines(lines)), Some(request.approval_id.clone()));
 
@@ -137,6 +141,18 @@ impl Watcher {
             .for_each(|reason| terminal::note(terminal::field("asked by", reason)));
         let always = if request.name == "shell" { "this command" } else { &request.name };
         write!(io::stderr(), "Allow? [y]es, [a]lways {always} in this session, [N]o: ")
+    }
+}
+
+/// Who settled the request, if this event does.
+fn settler<'a>(event: &'a Event, id: &str) -> Option<&'a str> {
+    match &event.kind {
+        EventKind::ApprovalAnswered { approval_id, decided_by, .. } if approval_id == id => {
+            Some(decided_by)
+        }
+        // An ending that could not be stored comes with no answer before it.
+        EventKind::TurnFinished(_) if event.seq.is_none() => Some("turn_ended"),
+        _ => None,
     }
 }
 

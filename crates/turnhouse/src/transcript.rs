@@ -6,7 +6,7 @@ use std::{
 };
 
 use turnhouse_protocol::{
-    ChildEnding, ChildTurn, Ending, Event, EventKind, Message, Retry, Role, TurnStatus,
+    ChildEnding, ChildTurn, Ending, Event, EventKind, Message, Phase, Retry, Role, TurnStatus,
 };
 
 use crate::{failure::Failure, progress::Progress, terminal};
@@ -96,6 +96,7 @@ impl Transcript {
                 };
                 terminal::note(format!("  {} {how}", label(child)));
             }
+            EventKind::ToolProgress { nested: Some(call), .. } if call.phase == Phase::Started => {}
             EventKind::ToolProgress { message, .. } => {
                 terminal::note(format!("  {}", terminal::one_line(message, SUMMARY_CHARS)));
             }

@@ -117,6 +117,11 @@ def test_with_no_profile_a_child_is_like_its_parent(house):
         ),
         ("\n---\nmodel: sonnet\n---", "line 3: a model id is"),
         ("---\ntools: [read]\nHello", "line 1: the front matter needs a closing ---"),
+        (
+            "---\neffort: low\ntools: read, Grep\n---",
+            "line 3: there is no tool `Grep`; the nearest is `search`",
+        ),
+        ("# Mine\n---\ntools: [read]\n---", "line 3: this belongs in front matter"),
         ("---\ntools: 3\n---", "tools is a list of names"),
         ("---\ntools:\n---", "tools is a list of names"),
     ],
@@ -141,7 +146,7 @@ def test_the_shipped_profiles_change_nothing(house):
 
 
 def test_structured_output_is_validated_and_given_bare(house):
-    schema = {"type": "object", "required": ["n"]}
+    schema = {"$ref": "#/$defs/count", "$defs": {"count": {"type": "object", "required": ["n"]}}}
     good, bad = (
         agent("emit {}", emit, output_schema=schema) for emit in ('emit {"n": 2}', "emit {}")
     )
@@ -204,12 +209,38 @@ def test_a_stop_flows_down_and_each_turn_ends_once(house, probe, stop):
         assert len(of_type(events, "child_started")) == len(of_type(events, "child_finished"))
 
 
-def test_an_agent_uses_no_tool_time_even_in_a_script(house):
+def test_an_agent_uses_no_tool_time_but_may_be_given_a_limit(house):
+    house.configure("[nested]\ntimeout_ms = 1000")
     slow = agent("sleep 1600 && say late")
-    source = f"return tools.agent({json.dumps(slow[1])}, {{timeout_ms: 1500}})"
-    prompt = script(slow, ("code", {"source": source}))
-    results = house.connect().results(prompt, limits={"tool_timeout_ms": 1500})
-    assert [reply(result) for result in results] == ["late", "late"]
+    call = f"return tools.agent({json.dumps(slow[1])}"
+    prompt = script(
+        slow, *(("code", {"source": call + end}) for end in (")", ", {timeout_ms: 50})"))
+    )
+    direct, nested, limited = house.connect().results(prompt, limits={"tool_timeout_ms": 1500})
+    assert (reply(direct), reply(nested)) == ("late", "late")
+    assert "timed out after 50ms" in limited
+
+
+def test_no_call_runs_once_a_child_has_passed_the_budget(house):
+    prompt = script([agent(("list", {}), "say a"), WRITE])
+    result = house.connect().once(SCRIPT, prompt, approval="auto", limits={"max_turn_tokens": 5})
+    assert (result["error"]["code"], list(house.work.iterdir())) == ("budget_exceeded", [])
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        lambda to: to,
+        lambda to: {"anyOf": [to, to]},
+        lambda to: {"items": {"$ref": "#"}},
+        lambda to: {"unevaluatedProperties": False},
+    ],
+)
+def test_a_schema_that_could_hold_up_the_daemon_is_refused(house, link):
+    chain = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(100)}
+    schema = {"$ref": "#/$defs/d0", "$defs": chain | {"d100": {"type": "null"}}}
+    [result] = house.connect().results(script(agent("emit 1", output_schema=schema)))
+    assert result.startswith("The agent did not start: output_schema")
 
 
 def test_a_resumed_child_has_no_more_than_its_parent_has_now(house):
@@ -279,7 +310,7 @@ def test_the_terminal_asks_about_one_childs_request_after_another(house):
     run = house.spawn("run", "-m", SCRIPT, script(both), stdin=terminal, stderr=terminal)
     for _ in both:
         shown = b""
-        while b"[N]o: " not in shown:
+        while not shown.endswith(b"[N]o: "):
             shown += os.read(screen, 1000)
         assert shown.count(b"write, for the agent ") == 1
         os.write(screen, b"y\n")
@@ -287,6 +318,21 @@ def test_the_terminal_asks_about_one_childs_request_after_another(house):
     os.close(screen)
     os.close(terminal)
     assert sorted(path.name for path in house.work.iterdir()) == ["a", "b"]
+
+
+def test_always_settles_a_siblings_request_too(house):
+    client = house.connect()
+    session = client.session(SCRIPT)
+    client.subscribe(session, approver=True)
+    turn = client.start(session, script([agent(WRITE)] * 2))
+    first, _ = (client.until("approval_requested")[-1] for _ in range(2))
+    client.call("approval.answer", approval_id=first["approval_id"], decision="allow_session")
+    assert client.wait(turn)["text"].count(" f, 1 bytes") == 2
+
+
+def test_a_headless_user_is_told_of_a_childs_denial(house):
+    ran = house.cli("run", "-m", SCRIPT, script(agent(agent(WRITE, "say fine"))))
+    assert "note: write needs approval, and there is nobody to ask" in ran.stderr
 
 
 def test_a_canceled_childs_request_is_withdrawn_from_the_root(house):

@@ -44,7 +44,11 @@ def script_process(house):
             "try { await tools.read({path: 'x'}) } catch (e) { return e.message.slice(0, 21) }",
             "There is no such file",
         ),
-        ("tools.list(); return 1", "1\n[1 calls were not awaited, and are canceled.]"),
+        (
+            "tools.list(); return 1",
+            "1\n[Calls that were not awaited are canceled, and may have had effects: 1.]",
+        ),
+        ("return [new Set([1n]), new Map([['a', new Error('b')]])]", '[["1"],{"a":"Error: b"}]'),
     ],
 )
 def test_what_a_script_gives(house, source, result):
@@ -55,7 +59,8 @@ def test_what_a_script_gives(house, source, result):
     ("source", "words"),
     [
         ("\n\nreturn (", "SyntaxError"),
-        ("await tools.raed({})", "The nearest is read"),
+        ("\nawait tools.raed({})", "The nearest is read. (line 2)"),
+        ("const a = {}; a.a = a; throw a", "cannot be shown"),
         ("await tools.read('notes')", "a tool takes an object"),
         ("await tools.read({})", "input is invalid"),
         ("await tools.code({source: ''})", "cannot call itself"),
@@ -100,7 +105,7 @@ def test_other_sessions_go_on_beside_a_busy_script_which_is_killed_in_the_end(ho
     session = client.session(
         SCRIPT, limits={"tool_timeout_ms": 2000 if ending == "timeout" else 10**6}
     )
-    turn = client.start(session, script(("code", {"source": "for (;;);"})))
+    turn = client.start(session, script(("code", {"source": "console.log(7); for (;;);"})))
     pid = script_process(house)
     assert client.once(SCRIPT, "say hi")["text"] == "hi"
     if ending == "cancel":
@@ -109,7 +114,11 @@ def test_other_sessions_go_on_beside_a_busy_script_which_is_killed_in_the_end(ho
         os.kill(pid, signal.SIGKILL)
     client.wait(turn)
     [result] = client.tool_results(session)
-    words = {"cancel": "The turn ended", "timeout": "timed out", "crash": "The script crashed"}
+    words = {
+        "cancel": "The turn ended",
+        "timeout": "7\n[The call timed out",
+        "crash": "The script crashed",
+    }
     assert result["is_error"]
     assert words[ending] in result["content"]
     eventually(lambda: not is_alive(pid))

@@ -185,6 +185,16 @@ def test_a_stop_is_reported_at_once_and_the_slot_is_held_until_it_is_real(house,
     assert json.loads(later) == ["began", "stop", "stopped"]
 
 
+def test_a_call_that_ignores_its_cancel_under_its_own_sidecar_is_killed_in_the_end(house, nesting):
+    nesting("[daemon]\ngrace_ms = 100")
+    source = f"await tools.acme_b({json.dumps({'parent': DEAF})}, {{timeout_ms: 300}})"
+    child = {"prompt": script(("code", {"source": source}))}
+    result = house.connect().tool(
+        *parent(f'call("agent", {child})'), limits={"tool_timeout_ms": 1500}
+    )
+    assert "outcome is unknown" in result["content"]
+
+
 def test_a_parent_does_not_finish_before_its_children(house, nesting):
     nesting()
     slow = 'import time; note("began"); wait_for(lambda: canceled); time.sleep(0.2); note("end")'

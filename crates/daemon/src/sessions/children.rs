@@ -6,7 +6,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use turnhouse_engine::{Child, Children, Lineage, Running, TurnSpec, Unborn};
 use turnhouse_protocol::{
     ChildTurn, ErrorCode, TurnError, TurnResult,
-    api::{Environment, TurnStart},
+    api::{Approval, Environment, TurnStart},
 };
 use turnhouse_store::{SessionRecord, Settings};
 use uuid::Uuid;
@@ -92,7 +92,13 @@ impl Parent {
         let inherited = parent.effort.clone().filter(|_| *model == parent.model.id);
         let mut limits = self.record.settings.limits;
         limits.max_tool_calls = child.max_tool_calls.or(limits.max_tool_calls);
+        // For a turn that a client starts in it: the stricter of the parent's turn and session.
+        let approval = match parent.approval {
+            Approval::Auto => self.record.settings.approval,
+            stricter => stricter,
+        };
         let settings = Settings {
+            approval,
             limits,
             tools: narrowed(profile.tools(), parent.tools.as_deref()),
             system: profile.system.clone().or_else(|| parent.system.clone()),

@@ -78,6 +78,9 @@ impl Journal for TurnJournal {
     }
 
     fn show(&self, event: EventKind) {
+        if let (Some(root), EventKind::Notice { .. }) = (&self.root, &event) {
+            root.show(event.clone());
+        }
         self.session.relay.show(&self.turn_id, event);
     }
 

@@ -14,6 +14,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use turnhouse_host::HeldSlot;
 use turnhouse_protocol::{
@@ -112,7 +113,7 @@ pub(crate) struct Family {
     pub(crate) root_session_id: String,
     pub(crate) total: Arc<Mutex<Total>>,
     /// What the user has allowed for the whole of the root's session.
-    pub(crate) allowed: Mutex<HashSet<String>>,
+    pub(crate) allowed: watch::Sender<HashSet<String>>,
     pub(crate) link: Link,
     children: AtomicUsize,
 }
@@ -122,7 +123,7 @@ impl Lineage {
         let family = Family {
             root_session_id: session_id.to_owned(),
             total: Arc::default(),
-            allowed: allowed.into(),
+            allowed: watch::Sender::new(allowed),
             link: Link::default(),
             children: 0.into(),
         };

@@ -4,7 +4,10 @@ use serde::Deserialize;
 use turnhouse_home::text;
 use turnhouse_protocol::ModelId;
 
-use crate::library::{Library, LibraryError, Mistake};
+use crate::{
+    library::{Library, LibraryError, Mistake},
+    rules::misspelt,
+};
 
 const FENCE: &str = "---";
 
@@ -60,7 +63,19 @@ impl Profile {
         let is_fence = |at: &usize| lines[*at].trim() == FENCE;
         // Front matter that was missed for a blank line would leave the agent every tool.
         let first = lines.iter().position(|line| !line.trim().is_empty());
+        let line_of = |key: &str| {
+            let is_set = |line: &&str| {
+                line.strip_prefix(key).is_some_and(|rest| rest.trim_start().starts_with([':', '=']))
+            };
+            lines.iter().position(is_set).map(|at| at + 1)
+        };
         let (profile, body) = match first.filter(is_fence) {
+            None if let Some(line) = line_of("tools").or(line_of("model")) => {
+                return Err(Mistake::new(
+                    line,
+                    "this belongs in front matter, between a first line --- and another",
+                ));
+            }
             None => (Self::default(), &lines[..]),
             Some(first) => {
                 let unclosed = || Mistake::new(first + 1, "the front matter needs a closing ---");
@@ -71,6 +86,12 @@ impl Profile {
                 )
             }
         };
+        let mut tools = profile.tools().into_iter().flatten().filter(|name| !name.is_empty());
+        if let Some((nearest, name)) = tools.find_map(|name| Some((misspelt(&name)?, name))) {
+            let message =
+                format!("there is no tool `{}`; the nearest is `{nearest}`", text::cut(&name, 256));
+            return Err(Mistake::new(line_of("tools").unwrap_or(1), message));
+        }
         let system = Some(body.join("\n").trim().to_owned()).filter(|body| !body.is_empty());
         Ok(Self { system, ..profile })
     }

@@ -76,7 +76,7 @@ impl<J: Journal> Turn<'_, J> {
         // A child that is resumed keeps the profile that it began with.
         let profile = profile.filter(|_| resume.is_none());
         let profile = profile.map(|name| self.engine.library.profile(&name)).transpose()?;
-        let output_schema = output_schema.map(OutputSchema::new).transpose()?;
+        let output_schema = output_schema.map(OutputSchema::of_a_model).transpose()?;
         Ok(Child {
             prompt: prompt.into(),
             resume,

@@ -53,6 +53,7 @@ impl<J: Journal> Turn<'_, J> {
             Some(Ruling::Ask(rule)) => format!("{covers} despite {rule}"),
             _ => covers,
         };
+        let is_a_hooks = confirm.is_some();
         let question = match (ruling, confirm) {
             (Some(Ruling::Deny(rule)), _) => {
                 return denied(
@@ -73,7 +74,7 @@ impl<J: Journal> Turn<'_, J> {
                 ),
                 reason: Some(format!("{hook}: {question}")),
             },
-            _ if self.lineage.family.allowed.lock().contains(&covers) => {
+            _ if self.lineage.family.allowed.borrow().contains(&covers) => {
                 return allowed("allow_session");
             }
             (Some(Ruling::Ask(rule)), _) => Question {
@@ -106,19 +107,21 @@ impl<J: Journal> Turn<'_, J> {
         (request.path, request.reason) = (path.clone(), question.reason);
         request.parent_id = self.parent_id(on);
         request.child_session_id = self.spec.lineage.as_ref().map(|_| self.spec.session_id.clone());
-        match self.ask(on, request, covers).await? {
+        match self.ask(on, request, covers, is_a_hooks).await? {
             Some(Answer { decision: Decision::Allow | Decision::AllowSession, by }) => allowed(&by),
             Some(Answer { by, .. }) if by == TIMEOUT => {
                 denied(&by, "nobody answered the request for approval in time".into())
             }
             Some(Answer { by, .. }) => denied(&by, "the user refused this call".into()),
-            None => denied(
-                &question.unasked.0,
-                format!(
-                    "{name} needs approval, and there is nobody to ask. {}",
-                    question.unasked.1
-                ),
-            ),
+            None => {
+                let (by, fix) = question.unasked;
+                let why = format!("{name} needs approval, and there is nobody to ask. {fix}");
+                // The user sees the results of the model's own calls, but not of those beneath.
+                if on.parent.is_some() || self.spec.lineage.is_some() {
+                    (self.scope().notice)("turnhouse", why.clone());
+                }
+                denied(&by, why)
+            }
         }
     }
 
@@ -128,24 +131,34 @@ impl<J: Journal> Turn<'_, J> {
         on: &Dispatch<'_>,
         request: ApprovalRequest,
         covers: String,
+        is_a_hooks: bool,
     ) -> Result<Option<Answer>, Halt> {
         let id = request.approval_id.clone();
         let Some(answer) = self.journal.await_answer(&id) else { return Ok(None) };
         self.record([EventKind::ApprovalRequested(request)]).await?;
         let _pause = on.tree.clock.pause();
         let denial = |by: &str| Answer { decision: Decision::Deny, by: by.into() };
-        let (answer, halt) = match self
-            .unless_stopped_or(&on.stop, timeout(self.spec.budget.approval_timeout, answer))
-            .await
-        {
-            Ok(answer) => {
-                (answer.ok().and_then(Result::ok).unwrap_or_else(|| denial(TIMEOUT)), None)
+        let allowed = &self.lineage.family.allowed;
+        let answered = async {
+            let mut allowed = allowed.subscribe();
+            tokio::select! {
+                biased;
+                answer = timeout(self.spec.budget.approval_timeout, answer) => {
+                    answer.ok().and_then(Result::ok).unwrap_or_else(|| denial(TIMEOUT))
+                }
+                // "Always" to another agent's request answers this one too.
+                _ = allowed.wait_for(|allowed| allowed.contains(&covers)), if !is_a_hooks => {
+                    Answer { decision: Decision::Allow, by: "allow_session".into() }
+                }
             }
+        };
+        let (answer, halt) = match self.unless_stopped_or(&on.stop, answered).await {
+            Ok(answer) => (answer, None),
             Err(halt) if on.stop.is_cancelled() => (denial("call_ended"), Some(halt)),
             Err(halt) => (denial("turn_ended"), Some(halt)),
         };
         let covers = (answer.decision == Decision::AllowSession).then_some(covers);
-        self.lineage.family.allowed.lock().extend(covers.clone());
+        allowed.send_modify(|allowed| allowed.extend(covers.clone()));
         self.record([EventKind::approval_answered(&id, answer.decision, &answer.by, covers)])
             .await?;
         halt.map_or(Ok(Some(answer)), Err)

@@ -29,7 +29,7 @@ pub(super) fn validate(
     scope: Scope<'_>,
 ) -> Result<(), String> {
     // A schema that is itself faulty cannot judge, and the tool may well work.
-    let Ok(validator) = jsonschema::validator_for(&spec.input_schema.clone().into()) else {
+    let Ok(validator) = schema::compile(&spec.input_schema) else {
         let plugin = runtime_name.split(':').next().unwrap_or_default();
         (scope.notice)(
             plugin,

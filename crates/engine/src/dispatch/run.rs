@@ -81,6 +81,7 @@ impl<J: Journal> Turn<'_, J> {
                         .map(Ok);
                 }
             };
+            self.spent.lock().check_total(&self.spec.budget)?;
             let durability =
                 if tool.spec.read_only { Durability::Written } else { Durability::Synced };
             self.audit(on, Decision::Allow, decided_by, durability).await?;
@@ -163,9 +164,7 @@ impl<J: Journal> Turn<'_, J> {
             }
             Runner::Agent => Box::pin(self.use_agent(origin, input)).await?,
             Runner::Workflow => Box::pin(self.use_workflow(origin, input)).await?,
-            Runner::Code => Box::pin(self.run_script(on, tool, input, limit))
-                .await?
-                .unwrap_or_else(|| self.timed_out(ToolOutput::default(), limit)),
+            Runner::Code => Box::pin(self.run_script(on, tool, input, limit)).await?,
             Runner::Sidecar(slot) => {
                 let call = (slot, self.params(on, input));
                 return Ok(match Box::pin(self.run_in_sidecar(on, tool, call, limit)).await? {
@@ -238,7 +237,7 @@ impl<J: Journal> Turn<'_, J> {
         stopped.map(|_| Outcome::Answered(self.timed_out(partial, limit)))
     }
 
-    fn timed_out(&self, partial: ToolOutput, limit: Duration) -> ToolOutput {
+    pub(super) fn timed_out(&self, partial: ToolOutput, limit: Duration) -> ToolOutput {
         let fix = if limit == self.spec.budget.tool_timeout {
             " The user can raise tool_timeout_ms under [limits] in config.toml."
         } else {

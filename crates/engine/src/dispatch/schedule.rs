@@ -29,8 +29,15 @@ pub(super) enum Footprint {
 }
 
 impl Footprint {
-    fn is_unbounded(&self) -> bool {
-        matches!(self, Self::Exclusive | Self::Agents)
+    /// Against another parent's child, a parent that waits keeps only what it has by name, or what
+    /// no other parent can have had beside it. Otherwise each could block the other's child.
+    fn holds_while_waiting(&self, wanted: &Self) -> bool {
+        match (self, wanted) {
+            (Self::Sidecar { .. }, Self::Sidecar { .. }) | (Self::Exclusive, _) => {
+                self.conflicts_with(wanted)
+            }
+            _ => false,
+        }
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
@@ -118,10 +125,12 @@ impl State {
             let is_sibling = other.ancestors == ticket.ancestors;
             let is_waiting =
                 self.calls.iter().any(|call| call.ancestors.last() == Some(&other.number));
-            // Or two parents that each had an exclusive child would wait for each other.
-            let gives_way =
-                is_waiting && !is_sibling && wanted.is_unbounded() && !claim.is_unbounded();
-            if claim.conflicts_with(wanted) && !gives_way {
+            let holds = if is_waiting && !is_sibling {
+                claim.holds_while_waiting(wanted)
+            } else {
+                claim.conflicts_with(wanted)
+            };
+            if holds {
                 return false;
             }
             let is_in_tree =

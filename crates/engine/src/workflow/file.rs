@@ -15,7 +15,6 @@ use crate::{
 
 pub struct Workflow {
     pub(super) name: String,
-    pub(crate) description: String,
     /// In the order of the file.
     pub(super) steps: Vec<Step>,
 }
@@ -61,14 +60,20 @@ struct Reader<'a> {
 
 impl Engine {
     pub fn workflow(&self, name: &str) -> Result<Workflow, LibraryError> {
-        self.library.workflow(name, self.policy.agents.max_children)
+        let (library, max_steps) = (&self.library, self.policy.agents.max_children);
+        library.workflows.load(name, |source| Reader { library, source }.read(name, max_steps))
     }
 }
 
-impl Library {
-    pub(crate) fn workflow(&self, name: &str, max_steps: usize) -> Result<Workflow, LibraryError> {
-        self.workflows.load(name, |source| Reader { library: self, source }.read(name, max_steps))
-    }
+pub(crate) fn description(source: &str) -> Result<String, Mistake> {
+    parse(source).map(|file| file.description)
+}
+
+fn parse(source: &str) -> Result<File, Mistake> {
+    toml::from_str(source).map_err(|error| {
+        let line = text::line_at(source, error.span().map_or(0, |span| span.start));
+        Mistake::new(line, text::suggest_key(error.message()))
+    })
 }
 
 impl Workflow {
@@ -83,11 +88,7 @@ impl Workflow {
 
 impl Reader<'_> {
     fn read(&self, name: &str, max_steps: usize) -> Result<Workflow, Mistake> {
-        let File { description, steps } = toml::from_str(self.source).map_err(|error| {
-            let line = text::line_at(self.source, error.span().map_or(0, |span| span.start));
-            Mistake::new(line, text::suggest_key(error.message()))
-        })?;
-        let mut written = Vec::from_iter(steps);
+        let mut written = Vec::from_iter(parse(self.source)?.steps);
         written.sort_by_key(|(name, _)| name.span().start);
         if written.is_empty() {
             return Err(Mistake::new(1, "a workflow needs a [steps.NAME] with a prompt"));
@@ -109,7 +110,7 @@ impl Reader<'_> {
                 self.mistake(need.unwrap_or(&step.prompt), format!("there is a cycle: {path}"))
             );
         }
-        Ok(Workflow { name: name.to_owned(), description, steps })
+        Ok(Workflow { name: name.to_owned(), steps })
     }
 
     fn step(

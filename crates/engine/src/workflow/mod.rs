@@ -12,7 +12,7 @@ use turnhouse_protocol::{
 
 use self::file::Step;
 pub use self::file::Workflow;
-pub(crate) use self::tool::spec;
+pub(crate) use self::{file::description, tool::spec};
 use crate::{Child, Halt, Journal, agents::Origin, turn::Turn};
 
 pub struct WorkflowRun {

@@ -8,6 +8,7 @@ mod signatures;
 
 use std::{io, num::NonZeroUsize, path::Path, time::Duration};
 
+use parking_lot::Mutex;
 pub use runner::serve;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -67,6 +68,17 @@ pub struct ScriptCall {
     pub timeout_ms: Option<u64>,
 }
 
+/// Kept outside the run, so that it outlives one that is cut short.
+#[derive(Default)]
+pub struct Log(Mutex<String>);
+
+impl Log {
+    pub fn before(&self, mut output: ToolOutput) -> ToolOutput {
+        output.content = format!("{}{}", self.0.lock(), output.content.text()).into();
+        output
+    }
+}
+
 pub struct Answer {
     id: u32,
     results: mpsc::Sender<Settled>,
@@ -75,6 +87,7 @@ pub struct Answer {
 #[derive(Serialize, Deserialize)]
 enum FromScript {
     Call(ScriptCall),
+    Log(String),
     End { text: String, is_error: bool },
 }
 
@@ -90,11 +103,12 @@ impl Script {
     pub fn start(
         self,
         scratch: &Path,
+        log: &Log,
     ) -> (impl Future<Output = ToolOutput>, mpsc::Receiver<(ScriptCall, Answer)>) {
         let (calls, received) = mpsc::channel(MAX_CALLS_IN_FLIGHT);
         let run = async move {
             let failed = |error| ToolOutput::error(format!("The script could not run: {error}."));
-            self.run(scratch, calls).await.unwrap_or_else(failed)
+            self.run(scratch, log, calls).await.unwrap_or_else(failed)
         };
         (run, received)
     }
@@ -102,6 +116,7 @@ impl Script {
     async fn run(
         self,
         scratch: &Path,
+        log: &Log,
         calls: mpsc::Sender<(ScriptCall, Answer)>,
     ) -> io::Result<ToolOutput> {
         let (child, pipes) = Child::spawn(program(scratch)?).await?;
@@ -112,7 +127,7 @@ impl Script {
             std::future::pending().await
         };
         let output = tokio::select! {
-            output = self.listen(pipes.stdout, &calls, &results) => output?,
+            output = self.listen(pipes.stdout, log, &calls, &results) => output?,
             never = feed => never,
         };
         let status = child.terminate(Duration::ZERO).await;
@@ -136,6 +151,7 @@ impl Script {
     async fn listen(
         &self,
         stdout: ChildStdout,
+        log: &Log,
         calls: &mpsc::Sender<(ScriptCall, Answer)>,
         results: &mpsc::Sender<Settled>,
     ) -> io::Result<Option<ToolOutput>> {
@@ -146,6 +162,7 @@ impl Script {
                     let answer = Answer { id: call.id, results: results.clone() };
                     let _ = calls.send((call, answer)).await;
                 }
+                FromScript::Log(line) => *log.0.lock() += &line,
                 FromScript::End { text, is_error } => {
                     let mut output = ToolOutput::new(text);
                     output.is_error = is_error;

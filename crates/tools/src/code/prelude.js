@@ -11,7 +11,7 @@
         send(JSON.stringify({ id: nextId, ...call.request }, wellFormed));
         inFlight.set(nextId++, call);
       } catch (error) {
-        call.reject(error);
+        call.fail(error.message);
       }
     }
   };
@@ -22,19 +22,35 @@
     new Promise((resolve, reject) => {
       // A copy, since the script may change its object while the call is queued.
       const request = { name, input: JSON.parse(JSON.stringify(input)) };
-      request.timeout_ms = options.timeout_ms ?? input?.timeout_ms;
-      queued.push({ request, resolve, reject });
+      request.timeout_ms = options.timeout_ms ?? (name === "shell" ? input?.timeout_ms : undefined);
+      // Made now, so that it has the line of the call.
+      const error = new Error();
+      const fail = (message) => reject(Object.assign(error, { message }));
+      queued.push({ request, resolve, fail });
       sendQueued();
     });
 
+  // JSON would give each of these as {}, or refuse it.
+  const readable = (_, value) => {
+    if (value instanceof Map) return Object.fromEntries(value);
+    if (value instanceof Set) return [...value];
+    return value instanceof Error || typeof value === "bigint" ? String(value) : value;
+  };
+
   const shown = (value) => {
     const isText = typeof value !== "object" || value instanceof Error;
-    return String(isText ? value : JSON.stringify(value)).toWellFormed();
+    return String(isText ? value : JSON.stringify(value, readable)).toWellFormed();
   };
 
   const described = (error) => {
-    const line = /script:(\d+)/.exec(error?.stack)?.[1];
-    return shown(error) + (line ? ` (line ${line})` : "");
+    // With no memory left to make an error in, QuickJS throws null.
+    if (error === null) return "it threw null, or ran out of memory";
+    try {
+      const line = /\bsource:(\d+)/.exec(error?.stack)?.[1];
+      return shown(error) + (line ? ` (line ${line})` : "");
+    } catch {
+      return "it threw something that cannot be shown, or ran out of memory";
+    }
   };
 
   const offered = Object.fromEntries(names.map((name) => [name, callTool.bind(null, name)]));
@@ -54,14 +70,13 @@
         const value = await compile()();
         end(value === undefined ? "" : shown(value), false, inFlight.size + queued.length);
       } catch (error) {
-        // With no memory left to make an error in, QuickJS throws null.
-        end(error === null ? "out of memory" : described(error), true, 0);
+        end(described(error), true, 0);
       }
     },
     settle: (id, text, isError) => {
       const call = inFlight.get(id);
       inFlight.delete(id);
-      isError ? call.reject(new Error(text)) : call.resolve(text);
+      isError ? call.fail(text) : call.resolve(text);
       sendQueued();
     },
   };

@@ -44,7 +44,7 @@ struct State {
     /// Moved on by each wait for a tool.
     deadline: Cell<Instant>,
     in_flight: Cell<usize>,
-    log: RefCell<String>,
+    logged_bytes: Cell<usize>,
     outcome: RefCell<Option<Result<String, Failure>>>,
 }
 
@@ -58,18 +58,15 @@ pub fn serve() -> io::Result<()> {
             max_text_bytes: script.limits.max_text_bytes(),
             deadline: Cell::new(Instant::now() + busy),
             in_flight: Cell::new(0),
-            log: RefCell::default(),
+            logged_bytes: Cell::new(0),
             outcome: RefCell::default(),
         });
         let outcome = run(&script, &state);
         let is_error = outcome.is_err();
-        let mut text = match outcome {
+        let text = match outcome {
             Err(_) if state.is_late() => Failure::Busy(script.limits.busy_ms).to_string(),
             outcome => outcome.unwrap_or_else(|failure| failure.to_string()),
         };
-        if !state.log.borrow().is_empty() {
-            text = format!("{}{text}", state.log.borrow());
-        }
         send(&FromScript::End { text, is_error })
     });
     thread?.join().unwrap_or_else(|_| Err(io::Error::other("the script's thread panicked")))
@@ -122,7 +119,7 @@ fn begin<'js>(
     let source = format!("(async () => {{{}\n}})", script.source);
     let compile = Function::new(ctx.clone(), move |ctx: Ctx<'js>| {
         let mut options = EvalOptions::default();
-        (options.filename, options.strict) = (Some("script".into()), false);
+        (options.filename, options.strict) = (Some("source".into()), false);
         ctx.eval_with_options::<Value<'js>, _>(source.as_str(), options)
     });
     entries.get::<_, Function>("run")?.call::<_, Value>((compile,))?;
@@ -149,16 +146,19 @@ impl State {
         Ok(send(&FromScript::Call(call))?)
     }
 
-    fn log(&self, line: &str) {
-        let mut log = self.log.borrow_mut();
-        let Some(room) = MAX_LOG_BYTES.checked_sub(log.len()) else { return };
-        *log += text::cut(line, room);
-        *log += if line.len() < room { "\n" } else { "\n[The rest of the log is left out.]\n" };
+    fn log(&self, line: &str) -> rquickjs::Result<()> {
+        let Some(room) = MAX_LOG_BYTES.checked_sub(self.logged_bytes.get()) else { return Ok(()) };
+        let end = if line.len() < room { "\n" } else { "\n[The rest of the log is left out.]\n" };
+        let line = format!("{}{end}", text::cut(line, room));
+        self.logged_bytes.update(|bytes| bytes + line.len());
+        Ok(send(&FromScript::Log(line))?)
     }
 
     fn end(&self, mut text: String, is_error: bool, unfinished: usize) {
         if unfinished > 0 {
-            let note = format!("{unfinished} calls were not awaited, and are canceled.");
+            let note = format!(
+                "Calls that were not awaited are canceled, and may have had effects: {unfinished}."
+            );
             push_note(&mut text, &note);
         }
         self.outcome.replace(Some(match text {

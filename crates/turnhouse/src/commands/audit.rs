@@ -122,6 +122,7 @@ fn summary(record: &Value) -> String {
             " ",
         ),
     ];
+    parts.extend(record["parent_id"].as_str().map(|id| format!("under {id}")));
     if record["outcome"] == "ok" {
         parts.push(format!("{} ms", record["duration_ms"]));
     }

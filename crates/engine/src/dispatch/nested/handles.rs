@@ -1,10 +1,10 @@
 //! A sidecar's tool as a parent: its `tools.*` requests, and the handles that it holds.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
+use tokio::{sync::SetOnce, time::timeout};
 use tokio_util::sync::CancellationToken;
 use turnhouse_home::text;
 use turnhouse_host::{HostError, NestedRequest, Responder, ToolSlot};
@@ -81,10 +81,16 @@ impl<J: Journal> Turn<'_, J> {
             .for_each_concurrent(None, |(request, responder)| {
                 self.serve(handles, request, responder)
             });
-        let stopped = slot.stopped();
+        let (mut stopped, process) = (pin!(slot.stopped()), slot.held());
         let call = slot.call(params, self.progress_of(on));
         let result = self.with_children(parent, limit, call, children.boxed()).await;
-        if on.parent.is_some() {
+        // A process that ignores a cancel is stopped once its other requests have ended, but one of
+        // those may be an ancestor's, which is waiting for this.
+        let patience = self.spec.budget.tool_timeout;
+        if on.parent.is_some()
+            && self.unless_stopped(timeout(patience, &mut stopped)).await?.is_err()
+        {
+            process.kill();
             self.unless_stopped(stopped).await?;
         }
         Ok(result?.map(|result| result.map(|output| handles.attached(output))))
@@ -125,7 +131,7 @@ impl<J: Journal> Turn<'_, J> {
         let id = child.call.id.clone();
         responder.answer(Ok::<_, Refusal>(StartedTool::new(&id)));
         let terms = Terms {
-            timeout: limits.timeout(timeout_ms),
+            timeout_ms,
             counts_the_queue: true,
             max_bytes: if by_reference {
                 limits.max_reference_bytes

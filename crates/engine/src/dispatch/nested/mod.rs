@@ -15,7 +15,11 @@ use turnhouse_protocol::{EventKind, NestedProgress, Phase, ToolUse, extension::T
 pub use self::tree::NestedLimits;
 pub(super) use self::tree::Tree;
 use super::{Dispatch, Input, identifier, schedule::Ticket};
-use crate::{Halt, Journal, offer::Tool, turn::Turn};
+use crate::{
+    Halt, Journal,
+    offer::{Kind, Tool},
+    turn::Turn,
+};
 
 const STACK_FOR_A_CALL: usize = 1024 * 1024;
 
@@ -37,7 +41,7 @@ struct Child<'a> {
 }
 
 struct Terms {
-    timeout: Duration,
+    timeout_ms: Option<u64>,
     /// Whether the wait for its turn counts toward that.
     counts_the_queue: bool,
     max_bytes: usize,
@@ -132,11 +136,21 @@ impl<J: Journal> Turn<'_, J> {
             ..Dispatch::new(&call, &ticket, round, tree, self.within_workspace(terms.max_bytes))
         };
         let mut work = self.dispatch_nested(&on);
+        let is_agent = round
+            .offer
+            .find(&call.name)
+            .is_some_and(|tool| matches!(tool.kind, Kind::Agent | Kind::Workflow));
+        // An agent uses no tool time, so a limit that is asked for can only mean real time.
+        let real_time = terms.timeout_ms.filter(|_| is_agent).map(Duration::from_millis);
+        let limit = real_time.unwrap_or(self.engine.policy.nested.timeout(terms.timeout_ms));
         let late = pin!(async {
             if !terms.counts_the_queue {
                 ticket.started().await;
             }
-            tree.clock.elapse(terms.timeout).await;
+            match real_time {
+                Some(limit) => tokio::time::sleep(limit).await,
+                None => tree.clock.elapse(limit).await,
+            }
         });
         let cut_short = |how: String| {
             let effects = if on.has_run.load(Ordering::Relaxed) {
@@ -150,7 +164,7 @@ impl<J: Journal> Turn<'_, J> {
             biased;
             () = on.stop.cancelled() => (cut_short("was canceled".into()), false),
             done = &mut work => (done.unwrap_or_else(|| cut_short("was stopped with its turn".into())), true),
-            () = late => (cut_short(format!("timed out after {:?},", terms.timeout)), false),
+            () = late => (cut_short(format!("timed out after {limit:?},")), false),
         };
         let phase = if output.is_error { Phase::Failed } else { Phase::Finished };
         on.stop.cancel();

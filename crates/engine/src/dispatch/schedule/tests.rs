@@ -79,12 +79,7 @@ struct Run {
 
 fn run(calls: &[Call], max_parallel: Option<usize>) -> Run {
     let (world, at_once, most_at_once) = (&RefCell::default(), &Cell::new(0), &Cell::new(0));
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap();
-    let results = runtime.block_on(async {
+    let results = paused_runtime().block_on(async {
         let Some(max_parallel) = max_parallel else {
             let mut results = Vec::new();
             for (number, call) in calls.iter().enumerate() {
@@ -126,6 +121,50 @@ proptest! {
         prop_assert_eq!(scheduled.world, in_order.world);
         prop_assert!(scheduled.most_at_once <= max_parallel);
     }
+}
+
+/// A call, which is a parent if it has children.
+#[derive(Clone, Debug)]
+struct Node(Call, Vec<Node>);
+
+/// No parent names a resource, since two that do can truly need each other's.
+fn node() -> impl Strategy<Value = Node> {
+    call().prop_map(|call| Node(call, Vec::new())).prop_recursive(3, 24, 4, |child| {
+        (call(), any::<(bool, bool, bool)>(), vec(child, 1..4)).prop_map(
+            |(mut call, (is_exclusive, sees_files, writes), children)| {
+                let parallel = Footprint::Sidecar { resource: None, sees_files, writes };
+                call.footprint = if is_exclusive { Footprint::Exclusive } else { parallel };
+                Node(call, children)
+            },
+        )
+    })
+}
+
+async fn run_tree(schedule: &Schedule, parent: Option<&Ticket<'_>>, nodes: &[Node]) {
+    let tickets = Vec::from_iter(nodes.iter().map(|_| schedule.ticket(parent)));
+    join_all(nodes.iter().zip(tickets).map(|(Node(call, children), ticket)| async move {
+        ticket.front().await;
+        ticket.clear(&call.footprint).await;
+        ticket.start();
+        tokio::time::sleep(Duration::from_millis(call.milliseconds)).await;
+        Box::pin(run_tree(schedule, Some(&ticket), children)).await;
+    }))
+    .await;
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn nested_calls_always_end(nodes in vec(node(), 1..5), max_parallel in 1..5_usize, max_nested in 1..4_usize) {
+        let schedule = Schedule::new(max_parallel, max_nested);
+        let all = async { tokio::time::timeout(Duration::from_secs(60), run_tree(&schedule, None, &nodes)).await };
+        prop_assert!(paused_runtime().block_on(all).is_ok());
+    }
+}
+
+fn paused_runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
 
 #[test]
