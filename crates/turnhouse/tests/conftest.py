@@ -8,13 +8,26 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import House, OpenAiMock  # noqa: E402
+from harness.node_house import NodeHouse  # noqa: E402
+
+ON_A_NODE_TOO = ("test_files", "test_read", "test_shell")
+# One is about a folder that is no configured workspace, and the other makes no call.
+ONLY_HERE = (
+    "test_a_command_has_its_clients_environment_without_the_keys",
+    "test_a_workspace_that_is_unknown_or_gone_is_refused",
+)
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.module.__name__ in ON_A_NODE_TOO and metafunc.function.__name__ not in ONLY_HERE:
+        metafunc.parametrize("house", [House, NodeHouse], ids=["here", "node"], indirect=True)
 
 
 @pytest.fixture
-def house():
+def house(request):
     # Not tmp_path, which can be too long to hold a socket.
     root = Path(tempfile.mkdtemp(prefix="th-")).resolve()
-    house = House(root)
+    house = getattr(request, "param", House)(root)
     yield house
     house.close()
     shutil.rmtree(root)

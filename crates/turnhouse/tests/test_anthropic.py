@@ -121,11 +121,12 @@ def test_each_model_is_asked_to_think_in_its_own_way(client, mock):
         assert body == {"model": model, "messages": body["messages"], "stream": True} | fields
 
 
-def test_a_call_works_when_discovery_does_not(client, mock):
-    mock.pages["/v1/models/budgeted"] = 503
-    mock.say("hi")
-    assert client.once(BUDGETED, "hi", effort="high")["text"] == "hi"
-    assert not mock.bodies[0].keys() & {"thinking", "output_config"}
+def test_a_call_works_when_discovery_does_not_and_keeps_its_effort(client, mock):
+    mock.pages["/v1/models/both"] = 503
+    for effort in (None, "high"):
+        mock.say("hi")
+        assert client.once("anthropic:anthropic:both", "hi", effort=effort)["text"] == "hi"
+    assert [body.get("output_config") for body in mock.bodies] == [None, {"effort": "high"}]
 
 
 def test_a_schema_is_enforced_where_the_model_and_the_schema_allow(client, mock):

@@ -16,6 +16,8 @@ BAD = {
     '[providers.a]\nplugin = "openai"\nbase_url = "localhost:80"': "line 3: base_url must",
     '[providers.a]\nplugin = "openai"\napi_key_env = "sk-secret"': "line 3: api_key_env takes",
     '[providers.groq]\napi_key_env = "gsk_0123456789abcdefghijklmn"': "line 2: api_key_env takes",
+    '\n[workspaces.a]\nroot = "~/a"\nvia = ["ssh", "b"]': "line 2: with `via`, root is",
+    '[workspaces.a]\nroot = "/a"\nsilence_ms = 1': "for a workspace that has `via`",
     '[providers.a]\napi_key = "sk-secret"': "nearest valid key is `api_key_env`",
     '\n[providers.a]\nplugin = "openai"': "line 2: [providers.a] is not built in, so it needs",
     '[providers.groq]\napi_key_env = "K"\napi_key_file = "/k"': "may have only one of",

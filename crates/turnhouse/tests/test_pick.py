@@ -51,7 +51,8 @@ def test_an_entry_gives_its_own_model_or_one_that_takes_tools(house, narrow, set
 
 def test_an_endpoint_with_a_key_that_lists_nothing_is_an_error(house):
     house.configure(
-        f'[providers.lab]\nplugin = "openai"\nbase_url = "{house.nowhere}"\napi_key_command = ["false"]'
+        f'[providers.lab]\nplugin = "openai"\nbase_url = "{house.nowhere}"\n'
+        'api_key_command = ["false"]'
     )
     assert "openai:lab has a key, but" in house.cli("run", "hi", code=1).stderr
 

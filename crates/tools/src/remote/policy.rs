@@ -49,8 +49,9 @@ impl NodePolicy {
     }
 
     pub(super) fn narrow_shell(&self, asked: &mut ShellSettings) {
-        asked.read.retain(|path| is_within(path, self.read.as_deref()));
-        asked.write.retain(|path| is_within(path, self.write.as_deref()));
+        for (paths, own) in [(&mut asked.read, &self.read), (&mut asked.write, &self.write)] {
+            paths.retain(|path| is_within(path, own.as_deref().or(self.roots.as_deref())));
+        }
         if self.network == Some(false) {
             asked.network = Network::None;
         }
