@@ -6,17 +6,16 @@ use turnhouse_home::files;
 use crate::{Result, StoreError};
 
 /// Each takes the format one version further. A released one is never edited.
-const MIGRATIONS: [&str; 1] = ["
+const MIGRATIONS: [&str; 2] = [
+    "
     CREATE TABLE sessions (
         number     INTEGER PRIMARY KEY AUTOINCREMENT,
         id         TEXT NOT NULL UNIQUE,
         created_at TEXT NOT NULL,
         title      TEXT,
         model      TEXT,
-        settings   TEXT NOT NULL,
-        parent_id  TEXT REFERENCES sessions (id)
+        settings   TEXT NOT NULL
     ) STRICT;
-    CREATE INDEX children ON sessions (parent_id, number) WHERE parent_id IS NOT NULL;
     CREATE TABLE events (
         session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
         seq        INTEGER NOT NULL,
@@ -56,7 +55,12 @@ const MIGRATIONS: [&str; 1] = ["
         seq  INTEGER NOT NULL,
         json TEXT NOT NULL
     ) STRICT;
-"];
+",
+    "
+    ALTER TABLE sessions ADD COLUMN parent_id TEXT REFERENCES sessions (id);
+    CREATE INDEX children ON sessions (parent_id, number) WHERE parent_id IS NOT NULL;
+",
+];
 
 pub(crate) const VERSION: u32 = MIGRATIONS.len() as u32;
 

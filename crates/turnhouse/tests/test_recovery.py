@@ -99,6 +99,18 @@ def test_sigterm_ends_what_is_left_as_interrupted(house, probe):
     assert not (house.home / "run" / "daemon.sock").exists()
 
 
+def test_a_store_of_the_first_format_opens_whole(house):
+    session = house.connect().once(SCRIPT, "say apple")["session_id"]
+    house.cli("stop")
+    database = sqlite3.connect(house.home / "sessions.db")
+    database.executescript(
+        "DROP INDEX children; ALTER TABLE sessions DROP COLUMN parent_id; PRAGMA user_version = 1"
+    )
+    database.close()
+    prompt = 'tool agent {"prompt": "say hi"} ;; results && find apple'
+    assert house.connect().run(session, prompt)["text"].split("\n")[::2] == ["hi", "yes"]
+
+
 def test_a_store_from_a_later_release_is_refused_untouched(house):
     house.cli("trust", "list")
     database = sqlite3.connect(house.home / "sessions.db")
