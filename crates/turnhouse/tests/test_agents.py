@@ -86,7 +86,7 @@ def test_a_child_can_be_watched_and_canceled_alone(house, probe):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("tools", ["[read, shell]", "read, shell", "\r\n  - read\r\n  - shell"])
+@pytest.mark.parametrize("tools", ["[read, shell]", "read, shell", "\r  - read\r  - shell"])
 def test_a_profile_sets_the_model_effort_tools_and_system_prompt(house, probe, encoding, tools):
     front = f"description: Lit\r\nmodel: {PROBE}\r\neffort: low\r\ntools: {tools}"
     profile(

@@ -59,7 +59,8 @@ impl Profile {
     }
 
     fn parse(source: &str) -> Result<Self, Mistake> {
-        let lines: Vec<_> = source.lines().collect();
+        let source = source.replace("\r\n", "\n");
+        let lines: Vec<_> = source.split(['\n', '\r']).collect();
         let is_fence = |at: &usize| lines[*at].trim() == FENCE;
         // Front matter that was missed for a blank line would leave the agent every tool.
         let first = lines.iter().position(|line| !line.trim().is_empty());
