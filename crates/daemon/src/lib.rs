@@ -11,6 +11,6 @@ mod records;
 mod sessions;
 mod socket;
 
-pub use config::{ConfigError, check_config, node_policy};
+pub use config::{ConfigError, check_config, node_config};
 pub use lifecycle::{DaemonError, Options, run};
 pub use records::{Records, RecordsError};

@@ -97,7 +97,8 @@ pub enum Task {
     /// Summarise the whole history.
     Compact,
     Workflow(WorkflowRun),
-    Staged(Content, Box<Stages>),
+    /// With the models that the stages name.
+    Staged(Content, Box<Stages>, Vec<Model>),
 }
 
 pub struct Model {

@@ -3,7 +3,7 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use turnhouse_host::{HostError, jittered_pause};
+use turnhouse_host::{HostError, Route, jittered_pause};
 use turnhouse_protocol::{
     ErrorCode, EventKind, Retry, TurnError,
     extension::{ErrorData, ErrorKind, ProviderRequest},
@@ -62,6 +62,15 @@ impl<J: Journal> Turn<'_, J> {
                 return Err(failure.halt);
             }
             self.announce(retry).await?;
+        }
+    }
+
+    /// Fails if the model can neither be used nor be stood in for. None if there are fallbacks.
+    pub(crate) async fn sole_route(&self, model: &Model) -> Result<Option<Route>, Halt> {
+        let is_sole = self.spec.fallbacks.is_empty();
+        match self.route(model).await {
+            Err(failure) if is_sole || failure.of_provider().is_none() => Err(failure.halt),
+            routed => Ok(routed.ok().filter(|_| is_sole)),
         }
     }
 

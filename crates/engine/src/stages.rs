@@ -11,7 +11,7 @@ use turnhouse_protocol::{
     api::{Stage, Stages},
 };
 
-use crate::{Child, Halt, Journal, OutputSchema, Profile, agents::Origin, turn::Turn};
+use crate::{Child, Halt, Journal, Model, OutputSchema, Profile, agents::Origin, turn::Turn};
 
 const MAX_REVISIONS: u8 = 2;
 
@@ -78,11 +78,17 @@ impl<'a> Desk<'a> {
 }
 
 impl<J: Journal> Turn<'_, J> {
-    pub(crate) async fn run_stages(&self, request: &Content, stages: &Stages) -> Result<(), Halt> {
+    pub(crate) async fn run_stages(
+        &self,
+        request: &Content,
+        stages: &Stages,
+        models: &[Model],
+    ) -> Result<(), Halt> {
+        self.check_models(stages, models).await?;
         let schema = &self.spec.output_schema;
         let mut worker =
             Desk::new(WORK, &stages.work, schema.clone().filter(|_| stages.finalize.is_none()));
-        let mut reviewer = Desk::new(REVIEW, &stages.review, review_schema());
+        let mut reviewer = Desk::new(REVIEW, &stages.review, Some(review_schema()));
         let plan = self
             .stage(&mut Desk::new(PLAN, &stages.plan, None), 0, request, &[])
             .await?
@@ -125,6 +131,20 @@ impl<J: Journal> Turn<'_, J> {
             [Message::new(Role::User, request.clone()), Message::new(Role::Assistant, answer.text)];
         self.record(said.map(EventKind::message)).await?;
         self.ledger.lock().ending.output = answer.output;
+        Ok(())
+    }
+
+    /// A mistyped reviewer must not come to light only when the work is done.
+    async fn check_models(&self, stages: &Stages, models: &[Model]) -> Result<(), Halt> {
+        let all = [(PLAN, &stages.plan), (WORK, &stages.work), (REVIEW, &stages.review)];
+        for (part, stage) in all.into_iter().chain(stages.finalize.iter().map(|it| (FINALIZE, it)))
+        {
+            let own = models.iter().find(|model| Some(&model.id) == stage.model.as_ref());
+            match self.sole_route(own.unwrap_or(&self.spec.model)).await {
+                Err(Halt::Failed(error)) => return Err(failure(part, error).into()),
+                routed => routed?,
+            };
+        }
         Ok(())
     }
 
@@ -193,13 +213,17 @@ fn with_papers(request: &Content, papers: &[(&str, &str)]) -> Content {
     }
 }
 
-fn review_schema() -> Option<OutputSchema> {
+#[expect(clippy::expect_used, reason = "the schema is a constant, which every task uses")]
+fn review_schema() -> OutputSchema {
     let properties = json!({"approved": {"type": "boolean"}, "notes": {"type": "string"}});
     let schema = json!({"type": "object", "properties": properties, "required": ["approved", "notes"], "additionalProperties": false});
-    OutputSchema::new(schema.as_object()?.clone()).ok()
+    OutputSchema::new(schema.as_object().cloned().unwrap_or_default()).expect("a valid schema")
 }
 
 fn failure(part: Part, mut error: TurnError) -> TurnError {
+    if part.name == REVIEW.name && error.code == ErrorCode::OutputInvalid {
+        error.message = "its model gave no verdict as JSON; give the stage a stronger one".into();
+    }
     error.message = format!("the {} stage failed: {}", part.name, error.message);
     error
 }

@@ -93,7 +93,7 @@ impl<'a, J: Journal> Turn<'a, J> {
         self.record([EventKind::turn_started()]).await?;
         match &self.spec.task {
             Task::Answer(prompt) => self.answer(prompt).await,
-            Task::Staged(prompt, stages) => self.run_stages(prompt, stages).await,
+            Task::Staged(prompt, stages, models) => self.run_stages(prompt, stages, models).await,
             Task::Compact => {
                 let route = self.route(&self.spec.model).await.map_err(|failure| failure.halt)?;
                 let summary = self.compact_all(&route).await?;
@@ -171,16 +171,9 @@ impl<'a, J: Journal> Turn<'a, J> {
     /// Adds the prompt to the history.
     async fn begin(&self, prompt: &Content) -> Result<(), Halt> {
         // A prompt that the gate refuses stays out, or the next turn would send it after all.
-        let has_fallback = !self.spec.fallbacks.is_empty();
-        match self.route(&self.spec.model).await {
-            Err(failure) if !has_fallback || failure.of_provider().is_none() => {
-                return Err(failure.halt);
-            }
-            // So does one that is too long, or the next turn would have to summarise it.
-            Ok(route) if !has_fallback => {
-                self.check_prompt(&route, Size::of_content(prompt), Size::of(&self.system))?
-            }
-            _ => {}
+        // So does one that is too long, or the next turn would have to summarise it.
+        if let Some(route) = self.sole_route(&self.spec.model).await? {
+            self.check_prompt(&route, Size::of_content(prompt), Size::of(&self.system))?;
         }
         let mut injected = None;
         if self.history.lock().is_empty() {

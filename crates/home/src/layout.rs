@@ -143,6 +143,11 @@ impl Home {
         self.data.join("tmp")
     }
 
+    /// Apart from the daemon's, which is cleared when one starts.
+    pub fn node_scratch(&self) -> PathBuf {
+        self.data.join("node")
+    }
+
     pub fn data(&self) -> &Path {
         &self.data
     }

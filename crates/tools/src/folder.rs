@@ -60,7 +60,6 @@ impl Folder {
         use WorkspaceTool::{Command, Delete, Edit, List, Read, Search, Shell, Write};
         let folder = self.clone();
         let ran = async move {
-            folder.settings.check(tool, &input)?;
             Ok::<_, ToolError>(match tool {
                 Shell => commands::shell(&folder, parse(input)?, &call).await?,
                 Command => commands::named(&folder, parse(input)?, &call).await?,
@@ -93,26 +92,13 @@ impl Folder {
             return Err(ToolError::Outside);
         }
         let located = self.locate(path, follow_last)?;
-        self.admit(&located, located.is_dir())?;
+        self.settings.admit(&located, located.is_dir())?;
         // A secret's name may be that of a link to a file with a harmless one.
         let named = self.locate(path, false)?;
-        if let Err(ToolError::Secret) = self.admit(&named, false) {
+        if let Err(ToolError::Secret) = self.settings.admit(&named, false) {
             return Err(ToolError::Secret);
         }
         Ok(Path::new(".").join(located.strip_prefix(self.path()).unwrap_or(&located)))
-    }
-
-    pub(crate) fn admit(&self, located: &Path, is_folder: bool) -> Result<(), ToolError> {
-        let relative = located.strip_prefix(self.path()).map_err(|_| ToolError::Outside)?;
-        if self.settings().private.iter().any(|private| located.starts_with(private)) {
-            return Err(ToolError::Private);
-        }
-        let is_key = self.settings().key_files.iter().any(|file| file == located);
-        if is_key || self.settings().secret_files.covers(relative, is_folder) {
-            Err(ToolError::Secret)
-        } else {
-            Ok(())
-        }
     }
 
     pub(crate) fn open_file(&self, resolved: &Path) -> Result<File, ToolError> {

@@ -24,7 +24,7 @@ pub use settings::{Restrictions, SecretFiles, Settings, ShellSettings};
 use tokio_util::sync::CancellationToken;
 use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolOutput;
-pub use workspace::{Ran, Target, Workspace};
+pub use workspace::{Ran, Ready, Target, Workspace};
 
 use crate::{error::ToolError, folder::Folder, remote::Link};
 

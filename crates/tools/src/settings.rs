@@ -63,6 +63,20 @@ impl Settings {
         self.restrictions.as_ref().and_then(|it| it.max_file_bytes).unwrap_or(MAX_FILE_BYTES)
     }
 
+    /// Whether a file tool may use what is at this path.
+    pub(crate) fn admit(&self, located: &Path, is_folder: bool) -> Result<(), ToolError> {
+        let relative = located.strip_prefix(&self.root).map_err(|_| ToolError::Outside)?;
+        if self.private.iter().any(|private| located.starts_with(private)) {
+            return Err(ToolError::Private);
+        }
+        let is_key = self.key_files.iter().any(|file| file == located);
+        if is_key || self.secret_files.covers(relative, is_folder) {
+            Err(ToolError::Secret)
+        } else {
+            Ok(())
+        }
+    }
+
     /// What can be refused without a look at the folder. Both ends of a link check it.
     pub(crate) fn check(&self, tool: WorkspaceTool, input: &Input) -> Result<(), ToolError> {
         let Some(restrictions) = &self.restrictions else { return Ok(()) };

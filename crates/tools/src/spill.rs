@@ -8,7 +8,7 @@ use std::{
 
 use turnhouse_home::{files, text};
 
-use crate::Workspace;
+use crate::{Input, Workspace, WorkspaceTool};
 
 const MAX_SESSION_BYTES: u64 = 256 * 1024 * 1024;
 
@@ -19,9 +19,9 @@ impl Workspace {
         tokio::task::spawn_blocking(move || spill(&folder, &output, max_line_bytes.max(4))).await?
     }
 
-    /// The file, if this is the path of one of this session's.
-    pub(crate) fn spilled(&self, path: &str) -> Option<PathBuf> {
-        let path = Path::new(path);
+    /// The file, if the call reads one of this session's.
+    pub(crate) fn spilled(&self, tool: WorkspaceTool, input: &Input) -> Option<PathBuf> {
+        let path = Path::new(input.get("path")?.as_str().filter(|_| tool == WorkspaceTool::Read)?);
         (path.parent()? == self.settings.spill && path.file_name().is_some())
             .then(|| path.to_owned())
     }

@@ -7,11 +7,11 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use turnhouse_protocol::{TurnError, extension::ToolOutput};
+use turnhouse_protocol::extension::ToolOutput;
 
 use crate::{
-    Call, Folder, Input, Link, Restrictions, Settings, WorkspaceTool, blocking, files,
-    remote::Ticket,
+    Call, Folder, Input, Link, Restrictions, Settings, ToolError, WorkspaceTool, blocking, files,
+    remote::{CallIds, Connection, Remote, Ticket, Unreached},
 };
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct Workspace {
 #[derive(Clone)]
 enum Place {
     Here(Folder),
-    There(Link),
+    There(Remote, Link),
 }
 
 /// What a call would act on.
@@ -39,15 +39,22 @@ pub enum Ran {
     Done(ToolOutput),
     /// It did not run, since a link makes its path lead to what it was not approved for.
     Elsewhere(Target),
-    /// The other machine could not be reached, so nothing was sent.
-    Unreachable(TurnError),
+}
+
+/// What will run a call, with nothing left to wait for.
+pub struct Ready(Runner);
+
+enum Runner {
+    Spilled(PathBuf),
+    Folder(Folder),
+    Node(Arc<Connection>),
 }
 
 impl Workspace {
     /// A remote one is not reached until a call runs, and then through `link`.
     pub fn open(settings: Settings, link: &Link) -> io::Result<Self> {
-        Ok(if settings.remote.is_some() {
-            Self { settings: settings.into(), place: Place::There(link.clone()) }
+        Ok(if let Some(remote) = settings.remote.clone() {
+            Self { settings: settings.into(), place: Place::There(remote, link.clone()) }
         } else {
             let folder = Folder::open(settings)?;
             Self { settings: folder.shared_settings(), place: Place::Here(folder) }
@@ -79,7 +86,7 @@ impl Workspace {
     pub fn target(&self, tool: WorkspaceTool, input: &Input) -> Target {
         match &self.place {
             Place::Here(folder) => folder.target(tool, input),
-            Place::There(_) => {
+            Place::There(..) => {
                 tool.target(self.path(), input, |path| Some(normalised(&self.path().join(path))))
             }
         }
@@ -92,24 +99,40 @@ impl Workspace {
         let is_ignore_file = files::IGNORE_FILES.iter().any(|name| path.ends_with(name));
         match self.place {
             Place::Here(_) => (!is_ignore_file).then_some(path),
-            Place::There(_) => Some(self.path().to_owned()),
+            Place::There(..) => Some(self.path().to_owned()),
         }
     }
 
-    /// Every failure of the tool's is a result that the model can act on.
-    pub async fn run(&self, tool: WorkspaceTool, input: Input, call: Call, ticket: Ticket) -> Ran {
-        let path = input.get("path").and_then(|path| path.as_str());
-        if let Some(file) =
-            path.filter(|_| tool == WorkspaceTool::Read).and_then(|path| self.spilled(path))
-        {
-            return Ran::Done(
-                blocking(input, move |input| files::read_spilled(&file, &input, &call)).await,
-            );
-        }
-        match &self.place {
-            Place::Here(folder) => Ran::Done(folder.run(tool, input, call).await),
-            Place::There(link) => link.run(&self.settings, tool, input, call, ticket).await,
-        }
+    /// Why the call cannot run, if that can be told without a look at the folder.
+    pub fn refusal(&self, tool: WorkspaceTool, input: &Input) -> Option<String> {
+        // An absolute path may lead inside through a link that only the node can see.
+        let path = input.get("path").and_then(|path| path.as_str()).map(Path::new);
+        let path = path.filter(|path| path.is_relative() && self.local_path().is_none());
+        let by_its_name = || match path {
+            Some(path) => self.settings.admit(&normalised(&self.path().join(path)), false),
+            None => Ok::<_, ToolError>(()),
+        };
+        self.settings
+            .check(tool, input)
+            .and_then(|()| by_its_name())
+            .err()
+            .map(|why| why.to_string())
+    }
+
+    /// Opens the link to a remote one, if this call needs that.
+    pub async fn ready(
+        &self,
+        tool: WorkspaceTool,
+        input: &Input,
+        ids: &CallIds,
+    ) -> Result<Ready, Unreached> {
+        Ok(Ready(match (self.spilled(tool, input), &self.place) {
+            (Some(file), _) => Runner::Spilled(file),
+            (None, Place::Here(folder)) => Runner::Folder(folder.clone()),
+            (None, Place::There(remote, link)) => {
+                Runner::Node(link.connection(&self.settings, remote, ids).await?)
+            }
+        }))
     }
 
     /// The folder's AGENTS.md as `read` would give it, if it is here and can be read.
@@ -119,6 +142,19 @@ impl Workspace {
         let call = Call { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
         let output = folder.run(WorkspaceTool::Read, input, call).await;
         (!output.is_error).then(|| output.content.text())
+    }
+}
+
+impl Ready {
+    /// Every failure is a result that the model can act on.
+    pub async fn run(self, tool: WorkspaceTool, input: Input, call: Call, ticket: Ticket) -> Ran {
+        match self.0 {
+            Runner::Spilled(file) => Ran::Done(
+                blocking(input, move |input| files::read_spilled(&file, &input, &call)).await,
+            ),
+            Runner::Folder(folder) => Ran::Done(folder.run(tool, input, call).await),
+            Runner::Node(connection) => connection.run(tool, input, call, ticket).await,
+        }
     }
 }
 

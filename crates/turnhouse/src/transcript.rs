@@ -80,6 +80,10 @@ impl Transcript {
             EventKind::Stage { name, revision, .. } => {
                 terminal::note(format!("stage: {name}, revision {revision}"))
             }
+            EventKind::ChildStarted(child) if is_stage(child) => {
+                terminal::note(format!("  in session {}", child.child_session_id))
+            }
+            EventKind::ChildFinished(ending) if is_stage(&ending.child) => {}
             EventKind::ChildStarted(child) => {
                 terminal::note(format!(
                     "  {} started, in session {}",
@@ -175,6 +179,10 @@ impl Transcript {
     fn end_line(&mut self) -> io::Result<()> {
         if self.in_mid_line { self.print("\n") } else { Ok(()) }
     }
+}
+
+fn is_stage(child: &ChildTurn) -> bool {
+    child.call_id.is_none() && child.step.is_none()
 }
 
 fn label(ChildTurn { step, profile, .. }: &ChildTurn) -> String {

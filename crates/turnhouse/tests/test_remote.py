@@ -86,6 +86,8 @@ REFUSALS = {
     "variable": (("command", {"id": "show", "env": {"OTHER": "x"}}), {}, "env_allow"),
     "too large": (("write", {"path": "new", "content": "x" * 11}), {}, "limit of 10 bytes"),
     "rule": (("read", {"path": "a/../private"}), {}, "forbids"),
+    "outside": (("read", {"path": "../notes"}), {}, "outside the workspace"),
+    "secret": (("read", {"path": ".env"}), {}, "may hold secrets"),
     "hook": (("list", {}), {}, "blocked by extension"),
     "no approver": (WRITE, {"approval": "ask"}, "nobody to ask"),
     "read-only": (WRITE, {"approval": "read_only"}, "not read-only"),
@@ -189,6 +191,7 @@ def test_the_node_enforces_the_workspace_for_itself(far, change, step, words):
         ('operations = ["read"]', WRITE, "does not allow that tool"),
         ('commands.show = ["true"]', ("command", {"id": "show"}), "no such command"),
         ('env_allow = ["LEVEL"]', ("command", {"id": "show", "env": {"MODE": "x"}}), "env_allow"),
+        ("write = []", ("command", {"id": "show", "env": {"MODE": "x"}}), "env_allow"),
         ("max_file_bytes = 3", ("write", {"path": "new", "content": "four"}), "limit of 3 bytes"),
         ("max_output_bytes = 100", ("shell", {"command": "seq 999"}), "left out by the node"),
         ("timeout_ms = 200", ("shell", {"command": "sleep 300"}), "timed out after 200ms"),
@@ -290,6 +293,40 @@ def test_a_link_lost_in_mid_command_ends_it_and_comes_back(house, builder, fault
     eventually(lambda: not any(map(is_alive, started)))
 
 
+def test_opening_uses_none_of_a_calls_time(house, far):
+    via = json.dumps(["sh", "-c", 'sleep 1.6; exec "$@"', "sh"])
+    house.configure(f'[workspaces.far]\nroot = "{far.root}"\nvia = {via}\ntimeout_ms = 1500')
+    assert far.results(READ) == ["far notes"]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("echo This account is closed.", "This account is closed."),
+        ("while echo Wait; do sleep 0.1; done", "no node answered within 500ms"),
+    ],
+)
+def test_a_via_that_starts_no_node_is_tried_once_and_quoted(house, far, command, words):
+    via = json.dumps(["sh", "-c", f"echo >> {house.root}/tries; {command}"])
+    house.configure(f'[workspaces.far]\nroot = "{far.root}"\nvia = {via}\nsilence_ms = 500')
+    assert words in json.dumps(far.once([READ, READ])["error"])
+    assert (house.root / "tries").read_text() == "\n"
+
+
+def test_a_daemon_that_starts_on_the_node_leaves_its_commands_alone(house, far):
+    wait = "touch began; until [ -e go ]; do sleep 0.01; done"
+    command = f'echo kept > "$TMPDIR/f"; {wait}; cat "$TMPDIR/f"'
+    client = house.connect()
+    session = client.session(SCRIPT, workspace="far", approval="auto")
+    turn = client.start(session, script(("shell", {"command": command})))
+    eventually((far.root / "began").exists)
+    for word in ("start", "stop"):
+        house.cli(word, env={"TURNHOUSE_HOME": str(far.home)})
+    far.results(READ)
+    (far.root / "go").touch()
+    assert client.wait(turn)["text"] == "kept\n"
+
+
 def test_a_quiet_command_keeps_its_link(far):
     far.configure("silence_ms = 1000")
     assert far.results(("shell", {"command": "sleep 1.5; echo still"})) == ["still\n"]
@@ -300,6 +337,7 @@ def test_a_machine_that_refuses_the_key_fails_the_turn_with_what_ssh_said(house,
     error = house.cli("run", "-m", SCRIPT, "-w", "build", script(READ), code=1).stderr
     assert "workspace_unavailable: the workspace build cannot be opened" in error
     assert "Permission denied (publickey)" in error
+    assert "failed: The call did not run" in error
 
 
 def test_a_node_with_no_daemon_ends_with_its_input(house):

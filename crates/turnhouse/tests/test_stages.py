@@ -162,7 +162,8 @@ def test_a_stages_approval_reaches_the_task_and_an_absent_client_gets_the_result
     assert len(of_type(house.events("session", "export", session), "turn_finished")) == 1
 
 
-def test_a_refusal_by_the_gate_ends_the_task_as_one(house, narrow):
+def test_a_refusal_by_the_gate_ends_the_task_before_it_begins(house, narrow):
     house.cli("trust", "disable", "narrow:other")
     models = ["--plan-model", NARROW, "--work-model", "narrow:other:m", "--review-model", SCRIPT]
     assert "the work stage failed" in house.cli("task", *models, "Do it.", code=3).stderr
+    assert narrow.requests() == []

@@ -17,10 +17,10 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 use turnhouse_engine::{AgentLimits, NestedLimits, Overrides, Rules};
 use turnhouse_gate::Price;
-use turnhouse_home::text;
+use turnhouse_home::{Home, text};
 use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
 use turnhouse_protocol::{Limits, ModelId};
-use turnhouse_tools::remote::NodePolicy;
+use turnhouse_tools::remote::{Node, NodePolicy};
 
 pub(crate) use self::providers::Provider;
 use self::tools::{Shell, Tools, Workspace};
@@ -130,8 +130,9 @@ pub fn check_config(path: &Path) -> Result<(), ConfigError> {
 }
 
 /// What this machine allows a daemon that uses it as a node.
-pub fn node_policy(path: &Path) -> Result<NodePolicy, ConfigError> {
-    Ok(Config::load(path)?.node)
+pub fn node_config(home: &Home) -> Result<Node, ConfigError> {
+    let config = Config::load(&home.config_file())?;
+    Ok(Node { home: home.clone(), key_files: config.key_files(), policy: config.node })
 }
 
 impl Config {

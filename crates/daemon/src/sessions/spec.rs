@@ -87,8 +87,12 @@ pub(super) fn narrowed(
 
 /// One of a task's models, if every stage has its own and so needs none of the session.
 fn own_model(stages: &Stages) -> Option<ModelId> {
+    stage_models(stages).collect::<Option<Vec<_>>>()?.pop()
+}
+
+fn stage_models(stages: &Stages) -> impl Iterator<Item = Option<ModelId>> {
     let all = [&stages.plan, &stages.work, &stages.review].into_iter().chain(&stages.finalize);
-    all.map(|stage| stage.model.clone()).collect::<Option<Vec<_>>>()?.pop()
+    all.map(|stage| stage.model.clone())
 }
 
 impl Sessions {
@@ -122,7 +126,10 @@ impl Sessions {
             turn_id: journal.turn_id.clone(),
             task: match work {
                 Work::Answer => match request.stages {
-                    Some(stages) => Task::Staged(request.prompt, stages.into()),
+                    Some(stages) => {
+                        let models = stage_models(&stages).flatten().map(model).collect();
+                        Task::Staged(request.prompt, stages.into(), models)
+                    }
                     None => Task::Answer(request.prompt),
                 },
                 Work::Compact => Task::Compact,
@@ -178,16 +185,21 @@ impl Sessions {
         });
         let configured = configured.transpose()?;
         let remote = self.remote(record);
+        // A node knows its own.
+        let (private, key_files) = match remote {
+            Some(_) => Default::default(),
+            None => (self.home.private_paths(), config.key_files()),
+        };
         Ok(turnhouse_tools::Settings {
             root: configured.map_or(&record.settings.cwd, |workspace| &workspace.root.path).clone(),
-            private: self.home.private_paths(),
+            private,
             spill: self.home.spill(&record.id),
             scratch: self.home.scratch(),
             secret_files: config.tools.secret_files.clone(),
             shell: config.shell(remote.is_some()),
             remote,
             locks: None,
-            key_files: config.key_files(),
+            key_files,
             restrictions: configured.map(|workspace| workspace.restrictions()),
             env: env.clone(),
             key_variables: config

@@ -9,14 +9,18 @@ mod run;
 mod schedule;
 mod seen;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{
+    OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::audit::{Decision, Durability, ToolRecord};
 use turnhouse_host::{AfterTool, BeforeTool, HookedTool, Scope};
-use turnhouse_protocol::{EventKind, ToolUse, extension::ToolOutput};
+use turnhouse_protocol::{EventKind, ToolUse, TurnError, extension::ToolOutput};
+use turnhouse_tools::Ran;
 
 pub use self::nested::NestedLimits;
 pub(crate) use self::seen::Seen;
@@ -46,6 +50,8 @@ struct Round<'a> {
     schedule: Schedule,
     /// A tool has asked to end the turn.
     is_last: AtomicBool,
+    /// Ends the turn once each call has its result.
+    failure: OnceLock<TurnError>,
 }
 
 /// A call on its way through.
@@ -111,7 +117,7 @@ impl<J: Journal> Turn<'_, J> {
         let allowed = self.spent.lock().calls(budget, calls.len());
         let schedule =
             Schedule::new(budget.max_parallel_tools, self.engine.policy.nested.max_active.get());
-        let round = &Round { offer, schedule, is_last: false.into() };
+        let round = &Round { offer, schedule, is_last: false.into(), failure: OnceLock::new() };
         let dispatched = calls[..allowed].iter().map(|requested| {
             let (ticket, tree) = (round.schedule.ticket(None), Tree::default());
             async move {
@@ -124,7 +130,9 @@ impl<J: Journal> Turn<'_, J> {
             }
         });
         join_all(dispatched).await.into_iter().collect::<Result<(), _>>()?;
-        if allowed < calls.len() {
+        if let Some(failure) = round.failure.get() {
+            Err(failure.clone().into())
+        } else if allowed < calls.len() {
             Err(budget.too_many_calls().into())
         } else {
             Ok(round.is_last.load(Relaxed))
@@ -209,6 +217,12 @@ impl<J: Journal> Turn<'_, J> {
             return self.refuse(on, "schema", reason).await.map(is_final);
         }
         let input = &hooked_input;
+        if let Kind::Workspace(kind) = tool.kind
+            && let Some(reason) = self.workspace.refusal(kind, input)
+        {
+            let output = self.refuse(on, "workspace", reason).await?;
+            return Ok(Attempted { output, is_correctable: tool.is_repeatable() });
+        }
         self.unless_stopped_or(&on.stop, on.ticket.clear(&self.footprint(on, tool, input))).await?;
 
         let (mut target, mut confirm, mut was_redirected) =
@@ -221,10 +235,10 @@ impl<J: Journal> Turn<'_, J> {
                 }
             };
             match self.run_with_retries(on, tool, input, &target, &decided_by).await? {
-                Ok(output) => break output,
+                Ran::Done(output) => break output,
                 // Only a node knows its links, and rules are about where a path really leads.
-                Err(real) if !was_redirected => (target, was_redirected) = (real, true),
-                Err(_) => {
+                Ran::Elsewhere(real) if !was_redirected => (target, was_redirected) = (real, true),
+                Ran::Elsewhere(_) => {
                     break ToolOutput::error("The call did not run: its path keeps changing.");
                 }
             }

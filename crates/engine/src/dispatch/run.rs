@@ -18,7 +18,7 @@ use turnhouse_protocol::{
 };
 use turnhouse_tools::{
     Ran, Target, WorkspaceTool,
-    remote::{CallIds, Ticket},
+    remote::{CallIds, Ticket, Unreached},
 };
 
 use super::{Dispatch, Input};
@@ -56,7 +56,6 @@ enum Outcome {
 }
 
 impl<J: Journal> Turn<'_, J> {
-    /// The inner error is where the call's path really leads, if it did not run for that.
     pub(super) async fn run_with_retries(
         &self,
         on: &Dispatch<'_>,
@@ -64,7 +63,7 @@ impl<J: Journal> Turn<'_, J> {
         input: &Input,
         target: &Target,
         decided_by: &str,
-    ) -> Result<Result<ToolOutput, Target>, Halt> {
+    ) -> Result<Ran, Halt> {
         let mut retries = 0;
         loop {
             let runner = match self.unless_stopped_or(&on.stop, self.runner(on, tool)).await? {
@@ -72,13 +71,13 @@ impl<J: Journal> Turn<'_, J> {
                 Err(error) if ends_the_turn(&error) => return Err(error.into()),
                 Err(error) if retries > 0 => {
                     let reason = format!("The call failed, and could not be made again: {error}.");
-                    return Ok(Ok(ToolOutput::error(reason)));
+                    return Ok(Ran::Done(ToolOutput::error(reason)));
                 }
                 Err(error) => {
                     return self
                         .refuse(on, "unavailable", format!("The call did not run: {error}."))
                         .await
-                        .map(Ok);
+                        .map(Ran::Done);
                 }
             };
             self.spent.lock().check_total(&self.spec.budget)?;
@@ -99,7 +98,7 @@ impl<J: Journal> Turn<'_, J> {
             let (output, fared, pause) = match outcome {
                 Outcome::Answered(output) if output.is_error => (output, Fared::ErrorResult, None),
                 Outcome::Answered(output) => (output, Fared::Well, None),
-                Outcome::Elsewhere(real) => return Ok(Err(real)),
+                Outcome::Elsewhere(real) => return Ok(Ran::Elsewhere(real)),
                 Outcome::Broken(output) => (output, Fared::BrokeDown, None),
                 Outcome::Passing(output, asked) => (
                     output,
@@ -116,7 +115,7 @@ impl<J: Journal> Turn<'_, J> {
                 && retries < self.engine.policy.retries
                 && health.open_for(&tool.runtime_name).is_none();
             let Some(pause) = pause.filter(|pause| may_retry && *pause <= LONGEST_PAUSE) else {
-                return Ok(Ok(output));
+                return Ok(Ran::Done(output));
             };
             retries += 1;
             self.progress_of(on)(format!("it failed; trying again in {} ms", pause.as_millis()));
@@ -208,8 +207,6 @@ impl<J: Journal> Turn<'_, J> {
         target: &Target,
         limit: Duration,
     ) -> Result<Outcome, Halt> {
-        // A call that was never polled must not begin during the cleanup.
-        self.unless_stopped_or(&on.stop, async {}).await?;
         let stop = CancellationToken::new();
         let call = turnhouse_tools::Call {
             max_bytes: on.max_output_bytes,
@@ -221,12 +218,31 @@ impl<J: Journal> Turn<'_, J> {
             stage: self.lineage.part.map(|part| part.name.to_owned()),
             call_id: on.call.id.clone(),
         };
+        let ready = match self
+            .unless_stopped_or(&on.stop, self.workspace.ready(kind, input, &ids))
+            .await?
+        {
+            Ok(ready) => ready,
+            Err(Unreached::Unusable(error)) => {
+                let _ = on.round.failure.set(error);
+                let reason = "The call did not run: the workspace cannot be opened.";
+                return Ok(Outcome::Answered(ToolOutput::error(reason)));
+            }
+            Err(Unreached::Lost(error)) => {
+                let reason = format!(
+                    "The call did not run: {error}.\n{}",
+                    error.detail.as_deref().unwrap_or("")
+                );
+                return Ok(Outcome::Answered(ToolOutput::error(reason.trim_end())));
+            }
+        };
+        // A call that was never polled must not begin during the cleanup.
+        self.unless_stopped_or(&on.stop, async {}).await?;
         let ticket = Ticket { ids, approved: target.subject.clone(), timeout: limit };
-        let mut running = pin!(self.workspace.run(kind, input.clone(), call, ticket));
+        let mut running = pin!(ready.run(kind, input.clone(), call, ticket));
         let stopped = match self.unless_stopped_or(&on.stop, timeout(limit, &mut running)).await {
             Ok(Ok(Ran::Done(output))) => return Ok(Outcome::Answered(output)),
             Ok(Ok(Ran::Elsewhere(real))) => return Ok(Outcome::Elsewhere(real)),
-            Ok(Ok(Ran::Unreachable(error))) => return Err(error.into()),
             stopped => stopped,
         };
         stop.cancel();

@@ -96,7 +96,8 @@ fn walk(
         .max_depth((!deep).then_some(1))
         .sort_by_file_name(Ord::cmp)
         .filter_entry(move |entry| {
-            entry.file_name() != ".git" && admitting.admit(entry.path(), is_folder(entry)).is_ok()
+            entry.file_name() != ".git"
+                && admitting.settings().admit(entry.path(), is_folder(entry)).is_ok()
         })
         .build();
     let root = folder.path().to_owned();

@@ -1,321 +1,66 @@
-//! The daemon's end of a link to a node.
+//! One turn's way to its remote workspace, which its child agents share.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
-use tokio::{io::AsyncReadExt, process::ChildStderr, sync::SetOnce, time::timeout};
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
-use turnhouse_home::text;
-use turnhouse_process::{Child, Program, Tail, new_scratch};
-use turnhouse_protocol::{
-    Block, ErrorCode, TurnError,
-    extension::{ToolOutput, ToolProgress},
-};
-use turnhouse_rpc::{CallError, Listener, Options, Peer, Route, nests_deeper_than};
+use tokio::sync::Mutex;
+use tokio_util::task::TaskTracker;
+use turnhouse_protocol::TurnError;
 
-use super::{
-    CallIds, Remote, Ticket,
-    pulse::Pulse,
-    wire::{self, Greeting, Opening, Outcome, PROTOCOL, Reply, Request, VERSION},
-};
-use crate::{Call, Input, Ran, Settings, WorkspaceTool, commands::environment};
+use super::{CallIds, Connection, Remote};
+use crate::Settings;
 
-/// How long a node has to end its commands, and itself, once its input has closed.
-const PARTING: Duration = Duration::from_secs(2);
-const MAX_DETAIL_BYTES: usize = 2048;
-const MAX_PROGRESS_BYTES: usize = 1024;
-const MAX_REPLY_DEPTH: usize = 100;
-
-/// One turn's way to its remote workspace, which its child agents share. It is made at the first
-/// call, and again after it was lost.
+/// It is opened at the first call, and again after it was lost.
 #[derive(Clone, Default)]
-pub struct Link(Arc<Shared>);
-
-#[derive(Default)]
-struct Shared {
-    state: tokio::sync::Mutex<State>,
+pub struct Link {
+    state: Arc<Mutex<State>>,
     commands: TaskTracker,
 }
 
 #[derive(Default)]
-struct State {
-    connection: Option<Arc<Connection>>,
-    was_opened: bool,
+enum State {
+    #[default]
+    Unopened,
+    Opened(Arc<Connection>),
+    Unusable(TurnError),
 }
 
-/// Dropping it ends the command.
-struct Connection {
-    peer: Peer,
-    ending: Arc<SetOnce<Ending>>,
-    _close: DropGuard,
-}
-
-#[derive(Clone)]
-struct Ending {
-    how: String,
-    stderr: String,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error("its `via` command could not be started: {0}")]
-    Spawn(#[from] std::io::Error),
-    #[error("the link was lost ({how})")]
-    Lost { how: String, stderr: String },
-    #[error(
-        "the node is version {version} (node protocol {protocol}), and this is version {VERSION} \
-         (node protocol {PROTOCOL}); install the same version on both machines"
-    )]
-    Version { version: String, protocol: u32 },
-    #[error("the node refused")]
-    Refused(String),
-    #[error("the node sent a reply that {0}")]
-    BadReply(&'static str),
-    #[error("the request is too large to send")]
-    TooLarge,
+pub enum Unreached {
+    /// It has never worked, which takes the user to mend.
+    Unusable(TurnError),
+    /// It was lost, and may yet come back.
+    Lost(TurnError),
 }
 
 impl Link {
     /// Returns when the node has ended its commands, or has been given up on.
     pub async fn close(&self) {
-        self.0.state.lock().await.connection = None;
-        self.0.commands.close();
-        self.0.commands.wait().await;
+        *self.state.lock().await = State::Unopened;
+        self.commands.close();
+        self.commands.wait().await;
     }
 
-    pub(crate) async fn run(
+    pub(crate) async fn connection(
         &self,
-        settings: &Settings,
-        tool: WorkspaceTool,
-        input: Input,
-        call: Call,
-        Ticket { ids, approved, timeout }: Ticket,
-    ) -> Ran {
-        let not_run = |why: String| Ran::Done(ToolOutput::error(why));
-        if let Err(refusal) = settings.check(tool, &input) {
-            return not_run(refusal.to_string());
-        }
-        let connection = match call.stop.run_until_cancelled(self.connection(settings, &ids)).await
-        {
-            Some(Ok(connection)) if !call.stop.is_cancelled() => connection,
-            Some(Err(ran)) => return ran,
-            _ => return not_run("The call was not sent.".into()),
-        };
-        let request = Request { ids, tool, input, approved, max_bytes: call.max_bytes, timeout };
-        match connection.call(&request, call).await {
-            Ok(Outcome::Done(output)) => Ran::Done(output),
-            Ok(Outcome::Elsewhere(target)) => Ran::Elsewhere(target),
-            Err(fault @ Fault::TooLarge) => not_run(format!("The call did not run: {fault}.")),
-            Err(fault) => {
-                Ran::Done(ToolOutput::error(format!("The call's outcome is unknown: {fault}.")))
-            }
-        }
-    }
-
-    /// A link that never worked needs the user, where one that was lost may come back.
-    async fn connection(&self, settings: &Settings, ids: &CallIds) -> Result<Arc<Connection>, Ran> {
-        let mut state = self.0.state.lock().await;
-        if let Some(connection) = state.connection.as_ref().filter(|it| !it.peer.is_closed()) {
-            return Ok(connection.clone());
-        }
-        let Some(remote) = &settings.remote else {
-            unreachable!("only a remote workspace has a link")
-        };
-        let opened = async {
-            let connection = Connection::start(settings, remote, &self.0.commands).await?;
-            connection.open(settings, remote, ids).await.map(|()| Arc::new(connection))
-        };
-        match opened.await {
-            Ok(connection) => {
-                state.was_opened = true;
-                Ok(state.connection.insert(connection).clone())
-            }
-            Err(fault) if state.was_opened => Err(Ran::Done(ToolOutput::error(format!(
-                "The call did not run, since the workspace cannot be reached: {fault}."
-            )))),
-            Err(fault) => Err(Ran::Unreachable(fault.of(remote))),
-        }
-    }
-}
-
-impl Connection {
-    async fn start(
         settings: &Settings,
         remote: &Remote,
-        commands: &TaskTracker,
-    ) -> Result<Self, Fault> {
-        // It is the user's own command, so it is not confined.
-        let env = environment::for_via(settings);
-        let program = Program::on_path(&remote.command, env, new_scratch(&settings.scratch));
-        let (child, pipes) = Child::spawn(program).await?;
-        let (pulse, stdout) = Pulse::of(pipes.stdout);
-        let (peer, _) =
-            Peer::start(Box::pin(stdout), pipes.stdin, Options { route, ..wire::options() });
-        let (close, ending) = (CancellationToken::new(), Arc::new(SetOnce::new()));
-        let connection =
-            Self { peer: peer.clone(), ending: ending.clone(), _close: close.clone().drop_guard() };
-        let silence = remote.silence;
-        commands.spawn(async move {
-            let stderr = Mutex::new(Tail::new(MAX_DETAIL_BYTES));
-            let (how, ()) = tokio::join!(
-                keep(child, &peer, &pulse, silence, &close),
-                drain(pipes.stderr, &stderr)
-            );
-            let _ = ending.set(Ending { how, stderr: stderr.lock().after(0) });
-        });
-        Ok(connection)
-    }
-
-    async fn open(&self, settings: &Settings, remote: &Remote, ids: &CallIds) -> Result<(), Fault> {
-        let opening = Opening {
-            root: settings.root.clone(),
-            restrictions: settings.restrictions.clone().unwrap_or_default(),
-            shell: settings.shell.clone(),
-            secret_files: settings.secret_files.patterns().to_vec(),
-            env: environment::for_node(settings),
-            silence: remote.silence,
-        };
-        let greeting =
-            Greeting::new(ids.clone(), serde_json::to_value(opening).unwrap_or_default());
-        let answer: Greeting = self.read(self.peer.call(wire::OPEN, &greeting).await).await?;
-        match answer {
-            Greeting { protocol, version, .. } if protocol != PROTOCOL => {
-                let version = text::cut(&version, 64).escape_debug().to_string();
-                Err(Fault::Version { version, protocol })
-            }
-            answer if answer.ids != *ids => Err(Fault::BadReply("names another call")),
-            _ => Ok(()),
+        ids: &CallIds,
+    ) -> Result<Arc<Connection>, Unreached> {
+        let mut state = self.state.lock().await;
+        match &*state {
+            State::Opened(connection) if connection.is_open() => return Ok(connection.clone()),
+            State::Unusable(error) => return Err(Unreached::Unusable(error.clone())),
+            State::Opened(_) | State::Unopened => {}
         }
-    }
-
-    async fn call(
-        &self,
-        request: &Request,
-        Call { stop, progress, .. }: Call,
-    ) -> Result<Outcome, Fault> {
-        let listener: Listener = Box::new(move |_, params| {
-            if let Ok(ToolProgress { message, .. }) = serde_json::from_str(params.get()) {
-                progress(text::cut(&message, MAX_PROGRESS_BYTES).to_owned());
+        match Connection::open(settings, remote, ids, &self.commands).await.map(Arc::new) {
+            Ok(connection) => {
+                *state = State::Opened(connection.clone());
+                Ok(connection)
             }
-        });
-        // Without a sound reply, only closing the link is sure to end what the call started.
-        let unsettled = Unsettled(Some(&self.peer));
-        let sent = async {
-            let mut pending =
-                self.peer.request(self.peer.new_id(), wire::CALL, request, Some(listener)).await?;
-            if let Some(response) = stop.run_until_cancelled(pending.response()).await {
-                return response;
-            }
-            self.peer.notify(wire::CANCEL, &request.ids).await?;
-            pending.response().await
-        };
-        let Reply { ids, mut outcome } = self.read(sent.await).await?;
-        if ids != request.ids {
-            return Err(Fault::BadReply("names another call"));
-        }
-        if let Outcome::Done(output) = &mut outcome {
-            if !output.content.blocks().iter().all(Block::is_plain) {
-                return Err(Fault::BadReply("has a block that is neither text nor an image"));
-            }
-            output.terminate = false;
-        }
-        unsettled.settle();
-        Ok(outcome)
-    }
-
-    async fn read<T: DeserializeOwned>(
-        &self,
-        response: Result<Box<RawValue>, CallError>,
-    ) -> Result<T, Fault> {
-        let wrong_shape = Fault::BadReply("has the wrong shape");
-        match response {
-            Ok(json) if nests_deeper_than(json.get().as_bytes(), MAX_REPLY_DEPTH) => {
-                Err(wrong_shape)
-            }
-            Ok(json) => serde_json::from_str(json.get()).map_err(|_| wrong_shape),
-            Err(CallError::Shape(_)) => Err(wrong_shape),
-            Err(CallError::TooLarge(_)) => Err(Fault::TooLarge),
-            Err(CallError::Remote(error)) => Err(Fault::Refused(error.message)),
-            Err(CallError::Closed(_)) => {
-                let Ending { how, stderr } = self.ending.wait().await.clone();
-                Err(Fault::Lost { how, stderr })
+            Err(error) if matches!(*state, State::Opened(_)) => Err(Unreached::Lost(error)),
+            Err(error) => {
+                *state = State::Unusable(error.clone());
+                Err(Unreached::Unusable(error))
             }
         }
-    }
-}
-
-struct Unsettled<'a>(Option<&'a Peer>);
-
-impl Unsettled<'_> {
-    fn settle(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Unsettled<'_> {
-    fn drop(&mut self) {
-        self.0.inspect(|peer| peer.close());
-    }
-}
-
-impl Fault {
-    fn of(self, Remote { name, .. }: &Remote) -> TurnError {
-        let fix = match self {
-            Self::Spawn(_) | Self::Lost { .. } | Self::BadReply(_) => {
-                "; check that its `via` command, followed by `turnhouse node`, runs with no prompt"
-            }
-            _ => "",
-        };
-        let message = format!("the workspace {name} cannot be opened: {self}{fix}");
-        let mut error = TurnError::new(ErrorCode::WorkspaceUnavailable, message);
-        if let Self::Lost { stderr: detail, .. } | Self::Refused(detail) = self {
-            let detail = text::cut(detail.trim(), MAX_DETAIL_BYTES);
-            error.detail = (!detail.is_empty()).then(|| detail.to_owned());
-        }
-        error
-    }
-}
-
-/// Owns the command until it has ended, and gives how the link did.
-async fn keep(
-    mut child: Child,
-    peer: &Peer,
-    pulse: &Pulse,
-    silence: Duration,
-    close: &CancellationToken,
-) -> String {
-    let is_silent = tokio::select! {
-        _ = peer.closed() => false,
-        () = close.cancelled() => false,
-        () = pulse.keep(peer, silence) => true,
-    };
-    peer.close();
-    if !is_silent {
-        let _ = timeout(PARTING, child.wait()).await;
-    }
-    match child.terminate(Duration::ZERO).await {
-        Some(status) if !is_silent => format!("`via` ended with {status}"),
-        _ => format!("nothing came for {silence:?}"),
-    }
-}
-
-async fn drain(mut stderr: ChildStderr, tail: &Mutex<Tail>) {
-    let mut buffer = [0; 4096];
-    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
-        tail.lock().push(&buffer[..read]);
-    }
-}
-
-fn route(method: &str, params: &RawValue) -> Route {
-    match serde_json::from_str(params.get()) {
-        Ok(ToolProgress { request_id, .. }) if method == wire::PROGRESS => {
-            Route::Request(request_id)
-        }
-        _ => Route::Inbox,
     }
 }

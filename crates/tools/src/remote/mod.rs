@@ -1,7 +1,8 @@
-//! Workspaces on another machine: `link` is the daemon's end, and `node` the other.
+//! Workspaces on another machine: `connection` is the daemon's end, and `node` the other.
 //!
 //! They speak JSON-RPC, framed by `Content-Length` so that a login banner does no harm.
 
+mod connection;
 mod link;
 mod node;
 mod policy;
@@ -10,7 +11,8 @@ mod wire;
 
 use std::time::Duration;
 
-pub use link::Link;
+pub(crate) use connection::Connection;
+pub use link::{Link, Unreached};
 pub use node::{Node, serve};
 pub use policy::NodePolicy;
 pub use wire::CallIds;

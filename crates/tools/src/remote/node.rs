@@ -1,13 +1,21 @@
 //! `turnhouse node`: one workspace's tools, served on stdio.
 
-use std::{collections::HashMap, io, path::PathBuf, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io,
+    path::PathBuf,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
 use tokio::{sync::SetOnce, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use turnhouse_home::{Home, paths, text};
+use turnhouse_home::{Home, files, paths, text};
 use turnhouse_protocol::extension::{ToolOutput, ToolProgress};
 use turnhouse_rpc::{CallError, Inbox, Incoming, Peer, RemoteError, RequestId};
 
@@ -22,6 +30,7 @@ use crate::{Call, Folder, SecretFiles, Settings};
 pub struct Node {
     pub home: Home,
     pub policy: NodePolicy,
+    pub key_files: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +51,7 @@ enum Refusal {
 
 struct Server {
     node: Node,
+    scratch: PathBuf,
     peer: Peer,
     folder: SetOnce<Folder>,
     silence: SetOnce<Duration>,
@@ -52,10 +62,15 @@ struct Server {
 
 /// Returns when the link has ended, and every command with it.
 pub async fn serve(node: Node) {
+    // Its own folders must exist to be kept from the tools. Where they cannot, as in a read-only
+    // container, no tool can make them either.
+    let claim =
+        node.home.create().map_err(io::Error::other).and_then(|()| claim_scratch(&node.home));
+    let scratch = if claim.is_ok() { node.home.node_scratch() } else { std::env::temp_dir() };
     let (pulse, stdin) = Pulse::of(tokio::io::stdin());
     let (peer, inbox) = Peer::start(Box::pin(stdin), tokio::io::stdout(), wire::options());
     let (folder, silence, running, calls, ending) = Default::default();
-    let server = Arc::new(Server { node, peer, folder, silence, running, calls, ending });
+    let server = Arc::new(Server { node, scratch, peer, folder, silence, running, calls, ending });
     tokio::select! {
         () = server.listen(inbox) => {}
         () = async { pulse.keep(&server.peer, *server.silence.wait().await).await } => {}
@@ -98,7 +113,9 @@ impl Server {
         if protocol == PROTOCOL {
             let opening: Opening = serde_json::from_value(workspace)?;
             let silence = opening.silence;
-            self.folder.set(self.node.open(opening)?).map_err(|_| Refusal::Order)?;
+            self.folder
+                .set(self.node.open(opening, self.scratch.clone())?)
+                .map_err(|_| Refusal::Order)?;
             let _ = self.silence.set(silence);
         }
         Ok(Greeting::new(ids, Value::Null))
@@ -149,7 +166,10 @@ impl Server {
             tokio::spawn(async move { peer.notify(wire::PROGRESS, &progress).await });
         });
         let own_bytes = self.node.policy.max_output_bytes.unwrap_or(usize::MAX);
-        let call = Call { max_bytes: max_bytes.min(own_bytes), stop: stop.clone(), progress };
+        let asked_bytes =
+            folder.restrictions().and_then(|it| it.max_output_bytes).unwrap_or(max_bytes);
+        let max_bytes = max_bytes.min(asked_bytes).min(own_bytes);
+        let call = Call { max_bytes, stop: stop.clone(), progress };
         let limit = folder.restrictions().and_then(|it| it.timeout).unwrap_or(limit).min(limit);
         let mut running = pin!(folder.run(tool, input, call));
         let mut output = match timeout(limit, &mut running).await {
@@ -164,25 +184,19 @@ impl Server {
             let note = |bytes| format!("{bytes} bytes are left out by the node.");
             output.content = text::abridged(&whole, own_bytes, note).into();
         }
-        output.display.take_if(|display| display.to_string().len() > max_bytes.min(own_bytes));
+        output.display.take_if(|display| display.to_string().len() > max_bytes);
         Outcome::Done(output)
     }
 }
 
 impl Node {
-    fn open(&self, opening: Opening) -> Result<Folder, Refusal> {
+    fn open(&self, opening: Opening, scratch: PathBuf) -> Result<Folder, Refusal> {
         let Opening { root, mut restrictions, mut shell, secret_files, env, .. } = opening;
         for paths in [&mut shell.read, &mut shell.write] {
             *paths = paths.iter().filter_map(|path| paths::expand(path.to_str()?)).collect();
         }
         self.policy.narrow(&mut restrictions);
         self.policy.narrow_shell(&mut shell);
-        // Its own folders must exist to be kept from the tools. Where they cannot, as in a
-        // read-only container, no tool can make them either.
-        let scratch = match self.home.create() {
-            Ok(()) => self.home.scratch(),
-            Err(_) => std::env::temp_dir(),
-        };
         let settings = Settings {
             root: root.clone(),
             private: self.home.private_paths(),
@@ -198,7 +212,7 @@ impl Node {
                 .collect(),
             restrictions: Some(restrictions),
             key_variables: Vec::new(),
-            key_files: Vec::new(),
+            key_files: self.key_files.clone(),
             remote: None,
         };
         match Folder::open(settings) {
@@ -207,6 +221,16 @@ impl Node {
             Err(source) => Err(Refusal::Root { root, source }),
         }
     }
+}
+
+/// Every node shares the folder, and one that finds itself alone clears what others have left.
+fn claim_scratch(home: &Home) -> io::Result<File> {
+    let lock = files::open_to_append(&home.lock_file("nodes"))?;
+    if lock.try_lock().is_ok() {
+        let _ = fs::remove_dir_all(home.node_scratch());
+        lock.unlock()?;
+    }
+    lock.lock_shared().map(|()| lock)
 }
 
 fn parse<T: DeserializeOwned>(params: &RawValue) -> serde_json::Result<T> {

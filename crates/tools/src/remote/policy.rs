@@ -42,7 +42,11 @@ impl NodePolicy {
         asked.commands.retain(|id, words| {
             self.commands.as_ref().is_none_or(|own| own.get(id) == Some(words))
         });
-        asked.env_allow.retain(|name| self.env_allow.as_ref().is_none_or(|own| own.contains(name)));
+        // A variable such as PATH would choose what a pinned command runs, and widen the sandbox.
+        let allows_any = self.commands.is_none() && !self.confines();
+        asked
+            .env_allow
+            .retain(|name| self.env_allow.as_ref().map_or(allows_any, |own| own.contains(name)));
         asked.max_file_bytes = least(asked.max_file_bytes, self.max_file_bytes.map(Into::into));
         asked.timeout =
             least(asked.timeout, self.timeout_ms.map(|ms| Duration::from_millis(ms.get())));
@@ -56,8 +60,12 @@ impl NodePolicy {
             asked.network = Network::None;
         }
         // Without the sandbox, none of these would hold a command back.
-        let confines = self.roots.is_some() || self.read.is_some() || self.write.is_some();
-        asked.sandbox |= self.sandbox || confines || self.network == Some(false);
+        asked.sandbox |= self.confines();
+    }
+
+    fn confines(&self) -> bool {
+        let has_paths = self.roots.is_some() || self.read.is_some() || self.write.is_some();
+        self.sandbox || has_paths || self.network == Some(false)
     }
 }
 

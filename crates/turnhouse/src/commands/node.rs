@@ -1,13 +1,13 @@
 use std::io::{self, IsTerminal};
 
-use turnhouse_daemon::{DaemonError, node_policy};
+use turnhouse_daemon::{DaemonError, node_config};
 use turnhouse_home::Home;
-use turnhouse_tools::remote::{self, Node};
+use turnhouse_tools::remote;
 
 use crate::failure::Failure;
 
 pub(crate) async fn run(home: &Home) -> Result<(), Failure> {
-    let policy = node_policy(&home.config_file()).map_err(DaemonError::from)?;
+    let node = node_config(home).map_err(DaemonError::from)?;
     if io::stdin().is_terminal() {
         return Err(Failure::Usage(
             "a node is started by a daemon, through a workspace's `via`, and with no terminal (so \
@@ -15,6 +15,6 @@ pub(crate) async fn run(home: &Home) -> Result<(), Failure> {
                 .into(),
         ));
     }
-    remote::serve(Node { home: home.clone(), policy }).await;
+    remote::serve(node).await;
     Ok(())
 }
