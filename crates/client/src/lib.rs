@@ -15,6 +15,7 @@
 
 use std::{
     io,
+    marker::PhantomData,
     path::{Path, PathBuf},
 };
 
@@ -22,12 +23,12 @@ use interprocess::local_socket::{
     GenericFilePath,
     tokio::{Stream, prelude::*},
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use turnhouse_home::{Home, Ownership};
 pub use turnhouse_protocol as protocol;
 use turnhouse_protocol::{
     Event, Method,
-    api::{SESSION_EVENT, SessionSubscribe},
+    api::{MODEL_EVENT, ModelEvent, ModelStream, SESSION_EVENT, SessionSubscribe},
 };
 use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer};
 
@@ -97,33 +98,43 @@ impl Client {
     ///
     /// They come on a connection of their own, so leaving them unread holds up no call.
     pub async fn subscribe(&self, params: &SessionSubscribe) -> Result<Subscription, Error> {
+        self.open_subscription(params).await
+    }
+
+    /// Makes one call to a model, whose last event is `finished`. Dropping them cancels it.
+    pub async fn stream(&self, params: &ModelStream) -> Result<Subscription<ModelEvent>, Error> {
+        self.open_subscription(params).await
+    }
+
+    async fn open_subscription<M: Method, E>(&self, params: &M) -> Result<Subscription<E>, Error> {
         let (peer, inbox) = open(&self.socket).await?;
-        peer.call::<u64>(SessionSubscribe::NAME, params).await?;
-        Ok(Subscription { inbox, _connection: peer })
+        peer.call::<u64>(M::NAME, params).await?;
+        Ok(Subscription { inbox, _connection: peer, _events: PhantomData })
     }
 }
 
 /// Dropping it unsubscribes.
-pub struct Subscription {
+pub struct Subscription<E = Event> {
     inbox: Inbox,
     _connection: Peer,
+    _events: PhantomData<fn() -> E>,
 }
 
-impl Subscription {
+impl<E: DeserializeOwned> Subscription<E> {
     /// Cancel safe.
-    pub async fn next(&mut self) -> Result<Event, Error> {
+    pub async fn next(&mut self) -> Result<E, Error> {
         #[derive(Deserialize)]
-        struct Notice {
-            result: Option<Event>,
+        struct Notice<E> {
+            result: Option<E>,
             #[serde(default)]
             error: String,
         }
 
         while let Some(incoming) = self.inbox.recv().await {
             if let Incoming::Notification { method, params } = incoming
-                && method == SESSION_EVENT
+                && [SESSION_EVENT, MODEL_EVENT].contains(&method.as_str())
             {
-                let notice: Notice = serde_json::from_str(params.get())?;
+                let notice: Notice<E> = serde_json::from_str(params.get())?;
                 return notice.result.ok_or(Error::Unsubscribed(notice.error));
             }
         }

@@ -45,6 +45,10 @@ pub(crate) fn drop_thinking(message: &mut Arc<Message>) {
     }
 }
 
+pub(crate) fn has_images(messages: &[Arc<Message>]) -> bool {
+    messages.iter().flat_map(|message| message.content.blocks()).any(is_or_holds_image)
+}
+
 pub(crate) fn is_or_holds_image(block: &Block) -> bool {
     match &block.kind {
         BlockKind::ToolResult { content, .. } => content.blocks().iter().any(is_or_holds_image),

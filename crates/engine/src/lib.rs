@@ -3,6 +3,7 @@
 mod adapt;
 mod agents;
 mod budget;
+mod call;
 mod context;
 mod dispatch;
 mod health;

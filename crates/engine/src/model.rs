@@ -1,21 +1,21 @@
-//! One call to a model: find it, fit the request to it, wait for room, pass the gate, send.
+//! A turn's requests to its model, each made to fit it.
 
 use turnhouse_gate::audit::{Call, Loss};
-use turnhouse_host::{Delta, HostError, Route};
+use turnhouse_host::{Delta, Route};
 use turnhouse_protocol::{
-    Block, BlockKind, ErrorCode, EventKind, TurnError,
-    extension::{ProviderRequest, Reply},
+    Block, BlockKind, ErrorCode, EventKind, TurnError, extension::ProviderRequest,
 };
 
 use crate::{
-    Engine, Journal, Model, adapt, context::Size, offer::Offer, retry::Failure, stages::Reach,
+    Journal, Model, adapt,
+    call::{Answer, Outgoing},
+    context::Size,
+    offer::Offer,
+    retry::Failure,
+    schema,
+    stages::Reach,
     turn::Turn,
 };
-
-pub(crate) struct Answer {
-    pub(crate) reply: Reply,
-    pub(crate) cost: Option<f64>,
-}
 
 impl<J: Journal> Turn<'_, J> {
     /// The next round. `context` is added to the newest message, for this request only.
@@ -35,8 +35,7 @@ impl<J: Journal> Turn<'_, J> {
             if let Some(newest) = request.messages.last_mut().filter(|_| !context.is_empty()) {
                 adapt::append(newest, context.iter().map(Block::text));
             }
-            let mut blocks = request.messages.iter().flat_map(|message| message.content.blocks());
-            let has_images = blocks.any(adapt::is_or_holds_image);
+            let has_images = adapt::has_images(&request.messages);
             let losses = self.adapt(model, &route, &mut request, has_images);
 
             let journal = self.journal.clone();
@@ -69,17 +68,10 @@ impl<J: Journal> Turn<'_, J> {
         }
     }
 
-    /// Finds the model, and puts a refusal on record.
     pub(crate) async fn route(&self, model: &Model) -> Result<Route, Failure> {
-        let Engine { gate, host, .. } = self.engine;
-        let route =
-            self.unless_stopped(host.route(&model.id, &model.destination, self.scope())).await?;
-        if let Err(HostError::Refused(refusal)) = &route {
-            self.unless_stopped(gate.record_blocked(self.new_call(model), refusal)).await?;
-        }
-        let mut route = route?;
-        model.overrides.apply(&mut route.spec);
-        Ok(route)
+        Ok(self
+            .unless_stopped(self.engine.route(model, self.new_call(model), self.scope()))
+            .await??)
     }
 
     /// None if the sidecar was replaced first, and its successor has to be routed to.
@@ -91,24 +83,11 @@ impl<J: Journal> Turn<'_, J> {
         losses: Vec<Loss>,
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Option<Answer>, Failure> {
-        let (Engine { gate, host, .. }, budget) = (self.engine, &self.spec.budget);
+        let (budget, mut call) = (&self.spec.budget, self.new_call(model));
         self.spent.lock().check_another_call(budget, model)?;
-        let mut call = self.new_call(model);
-        call.tools_exposed = !request.tools.is_empty();
-        call.streamed = route.streams(call.tools_exposed);
-        call.losses =
-            losses.into_iter().chain((!call.streamed).then_some(Loss::Streaming)).collect();
-        let mut limits = budget.stream;
-        limits.first_event = model.first_token.unwrap_or(limits.first_event);
-        limits.idle = model.idle.unwrap_or(limits.idle);
-
-        let sent = async {
-            // All of the waiting comes first, so that the permit is fresh when it is used.
-            let Some(slot) = host.reserve(route, self.scope()).await? else { return Ok(None) };
-            let reply = slot.call(gate.admit(call).await?, request, limits, show).await?;
-            let cost = model.price.zip(reply.usage).map(|(price, usage)| price.of(usage));
-            Ok::<_, HostError>(Some(Answer { reply, cost }))
-        };
+        call.losses = losses;
+        let sent =
+            self.engine.send(Outgoing { model, route, request, call }, budget, self.scope(), show);
         Ok(self.unless_stopped(sent).await??)
     }
 
@@ -128,7 +107,8 @@ impl<J: Journal> Turn<'_, J> {
     fn request(&self, model: &Model, route: &Route) -> Result<ProviderRequest, TurnError> {
         let (spec, history) = (self.spec, self.history.lock());
         let mut request = ProviderRequest::default();
-        let instruction = spec.output_schema.as_ref().map(|schema| schema.instruction());
+        let instruction =
+            spec.output_schema.as_ref().map(|schema| schema::instruction(&schema.json));
         let system = [&self.system].into_iter().chain(&history.injected).chain(&instruction);
         request.system_prompt = system
             .filter(|part| !part.is_empty())
@@ -177,9 +157,7 @@ impl<J: Journal> Turn<'_, J> {
     }
 
     fn new_call(&self, model: &Model) -> Call {
-        let mut call = Call::new(&self.spec.session_id, &self.spec.turn_id, &model.id);
-        call.price = model.price;
-        call
+        Call::in_turn(&self.spec.session_id, &self.spec.turn_id, &model.id)
     }
 }
 

@@ -9,7 +9,7 @@ use turnhouse_protocol::{
     extension::{ErrorData, ErrorKind, ProviderRequest},
 };
 
-use crate::{Halt, Journal, Model, context::Gauge, model::Answer, offer::Offer, turn::Turn};
+use crate::{Halt, Journal, Model, call::Answer, context::Gauge, offer::Offer, turn::Turn};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

@@ -69,16 +69,16 @@ impl OutputSchema {
         Self::new(json)
     }
 
-    /// Not every provider can enforce a schema, so every model is told of it.
-    pub(crate) fn instruction(&self) -> String {
-        let schema = Value::from(self.json.clone());
-        format!("Your final reply must be {ONLY_JSON}, which matches this JSON Schema:\n{schema}")
-    }
-
     pub(crate) fn read(&self, reply: &str) -> Result<Value, Mismatch> {
         let output = json_in(reply).ok_or_else(|| Mismatch("it is not JSON".into()))?;
         problems(&self.validator, &output).map_or(Ok(output), |problems| Err(Mismatch(problems)))
     }
+}
+
+/// Not every provider can enforce a schema, so every model is told of it.
+pub(crate) fn instruction(schema: &Map<String, Value>) -> String {
+    let schema = Value::from(schema.clone());
+    format!("Your final reply must be {ONLY_JSON}, which matches this JSON Schema:\n{schema}")
 }
 
 pub(crate) fn compile(schema: &Map<String, Value>) -> Result<Validator, InvalidSchema> {

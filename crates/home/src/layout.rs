@@ -156,6 +156,10 @@ impl Home {
         self.data.join("audit.jsonl")
     }
 
+    pub fn gateway_token(&self) -> PathBuf {
+        self.data.join("gateway.token")
+    }
+
     pub fn sessions_db(&self) -> PathBuf {
         self.data.join("sessions.db")
     }

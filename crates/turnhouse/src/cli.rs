@@ -67,6 +67,12 @@ pub(crate) enum Command {
         #[arg(long, hide = true)]
         on_demand: bool,
     },
+    /// Serve OpenAI's Chat Completions API on loopback, for every trusted model
+    Gateway {
+        /// 0 takes any that is free
+        #[arg(long, value_name = "N", default_value_t = 4870)]
+        port: u16,
+    },
     /// Serve a workspace's tools on stdio, for a daemon on another machine
     Node,
     /// Serve a bundled sidecar on stdio

@@ -11,7 +11,7 @@ use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 
 use crate::terminal;
 
-const INVALID_PARAMS: i64 = -32602;
+pub(crate) const INVALID_PARAMS: i64 = -32602;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -33,6 +33,10 @@ pub(crate) enum Failure {
     Tampered(Fault),
     #[error("cannot read the audit log {}: {source}", path.display())]
     AuditUnreadable { path: PathBuf, source: io::Error },
+    #[error("cannot listen on port {port}: {source}; choose another with --port")]
+    Port { port: u16, source: io::Error },
+    #[error("cannot use {}: {source}; mend it, or set TURNHOUSE_GATEWAY_TOKEN", path.display())]
+    Token { path: PathBuf, source: io::Error },
     #[error("the daemon did not start: {0}")]
     NotStarted(String),
     #[error(

@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod connect;
 mod failure;
+mod gateway;
 mod progress;
 mod prompt;
 mod terminal;
@@ -55,6 +56,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
     match command {
         Command::Run(args) => run::run(home, *args, None, json).await,
         Command::Task(args) => task::run(home, *args, json).await,
+        Command::Gateway { port } => gateway::run(home, port, json).await,
         Command::Node => node::run(home).await,
         Command::Session(command) => session::run(home, command, json).await,
         Command::Workflow(WorkflowCommand::Run(args)) => workflow::run(home, args, json).await,

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use turnhouse_engine::Answer;
 use turnhouse_protocol::{Method, TurnResult, api};
 
-use super::{ApiError, caller::Caller, validate};
+use super::{ApiError, caller::Caller, stream::stream, validate};
 use crate::{
     catalogue::Catalogue,
     pick::pick,
@@ -142,6 +142,12 @@ pub(super) fn table(
         let (host, endpoints) = (&sessions.engine.host, &sessions.endpoints(params.env.as_ref()));
         caller.wait(pick(&Catalogue { host, endpoints }, &sessions.engine.gate)).await?
     })?;
+    table.0.register_subscription(
+        api::ModelStream::NAME,
+        api::MODEL_EVENT,
+        api::MODEL_UNSUBSCRIBE,
+        stream,
+    )?;
     table.add(|sessions, params: api::ToolList, caller| async move {
         caller.wait(sessions.engine.tools(params.names.as_deref())).await
     })?;
@@ -168,7 +174,7 @@ impl Table {
     }
 }
 
-fn arguments<M: Method>(
+pub(super) fn arguments<M: Method>(
     params: &Params<'_>,
     mut extensions: Extensions,
 ) -> Result<(M, Caller), ApiError> {

@@ -5,6 +5,7 @@ mod connection;
 mod error;
 mod methods;
 mod request;
+mod stream;
 pub(crate) mod validate;
 
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use turnhouse_home::text;
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
     Block, Content, ModelId, Sampling,
-    api::{Environment, SessionCreate, TurnStart},
+    api::{Environment, ModelStream, SessionCreate, TurnStart},
 };
 
 use super::ApiError;
@@ -88,6 +88,13 @@ pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), Api
         "key must be at most 256 bytes",
     )?;
     prompt(&params.prompt, max_frame_bytes)
+}
+
+pub(super) fn stream(params: &ModelStream) -> Result<(), ApiError> {
+    require(!params.messages.is_empty(), "messages is empty")?;
+    sampling(params.sampling)?;
+    model_choices(params.effort.as_deref(), None)?;
+    environment(params.env.as_ref())
 }
 
 pub(crate) fn prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), ApiError> {

@@ -15,7 +15,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
-use turnhouse_engine::{AgentLimits, NestedLimits, Overrides, Rules};
+use turnhouse_engine::{AgentLimits, Budget, NestedLimits, Overrides, Rules};
 use turnhouse_gate::Price;
 use turnhouse_home::{Home, text};
 use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
@@ -172,6 +172,10 @@ impl Config {
     /// Only the plugin that an entry names gets that entry's endpoint, and so its key.
     pub(crate) fn provider(&self, plugin: &str, name: &str) -> Option<&Provider> {
         self.providers.iter().find(|provider| provider.plugin == plugin && provider.name == name)
+    }
+
+    pub(crate) fn budget(&self, session: &Limits) -> Budget {
+        Budget::new(session, &self.limits, self.daemon.max_frame_bytes.0)
     }
 
     pub(crate) fn key_files(&self) -> Vec<PathBuf> {

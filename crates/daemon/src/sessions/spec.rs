@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Budget, Lineage, OutputSchema, Task, TurnSpec, Workflow, WorkflowRun};
+use turnhouse_engine::{Lineage, OutputSchema, Task, TurnSpec, Workflow, WorkflowRun};
 use turnhouse_protocol::{
     ErrorCode, ModelId, TurnError,
     api::{Approval, Environment, SessionCompact, Stages, TurnStart, WorkflowStart},
@@ -148,7 +148,7 @@ impl Sessions {
                 .approval
                 .filter(|_| settings.approval != Approval::ReadOnly)
                 .unwrap_or(settings.approval),
-            budget: Budget::new(&settings.limits, &config.limits, config.daemon.max_frame_bytes.0),
+            budget: config.budget(&settings.limits),
             cancel,
             profile: settings.profile.clone(),
             lineage: parent.map(|(lineage, _)| lineage),

@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use tokio::sync::SetOnce;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use turnhouse_engine::{Halt, Ledger};
 use turnhouse_protocol::{ChildEnding, Content, Ending, EventKind, TurnResult};
 use turnhouse_store::StoreError;
@@ -43,11 +43,7 @@ impl Sessions {
         self: &Arc<Self>,
         request: Request,
     ) -> Result<(String, Option<ActiveTurn>), ApiError> {
-        // Taken before the check, so that a drain either refuses this turn or waits for it.
-        let _counted = self.tasks.token();
-        if self.tasks.is_closed() {
-            return Err(ApiError::Stopping);
-        }
+        let _counted = self.admit_work()?;
         let session = self.session(&request.start.session_id);
         let mut log = session.lock().await?;
         let key = request.start.key.as_deref();
@@ -122,6 +118,13 @@ impl Sessions {
             .await?
             .steer(turn_id, prompt, self.config.daemon.max_queued_turns)
             .await
+    }
+
+    /// A drain waits for as long as the token is held.
+    pub(crate) fn admit_work(&self) -> Result<TaskTrackerToken, ApiError> {
+        // Taken before the check, so that a drain either refuses this work or waits for it.
+        let counted = self.tasks.token();
+        if self.tasks.is_closed() { Err(ApiError::Stopping) } else { Ok(counted) }
     }
 
     /// Takes no more turns, and waits for those that it has.

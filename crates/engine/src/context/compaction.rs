@@ -6,7 +6,7 @@ use turnhouse_protocol::{
 };
 
 use super::{Size, transcript};
-use crate::{Halt, Journal, history::Cut, model::Answer, turn::Turn};
+use crate::{Halt, Journal, call::Answer, history::Cut, turn::Turn};
 
 const SUMMARISE: &str = "You summarise the transcript of a conversation, so that an assistant who \
     sees only your summary can carry on with it. Keep what the user asked for and every \

@@ -12,7 +12,7 @@ use turnhouse_tools::Target;
 use super::{Attempted, Dispatch, Input, schedule::Footprint};
 use crate::{
     Halt, Journal, Model,
-    model::Answer,
+    call::Answer,
     offer::{Kind, Tool},
     retry::Failure,
     schema,

@@ -88,11 +88,16 @@ pub enum Loss {
 }
 
 impl Call {
-    pub fn new(session_id: &str, turn_id: &str, model: &ModelId) -> Self {
+    pub fn in_turn(session_id: &str, turn_id: &str, model: &ModelId) -> Self {
+        let (session_id, turn_id) = (Some(session_id.to_owned()), Some(turn_id.to_owned()));
+        Self { session_id, turn_id, ..Self::new(model) }
+    }
+
+    pub fn new(model: &ModelId) -> Self {
         Self {
             call_id: uuid::Uuid::now_v7().to_string(),
-            session_id: Some(session_id.to_owned()),
-            turn_id: Some(turn_id.to_owned()),
+            session_id: None,
+            turn_id: None,
             plugin_id: model.plugin().to_owned(),
             provider_id: model.provider().to_owned(),
             model_id: model.model().to_owned(),

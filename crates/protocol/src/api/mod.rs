@@ -5,6 +5,7 @@ mod extension;
 mod memory;
 mod session;
 mod stages;
+mod stream;
 mod turn;
 mod workflow;
 
@@ -16,6 +17,7 @@ pub use memory::*;
 use serde::{Deserialize, Serialize};
 pub use session::*;
 pub use stages::*;
+pub use stream::*;
 pub use turn::*;
 pub use workflow::*;
 
@@ -27,6 +29,9 @@ pub const VERSION: u32 = 1;
 /// The notification that carries a subscription's events.
 pub const SESSION_EVENT: &str = "session.event";
 pub const SESSION_UNSUBSCRIBE: &str = "session.unsubscribe";
+/// The same two for `model.stream`.
+pub const MODEL_EVENT: &str = "model.event";
+pub const MODEL_UNSUBSCRIBE: &str = "model.unsubscribe";
 
 crate::methods! {
     "daemon.status": DaemonStatus => DaemonInfo,
@@ -54,6 +59,7 @@ crate::methods! {
     "extension.invoke": ExtensionInvoke => Invoked,
     "model.list": ModelList => Models,
     "model.pick": ModelPick => PickedModel,
+    "model.stream": ModelStream => u64,
     "tool.list": ToolList => Tools,
 }
 

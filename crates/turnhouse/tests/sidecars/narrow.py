@@ -49,7 +49,7 @@ def check(params):
 
 def stream(id, params):
     tokens = check(params)
-    step = next_step("summaries" if "You summarise" in params["system_prompt"] else "plan")
+    step = next_step("summaries" if "You summarise" in str(params["system_prompt"]) else "plan")
     for event in step.get("events", []):
         send(method="provider.stream.event", params={"request_id": id} | event)
     if "exit" in step:

@@ -1,0 +1,88 @@
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Environment;
+use crate::{
+    Block, Message, ModelId, Sampling, TurnError, Usage,
+    extension::{ErrorData, ToolSpec},
+};
+
+/// One call to a model, through the gate, with no session and no tool loop.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelStream {
+    pub model: ModelId,
+    pub messages: Vec<Message>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<String>,
+    /// The caller's own. Their calls are in the reply, for the caller to run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    /// It is asked for, but the reply is not checked against it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Map<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<Environment>,
+}
+
+impl ModelStream {
+    pub fn new(model: ModelId, messages: Vec<Message>) -> Self {
+        let (system, tools, sampling, effort, output_schema, env) = Default::default();
+        Self { model, messages, system, tools, sampling, effort, output_schema, env }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ModelEvent {
+    #[non_exhaustive]
+    TextDelta {
+        text: String,
+    },
+    #[non_exhaustive]
+    ThinkingDelta {
+        text: String,
+    },
+    /// The subscriber is too far behind, so no more deltas come. `finished` has the whole reply.
+    #[non_exhaustive]
+    Lagged {},
+    Finished(Box<ModelEnding>),
+    /// An event from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl ModelEvent {
+    pub fn text_delta(text: String) -> Self {
+        Self::TextDelta { text }
+    }
+
+    pub fn thinking_delta(text: String) -> Self {
+        Self::ThinkingDelta { text }
+    }
+
+    pub fn lagged() -> Self {
+        Self::Lagged {}
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelEnding {
+    pub content: Vec<Block>,
+    pub stop_reason: Option<String>,
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<TurnError>,
+    /// What the provider said of its error, for a caller that would try again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported: Option<ErrorData>,
+}
