@@ -156,6 +156,10 @@ impl Home {
         self.data.join("audit.jsonl")
     }
 
+    pub fn chat_history(&self) -> PathBuf {
+        self.data.join("chat.history")
+    }
+
     pub fn gateway_token(&self) -> PathBuf {
         self.data.join("gateway.token")
     }

@@ -18,11 +18,20 @@ pub struct Event {
     /// The event's place in the session's log, from 1. A live-only event has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seq: Option<u64>,
+    /// When it was stored, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at_ms: Option<u64>,
 }
 
 impl Event {
     pub fn new(session_id: &str, turn_id: &str, seq: Option<u64>, kind: EventKind) -> Self {
-        Self { kind, session_id: session_id.to_owned(), turn_id: turn_id.to_owned(), seq }
+        Self {
+            kind,
+            session_id: session_id.to_owned(),
+            turn_id: turn_id.to_owned(),
+            seq,
+            at_ms: None,
+        }
     }
 }
 

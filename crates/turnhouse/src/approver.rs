@@ -2,19 +2,16 @@
 
 use std::{
     collections::VecDeque,
-    fs::File,
-    io::{self, BufRead, BufReader, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Write},
 };
 
-use rustix::termios::{QueueSelector, tcflush};
-use tokio::sync::mpsc;
 use turnhouse_client::{Client, Error as ClientError, Subscription};
 use turnhouse_protocol::{
     ApprovalRequest, Event, EventKind,
     api::{ApprovalAnswer, Decision, SessionSubscribe},
 };
 
-use crate::{failure::Failure, terminal};
+use crate::{failure::Failure, keyboard::Keyboard, terminal};
 
 const MAX_HELD_EVENTS: usize = 10_000;
 
@@ -31,12 +28,6 @@ pub(crate) struct Watcher {
     held: VecDeque<Event>,
 }
 
-enum Keyboard {
-    /// It is not read until there is a question, so that typing ahead still reaches the shell.
-    Unread(Box<dyn Read + Send>),
-    Lines(mpsc::Receiver<String>),
-}
-
 impl Watcher {
     /// It subscribes as an approver if `may_ask` and there is a terminal to ask on.
     pub(crate) async fn new(
@@ -45,10 +36,7 @@ impl Watcher {
         after: u64,
         may_ask: bool,
     ) -> Result<Self, Failure> {
-        let keyboard = (may_ask && io::stderr().is_terminal())
-            .then(open_keyboard)
-            .flatten()
-            .map(Keyboard::Unread);
+        let keyboard = (may_ask && io::stderr().is_terminal()).then(Keyboard::open).flatten();
         let mut params = SessionSubscribe::new(session_id, after);
         params.approver = keyboard.is_some();
         Ok(Self {
@@ -63,7 +51,7 @@ impl Watcher {
 
     /// Dropping the future loses no event.
     pub(crate) async fn next(&mut self) -> Result<Event, Failure> {
-        while let (Some(id), Some(Keyboard::Lines(lines))) = (&self.open, &mut self.keyboard)
+        while let (Some(id), Some(keyboard)) = (&self.open, &mut self.keyboard)
             && self.held.len() < MAX_HELD_EVENTS
         {
             let line = tokio::select! {
@@ -71,7 +59,7 @@ impl Watcher {
                     self.hold(event?);
                     continue;
                 }
-                line = lines.recv(), if !self.is_answered => line.unwrap_or_default(),
+                line = keyboard.line(), if !self.is_answered => line,
             };
             let decision = match line.trim().to_lowercase().as_str() {
                 "y" | "yes" => Decision::Allow,
@@ -110,17 +98,10 @@ impl Watcher {
     }
 
     fn ask(&mut self, request: &ApprovalRequest) -> io::Result<()> {
-        let Some(keyboard) = self.keyboard.take() else { return Ok(()) };
-        // What was typed before a question, a whole line or part of one, is no answer to it.
-        let _ = tcflush(io::stderr(), QueueSelector::IFlush);
-        let mut lines = match keyboard {
-            Keyboard::Unread(input) => read_lines(input),
-            Keyboard::Lines(lines) => lines,
-        };
-        while lines.try_recv().is_ok() {}
-        self.is_answered = false;
-        (self.keyboard, self.open) =
-            (Some(Keyboard::Lines(lines)), Some(request.approval_id.clone()));
+        let Some(keyboard) = &self.keyboard else { return Ok(()) };
+        // What was typed before a question is no answer to it.
+        keyboard.discard();
+        (self.open, self.is_answered) = (Some(request.approval_id.clone()), false);
 
         let agent = request.child_session_id.as_ref().map(|id| format!(", for the agent {id},"));
         terminal::note(format!("{}{} wants to run:", request.name, agent.unwrap_or_default()));
@@ -154,24 +135,4 @@ fn settler<'a>(event: &'a Event, id: &str) -> Option<&'a str> {
         EventKind::TurnFinished(_) if event.seq.is_none() => Some("turn_ended"),
         _ => None,
     }
-}
-
-/// With a prompt piped in, the keyboard is still there.
-fn open_keyboard() -> Option<Box<dyn Read + Send>> {
-    if io::stdin().is_terminal() {
-        Some(Box::new(io::stdin()))
-    } else {
-        Some(Box::new(File::open("/dev/tty").ok()?))
-    }
-}
-
-fn read_lines(input: Box<dyn Read + Send>) -> mpsc::Receiver<String> {
-    let (sender, lines) = mpsc::channel(64);
-    std::thread::spawn(move || {
-        BufReader::new(input)
-            .lines()
-            .map_while(Result::ok)
-            .try_for_each(|line| sender.blocking_send(line))
-    });
-    lines
 }

@@ -23,6 +23,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run one turn: the reply goes to stdout, progress to stderr
     Run(Box<RunArgs>),
+    /// Talk with a model, one turn for each line
+    Chat(Box<TurnOptions>),
     /// Have one request planned, worked on and reviewed, and print the result
     Task(Box<TaskArgs>),
     /// List, show, follow and manage sessions
@@ -55,6 +57,8 @@ pub(crate) enum Command {
     Doctor,
     /// Print the end of the daemon's log
     Logs(TailArgs),
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Start the daemon in the background
     Start,
     /// Stop the daemon, once its turns have had a moment to end
@@ -87,7 +91,7 @@ pub(crate) enum Command {
 }
 
 #[derive(Args, Clone)]
-pub(crate) struct RunArgs {
+pub(crate) struct TurnOptions {
     /// The model, as plugin:provider:model. With none set, one is picked
     #[arg(short, long)]
     pub(crate) model: Option<ModelId>,
@@ -118,6 +122,12 @@ pub(crate) struct RunArgs {
     /// How hard the model should think, such as low, medium or high
     #[arg(long, value_name = "LEVEL")]
     pub(crate) effort: Option<String>,
+}
+
+#[derive(Args, Clone)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub(crate) options: TurnOptions,
     /// Add a PNG, JPEG, GIF or WebP image to the prompt; may be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) image: Vec<PathBuf>,
@@ -206,8 +216,13 @@ pub(crate) enum SessionCommand {
         #[arg(long, value_name = "SESSION")]
         parent: Option<String>,
     },
-    /// Show a session's messages
-    Show { session: String },
+    /// Show a session's messages, and a turn's calls on a time line
+    Show {
+        session: String,
+        /// The turn to draw; by default, the last
+        #[arg(long)]
+        turn: Option<String>,
+    },
     /// Follow a session's running and queued turns until they have ended
     Attach { session: String },
     /// Print the result of a session's last turn, once it has ended

@@ -66,6 +66,8 @@ pub(crate) enum Failure {
     Records(#[from] RecordsError),
     #[error(transparent)]
     Daemon(#[from] DaemonError),
+    #[error("cannot read the prompt: {0}")]
+    Editor(#[from] rustyline::error::ReadlineError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -7,14 +7,19 @@ mod commands;
 mod connect;
 mod failure;
 mod gateway;
+mod keyboard;
 mod progress;
 mod prompt;
 mod terminal;
+mod timeline;
 mod transcript;
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 use turnhouse_home::Home;
 use turnhouse_process::warden;
@@ -23,7 +28,7 @@ use turnhouse_tools::code;
 use crate::{
     cli::{Cli, Command, WorkflowCommand},
     commands::{
-        audit, catalogue, daemon, doctor, ext, logs, memory, node, run, session, task, trust,
+        audit, catalogue, chat, daemon, doctor, ext, logs, memory, node, run, session, task, trust,
         workflow,
     },
     failure::Failure,
@@ -55,6 +60,12 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
     let home = &Home::locate()?;
     match command {
         Command::Run(args) => run::run(home, *args, None, json).await,
+        Command::Chat(options) => chat::run(home, *options, json).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "turnhouse", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
         Command::Task(args) => task::run(home, *args, json).await,
         Command::Gateway { port } => gateway::run(home, port, json).await,
         Command::Node => node::run(home).await,

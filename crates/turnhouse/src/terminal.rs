@@ -35,6 +35,11 @@ pub(crate) fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", inert(&text.to_string()))
 }
 
+/// As `note`, in a style if stderr is a terminal and `NO_COLOR` is not set.
+pub(crate) fn styled_note(text: &str, style: console::Style) {
+    let _ = writeln!(io::stderr(), "{}", style.for_stderr().apply_to(inert(text)));
+}
+
 /// A line on stderr, which may be closed.
 pub(crate) fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", inert(&text.to_string()));

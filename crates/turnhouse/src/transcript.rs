@@ -5,12 +5,16 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
+use console::Style;
+use serde_json::{Map, Value};
+use turnhouse_home::text;
 use turnhouse_protocol::{
     ChildEnding, ChildTurn, Ending, Event, EventKind, Message, Phase, Retry, Role, TurnStatus,
 };
 
 use crate::{failure::Failure, progress::Progress, terminal};
 
+const DIFF_LINES: usize = 40;
 const SUMMARY_CHARS: usize = 120;
 
 #[derive(Default)]
@@ -18,6 +22,8 @@ pub(crate) struct Transcript {
     pub(crate) json: bool,
     /// Stdout gets the turn's structured output, and none of its replies.
     pub(crate) shows_only_output: bool,
+    /// Calls are shown in words and not as JSON, and changes to files as diffs.
+    pub(crate) is_for_a_chat: bool,
     progress: Option<Progress>,
     /// What was printed of the reply that is being written.
     streamed: String,
@@ -71,10 +77,8 @@ impl Transcript {
             EventKind::Notice { message, .. } => terminal::note(format!("note: {message}")),
             EventKind::ToolStarted { call_id, name, .. } => {
                 let input = self.inputs.remove(call_id).unwrap_or_default();
-                terminal::note(format!(
-                    "> {}",
-                    terminal::one_line(&format!("{name} {input}"), SUMMARY_CHARS)
-                ));
+                let call = terminal::one_line(&format!("{name} {input}"), SUMMARY_CHARS);
+                terminal::styled_note(&format!("> {call}"), Style::new().cyan());
             }
             EventKind::Stage { name, revision: 0, .. } => terminal::note(format!("stage: {name}")),
             EventKind::Stage { name, revision, .. } => {
@@ -109,6 +113,9 @@ impl Transcript {
                     "  failed: {}",
                     terminal::one_line(&content.text(), 4 * SUMMARY_CHARS)
                 ));
+            }
+            EventKind::ToolFinished { display: Some(display), .. } if self.is_for_a_chat => {
+                show_diff(display["diff"].as_str().unwrap_or_default())
             }
             EventKind::TurnStarted { .. } => (self.streamed, self.lagged) = Default::default(),
             EventKind::TurnFinished(ending) => {
@@ -155,7 +162,13 @@ impl Transcript {
             None => self.end_line().and_then(|()| self.print(&text))?,
         }
         self.lagged = false;
-        let input = |input| serde_json::to_string(input).unwrap_or_default();
+        let input = |input| {
+            if self.is_for_a_chat {
+                in_words(input)
+            } else {
+                serde_json::to_string(input).unwrap_or_default()
+            }
+        };
         self.inputs =
             message.content.tool_uses().map(|call| (call.id.clone(), input(&call.input))).collect();
         self.end_line()
@@ -178,6 +191,32 @@ impl Transcript {
 
     fn end_line(&mut self) -> io::Result<()> {
         if self.in_mid_line { self.print("\n") } else { Ok(()) }
+    }
+}
+
+/// What the call is about, where one field says that.
+fn in_words(input: &Map<String, Value>) -> String {
+    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let subjects = ["command", "id", "pattern", "glob", "path", "query", "name", "prompt"];
+    let mut words: Vec<_> = subjects.iter().filter_map(|key| input.get(*key)).map(word).collect();
+    if words.is_empty() {
+        words.extend(input.iter().map(|(key, value)| format!("{key}: {}", word(value))));
+    }
+    words.join(", ")
+}
+
+fn show_diff(diff: &str) {
+    let mut lines = diff.lines().skip_while(|line| !line.starts_with("@@"));
+    for line in lines.by_ref().take(DIFF_LINES) {
+        let style = match line.chars().next() {
+            Some('+') => Style::new().green(),
+            Some('-') => Style::new().red(),
+            _ => Style::new().dim(),
+        };
+        terminal::styled_note(&format!("  {}", text::cut(line, 4 * SUMMARY_CHARS)), style);
+    }
+    if let left @ 1.. = lines.count() {
+        terminal::note(format!("  ({left} more lines)"));
     }
 }
 

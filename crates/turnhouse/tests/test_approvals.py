@@ -83,7 +83,7 @@ def test_a_request_survives_a_reconnect_and_a_later_one_waits_for_it(house, aske
     back = house.connect()
     back.subscribe(request["session_id"], after=second["seq"], approver=True)
     [again] = back.until("approval_requested")
-    assert again | {"seq": second["seq"]} == second
+    assert again | {"seq": second["seq"], "at_ms": second["at_ms"]} == second
     answer(back, again, "allow")
     back.until("turn_finished")
     assert sorted(path.name for path in house.work.iterdir()) == ["a", "b"]

@@ -37,7 +37,7 @@ def test_a_turn_streams_calls_a_tool_and_keeps_every_round(house, probe):
         ("message", 8),
         ("turn_finished", 9),
     ]
-    assert events[-1] == result | {"type": "turn_finished", "seq": 9}
+    assert events[-1] == result | {"type": "turn_finished", "seq": 9, "at_ms": events[-1]["at_ms"]}
 
     call = {"type": "tool_use", "id": "c1_1", "name": "read", "input": {"path": "a.txt"}}
     answer = {"type": "tool_result", "tool_use_id": "c1_1", "content": "héllo 日本\n"}

@@ -1,6 +1,6 @@
 //! A session's event log. One lock orders its writes, so subscribers see events in stored order.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::UNIX_EPOCH};
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
 use turnhouse_engine::History;
@@ -204,7 +204,10 @@ impl Log<'_> {
         let record = &mut self.state.record;
         let numbered = (record.last_seq + 1..).zip(events);
         let new = numbered.map(|(seq, kind)| {
-            NewEvent::new(&Event::new(id, turn_id, Some(seq), kind.clone()), key)
+            let mut event = Event::new(id, turn_id, Some(seq), kind.clone());
+            event.at_ms =
+                UNIX_EPOCH.elapsed().ok().and_then(|time| time.as_millis().try_into().ok());
+            NewEvent::new(&event, key)
         });
         let stored = store.append(record, new.collect::<Result<_, _>>()?).await?;
         for (stored, event) in stored.iter().zip(events) {

@@ -1,5 +1,6 @@
 pub(crate) mod audit;
 pub(crate) mod catalogue;
+pub(crate) mod chat;
 pub(crate) mod daemon;
 pub(crate) mod doctor;
 pub(crate) mod ext;

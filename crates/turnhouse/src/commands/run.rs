@@ -11,7 +11,7 @@ use turnhouse_protocol::{
 
 use crate::{
     approver::Watcher,
-    cli::RunArgs,
+    cli::{RunArgs, TurnOptions},
     connect,
     failure::Failure,
     prompt, terminal,
@@ -27,13 +27,13 @@ pub(crate) async fn run(
     let mut start = TurnStart::new("", prompt::read(&args.prompt, &args.image)?);
     start.stages = stages;
     start.output_schema = args.output_schema.as_deref().map(prompt::schema).transpose()?;
-    match run_turn(connect::client(home).await?, args.clone(), start.clone(), json).await {
+    match run_turn(connect::client(home).await?, args.options.clone(), start.clone(), json).await {
         // Nothing was accepted, so the next daemon can be asked.
         Err(Failure::Client(turnhouse_client::Error::Stopping)) => {
             let stopping = connect::running(home).await?.map(|daemon| daemon.info.pid);
             terminal::note("waiting for the daemon to stop");
             connect::ended(home, stopping).await?;
-            run_turn(connect::client(home).await?, args, start, json).await
+            run_turn(connect::client(home).await?, args.options, start, json).await
         }
         result => result,
     }
@@ -41,18 +41,10 @@ pub(crate) async fn run(
 
 async fn run_turn(
     client: Client,
-    mut args: RunArgs,
+    args: TurnOptions,
     start: TurnStart,
     json: bool,
 ) -> Result<(), Failure> {
-    if let Some(names) = &mut args.tools {
-        *names = names
-            .iter()
-            .map(|name| name.trim().to_owned())
-            .filter(|name| !name.is_empty())
-            .collect();
-        warn_of_unknown_tools(&client, names).await?;
-    }
     let is_new = args.session.is_none();
     let (start, last_seq) = prepare(&client, args, start).await?;
     let mut transcript = Transcript::new(json);
@@ -103,11 +95,19 @@ pub(super) async fn follow(
 
 /// The turn to start, and the end of its session's log. The options become a new session's
 /// settings; in an old one they hold for this turn.
-async fn prepare(
+pub(super) async fn prepare(
     client: &Client,
-    args: RunArgs,
+    mut args: TurnOptions,
     mut start: TurnStart,
 ) -> Result<(TurnStart, u64), Failure> {
+    if let Some(names) = &mut args.tools {
+        *names = names
+            .iter()
+            .map(|name| name.trim().to_owned())
+            .filter(|name| !name.is_empty())
+            .collect();
+        warn_of_unknown_tools(client, names).await?;
+    }
     let session;
     (session, start.model) = session_and_model(client, args.session, args.model).await?;
     let sampling = start.sampling.insert(Sampling::default());

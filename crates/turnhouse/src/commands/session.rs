@@ -15,6 +15,7 @@ use crate::{
     connect,
     failure::Failure,
     terminal,
+    timeline::Timeline,
     transcript::{self, Transcript},
 };
 
@@ -22,7 +23,7 @@ pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Res
     let client = &connect::client(home).await?;
     match command {
         SessionCommand::List { parent } => list(client, parent, json).await,
-        SessionCommand::Show { session } => show(client, session, json).await,
+        SessionCommand::Show { session, turn } => show(client, session, turn, json).await,
         SessionCommand::Attach { session } => attach(client, &session, json).await,
         SessionCommand::Result { session } => result(client, &session, json).await,
         SessionCommand::Cancel { session } => cancel(client, &session, json).await,
@@ -85,7 +86,12 @@ async fn list(client: &Client, parent: Option<String>, json: bool) -> Result<(),
     Ok(terminal::table(["SESSION", "CREATED", "STATE", "MODEL", "PROMPT"], rows)?)
 }
 
-async fn show(client: &Client, session: String, json: bool) -> Result<(), Failure> {
+async fn show(
+    client: &Client,
+    session: String,
+    turn: Option<String>,
+    json: bool,
+) -> Result<(), Failure> {
     let mut request = SessionGet::new(session);
     let mut whole = client.call(&request).await?;
     while whole.next.is_some() {
@@ -97,14 +103,43 @@ async fn show(client: &Client, session: String, json: bool) -> Result<(), Failur
     if json {
         return Ok(terminal::json(&whole)?);
     }
-    let SessionInfo { session_id, model, cwd, .. } = whole.info;
+    let SessionInfo { session_id, model, cwd, last_seq, .. } = whole.info;
     let model = model.map_or("none".into(), String::from);
     terminal::line(format!("session {session_id}\nmodel   {model}\nfolder  {}", cwd.display()))?;
     terminal::line(format!("used    {}", terminal::spending(whole.usage, whole.cost)))?;
     for (label, text) in whole.messages.iter().flat_map(passages) {
         terminal::line(format!("\n{label}:\n  {}", text.trim_end().replace('\n', "\n  ")))?;
     }
-    Ok(())
+    Ok(timeline(client, &session_id, last_seq, turn).await?.print()?)
+}
+
+/// That of `turn`, or else of the last one that started.
+async fn timeline(
+    client: &Client,
+    session: &str,
+    last_seq: u64,
+    turn: Option<String>,
+) -> Result<Timeline, Failure> {
+    let mut events = client.subscribe(&SessionSubscribe::new(session, 0)).await?;
+    let (mut timeline, mut drawn, mut seq) = (Timeline::default(), None, 0);
+    while seq < last_seq {
+        let event = events.next().await?;
+        seq = event.seq.unwrap_or(seq);
+        let is_wanted = turn.as_ref().is_none_or(|turn| *turn == event.turn_id);
+        if is_wanted && matches!(event.kind, EventKind::TurnStarted { .. }) {
+            (timeline, drawn) = (Timeline::default(), Some(event.turn_id.clone()));
+        }
+        if drawn.as_ref() == Some(&event.turn_id) {
+            timeline.observe(&event);
+        }
+    }
+    match (turn, drawn) {
+        (Some(_), None) => Err(Failure::Usage(
+            "no such turn has started in the session; `turnhouse session export` gives their ids"
+                .into(),
+        )),
+        _ => Ok(timeline),
+    }
 }
 
 fn passages(message: &Message) -> Vec<(&'static str, String)> {
@@ -151,7 +186,7 @@ async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failur
     }
 }
 
-async fn compact(
+pub(super) async fn compact(
     client: &Client,
     session: String,
     model: Option<ModelId>,

@@ -5,8 +5,11 @@ use crate::{cli::TaskArgs, failure::Failure};
 
 pub(crate) async fn run(home: &Home, mut args: TaskArgs, json: bool) -> Result<(), Failure> {
     // With a model for each stage, none has to be picked.
-    if args.plan_model.is_some() && args.review_model.is_some() && args.run.session.is_none() {
-        args.run.model = args.run.model.or_else(|| args.work_model.clone());
+    if args.plan_model.is_some()
+        && args.review_model.is_some()
+        && args.run.options.session.is_none()
+    {
+        args.run.options.model = args.run.options.model.or_else(|| args.work_model.clone());
     }
     let mut stages = Stages::default();
     (stages.plan.model, stages.work.model) = (args.plan_model, args.work_model);

@@ -1,0 +1,170 @@
+//! `turnhouse chat`: one turn for each line, until the end of input.
+
+use std::io::{self, IsTerminal};
+
+use rustyline::{Config, DefaultEditor, config::Behavior, error::ReadlineError};
+use turnhouse_client::Client;
+use turnhouse_home::{Home, text};
+use turnhouse_protocol::{ModelId, api::TurnStart};
+
+use super::{
+    catalogue,
+    run::{follow, prepare},
+    session,
+};
+use crate::{cli::TurnOptions, connect, failure::Failure, terminal, transcript::Transcript};
+
+const KEPT_LINES: usize = 1000;
+const COMMANDS: [(&str, &str); 7] = [
+    ("/model", "Show the model, or with an id go on with another"),
+    ("/models", "List the models"),
+    ("/session", "Show the session's id, or with an id go on with another"),
+    ("/new", "Start a new session"),
+    ("/compact", "Have the history summarised now"),
+    ("/help", "Show this. End a line with \\ to go on in the next, and start one with // for /"),
+    ("/quit", "Leave, as Ctrl-D does. Ctrl-C cancels a turn"),
+];
+
+struct Chat<'a> {
+    home: &'a Home,
+    options: TurnOptions,
+    json: bool,
+}
+
+/// A turn that fails is reported, and the chat goes on. With no terminal, the first such one ends
+/// it, since the lines after it were written for a reply that never came.
+pub(crate) async fn run(home: &Home, options: TurnOptions, json: bool) -> Result<(), Failure> {
+    let client = connect::client(home).await?;
+    if let Some(id) = &options.session {
+        session::info(&client, id).await?;
+    }
+    let (is_typed, history) = (io::stdin().is_terminal(), home.chat_history());
+    // Stdout may be a file, which is to get only the replies.
+    let behavior = if is_typed { Behavior::PreferTerm } else { Behavior::Stdio };
+    let config = Config::builder().behavior(behavior).max_history_size(KEPT_LINES)?;
+    let mut editor = DefaultEditor::with_config(config.history_ignore_space(true).build())?;
+    if is_typed {
+        let _ = editor.load_history(&history);
+        terminal::note("/help lists the commands, and Ctrl-D leaves");
+    }
+    let mut chat = Chat { home, options, json };
+    while let Some(line) = read(&mut editor, is_typed)?.filter(|line| line.trim() != "/quit") {
+        if is_typed && editor.add_history_entry(&line)? {
+            // A chat can do without its history.
+            let _ = editor.append_history(&history);
+        }
+        match chat.handle(line.trim()).await {
+            Err(failure) if is_typed => terminal::note(format!("turnhouse: {failure}")),
+            handled => handled?,
+        }
+    }
+    Ok(())
+}
+
+/// None at the end of input. Ctrl-C gives an empty line.
+fn read(editor: &mut DefaultEditor, is_typed: bool) -> Result<Option<String>, ReadlineError> {
+    let mut whole = String::new();
+    loop {
+        let prompt = if !is_typed {
+            ""
+        } else if whole.is_empty() {
+            ">>> "
+        } else {
+            "... "
+        };
+        match editor.readline(prompt) {
+            Ok(line) => match line.strip_suffix('\\') {
+                Some(start) => whole += &format!("{start}\n"),
+                None => return Ok(Some(whole + line.trim_start_matches('\u{feff}'))),
+            },
+            Err(ReadlineError::Interrupted) => return Ok(Some(String::new())),
+            Err(ReadlineError::Eof) => return Ok(Some(whole).filter(|whole| !whole.is_empty())),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl Chat<'_> {
+    async fn handle(&mut self, line: &str) -> Result<(), Failure> {
+        if line.is_empty() {
+            return Ok(());
+        }
+        // The daemon may have been stopped while the prompt waited.
+        let client = &connect::ensure(self.home, &connect::ON_DEMAND).await?.client;
+        let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        match line.strip_prefix('/') {
+            Some(escaped) if escaped.starts_with('/') => self.say(client, escaped).await,
+            // A path, such as /etc/hosts, is no command.
+            Some(_) if !word[1..].contains('/') => self.command(client, word, rest.trim()).await,
+            _ => self.say(client, line).await,
+        }
+    }
+
+    async fn say(&mut self, client: &Client, prompt: &str) -> Result<(), Failure> {
+        let (start, last_seq) =
+            prepare(client, self.options.clone(), TurnStart::new("", prompt)).await?;
+        let is_new = self.options.session.replace(start.session_id.clone()).is_none();
+        let mut transcript = Transcript::new(self.json);
+        transcript.is_for_a_chat = true;
+        follow(client, &start, (&start.session_id, last_seq), is_new, transcript).await
+    }
+
+    async fn command(
+        &mut self,
+        client: &Client,
+        word: &str,
+        argument: &str,
+    ) -> Result<(), Failure> {
+        let no_session =
+            || Failure::Usage("there is no session until you have said something".into());
+        match (word, argument) {
+            ("/model", "") => {
+                terminal::note(self.model(client).await?.map_or("none yet".into(), String::from))
+            }
+            ("/model", id) => {
+                self.options.model =
+                    Some(id.parse().map_err(|error| Failure::Usage(format!("{error}")))?)
+            }
+            ("/models", only) => {
+                catalogue::models(
+                    self.home,
+                    Some(only.to_owned()).filter(|_| !only.is_empty()),
+                    self.json,
+                )
+                .await?
+            }
+            ("/session", "") => {
+                terminal::note(self.options.session.as_ref().ok_or_else(no_session)?)
+            }
+            ("/session", id) => {
+                let info = session::info(client, id).await?;
+                (self.options.session, self.options.model) = (Some(info.session_id), info.model);
+            }
+            ("/new", _) => {
+                (self.options.model, self.options.session) = (self.model(client).await?, None)
+            }
+            ("/compact", _) => {
+                let id = self.options.session.clone().ok_or_else(no_session)?;
+                session::compact(client, id, self.options.model.clone(), self.json).await?;
+            }
+            ("/help", _) => {
+                COMMANDS.iter().for_each(|(name, what)| terminal::note(format!("{name:10}{what}")))
+            }
+            _ => {
+                let nearest =
+                    text::nearest(word, COMMANDS.map(|(name, _)| name)).unwrap_or_default();
+                return Err(Failure::Usage(format!(
+                    "there is no such command; the nearest is {nearest}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn model(&self, client: &Client) -> Result<Option<ModelId>, Failure> {
+        match (&self.options.model, &self.options.session) {
+            (None, Some(id)) => Ok(session::info(client, id).await?.model),
+            (model, _) => Ok(model.clone()),
+        }
+    }
+}
