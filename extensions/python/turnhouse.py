@@ -317,11 +317,16 @@ def _text_of(content: str | list[Json]) -> str:
     return "\n".join(block["text"] for block in content if block["type"] == "text")
 
 
+def _unwrapped(error: BaseException) -> BaseException:
+    """A `TaskGroup` wraps what its tasks raise. The first is what stopped the others."""
+    return _unwrapped(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 async def _result_of(running: Awaitable[object]) -> object:
     try:
         result = await running
-    except Failure as failure:
-        if failure.kind:
+    except Exception as error:
+        if not isinstance(failure := _unwrapped(error), Failure) or failure.kind:
             raise
         return {"content": str(failure), "is_error": True}
     if isinstance(result, str):
@@ -445,7 +450,7 @@ class _Host:
         try:
             self._send({"id": id, "result": self._running.pop(id).result()})
         except (Exception, asyncio.CancelledError) as error:
-            self._send({"id": id, "error": _error_of(error)})
+            self._send({"id": id, "error": _error_of(_unwrapped(error))})
 
     def _send(self, message: Json) -> None:
         text = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False, allow_nan=False)

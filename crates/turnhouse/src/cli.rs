@@ -279,6 +279,12 @@ pub(crate) enum ExtCommand {
     List,
     /// Show an extension's state, its grant and its last fault
     Show { id: String },
+    /// Make a folder with a working extension to start from
+    New {
+        name: String,
+        #[arg(long)]
+        lang: Language,
+    },
     /// Copy in an extension or an update of one, show what it asks for, and grant it
     Install(InstallArgs),
     /// Revoke an extension's grant, stop it and delete its folder
@@ -299,6 +305,13 @@ pub(crate) enum ExtCommand {
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
     },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Language {
+    Python,
+    Node,
+    Rust,
 }
 
 #[derive(Args)]

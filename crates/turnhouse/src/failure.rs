@@ -27,6 +27,8 @@ pub(crate) enum Failure {
     Clone(String),
     #[error("cannot copy {}: {source}", folder.display())]
     Copy { folder: PathBuf, source: io::Error },
+    #[error("cannot make {}: {source}", folder.display())]
+    Create { folder: PathBuf, source: io::Error },
     #[error("nothing was granted")]
     Declined,
     #[error("the audit log is not intact: {0}")]

@@ -9,7 +9,7 @@ use turnhouse_protocol::{
     },
 };
 
-use super::{grant, install};
+use super::{grant, install, new};
 use crate::{cli::ExtCommand, connect, failure::Failure, terminal};
 
 const LINES_IN_SHOW: usize = 12;
@@ -18,6 +18,7 @@ pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<
     match command {
         ExtCommand::List => list(home, json).await,
         ExtCommand::Show { id } => show(home, &id, json).await,
+        ExtCommand::New { name, lang } => new::new(home, &name, lang, json),
         ExtCommand::Install(args) => install::install(home, args, json).await,
         ExtCommand::Remove { id, purge } => install::remove(home, &id, purge, json).await,
         ExtCommand::Reload { id } => reload(home, id, json).await,

@@ -8,6 +8,7 @@ mod grant;
 mod install;
 pub(crate) mod logs;
 pub(crate) mod memory;
+mod new;
 pub(crate) mod node;
 pub(crate) mod run;
 pub(crate) mod session;

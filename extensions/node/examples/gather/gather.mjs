@@ -1,6 +1,6 @@
 // Reads several files in one call. The host joins them, so their text never comes here.
 
-import { serve } from "./turnhouse.mjs";
+import { Failure, serve } from "./turnhouse.mjs";
 
 const PATHS = { type: "array", items: { type: "string" }, minItems: 1, maxItems: 16 };
 
@@ -13,7 +13,11 @@ serve({
       async run(call) {
         /** @type {string[]} */
         const paths = call.input.paths;
-        const reads = paths.map((path) => call.invokeByReference("read", { path }));
+        const reads = paths.map((path) =>
+          call.invokeByReference("read", { path }).catch((error) => {
+            throw new Failure(`${path}: ${error.message}`);
+          }),
+        );
         const attach = (await Promise.all(reads)).map((text) => text.handle);
         return { content: `In order: ${paths.join(", ")}`, attach };
       },

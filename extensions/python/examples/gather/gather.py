@@ -2,7 +2,7 @@
 
 import asyncio
 
-from turnhouse import Extension, ToolCall, ToolResult
+from turnhouse import Extension, Failure, ToolCall, ToolResult
 
 PATHS = {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": 16}
 SCHEMA = {"type": "object", "properties": {"paths": PATHS}, "required": ["paths"]}
@@ -12,9 +12,14 @@ extension = Extension()
 
 @extension.tool("Read several files at once", SCHEMA, read_only=True)
 async def files(call: ToolCall) -> ToolResult:
+    async def read(path: str) -> str:
+        try:
+            return (await call.invoke_by_reference("read", {"path": path})).handle
+        except Failure as failure:
+            raise Failure(f"{path}: {failure}") from failure
+
     paths = call.input["paths"]
-    reads = [call.invoke_by_reference("read", {"path": path}) for path in paths]
-    handles = [text.handle for text in await asyncio.gather(*reads)]
+    handles = await asyncio.gather(*map(read, paths))
     return {"content": f"In order: {', '.join(paths)}", "attach": handles}
 
 
