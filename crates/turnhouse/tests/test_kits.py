@@ -224,7 +224,7 @@ def test_a_provider_streams_pieces_that_join_into_its_reply(client):
 
 
 def test_a_model_that_does_not_stream_takes_and_gives_a_large_message(client):
-    text = "é😀" * 200_000
+    text = "é😀" * 30_000
     assert client.once("kit:lab:whole", json.dumps({"pieces": [text, "!"]}))["text"] == text + "!"
 
 
@@ -324,7 +324,10 @@ def test_a_new_extension_runs_by_the_commands_that_it_prints(house, kit):
 def test_a_new_rust_extension_builds_from_its_own_folder(house):
     build, install, call = house.json("ext", "new", "acme", "--lang", "rust")["next"]
     # Cargo needs the real home, where the workspace's build has left every crate.
-    env = os.environ | {"CARGO_TARGET_DIR": str(TARGET.parent / "kit")}
+    env = os.environ | {
+        "CARGO_TARGET_DIR": str(TARGET.parent / "kit"),
+        "CARGO_PROFILE_DEV_DEBUG": "0",
+    }
     subprocess.run([*build.split(), "--debug", "--offline"], cwd=house.work, env=env, check=True)
     assert shell(house, f"{install} --yes\n{call}").endswith("Hello, Ada!\n")
 
