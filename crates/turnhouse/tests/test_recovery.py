@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import subprocess
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -203,6 +204,6 @@ def test_an_ending_that_cannot_be_stored_is_sent_without_seq_and_written_later(h
     house.cli("trust", "disable", "openai")
     assert list(house.json("trust", "list")["disabled"]) == ["openai"]
     disk.filler.unlink()
-    assert client.until("turn_finished") == [unstored | {"seq": 5}]
+    assert client.until("turn_finished") == [unstored | {"seq": 5, "at_ms": ANY}]
     assert client.until("turn_finished") == [failed | {"seq": 6}]
     assert client.run(session, "say back", model=SCRIPT)["text"] == "back"
