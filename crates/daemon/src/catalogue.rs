@@ -100,7 +100,7 @@ impl Catalogue<'_> {
     }
 
     fn is_in_use(&self, provider: &Provider) -> bool {
-        let config = self.endpoints.config;
+        let config = &self.endpoints.config;
         let mut named = config.model.iter().chain(&config.fallback_models);
         provider.entry.is_some()
             || self.endpoints.describe(provider).key_source.is_some()

@@ -1,6 +1,9 @@
 //! Where a call goes, and whose key and proxy it uses.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use hyper_util::client::proxy::matcher::Matcher;
 use turnhouse_engine::Model;
@@ -21,7 +24,7 @@ const OLLAMA_PORT: u16 = 11434;
 const CA_VARIABLE: &str = "SSL_CERT_FILE";
 
 pub(crate) struct Endpoints<'a> {
-    pub(crate) config: &'a Config,
+    pub(crate) config: Arc<Config>,
     pub(crate) client: Option<&'a Environment>,
     pub(crate) daemon: &'a Environment,
 }

@@ -2,12 +2,15 @@
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Engine, Library};
+use turnhouse_engine::{Engine, Health, Library};
 use turnhouse_gate::audit::Writer;
 use turnhouse_home::{Home, HomeError, Ownership};
 use turnhouse_host::Host;
@@ -49,15 +52,43 @@ pub enum DaemonError {
     Methods(#[from] jsonrpsee::core::RegisterMethodError),
 }
 
-/// Serves until a signal or `daemon.shutdown`. Calls `ready` once clients can connect.
-///
-/// Returns its ownership of the home, to be held until the process ends: `stop` waits on it.
+pub struct Stopped {
+    /// To be held until the process ends: `stop` waits on it.
+    pub ownership: Ownership,
+    /// The program that the process is to become, after `daemon.restart`.
+    pub successor: Option<PathBuf>,
+}
+
+/// How the daemon has been asked to end.
+#[derive(Default)]
+pub(crate) struct Stop {
+    asked: CancellationToken,
+    /// Turns have only `drain_ms` from here on, and nothing takes the daemon's place.
+    hurried: CancellationToken,
+    successor: Mutex<Option<PathBuf>>,
+}
+
+impl Stop {
+    pub(crate) fn soon(&self) {
+        self.hurried.cancel();
+        self.asked.cancel();
+    }
+
+    pub(crate) fn as_program(&self, program: PathBuf) {
+        *self.successor.lock() = Some(program);
+        self.asked.cancel();
+    }
+}
+
+/// Serves until a signal, `daemon.shutdown` or `daemon.restart`. Calls `ready` once clients can
+/// connect.
 pub async fn run(
     home: &Home,
     options: Options,
     ready: impl FnOnce(),
-) -> Result<Ownership, DaemonError> {
+) -> Result<Stopped, DaemonError> {
     let mut signals = Signals::listen()?;
+    let mut hangups = signal(SignalKind::hangup())?;
     let config = Config::load(&home.config_file())?;
     home.create()?;
     let ownership =
@@ -72,51 +103,85 @@ pub async fn run(
     // The first write closes the intents that a crash left open.
     records.settle().await;
     let gate = records.gate.clone();
-    let host = Arc::new(Host::new(home.clone(), gate.clone(), config.for_host(options.bundled)));
+    let host = Arc::new(Host::new(home.clone(), gate.clone(), options.bundled, config.for_host()));
     let engine = Engine {
         gate,
         host,
-        policy: config.tool_policy(),
-        health: config.tool_health(),
+        policy: ArcSwap::from_pointee(config.tool_policy()),
+        health: Health::default(),
         library: Library::new(home),
         interrupt: CancellationToken::new(),
     };
     let sessions = Sessions::new(home.clone(), store, engine, config, options.environment);
     sessions.recover().await?;
 
-    let server = Server::new(sessions.clone())?;
+    let stop = Arc::<Stop>::default();
+    let server = Server::new(sessions.clone(), stop.clone())?;
     let socket = Socket::bind(home, &ownership).await;
     let socket =
         socket.map_err(|source| DaemonError::Listen { path: home.socket().into(), source })?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), pid = std::process::id(), "listening");
     ready();
+    tell_systemd(NotifyState::Ready);
 
     let chores = async {
-        tokio::join!(records.keep_checkpoints(), sessions.engine.host.warm_up());
+        let reloads = async {
+            while hangups.recv().await.is_some() {
+                reload(&sessions);
+            }
+        };
+        tokio::join!(records.keep_checkpoints(), sessions.engine.host.warm_up(), reloads);
         std::future::pending().await
     };
     // The socket stays open to the end, so that a draining turn can still be watched or canceled.
     tokio::select! {
-        () = stop_when_asked(&sessions, &server, &mut signals) => {}
+        () = stop_when_asked(&sessions, &stop, &mut signals) => {}
         () = server.serve(socket) => {}
         () = chores => {}
     }
     let _ = tokio::join!(sessions.engine.host.stop(), timeout(FAREWELL, server.close()));
     records.settle().await;
     tracing::info!("stopped");
-    Ok(ownership)
+    let successor = stop.successor.lock().take().filter(|_| !stop.hurried.is_cancelled());
+    Ok(Stopped { ownership, successor })
 }
 
-async fn stop_when_asked(sessions: &Sessions, server: &Server, signals: &mut Signals) {
-    tokio::select! {
-        () = server.shutdown_requested.cancelled() => {}
-        () = signals.next() => {}
+fn reload(sessions: &Sessions) {
+    match sessions.reload_config() {
+        Ok(reloaded) if reloaded.needs_restart.is_empty() => {}
+        Ok(reloaded) => tracing::warn!(keys = ?reloaded.needs_restart, "these need a restart"),
+        Err(error) => tracing::warn!(%error, "the old config stays in force"),
     }
-    tracing::info!("draining");
+}
+
+/// Does nothing unless systemd started the daemon.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
+}
+
+async fn stop_when_asked(sessions: &Sessions, stop: &Stop, signals: &mut Signals) {
+    let patience = async {
+        tokio::select! {
+            () = stop.hurried.cancelled() => {}
+            () = signals.next() => stop.soon(),
+        }
+        tell_systemd(NotifyState::Stopping);
+        tokio::select! {
+            () = sleep(sessions.config().daemon.drain_ms.duration()) => {}
+            () = signals.next() => {}
+        }
+    };
+    let drained = async {
+        stop.asked.cancelled().await;
+        tracing::info!("draining");
+        sessions.drain().await;
+    };
     tokio::select! {
-        () = sessions.drain() => {}
-        () = sleep(sessions.config.daemon.drain_ms.duration()) => {}
-        () = signals.next() => {}
+        biased;
+        () = patience => {}
+        () = drained => {}
     }
     sessions.engine.gate.begin_shutdown();
     sessions.engine.interrupt.cancel();

@@ -6,10 +6,15 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use turnhouse_protocol::api::ToolHealth;
 
+/// How many breakdowns in a row open the breaker, and for how long.
+#[derive(Clone, Copy)]
+pub struct Breaker {
+    pub threshold: u32,
+    pub pause: Duration,
+}
+
+#[derive(Default)]
 pub struct Health {
-    /// How many breakdowns in a row open the breaker, and for how long.
-    threshold: u32,
-    pause: Duration,
     tools: Mutex<HashMap<String, Record>>,
 }
 
@@ -31,10 +36,6 @@ pub(crate) enum Fared {
 }
 
 impl Health {
-    pub fn new(threshold: u32, pause: Duration) -> Self {
-        Self { threshold, pause, tools: Mutex::default() }
-    }
-
     /// Gives a reloaded extension's tools a new start; with no id, every extension's.
     pub fn forget(&self, plugin: Option<&str>) {
         let is_reloaded = |(id, _): (&str, &str)| plugin.is_none_or(|plugin| plugin == id);
@@ -46,7 +47,7 @@ impl Health {
         self.tools.lock().get(tool)?.open_until?.checked_duration_since(Instant::now())
     }
 
-    pub(crate) fn note(&self, tool: &str, fared: Fared, took: Duration) {
+    pub(crate) fn note(&self, tool: &str, fared: Fared, took: Duration, breaker: Breaker) {
         let mut tools = self.tools.lock();
         let record = tools.entry(tool.to_owned()).or_default();
         record.calls += 1;
@@ -55,7 +56,7 @@ impl Health {
         record.breakdowns =
             if fared == Fared::BrokeDown { record.breakdowns.saturating_add(1) } else { 0 };
         record.open_until =
-            (record.breakdowns >= self.threshold).then(|| Instant::now() + self.pause);
+            (record.breakdowns >= breaker.threshold).then(|| Instant::now() + breaker.pause);
     }
 
     pub(crate) fn of(&self, tool: &str) -> ToolHealth {

@@ -24,9 +24,10 @@ mod workflow;
 use std::{num::NonZeroU64, path::Path, sync::Arc, time::Duration};
 
 pub use agents::{AgentLimits, Child, Children, Lineage, Profile, Running, Unborn};
+use arc_swap::ArcSwap;
 pub use budget::Budget;
 pub use dispatch::NestedLimits;
-pub use health::Health;
+pub use health::{Breaker, Health};
 pub use history::History;
 pub use ledger::{Halt, Ledger};
 pub use library::{Library, LibraryError};
@@ -47,7 +48,7 @@ pub use workflow::{Workflow, WorkflowRun};
 pub struct Engine {
     pub gate: Arc<Gate>,
     pub host: Arc<Host>,
-    pub policy: ToolPolicy,
+    pub policy: ArcSwap<ToolPolicy>,
     pub health: Health,
     pub library: Library,
     /// Ends every turn as `interrupted`.
@@ -58,6 +59,7 @@ pub struct Engine {
 pub struct ToolPolicy {
     pub rules: Rules,
     pub retries: u32,
+    pub breaker: Breaker,
     pub record_calls: bool,
     /// How long a call that is stopped has to clean up.
     pub grace: Duration,

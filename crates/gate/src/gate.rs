@@ -18,6 +18,14 @@ pub struct Gate {
     bundled: &'static [&'static str],
 }
 
+/// What an extension is about to be started as.
+#[derive(Default)]
+pub struct Candidate {
+    pub asks: Access,
+    /// The digest of its entry in the config, if it has that in place of a folder.
+    pub entry: Option<String>,
+}
+
 impl Gate {
     /// `bundled` names the sidecars that need no grant.
     pub fn open(
@@ -48,23 +56,27 @@ impl Gate {
         trust.grants.remove(plugin).map(Some).ok_or_else(|| Refusal::NoGrant(plugin.to_owned()))
     }
 
-    /// Whether an extension's folder, and what its manifest asks for, are what was granted.
-    pub async fn check_files(&self, id: &str, asks: &Access) -> Result<Option<Grant>, Refusal> {
+    /// Whether an extension's folder or entry, and what it asks for, are what was granted.
+    pub async fn check_files(&self, id: &str, now: &Candidate) -> Result<Option<Grant>, Refusal> {
         let Some(grant) = self.check(id, None)? else { return Ok(None) };
-        if let Pin::Digest(granted) = &grant.digest
+        if let Some(entry) = &now.entry {
+            if grant.digest != Pin::Digest(entry.clone()) {
+                return Err(Refusal::EntryChanged(id.to_owned()));
+            }
+        } else if let Pin::Digest(granted) = &grant.digest
             && *granted != digest(id, &self.home.extensions().join(id)).await?
         {
             return Err(Refusal::Changed(id.to_owned()));
         }
-        if !grant.access.covers(asks) {
+        if !grant.access.covers(&now.asks) {
             return Err(Refusal::AsksForMore(id.to_owned()));
         }
         Ok(Some(grant))
     }
 
     /// As `check_files`, for a start that is really meant, so a refusal goes on record.
-    pub async fn clear_spawn(&self, id: &str, asks: &Access) -> Result<Cleared, Refusal> {
-        let checked = self.check_files(id, asks).await;
+    pub async fn clear_spawn(&self, id: &str, now: &Candidate) -> Result<Cleared, Refusal> {
+        let checked = self.check_files(id, now).await;
         if let Err(refusal) = &checked {
             let (decision, error_class) = (Decision::Deny, Some(refusal.code()));
             let record = Record::Spawn {

@@ -9,7 +9,7 @@ mod refusal;
 pub mod trust;
 
 pub use consent::{ChangeError, Recorded};
-pub use gate::Gate;
+pub use gate::{Candidate, Gate};
 pub use permit::{CallPermit, Cleared, RequestPermit, SpawnPermit};
 pub use price::Price;
 pub use refusal::Refusal;

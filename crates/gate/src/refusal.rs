@@ -11,6 +11,8 @@ pub enum Refusal {
     NoGrant(String),
     #[error("the files of {0} changed after its grant; review it with `turnhouse trust grant {0}`")]
     Changed(String),
+    #[error("[mcp.{0}] changed after its grant; review it with `turnhouse trust grant {0}`")]
+    EntryChanged(String),
     #[error("{0} asks for more than its grant gives; review it with `turnhouse trust grant {0}`")]
     AsksForMore(String),
     #[error("the files of {id} cannot be checked against its grant: {source}")]
@@ -39,6 +41,7 @@ impl Refusal {
         match self {
             Self::NoGrant(_)
             | Self::Changed(_)
+            | Self::EntryChanged(_)
             | Self::AsksForMore(_)
             | Self::Uncheckable { .. } => ErrorCode::Untrusted,
             Self::Disabled { .. } => ErrorCode::TrustDisabled,

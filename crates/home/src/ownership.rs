@@ -4,13 +4,15 @@ use std::{
     io::{self, Write},
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::PathBuf,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use crate::{Home, files};
 
 /// Long enough to outlast a client that is only looking at the lock.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// How long a daemon that is restarting keeps its place.
+const HANDOVER: Duration = Duration::from_secs(5);
 
 /// The right to be a home's one daemon. The kernel takes it back when the process ends.
 pub struct Ownership {
@@ -30,12 +32,27 @@ impl Ownership {
         let Some(mut file) = files::try_lock(&lock_file(home), PATIENCE)? else { return Ok(None) };
         // A full disk must not keep the daemon from starting, and most clients know the path.
         let _ = file.set_len(0).and_then(|()| file.write_all(home.socket().as_os_str().as_bytes()));
+        let _ = fs::remove_file(handover_file(home));
         Ok(Some(Self { _file: file, _folder: folder }))
+    }
+
+    /// Keeps clients from starting a daemon of their own while this process becomes the next one.
+    pub fn hand_over(&self, home: &Home) {
+        let _ = files::replace(&handover_file(home), b"");
     }
 
     pub fn is_taken(home: &Home) -> bool {
         let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        File::open(home.data()).is_ok_and(locked) || File::open(lock_file(home)).is_ok_and(locked)
+        let is_owned = || {
+            File::open(home.data()).is_ok_and(locked)
+                || File::open(lock_file(home)).is_ok_and(locked)
+        };
+        let is_handed_over = || {
+            let since = fs::metadata(handover_file(home)).and_then(|meta| meta.modified());
+            since.is_ok_and(|since| since.elapsed().unwrap_or_default() < HANDOVER)
+        };
+        // The mark comes before the lock goes, and goes after the next one is taken.
+        is_owned() || is_handed_over() || is_owned()
     }
 
     /// Where the owner listens, which need not be where this process's environment would put it.
@@ -47,13 +64,12 @@ impl Ownership {
             _ => home.socket().to_owned(),
         }
     }
-
-    /// When the latest owner started.
-    pub fn since(home: &Home) -> Option<SystemTime> {
-        fs::metadata(lock_file(home)).and_then(|meta| meta.modified()).ok()
-    }
 }
 
 fn lock_file(home: &Home) -> PathBuf {
     home.lock_file("daemon")
+}
+
+fn handover_file(home: &Home) -> PathBuf {
+    home.lock_file("handover")
 }

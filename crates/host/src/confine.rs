@@ -40,7 +40,8 @@ pub fn resolve(grant: &mut Grant, manifest: &Manifest, folder: &Path) {
 /// The extension that a policy is for.
 pub struct Subject<'a> {
     pub id: &'a str,
-    pub folder: &'a Path,
+    /// None for an MCP server.
+    pub folder: Option<&'a Path>,
     pub workspace: Option<&'a Path>,
     /// What it may read besides, for which the daemon vouches.
     pub also_read: Vec<PathBuf>,
@@ -67,15 +68,17 @@ pub fn policy(home: &Home, subject: Subject<'_>, grant: &Grant) -> Result<Policy
     }
     read.extend(grant.programs.iter().cloned().chain(subject.also_read));
     // Its own folder is inside Turnhouse's, unless it is a link to somewhere else.
-    if subject.folder.parent() != home.extensions().canonicalize().ok().as_deref() {
-        check_apart(subject.folder, &private)?;
+    if let Some(folder) = subject.folder
+        && folder.parent() != home.extensions().canonicalize().ok().as_deref()
+    {
+        check_apart(folder, &private)?;
     }
     let mut policy = checked(
         home,
         subject.id,
         Policy { read, write, own: Vec::new(), network: network(&asked.network) },
     )?;
-    policy.read.push(subject.folder.to_owned());
+    policy.read.extend(subject.folder.map(Path::to_owned));
     Ok(policy)
 }
 

@@ -60,6 +60,8 @@ pub enum Fault {
     ConfigMissing { key: String, variable: Option<String> },
     #[error("asks for {0}, which holds the key of another plugin's endpoint")]
     ForeignKey(String),
+    #[error("needs the variable {0}; export it and run `turnhouse ext reload`")]
+    Unset(String),
     #[error("is still starting")]
     NotReady,
     #[error("did not end a canceled request")]
@@ -141,8 +143,8 @@ impl HostError {
     /// Whether a process ran and failed, so that trying again later may help. Anything else is
     /// found before a spawn, cheaply, and is looked at again whenever the sidecar is needed.
     pub(crate) fn may_pass(&self) -> bool {
-        use Fault::{ConfigMissing, ForeignKey, NoProgram, Unconfinable};
-        matches!(self, Self::Sidecar { fault, .. } if !matches!(fault, NoProgram(_) | Unconfinable { .. } | ConfigMissing { .. } | ForeignKey(_)))
+        use Fault::{ConfigMissing, ForeignKey, NoProgram, Unconfinable, Unset};
+        matches!(self, Self::Sidecar { fault, .. } if !matches!(fault, NoProgram(_) | Unconfinable { .. } | ConfigMissing { .. } | ForeignKey(_) | Unset(_)))
     }
 
     pub fn code(&self) -> ErrorCode {
@@ -161,6 +163,7 @@ impl HostError {
                 | Fault::NoProgram(_)
                 | Fault::ConfigMissing { .. }
                 | Fault::ForeignKey(_)
+                | Fault::Unset(_)
                 | Fault::NotReady
                 | Fault::ToolChanged
                 | Fault::HeldByAncestor

@@ -2,15 +2,19 @@
 
 use std::sync::{Arc, atomic::AtomicU64};
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use turnhouse_gate::trust::Grant;
-use turnhouse_protocol::{api::Environment, extension::Capabilities};
+use turnhouse_protocol::{
+    api::Environment,
+    extension::{ProviderSpec, ToolSpec},
+};
 
 use crate::{
     Fault, HostError, config,
-    host::Context,
+    host::{Context, Origin},
     logbook::Logbook,
     manifest::{self, Manifest, override_prefix},
 };
@@ -31,7 +35,9 @@ pub(crate) struct Extension {
 /// What an extension registered. It holds for as long as the grant, and so the digest, is the same.
 pub(crate) struct Catalogue {
     pub(crate) grant: Option<Grant>,
-    pub(crate) capabilities: Capabilities,
+    pub(crate) providers: Vec<ProviderSpec>,
+    /// `tools.replace` changes these.
+    pub(crate) tools: ArcSwap<Vec<ToolSpec>>,
 }
 
 impl Extension {
@@ -53,7 +59,11 @@ impl Extension {
 
     /// None for a bundled sidecar.
     pub(crate) fn manifest(&self) -> Result<Option<Manifest>, HostError> {
-        (!self.context.is_bundled(&self.id)).then(|| self.context.manifest(&self.id)).transpose()
+        self.context.manifest(&self.id, self.origin())
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        self.context.origin(&self.id).unwrap_or(Origin::Folder)
     }
 
     /// The variables that its config may come from.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use turnhouse_gate::trust::Grant;
-use turnhouse_protocol::extension::{Capabilities, Initialize, Initialized};
+use turnhouse_protocol::extension::{Capabilities, Initialize, Initialized, ToolSpec};
 
 use crate::{
     Fault,
@@ -52,38 +52,53 @@ fn check_registered(
     raw: &Value,
     grant: Option<&Grant>,
 ) -> Result<(), Fault> {
-    let is_granted = |name: &str| grant.is_none_or(|grant| grant.access.permissions.contains(name));
-    let registered = [(providers.len(), REGISTER_PROVIDERS), (tools.len(), REGISTER_TOOLS)];
-    let registered = registered.into_iter().filter(|(count, _)| *count > 0).map(|(_, name)| name);
+    check_tools(tools, grant)?;
+    let registered = (!providers.is_empty()).then_some(REGISTER_PROVIDERS).into_iter();
     let generic = each(&raw["capabilities"])
         .flat_map(|capability| each(&capability["permissions"]))
         .filter_map(Value::as_str);
-    if let Some(name) = registered.chain(generic).find(|name| !is_granted(name)) {
+    if let Some(name) = registered.chain(generic).find(|name| !is_granted(grant, name)) {
         let known = permission::meaning(name).map(|_| name.to_owned());
         return Err(known.map_or(
             Fault::Handshake("it registers something with an unknown permission"),
             Fault::Unpermitted,
         ));
     }
-    let rules = [
+    check_rules([
         (
-            are_unique_segments(providers.iter().map(|provider| &provider.id)),
+            are_unique(providers.iter().map(|provider| &provider.id), is_segment),
             "each provider needs an id of its own, of 1 to 64 bytes with no colon or space",
         ),
         (
             providers.iter().all(|provider| provider.dynamic_models || !provider.models.is_empty()),
             "each provider needs a model, or dynamic_models",
         ),
+    ])
+}
+
+pub(crate) fn check_tools(tools: &[ToolSpec], grant: Option<&Grant>) -> Result<(), Fault> {
+    if !tools.is_empty() && !is_granted(grant, REGISTER_TOOLS) {
+        return Err(Fault::Unpermitted(REGISTER_TOOLS.to_owned()));
+    }
+    let is_name = |name: &str| (1..=128).contains(&name.len()) && !name.contains(char::is_control);
+    check_rules([
         (
-            are_unique_segments(tools.iter().map(|tool| &tool.name)),
-            "each tool needs a name of its own, of 1 to 64 bytes with no colon or space",
+            are_unique(tools.iter().map(|tool| &tool.name), is_name),
+            "each tool needs a name of its own, of 1 to 128 bytes",
         ),
         (
             tools.iter().all(|tool| !tool.description.trim().is_empty()),
             "each tool needs a description",
         ),
         (!nests_too_deep(tools), "a tool's schema is nested too deeply"),
-    ];
+    ])
+}
+
+fn is_granted(grant: Option<&Grant>, permission: &str) -> bool {
+    grant.is_none_or(|grant| grant.access.permissions.contains(permission))
+}
+
+fn check_rules<const N: usize>(rules: [(bool, &'static str); N]) -> Result<(), Fault> {
     rules
         .into_iter()
         .find(|(holds, _)| !holds)
@@ -94,7 +109,7 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn are_unique_segments<'a>(mut names: impl Iterator<Item = &'a String>) -> bool {
+fn are_unique<'a>(mut names: impl Iterator<Item = &'a String>, is_name: fn(&str) -> bool) -> bool {
     let mut seen = HashSet::new();
-    names.all(|name| is_segment(name) && seen.insert(name))
+    names.all(|name| is_name(name) && seen.insert(name))
 }

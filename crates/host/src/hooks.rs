@@ -213,7 +213,7 @@ impl Host {
             return Ok(HookAction::Continue);
         }
         let is_optional =
-            self.context.settings.plugins.get(id).is_some_and(|plugin| plugin.optional);
+            self.context.settings.load().plugins.get(id).is_some_and(|plugin| plugin.optional);
         let is_guard = permission::is_guard(event.kind) && !is_optional;
         let acted = async {
             let action = self.ask_hook(id, event, &on_record, is_guard, scope).await?;
@@ -276,7 +276,7 @@ impl Host {
             )
             .await
         };
-        let patience = self.context.settings.timing.hook;
+        let patience = self.context.settings.load().timing.hook;
         let action = timeout(patience, asked)
             .await
             .map_err(|_| extension.fault(Fault::Slow(patience), None))??;

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout_at};
@@ -16,7 +17,8 @@ use turnhouse_protocol::extension::ModelSpec;
 use crate::{
     Fault, Folder, HostError,
     extension::{Catalogue, Extension},
-    manifest::{self, Manifest, permission::REGISTER_TOOLS},
+    manifest::{self, Manifest, ManifestError, permission::REGISTER_TOOLS},
+    mcp::McpServer,
     memo::Memo,
     request::{HeldSlot, Slot},
     supervisor::{Sidecar, State, Supervisor},
@@ -26,8 +28,6 @@ use crate::{
 const NOTICEABLE: Duration = Duration::from_millis(750);
 
 pub struct Settings {
-    /// The sidecars that run as `turnhouse sidecar NAME`.
-    pub bundled: &'static [&'static str],
     pub plugins: BTreeMap<String, PluginSettings>,
     pub timing: Timing,
     pub max_frame_bytes: usize,
@@ -43,11 +43,12 @@ pub struct Timing {
     pub idle_stop: Duration,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct PluginSettings {
     pub config: Map<String, Value>,
     /// Its tool hooks may fail without blocking a call.
     pub optional: bool,
+    pub server: Option<McpServer>,
     pub endpoints: Vec<String>,
     /// The variables that hold its endpoints' keys.
     pub key_variables: Vec<String>,
@@ -87,9 +88,19 @@ struct Known {
 pub(crate) struct Context {
     pub(crate) home: Home,
     pub(crate) gate: Arc<Gate>,
-    pub(crate) settings: Settings,
+    /// The sidecars that run as `turnhouse sidecar NAME`.
+    pub(crate) bundled: &'static [&'static str],
+    pub(crate) settings: ArcSwap<Settings>,
     pub(crate) tasks: TaskTracker,
     pub(crate) stopping: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Bundled,
+    Folder,
+    /// An `[mcp.NAME]` entry.
+    Config,
 }
 
 /// An extension that is trusted now, and the supervisor for the scope that asked.
@@ -101,28 +112,73 @@ pub(crate) struct Trusted {
 
 impl Context {
     pub(crate) fn is_bundled(&self, id: &str) -> bool {
-        self.settings.bundled.contains(&id)
+        self.bundled.contains(&id)
     }
 
     pub(crate) fn exists(&self, id: &str) -> bool {
-        self.is_bundled(id) || manifest::is_installed(&self.home, id)
+        self.origin(id).is_some()
     }
 
-    pub(crate) fn manifest(&self, id: &str) -> Result<Manifest, HostError> {
-        Manifest::load(&self.home, id, self.settings.bundled)
+    /// Which of the things that have this id is meant by it. Any other is invalid.
+    pub(crate) fn origin(&self, id: &str) -> Option<Origin> {
+        if self.is_bundled(id) {
+            Some(Origin::Bundled)
+        } else if manifest::is_installed(&self.home, id) {
+            Some(Origin::Folder)
+        } else {
+            self.server(id).map(|_| Origin::Config)
+        }
+    }
+
+    /// None for a bundled sidecar.
+    pub(crate) fn manifest(&self, id: &str, origin: Origin) -> Result<Option<Manifest>, HostError> {
+        let manifest = match origin {
+            Origin::Bundled => return Ok(None),
+            Origin::Folder => Manifest::load(&self.home, id, self.bundled),
+            Origin::Config => (self.server(id).filter(|_| self.origin(id) == Some(origin)))
+                .map(|server| server.manifest())
+                .ok_or(ManifestError::Clash),
+        };
+        manifest
+            .map(Some)
             .map_err(|source| HostError::Manifest { id: id.to_owned(), source: source.into() })
+    }
+
+    fn server(&self, id: &str) -> Option<McpServer> {
+        self.settings.load().plugins.get(id)?.server.clone()
     }
 }
 
 impl Host {
-    pub fn new(home: Home, gate: Arc<Gate>, settings: Settings) -> Self {
+    pub fn new(
+        home: Home,
+        gate: Arc<Gate>,
+        bundled: &'static [&'static str],
+        settings: Settings,
+    ) -> Self {
+        let settings = ArcSwap::from_pointee(settings);
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
         Self {
-            context: Arc::new(Context { home, gate, settings, tasks, stopping }),
+            context: Arc::new(Context { home, gate, bundled, settings, tasks, stopping }),
             descriptions: Memo::default(),
             command_keys: Memo::default(),
             known: Mutex::default(),
         }
+    }
+
+    /// A sidecar that would now be started differently finishes its calls and stops.
+    pub fn reconfigure(&self, settings: Settings) {
+        let new = Arc::new(settings);
+        let old = self.context.settings.swap(new.clone());
+        for (id, known) in self.known.lock().iter_mut() {
+            if old.plugins.get(id) != new.plugins.get(id)
+                || old.max_frame_bytes != new.max_frame_bytes
+            {
+                known.supervisors.clear();
+            }
+        }
+        self.descriptions.clear();
+        self.command_keys.clear();
     }
 
     /// Starts, all at once, the extensions that most turns will need. The rest start on first use.
@@ -239,7 +295,7 @@ impl Trusted {
         &self,
         scope: Scope<'_>,
     ) -> Result<Arc<Catalogue>, HostError> {
-        let wait = self.extension.context.settings.timing.start_wait;
+        let wait = self.extension.context.settings.load().timing.start_wait;
         let (deadline, failure) = match self.supervisor.state() {
             State::Starting { after: Some(failure), .. }
             | State::Backoff { after: failure, .. }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use turnhouse_gate::trust::{Grant, Network, Sandbox};
-use turnhouse_home::paths::check_apart;
+use turnhouse_home::{Home, paths::check_apart};
 use turnhouse_process::{Program, find_program, installation, sandbox::Policy};
 use turnhouse_protocol::extension::Initialize;
 
@@ -16,10 +16,11 @@ use crate::{
     confine::{self, Subject},
     extension::Extension,
     manifest::{Manifest, Protocol},
+    mcp,
 };
 
-const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TERM", "XDG_RUNTIME_DIR"];
-const TRUSTED_ROOTS: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+pub(crate) const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TERM", "XDG_RUNTIME_DIR"];
+pub(crate) const TRUSTED_ROOTS: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 const THREADS: &str = "RAYON_NUM_THREADS";
 const SYNAPS_VERSION: &str = "0.11.1";
 
@@ -50,25 +51,21 @@ impl Launch {
         granted: Option<(&Manifest, &Grant)>,
         folder: Option<&Folder>,
     ) -> Result<Self, Fault> {
-        match (granted, folder) {
-            (Some((manifest, grant)), Some(Folder::Workspace(path))) => {
-                installed(extension, manifest, grant, Some(path))
-            }
-            (Some((manifest, grant)), _) => installed(extension, manifest, grant, None),
-            (None, _) => bundled(extension, folder),
+        let Some((manifest, grant)) = granted else { return bundled(extension, folder) };
+        let workspace = match folder {
+            Some(Folder::Workspace(path)) => Some(path.as_path()),
+            _ => None,
+        };
+        match &manifest.server {
+            Some(server) => mcp::launch(extension, (server, manifest), grant, workspace),
+            None => installed(extension, manifest, grant, workspace),
         }
     }
 }
 
 fn bundled(extension: &Extension, folder: Option<&Folder>) -> Result<Launch, Fault> {
     let Extension { id, context, .. } = extension;
-    let path =
-        turnhouse_process::own_executable().map_err(|source| spawn_fault("turnhouse", source))?;
-    let certificates = TRUSTED_ROOTS
-        .iter()
-        .filter_map(env::var_os)
-        .flat_map(|paths| env::split_paths(&paths).collect::<Vec<_>>());
-    let (mut read, mut write) = (Vec::from_iter(certificates), Vec::new());
+    let (mut read, mut write) = (certificates(&context.home), Vec::new());
     let mut asked = Sandbox { network: Network::Any(true), ..Sandbox::default() };
     match folder {
         Some(Folder::Model(path)) => {
@@ -84,11 +81,7 @@ fn bundled(extension: &Extension, folder: Option<&Folder>) -> Result<Launch, Fau
         }
         _ => {}
     }
-    let private = context.home.private_paths();
-    let allowed = |paths: Vec<PathBuf>| {
-        let existing = paths.into_iter().filter_map(|path| path.canonicalize().ok());
-        existing.filter(|path| check_apart(path, &private).is_ok()).collect()
-    };
+    let allowed = |paths| allowed(&context.home, paths);
     let network = confine::network(&asked.network);
     let policy =
         Policy { read: allowed(read), write: allowed(write), network, ..Policy::default() };
@@ -99,23 +92,41 @@ fn bundled(extension: &Extension, folder: Option<&Folder>) -> Result<Launch, Fau
     // Unless it is told, candle counts the cores again for every multiplication.
     let cores = || std::thread::available_parallelism().map_or(1, usize::from).to_string();
     env.push((THREADS.into(), env::var(THREADS).unwrap_or_else(|_| cores())));
-    let program = Program {
-        path,
-        name: Some("turnhouse".into()),
-        args: vec!["sidecar".into(), id.clone()],
-        cwd: context.home.extension_data(id),
-        env,
-        one_output: false,
-        sandbox: policy,
-        scratch: turnhouse_process::new_scratch(&context.home.scratch()),
-    };
     Ok(Launch {
-        program,
+        program: Program { env, sandbox: policy, ..own_sidecar(extension, id)? },
         sandbox,
         protocol: Protocol::V2,
         greeting: greeting(extension, Protocol::V2),
         secrets: Vec::new(),
     })
+}
+
+/// `turnhouse sidecar NAME` in the extension's data folder, as yet with no environment or sandbox.
+pub(crate) fn own_sidecar(extension: &Extension, name: &str) -> Result<Program, Fault> {
+    let Extension { id, context, .. } = extension;
+    Ok(Program {
+        path: turnhouse_process::own_executable()
+            .map_err(|source| spawn_fault("turnhouse", source))?,
+        name: Some("turnhouse".into()),
+        args: vec!["sidecar".into(), name.into()],
+        cwd: context.home.extension_data(id),
+        env: Vec::new(),
+        one_output: false,
+        sandbox: None,
+        scratch: turnhouse_process::new_scratch(&context.home.scratch()),
+    })
+}
+
+pub(crate) fn certificates(home: &Home) -> Vec<PathBuf> {
+    let lists = TRUSTED_ROOTS.iter().chain(&["NODE_EXTRA_CA_CERTS"]).filter_map(env::var_os);
+    allowed(home, lists.flat_map(|paths| env::split_paths(&paths).collect::<Vec<_>>()).collect())
+}
+
+/// Those of the paths that a sandbox can be given.
+fn allowed(home: &Home, paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    let (private, paths) = (home.private_paths(), paths.into_iter());
+    let existing = paths.filter_map(|path| path.canonicalize().ok());
+    existing.filter(|path| check_apart(path, &private).is_ok()).collect()
 }
 
 fn installed(
@@ -146,14 +157,15 @@ fn installed(
             also_read.extend(project.filter(|_| grant.access.project).map(Path::to_owned));
             confine::policy(
                 &context.home,
-                Subject { id, folder: &folder, workspace, also_read },
+                Subject { id, folder: Some(&folder), workspace, also_read },
                 grant,
             )
         })
         .transpose();
     let policy = policy.map_err(|source| Fault::Unconfinable { id: id.clone(), source })?;
 
-    let keys_of_others = context.settings.plugins.iter().filter(|(plugin, _)| *plugin != id);
+    let settings = context.settings.load();
+    let keys_of_others = settings.plugins.iter().filter(|(plugin, _)| *plugin != id);
     if let Some(name) = keys_of_others
         .flat_map(|(_, other)| &other.key_variables)
         .find(|name| manifest.access.secrets.contains(*name))
@@ -209,14 +221,17 @@ fn argument(arg: &str, folder: &Path, protocol: Protocol) -> String {
         .unwrap_or_else(|| arg.to_owned())
 }
 
-fn greeting(Extension { id, context, .. }: &Extension, protocol: Protocol) -> Initialize {
-    let settings = context.settings.plugins.get(id).cloned().unwrap_or_default();
+pub(crate) fn greeting(
+    Extension { id, context, .. }: &Extension,
+    protocol: Protocol,
+) -> Initialize {
+    let settings = context.settings.load().plugins.get(id).cloned().unwrap_or_default();
     let mut greeting = Initialize::default();
     greeting.synaps_version = SYNAPS_VERSION.into();
     greeting.extension_protocol_version = protocol as u32;
     greeting.host.name = "turnhouse".into();
     greeting.host.version = env!("CARGO_PKG_VERSION").into();
-    greeting.host.max_frame_bytes = Some(context.settings.max_frame_bytes);
+    greeting.host.max_frame_bytes = Some(context.settings.load().max_frame_bytes);
     greeting.plugin_id.clone_from(id);
     greeting.data_dir = context.home.extension_data(id);
     greeting.config = settings.config;
@@ -224,7 +239,7 @@ fn greeting(Extension { id, context, .. }: &Extension, protocol: Protocol) -> In
     greeting
 }
 
-fn inherit<'a>(names: impl IntoIterator<Item = &'a &'a str>) -> Vec<(String, String)> {
+pub(crate) fn inherit<'a>(names: impl IntoIterator<Item = &'a &'a str>) -> Vec<(String, String)> {
     names.into_iter().filter_map(|name| Some((name.to_string(), env::var(name).ok()?))).collect()
 }
 

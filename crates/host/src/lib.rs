@@ -13,6 +13,7 @@ mod host;
 mod launch;
 mod logbook;
 pub mod manifest;
+pub mod mcp;
 mod memo;
 mod models;
 mod nested;

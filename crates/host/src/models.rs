@@ -35,12 +35,12 @@ impl Host {
             |plugin: &PluginSettings| plugin.endpoints.iter().any(|name| name == model.plugin());
         if !self.context.exists(model.plugin())
             && let Some((plugin, _)) =
-                self.context.settings.plugins.iter().find(|(_, it)| has_it(it))
+                self.context.settings.load().plugins.iter().find(|(_, it)| has_it(it))
         {
             return Err(HostError::NoPlugin { plugin: plugin.clone(), model: model.to_string() });
         }
         let sidecar = self.sidecar(model.plugin(), Some(model.provider()), scope).await?;
-        let providers = &sidecar.catalogue.capabilities.providers;
+        let providers = &sidecar.catalogue.providers;
         let Some(provider) = providers.iter().find(|provider| provider.id == model.provider())
         else {
             return Err(HostError::NoProvider {
@@ -62,7 +62,7 @@ impl Host {
 
     /// The plugins that may have providers.
     pub fn provider_plugins(&self) -> Result<Vec<String>, HostError> {
-        let bundled = self.context.settings.bundled.iter().map(ToString::to_string);
+        let bundled = self.context.bundled.iter().map(ToString::to_string);
         Ok(bundled
             .chain(self.granted(|grant| grant.access.permissions.contains(REGISTER_PROVIDERS))?)
             .collect())
@@ -70,7 +70,7 @@ impl Host {
 
     pub async fn providers(&self, plugin: &str) -> Result<Vec<ProviderSpec>, HostError> {
         let catalogue = self.trusted(plugin, None, Scope::NONE)?.catalogue(Scope::NONE).await?;
-        Ok(catalogue.capabilities.providers.clone())
+        Ok(catalogue.providers.clone())
     }
 
     /// The models that a provider declared, and those that it lists when asked.
@@ -144,7 +144,7 @@ impl Host {
             let permit = gate.admit_listing(&extension.id, &question.provider_id).await?;
             slot.ask::<ListedModels>(permit, ListModels::NAME, question, None).await
         };
-        let patience = self.context.settings.timing.handshake;
+        let patience = self.context.settings.load().timing.handshake;
         let listed = timeout(patience, listing).await;
         Ok(listed.map_err(|_| extension.fault(Fault::Slow(patience), None))??.models)
     }

@@ -23,7 +23,7 @@ use turnhouse_gate::{Refusal, SpawnPermit, trust::Grant};
 use turnhouse_process::{Child, Report, Tail};
 use turnhouse_protocol::{
     Method,
-    extension::{Capabilities, Initialize, SHUTDOWN},
+    extension::{Capabilities, Initialize, ReplaceTools, SHUTDOWN},
 };
 use turnhouse_rpc::{
     CallError, Closed, Framing, Inbox, Incoming, Options, Peer, RemoteError, RequestId, Route,
@@ -31,7 +31,7 @@ use turnhouse_rpc::{
 
 use crate::{
     Fault, HostError, command,
-    extension::Extension,
+    extension::{Catalogue, Extension},
     handshake,
     launch::{Launch, spawn_fault},
     manifest::Protocol,
@@ -60,6 +60,7 @@ pub(crate) struct Process {
     pub(crate) requests: TaskTracker,
     pub(crate) activity: Activity,
     pub(crate) stderr: Mutex<Tail>,
+    catalogue: SetOnce<Arc<Catalogue>>,
     retired: SetOnce<Retirement>,
     ending: SetOnce<Ending>,
 }
@@ -90,14 +91,14 @@ impl Process {
         permit: SpawnPermit,
         Launch { program, protocol, greeting, secrets, .. }: Launch,
         patience: Duration,
-    ) -> Result<(Arc<Self>, Capabilities), HostError> {
+    ) -> Result<(Arc<Self>, Arc<Catalogue>), HostError> {
         secrets.iter().for_each(|secret| extension.logbook.hide(secret));
         let command = program.path.display().to_string();
         let spawned = Child::spawn(program).await;
         let (child, pipes) =
             spawned.map_err(|source| extension.fault(spawn_fault(&command, source), None))?;
         let options = Options {
-            max_frame_bytes: extension.context.settings.max_frame_bytes,
+            max_frame_bytes: extension.context.settings.load().max_frame_bytes,
             route: if protocol == Protocol::V1 { v1::route } else { route },
             ..Options::new(Framing::ContentLength)
         };
@@ -118,6 +119,7 @@ impl Process {
                 latest: Instant::now().into(),
             },
             stderr: Tail::new(STDERR_TAIL_BYTES).into(),
+            catalogue: SetOnce::new(),
             retired: SetOnce::new(),
             ending: SetOnce::new(),
         });
@@ -131,9 +133,12 @@ impl Process {
             .spawn(extension.processes.track_future(process.clone().keep(child, stderr)));
 
         let greeted = process.greet(&greeting, patience).await;
-        greeted
-            .inspect_err(|_| process.retire(Retirement::Unneeded))
-            .map(|capabilities| (process, capabilities))
+        let Capabilities { providers, tools, .. } =
+            greeted.inspect_err(|_| process.retire(Retirement::Unneeded))?;
+        let tools = Arc::new(tools).into();
+        let catalogue = Arc::new(Catalogue { grant: process.grant.clone(), providers, tools });
+        let _ = process.catalogue.set(catalogue.clone());
+        Ok((process, catalogue))
     }
 
     async fn greet(
@@ -227,6 +232,9 @@ impl Process {
         let mut services = Services::new(&self.extension, self.grant.as_ref());
         while let Some(incoming) = inbox.recv().await {
             match incoming {
+                Incoming::Request { id, method, params } if method == ReplaceTools::NAME => {
+                    self.respond(&id, self.replace_tools(&params).await).await;
+                }
                 Incoming::Request { id, method, params } if method.starts_with("tools.") => {
                     if let Err(refusal) = self.pass_to_parent(&id, &method, &params) {
                         self.respond(&id, Err(refusal)).await;
@@ -241,6 +249,20 @@ impl Process {
         }
     }
 
+    async fn replace_tools(&self, params: &RawValue) -> Result<Value, RemoteError> {
+        let catalogue = tokio::select! {
+            catalogue = self.catalogue.wait() => catalogue,
+            closed = self.peer.closed() => return Err(RemoteError::new(RemoteError::SERVER_ERROR, closed)),
+        };
+        let invalid = |why: String| RemoteError::new(RemoteError::INVALID_PARAMS, why);
+        let ReplaceTools { tools, .. } =
+            serde_json::from_str(params.get()).map_err(|error| invalid(error.to_string()))?;
+        handshake::check_tools(&tools, self.grant.as_ref())
+            .map_err(|fault| invalid(format!("the sidecar {fault}")))?;
+        catalogue.tools.store(tools.into());
+        Ok(Value::Null)
+    }
+
     pub(crate) async fn respond(&self, id: &RequestId, answer: Result<Value, RemoteError>) {
         let sent = async {
             if let Err(error @ CallError::TooLarge(_)) = self.peer.respond(id, answer).await {
@@ -248,7 +270,7 @@ impl Process {
                 let _ = self.peer.respond::<()>(id, Err(error)).await;
             }
         };
-        if timeout(self.extension.context.settings.timing.handshake, sent).await.is_err() {
+        if timeout(self.extension.context.settings.load().timing.handshake, sent).await.is_err() {
             self.note("sends requests and does not read the answers");
             self.peer.close();
         }
@@ -273,7 +295,8 @@ impl Process {
             }
         };
         self.retire(why);
-        let grace = if revoked.is_some() { Duration::ZERO } else { context.settings.timing.grace };
+        let grace =
+            if revoked.is_some() { Duration::ZERO } else { context.settings.load().timing.grace };
         if why == Retirement::Died {
             // A reply may still be in the pipe of a process that has exited.
             let _ = timeout(MOMENT, self.peer.closed()).await;

@@ -179,7 +179,7 @@ impl Drop for InFlight {
 /// has no cancel and its events name no request, so this is all that keeps them from the next one.
 async fn cancel(mut pending: Pending, slot: Slot) {
     let process = &slot.process;
-    let answered = timeout(process.extension.context.settings.timing.grace, async {
+    let answered = timeout(process.extension.context.settings.load().timing.grace, async {
         if process.protocol == Protocol::V2 {
             let _ = process.peer.notify(CANCEL_REQUEST, &CancelRequest::new(pending.id())).await;
         }

@@ -11,9 +11,9 @@ use turnhouse_protocol::api::{
 use crate::{
     Fault, Host, HostError, Scope, config,
     extension::Extension,
-    host::is_needed_by_every_turn,
+    host::{Origin, is_needed_by_every_turn},
     launch::Launch,
-    manifest,
+    manifest::{self, Manifest},
     supervisor::{State, Supervisor},
 };
 
@@ -26,10 +26,17 @@ impl Host {
 
     /// Describing an extension hashes its folder, so `only` is applied first.
     async fn describe_all(&self, only: Option<&str>) -> Vec<ExtensionInfo> {
-        let bundled = self.context.settings.bundled.iter().map(|id| (id.to_string(), true));
-        let installed = manifest::installed(&self.context.home).into_iter().map(|id| (id, false));
-        let wanted = bundled.chain(installed).filter(|(id, _)| only.is_none_or(|only| id == only));
-        join_all(wanted.map(|(id, bundled)| self.describe(id, bundled))).await
+        let bundled = self.context.bundled.iter().map(|id| (id.to_string(), Origin::Bundled));
+        let installed =
+            manifest::installed(&self.context.home).into_iter().map(|id| (id, Origin::Folder));
+        let settings = self.context.settings.load_full();
+        let servers = settings.plugins.iter().filter(|(_, plugin)| plugin.server.is_some());
+        let servers = servers.map(|(id, _)| (id.clone(), Origin::Config));
+        let wanted = bundled
+            .chain(installed)
+            .chain(servers)
+            .filter(|(id, _)| only.is_none_or(|only| id == only));
+        join_all(wanted.map(|(id, origin)| self.describe(id, origin))).await
     }
 
     /// With `start`, an extension that has not said what it has is started first.
@@ -44,23 +51,19 @@ impl Host {
         }
         let (extension, _) = self.supervised(id);
         let mut details = ExtensionDetails::default();
-        details.info = self.describe(id.to_owned(), self.context.is_bundled(id)).await;
-        details.folder = (!details.info.bundled).then(|| self.context.home.extensions().join(id));
-        if let Ok(Some(manifest)) = extension.manifest() {
+        details.info = self.describe(id.to_owned(), extension.origin()).await;
+        details.folder =
+            (extension.origin() == Origin::Folder).then(|| self.context.home.extensions().join(id));
+        if let Ok(Some(manifest @ Manifest { server: None, .. })) = extension.manifest() {
             (details.protocol_version, details.commands) =
                 (Some(manifest.protocol as u32), manifest.commands);
         }
         if let Some(catalogue) =
             trusted.and_then(|trusted| trusted.supervisor.catalogue_under(trusted.grant.as_ref()))
         {
-            details.providers = catalogue
-                .capabilities
-                .providers
-                .iter()
-                .map(|provider| provider.id.clone())
-                .collect();
-            details.tools =
-                catalogue.capabilities.tools.iter().map(|tool| tool.name.clone()).collect();
+            details.providers =
+                catalogue.providers.iter().map(|provider| provider.id.clone()).collect();
+            details.tools = catalogue.tools.load().iter().map(|tool| tool.name.clone()).collect();
         }
         details.starts = extension.starts.load(Ordering::Relaxed);
         details.last_failure = extension.last_failure.lock().clone().map(Into::into);
@@ -132,12 +135,11 @@ impl Host {
             .try_for_each(|started| started.map(drop))
     }
 
-    async fn describe(&self, id: String, bundled: bool) -> ExtensionInfo {
+    async fn describe(&self, id: String, origin: Origin) -> ExtensionInfo {
         let mut info = ExtensionInfo::default();
         let (extension, supervisors) = self.supervised(&id);
-        // A folder that has a bundled sidecar's name is not that sidecar.
-        let supervisors =
-            if bundled == self.context.is_bundled(&id) { supervisors } else { Vec::new() };
+        // What only has another's name does not have its processes.
+        let supervisors = if origin == extension.origin() { supervisors } else { Vec::new() };
         for state in supervisors.iter().map(Supervisor::state) {
             (info.state, info.pid, info.error) = match state {
                 State::Running(sidecar) if sidecar.process.is_usable() => {
@@ -153,7 +155,7 @@ impl Host {
                 State::Running(_) | State::Stopped => continue,
             };
         }
-        match self.would_be_sandboxed(&extension, bundled).await {
+        match self.would_be_sandboxed(&extension, origin).await {
             Ok(sandboxed) => info.sandboxed = sandboxed,
             Err(obstacle) => {
                 info.state = match &obstacle {
@@ -167,7 +169,8 @@ impl Host {
                 info.error = Some(obstacle.to_string());
             }
         }
-        (info.id, info.bundled) = (id, bundled);
+        (info.id, info.bundled, info.mcp) =
+            (id, origin == Origin::Bundled, origin == Origin::Config);
         info
     }
 
@@ -175,11 +178,11 @@ impl Host {
     async fn would_be_sandboxed(
         &self,
         extension: &Extension,
-        bundled: bool,
+        origin: Origin,
     ) -> Result<bool, HostError> {
-        let manifest = (!bundled).then(|| self.context.manifest(&extension.id)).transpose()?;
-        let asks = manifest.as_ref().map(|manifest| manifest.access.clone()).unwrap_or_default();
-        let grant = self.context.gate.check_files(&extension.id, &asks).await?;
+        let manifest = self.context.manifest(&extension.id, origin)?;
+        let candidate = manifest.as_ref().map(Manifest::candidate).unwrap_or_default();
+        let grant = self.context.gate.check_files(&extension.id, &candidate).await?;
         let launch = Launch::prepare(extension, manifest.as_ref().zip(grant.as_ref()), None);
         Ok(launch.map_err(|fault| extension.fault(fault, None))?.sandbox.is_some())
     }

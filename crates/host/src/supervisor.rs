@@ -18,6 +18,8 @@ use crate::{
     extension::{Catalogue, Extension},
     launch::Launch,
     logbook::NEW_GRANT,
+    manifest::Manifest,
+    mcp::McpServer,
     process::{Process, Retirement},
 };
 
@@ -291,8 +293,8 @@ impl Task {
     async fn try_launch(&mut self, extension: &Arc<Extension>) -> Started {
         let Extension { id, context, .. } = &**extension;
         let manifest = extension.manifest()?;
-        let asks = manifest.as_ref().map(|manifest| manifest.access.clone()).unwrap_or_default();
-        let cleared = context.gate.clear_spawn(id, &asks).await?;
+        let candidate = manifest.as_ref().map(Manifest::candidate).unwrap_or_default();
+        let cleared = context.gate.clear_spawn(id, &candidate).await?;
         self.last_started = Instant::now();
         if self
             .attempted_grant
@@ -318,12 +320,11 @@ impl Task {
             })
             .map_err(|fault| extension.fault(fault, None))?;
         let permit = context.gate.admit_spawn(cleared, launch.sandbox.clone()).await?;
-        let patience = self.backoff.handshake(context.settings.timing.handshake);
-        let (process, capabilities) = Process::start(extension, permit, launch, patience).await?;
-        Ok(Sidecar {
-            catalogue: Arc::new(Catalogue { grant: process.grant.clone(), capabilities }),
-            process,
-        })
+        let usual = self.backoff.handshake(context.settings.load().timing.handshake);
+        let server = manifest.as_ref().and_then(|manifest| manifest.server.as_ref());
+        let patience = server.map_or(usual, McpServer::start_timeout);
+        let (process, catalogue) = Process::start(extension, permit, launch, patience).await?;
+        Ok(Sidecar { process, catalogue })
     }
 
     fn back_off(&mut self, after: HostError) {
@@ -350,7 +351,7 @@ impl Task {
     }
 
     fn idle_stop(&self) -> Duration {
-        self.extension.context.settings.timing.idle_stop
+        self.extension.context.settings.load().timing.idle_stop
     }
 }
 

@@ -113,10 +113,10 @@ impl Host {
             self.slot(self.sidecar(&tool.plugin, None, scope).await?, scope).await?;
         self.context.gate.check(&tool.plugin, None)?;
         // The call was approved as it was offered, and the sidecar may have been replaced since.
-        let is_as_offered = |now: ExtensionTool| {
-            now.own_name == tool.own_name && now.spec.read_only >= tool.spec.read_only
+        let is_as_offered = |now: &ToolSpec| {
+            now.name == tool.own_name && is_read_only(now, &catalogue) >= tool.spec.read_only
         };
-        if !tools_of(&tool.plugin, &catalogue).any(is_as_offered) {
+        if !catalogue.tools.load().iter().any(is_as_offered) {
             return Err(slot.process.extension.fault(Fault::ToolChanged, None));
         }
         Ok(ToolSlot { slot, own_name: tool.own_name.clone(), as_parent: None })
@@ -196,12 +196,15 @@ impl ToolSlot {
 }
 
 fn tools_of(id: &str, catalogue: &Catalogue) -> impl Iterator<Item = ExtensionTool> {
-    let has_effects = catalogue.grant.as_ref().is_some_and(Grant::allows_effects);
     let sees_files = catalogue.grant.as_ref().is_some_and(Grant::reaches_files);
-    catalogue.capabilities.tools.iter().cloned().map(move |mut spec| {
-        spec.read_only &= !has_effects;
+    Vec::clone(&catalogue.tools.load()).into_iter().map(move |mut spec| {
+        spec.read_only = is_read_only(&spec, catalogue);
         ExtensionTool { plugin: id.to_owned(), own_name: spec.name.clone(), spec, sees_files }
     })
+}
+
+fn is_read_only(spec: &ToolSpec, catalogue: &Catalogue) -> bool {
+    spec.read_only && !catalogue.grant.as_ref().is_some_and(Grant::allows_effects)
 }
 
 /// Gives each tool the name `ID_tool`, as every provider's rules allow it. A built-in name has no

@@ -31,7 +31,7 @@ pub fn find_program(command: &str, cwd: &Path) -> Option<PathBuf> {
 }
 
 /// The files and folders that a command needs: its own installation and its interpreter's, through
-/// links, `#!` lines, `env`, venvs and shims.
+/// links, `#!` lines, `env`, venvs, shims and `node_modules`.
 pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<PathBuf> {
     let commands =
         INTERPRETERS.into_iter().chain(started(command, args.iter().map(String::as_str)));
@@ -55,6 +55,8 @@ pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<Path
                 );
             }
         }
+        let packages = program.ancestors().filter(|above| above.ends_with("node_modules")).last();
+        needed.extend(packages.map(Path::to_owned));
         programs.extend(program.canonicalize());
         programs.extend(interpreters_of(&program, cwd));
         needed.insert(program);

@@ -17,6 +17,6 @@ pub mod warden;
 
 pub use child::{Child, Pipes, Program, Report, new_scratch};
 pub use installation::{beside, find_program, installation};
-pub use platform::{own_executable, working_folder_of};
+pub use platform::{is_program_replaced, own_executable, working_folder_of};
 pub use tail::Tail;
-pub use unwatched::{run_in_foreground, spawn_detached};
+pub use unwatched::{become_program, run_in_foreground, spawn_detached, spawn_within};

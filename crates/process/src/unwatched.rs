@@ -1,11 +1,14 @@
-//! Children of the command line, which have no warden.
+//! Children that have no warden of their own.
 
 use std::{
     ffi::OsStr,
     io,
-    path::PathBuf,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
 };
+
+use tokio::process::{ChildStdin, ChildStdout};
 
 use crate::sys;
 
@@ -25,6 +28,24 @@ pub fn spawn_detached(
         .stderr(Stdio::piped());
     sys::start_apart(&mut command, None);
     command.spawn()
+}
+
+/// Replaces this process with `program`, which keeps its pid, arguments and environment. Returns
+/// only if that fails.
+pub fn become_program(program: &Path) -> io::Error {
+    Command::new(program).args(std::env::args_os().skip(1)).exec()
+}
+
+/// For a sidecar to start a program, which shares its sandbox, warden, environment and stderr.
+pub fn spawn_within(
+    program: &Path,
+    args: &[String],
+) -> io::Result<(tokio::process::Child, ChildStdin, ChildStdout)> {
+    let mut command = tokio::process::Command::new(program);
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn()?;
+    let pipes = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    Ok((child, pipes.0, pipes.1))
 }
 
 /// Runs one of the user's own programs, such as git, which may ask on the terminal.

@@ -8,10 +8,12 @@
 //! ```
 
 mod error;
+mod registry;
 mod reporter;
 mod server;
 
 pub use error::Error;
+pub use registry::Registry;
 pub use reporter::{Progress, Stream};
 pub use server::serve;
 pub use turnhouse_protocol as protocol;
@@ -25,7 +27,16 @@ pub trait Extension: Send + Sync + 'static {
     /// How many requests may be in flight. The host holds back the rest.
     const MAX_CONCURRENCY: u32 = 256;
 
-    /// Says which providers and tools there are. Called once, before anything else.
+    /// Does whatever `initialize` has to wait for, such as connecting to a server.
+    fn prepare(
+        &self,
+        _host: &Initialize,
+        _registry: Registry,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Says which providers and tools there are. Called once, after `prepare`.
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error>;
 
     /// Answers a model call. What it returns is stored; what it streams is only shown.

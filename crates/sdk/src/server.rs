@@ -19,7 +19,7 @@ use turnhouse_protocol::{
 };
 use turnhouse_rpc::{Framing, Incoming, Options, Peer, RemoteError, RequestId};
 
-use crate::{Error, Extension, Progress, Stream};
+use crate::{Error, Extension, Progress, Registry, Stream};
 
 /// Room for the JSON-RPC envelope around a result.
 const ENVELOPE_BYTES: usize = 64;
@@ -94,7 +94,7 @@ impl<E: Extension> Server<E> {
     ) -> Result<Box<RawValue>, RemoteError> {
         let Self { extension, peer, .. } = self;
         match method {
-            Initialize::NAME => self.result(self.initialize(&parse(&params)?)),
+            Initialize::NAME => self.result(self.initialize(&parse(&params)?).await),
             ProviderRequest::NAME | PROVIDER_COMPLETE => {
                 let stream = Stream((method == ProviderRequest::NAME).then(|| (peer.clone(), id)));
                 let request = parse(&params)?;
@@ -117,8 +117,9 @@ impl<E: Extension> Server<E> {
         }
     }
 
-    fn initialize(&self, host: &Initialize) -> Result<Initialized, Error> {
+    async fn initialize(&self, host: &Initialize) -> Result<Initialized, Error> {
         self.max_frame_bytes.get_or_init(|| host.host.max_frame_bytes.unwrap_or(usize::MAX));
+        self.extension.prepare(host, Registry(self.peer.clone())).await?;
         let mut answer = Initialized::default();
         answer.protocol_version = VERSION;
         answer.max_concurrency = Some(E::MAX_CONCURRENCY);

@@ -47,6 +47,9 @@ pub(crate) enum Command {
     /// Install, look at and manage extensions
     #[command(subcommand)]
     Ext(ExtCommand),
+    /// Bring in MCP servers from another client
+    #[command(subcommand)]
+    Mcp(McpCommand),
     /// Say which extensions and providers may run
     #[command(subcommand)]
     Trust(TrustCommand),
@@ -63,6 +66,11 @@ pub(crate) enum Command {
     Start,
     /// Stop the daemon, once its turns have had a moment to end
     Stop,
+    /// Replace the daemon with this program, once all of its turns have ended
+    Restart,
+    /// Have systemd run the daemon
+    #[command(subcommand)]
+    Service(ServiceCommand),
     /// Say whether the daemon is running
     Status,
     /// Run the daemon in the foreground
@@ -253,6 +261,20 @@ pub(crate) enum SessionCommand {
     Export { session: String },
     /// Delete a session, and those of its child agents. Its audit records stay
     Delete { session: String },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum McpCommand {
+    /// Add the servers in a config of Claude, Cursor, VS Code or Codex to config.toml
+    Import { file: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ServiceCommand {
+    /// Write a systemd user unit for this program and this home
+    Install,
+    /// Remove that unit
+    Uninstall,
 }
 
 #[derive(Subcommand)]

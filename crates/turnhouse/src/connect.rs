@@ -1,7 +1,6 @@
 //! Reaching the daemon, and starting it when it is not there.
 
 use std::{
-    fs,
     io::{self, Read},
     time::Duration,
 };
@@ -9,9 +8,11 @@ use std::{
 use tokio::time::{sleep, timeout};
 use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_home::{Home, Ownership, files};
-use turnhouse_protocol::api::{self, DaemonInfo, DaemonStatus};
+use turnhouse_protocol::api::{
+    self, DaemonInfo, DaemonReload, DaemonStatus, error_code::BAD_CONFIG,
+};
 
-use crate::{failure::Failure, terminal};
+use crate::{failure::Failure, terminal, upgrade};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const POLL: Duration = Duration::from_millis(3);
@@ -26,31 +27,34 @@ pub(crate) struct Daemon {
     pub(crate) info: DaemonInfo,
 }
 
-/// The daemon that a command works with, started if need be.
+/// The daemon that a command works with, started if need be, and with config.toml as it is now.
 pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
-    let Daemon { client, info } = ensure(home, &ON_DEMAND).await?;
+    let Daemon { client, info } = upgrade::offer(home, ensure(home, &ON_DEMAND).await?).await?;
     if info.api_version != api::VERSION {
         return Err(Failure::Incompatible { version: info.version, api_version: info.api_version });
     }
-    warn_if_stale(home, &info);
+    reload_config(&client).await.iter().for_each(|why| terminal::note(format!("warning: {why}")));
     Ok(client)
 }
 
-pub(crate) fn warn_if_stale(home: &Home, info: &DaemonInfo) {
-    staleness(home, info).iter().for_each(|staleness| terminal::note(format!("note: {staleness}")));
+/// Gives why the daemon does not follow config.toml in full, if it does not.
+pub(crate) async fn reload_config(client: &Client) -> Option<String> {
+    match client.call(&DaemonReload::default()).await {
+        Ok(reloaded) => Some(reloaded.needs_restart.join(", "))
+            .filter(|keys| !keys.is_empty())
+            .map(|keys| format!("the change to {keys} holds only after `turnhouse restart`")),
+        Err(ClientError::Refused { code, message, .. }) if code == i64::from(BAD_CONFIG) => {
+            Some(format!("the daemon keeps its old config: {message}"))
+        }
+        Err(_) => None,
+    }
 }
 
-pub(crate) fn staleness(home: &Home, info: &DaemonInfo) -> Option<String> {
-    const RESTART: &str = "run `turnhouse stop`, and the next command starts it anew";
-    if info.version != VERSION {
-        return Some(format!(
-            "the daemon is version {} and this is {VERSION}; {RESTART}",
-            info.version
-        ));
+/// Waits for the daemon to end this connection, as it does when it stops or restarts.
+pub(crate) async fn outlive(client: &Client) {
+    while client.call(&DaemonStatus::default()).await.is_ok() {
+        sleep(POLL * 5).await;
     }
-    let edited = fs::metadata(home.config_file()).and_then(|meta| meta.modified()).ok()?;
-    (edited > Ownership::since(home)?)
-        .then(|| format!("config.toml changed after the daemon read it; {RESTART}"))
 }
 
 /// Waits for the daemon with this pid to end. Another client may start the next one meanwhile.

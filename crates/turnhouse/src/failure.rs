@@ -3,13 +3,13 @@
 use std::{io, path::PathBuf, process::ExitCode};
 
 use turnhouse_client::Error as ClientError;
-use turnhouse_daemon::{DaemonError, RecordsError};
+use turnhouse_daemon::{ConfigError, DaemonError, RecordsError};
 use turnhouse_gate::{ChangeError, Refusal, audit::Fault, trust::DigestError};
 use turnhouse_home::HomeError;
 use turnhouse_host::HostError;
 use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 
-use crate::terminal;
+use crate::{commands::mcp::ImportError, terminal};
 
 pub(crate) const INVALID_PARAMS: i64 = -32602;
 
@@ -29,6 +29,10 @@ pub(crate) enum Failure {
     Copy { folder: PathBuf, source: io::Error },
     #[error("cannot make {}: {source}", folder.display())]
     Create { folder: PathBuf, source: io::Error },
+    #[error("{} was not written by `turnhouse service install`; move it away first", .0.display())]
+    ForeignUnit(PathBuf),
+    #[error("cannot import {}: {source}", path.display())]
+    Import { path: PathBuf, source: ImportError },
     #[error("nothing was granted")]
     Declined,
     #[error("the audit log is not intact: {0}")]
@@ -49,7 +53,7 @@ pub(crate) enum Failure {
     Unresponsive(PathBuf),
     #[error(
         "the daemon is version {version} and speaks API version {api_version}, which this command \
-         does not; `turnhouse stop` ends it, and the next command starts this version"
+         does not; `turnhouse restart` replaces it with this version"
     )]
     Incompatible { version: String, api_version: u32 },
     #[error(transparent)]
@@ -66,6 +70,8 @@ pub(crate) enum Failure {
     Home(#[from] HomeError),
     #[error(transparent)]
     Records(#[from] RecordsError),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
     #[error(transparent)]
     Daemon(#[from] DaemonError),
     #[error("cannot read the prompt: {0}")]

@@ -13,6 +13,7 @@ mod prompt;
 mod terminal;
 mod timeline;
 mod transcript;
+mod upgrade;
 
 use std::{
     io::{self, Write},
@@ -26,10 +27,10 @@ use turnhouse_process::warden;
 use turnhouse_tools::code;
 
 use crate::{
-    cli::{Cli, Command, WorkflowCommand},
+    cli::{Cli, Command, McpCommand, WorkflowCommand},
     commands::{
-        audit, catalogue, chat, daemon, doctor, ext, logs, memory, node, run, session, task, trust,
-        workflow,
+        audit, catalogue, chat, daemon, doctor, ext, logs, mcp, memory, node, run, service,
+        session, task, trust, workflow,
     },
     failure::Failure,
 };
@@ -75,6 +76,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Models { only } => catalogue::models(home, only, json).await,
         Command::Tools => catalogue::tools(home, json).await,
         Command::Ext(command) => ext::run(home, command, json).await,
+        Command::Mcp(McpCommand::Import { file }) => mcp::import(home, &file, json),
         Command::Doctor => doctor::run(home, json).await,
         Command::Logs(args) => logs::run(home, args, json).await,
         Command::Trust(command) => trust::run(home, command, json).await,
@@ -82,6 +84,8 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Daemon { on_demand } => daemon::foreground(home, on_demand).await,
         Command::Start => daemon::start(home, json).await,
         Command::Stop => daemon::stop(home, json).await,
+        Command::Restart => daemon::restart(home, json).await,
+        Command::Service(command) => service::run(command, json),
         Command::Status => daemon::status(home, json).await,
         Command::Sidecar { .. } | Command::Warden { .. } | Command::RunScript => {
             unreachable!("these need no runtime")

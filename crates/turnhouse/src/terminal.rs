@@ -45,6 +45,14 @@ pub(crate) fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", inert(&text.to_string()));
 }
 
+/// Asks on the terminal. Anything but a yes is a no.
+pub(crate) fn confirm(question: &str) -> io::Result<bool> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
 }

@@ -186,3 +186,16 @@ def test_tail_follows_and_list_filters(house):
     followed = [tail.stdout.readline().split()[2] for _ in range(3)]
     assert followed == ["spawn", "provider_intent", "provider_outcome"]
     assert [record["seq"] for record in house.events("audit", "list", "-s", session)] == [3, 4]
+
+
+def test_the_api_lists_records_in_pages_across_rotated_files(house):
+    house.configure("[daemon]\naudit_rotate_bytes = 50000")
+    client = house.connect()
+    calls = " && ".join(f'tool list {{"glob": "{number}"}}' for number in range(520))
+    sessions = [client.once(SCRIPT, calls)["session_id"] for _ in range(2)]
+    first = client.call("audit.list")
+    rest = client.call("audit.list", after=first["next"])
+    assert first["records"] + rest["records"] == house.audit()
+    assert "next" not in rest
+    own = [record for record in house.audit() if record.get("session_id") == sessions[1]]
+    assert client.call("audit.list", session_id=sessions[1]) == {"records": own}

@@ -49,12 +49,3 @@ def test_the_example_config_is_valid(house, uncomment):
     text = (REPOSITORY / "config" / "config.toml").read_text()
     house.configure(re.sub(r"(?m)^#(?=\S)", "", text) if uncomment else text)
     house.cli("start")
-
-
-def test_an_edit_that_the_daemon_has_not_read_is_pointed_out(house):
-    assert house.cli("start").stderr == ""
-    house.cli("session", "list")
-    house.configure("")
-    assert "config.toml changed" in house.cli("session", "list").stderr
-    house.cli("stop")
-    assert house.cli("session", "list").stderr == ""

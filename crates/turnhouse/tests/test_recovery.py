@@ -205,5 +205,5 @@ def test_an_ending_that_cannot_be_stored_is_sent_without_seq_and_written_later(h
     assert list(house.json("trust", "list")["disabled"]) == ["openai"]
     disk.filler.unlink()
     assert client.until("turn_finished") == [unstored | {"seq": 5, "at_ms": ANY}]
-    assert client.until("turn_finished") == [failed | {"seq": 6}]
+    assert client.until("turn_finished") == [failed | {"seq": 6, "at_ms": ANY}]
     assert client.run(session, "say back", model=SCRIPT)["text"] == "back"

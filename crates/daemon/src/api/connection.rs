@@ -43,7 +43,7 @@ pub(super) fn serve(
     client: Client,
     id: usize,
 ) -> impl Future<Output = ()> + use<> {
-    let limits = &server.sessions.config.daemon;
+    let limits = &server.sessions.config().daemon;
     let (sender, outgoing) = mpsc::channel(SINK_MESSAGES);
     let router = Router {
         methods: server.methods.clone(),

@@ -8,8 +8,10 @@ use jsonrpsee::types::{
 use serde_json::json;
 use turnhouse_engine::LibraryError;
 use turnhouse_host::HostError;
-use turnhouse_protocol::api::error_code::{BUSY, NOT_FOUND, REFUSED, STORAGE};
+use turnhouse_protocol::api::error_code::{BAD_CONFIG, BUSY, NOT_FOUND, REFUSED, STORAGE};
 use turnhouse_store::StoreError;
+
+use crate::ConfigError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
@@ -39,6 +41,10 @@ pub(crate) enum ApiError {
     NoTurn,
     #[error(transparent)]
     Extension(#[from] HostError),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("the audit log cannot be read: {0}")]
+    Audit(std::io::Error),
     #[error(transparent)]
     Library(#[from] LibraryError),
     #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
@@ -93,7 +99,8 @@ impl From<ApiError> for ErrorObjectOwned {
                     Some(json!({"code": "busy", "stopping": true})),
                 );
             }
-            E::Storage(_) => (STORAGE, Some("storage")),
+            E::Config(_) => (BAD_CONFIG, Some("config")),
+            E::Storage(_) | E::Audit(_) => (STORAGE, Some("storage")),
             E::Panicked => (INTERNAL_ERROR_CODE, None),
         };
         Self::owned(code, error.to_string(), name.map(|name| json!({"code": name})))

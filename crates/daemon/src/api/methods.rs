@@ -10,13 +10,13 @@ use jsonrpsee::{
     },
     types::{ErrorObjectOwned, Params},
 };
-use tokio_util::sync::CancellationToken;
 use turnhouse_engine::Answer;
 use turnhouse_protocol::{Method, TurnResult, api};
 
-use super::{ApiError, caller::Caller, stream::stream, validate};
+use super::{ApiError, audit, caller::Caller, stream::stream, validate};
 use crate::{
     catalogue::Catalogue,
+    lifecycle::Stop,
     pick::pick,
     sessions::{Request, Sessions, Subscriber},
 };
@@ -25,19 +25,31 @@ const PAGE_MEMORIES: usize = 200;
 
 pub(super) fn table(
     sessions: Arc<Sessions>,
-    shutdown: CancellationToken,
+    stop: Arc<Stop>,
 ) -> Result<Methods, RegisterMethodError> {
     let mut table = Table(RpcModule::from_arc(sessions));
     let info = || api::DaemonInfo::new(env!("CARGO_PKG_VERSION"), std::process::id());
 
     table.add(move |_, _: api::DaemonStatus, _| async move { Ok(info()) })?;
+    let restart = stop.clone();
     table.add(move |_, _: api::DaemonShutdown, _| {
-        shutdown.cancel();
+        stop.soon();
         async move { Ok(info()) }
     })?;
+    table.add(move |sessions, params: api::DaemonRestart, _| {
+        let asked = validate::program(params.program).and_then(|program| {
+            // The next daemon could not start with a bad config.
+            sessions.reload_config()?;
+            restart.as_program(program);
+            Ok(info())
+        });
+        async move { asked }
+    })?;
+    table.add(|sessions, _: api::DaemonReload, _| async move { Ok(sessions.reload_config()?) })?;
+    table.add(|sessions, params: api::AuditList, _| audit::list(sessions.home.clone(), params))?;
 
     table.add(|sessions, params: api::SessionCreate, caller| async move {
-        let cwd = validate::session(&params, &sessions.config, caller.pid)?;
+        let cwd = validate::session(&params, &sessions.config(), caller.pid)?;
         sessions.create(params, cwd).await.map(api::SessionRef::new)
     })?;
     table.add(|sessions, params: api::SessionGet, _| async move { sessions.get(&params).await })?;
@@ -78,7 +90,7 @@ pub(super) fn table(
     })?;
 
     table.add(|sessions, params: api::TurnSteer, _| async move {
-        validate::prompt(&params.prompt, sessions.config.daemon.max_frame_bytes.0)?;
+        validate::prompt(&params.prompt, sessions.config().daemon.max_frame_bytes.0)?;
         sessions
             .steer(&params.turn_id, params.prompt)
             .await
@@ -182,7 +194,7 @@ pub(super) fn arguments<M: Method>(
 }
 
 async fn start_turn(sessions: &Arc<Sessions>, params: api::TurnStart) -> Result<String, ApiError> {
-    validate::turn(&params, sessions.config.daemon.max_frame_bytes.0)?;
+    validate::turn(&params, sessions.config().daemon.max_frame_bytes.0)?;
     sessions.start_turn(Request::prompt(params)?).await
 }
 
@@ -192,7 +204,7 @@ async fn start_workflow(
 ) -> Result<String, ApiError> {
     let workflow = sessions.engine.workflow(&params.name)?;
     let request = Request::workflow(params, workflow);
-    validate::turn(&request.start, sessions.config.daemon.max_frame_bytes.0)?;
+    validate::turn(&request.start, sessions.config().daemon.max_frame_bytes.0)?;
     sessions.start_turn(request).await
 }
 

@@ -1,5 +1,6 @@
 //! The socket API, on jsonrpsee's method table.
 
+mod audit;
 mod caller;
 mod connection;
 mod error;
@@ -15,23 +16,23 @@ use jsonrpsee::core::{RegisterMethodError, server::Methods};
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{sessions::Sessions, socket::Socket};
+use crate::{lifecycle::Stop, sessions::Sessions, socket::Socket};
 
 pub(crate) struct Server {
     methods: Methods,
     sessions: Arc<Sessions>,
-    pub(crate) shutdown_requested: CancellationToken,
     closing: CancellationToken,
     connections: TaskTracker,
 }
 
 impl Server {
-    pub(crate) fn new(sessions: Arc<Sessions>) -> Result<Self, RegisterMethodError> {
-        let shutdown_requested = CancellationToken::new();
+    pub(crate) fn new(
+        sessions: Arc<Sessions>,
+        stop: Arc<Stop>,
+    ) -> Result<Self, RegisterMethodError> {
         Ok(Self {
-            methods: methods::table(sessions.clone(), shutdown_requested.clone())?,
+            methods: methods::table(sessions.clone(), stop)?,
             sessions,
-            shutdown_requested,
             closing: CancellationToken::new(),
             connections: TaskTracker::new(),
         })
@@ -40,7 +41,7 @@ impl Server {
     /// Accepts clients until the future is dropped. Their connections outlive it.
     pub(crate) async fn serve(&self, mut socket: Socket<'_>) {
         let room =
-            Arc::new(Semaphore::new(self.sessions.config.daemon.max_connections.get() as usize));
+            Arc::new(Semaphore::new(self.sessions.config().daemon.max_connections.get() as usize));
         for id in 0.. {
             let client = socket.accept().await;
             match room.clone().try_acquire_owned() {

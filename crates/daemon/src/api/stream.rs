@@ -68,9 +68,9 @@ async fn call(
     counted: TaskTrackerToken,
     sink: &SubscriptionSink,
 ) -> SubscriptionResult {
-    let (mailbox, bound) = (Arc::new(Mailbox::default()), sessions.config.daemon.relay_bytes);
+    let (mailbox, bound) = (Arc::new(Mailbox::default()), sessions.config().daemon.relay_bytes);
     let model = sessions.endpoints(asked.env.as_ref()).model(asked.model.clone());
-    let (budget, shown) = (sessions.config.budget(&Default::default()), mailbox.clone());
+    let (budget, shown) = (sessions.config().budget(&Default::default()), mailbox.clone());
     let call = async {
         let show = move |delta| shown.post(delta, bound);
         let ending = sessions.engine.stream(&model, asked, &budget, show).await;

@@ -139,3 +139,10 @@ fn require(holds: bool, otherwise: &str) -> Result<(), ApiError> {
 fn invalid(message: &str) -> ApiError {
     ApiError::Params(message.to_owned())
 }
+
+pub(super) fn program(path: PathBuf) -> Result<PathBuf, ApiError> {
+    let found = path.to_str().and_then(|path| turnhouse_process::find_program(path, "/".as_ref()));
+    found
+        .filter(|_| path.is_absolute())
+        .ok_or_else(|| ApiError::Params("program must be the whole path of an executable".into()))
+}

@@ -18,7 +18,7 @@ use toml::Spanned;
 use turnhouse_engine::{AgentLimits, Budget, NestedLimits, Overrides, Rules};
 use turnhouse_gate::Price;
 use turnhouse_home::{Home, text};
-use turnhouse_host::{PluginSettings, Timing, manifest::is_segment};
+use turnhouse_host::{PluginSettings, Timing, manifest::is_segment, mcp::McpServer};
 use turnhouse_protocol::{Limits, ModelId};
 use turnhouse_tools::remote::{Node, NodePolicy};
 
@@ -77,6 +77,10 @@ pub(crate) struct Config {
     #[serde(skip)]
     pub(crate) providers: Vec<Provider>,
     extensions: BTreeMap<Name, Extension>,
+    mcp: BTreeMap<Spanned<Name>, McpServer>,
+    /// The text that this was read from.
+    #[serde(skip)]
+    source: String,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +133,15 @@ pub fn check_config(path: &Path) -> Result<(), ConfigError> {
     Config::load(path).map(drop)
 }
 
+/// The `[mcp.NAME]` entries of `source`, which is or would be the config at `path`.
+pub fn mcp_servers(
+    path: &Path,
+    source: String,
+) -> Result<BTreeMap<String, McpServer>, ConfigError> {
+    let entries = Config::parse(path, source)?.mcp.into_iter();
+    Ok(entries.map(|(name, server)| (name.into_inner().0, server)).collect())
+}
+
 /// What this machine allows a daemon that uses it as a node.
 pub fn node_config(home: &Home) -> Result<Node, ConfigError> {
     let config = Config::load(&home.config_file())?;
@@ -136,12 +149,28 @@ pub fn node_config(home: &Home) -> Result<Node, ConfigError> {
 }
 
 impl Config {
-    /// No file is the default config.
     pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
-        let source = match text::read_settings(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            read => read.map_err(|source| ConfigError::Read { path: path.to_owned(), source })?,
-        };
+        Self::parse(path, read_config(path)?)
+    }
+
+    /// None if the file is still what this was read from.
+    pub(crate) fn successor(&self, path: &Path) -> Result<Option<Self>, ConfigError> {
+        let source = read_config(path)?;
+        (source != self.source).then(|| Self::parse(path, source)).transpose()
+    }
+
+    /// The keys that differ in `other`, and that a daemon reads only as it starts.
+    pub(crate) fn fixed_at_start(&self, other: &Self) -> Vec<String> {
+        let (old, new) = (&self.daemon, &other.daemon);
+        let keys = [
+            ("max_connections", old.max_connections != new.max_connections),
+            ("audit_rotate_bytes", old.audit_rotate_bytes != new.audit_rotate_bytes),
+            ("log_rotate_bytes", old.log_rotate_bytes != new.log_rotate_bytes),
+        ];
+        keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key.to_owned()).collect()
+    }
+
+    fn parse(path: &Path, source: String) -> Result<Self, ConfigError> {
         let invalid = |at: usize, message: &str| ConfigError::Invalid {
             path: path.to_owned(),
             line: text::line_at(&source, at),
@@ -158,7 +187,10 @@ impl Config {
                 .check()
                 .map_err(|error| invalid(workspace.span().start, &error.to_string()))?;
         }
-        Ok(config)
+        for (name, server) in &config.mcp {
+            server.check().map_err(|error| invalid(name.span().start, &error.to_string()))?;
+        }
+        Ok(Self { source, ..config })
     }
 
     pub(crate) fn workspace(&self, name: &str) -> Option<&Workspace> {
@@ -183,11 +215,14 @@ impl Config {
         files.filter_map(|file| file.path.canonicalize().ok()).collect()
     }
 
-    pub(crate) fn for_host(&self, bundled: &'static [&'static str]) -> turnhouse_host::Settings {
+    pub(crate) fn for_host(&self) -> turnhouse_host::Settings {
         let mut plugins = BTreeMap::<String, PluginSettings>::new();
         for (Name(id), extension) in &self.extensions {
             let plugin = plugins.entry(id.clone()).or_default();
             (plugin.config, plugin.optional) = (extension.config.clone(), extension.optional);
+        }
+        for (name, server) in &self.mcp {
+            plugins.entry(name.get_ref().0.clone()).or_default().server = Some(server.clone());
         }
         for provider in &self.providers {
             let plugin = plugins.entry(provider.plugin.clone()).or_default();
@@ -199,7 +234,6 @@ impl Config {
                 .extend(provider.entry.as_ref().and(provider.variables.key.clone()));
         }
         turnhouse_host::Settings {
-            bundled,
             plugins,
             timing: Timing {
                 handshake: self.daemon.handshake_ms.duration(),
@@ -210,6 +244,14 @@ impl Config {
             },
             max_frame_bytes: self.daemon.max_frame_bytes.0,
         }
+    }
+}
+
+/// No file is an empty one.
+pub fn read_config(path: &Path) -> Result<String, ConfigError> {
+    match text::read_settings(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        read => read.map_err(|source| ConfigError::Read { path: path.to_owned(), source }),
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::Deserialize;
-use turnhouse_engine::{Health, ToolPolicy};
+use turnhouse_engine::{Breaker, ToolPolicy};
 use turnhouse_gate::trust::Network;
 use turnhouse_home::paths::UserPath;
 use turnhouse_protocol::ModelId;
@@ -69,20 +69,17 @@ pub(crate) struct Workspace {
 
 impl Config {
     pub(crate) fn tool_policy(&self) -> ToolPolicy {
-        let Tools { retries, record_calls, .. } = self.tools;
+        let Tools { retries, record_calls, breaker_failures, breaker_ms, .. } = self.tools;
         ToolPolicy {
             rules: self.approval.clone(),
             retries,
+            breaker: Breaker { threshold: breaker_failures.get(), pause: breaker_ms.duration() },
             record_calls,
             grace: self.daemon.grace_ms.duration(),
             nested: self.nested,
             code: self.code,
             agents: self.agents,
         }
-    }
-
-    pub(crate) fn tool_health(&self) -> Health {
-        Health::new(self.tools.breaker_failures.get(), self.tools.breaker_ms.duration())
     }
 
     pub(crate) fn shell(&self, is_remote: bool) -> ShellSettings {

@@ -58,7 +58,7 @@ impl Parent {
         lineage: Lineage,
     ) -> Result<Running, Unborn> {
         let mut start = TurnStart::new("", child.prompt.clone());
-        validate::prompt(&start.prompt, self.sessions.config.daemon.max_frame_bytes.0)
+        validate::prompt(&start.prompt, self.sessions.config().daemon.max_frame_bytes.0)
             .map_err(|error| TurnError::new(ErrorCode::ContextOverflow, error))?;
         let mut turn = ChildTurn::default();
         (turn.child_session_id, turn.profile) = match &child.resume {
@@ -119,7 +119,6 @@ impl Parent {
 
 fn unstarted(error: ApiError) -> TurnError {
     match error {
-        ApiError::Stopping => TurnError::new(ErrorCode::Interrupted, error),
         ApiError::Busy(_) => TurnError::new(ErrorCode::BudgetExceeded, error),
         _ => storage_failure(error),
     }

@@ -31,7 +31,7 @@ impl Sessions {
                 self.end(ended).await;
             }
         });
-        let _ = tokio::time::timeout(self.config.daemon.hook_ms.duration(), told).await;
+        let _ = tokio::time::timeout(self.config().daemon.hook_ms.duration(), told).await;
     }
 
     pub(super) fn note_use(&self, id: &str) {

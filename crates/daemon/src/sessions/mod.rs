@@ -7,6 +7,7 @@ mod environments;
 mod journal;
 mod log;
 mod relay;
+mod reload;
 mod spec;
 mod turns;
 
@@ -16,6 +17,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use arc_swap::ArcSwap;
 pub(crate) use environments::size as environment_size;
 use parking_lot::Mutex;
 pub(crate) use relay::Subscriber;
@@ -43,10 +45,12 @@ type Open = Mutex<HashMap<String, Weak<Session>>>;
 
 pub(crate) struct Sessions {
     pub(crate) engine: Engine,
-    pub(crate) config: Config,
+    config: ArcSwap<Config>,
+    /// The config that the daemon started with. Locked for the length of a reload.
+    first_config: Mutex<Arc<Config>>,
     pub(crate) store: Store,
     pub(crate) approvals: Arc<Approvals>,
-    home: Home,
+    pub(crate) home: Home,
     daemon_env: Environment,
     open: Arc<Open>,
     environments: Environments,
@@ -64,9 +68,11 @@ impl Sessions {
         config: Config,
         daemon_env: Environment,
     ) -> Arc<Self> {
+        let config = Arc::new(config);
         Arc::new(Self {
             engine,
-            config,
+            config: config.clone().into(),
+            first_config: config.into(),
             store,
             approvals: Arc::default(),
             home,
@@ -80,7 +86,7 @@ impl Sessions {
     }
 
     pub(crate) fn endpoints<'a>(&'a self, client: Option<&'a Environment>) -> Endpoints<'a> {
-        Endpoints { config: &self.config, client, daemon: &self.daemon_env }
+        Endpoints { config: self.config(), client, daemon: &self.daemon_env }
     }
 
     pub(crate) async fn create(
@@ -104,7 +110,8 @@ impl Sessions {
             profile: None,
         };
         let id = Uuid::now_v7().to_string();
-        let model = params.model.as_ref().or(self.config.model.as_ref());
+        let config = self.config();
+        let model = params.model.as_ref().or(config.model.as_ref());
         params.env.map(|env| self.environments.set(&id, env)).transpose()?;
         self.store
             .create_session(&id, None, model, &settings)
@@ -199,7 +206,7 @@ impl Sessions {
             let session = Session::new(
                 id,
                 self.store.clone(),
-                self.config.daemon.relay_bytes,
+                self.config().daemon.relay_bytes,
                 self.open.clone(),
             );
             open.insert(id.to_owned(), Arc::downgrade(&session));

@@ -103,7 +103,7 @@ impl Sessions {
         Request { start: request, work, output_schema, parent }: Request,
         cancel: CancellationToken,
     ) -> Result<TurnSpec, TurnError> {
-        let (settings, config) = (&record.settings, &self.config);
+        let (settings, config) = (&record.settings, &self.config());
         let env: Option<Environment> = match (self.environments.get(&record.id), request.env) {
             (Some(session), Some(turn)) => Some(overlaid(config, &session, &turn)),
             (session, turn) => turn.or_else(|| session.as_deref().cloned()),
@@ -163,7 +163,7 @@ impl Sessions {
 
     pub(super) fn remote(&self, record: &SessionRecord) -> Option<Remote> {
         let name = record.settings.workspace.as_ref()?;
-        self.config.workspace(name)?.remote(name)
+        self.config().workspace(name)?.remote(name)
     }
 
     fn workspace(
@@ -171,7 +171,7 @@ impl Sessions {
         record: &SessionRecord,
         env: &Environment,
     ) -> Result<turnhouse_tools::Settings, TurnError> {
-        let config = &self.config;
+        let config = self.config();
         // Without its entry it would have no restrictions, so it does not run at all.
         let configured = record.settings.workspace.as_ref().map(|name| {
             let message = || {

@@ -43,7 +43,9 @@ impl Sessions {
         self: &Arc<Self>,
         request: Request,
     ) -> Result<(String, Option<ActiveTurn>), ApiError> {
-        let _counted = self.admit_work()?;
+        // A turn that is being waited for may still need its children.
+        let is_child = request.root().is_some();
+        let _counted = if is_child { self.tasks.token() } else { self.admit_work()? };
         let session = self.session(&request.start.session_id);
         let mut log = session.lock().await?;
         let key = request.start.key.as_deref();
@@ -52,7 +54,7 @@ impl Sessions {
         {
             return Ok((turn.id, None));
         }
-        if session.line.borrow().len() > self.config.daemon.max_queued_turns {
+        if session.line.borrow().len() > self.config().daemon.max_queued_turns {
             return Err(ApiError::Busy("queued turns in this session"));
         }
         let turn_id = Uuid::now_v7().to_string();
@@ -116,7 +118,7 @@ impl Sessions {
         self.session(&turn.session_id)
             .lock()
             .await?
-            .steer(turn_id, prompt, self.config.daemon.max_queued_turns)
+            .steer(turn_id, prompt, self.config().daemon.max_queued_turns)
             .await
     }
 

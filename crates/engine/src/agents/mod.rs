@@ -173,7 +173,8 @@ impl<J: Journal> Turn<'_, J> {
     }
 
     async fn start_agent(&self, origin: Origin<'_>, child: Child) -> Result<Running, Unborn> {
-        let (Lineage { family, depth, .. }, limits) = (&self.lineage, self.engine.policy.agents);
+        let (Lineage { family, depth, .. }, limits) =
+            (&self.lineage, self.engine.policy.load().agents);
         // A stage is the turn's own work, and no agent that a model chose to start.
         let is_agent = child.part.is_none();
         if is_agent && *depth >= limits.max_depth {

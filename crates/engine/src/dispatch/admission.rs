@@ -52,7 +52,7 @@ impl<J: Journal> Turn<'_, J> {
         flaw: Option<Flaw>,
     ) -> Result<&'a Tool, Refusal> {
         let (offer, name) = (on.round.offer, &on.call.name);
-        let max_depth = self.engine.policy.nested.max_depth;
+        let max_depth = self.engine.policy.load().nested.max_depth;
         match (flaw, offer.find(name)) {
             (Some(Flaw::RepeatedId), _) => Err(Refusal::RepeatedId),
             (_, None) => {

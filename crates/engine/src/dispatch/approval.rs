@@ -47,7 +47,8 @@ impl<J: Journal> Turn<'_, J> {
             Ok(Verdict::Denied { by: by.to_owned(), reason: format!("Denied: {why}.") })
         };
 
-        let ruling = self.engine.policy.rules.ruling([name, &tool.runtime_name], subject);
+        let policy = self.engine.policy.load_full();
+        let ruling = policy.rules.ruling([name, &tool.runtime_name], subject);
         // Allowing a tool for the session lifts an ask rule only if that rule was the question.
         let covers = match &ruling {
             Some(Ruling::Ask(rule)) => format!("{covers} despite {rule}"),

@@ -115,8 +115,10 @@ impl<J: Journal> Turn<'_, J> {
     ) -> Result<bool, Halt> {
         let budget = &self.spec.budget;
         let allowed = self.spent.lock().calls(budget, calls.len());
-        let schedule =
-            Schedule::new(budget.max_parallel_tools, self.engine.policy.nested.max_active.get());
+        let schedule = Schedule::new(
+            budget.max_parallel_tools,
+            self.engine.policy.load().nested.max_active.get(),
+        );
         let round = &Round { offer, schedule, is_last: false.into(), failure: OnceLock::new() };
         let dispatched = calls[..allowed].iter().map(|requested| {
             let (ticket, tree) = (round.schedule.ticket(None), Tree::default());
@@ -256,7 +258,7 @@ impl<J: Journal> Turn<'_, J> {
                 ))));
             }
         }
-        if self.engine.policy.record_calls
+        if self.engine.policy.load().record_calls
             && !output.is_error
             && !matches!(tool.kind, Kind::Memory(_))
         {

@@ -110,9 +110,14 @@ impl<J: Journal> Turn<'_, J> {
                 ),
             };
             let health = &self.engine.health;
-            health.note(&tool.runtime_name, fared, began.elapsed());
+            health.note(
+                &tool.runtime_name,
+                fared,
+                began.elapsed(),
+                self.engine.policy.load().breaker,
+            );
             let may_retry = on.is_repeatable(tool)
-                && retries < self.engine.policy.retries
+                && retries < self.engine.policy.load().retries
                 && health.open_for(&tool.runtime_name).is_none();
             let Some(pause) = pause.filter(|pause| may_retry && *pause <= LONGEST_PAUSE) else {
                 return Ok(Ran::Done(output));
@@ -246,7 +251,8 @@ impl<J: Journal> Turn<'_, J> {
             stopped => stopped,
         };
         stop.cancel();
-        let partial = match timeout(self.engine.policy.grace, running).await {
+        let grace = self.engine.policy.load().grace;
+        let partial = match timeout(grace, running).await {
             Ok(Ran::Done(partial)) => partial,
             _ => ToolOutput::new("Its outcome is unknown."),
         };

@@ -60,7 +60,7 @@ struct Reader<'a> {
 
 impl Engine {
     pub fn workflow(&self, name: &str) -> Result<Workflow, LibraryError> {
-        let (library, max_steps) = (&self.library, self.policy.agents.max_children);
+        let (library, max_steps) = (&self.library, self.policy.load().agents.max_children);
         library.workflows.load(name, |source| Reader { library, source }.read(name, max_steps))
     }
 }

@@ -23,6 +23,11 @@ pub(super) fn rotated_path(home: &Home, last_seq: u64) -> PathBuf {
     home.data().join(format!("audit.{last_seq:012}.jsonl"))
 }
 
+/// None unless it is a `rotated_path`.
+fn last_seq_of(path: &Path) -> Option<u64> {
+    path.file_name()?.to_str()?.strip_prefix("audit.")?.strip_suffix(".jsonl")?.parse().ok()
+}
+
 /// The log as it was at one moment. Reading it holds up no writer.
 pub struct Snapshot {
     rotated: Vec<PathBuf>,
@@ -43,16 +48,9 @@ impl Snapshot {
     }
 
     pub(super) fn take_locked(home: &Home) -> io::Result<Self> {
-        let is_rotated = |name: &str| {
-            let seq = name.strip_prefix("audit.").and_then(|rest| rest.strip_suffix(".jsonl"));
-            seq.is_some_and(|seq| seq.parse::<u64>().is_ok())
-        };
         let mut rotated = Vec::new();
         for entry in fs::read_dir(home.data())? {
-            let entry = entry?;
-            if entry.file_name().to_str().is_some_and(is_rotated) {
-                rotated.push(entry.path());
-            }
+            rotated.extend(Some(entry?.path()).filter(|path| last_seq_of(path).is_some()));
         }
         rotated.sort();
         let current = match Segment::open(&home.audit_log()) {
@@ -70,6 +68,24 @@ impl Snapshot {
                 _ => ControlFlow::Continue(()),
             })?;
         failure.map_or(Ok(()), Err)
+    }
+
+    /// Visits the records with a higher `seq`, oldest first.
+    pub fn after(
+        mut self,
+        after: u64,
+        mut visit: impl FnMut(u64, &[u8]) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        #[derive(serde::Deserialize)]
+        struct Numbered {
+            seq: u64,
+        }
+        self.rotated.retain(|path| last_seq_of(path) > Some(after));
+        let visited = self.forwards(|_, _, line| match serde_json::from_slice(&line.text) {
+            Ok(Numbered { seq }) if seq > after && line.has_newline => visit(seq, &line.text),
+            _ => ControlFlow::Continue(()),
+        });
+        visited.map(drop)
     }
 
     /// The last `count` lines, oldest first.

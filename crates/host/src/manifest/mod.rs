@@ -12,9 +12,12 @@ use std::{
 pub use discovery::{check_id, installed, is_installed, is_segment};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use turnhouse_gate::Candidate;
 use turnhouse_gate::trust::{Access, Hook, Sandbox, WorkspaceAccess};
 use turnhouse_home::{Home, text};
 use turnhouse_protocol::extension::HookKind;
+
+use crate::mcp::McpServer;
 
 const OWN_FILE: &str = "extension.json";
 const SYNAPS_FILE: &str = ".synaps-plugin/plugin.json";
@@ -45,6 +48,8 @@ pub enum ManifestError {
     SandboxPath(String),
     #[error("its name is that of a bundled sidecar; rename its folder")]
     Bundled,
+    #[error("an MCP server and another extension cannot have the same name; rename one")]
+    Clash,
     #[error("its name differs from {0} only in case, - or _; rename its folder")]
     Twin(String),
     #[error(
@@ -70,6 +75,8 @@ pub struct Manifest {
     /// It has a step for Synaps's installer, which Turnhouse does not run.
     pub has_setup: bool,
     pub(crate) config: Vec<ConfigKey>,
+    /// The entry of the config that this stands for, if it is not a folder's.
+    pub server: Option<McpServer>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -121,6 +128,10 @@ impl Manifest {
     pub fn load(home: &Home, id: &str, bundled: &[&str]) -> Result<Self, ManifestError> {
         check_id(home, id, bundled)?;
         Self::read(&home.extensions().join(id), id)
+    }
+
+    pub(crate) fn candidate(&self) -> Candidate {
+        Candidate { asks: self.access.clone(), entry: self.server.as_ref().map(McpServer::digest) }
     }
 
     pub fn read(folder: &Path, id: &str) -> Result<Self, ManifestError> {
@@ -183,6 +194,7 @@ impl Written {
             commands,
             has_setup: setup.is_some(),
             config,
+            server: None,
         })
     }
 }

@@ -23,6 +23,9 @@ pub struct ExtensionInfo {
     pub id: String,
     pub state: ExtensionState,
     pub bundled: bool,
+    /// Whether it is an `[mcp.NAME]` entry of the config.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub mcp: bool,
     /// Whether it is confined when it runs.
     #[serde(default)]
     pub sandboxed: bool,

@@ -1,6 +1,8 @@
 //! The socket API: JSON-RPC 2.0, one object a line, with named params.
 
+mod audit;
 mod catalogue;
+mod daemon;
 mod extension;
 mod memory;
 mod session;
@@ -11,7 +13,9 @@ mod workflow;
 
 use std::{collections::BTreeMap, fmt};
 
+pub use audit::*;
 pub use catalogue::*;
+pub use daemon::*;
 pub use extension::*;
 pub use memory::*;
 use serde::{Deserialize, Serialize};
@@ -36,6 +40,8 @@ pub const MODEL_UNSUBSCRIBE: &str = "model.unsubscribe";
 crate::methods! {
     "daemon.status": DaemonStatus => DaemonInfo,
     "daemon.shutdown": DaemonShutdown => DaemonInfo,
+    "daemon.reload": DaemonReload => ConfigReloaded,
+    "daemon.restart": DaemonRestart => DaemonInfo,
     "session.create": SessionCreate => SessionRef,
     "session.get": SessionGet => SessionPage,
     "session.list": SessionList => Sessions,
@@ -61,6 +67,7 @@ crate::methods! {
     "model.pick": ModelPick => PickedModel,
     "model.stream": ModelStream => u64,
     "tool.list": ToolList => Tools,
+    "audit.list": AuditList => AuditRecords,
 }
 
 /// JSON-RPC error codes beyond the standard ones.
@@ -73,30 +80,8 @@ pub mod error_code {
     pub const STORAGE: i32 = -32003;
     /// trust.json cannot be read.
     pub const REFUSED: i32 = -32004;
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct DaemonStatus {}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct DaemonShutdown {}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct DaemonInfo {
-    pub version: String,
-    pub api_version: u32,
-    pub pid: u32,
-}
-
-impl DaemonInfo {
-    pub fn new(version: &str, pid: u32) -> Self {
-        Self { version: version.to_owned(), api_version: VERSION, pid }
-    }
+    /// config.toml cannot be read, or is invalid.
+    pub const BAD_CONFIG: i32 = -32005;
 }
 
 /// A client's environment variables. The daemon keeps them in memory only.

@@ -32,6 +32,7 @@ crate::methods! {
     "provider.models": ListModels => ListedModels,
     "tool.call": ToolCall => ToolOutput,
     "hook.handle": HookEvent => HookAction,
+    "tools.replace": ReplaceTools => (),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

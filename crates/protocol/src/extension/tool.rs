@@ -111,3 +111,16 @@ impl ToolProgress {
         Self { request_id, message: message.into() }
     }
 }
+
+/// A sidecar's request that these be its tools from the next round on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ReplaceTools {
+    pub tools: Vec<ToolSpec>,
+}
+
+impl ReplaceTools {
+    pub fn new(tools: Vec<ToolSpec>) -> Self {
+        Self { tools }
+    }
+}

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::{sleep, timeout};
-use turnhouse_daemon::Options;
+use turnhouse_daemon::{Options, Stopped};
 use turnhouse_home::{Home, Ownership};
 use turnhouse_protocol::api::{DaemonInfo, DaemonShutdown, Environment};
 
@@ -10,7 +10,7 @@ use crate::{
     bundled,
     connect::{self, POLL, VERSION},
     failure::Failure,
-    terminal,
+    terminal, upgrade,
 };
 
 const REACH_PATIENCE: Duration = Duration::from_secs(30);
@@ -20,9 +20,13 @@ pub(crate) async fn foreground(home: &Home, on_demand: bool) -> Result<(), Failu
     let ready = || {
         terminal::note(format!("turnhouse {VERSION} is listening on {}", home.socket().display()))
     };
-    let ownership =
+    let Stopped { ownership, successor } =
         turnhouse_daemon::run(home, Options { bundled: bundled::NAMES, environment }, ready)
             .await?;
+    if let Some(program) = successor {
+        ownership.hand_over(home);
+        return Err(turnhouse_process::become_program(&program).into());
+    }
     // The kernel releases it as the process ends, and `stop` returns no sooner.
     std::mem::forget(ownership);
     Ok(())
@@ -35,6 +39,13 @@ pub(crate) async fn start(home: &Home, json: bool) -> Result<(), Failure> {
         );
     }
     report(home, Some(&connect::ensure(home, &["daemon"]).await?.info), json)
+}
+
+pub(crate) async fn restart(home: &Home, json: bool) -> Result<(), Failure> {
+    match connect::running(home).await? {
+        Some(old) => report(home, Some(&upgrade::restart(home, old).await?.info), json),
+        None => start(home, json).await,
+    }
 }
 
 pub(crate) async fn status(home: &Home, json: bool) -> Result<(), Failure> {
@@ -75,7 +86,7 @@ fn report(home: &Home, info: Option<&DaemonInfo>, json: bool) -> Result<(), Fail
     if let Some(info @ DaemonInfo { version, pid, .. }) = info {
         status = json!({"running": true, "pid": pid, "socket": socket, "version": version});
         text = format!("running: version {version}, pid {pid}, socket {socket}");
-        connect::warn_if_stale(home, info);
+        upgrade::mismatch(info).iter().for_each(|note| terminal::note(format!("note: {note}")));
     }
     Ok(terminal::report(json, &status, text)?)
 }

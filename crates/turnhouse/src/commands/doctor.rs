@@ -18,7 +18,7 @@ use turnhouse_protocol::api::{
 };
 
 use super::{ext::denial_advice, grant::is_guard};
-use crate::{bundled, connect, failure::Failure, terminal};
+use crate::{bundled, connect, failure::Failure, terminal, upgrade};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -68,7 +68,8 @@ pub(crate) async fn run(home: &Home, json: bool) -> Result<(), Failure> {
     {
         match connect::ensure(home, &connect::ON_DEMAND).await {
             Ok(daemon) => {
-                match connect::staleness(home, &daemon.info) {
+                let unfollowed = connect::reload_config(&daemon.client).await;
+                match upgrade::mismatch(&daemon.info).or(unfollowed) {
                     Some(staleness) => findings.add(Level::Warning, "daemon", staleness),
                     None => findings.add(
                         Level::Ok,
@@ -173,7 +174,9 @@ async fn check_extensions(
         findings.add(
             level,
             id,
-            format!("has a grant but no folder{effect}; run `turnhouse trust revoke {id}`"),
+            format!(
+                "has a grant but no folder or entry{effect}; run `turnhouse trust revoke {id}`"
+            ),
         );
     }
     Ok(())

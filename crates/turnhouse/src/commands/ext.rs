@@ -1,4 +1,5 @@
 use serde_json::json;
+use turnhouse_client::Client;
 use turnhouse_gate::trust::{Grant, Trust};
 use turnhouse_home::Home;
 use turnhouse_protocol::{
@@ -35,9 +36,15 @@ pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<
 /// Gives why the extension did not start, if it is granted and did not.
 pub(super) async fn tell_daemon(home: &Home, id: &str) -> Option<Failure> {
     let daemon = connect::running(home).await.ok()??;
+    connect::reload_config(&daemon.client).await;
     let failed =
         daemon.client.call(&reload_request(Some(id.to_owned()))).await.ok()?.failed.pop()?;
     (failed.error.code != ErrorCode::Untrusted).then_some(Failure::Turn(failed.error))
+}
+
+pub(super) async fn start(client: &Client, id: &str) -> Result<(), Failure> {
+    let reloaded = client.call(&reload_request(Some(id.to_owned()))).await?;
+    reloaded.failed.into_iter().next().map_or(Ok(()), |failed| Err(Failure::Turn(failed.error)))
 }
 
 fn reload_request(id: Option<String>) -> ExtensionReload {
@@ -53,7 +60,11 @@ async fn list(home: &Home, json: bool) -> Result<(), Failure> {
 
 fn table(extensions: Vec<ExtensionInfo>) -> std::io::Result<()> {
     let rows = extensions.into_iter().map(|extension| {
-        let notes = [(extension.bundled, "bundled"), (!extension.sandboxed, "not sandboxed")];
+        let notes = [
+            (extension.bundled, "bundled"),
+            (extension.mcp, "MCP server"),
+            (!extension.sandboxed, "not sandboxed"),
+        ];
         let notes: Vec<_> =
             notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
         let pid = extension.pid.map(|pid| pid.to_string()).unwrap_or_default();
@@ -95,6 +106,7 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
     }
     let ExtensionDetails { info, .. } = &details;
     let pid = info.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
+    let folderless = if info.mcp { "none; it is an MCP server" } else { "none; it is bundled" };
     let mut fields = vec![
         ("state", format!("{}{pid}; starts: {}", info.state, details.starts)),
         ("problem", info.error.clone().unwrap_or_default()),
@@ -103,7 +115,7 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
             details
                 .folder
                 .as_ref()
-                .map_or("none; it is bundled".into(), |folder| folder.display().to_string()),
+                .map_or(folderless.into(), |folder| folder.display().to_string()),
         ),
         (
             "protocol",

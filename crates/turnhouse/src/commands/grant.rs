@@ -1,7 +1,7 @@
 //! Showing what an extension asks for, and asking the user.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::Path,
 };
 
@@ -14,15 +14,22 @@ use turnhouse_host::{
     Fault, HostError,
     confine::{self, Subject},
     manifest::{Manifest, ManifestError, Protocol, permission},
+    mcp::{McpServer, names_a_secret},
 };
 
 use crate::{cli::GrantOptions, failure::Failure, terminal};
+
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Folder(&'a Path),
+    Server(&'a McpServer),
+}
 
 pub(super) struct Review<'a> {
     pub(super) home: &'a Home,
     pub(super) gate: &'a Gate,
     pub(super) id: &'a str,
-    pub(super) folder: &'a Path,
+    pub(super) source: Source<'a>,
     pub(super) options: &'a GrantOptions,
     /// How the files differ from those that are installed.
     pub(super) changes: Vec<String>,
@@ -33,17 +40,27 @@ impl Review<'_> {
     pub(super) async fn ask(self) -> Result<Grant, Failure> {
         let Self { home, id, options, .. } = self;
         let old = self.gate.trust()?.grants.remove(id);
-        let folder = self.folder.canonicalize()?;
-        let pin = if options.unpinned {
-            Pin::Unpinned
-        } else {
-            Pin::Digest(trust::digest(&folder).await?)
+        let (folder, pin, manifest) = match self.source {
+            Source::Folder(folder) => {
+                let folder = folder.canonicalize()?;
+                let pin = match options.unpinned {
+                    true => Pin::Unpinned,
+                    false => Pin::Digest(trust::digest(&folder).await?),
+                };
+                let manifest = Manifest::read(&folder, id).map_err(invalid(id))?;
+                (Some(folder), pin, manifest)
+            }
+            Source::Server(_) if options.unpinned => {
+                let why = "an MCP server's grant pins only its entry, so leave out --unpinned";
+                return Err(Failure::Usage(why.into()));
+            }
+            Source::Server(server) => (None, Pin::Digest(server.digest()), server.manifest()),
         };
-        let manifest = Manifest::read(&folder, id).map_err(invalid(id))?;
         let mut grant = propose(&manifest, pin, old.as_ref().filter(|_| !options.fresh), options)?;
         if !grant.no_sandbox {
-            confine::resolve(&mut grant, &manifest, &folder);
-            let subject = Subject { id, folder: &folder, workspace: None, also_read: Vec::new() };
+            let folder = folder.as_deref();
+            confine::resolve(&mut grant, &manifest, folder.unwrap_or(&home.extension_data(id)));
+            let subject = Subject { id, folder, workspace: None, also_read: Vec::new() };
             confine::policy(home, subject, &grant).map_err(|source| HostError::Sidecar {
                 id: id.to_owned(),
                 fault: Fault::Unconfinable { id: id.to_owned(), source },
@@ -51,8 +68,14 @@ impl Review<'_> {
             })?;
         }
 
-        terminal::note(format!("{id}, in {}", home.extensions().join(id).display()));
-        field("runs", &format!("{} {}", manifest.command, manifest.args.join(" ")));
+        terminal::note(match manifest.server {
+            Some(_) => format!("{id}, an MCP server in {}", home.config_file().display()),
+            None => format!("{id}, in {}", home.extensions().join(id).display()),
+        });
+        if !manifest.command.is_empty() {
+            field("runs", &format!("{} {}", manifest.command, manifest.args.join(" ")));
+        }
+        manifest.server.iter().for_each(show_entry);
         let mut interpreters: Vec<_> =
             grant.programs.iter().filter_map(|path| path.parent()).collect();
         interpreters.sort();
@@ -62,9 +85,10 @@ impl Review<'_> {
         });
         show_access(&grant, old.as_ref());
         self.changes.iter().for_each(|change| field("update", change));
-        match &grant.digest {
-            Pin::Digest(digest) => field("files", digest),
-            Pin::Unpinned => {
+        match (&grant.digest, &manifest.server) {
+            (_, Some(server)) => field("code", &unpinned_code(server)),
+            (Pin::Digest(digest), None) => field("files", digest),
+            (Pin::Unpinned, None) => {
                 field("files", "not pinned: any later change to them runs without asking")
             }
         }
@@ -111,6 +135,28 @@ fn propose(
     let mut grant = Grant::new(pin, access, options.no_sandbox);
     grant.added = added;
     Ok(grant)
+}
+
+fn show_entry(server: &McpServer) {
+    if let Some(url) = &server.url {
+        field("connects", &format!("to {}", url.split('?').next().unwrap_or_default()));
+    }
+    server.cwd.iter().for_each(|cwd| field("in", cwd));
+    for (name, value) in server.env.iter().chain(&server.headers) {
+        let is_secret = names_a_secret(name) && !value.contains("${");
+        field("with", &format!("{name}={}", if is_secret { "[hidden]" } else { value }));
+    }
+}
+
+fn unpinned_code(server: &McpServer) -> String {
+    match (server.launcher(), &server.url) {
+        (Some(launcher), _) => format!(
+            "NOT PINNED: `{launcher}` fetches code from the network and runs it. That code can \
+             change at any start, and you will not be asked again"
+        ),
+        (_, Some(_)) => "runs on that server, which is sent the input of each call".into(),
+        _ => "not pinned: the grant covers the entry, and not the program that it names".into(),
+    }
 }
 
 fn show_access(grant: &Grant, old: Option<&Grant>) {
@@ -196,10 +242,7 @@ fn confirm() -> Result<bool, Failure> {
             "there is no terminal to ask on; pass --yes to grant this".into(),
         ));
     }
-    write!(io::stderr(), "Grant this? [y/N] ")?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    Ok(terminal::confirm("Grant this?")?)
 }
 
 pub(super) fn is_guard(grant: &Grant) -> bool {

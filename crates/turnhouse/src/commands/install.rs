@@ -11,11 +11,15 @@ use serde_json::json;
 use turnhouse_daemon::Records;
 use turnhouse_gate::{ChangeError, audit::Writer, trust};
 use turnhouse_home::Home;
-use turnhouse_host::{HostError, manifest};
+use turnhouse_host::{
+    HostError,
+    manifest::{self, ManifestError},
+};
 
 use super::{
     ext,
-    grant::{Review, invalid},
+    grant::{self, Review, invalid},
+    mcp,
 };
 use crate::{bundled, cli::InstallArgs, failure::Failure, terminal};
 
@@ -26,6 +30,9 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
     let source = Source::of(&args.source)?;
     let id = args.id.unwrap_or_else(|| source.name());
     manifest::check_id(home, &id, bundled::NAMES).map_err(invalid(&id))?;
+    if !manifest::is_installed(home, &id) && mcp::is_configured(home, &id) {
+        return Err(invalid(&id)(ManifestError::Clash).into());
+    }
 
     // Beside its place, so that it gets there by a rename; hidden, so that it is not listed.
     let staged = tempfile::Builder::new().prefix(".new-").tempdir_in(home.extensions())?;
@@ -34,10 +41,16 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
     let is_update = place.exists();
     let changes = if is_update { changes(&place, staged.path(), &id).await } else { Vec::new() };
     let gate = &records.gate;
-    let grant =
-        Review { home, gate, id: &id, folder: staged.path(), options: &args.options, changes }
-            .ask()
-            .await?;
+    let grant = Review {
+        home,
+        gate,
+        id: &id,
+        source: grant::Source::Folder(staged.path()),
+        options: &args.options,
+        changes,
+    }
+    .ask()
+    .await?;
 
     let old = tempfile::Builder::new().prefix(".old-").tempdir_in(home.extensions())?;
     let old_place = old.path().join("files");
@@ -59,6 +72,12 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
 pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Result<(), Failure> {
     let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
     let is_installed = manifest::is_installed(home, id);
+    if !is_installed && mcp::is_configured(home, id) {
+        return Err(Failure::Usage(format!(
+            "{id} is an MCP server; run `turnhouse trust revoke {id}`, and delete [mcp.{id}] from {}",
+            home.config_file().display()
+        )));
+    }
     match records.gate.revoke(id).await {
         Ok(recorded) => super::trust::warn_unless(recorded),
         Err(ChangeError::NotGranted(_)) if is_installed => {}

@@ -27,12 +27,12 @@ pub(crate) async fn run(
     let mut start = TurnStart::new("", prompt::read(&args.prompt, &args.image)?);
     start.stages = stages;
     start.output_schema = args.output_schema.as_deref().map(prompt::schema).transpose()?;
-    match run_turn(connect::client(home).await?, args.options.clone(), start.clone(), json).await {
+    let client = connect::client(home).await?;
+    match run_turn(client.clone(), args.options.clone(), start.clone(), json).await {
         // Nothing was accepted, so the next daemon can be asked.
         Err(Failure::Client(turnhouse_client::Error::Stopping)) => {
-            let stopping = connect::running(home).await?.map(|daemon| daemon.info.pid);
             terminal::note("waiting for the daemon to stop");
-            connect::ended(home, stopping).await?;
+            connect::outlive(&client).await;
             run_turn(connect::client(home).await?, args.options, start, json).await
         }
         result => result,

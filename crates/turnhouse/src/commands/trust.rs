@@ -2,15 +2,22 @@
 
 use serde_json::json;
 use turnhouse_daemon::Records;
-use turnhouse_gate::{Gate, Recorded, audit::Writer};
+use turnhouse_gate::{Gate, Recorded, audit::Writer, trust::Grant};
 use turnhouse_home::Home;
 use turnhouse_host::{HostError, manifest};
 
 use super::{
     ext,
-    grant::{self, Review},
+    grant::{self, Review, Source},
+    mcp,
 };
-use crate::{bundled, cli::TrustCommand, failure::Failure, terminal};
+use crate::{
+    bundled,
+    cli::{GrantOptions, TrustCommand},
+    connect,
+    failure::Failure,
+    terminal,
+};
 
 pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Result<(), Failure> {
     let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
@@ -18,19 +25,7 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
     let (result, text) = match command {
         TrustCommand::List => return list(gate, json),
         TrustCommand::Grant { id, options } => {
-            if !manifest::is_installed(home, &id) {
-                return Err(match bundled::NAMES.contains(&id.as_str()) {
-                    true => Failure::Usage(format!("{id} is bundled, and needs no grant")),
-                    false => HostError::NoExtension(id).into(),
-                });
-            }
-            manifest::check_id(home, &id, bundled::NAMES).map_err(grant::invalid(&id))?;
-            let folder = &home.extensions().join(&id);
-            let grant =
-                Review { home, gate, id: &id, folder, options: &options, changes: Vec::new() }
-                    .ask()
-                    .await?;
-            gate.grant(&id, grant.clone()).await?;
+            let grant = give_grant(home, gate, &id, &options).await?;
             (json!({"granted": id, "grant": grant}), format!("granted {id}"))
         }
         TrustCommand::Revoke { id } => {
@@ -41,7 +36,8 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
         TrustCommand::Disable { target, reason } => {
             warn_unless(gate.disable(&target, reason).await?);
             let plugin = target.split(':').next().unwrap_or_default();
-            if !bundled::NAMES.contains(&plugin) && !manifest::is_installed(home, plugin) {
+            let is_known = bundled::NAMES.contains(&plugin) || manifest::is_installed(home, plugin);
+            if !is_known && !mcp::is_configured(home, plugin) {
                 terminal::note(format!(
                     "note: no plugin is named {plugin}; `turnhouse ext list` shows their names"
                 ));
@@ -74,6 +70,36 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
     };
     records.settle().await;
     Ok(terminal::report(json, &result, text)?)
+}
+
+async fn give_grant(
+    home: &Home,
+    gate: &Gate,
+    id: &str,
+    options: &GrantOptions,
+) -> Result<Grant, Failure> {
+    let folder = home.extensions().join(id);
+    let server = if manifest::is_installed(home, id) {
+        manifest::check_id(home, id, bundled::NAMES).map_err(grant::invalid(id))?;
+        None
+    } else if bundled::NAMES.contains(&id) {
+        return Err(Failure::Usage(format!("{id} is bundled, and needs no grant")));
+    } else {
+        Some(mcp::configured(home)?.remove(id).ok_or(HostError::NoExtension(id.to_owned()))?)
+    };
+    let source = server.as_ref().map_or(Source::Folder(&folder), Source::Server);
+    let grant = Review { home, gate, id, source, options, changes: Vec::new() }.ask().await?;
+    // Before the grant, or a daemon that is starting would start the server too.
+    let daemon = if server.is_some() { Some(connect::client(home).await) } else { None };
+    gate.grant(id, grant.clone()).await?;
+    // A launcher's first start is a download, which no turn would wait for.
+    if let Some(client) = daemon {
+        terminal::note(format!("starting {id}"));
+        if let Err(failure) = async { ext::start(&client?, id).await }.await {
+            terminal::note(format!("warning: {failure}"));
+        }
+    }
+    Ok(grant)
 }
 
 pub(super) fn warn_unless(recorded: Recorded) {

@@ -73,7 +73,7 @@ impl<J: Journal> Turn<'_, J> {
         limit: Duration,
     ) -> Result<Option<Result<ToolOutput, HostError>>, Halt> {
         let (parent, limits) =
-            (&self.as_parent(on, tool, Some(slot.held())), &self.engine.policy.nested);
+            (&self.as_parent(on, tool, Some(slot.held())), &{ self.engine.policy.load().nested });
         let handles =
             &Handles { parent, limits, calls: Mutex::default(), references: Mutex::default() };
         let mut requests = slot.nested_requests(limits.max_message_bytes);

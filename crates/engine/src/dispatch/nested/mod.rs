@@ -102,7 +102,7 @@ impl<J: Journal> Turn<'_, J> {
         input: Input,
     ) -> Result<Child<'a>, Unstarted> {
         let Dispatch { tree, round, ticket, has_children, .. } = parent.on;
-        let limit = self.engine.policy.nested.max_starts;
+        let limit = self.engine.policy.load().nested.max_starts;
         if parent.ended.is_cancelled() {
             return Err(Unstarted::ParentEnded);
         }
@@ -142,7 +142,7 @@ impl<J: Journal> Turn<'_, J> {
             .is_some_and(|tool| matches!(tool.kind, Kind::Agent | Kind::Workflow));
         // An agent uses no tool time, so a limit that is asked for can only mean real time.
         let real_time = terms.timeout_ms.filter(|_| is_agent).map(Duration::from_millis);
-        let limit = real_time.unwrap_or(self.engine.policy.nested.timeout(terms.timeout_ms));
+        let limit = real_time.unwrap_or(self.engine.policy.load().nested.timeout(terms.timeout_ms));
         let late = pin!(async {
             if !terms.counts_the_queue {
                 ticket.started().await;

@@ -23,7 +23,7 @@ impl<J: Journal> Turn<'_, J> {
         let script = Script {
             source: input.get("source").and_then(Value::as_str).unwrap_or_default().to_owned(),
             tools: callable.map(|tool| tool.spec.name.clone()).collect(),
-            limits: self.engine.policy.code,
+            limits: self.engine.policy.load().code,
         };
         let log = Log::default();
         let (run, mut calls) = script.start(&self.spec.workspace.scratch, &log);
@@ -37,7 +37,7 @@ impl<J: Journal> Turn<'_, J> {
         let terms = Terms {
             timeout_ms: call.timeout_ms,
             counts_the_queue: false,
-            max_bytes: self.engine.policy.code.max_text_bytes(),
+            max_bytes: self.engine.policy.load().code.max_text_bytes(),
         };
         match self.line_up(parent, call.name, call.input) {
             Ok(child) => self.run_child(parent, child, terms, |output| answer.send(&output)).await,

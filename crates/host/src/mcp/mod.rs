@@ -1,0 +1,177 @@
+//! An `[mcp.NAME]` entry of the config. The server runs under a bundled bridge, in one sandbox with
+//! it, so that to the rest of the host it is a version 2 sidecar like any other.
+
+mod launch;
+mod template;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
+    path::Path,
+    time::Duration,
+};
+
+pub use launch::BRIDGE;
+pub(crate) use launch::launch;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use turnhouse_gate::trust::{Access, Network, Sandbox};
+use turnhouse_home::paths;
+
+use crate::manifest::{Manifest, Protocol, permission::REGISTER_TOOLS};
+
+/// A launcher's first start is a download.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// The first words of commands that fetch the code which they run.
+const LAUNCHERS: [&[&str]; 11] = [
+    &["npx"],
+    &["npm", "exec"],
+    &["pnpx"],
+    &["pnpm", "dlx"],
+    &["yarn", "dlx"],
+    &["bunx"],
+    &["deno", "run"],
+    &["uvx"],
+    &["uv", "run"],
+    &["uv", "tool"],
+    &["pipx", "run"],
+];
+const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum McpError {
+    #[error("an MCP server needs either `command` or `url`")]
+    Kind,
+    #[error("`{0}` is only for a server that has a `{1}`")]
+    Misplaced(&'static str, &'static str),
+    #[error("`command` is a program's name, or a path from / or ~/; its arguments go in `args`")]
+    Command,
+    #[error("`url` must start with http:// or https://")]
+    Url,
+    #[error("the path `{0}` must start with / or ~/ and hold no `..`")]
+    Path(String),
+    #[error("${{workspace}} needs `sandbox.workspace`, set to \"read\" or \"write\"")]
+    Workspace,
+}
+
+/// Its digest is that of its JSON, so a new key must be left out of that while it is unset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpServer {
+    /// The program that serves MCP on its stdio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// Where it serves streamable HTTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Sandbox::is_empty")]
+    pub sandbox: Sandbox,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_timeout_ms: Option<NonZeroU32>,
+}
+
+impl McpServer {
+    pub fn check(&self) -> Result<(), McpError> {
+        match (&self.command, &self.url) {
+            (Some(command), None) => self.check_program(command),
+            (None, Some(url)) => self.check_address(url),
+            _ => Err(McpError::Kind),
+        }?;
+        let cwd = self.cwd.iter().filter(|cwd| !cwd.starts_with("${"));
+        let mut paths = self.sandbox.read.iter().chain(&self.sandbox.write).chain(cwd);
+        if let Some(path) = paths.find(|path| paths::expand(path).is_none()) {
+            return Err(McpError::Path(path.clone()));
+        }
+        match self.variables().any(|name| name == template::WORKSPACE) {
+            true if self.sandbox.workspace.is_none() => Err(McpError::Workspace),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_program(&self, command: &str) -> Result<(), McpError> {
+        let is_name = !command.is_empty() && !command.contains(['/', ' ']);
+        if !is_name && paths::expand(command).is_none() {
+            return Err(McpError::Command);
+        }
+        if self.headers.is_empty() { Ok(()) } else { Err(McpError::Misplaced("headers", "url")) }
+    }
+
+    fn check_address(&self, url: &str) -> Result<(), McpError> {
+        if !["http://", "https://", "${"].iter().any(|start| url.starts_with(start)) {
+            return Err(McpError::Url);
+        }
+        let set = [
+            ("args", !self.args.is_empty()),
+            ("env", !self.env.is_empty()),
+            ("cwd", self.cwd.is_some()),
+        ];
+        let misplaced = set.into_iter().find(|(_, is_set)| *is_set);
+        misplaced.map_or(Ok(()), |(key, _)| Err(McpError::Misplaced(key, "command")))
+    }
+
+    pub fn digest(&self) -> String {
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        format!("sha256:{}", hex::encode(Sha256::digest(json)))
+    }
+
+    /// The launcher that it is started with, such as `npx`.
+    pub fn launcher(&self) -> Option<String> {
+        let program = Path::new(self.command.as_ref()?).file_name()?.to_str()?;
+        let starts = |words: &&[&str]| {
+            words[0] == program
+                && words[1..].iter().all(|word| self.args.iter().any(|arg| arg == word))
+        };
+        LAUNCHERS.into_iter().find(starts).map(|words| words.join(" "))
+    }
+
+    pub fn manifest(&self) -> Manifest {
+        let mut sandbox = self.sandbox.clone();
+        if self.fetches() && sandbox.network.is_none() {
+            sandbox.network = Network::Any(true);
+        }
+        let secrets = self.variables().filter(|name| !template::is_public(name));
+        let command = self.command.clone().unwrap_or_default();
+        Manifest {
+            protocol: Protocol::V2,
+            command: paths::expand(&command).map_or(command, |path| path.display().to_string()),
+            args: self.args.clone(),
+            access: Access {
+                permissions: BTreeSet::from([REGISTER_TOOLS.to_owned()]),
+                sandbox,
+                secrets: secrets.map(str::to_owned).collect(),
+                ..Access::default()
+            },
+            commands: Vec::new(),
+            has_setup: false,
+            config: Vec::new(),
+            server: Some(self.clone()),
+        }
+    }
+
+    pub(crate) fn start_timeout(&self) -> Duration {
+        self.start_timeout_ms.map_or(START_TIMEOUT, |ms| Duration::from_millis(ms.get().into()))
+    }
+
+    /// Whether it is of no use without the network.
+    fn fetches(&self) -> bool {
+        self.url.is_some() || self.launcher().is_some()
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &str> {
+        let texts = self.args.iter().chain(self.env.values()).chain(self.headers.values());
+        texts.chain(&self.cwd).chain(&self.url).flat_map(|text| template::variables(text))
+    }
+}
+
+/// Whether a variable or a header with this name is likely to hold a secret.
+pub fn names_a_secret(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+}

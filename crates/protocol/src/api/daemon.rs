@@ -1,0 +1,57 @@
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::VERSION;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DaemonStatus {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DaemonShutdown {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DaemonInfo {
+    pub version: String,
+    pub api_version: u32,
+    pub pid: u32,
+}
+
+impl DaemonInfo {
+    pub fn new(version: &str, pid: u32) -> Self {
+        Self { version: version.to_owned(), api_version: VERSION, pid }
+    }
+}
+
+/// Reads config.toml again. If it is bad, the old config stays in force.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DaemonReload {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ConfigReloaded {
+    pub changed: bool,
+    /// The keys whose new values hold only after a restart.
+    pub needs_restart: Vec<String>,
+}
+
+/// Takes no more turns, waits for those that it has, and then becomes `program`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct DaemonRestart {
+    pub program: PathBuf,
+}
+
+impl DaemonRestart {
+    pub fn new(program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into() }
+    }
+}

@@ -1,0 +1,197 @@
+//! One server of another client's config, as an `[mcp.NAME]` entry.
+
+use std::{collections::BTreeMap, num::NonZeroU32, path::Path};
+
+use serde_json::{Map, Value};
+use turnhouse_gate::trust::{Network, WorkspaceAccess};
+use turnhouse_home::{Home, paths};
+use turnhouse_host::mcp::{McpError, McpServer};
+
+const WORKSPACE: &str = "${workspace}";
+const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unusable {
+    #[error("it is not a table of settings")]
+    NoTable,
+    #[error("its `{0}` must be {1}")]
+    Shape(&'static str, &'static str),
+    #[error("it is switched off there")]
+    Disabled,
+    #[error("it uses the transport `{0}`, and Turnhouse has only stdio and streamable HTTP")]
+    Transport(String),
+    #[error("something else has that name here; rename one of the two")]
+    NameTaken,
+    #[error(transparent)]
+    Invalid(#[from] McpError),
+}
+
+pub(super) struct Translation {
+    pub(super) server: McpServer,
+    pub(super) warnings: Vec<String>,
+}
+
+/// An entry's keys. Each is taken out as it is understood, and the rest are warned of.
+struct Fields {
+    rest: Map<String, Value>,
+    warnings: Vec<String>,
+}
+
+pub(super) fn translate(home: &Home, entry: &Value) -> Result<Translation, Unusable> {
+    let rest = entry.as_object().ok_or(Unusable::NoTable)?.clone();
+    let mut fields = Fields { rest, warnings: Vec::new() };
+    let mut server = fields.server()?;
+    let Fields { rest, mut warnings } = fields;
+    warnings
+        .extend(rest.keys().map(|key| format!("its `{key}` has no meaning here, and is left out")));
+    propose_sandbox(home, &mut server, &mut warnings);
+    server.check()?;
+    Ok(Translation { server, warnings })
+}
+
+impl Fields {
+    fn server(&mut self) -> Result<McpServer, Unusable> {
+        if self.take("disabled") == Some(true.into()) || self.take("enabled") == Some(false.into())
+        {
+            return Err(Unusable::Disabled);
+        }
+        let kind = self.text(&["type", "transport"])?.map(|kind| kind.to_lowercase());
+        if let Some(kind) = kind.filter(|kind| ["sse", "ws", "websocket"].contains(&kind.as_str()))
+        {
+            return Err(Unusable::Transport(kind));
+        }
+        let mut words = self.command()?.into_iter().chain(self.list("args")?);
+        let mut server = McpServer {
+            url: self.text(&["url", "serverUrl", "httpUrl"])?,
+            cwd: self.text(&["cwd"])?,
+            env: self.table(&["env", "environment"])?,
+            headers: self.table(&["headers", "http_headers"])?,
+            ..McpServer::default()
+        };
+        (server.command, server.args) = (words.next(), words.collect());
+        // Codex names variables, where the others refer to them.
+        let referred = |name: &str| format!("${{{name}}}");
+        server.env.extend(self.list("env_vars")?.iter().map(|name| (name.clone(), referred(name))));
+        let headers = self.table(&["env_http_headers"])?.into_iter();
+        server.headers.extend(headers.map(|(header, name)| (header, referred(&name))));
+        if let Some(name) = self.text(&["bearer_token_env_var"])? {
+            server.headers.insert("Authorization".into(), format!("Bearer {}", referred(&name)));
+        }
+        let seconds = self.take("startup_timeout_sec").and_then(|seconds| seconds.as_f64());
+        server.start_timeout_ms =
+            seconds.and_then(|seconds| NonZeroU32::new((seconds * 1e3) as u32));
+        Ok(server)
+    }
+
+    fn command(&mut self) -> Result<Vec<String>, Unusable> {
+        let mut words = match self.rest.get("command") {
+            Some(Value::Array(_)) => self.list("command")?,
+            _ => match self.text(&["command"])? {
+                Some(path) if paths::expand(&path).is_some_and(|path| path.exists()) => vec![path],
+                // Cursor lets the arguments stand in the command.
+                line => shlex::split(&line.unwrap_or_default())
+                    .ok_or(Unusable::Shape("command", "a command line with its quotes closed"))?,
+            },
+        };
+        if let Some(program) = words.first_mut() {
+            *program = program.replacen("${HOME}/", "~/", 1);
+        }
+        Ok(words)
+    }
+
+    fn take(&mut self, key: &str) -> Option<Value> {
+        self.rest.remove(key).filter(|value| !value.is_null())
+    }
+
+    fn text(&mut self, keys: &[&'static str]) -> Result<Option<String>, Unusable> {
+        let found = keys.iter().find_map(|key| Some((*key, self.take(key)?)));
+        found
+            .map(|(key, value)| self.scalar(&value).ok_or(Unusable::Shape(key, "a string")))
+            .transpose()
+    }
+
+    fn list(&mut self, key: &'static str) -> Result<Vec<String>, Unusable> {
+        let Some(value) = self.take(key) else { return Ok(Vec::new()) };
+        let items = value.as_array().and_then(|all| all.iter().map(|it| self.scalar(it)).collect());
+        items.ok_or(Unusable::Shape(key, "a list of strings"))
+    }
+
+    fn table(&mut self, keys: &[&'static str]) -> Result<BTreeMap<String, String>, Unusable> {
+        let mut table = BTreeMap::new();
+        for key in keys {
+            let Some(value) = self.take(key) else { continue };
+            let misshapen = || Unusable::Shape(key, "a table of strings");
+            for (name, value) in value.as_object().ok_or_else(misshapen)? {
+                if !value.is_null() {
+                    table.insert(name.clone(), self.scalar(value).ok_or_else(misshapen)?);
+                }
+            }
+        }
+        Ok(table)
+    }
+
+    fn scalar(&mut self, value: &Value) -> Option<String> {
+        match value {
+            Value::String(text) => Some(self.respelled(text)),
+            Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+            _ => None,
+        }
+    }
+
+    /// With every client's variables as Turnhouse writes them.
+    fn respelled(&mut self, text: &str) -> String {
+        let mut text = (text.replace("${env:", "${").replace("{env:", "${"))
+            .replace("${userHome}", "${HOME}")
+            .replace("${workspaceFolder}", WORKSPACE)
+            .replace("${pathSeparator}", "/")
+            .replace("${/}", "/");
+        while let Some((before, rest)) = text.split_once("${input:")
+            && let Some((id, after)) = rest.split_once('}')
+        {
+            let name = id.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            self.warnings.push(format!("VS Code asked you for `{id}`; here, export {name}"));
+            text = format!("{before}${{{name}}}{after}");
+        }
+        text
+    }
+}
+
+/// The other client ran it unconfined, so all that there is to go by is what its entry names.
+fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<String>) {
+    let Some(command) = &server.command else { return };
+    if ["docker", "podman"].iter().any(|engine| Path::new(command).ends_with(engine)) {
+        warnings.push("a container engine cannot be sandboxed; grant it with --no-sandbox".into());
+    }
+    server.sandbox.network = Network::Any(true);
+    let (private, mut folders) = (home.private_paths(), Vec::new());
+    for text in server.args.iter().chain(server.env.values()).chain(&server.cwd) {
+        let text =
+            text.split_once('=').filter(|_| text.starts_with('-')).map_or(&**text, |it| it.1);
+        if text.contains(WORKSPACE) || text == "." {
+            server.sandbox.workspace = Some(WorkspaceAccess::Read);
+            folders.push("the session's folder".to_owned());
+        }
+        let named = paths::expand(&text.replacen("${HOME}/", "~/", 1));
+        let Some(path) = named.filter(|path| path.exists()) else { continue };
+        let is_allowed = |path: &&Path| paths::check_apart(path, &private).is_ok();
+        // A script needs the packages and modules around it.
+        let is_project = |above: &&Path| PROJECT_FILES.iter().any(|name| above.join(name).exists());
+        let is_script = path
+            .extension()
+            .is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| it == *known));
+        let around = path.ancestors().skip(1).take(3).filter(|_| is_script).find(is_project);
+        match around.into_iter().chain([&*path]).find(is_allowed) {
+            Some(root) => drop(server.sandbox.read.insert(root.display().to_string())),
+            None => warnings.push(format!(
+                "it names {}, which holds Turnhouse's own files, so no sandbox can have it",
+                path.display()
+            )),
+        }
+        folders.extend((path.is_dir() && is_allowed(&&*path)).then(|| path.display().to_string()));
+    }
+    folders.dedup();
+    if !folders.is_empty() {
+        let folders = folders.join(", ");
+        warnings.push(format!("it may only read {folders}; to let it write, change its `sandbox`"));
+    }
+}

@@ -1,0 +1,134 @@
+//! `mcp import`. It only adds to config.toml: nothing runs until it is granted.
+
+mod entry;
+mod foreign;
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use serde::Serialize;
+use turnhouse_daemon::{ConfigError, mcp_servers, read_config};
+use turnhouse_home::{Home, files, text};
+use turnhouse_host::{manifest, mcp::McpServer};
+
+use self::entry::{Translation, Unusable};
+use crate::{bundled, failure::Failure, terminal};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ImportError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is not JSON: {0}")]
+    Json(#[from] jsonc_parser::errors::ParseError),
+    #[error("it is not TOML: line {0}: {1}")]
+    Toml(usize, String),
+    #[error("it has no servers under mcpServers, servers, mcp_servers, mcp or context_servers")]
+    NoServers,
+    #[error("none of its servers could be added")]
+    NoneUsable,
+    #[error(transparent)]
+    Write(#[from] toml::ser::Error),
+    #[error("config.toml would not be valid with them, and is unchanged: {0}")]
+    Misfit(ConfigError),
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    imported: Vec<String>,
+    /// Those that config.toml already has, as they are.
+    unchanged: Vec<String>,
+    skipped: Vec<Remark>,
+    warnings: Vec<Remark>,
+}
+
+#[derive(Serialize)]
+struct Remark {
+    name: String,
+    message: String,
+}
+
+pub(super) fn configured(home: &Home) -> Result<BTreeMap<String, McpServer>, ConfigError> {
+    mcp_servers(&home.config_file(), read_config(&home.config_file())?)
+}
+
+pub(super) fn is_configured(home: &Home, id: &str) -> bool {
+    configured(home).is_ok_and(|servers| servers.contains_key(id))
+}
+
+pub(crate) fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
+    let failed = |source| Failure::Import { path: file.to_owned(), source };
+    let found = foreign::servers(file).map_err(failed)?;
+    home.create()?;
+    let _importing = files::lock(&home.lock_file("config"), std::time::Duration::from_secs(10))?;
+    let (existing, mut added, mut report) = (configured(home)?, BTreeMap::new(), Report::default());
+    for (written, entry) in found {
+        let name = usable_name(&written);
+        let remark = |message: String| Remark { name: name.clone(), message };
+        let earlier = existing.get(&name).or(added.get(&name));
+        let is_taken = bundled::NAMES.contains(&&*name) || manifest::is_installed(home, &name);
+        match entry::translate(home, &entry) {
+            Ok(it) if earlier.is_some_and(|earlier| is_same(earlier, &it.server)) => {
+                report.unchanged.push(name);
+            }
+            Ok(_) if earlier.is_some() || is_taken => {
+                report.skipped.push(remark(Unusable::NameTaken.to_string()));
+            }
+            Ok(Translation { server, warnings }) => {
+                report.warnings.extend(warnings.into_iter().map(remark));
+                added.insert(name.clone(), server);
+                report.imported.push(name);
+            }
+            Err(why) => report.skipped.push(remark(why.to_string())),
+        }
+    }
+    if !added.is_empty() {
+        append(&home.config_file(), added).map_err(failed)?;
+    }
+    if json { terminal::json(&report) } else { print(home, &report) }?;
+    let is_of_use = !report.imported.is_empty() || !report.unchanged.is_empty();
+    if is_of_use { Ok(()) } else { Err(failed(ImportError::NoneUsable)) }
+}
+
+/// The user may well have changed the sandbox since the last import.
+fn is_same(earlier: &McpServer, now: &McpServer) -> bool {
+    *earlier == McpServer { sandbox: earlier.sandbox.clone(), ..now.clone() }
+}
+
+/// Other clients allow any name. Here it is also a folder's, and the start of each tool's.
+fn usable_name(written: &str) -> String {
+    let words = written.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
+    let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    if name.is_empty() { "server".into() } else { text::cut(&name, 64).to_owned() }
+}
+
+/// Adds to the text, so that the user's comments and order stay.
+fn append(path: &Path, servers: BTreeMap<String, McpServer>) -> Result<(), ImportError> {
+    let mut source = read_config(path).map_err(ImportError::Misfit)?;
+    if !source.is_empty() {
+        source += if source.ends_with('\n') { "\n" } else { "\n\n" };
+    }
+    source += &toml::to_string(&BTreeMap::from([("mcp", servers)]))?;
+    mcp_servers(path, source.clone()).map_err(ImportError::Misfit)?;
+    // People link this file into a dotfiles repository; the link should stay one.
+    Ok(files::replace(&fs::canonicalize(path).unwrap_or(path.to_owned()), source.as_bytes())?)
+}
+
+fn print(home: &Home, report: &Report) -> io::Result<()> {
+    for Remark { name, message } in &report.skipped {
+        terminal::note(terminal::one_line(&format!("skipped {name}: {message}"), usize::MAX));
+    }
+    for Remark { name, message } in &report.warnings {
+        terminal::note(terminal::one_line(&format!("warning: {name}: {message}"), usize::MAX));
+    }
+    report
+        .unchanged
+        .iter()
+        .try_for_each(|name| terminal::line(format!("{name} is there already")))?;
+    if !report.imported.is_empty() {
+        let path = home.config_file();
+        terminal::line(format!("added to {}. None runs until you grant it:", path.display()))?;
+    }
+    report
+        .imported
+        .iter()
+        .try_for_each(|name| terminal::line(format!("  turnhouse trust grant {name}")))
+}

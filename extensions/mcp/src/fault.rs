@@ -1,0 +1,71 @@
+use std::{error::Error as StdError, io};
+
+use rmcp::{
+    ServiceError, service::ClientInitializeError, transport::DynamicTransportError,
+    transport::streamable_http_client::StreamableHttpError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the host named no server")]
+    NoServer,
+    #[error("cannot start the server: {0}")]
+    Spawn(io::Error),
+    #[error("the header {0} has a name or a value that HTTP does not allow")]
+    Header(String),
+    #[error("cannot make an HTTP client: {0}")]
+    Client(reqwest::Error),
+    #[error("{}", describe_start(.0))]
+    Start(Box<ClientInitializeError>),
+    #[error("{}", describe(.0))]
+    Request(#[from] ServiceError),
+    #[error("the server's answer is not a {0}")]
+    Shape(&'static str),
+    #[error("the server asked for input, which Turnhouse does not give")]
+    NeedsInput,
+}
+
+impl From<Fault> for turnhouse_sdk::Error {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault)
+    }
+}
+
+fn describe_start(error: &ClientInitializeError) -> String {
+    match error {
+        _ if error.is_authorization_required() => {
+            "the server wants authorization; give it a token in `headers`, since Turnhouse does \
+             no OAuth sign-in"
+                .to_owned()
+        }
+        ClientInitializeError::TransportError { error, .. } => {
+            format!("cannot reach the server: {}", describe_link(error))
+        }
+        _ => format!("the server would not start a session: {error}"),
+    }
+}
+
+fn describe(error: &ServiceError) -> String {
+    match error {
+        ServiceError::McpError(error) => error.message.to_string(),
+        ServiceError::TransportSend(error) => {
+            format!(
+                "the link to the server failed, so the outcome is unknown: {}",
+                describe_link(error)
+            )
+        }
+        _ => format!("no answer came, so the outcome is unknown: {error}"),
+    }
+}
+
+/// An HTTP client's own message quotes the URL, which may hold a key, and hides the cause.
+fn describe_link(error: &DynamicTransportError) -> String {
+    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(error)) => {
+            let causes = std::iter::successors(error.source(), |&cause| cause.source());
+            let status = error.status().map(|status| format!("HTTP {status}"));
+            causes.last().map(ToString::to_string).or(status).unwrap_or("an HTTP error".into())
+        }
+        _ => error.error.to_string(),
+    }
+}

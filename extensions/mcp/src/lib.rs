@@ -1,0 +1,61 @@
+//! The bridge that makes one MCP server a Turnhouse sidecar. It runs in the server's sandbox, so
+//! the daemon reads no MCP and speaks no HTTP. Its stderr is the server's log.
+
+mod call;
+mod connect;
+mod fault;
+mod listener;
+mod listing;
+mod output;
+
+use std::sync::{Arc, OnceLock};
+
+use rmcp::{Peer, RoleClient};
+use turnhouse_sdk::{
+    Error, Extension, Progress, Registry,
+    protocol::extension::{Capabilities, Initialize, ToolCall, ToolOutput, ToolSpec},
+};
+
+use crate::{fault::Fault, listener::Listener};
+
+#[derive(Default)]
+pub struct Bridge(OnceLock<Connected>);
+
+struct Connected {
+    server: Peer<RoleClient>,
+    listener: Arc<Listener>,
+    first_tools: Vec<ToolSpec>,
+}
+
+impl Bridge {
+    fn connected(&self) -> Result<&Connected, Error> {
+        self.0.get().ok_or_else(|| Error::new("the server is not connected"))
+    }
+}
+
+impl Extension for Bridge {
+    const MAX_CONCURRENCY: u32 = 64;
+
+    async fn prepare(&self, host: &Initialize, registry: Registry) -> Result<(), Error> {
+        let listener = Arc::new(Listener::default());
+        let server = connect::connect(host, &listener).await?;
+        listener.subscribe(&server).await;
+        let first_tools = listing::tools(&server).await?;
+        tokio::spawn(listener.clone().keep_current(server.clone(), registry));
+        let _ = self.0.set(Connected { server, listener, first_tools });
+        Ok(())
+    }
+
+    fn initialize(&self, _: &Initialize) -> Result<Capabilities, Error> {
+        let tools = self.connected()?.first_tools.iter().cloned();
+        Ok(tools.fold(Capabilities::default(), Capabilities::with_tool))
+    }
+
+    async fn call_tool(&self, call: ToolCall, progress: Progress) -> Result<ToolOutput, Error> {
+        let Connected { server, listener, .. } = self.connected()?;
+        let result = call::call(server, listener, call, &progress).await;
+        // If the call changed the tools, the next round is to have the new ones.
+        listener.settled().await;
+        result.map(output::output).map_err(Fault::into)
+    }
+}

@@ -1,0 +1,36 @@
+//! A tool's result, as the text and images that every model can take.
+
+use serde_json::Value;
+use turnhouse_sdk::protocol::{Block, Content, extension::ToolOutput};
+
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+pub(crate) fn output(result: Value) -> ToolOutput {
+    let mut blocks: Vec<_> =
+        result["content"].as_array().into_iter().flatten().map(block).collect();
+    // A server ought to send the same as text, but need not.
+    if blocks.iter().all(|block| block.as_text().is_none()) {
+        blocks.extend(result.get("structuredContent").map(|data| Block::text(data.to_string())));
+    }
+    let content = match blocks.iter().map(Block::as_text).collect::<Option<Vec<_>>>() {
+        Some(texts) => Content::from(texts.join("\n")),
+        None => blocks.into(),
+    };
+    if result["isError"] == true { ToolOutput::error(content) } else { ToolOutput::new(content) }
+}
+
+fn block(item: &Value) -> Block {
+    let kind = item["type"].as_str().unwrap_or("content");
+    let body = if kind == "resource" { &item["resource"] } else { item };
+    let field = |name: &str| body[name].as_str();
+    let image_type = field("mimeType").filter(|media_type| IMAGE_TYPES.contains(media_type));
+    match (field("text"), image_type.zip(field("data").or(field("blob")))) {
+        (Some(text), _) => Block::text(text),
+        (_, Some((media_type, data))) => Block::image(media_type, data),
+        _ => {
+            let facts = ["uri", "name", "mimeType", "description"].into_iter().filter_map(field);
+            let end = if kind == "resource_link" { "" } else { ", which cannot be shown" };
+            Block::text(format!("[{kind}: {}{end}]", facts.collect::<Vec<_>>().join(", ")))
+        }
+    }
+}
