@@ -11,6 +11,6 @@ mod records;
 mod sessions;
 mod socket;
 
-pub use config::{ConfigError, check_config, mcp_servers, node_config, read_config};
+pub use config::{ConfigError, check_config, config_schema, mcp_servers, node_config, read_config};
 pub use lifecycle::{DaemonError, Options, Stopped, run};
 pub use records::{Records, RecordsError};

@@ -33,6 +33,7 @@ pub use ledger::{Halt, Ledger};
 pub use library::{Library, LibraryError};
 pub use rules::Rules;
 pub use schema::{InvalidSchema, OutputSchema};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -115,7 +116,7 @@ pub struct Model {
 }
 
 /// What the user knows of a model better than its provider does.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Overrides {
     context_window: Option<NonZeroU64>,

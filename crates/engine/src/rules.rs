@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use turnhouse_home::text;
 use wildmatch::WildMatch;
@@ -18,7 +19,7 @@ const FILE_TOOLS: [&str; 6] = ["read", "list", "search", "write", "edit", "delet
 const OTHER_TOOLS: [&str; 7] =
     ["shell", "command", "remember", "recall", "code", "agent", "workflow"];
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rules {
     allow: Vec<Rule>,
@@ -26,8 +27,9 @@ pub struct Rules {
     deny: Vec<Rule>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub(crate) struct Rule {
     tool: WildMatch,
     subject: Option<WildMatch>,

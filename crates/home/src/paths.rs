@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use schemars::JsonSchema;
+
 /// The path with `~` as the user's home. None if it is not absolute, or hides where it leads.
 pub fn expand(path: &str) -> Option<PathBuf> {
     let path = Path::new(path);
@@ -14,8 +16,9 @@ pub fn expand(path: &str) -> Option<PathBuf> {
 }
 
 /// A path in the config.
-#[derive(Clone, serde::Deserialize)]
+#[derive(Clone, serde::Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct UserPath {
     pub path: PathBuf,
     /// For another machine, where `~` is something else.

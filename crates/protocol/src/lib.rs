@@ -9,6 +9,7 @@ pub mod extension;
 mod limits;
 mod message;
 mod model;
+pub mod schema;
 mod turn;
 
 pub use event::{
@@ -32,6 +33,10 @@ macro_rules! methods {
             const NAME: &'static str = $name;
             type Output = $output;
         })*
+
+        pub(crate) fn describe_methods(document: &mut $crate::schema::Document) {
+            $(document.method::<$params, $output>($name);)*
+        }
     };
 }
 pub(crate) use methods;

@@ -1,13 +1,15 @@
 use std::{fmt, ops::AddAssign, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const MAX_MODEL_ID_BYTES: usize = 512;
 
 /// `plugin:provider:model`, split at the first two colons.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
 pub struct ModelId {
     plugin: String,
     provider: String,
@@ -69,7 +71,7 @@ impl fmt::Display for ModelId {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Sampling {
@@ -80,8 +82,9 @@ pub struct Sampling {
 }
 
 /// Token counts. `input_tokens` leaves out what was read from or written to a cache.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Value")]
+#[schemars(!from, default)]
 #[non_exhaustive]
 pub struct Usage {
     pub input_tokens: u64,

@@ -18,6 +18,7 @@ use std::{
 };
 
 pub use files::image_type;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 pub use settings::{Restrictions, SecretFiles, Settings, ShellSettings};
@@ -30,7 +31,7 @@ use crate::{error::ToolError, folder::Folder, remote::Link};
 
 type Input = Map<String, Value>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkspaceTool {
     Read,

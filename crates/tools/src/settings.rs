@@ -6,6 +6,7 @@ use std::{
 };
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use turnhouse_process::sandbox::Network;
@@ -129,8 +130,9 @@ impl Restrictions {
 }
 
 /// Patterns as in a `.gitignore`.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<String>")]
+#[schemars(with = "Vec<String>")]
 pub struct SecretFiles {
     patterns: Arc<[String]>,
     /// Kept apart, so that a `!` in one list lifts nothing in another.

@@ -62,6 +62,8 @@ pub(crate) enum Command {
     Logs(TailArgs),
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Print a JSON Schema
+    Schema { of: SchemaOf },
     /// Start the daemon in the background
     Start,
     /// Stop the daemon, once its turns have had a moment to end
@@ -261,6 +263,18 @@ pub(crate) enum SessionCommand {
     Export { session: String },
     /// Delete a session, and those of its child agents. Its audit records stay
     Delete { session: String },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum SchemaOf {
+    /// The socket API
+    Api,
+    /// The extension protocol
+    Protocol,
+    /// extension.json
+    Manifest,
+    /// config.toml
+    Config,
 }
 
 #[derive(Subcommand)]

@@ -29,7 +29,7 @@ use turnhouse_tools::code;
 use crate::{
     cli::{Cli, Command, McpCommand, WorkflowCommand},
     commands::{
-        audit, catalogue, chat, daemon, doctor, ext, logs, mcp, memory, node, run, service,
+        audit, catalogue, chat, daemon, doctor, ext, logs, mcp, memory, node, run, schema, service,
         session, task, trust, workflow,
     },
     failure::Failure,
@@ -77,6 +77,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Tools => catalogue::tools(home, json).await,
         Command::Ext(command) => ext::run(home, command, json).await,
         Command::Mcp(McpCommand::Import { file }) => mcp::import(home, &file, json),
+        Command::Schema { of } => Ok(schema::print(of)?),
         Command::Doctor => doctor::run(home, json).await,
         Command::Logs(args) => logs::run(home, args, json).await,
         Command::Trust(command) => trust::run(home, command, json).await,

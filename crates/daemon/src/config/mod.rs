@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
@@ -54,7 +55,7 @@ pub(crate) enum ValueError {
     Command,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     pub(crate) model: Option<ModelId>,
@@ -67,23 +68,26 @@ pub(crate) struct Config {
     nested: NestedLimits,
     code: turnhouse_tools::code::Limits,
     agents: AgentLimits,
+    #[schemars(with = "BTreeMap<String, Workspace>")]
     workspaces: BTreeMap<String, Spanned<Workspace>>,
     node: NodePolicy,
     pub(crate) prices: HashMap<ModelId, Price>,
     pub(crate) models: HashMap<ModelId, Overrides>,
-    /// As they are written. Loading moves them to `providers`.
+    // As they are written. Loading moves them to `providers`.
     #[serde(rename = "providers")]
+    #[schemars(with = "BTreeMap<String, providers::Entry>")]
     entries: BTreeMap<Spanned<Name>, providers::Entry>,
     #[serde(skip)]
     pub(crate) providers: Vec<Provider>,
     extensions: BTreeMap<Name, Extension>,
+    #[schemars(with = "BTreeMap<String, McpServer>")]
     mcp: BTreeMap<Spanned<Name>, McpServer>,
     /// The text that this was read from.
     #[serde(skip)]
     source: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Daemon {
     pub(crate) drain_ms: Milliseconds,
@@ -121,11 +125,15 @@ impl Default for Daemon {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Extension {
     config: Map<String, Value>,
     optional: bool,
+}
+
+pub fn config_schema() -> Value {
+    turnhouse_protocol::schema::of_file::<Config>("config.toml")
 }
 
 /// Whether the daemon could start with this file.
@@ -255,7 +263,7 @@ pub fn read_config(path: &Path) -> Result<String, ConfigError> {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 pub(crate) struct Milliseconds(u32);
 
 impl Milliseconds {
@@ -267,7 +275,7 @@ impl Milliseconds {
 /// A value that is checked as it is parsed, so that the error has its line.
 macro_rules! checked {
     ($name:ident($inner:ty as $written:literal), $error:ident, $is_valid:expr) => {
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
         #[serde(try_from = $written)]
         pub(crate) struct $name(pub(crate) $inner);
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
@@ -9,7 +10,7 @@ use turnhouse_home::paths::UserPath;
 
 use super::{BaseUrl, Milliseconds, Name, Variable, Words, built_in};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Entry {
     plugin: Option<Name>,

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use turnhouse_engine::{Breaker, ToolPolicy};
 use turnhouse_gate::trust::Network;
@@ -15,7 +16,7 @@ use turnhouse_tools::{Restrictions, SecretFiles, ShellSettings, WorkspaceTool, r
 
 use super::{Config, Milliseconds, ValueError, Words};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tools {
     pub(crate) secret_files: SecretFiles,
@@ -39,7 +40,7 @@ impl Default for Tools {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Shell {
     read: Vec<UserPath>,
@@ -49,7 +50,7 @@ pub(super) struct Shell {
     sandbox: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Workspace {
     pub(crate) root: UserPath,

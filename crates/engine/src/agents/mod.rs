@@ -13,6 +13,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +28,7 @@ pub(crate) use self::tool::spec;
 use crate::{Halt, Journal, OutputSchema, TurnSpec, budget::Total, stages::Part, turn::Turn};
 
 /// `[agents]` in the config.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentLimits {
     max_depth: usize,

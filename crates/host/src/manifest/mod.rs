@@ -10,6 +10,7 @@ use std::{
 };
 
 pub use discovery::{check_id, installed, is_installed, is_segment};
+use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use turnhouse_gate::Candidate;
@@ -79,7 +80,7 @@ pub struct Manifest {
     pub server: Option<McpServer>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub(crate) struct ConfigKey {
     pub(crate) key: String,
     #[serde(default)]
@@ -89,14 +90,14 @@ pub(crate) struct ConfigKey {
     pub(crate) host_context: Option<HostContext>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum HostContext {
     ProjectRoot,
 }
 
 /// Other keys are for Synaps's installer and terminal, or for starting late, and are ignored.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Written {
     protocol_version: Option<u32>,
     runtime: Option<String>,
@@ -197,6 +198,14 @@ impl Written {
             server: None,
         })
     }
+}
+
+pub fn schema() -> Value {
+    let mut schema = turnhouse_protocol::schema::of_file::<Written>("extension.json");
+    schema["properties"]["permissions"]["items"]["enum"] =
+        permission::ALL.map(|(name, _)| name).into();
+    schema["properties"]["protocol_version"] = serde_json::json!({"enum": [1, 2]});
+    schema
 }
 
 fn parse<T: DeserializeOwned>(path: &Path) -> Result<T, ManifestError> {

@@ -13,6 +13,7 @@ use std::{
 
 pub use launch::BRIDGE;
 pub(crate) use launch::launch;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use turnhouse_gate::trust::{Access, Network, Sandbox};
@@ -54,8 +55,8 @@ pub enum McpError {
     Workspace,
 }
 
-/// Its digest is that of its JSON, so a new key must be left out of that while it is unset.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// Its digest is that of its JSON, so a new key must be left out of that while it is unset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpServer {
     /// The program that serves MCP on its stdio.

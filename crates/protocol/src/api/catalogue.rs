@@ -1,10 +1,11 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Environment;
 use crate::{ModelId, TurnError};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelList {
@@ -17,7 +18,7 @@ pub struct ModelList {
 }
 
 /// Which model to use when the user has named none.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelPick {
@@ -25,7 +26,7 @@ pub struct ModelPick {
     pub env: Option<Environment>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PickedModel {
     pub model: ModelId,
@@ -40,7 +41,7 @@ impl PickedModel {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Models {
     pub models: Vec<ModelInfo>,
@@ -48,7 +49,7 @@ pub struct Models {
     pub unavailable: Vec<Unavailable>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelInfo {
     /// `plugin:provider:model`.
@@ -63,7 +64,7 @@ pub struct ModelInfo {
     pub effort_levels: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct EndpointInfo {
     /// `plugin:provider`.
@@ -78,7 +79,7 @@ pub struct EndpointInfo {
     pub built_in: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum KeySource {
@@ -88,11 +89,12 @@ pub enum KeySource {
     Command,
     /// A source from a later release.
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
 /// An extension or provider that is missing from a listing, and why.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Unavailable {
     pub id: String,
@@ -105,7 +107,7 @@ impl Unavailable {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ToolList {
@@ -114,14 +116,14 @@ pub struct ToolList {
     pub names: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Tools {
     pub tools: Vec<ToolInfo>,
     pub unavailable: Vec<Unavailable>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolInfo {
     /// The name that the model sees.
@@ -138,7 +140,7 @@ pub struct ToolInfo {
 }
 
 /// How a tool has fared since the daemon started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolHealth {
     pub calls: u64,

@@ -1,23 +1,24 @@
 use std::{fmt, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Environment, Unavailable};
 use crate::TurnError;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ExtensionList {}
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Extensions {
     pub extensions: Vec<ExtensionInfo>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ExtensionInfo {
     pub id: String,
@@ -35,7 +36,7 @@ pub struct ExtensionInfo {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ExtensionState {
@@ -50,6 +51,7 @@ pub enum ExtensionState {
     Backoff,
     /// A state from a later release.
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
@@ -59,7 +61,7 @@ impl fmt::Display for ExtensionState {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ExtensionGet {
@@ -76,7 +78,7 @@ impl ExtensionGet {
 }
 
 /// A sidecar wrote `stray_output`, `denial`, `log` and the failure's `detail`. Treat them as untrusted.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ExtensionDetails {
     #[serde(flatten)]
@@ -99,7 +101,7 @@ pub struct ExtensionDetails {
     pub log: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ExtensionReload {
@@ -111,7 +113,7 @@ pub struct ExtensionReload {
     pub env: Option<Environment>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Reloaded {
     pub extensions: Vec<ExtensionInfo>,
@@ -119,7 +121,7 @@ pub struct Reloaded {
     pub failed: Vec<Unavailable>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ExtensionInvoke {
@@ -138,7 +140,7 @@ impl ExtensionInvoke {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Invoked {
     pub result: Value,
@@ -149,7 +151,7 @@ pub struct Invoked {
     pub error: Option<TurnError>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct CommandOutput {

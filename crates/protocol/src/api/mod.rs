@@ -18,6 +18,7 @@ pub use catalogue::*;
 pub use daemon::*;
 pub use extension::*;
 pub use memory::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use session::*;
 pub use stages::*;
@@ -85,7 +86,7 @@ pub mod error_code {
 }
 
 /// A client's environment variables. The daemon keeps them in memory only.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Environment(BTreeMap<String, String>);
 

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -8,7 +9,7 @@ use crate::{
 };
 
 /// One call to a model, through the gate, with no session and no tool loop.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelStream {
@@ -37,7 +38,7 @@ impl ModelStream {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelEvent {
@@ -55,6 +56,7 @@ pub enum ModelEvent {
     Finished(Box<ModelEnding>),
     /// An event from a later release.
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
@@ -72,7 +74,7 @@ impl ModelEvent {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelEnding {
     pub content: Vec<Block>,

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -5,7 +6,7 @@ use super::Environment;
 use crate::{ModelId, is_false};
 
 /// Queues a workflow as a turn of the session.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WorkflowStart {
@@ -41,6 +42,6 @@ impl WorkflowStart {
 }
 
 /// `workflow.start`, then `turn.wait`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct WorkflowRun(pub WorkflowStart);

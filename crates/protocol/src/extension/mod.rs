@@ -8,8 +8,10 @@ mod tool;
 
 pub use handshake::*;
 pub use hook::*;
+pub(crate) use nested::describe_methods as describe_nested_methods;
 pub use nested::*;
 pub use provider::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use tool::*;
 
@@ -35,7 +37,7 @@ crate::methods! {
     "tools.replace": ReplaceTools => (),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CancelRequest {
     pub id: u64,
@@ -48,7 +50,7 @@ impl CancelRequest {
 }
 
 /// The `data` of a sidecar's JSON-RPC error.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ErrorData {
     pub kind: ErrorKind,
@@ -56,7 +58,7 @@ pub struct ErrorData {
     pub retry_after_ms: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {

@@ -1,6 +1,7 @@
 //! What a running tool may ask of the host, with the permission `tools.invoke`. On the wire each
 //! also has `request_id`, the JSON-RPC id of the `tool.call` that is being served.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -18,7 +19,7 @@ crate::methods! {
     "tools.release_result": ReleaseResult => Acknowledged,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ListTools {
     /// The `next` of the page before.
@@ -26,7 +27,7 @@ pub struct ListTools {
     pub after: Option<usize>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ListedTools {
     pub tools: Vec<ToolSpec>,
@@ -34,7 +35,7 @@ pub struct ListedTools {
     pub next: Option<usize>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StartTool {
     pub name: String,
@@ -53,7 +54,7 @@ impl StartTool {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct NestedResult {
     #[serde(flatten)]
@@ -63,7 +64,7 @@ pub struct NestedResult {
     pub reference_bytes: Option<usize>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PolledTool {
     pub done: bool,
@@ -71,7 +72,7 @@ pub struct PolledTool {
     pub result: Option<NestedResult>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ReadResult {
     pub handle: String,
@@ -88,7 +89,7 @@ impl ReadResult {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ResultPage {
     pub text: String,
@@ -96,14 +97,14 @@ pub struct ResultPage {
     pub next: Option<usize>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Acknowledged {}
 
 macro_rules! with_a_handle {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
         #[non_exhaustive]
         pub struct $name {
             pub handle: String,

@@ -1,12 +1,13 @@
 use std::{fmt, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ToolSpec;
 use crate::{Block, Message, Usage, is_false};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ProviderSpec {
     pub id: String,
@@ -28,7 +29,7 @@ impl ProviderSpec {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelSpec {
     pub id: String,
@@ -58,7 +59,7 @@ impl ModelSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ModelCapabilities {
@@ -69,7 +70,7 @@ pub struct ModelCapabilities {
     pub images: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ProviderRequest {
@@ -94,7 +95,7 @@ pub struct ProviderRequest {
 }
 
 /// Where a provider sends this one call: a built-in endpoint, or a `[providers.NAME]`.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Endpoint {
     pub base_url: String,
@@ -120,7 +121,7 @@ impl fmt::Debug for Endpoint {
 }
 
 /// A model's whole reply. This is what is stored; stream events are only shown.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Reply {
     pub content: Vec<Block>,
@@ -137,7 +138,7 @@ impl Reply {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StreamEvent {
     /// The JSON-RPC id of the `provider.stream` request.
@@ -180,7 +181,7 @@ impl StreamEvent {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ListModels {
     pub provider_id: String,
@@ -191,7 +192,7 @@ pub struct ListModels {
     pub endpoint: Option<Endpoint>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ListedModels {
     pub models: Vec<ModelSpec>,

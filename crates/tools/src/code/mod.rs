@@ -10,6 +10,7 @@ use std::{io, num::NonZeroUsize, path::Path, time::Duration};
 
 use parking_lot::Mutex;
 pub use runner::serve;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 pub use signatures::spec;
@@ -32,7 +33,7 @@ pub const COMMAND: &str = "run-script";
 const MAX_CALLS_IN_FLIGHT: usize = 16;
 
 /// `[code]` in the config.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     memory_bytes: NonZeroUsize,

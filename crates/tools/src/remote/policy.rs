@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU64, path::Path, time::Duration};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use turnhouse_home::paths::UserPath;
 use turnhouse_process::sandbox::Network;
@@ -9,7 +10,7 @@ use turnhouse_process::sandbox::Network;
 use crate::{Restrictions, SecretFiles, ShellSettings, WorkspaceTool};
 
 /// What is left unset is as the daemon asks.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodePolicy {
     roots: Option<Vec<UserPath>>,

@@ -12,6 +12,7 @@ pub(crate) mod memory;
 mod new;
 pub(crate) mod node;
 pub(crate) mod run;
+pub(crate) mod schema;
 pub(crate) mod service;
 pub(crate) mod session;
 pub(crate) mod task;
