@@ -81,6 +81,9 @@ pub(crate) enum Command {
         #[arg(long, hide = true)]
         on_demand: bool,
     },
+    /// Serve the Agent Client Protocol on stdio, for an editor such as Zed
+    #[command(mut_arg("session", |session| session.hide(true)))]
+    Acp(Box<TurnOptions>),
     /// Serve OpenAI's Chat Completions API on loopback, for every trusted model
     Gateway {
         /// 0 takes any that is free

@@ -1,5 +1,6 @@
 //! The command line. Apart from `trust` and `audit`, it is an ordinary client of the daemon.
 
+mod acp;
 mod approver;
 mod bundled;
 mod cli;
@@ -68,6 +69,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
             Ok(io::stdout().write_all(&script)?)
         }
         Command::Task(args) => task::run(home, *args, json).await,
+        Command::Acp(options) => acp::run(home, *options).await,
         Command::Gateway { port } => gateway::run(home, port, json).await,
         Command::Node => node::run(home).await,
         Command::Session(command) => session::run(home, command, json).await,

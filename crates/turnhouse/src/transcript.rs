@@ -195,7 +195,7 @@ impl Transcript {
 }
 
 /// What the call is about, where one field says that.
-fn in_words(input: &Map<String, Value>) -> String {
+pub(crate) fn in_words(input: &Map<String, Value>) -> String {
     let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let subjects = ["command", "id", "pattern", "glob", "path", "query", "name", "prompt"];
     let mut words: Vec<_> = subjects.iter().filter_map(|key| input.get(*key)).map(word).collect();

@@ -95,7 +95,7 @@ pub(super) async fn follow(
 
 /// The turn to start, and the end of its session's log. The options become a new session's
 /// settings; in an old one they hold for this turn.
-pub(super) async fn prepare(
+pub(crate) async fn prepare(
     client: &Client,
     mut args: TurnOptions,
     mut start: TurnStart,

@@ -51,7 +51,7 @@ pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Res
 }
 
 /// A session's state, without its messages.
-pub(super) async fn info(client: &Client, session: &str) -> Result<SessionInfo, Failure> {
+pub(crate) async fn info(client: &Client, session: &str) -> Result<SessionInfo, Failure> {
     let mut get = SessionGet::new(session);
     get.after = Some(u64::MAX);
     Ok(client.call(&get).await?.info)

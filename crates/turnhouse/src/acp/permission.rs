@@ -1,0 +1,124 @@
+//! A turn's requests for approval, as questions in the editor. Several may be open at once.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use agent_client_protocol_schema::v1::{
+    PermissionOption, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionResponse,
+    SessionUpdate, ToolCallStatus, ToolCallUpdate,
+};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use serde_json::value::RawValue;
+use turnhouse_client::{Client, Error as ClientError};
+use turnhouse_protocol::{
+    ApprovalRequest,
+    api::{ApprovalAnswer, Decision},
+};
+
+use super::{calls, editor::Editor, error::Error};
+
+const ALLOW: &str = "allow";
+const ALLOW_SESSION: &str = "allow_session";
+const DENY: &str = "deny";
+
+pub(super) struct Questions<'a> {
+    client: &'a Client,
+    editor: &'a Editor,
+    cwd: PathBuf,
+    /// By approval id.
+    open: HashMap<String, Question>,
+    answers: FuturesUnordered<BoxFuture<'static, ApprovalAnswer>>,
+}
+
+struct Question {
+    /// The request that the editor has yet to answer.
+    request_id: Option<u64>,
+    /// None for a call beneath the model's, which is shown under the approval's id.
+    call_id: Option<String>,
+}
+
+impl<'a> Questions<'a> {
+    pub(super) fn new(client: &'a Client, editor: &'a Editor, cwd: PathBuf) -> Self {
+        Self { client, editor, cwd, open: HashMap::new(), answers: FuturesUnordered::new() }
+    }
+
+    pub(super) async fn ask(&mut self, turn: &str, request: ApprovalRequest) -> Result<(), Error> {
+        let id = request.approval_id.clone();
+        let is_beneath = request.parent_id.is_some() || request.child_session_id.is_some();
+        let call_id = (!is_beneath).then(|| calls::id(turn, &request.call_id));
+        let call = calls::proposed(call_id.as_ref().unwrap_or(&id), &request, &self.cwd);
+        if is_beneath {
+            self.editor.show([SessionUpdate::ToolCall(call.clone())]).await;
+        }
+        let mut call = ToolCallUpdate::from(call);
+        call.fields.status = Some(ToolCallStatus::Pending);
+        let Ok(mut pending) = self.editor.ask(call, options(&request.name)).await else {
+            return self.pass_on(ApprovalAnswer::new(id, Decision::Deny)).await;
+        };
+        self.open.insert(id.clone(), Question { request_id: Some(pending.id()), call_id });
+        let answered = async move {
+            let chosen = pending.response().await.ok().and_then(|result| decision(&result));
+            ApprovalAnswer::new(id, chosen.unwrap_or(Decision::Deny))
+        };
+        self.answers.push(answered.boxed());
+        Ok(())
+    }
+
+    /// Cancel safe. None if no question is waiting.
+    pub(super) async fn next_answer(&mut self) -> Option<ApprovalAnswer> {
+        self.answers.next().await
+    }
+
+    pub(super) async fn pass_on(&mut self, answer: ApprovalAnswer) -> Result<(), Error> {
+        if let Some(question) = self.open.get_mut(&answer.approval_id) {
+            question.request_id = None;
+        }
+        match self.client.call(&answer).await {
+            // Something else settled it first.
+            Ok(_) | Err(ClientError::Refused { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Another approver, a timeout or a cancel may have settled it.
+    pub(super) async fn settle(&mut self, approval_id: &str, decision: Decision) {
+        let Some(Question { request_id, call_id }) = self.open.remove(approval_id) else { return };
+        if let Some(request_id) = request_id {
+            self.editor.withdraw(request_id).await;
+        }
+        // How a call beneath the model's ends is not told, so it ends here with its question.
+        let (id, status) = match (&call_id, decision) {
+            (Some(_), Decision::Deny) => return,
+            (Some(id), _) => (id.as_str(), ToolCallStatus::InProgress),
+            (None, Decision::Deny) => (approval_id, ToolCallStatus::Failed),
+            (None, _) => (approval_id, ToolCallStatus::Completed),
+        };
+        self.editor.show([calls::status(id, status)]).await;
+    }
+
+    pub(super) async fn withdraw_all(&mut self) {
+        for id in Vec::from_iter(self.open.keys().cloned()) {
+            self.settle(&id, Decision::Deny).await;
+        }
+    }
+}
+
+fn options(tool: &str) -> Vec<PermissionOption> {
+    let covered = if tool == "shell" { "this command" } else { tool };
+    let always = format!("Allow {covered} for this session");
+    vec![
+        PermissionOption::new(ALLOW, "Allow", PermissionOptionKind::AllowOnce),
+        PermissionOption::new(ALLOW_SESSION, always, PermissionOptionKind::AllowAlways),
+        PermissionOption::new(DENY, "Deny", PermissionOptionKind::RejectOnce),
+    ]
+}
+
+/// None for anything but a clear yes.
+fn decision(result: &RawValue) -> Option<Decision> {
+    let response: RequestPermissionResponse = serde_json::from_str(result.get()).ok()?;
+    let RequestPermissionOutcome::Selected(selected) = response.outcome else { return None };
+    match &*selected.option_id.0 {
+        ALLOW => Some(Decision::Allow),
+        ALLOW_SESSION => Some(Decision::AllowSession),
+        _ => None,
+    }
+}
