@@ -32,7 +32,7 @@ pub use history::History;
 pub use ledger::{Halt, Ledger};
 pub use library::{Library, LibraryError};
 pub use rules::Rules;
-pub use schema::{InvalidSchema, OutputSchema};
+pub use schema::{InvalidSchema, OutputSchema, compile as compile_schema};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::oneshot;

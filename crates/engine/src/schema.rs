@@ -21,7 +21,7 @@ pub struct OutputSchema {
 
 #[derive(Debug, thiserror::Error)]
 #[error("output_schema is not a valid JSON Schema, or not one that can be used: {0}")]
-pub struct InvalidSchema(String);
+pub struct InvalidSchema(pub String);
 
 /// Why a reply is not the output, and what the model is told.
 #[derive(Debug, thiserror::Error)]
@@ -81,7 +81,7 @@ pub(crate) fn instruction(schema: &Map<String, Value>) -> String {
     format!("Your final reply must be {ONLY_JSON}, which matches this JSON Schema:\n{schema}")
 }
 
-pub(crate) fn compile(schema: &Map<String, Value>) -> Result<Validator, InvalidSchema> {
+pub fn compile(schema: &Map<String, Value>) -> Result<Validator, InvalidSchema> {
     let schema = Value::from(schema.clone());
     if schema.to_string().matches(r#""$ref":"#).count() > MAX_REFERENCES {
         return Err(InvalidSchema(format!("it has more than {MAX_REFERENCES} references")));

@@ -19,7 +19,7 @@ use crate::{
     manifest::{self, Manifest, override_prefix},
 };
 
-pub(crate) struct Extension {
+pub struct Extension {
     pub(crate) id: String,
     pub(crate) context: Arc<Context>,
     pub(crate) logbook: Logbook,
@@ -41,7 +41,7 @@ pub(crate) struct Catalogue {
 }
 
 impl Extension {
-    pub(crate) fn new(id: &str, context: Arc<Context>) -> Self {
+    pub fn new(id: &str, context: Arc<Context>) -> Self {
         let processes = TaskTracker::new();
         // A closed tracker still tracks, and can be waited on whenever it is empty.
         processes.close();

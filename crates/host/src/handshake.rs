@@ -15,7 +15,7 @@ use crate::{
     reply::nests_too_deep,
 };
 
-pub(crate) fn check(
+pub fn check(
     answer: &Value,
     greeting: &Initialize,
     grant: Option<&Grant>,

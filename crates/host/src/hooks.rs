@@ -314,13 +314,13 @@ fn names_the_tool(filter: &str, event: &HookEvent) -> bool {
         || (filter, name.as_str()) == ("bash", "shell")
 }
 
-enum Step {
+pub enum Step {
     Nothing,
     NotAllowed,
     Change(HookStep),
 }
 
-fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
+pub fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
     use {HookAction as Action, HookKind as Kind};
     Step::Change(match (action, kind) {
         (Action::Continue, _) | (Action::ContextPhase { .. }, Kind::OnMessageComplete) => {
@@ -339,7 +339,7 @@ fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
     })
 }
 
-fn bounded(mut action: HookAction) -> Result<HookAction, &'static str> {
+pub fn bounded(mut action: HookAction) -> Result<HookAction, &'static str> {
     match &mut action {
         HookAction::Modify { input } if !input.is_object() => {
             return Err("has an input that is not an object");

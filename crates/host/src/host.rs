@@ -73,7 +73,7 @@ impl Scope<'static> {
 }
 
 pub struct Host {
-    pub(crate) context: Arc<Context>,
+    pub context: Arc<Context>,
     pub(crate) descriptions: Memo<ModelSpec>,
     pub(crate) command_keys: Memo<String>,
     known: Mutex<HashMap<String, Known>>,
@@ -85,7 +85,7 @@ struct Known {
     supervisors: HashMap<Option<Folder>, Supervisor>,
 }
 
-pub(crate) struct Context {
+pub struct Context {
     pub(crate) home: Home,
     pub(crate) gate: Arc<Gate>,
     /// The sidecars that run as `turnhouse sidecar NAME`.

@@ -35,18 +35,18 @@ pub enum Folder {
     Cache(PathBuf),
 }
 
-pub(crate) struct Launch {
-    pub(crate) program: Program,
+pub struct Launch {
+    pub program: Program,
     /// What `program` is held to; none if it is not confined.
-    pub(crate) sandbox: Option<Sandbox>,
+    pub sandbox: Option<Sandbox>,
     pub(crate) protocol: Protocol,
-    pub(crate) greeting: Initialize,
+    pub greeting: Initialize,
     pub(crate) secrets: Vec<String>,
 }
 
 impl Launch {
     /// Changes nothing, so it also tells whether an extension could start.
-    pub(crate) fn prepare(
+    pub fn prepare(
         extension: &Extension,
         granted: Option<(&Manifest, &Grant)>,
         folder: Option<&Folder>,

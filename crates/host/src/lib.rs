@@ -41,3 +41,15 @@ pub use reply::nests_too_deep;
 pub use request::HeldSlot;
 pub use stream::{Delta, StreamLimits};
 pub use tool::{ExtensionTool, ToolSlot};
+
+/// The parts of a sidecar's life, for a conformance test that takes them one at a time.
+pub mod parts {
+    pub use crate::{
+        extension::Extension,
+        handshake::check as check_handshake,
+        hooks::{Step, bounded, step},
+        launch::Launch,
+        services::Services,
+        v1::{INITIALIZE_KEYS, TOOL_CALL_KEYS, adapt},
+    };
+}

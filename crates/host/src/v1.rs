@@ -12,9 +12,9 @@ use turnhouse_rpc::Route;
 
 use crate::manifest::Protocol;
 
-pub(crate) const INITIALIZE_KEYS: [&str; 5] =
+pub const INITIALIZE_KEYS: [&str; 5] =
     ["synaps_version", "extension_protocol_version", "plugin_id", "plugin_root", "config"];
-pub(crate) const TOOL_CALL_KEYS: [&str; 3] = ["name", "input", "session_id"];
+pub const TOOL_CALL_KEYS: [&str; 3] = ["name", "input", "session_id"];
 
 /// Its events name no request, but it has only one at a time.
 pub(crate) fn route(_method: &str, _params: &RawValue) -> Route {
@@ -22,7 +22,7 @@ pub(crate) fn route(_method: &str, _params: &RawValue) -> Route {
 }
 
 /// The params, cut down for version 1 to the keys that it knows.
-pub(crate) fn adapt(protocol: Protocol, params: &impl Serialize, v1_keys: &[&str]) -> Value {
+pub fn adapt(protocol: Protocol, params: &impl Serialize, v1_keys: &[&str]) -> Value {
     let mut params = serde_json::to_value(params).unwrap_or_default();
     if let (Protocol::V1, Value::Object(fields)) = (protocol, &mut params) {
         fields.retain(|key, _| v1_keys.contains(&key.as_str()));

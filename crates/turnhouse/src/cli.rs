@@ -1,6 +1,7 @@
 use std::{num::NonZeroU64, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde_json::Value;
 use turnhouse_gate::trust::Network;
 use turnhouse_home::paths;
 use turnhouse_host::manifest::is_segment;
@@ -324,6 +325,8 @@ pub(crate) enum ExtCommand {
         #[arg(long)]
         lang: Language,
     },
+    /// Test the extension in a folder against the protocol, in the base sandbox, installing nothing
+    Check(CheckArgs),
     /// Copy in an extension or an update of one, show what it asks for, and grant it
     Install(InstallArgs),
     /// Revoke an extension's grant, stop it and delete its folder
@@ -351,6 +354,18 @@ pub(crate) enum Language {
     Python,
     Node,
     Rust,
+}
+
+#[derive(Args)]
+pub(crate) struct CheckArgs {
+    #[arg(value_name = "DIR")]
+    pub(crate) folder: PathBuf,
+    /// Send it this config key; may be repeated. A value that is not JSON is a string
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub(crate) config: Vec<(String, Value)>,
+    /// How long to wait for each answer
+    #[arg(long, value_name = "N", default_value = "10000")]
+    pub(crate) timeout_ms: NonZeroU64,
 }
 
 #[derive(Args)]
@@ -464,6 +479,11 @@ fn temperature(text: &str) -> Result<f64, MustBe> {
         .ok()
         .filter(|number| (0.0..f64::INFINITY).contains(number))
         .ok_or(MustBe("a number, 0 or more"))
+}
+
+fn setting(text: &str) -> Result<(String, Value), MustBe> {
+    let (key, value) = text.split_once('=').ok_or(MustBe("KEY=VALUE"))?;
+    Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }
 
 fn target(text: &str) -> Result<String, MustBe> {

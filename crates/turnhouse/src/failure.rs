@@ -43,7 +43,9 @@ pub(crate) enum Failure {
     Port { port: u16, source: io::Error },
     #[error("cannot use {}: {source}; mend it, or set TURNHOUSE_GATEWAY_TOKEN", path.display())]
     Token { path: PathBuf, source: io::Error },
-    #[error("the editor cannot be understood: {0}; `turnhouse acp` takes JSON-RPC, one object a line")]
+    #[error(
+        "the editor cannot be understood: {0}; `turnhouse acp` takes JSON-RPC, one object a line"
+    )]
     Unintelligible(turnhouse_rpc::Closed),
     #[error("the daemon did not start: {0}")]
     NotStarted(String),

@@ -3,6 +3,7 @@
 mod acp;
 mod approver;
 mod bundled;
+mod check;
 mod cli;
 mod commands;
 mod connect;

@@ -68,6 +68,7 @@ def example(house, kit):
             tools = REPOSITORY / "target/node/node_modules"
             options = ["--strict", "--module", "nodenext", "--target", "es2024"]
             subprocess.run([tools / ".bin/tsc", *options, typescript], cwd=folder, check=True)
+            house.cli("ext", "check", folder)
         house.cli("ext", "install", folder, "--yes")
         client = house.connect()
         client.call("extension.get", id=name, start=True)

@@ -2,9 +2,9 @@ use turnhouse_protocol::extension::HookKind;
 
 pub const REGISTER_PROVIDERS: &str = "providers.register";
 pub const REGISTER_TOOLS: &str = "tools.register";
-pub(crate) const INVOKE_TOOLS: &str = "tools.invoke";
+pub const INVOKE_TOOLS: &str = "tools.invoke";
 pub(crate) const INTERCEPT_TOOLS: &str = "tools.intercept";
-pub(crate) const TRANSFORM_OUTPUT: &str = "tools.transform_output";
+pub const TRANSFORM_OUTPUT: &str = "tools.transform_output";
 pub(crate) const READ_MEMORY: &str = "memory.read";
 pub(crate) const WRITE_MEMORY: &str = "memory.write";
 pub(crate) const WRITE_CONFIG: &str = "config.write";
@@ -34,14 +34,13 @@ pub(super) const ALL: [(&str, &str); 15] = [
 ];
 
 /// These do nothing without a hook.
-pub(super) const FOR_HOOKS: [&str; 4] =
-    [INTERCEPT_TOOLS, TRANSFORM_OUTPUT, SEE_MESSAGES, SEE_SESSIONS];
+pub const FOR_HOOKS: [&str; 4] = [INTERCEPT_TOOLS, TRANSFORM_OUTPUT, SEE_MESSAGES, SEE_SESSIONS];
 
 pub fn meaning(permission: &str) -> Option<&'static str> {
     ALL.iter().find(|(name, _)| *name == permission).map(|(_, meaning)| *meaning)
 }
 
-pub(crate) fn for_hook(kind: HookKind) -> &'static str {
+pub fn for_hook(kind: HookKind) -> &'static str {
     match kind {
         HookKind::BeforeToolCall | HookKind::AfterToolCall => INTERCEPT_TOOLS,
         HookKind::OnSessionStart | HookKind::OnSessionEnd => SEE_SESSIONS,

@@ -17,7 +17,7 @@ use crate::{
     manifest::permission::{READ_MEMORY, WATCH_CONFIG, WRITE_CONFIG, WRITE_MEMORY},
 };
 
-pub(crate) struct Services {
+pub struct Services {
     id: String,
     permissions: BTreeSet<String>,
     config: ConfigFiles,
@@ -32,7 +32,7 @@ struct Setting {
 }
 
 impl Services {
-    pub(crate) fn new(Extension { id, context, .. }: &Extension, grant: Option<&Grant>) -> Self {
+    pub fn new(Extension { id, context, .. }: &Extension, grant: Option<&Grant>) -> Self {
         Self {
             id: id.clone(),
             permissions: grant.map(|grant| grant.access.permissions.clone()).unwrap_or_default(),
@@ -42,11 +42,7 @@ impl Services {
         }
     }
 
-    pub(crate) async fn answer(
-        &mut self,
-        method: &str,
-        params: &RawValue,
-    ) -> Result<Value, RemoteError> {
+    pub async fn answer(&mut self, method: &str, params: &RawValue) -> Result<Value, RemoteError> {
         let (config, memory) = (self.config.clone(), self.memory.clone());
         match method {
             "memory.append" => {

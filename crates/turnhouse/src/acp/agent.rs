@@ -125,7 +125,8 @@ impl Agent {
             .config_options(session.settings.options());
         let mut sessions = self.sessions.lock();
         // A prompt that is running can still be canceled.
-        session.cancel = sessions.remove(&request.session_id).map_or(session.cancel, |old| old.cancel);
+        session.cancel =
+            sessions.remove(&request.session_id).map_or(session.cancel, |old| old.cancel);
         sessions.insert(request.session_id, session);
         Ok(response)
     }
@@ -167,7 +168,9 @@ impl Agent {
             settings.set_mode(&request.mode_id.0)?;
             acp::ConfigOptionUpdate::new(settings.options())
         };
-        self.editor(&request.session_id).show([acp::SessionUpdate::ConfigOptionUpdate(options)]).await;
+        self.editor(&request.session_id)
+            .show([acp::SessionUpdate::ConfigOptionUpdate(options)])
+            .await;
         Ok(acp::SetSessionModeResponse::new())
     }
 
@@ -183,7 +186,9 @@ impl Agent {
             (settings.options(), Some(settings.mode.id).filter(|mode| *mode != old_mode))
         };
         let update = new_mode.map(acp::CurrentModeUpdate::new);
-        self.editor(&request.session_id).show(update.map(acp::SessionUpdate::CurrentModeUpdate)).await;
+        self.editor(&request.session_id)
+            .show(update.map(acp::SessionUpdate::CurrentModeUpdate))
+            .await;
         Ok(acp::SetSessionConfigOptionResponse::new(options))
     }
 

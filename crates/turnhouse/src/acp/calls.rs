@@ -31,8 +31,9 @@ pub(super) fn requested(id: &str, name: &str, input: &Map<String, Value>, cwd: &
     };
     // What an extension means by `path` is not known.
     let path = input.get("path").and_then(Value::as_str).filter(|_| kind != ToolKind::Other);
-    let line = input.get("offset").and_then(Value::as_u64).and_then(|line| line.try_into().ok());
-    let location = path.map(|path| ToolCallLocation::new(cwd.join(path)).line::<Option<u32>>(line));
+    let line: Option<u32> =
+        input.get("offset").and_then(Value::as_u64).and_then(|line| line.try_into().ok());
+    let location = path.map(|path| ToolCallLocation::new(cwd.join(path)).line(line));
     let title = terminal::one_line(&format!("{name} {}", transcript::in_words(input)), TITLE_CHARS);
     ToolCall::new(id.to_owned(), title)
         .kind(kind)
@@ -50,7 +51,8 @@ pub(super) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolC
     let path = call.locations.first().map(|location| location.path.clone());
     let whole = |text: &str| verbatim(&terminal::inert(&text.replace('\r', "\\r")));
     let change = match (request.name.as_str(), path) {
-        ("edit", Some(path)) => field("new").map(|new| Diff::new(path, new).old_text(field("old")).into()),
+        ("edit", Some(path)) => field("new")
+            .map(|new| Diff::new(path, new).old_text(field("old").map(str::to_owned)).into()),
         ("write", Some(path)) => field("content").map(|new| Diff::new(path, new).into()),
         ("shell", _) => field("command").map(whole),
         _ => None,
@@ -90,7 +92,8 @@ pub(super) fn finished(
         let path = cwd.join(path);
         let places = hunks.iter().map(|hunk| ToolCallLocation::new(&path).line(hunk.line));
         let fields = fields.locations(Vec::from_iter(places));
-        let diffs = hunks.into_iter().map(|hunk| Diff::new(&path, hunk.new).old_text(hunk.old).into());
+        let diffs =
+            hunks.into_iter().map(|hunk| Diff::new(&path, hunk.new).old_text(hunk.old).into());
         return update(id, fields.content(Vec::from_iter(diffs)));
     }
     let shown = output.into_blocks().into_iter().filter_map(|block| match block.as_text() {

@@ -22,7 +22,11 @@ pub(super) fn hunks(diff: &str) -> Vec<Hunk> {
         let new = Some(&mut hunk.new).filter(|_| matches!(side, " " | "+"));
         for side in old.into_iter().chain(new) {
             // "\ No newline at end of file" takes back the one before it.
-            if mark == "\\" { drop(side.pop()) } else { side.push_str(text) }
+            if mark == "\\" {
+                side.pop();
+            } else {
+                side.push_str(text);
+            }
         }
         last_mark = mark;
     }

@@ -79,7 +79,8 @@ impl Settings {
 
     /// For editors that know no config options.
     pub(super) fn modes(&self) -> SessionModeState {
-        let modes = MODES.map(|mode| SessionMode::new(mode.id, mode.name).description(mode.meaning));
+        let modes =
+            MODES.map(|mode| SessionMode::new(mode.id, mode.name).description(mode.meaning));
         SessionModeState::new(self.mode.id, modes.into())
     }
 
@@ -91,8 +92,13 @@ impl Settings {
         vec![
             SessionConfigOption::select(MODE, "Approval", self.mode.id, Vec::from(modes))
                 .category(SessionConfigOptionCategory::Mode),
-            SessionConfigOption::select(MODEL, "Model", self.model.to_string(), Vec::from_iter(models))
-                .category(SessionConfigOptionCategory::Model),
+            SessionConfigOption::select(
+                MODEL,
+                "Model",
+                self.model.to_string(),
+                Vec::from_iter(models),
+            )
+            .category(SessionConfigOptionCategory::Model),
         ]
     }
 

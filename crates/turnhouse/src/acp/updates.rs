@@ -87,7 +87,13 @@ impl Updates {
                 vec![calls::status(&calls::id(turn, &call_id), ToolCallStatus::InProgress)]
             }
             EventKind::ToolFinished { call_id, content, is_error, display, .. } => {
-                vec![calls::finished(&calls::id(turn, &call_id), content, is_error, display, &self.cwd)]
+                vec![calls::finished(
+                    &calls::id(turn, &call_id),
+                    content,
+                    is_error,
+                    display,
+                    &self.cwd,
+                )]
             }
             EventKind::Compacted(compaction) => vec![self.note(&format!(
                 "The history is compacted, from about {} tokens to {}.",
@@ -115,7 +121,8 @@ impl Updates {
         let text = unshown(&reply.text(), &mem::take(&mut self.text));
         updates.extend(text.map(|text| self.say(text)));
         for call in reply.tool_uses() {
-            let call = calls::requested(&calls::id(turn, &call.id), &call.name, &call.input, &self.cwd);
+            let call =
+                calls::requested(&calls::id(turn, &call.id), &call.name, &call.input, &self.cwd);
             updates.push(SessionUpdate::ToolCall(call));
             self.in_mid_text = false;
         }

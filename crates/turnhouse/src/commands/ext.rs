@@ -11,7 +11,7 @@ use turnhouse_protocol::{
 };
 
 use super::{grant, install, new};
-use crate::{cli::ExtCommand, connect, failure::Failure, terminal};
+use crate::{check, cli::ExtCommand, connect, failure::Failure, terminal};
 
 const LINES_IN_SHOW: usize = 12;
 
@@ -20,6 +20,7 @@ pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<
         ExtCommand::List => list(home, json).await,
         ExtCommand::Show { id } => show(home, &id, json).await,
         ExtCommand::New { name, lang } => new::new(home, &name, lang, json),
+        ExtCommand::Check(args) => check::run(home, args, json).await,
         ExtCommand::Install(args) => install::install(home, args, json).await,
         ExtCommand::Remove { id, purge } => install::remove(home, &id, purge, json).await,
         ExtCommand::Reload { id } => reload(home, id, json).await,

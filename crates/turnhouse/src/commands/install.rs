@@ -174,7 +174,7 @@ impl<'a> Source<'a> {
 }
 
 /// Copies what the digest covers, and never Turnhouse's own folders.
-fn copy(from: &Path, to: &Path, private: &[PathBuf]) -> io::Result<()> {
+pub(crate) fn copy(from: &Path, to: &Path, private: &[PathBuf]) -> io::Result<()> {
     for entry in fs::read_dir(from)? {
         let entry = entry?;
         let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);

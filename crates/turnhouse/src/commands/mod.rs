@@ -5,7 +5,7 @@ pub(crate) mod daemon;
 pub(crate) mod doctor;
 pub(crate) mod ext;
 mod grant;
-mod install;
+pub(crate) mod install;
 pub(crate) mod logs;
 pub(crate) mod mcp;
 pub(crate) mod memory;

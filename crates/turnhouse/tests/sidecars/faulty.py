@@ -89,6 +89,8 @@ def answer(request):
         send(id=request["id"], result=stream(request["id"]))
     elif request["method"] == "tool.call":
         send(id=request["id"], result=call_tool(request["params"]["input"]))
+    else:
+        send(id=request["id"], error={"code": -32601, "message": "no such method"})
 
 
 if MODE == "exits_early":

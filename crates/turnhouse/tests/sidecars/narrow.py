@@ -63,7 +63,8 @@ def stream(id, params):
         call_id = f"c{os.getpid()}_{taken['plan']}_{len(content)}"
         content.append({"type": "tool_use", "id": call_id, "name": name, "input": input})
     usage = {"input_tokens": tokens, "output_tokens": 2}
-    return {"content": content, "usage": step.get("usage", usage)}
+    reply = {"content": content, "usage": step.get("usage", usage)}
+    return reply | {"stop_reason": step.get("stop_reason")}
 
 
 def initialize(id, params):

@@ -1,0 +1,92 @@
+//! Checks on what an extension says of itself: its manifest, and what it registers.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+use turnhouse_engine::{InvalidSchema, compile_schema};
+use turnhouse_gate::trust::Access;
+use turnhouse_home::{Home, text};
+use turnhouse_host::manifest::{self, Manifest, permission};
+use turnhouse_protocol::extension::{Capabilities, HookKind, ToolSpec};
+
+use super::report::{Check, Report};
+use crate::bundled;
+
+const KEYS: [&str; 9] = [
+    "protocol_version",
+    "runtime",
+    "command",
+    "args",
+    "permissions",
+    "hooks",
+    "config",
+    "sandbox",
+    "commands",
+];
+
+pub(super) fn manifest(folder: &Path, id: &str, report: &mut Report) -> Option<Manifest> {
+    report.ran(Check::Manifest);
+    // The host passes over a key that it does not know, so a misspelt one goes unnoticed.
+    let written = text::read_settings(&folder.join("extension.json")).unwrap_or_default();
+    let written: Map<String, Value> = serde_json::from_str(&written).unwrap_or_default();
+    for key in written.keys().filter(|key| !KEYS.contains(&key.as_str())) {
+        let nearest = text::nearest(key, KEYS).unwrap_or_default();
+        let fix = format!("remove it, unless you meant another; the nearest is `{nearest}`");
+        report.warn(Check::Manifest, format!("the key `{key}` is ignored"), fix);
+    }
+    // In a home where nothing is installed, since the user's own extensions are no matter here.
+    let empty = Home::at(Path::new("/dev/null"));
+    let read = Manifest::read(folder, id)
+        .and_then(|manifest| manifest::check_id(&empty, id, bundled::NAMES).map(|()| manifest));
+    let fix = "mend that; `turnhouse ext new` makes a folder to compare it with";
+    read.map_err(|error| report.fail(Check::Manifest, error, fix)).ok()
+}
+
+/// The handshake has refused whatever is registered with no permission. This finds the reverse.
+pub(super) fn permissions(access: &Access, registered: &Capabilities, report: &mut Report) {
+    report.ran(Check::Permissions);
+    let hooks = access.hooks.iter().map(|hook| hook.kind);
+    for name in &access.permissions {
+        let (is_used, lacks) = match name.as_str() {
+            permission::REGISTER_PROVIDERS => (!registered.providers.is_empty(), "provider"),
+            permission::REGISTER_TOOLS | permission::INVOKE_TOOLS => {
+                (!registered.tools.is_empty(), "tool")
+            }
+            permission::TRANSFORM_OUTPUT => {
+                (hooks.clone().any(|kind| kind == HookKind::AfterToolCall), "after_tool_call hook")
+            }
+            name if permission::FOR_HOOKS.contains(&name) => {
+                (hooks.clone().any(|kind| permission::for_hook(kind) == name), "hook that needs it")
+            }
+            _ => continue,
+        };
+        if !is_used {
+            let problem = format!("it asks for {name}, and has no {lacks}");
+            report.warn(Check::Permissions, problem, "drop the permission, or add what is missing");
+        }
+    }
+}
+
+pub(super) fn schemas(tools: &[ToolSpec], report: &mut Report) {
+    for ToolSpec { name, input_schema, resource, .. } in tools {
+        report.ran(Check::Schemas);
+        if let Err(InvalidSchema(why)) = compile_schema(input_schema) {
+            let problem = format!("the input_schema of {name} is not a JSON Schema: {why}");
+            report.fail(Check::Schemas, problem, "mend it; until then, no input is checked");
+        } else if input_schema.get("type").is_some_and(|kind| kind != "object") {
+            let problem = format!("the input_schema of {name} is not that of an object");
+            report.fail(Check::Schemas, problem, r#"use "type": "object", with "properties""#);
+        }
+        let required = input_schema.get("required").and_then(Value::as_array);
+        for key in required.into_iter().flatten().filter_map(Value::as_str) {
+            if input_schema.get("properties").is_some_and(|known| known.get(key).is_none()) {
+                let problem = format!("{name} requires `{key}`, which is not in its properties");
+                report.warn(Check::Schemas, problem, "describe it there, for the model's sake");
+            }
+        }
+        if resource.as_ref().is_some_and(|at| !at.is_empty() && !at.starts_with('/')) {
+            let problem = format!("the resource of {name} is not a JSON pointer");
+            report.fail(Check::Schemas, problem, "start it with a slash, as in /path");
+        }
+    }
+}

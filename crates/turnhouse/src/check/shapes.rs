@@ -1,0 +1,69 @@
+//! Whether the host would take an answer.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use turnhouse_gate::trust::Grant;
+use turnhouse_host::{
+    nests_too_deep,
+    parts::{Step, bounded, step},
+};
+use turnhouse_protocol::{
+    Block, BlockKind,
+    extension::{HookAction, HookKind, Reply, ToolCall, ToolOutput},
+};
+
+use super::sample::SESSION;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Misshapen {
+    #[error("has the wrong shape: {0}")]
+    Shape(#[from] serde_path_to_error::Error<serde_json::Error>),
+    #[error("{0}")]
+    Rule(&'static str),
+}
+
+pub(super) fn parse<T: DeserializeOwned>(result: Value) -> Result<T, Misshapen> {
+    require(!nests_too_deep(&result), "is nested too deeply")?;
+    Ok(serde_path_to_error::deserialize(result)?)
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), Misshapen> {
+    if holds { Ok(()) } else { Err(Misshapen::Rule(otherwise)) }
+}
+
+/// A block that lacks a field of its type is read as one of an unknown type.
+pub(super) fn reply(result: Value) -> Result<(), Misshapen> {
+    let is_sound = |block: &Block| match &block.kind {
+        BlockKind::ToolUse(call) => !call.id.trim().is_empty() && !call.name.trim().is_empty(),
+        BlockKind::ToolResult { .. } => false,
+        BlockKind::Other(block) => (block.get("type").and_then(Value::as_str))
+            .is_some_and(|kind| !["text", "tool_use", "tool_result"].contains(&kind)),
+        _ => true,
+    };
+    require(parse::<Reply>(result)?.content.iter().all(is_sound), "has a malformed block")
+}
+
+pub(super) fn output(result: Value, call: &ToolCall) -> Result<(), Misshapen> {
+    let is_ours = |key, ours| result[key].is_null() || result[key] == ours;
+    require(
+        is_ours("call_id", &*call.call_id) && is_ours("session_id", SESSION),
+        "names another call",
+    )?;
+    let is_plain = parse::<ToolOutput>(result)?.content.blocks().iter().all(Block::is_plain);
+    require(is_plain, "has a block that is neither text nor an image")
+}
+
+pub(super) fn action(result: Value, kind: HookKind, grant: &Grant) -> Result<(), Misshapen> {
+    let action = bounded(parse::<HookAction>(result)?).map_err(Misshapen::Rule)?;
+    let is_allowed = !matches!(step(&action, kind, grant), Step::NotAllowed);
+    require(is_allowed, "has an action that this hook may not take")
+}
+
+pub(super) fn other_actions(kind: HookKind) -> &'static str {
+    match kind {
+        HookKind::BeforeToolCall => ", or block {reason}, confirm {message} or modify {input}",
+        HookKind::AfterToolCall => ", or with tools.transform_output, replace {output}",
+        HookKind::BeforeMessage | HookKind::OnSessionStart => ", or inject {content}",
+        _ => "",
+    }
+}
