@@ -5,7 +5,7 @@ import signal
 
 import acp
 import pytest
-from acp.schema import McpServerStdio
+from acp import schema
 
 from harness import NARROW, SCRIPT, script
 from harness.editor import Editor
@@ -41,6 +41,10 @@ def refusal(action, *args, **params):
     return raised.value.code, str(raised.value)
 
 
+def embedded(**resource):
+    return schema.EmbeddedResourceContentBlock(resource=resource)
+
+
 def shown(call):
     return "".join(each["content"]["text"] for each in call["content"])
 
@@ -56,7 +60,7 @@ def test_text_is_streamed_and_a_prompt_outlasts_a_restart_of_the_daemon(house, e
     assert (editor.text(), held.done()) == ("first", False)
     house.kill()
     assert "connection to the daemon ended" in refusal(editor.finish, held)[1]
-    assert (editor.prompt("say één && flood 3000 1000"), editor.text()) == (
+    assert (editor.prompt("say één && flood 30 100000"), editor.text()) == (
         "end_turn",
         "één" + "x" * 3_000_000,
     )
@@ -195,7 +199,7 @@ def test_an_editor_that_goes_away_cancels_its_turns(house, editor, how):
 def test_a_session_is_listed_and_loaded_with_its_history(house, editor, launch):
     editor.choices = ["allow_once"]
     first = script(WRITE, "say written")
-    editor.prompt(first, acp.image_block(PNG, "image/png"))
+    editor.prompt(first, schema.ImageContentBlock(data=PNG, mime_type="image/png"))
     live = editor.calls()
     refusal(editor.prompt, "err broken")
     house.cli("run", "-m", SCRIPT, "say elsewhere", cwd=house.root)
@@ -221,10 +225,10 @@ def test_mentions_and_attachments_reach_the_model(house, editor):
     file = house.work / "a b.py"
     editor.prompt(
         "say Compare ",
-        acp.resource_link_block("a b.py", file.as_uri() + "#L2:3"),
+        schema.ResourceContentBlock(name="a b.py", uri=file.as_uri() + "#L2:3"),
         " with",
-        acp.resource_block(acp.embedded_text_resource("zed:///unsaved", "x = 1")),
-        acp.resource_block(acp.embedded_blob_resource("file:///p.png", PNG, mime_type="image/png")),
+        embedded(uri="zed:///unsaved", text="x = 1"),
+        embedded(uri="file:///p.png", blob=PNG, mimeType="image/png"),
     )
     assert house.connect().messages(editor.session)[0]["content"] == [
         {"type": "text", "text": f"say Compare {file}#L2:3 with zed:///unsaved /p.png"},
@@ -255,7 +259,7 @@ def test_the_mode_and_the_model_are_chosen_by_flags_and_then_in_the_editor(house
 
 def test_the_editors_mcp_servers_are_not_started_and_the_user_is_told_once(house, launch):
     started = house.root / "started"
-    server = McpServerStdio(name="s", command="/usr/bin/touch", args=[str(started)], env=[])
+    server = schema.McpServerStdio(name="s", command="/usr/bin/touch", args=[str(started)], env=[])
     editor = launch("-m", SCRIPT)
     said = []
     for _ in range(2):
@@ -268,11 +272,12 @@ def test_the_editors_mcp_servers_are_not_started_and_the_user_is_told_once(house
 
 def test_an_error_names_its_cause_and_the_session_goes_on(house, editor):
     choose = {"method": "set_config_option", "session_id": editor.session}
-    blob = acp.resource_block(acp.embedded_blob_resource("file:///a.pdf", "AA=="))
+    blob = embedded(uri="file:///a.pdf", blob="AA==")
+    audio = schema.AudioContentBlock(data="AA==", mime_type="audio/wav")
     for (code, message), expected, says in [
         (refusal(editor.prompt, "err out of credit"), -32603, "out of credit"),
         (refusal(editor.prompt, " "), -32602, "prompt is empty"),
-        (refusal(editor.prompt, acp.audio_block("AA==", "audio/wav")), -32602, "audio cannot"),
+        (refusal(editor.prompt, audio), -32602, "audio cannot"),
         (refusal(editor.prompt, blob), -32602, "/a.pdf cannot"),
         (refusal(editor.call, "new_session", cwd="here"), -32602, "absolute path"),
         (refusal(editor.call, "load_session", cwd="/", session_id="gone"), -32002, "session"),

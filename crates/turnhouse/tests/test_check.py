@@ -32,7 +32,7 @@ def check(house, folder, *flags):
     return report | {"failures": found[True], "warnings": found[False]}
 
 
-def flawed(house, config, *flags, **manifest):
+def flawed(house, config, /, *flags, **manifest):
     house.write_extension(house.work / "acme", "flawed.py", **HOOKED | manifest)
     settings = [f"--config={key}={json.dumps(value)}" for key, value in config.items()]
     return check(house, "acme", *settings, *flags)
@@ -88,51 +88,65 @@ FAULTS = {
     "floods_stdout_without_a_newline": "framing: .* flooded its stdout",
     "floods_stderr": "framing: .* flooded its stderr",
     "floods_requests": "framing: .* flooded the host with requests",
-    "floods_requests_and_reads_nothing": "cancel: .*keep reading stdin|flooded the host",
+    "floods_requests_and_reads_nothing": "framing: .* flooded the host",
 }
-SILENT = (
-    "silent",
-    "slow_to_start",
-    "stops_reading",
-    "ignores_cancel",
-    "floods_requests_and_reads_nothing",
-)
+# These are found by waiting.
+TIMEOUTS_MS = {"silent": 100, "slow_to_start": 100, "stops_reading": 1500, "ignores_cancel": 1500}
 
 
 @pytest.mark.parametrize("mode", FAULTS)
 def test_each_fault_is_named(house, mode):
     house.write_extension(house.work / "faulty", "faulty.py", args=["faulty.py", mode])
-    flags = ["--timeout-ms", "1500"] if mode in SILENT else []
-    assert re.search(FAULTS[mode], check(house, "faulty", *flags)["failures"])
+    report = check(house, "faulty", f"--timeout-ms={TIMEOUTS_MS.get(mode, 10_000)}")
+    assert re.search(FAULTS[mode], report["failures"])
 
 
+# Faults that do not hide each other share a run.
 @pytest.mark.parametrize(
-    ("config", "says"),
+    "faults",
     [
-        ({"tool": {"description": ""}}, "handshake: .* needs a description"),
-        (
-            {"tool": {"input_schema": {"type": "objekt"}}},
-            "schemas: .* of work is not a JSON Schema",
-        ),
-        ({"tool": {"input_schema": {"type": "string"}, "resource": "a"}}, "(?s)an object.*pointer"),
-        ({"unknown": {"result": {}}}, "unknown_method: .* with a result"),
-        ({"unknown": {"error": {"code": 1}}}, "unknown_method: .* the error 1; .* -32601"),
-        ({"provider.models": [1]}, "providers: the answer to provider.models .* wrong shape"),
-        (
-            {"provider.complete": {"content": "hi"}},
-            "providers: .* acme:p:m .* content: invalid type",
-        ),
-        ({"provider.complete": {"content": [{"type": "text"}]}}, "providers: .* malformed block"),
-        ({"tool.call": {"text": "hi"}}, "tools: .* missing field `content`"),
-        ({"lacks": "tool.call"}, "tools: .* handle tool.call"),
-        ({"hook.handle": {"action": "replace", "output": ""}}, "hooks: .* tools.transform_output"),
-        ({"progress": True}, "framing: it sent a tool.progress that names no request"),
-        ({"framing": "characters"}, "framing: .* counting bytes and not characters"),
-        ({"exit": 3}, "shutdown: .* exit status: 3"),
+        [
+            (
+                "tool",
+                {"input_schema": {"type": "objekt"}},
+                "schemas: .* of work is not a JSON Schema",
+            ),
+            ("unknown", {"result": {}}, "unknown_method: .* with a result"),
+            (
+                "provider.complete",
+                {"content": "hi"},
+                "providers: .* acme:p:m .* content: invalid type",
+            ),
+            (
+                "hook.handle",
+                {"action": "replace", "output": ""},
+                "hooks: .* tools.transform_output",
+            ),
+            ("exit", 3, "shutdown: .* exit status: 3"),
+        ],
+        [
+            ("unknown", {"error": {"code": 1}}, "unknown_method: .* the error 1; .* -32601"),
+            ("provider.models", [1], "providers: the answer to provider.models .* wrong shape"),
+            ("tool.call", {"text": "hi"}, "tools: .* missing field `content`"),
+            ("progress", True, "framing: it sent a tool.progress that names no request"),
+        ],
+        [
+            (
+                "tool",
+                {"input_schema": {"type": "string"}, "resource": "a"},
+                "(?s)an object.*pointer",
+            ),
+            ("provider.complete", {"content": [{"type": "text"}]}, "providers: .* malformed block"),
+            ("lacks", "hook.handle", "hooks: .* handle hook.handle"),
+        ],
+        [("tool", {"description": ""}, "handshake: .* needs a description")],
+        [("framing", "characters", "framing: .* counting bytes and not characters")],
     ],
 )
-def test_a_wrong_answer_is_named_with_its_fix(house, config, says):
-    assert re.search(says, flawed(house, config)["failures"])
+def test_a_wrong_answer_is_named_with_its_fix(house, faults):
+    failures = flawed(house, {key: value for key, value, _ in faults})["failures"]
+    for _, _, says in faults:
+        assert re.search(says, failures)
 
 
 def test_lines_in_place_of_frames_are_named(house):

@@ -140,6 +140,12 @@ def test_filters(house, hook, filters, seen):
     ]
 
 
+def test_a_filter_sees_the_keys_sorted_whatever_order_the_model_chose(house, hook):
+    guard = hook("before_tool_call", match={"input_contains": '{"a":{"b":1,"c":2},"q"'})
+    house.connect().tool("acme_peek", {"q": "ls", "a": {"c": 2, "b": 1}})
+    assert len(events(guard)) == 1
+
+
 @pytest.mark.parametrize("more", [TRANSFORM, []], ids=["permitted", "not permitted"])
 def test_replace_needs_its_permission_and_the_original_is_then_stored_nowhere(house, hook, more):
     (house.work / "a").write_text("swordfish")

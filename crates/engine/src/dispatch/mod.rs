@@ -204,7 +204,7 @@ impl<J: Journal> Turn<'_, J> {
             let reason = "This call did not run: a tool has asked to end the turn.";
             return self.refuse(on, "terminate", reason.into()).await.map(is_final);
         }
-        let before = host.before_tool_call(hooked, input.clone(), scope);
+        let before = host.before_tool_call(hooked, sorted(&input), scope);
         let (hooked_input, confirm) = match self.unless_stopped_or(&on.stop, before).await?? {
             BeforeTool::Proceed { input, confirm } => (input, confirm),
             BeforeTool::Blocked { by, reason } => {
@@ -247,7 +247,8 @@ impl<J: Journal> Turn<'_, J> {
         };
 
         let is_correctable = output.is_error && on.is_repeatable(tool);
-        let after = host.after_tool_call(hooked, input, &output.content, scope);
+        let shown = sorted(input);
+        let after = host.after_tool_call(hooked, &shown, &output.content, scope);
         match self.unless_stopped_or(&on.stop, after).await? {
             AfterTool::Keep => {}
             // `display` could show what the hook took out.
@@ -329,4 +330,12 @@ fn identifier(written: &str) -> String {
     } else {
         "?".to_owned()
     }
+}
+
+/// A hook's `input_contains` is looked for in the JSON, where the model must not choose the order.
+fn sorted(input: &Input) -> Input {
+    let mut input = input.clone();
+    input.sort_keys();
+    input.values_mut().for_each(Value::sort_all_objects);
+    input
 }

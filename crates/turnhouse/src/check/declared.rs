@@ -12,7 +12,8 @@ use turnhouse_protocol::extension::{Capabilities, HookKind, ToolSpec};
 use super::report::{Check, Report};
 use crate::bundled;
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
+    "$schema",
     "protocol_version",
     "runtime",
     "command",

@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 
 import acp
-from acp.schema import AllowedOutcome, DeniedOutcome, RequestPermissionResponse
+from acp.schema import AllowedOutcome, DeniedOutcome, RequestPermissionResponse, TextContentBlock
 
 
 def plain(model):
@@ -81,7 +81,9 @@ class Editor:
 
     def begin_prompt(self, *blocks):
         self.updates.clear()
-        prompt = [acp.text_block(block) if isinstance(block, str) else block for block in blocks]
+        prompt = [
+            TextContentBlock(text=block) if isinstance(block, str) else block for block in blocks
+        ]
         return self.begin("prompt", session_id=self.session, prompt=prompt)
 
     def prompt(self, *blocks):

@@ -108,7 +108,9 @@ if MODE == "ignores_sigterm":
 while message := receive():
     if "method" in message and "id" in message:
         threading.Thread(target=answer, args=(message,), daemon=True).start()
-    if MODE == "stops_reading" or (MODE.endswith("reads_nothing") and message["id"] > 1):
+    if MODE == "stops_reading" or (
+        MODE.endswith("reads_nothing") and message.get("method") == "provider.stream"
+    ):
         forever()
 if MODE == "ignores_sigterm":
     forever()
