@@ -109,7 +109,9 @@ impl Api {
     }
 
     /// Has no deadline: the host times a stream by its progress.
-    pub async fn events(&self, body: Value) -> Result<Events, Failure> {
+    pub async fn events(&self, mut body: Value) -> Result<Events, Failure> {
+        // A prompt cache needs the same bytes, in whatever order a sidecar wrote its schema's keys.
+        body.sort_all_objects();
         let request = self.client.post(self.url.clone()).header(ACCEPT, "text/event-stream");
         let request = request.json(&body);
         // It may be megabytes, and the stream may last for minutes.
