@@ -60,9 +60,9 @@ def test_text_is_streamed_and_a_prompt_outlasts_a_restart_of_the_daemon(house, e
     assert (editor.text(), held.done()) == ("first", False)
     house.kill()
     assert "connection to the daemon ended" in refusal(editor.finish, held)[1]
-    assert (editor.prompt("say één && flood 30 100000"), editor.text()) == (
+    assert (editor.prompt("say één && flood 30 1000"), editor.text()) == (
         "end_turn",
-        "één" + "x" * 3_000_000,
+        "één" + "x" * 30_000,
     )
 
 

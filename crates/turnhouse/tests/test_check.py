@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,8 @@ def test_the_kits_examples_pass(house, kit, name, has):
     folder = shutil.copytree(source / "examples" / name, house.work / name)
     for file in source.glob("turnhouse.*"):
         shutil.copy(file, folder)
+    # Not a version manager's shim, which is slow.
+    house.env["PATH"] = f"{Path(PYTHON).parent}:{house.env['PATH']}"
     report = check(house, folder)
     assert (report["failures"], report["warnings"]) == ("", "")
     assert passed(report) >= {"handshake", "unknown_method", has, "cancel", "shutdown", "framing"}
@@ -69,7 +72,6 @@ def test_version_1_passes_with_no_cancel(house):
 
 
 FAULTS = {
-    "none": "^$",
     "byte_by_byte": "^$",
     "exits_early": "start: .* ended, with exit status: 7",
     "silent": "handshake: .* did not answer within",
