@@ -73,7 +73,7 @@ def test_a_bad_entry_is_named_and_blocks_no_other(house):
     report = import_servers(
         house,
         {
-            "empty": {},
+            "empty": {"args": ["x"]},
             "mine": {"command": "new"},
             "number": 7,
             "off": {"command": "x", "disabled": True},

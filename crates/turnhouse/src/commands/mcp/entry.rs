@@ -60,7 +60,7 @@ impl Fields {
         {
             return Err(Unusable::Transport(kind));
         }
-        let mut words = self.command()?.into_iter().chain(self.list("args")?);
+        let mut words = self.command()?.into_iter();
         let mut server = McpServer {
             url: self.text(&["url", "serverUrl", "httpUrl"])?,
             cwd: self.text(&["cwd"])?,
@@ -68,7 +68,7 @@ impl Fields {
             headers: self.table(&["headers", "http_headers"])?,
             ..McpServer::default()
         };
-        (server.command, server.args) = (words.next(), words.collect());
+        (server.command, server.args) = (words.next(), words.chain(self.list("args")?).collect());
         // Codex names variables, where the others refer to them.
         let referred = |name: &str| format!("${{{name}}}");
         server.env.extend(self.list("env_vars")?.iter().map(|name| (name.clone(), referred(name))));
