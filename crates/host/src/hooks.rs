@@ -347,6 +347,8 @@ pub fn bounded(mut action: HookAction) -> Result<HookAction, &'static str> {
         HookAction::Modify { input } if nests_too_deep(input) => {
             return Err("is nested too deeply");
         }
+        // As the dispatcher does, for the rules and filters that come next.
+        HookAction::Modify { input } => input.sort_all_objects(),
         HookAction::Block { reason: text }
         | HookAction::Confirm { message: text }
         | HookAction::Replace { output: text }

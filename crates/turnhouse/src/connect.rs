@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_home::{Home, Ownership, files};
 use turnhouse_protocol::api::{
@@ -90,7 +93,9 @@ pub(crate) async fn ensure(home: &Home, daemon_args: &[&str]) -> Result<Daemon, 
     }
     home.create()?;
     // Clients that arrive together take turns, so only the first starts a daemon.
-    let _starting = files::lock(&home.lock_file("start"), START_PATIENCE)?;
+    let lock = home.lock_file("start");
+    let locked = spawn_blocking(move || files::lock(&lock, START_PATIENCE)).await;
+    let _starting = locked.map_err(io::Error::from)??;
     timeout(START_PATIENCE, start(home, daemon_args)).await.map_err(|_| unresponsive(home))?
 }
 

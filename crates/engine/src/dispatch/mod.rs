@@ -179,8 +179,11 @@ impl<J: Journal> Turn<'_, J> {
         &self,
         on: &Dispatch<'_>,
         tool: &Tool,
-        input: Input,
+        mut input: Input,
     ) -> Result<Attempted, Halt> {
+        // Rules and hooks' filters match its JSON, so the model must not choose the keys' order.
+        input.sort_keys();
+        input.values_mut().for_each(Value::sort_all_objects);
         let (host, scope) = (&self.engine.host, self.scope_of(on));
         let hooked = HookedTool { name: &tool.spec.name, runtime_name: &tool.runtime_name };
         let is_final = |output| Attempted { output, is_correctable: false };
@@ -204,7 +207,7 @@ impl<J: Journal> Turn<'_, J> {
             let reason = "This call did not run: a tool has asked to end the turn.";
             return self.refuse(on, "terminate", reason.into()).await.map(is_final);
         }
-        let before = host.before_tool_call(hooked, sorted(&input), scope);
+        let before = host.before_tool_call(hooked, input.clone(), scope);
         let (hooked_input, confirm) = match self.unless_stopped_or(&on.stop, before).await?? {
             BeforeTool::Proceed { input, confirm } => (input, confirm),
             BeforeTool::Blocked { by, reason } => {
@@ -247,8 +250,7 @@ impl<J: Journal> Turn<'_, J> {
         };
 
         let is_correctable = output.is_error && on.is_repeatable(tool);
-        let shown = sorted(input);
-        let after = host.after_tool_call(hooked, &shown, &output.content, scope);
+        let after = host.after_tool_call(hooked, input, &output.content, scope);
         match self.unless_stopped_or(&on.stop, after).await? {
             AfterTool::Keep => {}
             // `display` could show what the hook took out.
@@ -330,12 +332,4 @@ fn identifier(written: &str) -> String {
     } else {
         "?".to_owned()
     }
-}
-
-/// A hook's `input_contains` is looked for in the JSON, where the model must not choose the order.
-fn sorted(input: &Input) -> Input {
-    let mut input = input.clone();
-    input.sort_keys();
-    input.values_mut().for_each(Value::sort_all_objects);
-    input
 }

@@ -121,7 +121,7 @@ impl WorkflowRun {
             child.profile.as_ref().map(|it| (&it.system, &it.model, &it.effort, it.tools()));
         let schema = child.output_schema.as_ref().map(|schema| &schema.json);
         let after: Vec<_> = needs.iter().map(|(_, result)| &result.turn_id).collect();
-        let all = json!([
+        let mut all = json!([
             self.workflow.name,
             step.name,
             child.prompt,
@@ -130,6 +130,7 @@ impl WorkflowRun {
             schema,
             after
         ]);
+        all.sort_all_objects();
         child.key = Some(hex::encode(Sha256::digest(all.to_string())));
         Some(child)
     }

@@ -41,8 +41,6 @@ pub(super) struct Agent {
     options: TurnOptions,
     peer: Peer,
     sessions: Mutex<HashMap<acp::SessionId, Session>>,
-    /// Starting the daemon takes a file lock, and a second request would block the thread on it.
-    connecting: tokio::sync::Mutex<()>,
     has_spoken_of_mcp: AtomicBool,
 }
 
@@ -58,13 +56,12 @@ struct Session {
 
 impl Agent {
     pub(super) fn new(home: Home, options: TurnOptions, peer: Peer) -> Self {
-        let (sessions, connecting, has_spoken_of_mcp) = Default::default();
-        Self { home, options, peer, sessions, connecting, has_spoken_of_mcp }
+        let (sessions, has_spoken_of_mcp) = Default::default();
+        Self { home, options, peer, sessions, has_spoken_of_mcp }
     }
 
     /// The daemon may have been stopped since the last request.
     pub(super) async fn client(&self) -> Result<Client, Error> {
-        let _alone = self.connecting.lock().await;
         Ok(connect::client(&self.home).await?)
     }
 

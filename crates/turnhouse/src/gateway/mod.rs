@@ -15,6 +15,7 @@ use axum::{
     response::Response,
     routing::{get, post},
 };
+use futures_util::{StreamExt, future::ready};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use turnhouse_client::Client;
@@ -39,8 +40,8 @@ pub(crate) async fn run(home: &Home, port: u16, json: bool) -> Result<(), Failur
     connect::client(home).await?;
     let (token, address) = (Token::load(home)?, listener.local_addr()?);
     let url = format!("http://{address}/v1");
-    let ready = format!("listening on {url}; the API key is in {}", token.place());
-    terminal::report(json, &json!({"url": url, "token_file": token.file}), ready)?;
+    let greeting = format!("listening on {url}; the API key is in {}", token.place());
+    terminal::report(json, &json!({"url": url, "token_file": token.file}), greeting)?;
 
     let gateway = Arc::new(Gateway { home: home.clone(), token, env: environment(address.port()) });
     let routes = Router::new()
@@ -70,6 +71,13 @@ async fn authorise(
     next: Next,
 ) -> Result<Response, Refusal> {
     if !gateway.token.admits(request.headers()) {
+        // A client that is still sending would see a reset, and never the reason.
+        request
+            .into_body()
+            .into_data_stream()
+            .take_while(|chunk| ready(chunk.is_ok()))
+            .count()
+            .await;
         return Err(Refusal::Token);
     }
     Ok(next.run(request).await)
