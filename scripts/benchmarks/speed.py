@@ -1,0 +1,105 @@
+"""How long turns take, alone and together, and how fast text is relayed."""
+
+import selectors
+import time
+from collections import defaultdict
+
+from .setup import Setup, Subject, percentile, report, timed
+from .turnhouse import Client, events_in, text_of
+
+TURNS, PASSES, DELTAS = 200, 3, 100_000
+STREAMS, CONNECTIONS, TICKS = 2000, 8, 200
+
+
+def fresh(subject: Subject, orders: str) -> float:
+    session = subject.session()
+    seconds = timed(session, orders)
+    session.close()
+    return seconds
+
+
+def growing(subject: Subject) -> list[float]:
+    session = subject.session()
+    return [timed(session) for _ in range(TURNS)]
+
+
+def turns(setup: Setup) -> None:
+    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with setup.subjects() as subjects:
+        for _ in range(PASSES):
+            for name, subject in subjects.items():
+                fresh(subject, "")
+                times["a fresh session"][name] += [fresh(subject, "") for _ in range(TURNS)]
+                times["a growing session"][name] += growing(subject)
+                times["7 tool rounds"][name] += [fresh(subject, "rounds=7") for _ in range(TURNS)]
+    for what, by_name in times.items():
+        for share in (0.5, 0.99):
+            figures = {name: percentile(each, share) * 1e3 for name, each in by_name.items()}
+            report(f"turn with {what}, p{share * 100:.0f}", "ms", **figures)
+
+
+def deltas(setup: Setup) -> None:
+    whole = "".join(f"{number:06d};" for number in range(DELTAS))
+    rates, shares = defaultdict(list), defaultdict(list)
+    with setup.subjects() as subjects:
+        for _ in range(7):
+            for name, subject in subjects.items():
+                seconds, text = subject.session("stream").turn(f"deltas={DELTAS}")
+                rates[name].append(text.count(";") / seconds / 1000)
+                shares[name].append(100 if text == whole else min(99, len(text) * 100 / len(whole)))
+    report("100,000 deltas", "k/s", **{name: percentile(each) for name, each in rates.items()})
+    report("the least delivered", "%", **{name: min(each) for name, each in shares.items()})
+
+
+def together(setup: Setup) -> None:
+    def wall(clients: list[Client]) -> float:
+        began = time.perf_counter()
+        for client in clients:
+            client.begin("wait=100")
+        endings = [client.link.through(b'"type":"turn_finished"') for client in clients]
+        seconds = time.perf_counter() - began
+        assert all(text_of(events_in(lines)) == "ok" for lines in endings)
+        return seconds * 1e3
+
+    with setup.turnhouse(2) as daemon:
+        clients = [daemon.session() for _ in range(32)]
+        one, all_32 = (percentile([wall(clients[:n]) for _ in range(9)]) for n in (1, 32))
+    report("32 sessions on a 100 ms provider", "ms", one=one, all=all_32, ratio=all_32 / one)
+
+
+def crowd(setup: Setup) -> None:
+    with setup.turnhouse(2) as daemon:
+        timed(daemon.session())
+        clients = [Client(daemon) for _ in range(CONNECTIONS)]
+        sessions = [clients[n % CONNECTIONS].open("stream") for n in range(STREAMS)]
+        selector = selectors.DefaultSelector()
+        chunks: list[list[tuple[float, bytes]]] = [[] for _ in clients]
+        for client, arrivals in zip(clients, chunks, strict=True):
+            selector.register(client.link.socket, selectors.EVENT_READ, (client.link, arrivals))
+        started = ended = 0
+        while ended < STREAMS:
+            # A few at a time, so that this one process keeps reading.
+            for n in range(started, started := min(started + 4, STREAMS)):
+                clients[n % CONNECTIONS].begin(f"ticks={TICKS} tag={n}", sessions[n])
+            for key, _ in selector.select(None if started == STREAMS else 0):
+                link, arrivals = key.data
+                lines, _, rest = (link.unread + link.socket.recv(1 << 20)).rpartition(b"\n")
+                link.unread = rest
+                arrivals.append((time.monotonic(), lines))
+                ended += lines.count(b'"status":')
+        peak = daemon.memory("VmHWM")
+
+    delays, seen, spans = [], defaultdict(list), defaultdict(list)
+    for arrived, lines in (chunk for arrivals in chunks for chunk in arrivals):
+        for event in events_in(lines):
+            for tick in event["text"].split(";")[:-1] if event["type"] == "text_delta" else []:
+                tag, number, sent = tick.split()
+                seen[event["session_id"]].append((int(tag), int(number)))
+                spans[event["session_id"]].append(arrived)
+                delays.append(arrived - float(sent))
+    whole = sum(seen[id] == [(n, tick) for tick in range(TICKS)] for n, id in enumerate(sessions))
+    overlap = min(each[-1] for each in spans.values()) - max(each[0] for each in spans.values())
+    report("2,000 turns streaming", "turns", whole=whole, seconds_all_at_once=overlap)
+    p50, p99 = (percentile(delays, share) * 1e3 for share in (0.5, 0.99))
+    report("their delay from sidecar to client", "ms", p50=p50, p99=p99)
+    report("the daemon's peak RSS with them", "MiB", turnhouse=peak)
