@@ -4,6 +4,7 @@
 /** @import * as Api from "./turnhouse.mjs" */
 /** @import { Json } from "./turnhouse.mjs" */
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { closeSync, openSync, writeFileSync } from "node:fs";
 import { Socket } from "node:net";
 import { setImmediate } from "node:timers/promises";
@@ -65,13 +66,14 @@ export function serve(extension) {
 }
 
 /** @param {Api.Extension} extension */
-function declare({ tools = {}, providers = {}, max_concurrency = 256 }) {
+function declare({ tools = {}, providers = {}, hooks = {}, max_concurrency = 256 }) {
   const capabilities = { streaming: true, tool_use: true };
   return {
     protocol_version: 2,
     max_concurrency,
     capabilities: {
       tools: Object.entries(tools).map(([name, tool]) => ({ ...tool, name })),
+      handled_hooks: Object.keys(hooks),
       providers: Object.entries(providers).map(([id, { description, models }]) => ({
         id,
         display_name: id,
@@ -313,9 +315,17 @@ class Host {
   #asked = new Map();
   /** @type {Map<number, AbortController>} */
   #running = new Map();
+  /** @type {AsyncLocalStorage<(error: unknown) => void>} */
+  #failRequest = new AsyncLocalStorage();
 
   /** @param {Answer} answer */
   async serve(answer) {
+    // What a handler's callback throws fails its request, and ends no other.
+    process.on("uncaughtException", (error) => {
+      const fail = this.#failRequest.getStore();
+      if (!fail) throw error;
+      fail(error);
+    });
     for await (const message of messages(this.#stdio.incoming)) {
       if (message.method === "$/cancelRequest") {
         this.#running.get(message.params.id)?.abort();
@@ -350,7 +360,12 @@ class Host {
     const controller = new AbortController();
     this.#running.set(id, controller);
     try {
-      this.#send({ id, result: await answer(request, controller.signal) });
+      const result = await new Promise((resolve, reject) => {
+        /** @param {unknown} error */
+        const fail = (error) => (this.#running.has(id) ? reject(error) : console.error(error));
+        this.#failRequest.run(fail, () => answer(request, controller.signal).then(resolve, reject));
+      });
+      this.#send({ id, result });
     } catch (error) {
       const canceled = { code: CANCELED, message: "canceled" };
       this.#send({ id, error: controller.signal.aborted ? canceled : errorOf(error) });

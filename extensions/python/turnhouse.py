@@ -118,6 +118,7 @@ _H = TypeVar("_H", bound=_Hook)
 _P = TypeVar("_P", bound=_Provider)
 
 _FAILED, _NO_SUCH_METHOD, _CANCELED = -32000, -32601, -32800
+_EXIT_PATIENCE = 0.3
 # The host runs this many at once, and refuses a start when too many are waiting.
 _NESTED_AT_ONCE = 8
 
@@ -216,7 +217,7 @@ class Extension:
 
     def __init__(self, *, max_concurrency: int = 256) -> None:
         self._max_concurrency = max_concurrency
-        self._declared: dict[str, list[Json]] = {"tools": [], "providers": []}
+        self._declared: dict[str, list[Any]] = {"tools": [], "providers": [], "handled_hooks": []}
         self._handlers: dict[tuple[str, str], Callable[[Any], Any]] = {}
 
     def tool(
@@ -238,6 +239,7 @@ class Extension:
 
         def register(handle: _H) -> _H:
             self._register("hook", kind, handle)
+            self._declared["handled_hooks"].append(kind)
             return handle
 
         return register
@@ -421,6 +423,13 @@ class _Host:
 
         threading.Thread(target=read, daemon=True).start()
         await closed.wait()
+        for task in self._running.values():
+            task.cancel()
+        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        # Python would wait for a thread that a canceled request left behind.
+        stuck = threading.Timer(_EXIT_PATIENCE, os._exit, [0])
+        stuck.daemon = True
+        stuck.start()
 
     def notify(self, method: str, params: Json) -> None:
         self._send({"method": method, "params": params})
@@ -434,7 +443,7 @@ class _Host:
     def _receive(self, message: Json) -> None:
         match message:
             case {"id": id, "method": method}:
-                task = asyncio.create_task(self._answer(self, id, method, message.get("params")))
+                task = asyncio.create_task(self._run(id, method, message.get("params")))
                 self._running[id] = task
                 # A callback runs even for a task that is canceled before its first step.
                 task.add_done_callback(lambda _: self._respond(id))
@@ -445,6 +454,13 @@ class _Host:
                     asked.set_exception(Failure(message["error"]["message"]))
                 else:
                     asked.set_result(message["result"])
+
+    async def _run(self, id: int, method: str, params: Any) -> Any:
+        try:
+            return await self._answer(self, id, method, params)
+        except SystemExit as exit:
+            # As argparse does. It would end every other request too.
+            raise RuntimeError(f"the handler tried to exit with {exit.code}") from exit
 
     def _respond(self, id: int) -> None:
         try:

@@ -4,13 +4,14 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Engine, Health, Library};
+use turnhouse_engine::{Engine, Health, Library, Offers};
 use turnhouse_gate::audit::Writer;
 use turnhouse_home::{Home, HomeError, Ownership};
 use turnhouse_host::Host;
@@ -24,6 +25,7 @@ use crate::{
 
 /// How long clients have to read the endings of their turns.
 const FAREWELL: Duration = Duration::from_secs(1);
+const OPEN_FILES: u64 = 16_384;
 
 pub struct Options {
     /// The sidecars that run as `turnhouse sidecar NAME`.
@@ -91,6 +93,7 @@ pub async fn run(
     let mut hangups = signal(SignalKind::hangup())?;
     let config = Config::load(&home.config_file())?;
     home.create()?;
+    allow_many_open_files();
     let ownership =
         Ownership::acquire(home)?.ok_or_else(|| DaemonError::AlreadyRunning(home.data().into()))?;
     // What a power cut left; a warden removes its own folder otherwise.
@@ -110,6 +113,7 @@ pub async fn run(
         policy: ArcSwap::from_pointee(config.tool_policy()),
         health: Health::default(),
         library: Library::new(home),
+        offers: Offers::default(),
         interrupt: CancellationToken::new(),
     };
     let sessions = Sessions::new(home.clone(), store, engine, config, options.environment);
@@ -130,7 +134,12 @@ pub async fn run(
                 reload(&sessions);
             }
         };
-        tokio::join!(records.keep_checkpoints(), sessions.engine.host.warm_up(), reloads);
+        tokio::join!(
+            records.keep_checkpoints(),
+            sessions.engine.host.warm_up(),
+            sessions.keep_pruning(),
+            reloads
+        );
         std::future::pending().await
     };
     // The socket stays open to the end, so that a draining turn can still be watched or canceled.
@@ -144,6 +153,15 @@ pub async fn run(
     tracing::info!("stopped");
     let successor = stop.successor.lock().take().filter(|_| !stop.hurried.is_cancelled());
     Ok(Stopped { ownership, successor })
+}
+
+/// Each running turn holds its folder open, and the usual soft limit is 1,024.
+fn allow_many_open_files() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = Some(maximum.unwrap_or(u64::MAX).min(OPEN_FILES));
+    if current.is_some() && current < wanted {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum });
+    }
 }
 
 fn reload(sessions: &Sessions) {

@@ -1,6 +1,6 @@
 //! The gate and the store, opened together because the store keeps the audit log's checkpoint.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use turnhouse_gate::{
     Gate,
@@ -9,6 +9,8 @@ use turnhouse_gate::{
 };
 use turnhouse_home::{Home, HomeError};
 use turnhouse_store::{Store, StoreError};
+
+const SETTLE_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordsError {
@@ -48,10 +50,17 @@ impl Records {
         }
     }
 
+    /// Settles soon after each record, and once for all that come meanwhile.
     pub(crate) async fn keep_checkpoints(&self) {
         let mut checkpoints = self.gate.checkpoints();
-        checkpoints.mark_changed();
-        while checkpoints.changed().await.is_ok() {
+        loop {
+            tokio::select! {
+                Ok(()) = checkpoints.changed() => {}
+                () = self.gate.unsynced() => {}
+            }
+            tokio::time::sleep(SETTLE_AFTER).await;
+            let _ = self.gate.flush(Durability::Synced).await;
+            checkpoints.mark_unchanged();
             self.save_checkpoint().await;
         }
     }

@@ -2,7 +2,7 @@
 //! gate, send.
 
 use turnhouse_gate::audit::{Call, Loss};
-use turnhouse_host::{Delta, HostError, Route, Scope};
+use turnhouse_host::{Delta, HostError, Route, Scope, ShownTools};
 use turnhouse_protocol::{
     api::{ModelEnding, ModelStream},
     extension::{ProviderRequest, Reply},
@@ -20,6 +20,7 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) model: &'a Model,
     pub(crate) route: &'a Route,
     pub(crate) request: ProviderRequest,
+    pub(crate) tools: &'a ShownTools,
     pub(crate) call: Call,
 }
 
@@ -38,7 +39,8 @@ impl Engine {
                 let route = &self.route(model, Call::new(&model.id), Scope::NONE).await?;
                 let (mut request, mut call) = (request.clone(), Call::new(&model.id));
                 call.losses = fit(route, &mut request);
-                let outgoing = Outgoing { model, route, request, call };
+                let tools = &ShownTools::new(&std::mem::take(&mut request.tools));
+                let outgoing = Outgoing { model, route, request, tools, call };
                 if let Some(answer) = self.send(outgoing, budget, Scope::NONE, show.clone()).await?
                 {
                     return Ok(answer);
@@ -78,12 +80,12 @@ impl Engine {
     /// None if the sidecar was replaced first, and its successor has to be routed to.
     pub(crate) async fn send(
         &self,
-        Outgoing { model, route, request, mut call }: Outgoing<'_>,
+        Outgoing { model, route, request, tools, mut call }: Outgoing<'_>,
         budget: &Budget,
         scope: Scope<'_>,
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Option<Answer>, HostError> {
-        (call.price, call.tools_exposed) = (model.price, !request.tools.is_empty());
+        (call.price, call.tools_exposed) = (model.price, !tools.is_empty());
         call.streamed = route.streams(call.tools_exposed);
         call.losses.extend((!call.streamed).then_some(Loss::Streaming));
         let mut limits = budget.stream;
@@ -92,7 +94,7 @@ impl Engine {
 
         // All of the waiting comes first, so that the permit is fresh when it is used.
         let Some(slot) = self.host.reserve(route, scope).await? else { return Ok(None) };
-        let reply = slot.call(self.gate.admit(call).await?, request, limits, show).await?;
+        let reply = slot.call(self.gate.admit(call).await?, (request, tools), limits, show).await?;
         let cost = model.price.zip(reply.usage).map(|(price, usage)| price.of(usage));
         Ok(Some(Answer { reply, cost }))
     }

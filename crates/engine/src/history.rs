@@ -10,8 +10,10 @@ const SUMMARY_BEFORE: &str = "[A summary of the conversation so far, in place of
 const SUMMARY_AFTER: &str = "[A summary of the conversation, in place of its older messages. It \
     includes any work already done on the request above; carry on from there.]";
 const ACKNOWLEDGEMENT: &str = "Understood.";
+/// What a message is reckoned to take, besides its JSON.
+const ENTRY_BYTES: usize = 512;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     summary: Option<Summary>,
     entries: Vec<Entry>,
@@ -23,6 +25,7 @@ pub struct History {
     pub(crate) allowed: HashSet<String>,
 }
 
+#[derive(Clone)]
 struct Summary {
     text: String,
     /// The first entry is a prompt whose first rounds are in the summary.
@@ -86,6 +89,12 @@ impl History {
             }
         }
         messages
+    }
+
+    /// About how much memory it takes.
+    pub fn weight(&self) -> usize {
+        let texts = self.allowed.iter().chain(&self.injected).map(String::len).sum::<usize>();
+        self.size().bytes as usize + texts + (self.entries.len() + 1) * ENTRY_BYTES
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -31,6 +31,7 @@ pub use health::{Breaker, Health};
 pub use history::History;
 pub use ledger::{Halt, Ledger};
 pub use library::{Library, LibraryError};
+pub use offer::Offers;
 pub use rules::Rules;
 pub use schema::{InvalidSchema, OutputSchema, compile as compile_schema};
 use schemars::JsonSchema;
@@ -52,6 +53,7 @@ pub struct Engine {
     pub policy: ArcSwap<ToolPolicy>,
     pub health: Health,
     pub library: Library,
+    pub offers: Offers,
     /// Ends every turn as `interrupted`.
     pub interrupt: CancellationToken,
 }

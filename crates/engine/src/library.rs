@@ -42,12 +42,13 @@ pub(crate) struct Mistake {
 }
 
 /// What a model may choose from.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Index {
     pub(crate) profiles: Vec<Entry>,
     pub(crate) workflows: Vec<Entry>,
 }
 
+#[derive(PartialEq)]
 pub(crate) struct Entry {
     name: String,
     description: String,

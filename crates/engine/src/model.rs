@@ -1,7 +1,9 @@
 //! A turn's requests to its model, each made to fit it.
 
+use std::sync::Arc;
+
 use turnhouse_gate::audit::{Call, Loss};
-use turnhouse_host::{Delta, Route};
+use turnhouse_host::{Delta, Route, ShownTools};
 use turnhouse_protocol::{
     Block, BlockKind, ErrorCode, EventKind, TurnError, extension::ProviderRequest,
 };
@@ -10,7 +12,7 @@ use crate::{
     Journal, Model, adapt,
     call::{Answer, Outgoing},
     context::Size,
-    offer::Offer,
+    offer::{Makings, Offer},
     retry::Failure,
     schema,
     stages::Reach,
@@ -23,13 +25,12 @@ impl<J: Journal> Turn<'_, J> {
         &self,
         model: &Model,
         context: &[String],
-    ) -> Result<(Answer, Offer), Failure> {
+    ) -> Result<(Answer, Arc<Offer>), Failure> {
         loop {
             let route = self.route(model).await?;
             let offer = self.unless_stopped(self.offer(&route)).await?;
             let mut request = self.request(model, &route)?;
-            request.tools = offer.for_provider();
-            self.make_room(&route, Size::of(&(&request.system_prompt, &request.tools, context)))
+            self.make_room(&route, Size::of(&(&request.system_prompt, context)) + offer.size)
                 .await?;
             request.messages = self.history.lock().for_model(Some(&model.id));
             if let Some(newest) = request.messages.last_mut().filter(|_| !context.is_empty()) {
@@ -40,7 +41,9 @@ impl<J: Journal> Turn<'_, J> {
 
             let journal = self.journal.clone();
             let show = move |delta| journal.show(live_event(delta));
-            if let Some(answer) = self.send(model, &route, request, losses, show).await? {
+            if let Some(answer) =
+                self.send(model, &route, (request, &offer.shown), losses, show).await?
+            {
                 if let Some(usage) = answer.reply.usage {
                     self.calibrate(model, usage, has_images);
                 }
@@ -60,8 +63,9 @@ impl<J: Journal> Turn<'_, J> {
     ) -> Result<Answer, Failure> {
         loop {
             let route = self.route(model).await?;
-            if let Some(answer) =
-                self.send(model, &route, request.clone(), Vec::new(), drop).await?
+            if let Some(answer) = self
+                .send(model, &route, (request.clone(), &ShownTools::default()), Vec::new(), drop)
+                .await?
             {
                 return Ok(answer);
             }
@@ -79,31 +83,37 @@ impl<J: Journal> Turn<'_, J> {
         &self,
         model: &Model,
         route: &Route,
-        request: ProviderRequest,
+        (request, tools): (ProviderRequest, &ShownTools),
         losses: Vec<Loss>,
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Option<Answer>, Failure> {
         let (budget, mut call) = (&self.spec.budget, self.new_call(model));
         self.spent.lock().check_another_call(budget, model)?;
         call.losses = losses;
-        let sent =
-            self.engine.send(Outgoing { model, route, request, call }, budget, self.scope(), show);
+        let sent = self.engine.send(
+            Outgoing { model, route, request, tools, call },
+            budget,
+            self.scope(),
+            show,
+        );
         Ok(self.unless_stopped(sent).await??)
     }
 
-    async fn offer(&self, route: &Route) -> Offer {
+    async fn offer(&self, route: &Route) -> Arc<Offer> {
         if !route.takes_tools() {
-            return Offer::default();
+            return Arc::default();
         }
-        let (wanted, restrictions) = (self.spec.tools.as_deref(), self.workspace.restrictions());
-        let reach = self.lineage.part.map_or(Reach::Everything, |part| part.reach);
-        let index = self.index.get_or_init(|| self.engine.library.index());
-        Offer::gather(&self.engine.host, wanted, restrictions, index, self.scope())
-            .await
-            .within(reach)
+        let (stock, _) = self.engine.host.tools(self.spec.tools.as_deref(), self.scope()).await;
+        self.engine.offers.of(Makings {
+            stock,
+            wanted: self.spec.tools.clone(),
+            restrictions: self.workspace.restrictions().cloned(),
+            index: self.index.get_or_init(|| self.engine.library.index().into()).clone(),
+            reach: self.lineage.part.map_or(Reach::Everything, |part| part.reach),
+        })
     }
 
-    /// With no messages or tools yet.
+    /// With no messages yet.
     fn request(&self, model: &Model, route: &Route) -> Result<ProviderRequest, TurnError> {
         let (spec, history) = (self.spec, self.history.lock());
         let mut request = ProviderRequest::default();

@@ -1,17 +1,32 @@
-use turnhouse_host::{ExtensionTool, Host, Scope};
+//! The tools on offer in a round.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+};
+
+use jsonschema::Validator;
+use parking_lot::Mutex;
+use turnhouse_host::{ExtensionTool, Scope, ShownTools, Stock};
 use turnhouse_protocol::{
-    api::{ToolInfo, Tools, Unavailable},
+    api::{ToolInfo, Tools},
     extension::ToolSpec,
 };
 use turnhouse_tools::{Restrictions, WorkspaceTool, code};
 
-use crate::{Engine, agents, library::Index, memory::MemoryTool, stages::Reach, workflow};
+use crate::{
+    Engine, agents, context::Size, library::Index, memory::MemoryTool, schema, stages::Reach,
+    workflow,
+};
+
+const OFFERS_KEPT: usize = 8;
 
 /// The tools that one round shows the model. No other can run.
 #[derive(Default)]
 pub(crate) struct Offer {
     tools: Vec<Tool>,
-    unavailable: Vec<Unavailable>,
+    pub(crate) shown: ShownTools,
+    pub(crate) size: Size,
 }
 
 pub(crate) struct Tool {
@@ -19,6 +34,7 @@ pub(crate) struct Tool {
     /// `ID:tool` for an extension's, and otherwise the name that the model sees.
     pub(crate) runtime_name: String,
     pub(crate) kind: Kind,
+    validator: OnceLock<Option<Validator>>,
 }
 
 pub(crate) enum Kind {
@@ -30,12 +46,44 @@ pub(crate) enum Kind {
     Extension(Box<ExtensionTool>),
 }
 
+/// All that an offer depends on.
+#[derive(PartialEq)]
+pub(crate) struct Makings {
+    pub(crate) stock: Stock,
+    pub(crate) wanted: Option<Vec<String>>,
+    pub(crate) restrictions: Option<Restrictions>,
+    pub(crate) index: Arc<Index>,
+    pub(crate) reach: Reach,
+}
+
+/// The offers that were used last, newest first. Most rounds of most sessions make the same one.
+#[derive(Default)]
+pub struct Offers(Mutex<VecDeque<(Makings, Arc<Offer>)>>);
+
+impl Offers {
+    pub(crate) fn of(&self, makings: Makings) -> Arc<Offer> {
+        let mut kept = self.0.lock();
+        let known = kept.iter().position(|(known, _)| *known == makings);
+        let known = known.and_then(|at| kept.remove(at));
+        let offer = known.map_or_else(|| Offer::new(&makings).into(), |(_, offer)| offer);
+        kept.truncate(OFFERS_KEPT - 1);
+        kept.push_front((makings, offer.clone()));
+        offer
+    }
+}
+
 impl Engine {
     /// The tools of a session with no configured workspace.
     pub async fn tools(&self, wanted: Option<&[String]>) -> Tools {
-        let offer =
-            Offer::gather(&self.host, wanted, None, &self.library.index(), Scope::NONE).await;
-        let describe = |Tool { spec, runtime_name, kind }| {
+        let (stock, unavailable) = self.host.tools(wanted, Scope::NONE).await;
+        let offer = Offer::new(&Makings {
+            stock,
+            wanted: wanted.map(Vec::from),
+            restrictions: None,
+            index: self.library.index().into(),
+            reach: Reach::Everything,
+        });
+        let describe = |Tool { spec, runtime_name, kind, .. }| {
             let mut info = ToolInfo::default();
             (info.name, info.description, info.input_schema) =
                 (spec.name, spec.description, spec.input_schema);
@@ -47,51 +95,42 @@ impl Engine {
         };
         let mut listing = Tools::default();
         (listing.tools, listing.unavailable) =
-            (offer.tools.into_iter().map(describe).collect(), offer.unavailable);
+            (offer.tools.into_iter().map(describe).collect(), unavailable);
         listing
     }
 }
 
 impl Offer {
     /// The built-in tools and those of trusted extensions, or only the `wanted` among them.
-    pub(crate) async fn gather(
-        host: &Host,
-        wanted: Option<&[String]>,
-        restrictions: Option<&Restrictions>,
-        index: &Index,
-        scope: Scope<'_>,
-    ) -> Self {
-        let (from_extensions, unavailable) = host.tools(wanted, scope).await;
-        let workspace = WorkspaceTool::offered(restrictions)
+    fn new(Makings { stock, wanted, restrictions, index, reach }: &Makings) -> Self {
+        let workspace = WorkspaceTool::offered(restrictions.as_ref())
             .into_iter()
             .map(|(tool, spec)| (Kind::Workspace(tool), spec));
         let memory = MemoryTool::ALL.map(|tool| (Kind::Memory(tool), tool.spec()));
         let agent = [(Kind::Agent, agents::spec(&index.profiles))];
         let workflow = (!index.workflows.is_empty())
             .then(|| (Kind::Workflow, workflow::spec(&index.workflows)));
-        let built_in = workspace.chain(memory).chain(agent).chain(workflow).map(Tool::built_in);
-        let from_extensions = from_extensions.into_iter().map(|tool| Tool {
-            spec: tool.spec.clone(),
-            runtime_name: tool.runtime_name(),
-            kind: Kind::Extension(tool.into()),
+        let from_extensions = stock.tools().into_iter().map(|tool| {
+            let spec = tool.spec.clone();
+            (Kind::Extension(tool.into()), spec)
         });
-        let is_wanted = |tool: &Tool| wanted.is_none_or(|names| names.contains(&tool.spec.name));
-        let mut tools: Vec<_> = built_in.chain(from_extensions).filter(is_wanted).collect();
-        let code = Tool::built_in((Kind::Code, code::spec(tools.iter().map(|tool| &tool.spec))));
+        let all = workspace.chain(memory).chain(agent).chain(workflow).chain(from_extensions);
+        let is_wanted =
+            |tool: &Tool| wanted.as_ref().is_none_or(|names| names.contains(&tool.spec.name));
+        let mut tools: Vec<_> = all.map(Tool::new).filter(is_wanted).collect();
+        let code = Tool::new((Kind::Code, code::spec(tools.iter().map(|tool| &tool.spec))));
         if is_wanted(&code) {
             let built_in = tools.partition_point(|tool| !matches!(tool.kind, Kind::Extension(_)));
             tools.insert(built_in, code);
         }
-        Self { tools, unavailable }
-    }
+        tools.retain(|tool| *reach == Reach::Everything || tool.only_inspects());
 
-    pub(crate) fn within(mut self, reach: Reach) -> Self {
-        let inspects = |tool: &Tool| {
-            matches!(tool.kind, Kind::Workspace(WorkspaceTool::Command))
-                || (tool.spec.read_only && !tool.delegates())
+        // A provider is not told how a tool is dispatched.
+        let shown = |Tool { spec, .. }: &Tool| {
+            ToolSpec::new(&spec.name, &spec.description, spec.input_schema.clone().into())
         };
-        self.tools.retain(|tool| matches!(reach, Reach::Everything) || inspects(tool));
-        self
+        let shown = ShownTools::new(&Vec::from_iter(tools.iter().map(shown)));
+        Self { tools, size: Size::of(&shown), shown }
     }
 
     pub(crate) fn tools(&self) -> impl Iterator<Item = &Tool> {
@@ -101,19 +140,25 @@ impl Offer {
     pub(crate) fn find(&self, name: &str) -> Option<&Tool> {
         self.tools.iter().find(|tool| tool.spec.name == name || tool.runtime_name == name)
     }
-
-    /// What a provider is told of each tool, which is not how it is dispatched.
-    pub(crate) fn for_provider(&self) -> Vec<ToolSpec> {
-        let shown = |Tool { spec, .. }: &Tool| {
-            ToolSpec::new(&spec.name, &spec.description, spec.input_schema.clone().into())
-        };
-        self.tools.iter().map(shown).collect()
-    }
 }
 
 impl Tool {
-    fn built_in((kind, spec): (Kind, ToolSpec)) -> Self {
-        Self { runtime_name: spec.name.clone(), spec, kind }
+    fn new((kind, spec): (Kind, ToolSpec)) -> Self {
+        let runtime_name = match &kind {
+            Kind::Extension(tool) => tool.runtime_name(),
+            _ => spec.name.clone(),
+        };
+        Self { runtime_name, spec, kind, validator: OnceLock::new() }
+    }
+
+    /// None if its schema is itself faulty.
+    pub(crate) fn validator(&self) -> Option<&Validator> {
+        self.validator.get_or_init(|| schema::compile(&self.spec.input_schema).ok()).as_ref()
+    }
+
+    fn only_inspects(&self) -> bool {
+        matches!(self.kind, Kind::Workspace(WorkspaceTool::Command))
+            || (self.spec.read_only && !self.delegates())
     }
 
     /// Whether a call that may already have run can be made again.

@@ -1,7 +1,10 @@
 //! What follows a failed call: a pause and another try, a smaller request, or a fallback model.
 //! Every attempt goes through the gate.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use turnhouse_host::{HostError, Route, jittered_pause};
 use turnhouse_protocol::{
@@ -34,7 +37,7 @@ impl<J: Journal> Turn<'_, J> {
         self.spec.fallbacks[..taken].last().unwrap_or(&self.spec.model)
     }
 
-    pub(crate) async fn ask_model(&self, context: &[String]) -> Result<(Answer, Offer), Halt> {
+    pub(crate) async fn ask_model(&self, context: &[String]) -> Result<(Answer, Arc<Offer>), Halt> {
         let (mut tries, mut attempt) = (Tries::default(), 1);
         loop {
             let failure = match self.ask_once(self.model(), context).await {

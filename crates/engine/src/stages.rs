@@ -23,7 +23,7 @@ pub(crate) struct Part {
     brief: &'static str,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reach {
     Everything,
     /// The read-only tools, and the workspace's named commands.

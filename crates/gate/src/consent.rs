@@ -3,7 +3,7 @@
 //! What widens trust is recorded first, and fails if it cannot be. What narrows it is done first,
 //! and holds even if it cannot be recorded.
 
-use std::{fs, io, path::PathBuf};
+use std::{fs, io, path::PathBuf, sync::Arc};
 
 use turnhouse_home::files;
 
@@ -29,7 +29,7 @@ pub type Recorded = Result<(), Refusal>;
 impl Gate {
     pub async fn grant(&self, id: &str, grant: Grant) -> Result<(), ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
         self.record_change(TrustAction::Grant, Some(id), Some(grant.digest.clone())).await?;
         trust.grants.insert(id.to_owned(), grant);
         self.save(&trust)
@@ -37,7 +37,7 @@ impl Gate {
 
     pub async fn revoke(&self, id: &str) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
         trust.grants.remove(id).ok_or_else(|| ChangeError::NotGranted(id.to_owned()))?;
         self.save(&trust)?;
         Ok(self.record_change(TrustAction::Revoke, Some(id), None).await)
@@ -49,7 +49,7 @@ impl Gate {
         reason: Option<String>,
     ) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
         trust.disabled.insert(target.to_owned(), Disabled::because(reason));
         self.save(&trust)?;
         Ok(self.record_change(TrustAction::Disable, Some(target), None).await)
@@ -58,7 +58,7 @@ impl Gate {
     /// Returns whether it had been disabled.
     pub async fn enable(&self, target: &str) -> Result<bool, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
         if trust.disabled.remove(target).is_none() {
             return Ok(false);
         }

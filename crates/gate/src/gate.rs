@@ -16,6 +16,7 @@ pub struct Gate {
     pub(crate) home: Home,
     pub(crate) log: Log,
     bundled: &'static [&'static str],
+    trust: trust::Reader,
 }
 
 /// What an extension is about to be started as.
@@ -34,26 +35,33 @@ impl Gate {
         writer: audit::Writer,
         checkpoint: Option<Checkpoint>,
     ) -> io::Result<Self> {
-        Ok(Self { home: home.clone(), log: Log::start(home, writer, checkpoint)?, bundled })
+        let log = Log::start(home, writer, checkpoint)?;
+        Ok(Self { home: home.clone(), log, bundled, trust: trust::Reader::default() })
     }
 
-    /// trust.json as it is now. Nothing is cached, so an edit by any means holds at once.
-    pub fn trust(&self) -> Result<Trust, Refusal> {
+    /// trust.json as it is now. It is read each time, so an edit by any means holds at once.
+    pub fn trust(&self) -> Result<Arc<Trust>, Refusal> {
         let path = self.home.trust_file();
-        Trust::read(&path)
+        self.trust
+            .read(&path)
             .map_err(|source| Refusal::TrustUnreadable { path, source: source.into() })
     }
 
     /// Whether a plugin, or one provider of it, may be used now. Gives the grant, if it needs one.
     pub fn check(&self, plugin: &str, provider: Option<&str>) -> Result<Option<Grant>, Refusal> {
-        let mut trust = self.trust()?;
+        let trust = self.trust()?;
         if let Some((target, reason)) = trust.disabled_entry(plugin, provider) {
             return Err(Refusal::Disabled { target, reason });
         }
         if self.bundled.contains(&plugin) {
             return Ok(None);
         }
-        trust.grants.remove(plugin).map(Some).ok_or_else(|| Refusal::NoGrant(plugin.to_owned()))
+        trust
+            .grants
+            .get(plugin)
+            .cloned()
+            .map(Some)
+            .ok_or_else(|| Refusal::NoGrant(plugin.to_owned()))
     }
 
     /// Whether an extension's folder or entry, and what it asks for, are what was granted.
@@ -195,6 +203,11 @@ impl Gate {
     /// From now on a dropped permit records `interrupted`, not `canceled`.
     pub fn begin_shutdown(&self) {
         self.log.begin_closing();
+    }
+
+    /// Resolves once there are records that nobody has waited for the disk for.
+    pub async fn unsynced(&self) {
+        self.log.unsynced().await;
     }
 
     /// The log's head each time it reaches the disk, for the store to keep.

@@ -135,7 +135,11 @@ impl Home {
 
     /// Holds the tool output that was too long for a session's history.
     pub fn spill(&self, session_id: &str) -> PathBuf {
-        self.data.join("spill").join(session_id)
+        self.spills().join(session_id)
+    }
+
+    pub fn spills(&self) -> PathBuf {
+        self.data.join("spill")
     }
 
     /// Holds each child process's temporary folder.

@@ -1,12 +1,13 @@
 //! Text as people save and mistype it.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     path::Path,
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use rustix::fs::{Mode, OFlags, open};
 
 const MAX_SETTINGS_BYTES: u64 = 4 * 1024 * 1024;
 
@@ -17,15 +18,27 @@ pub fn decoded(bytes: impl Read) -> impl Read {
 
 /// Reads a file that the user edits, such as the config or a manifest.
 pub fn read_settings(path: &Path) -> io::Result<String> {
-    let meta = fs::metadata(path)?;
+    decode_settings(&settings_bytes(path)?)
+}
+
+pub fn settings_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a FIFO would wait.
+    let file = File::from(open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    let meta = file.metadata()?;
     if !meta.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     if meta.len() > MAX_SETTINGS_BYTES {
         return Err(io::Error::other("it is larger than the limit of 4 MiB"));
     }
+    let mut bytes = Vec::with_capacity(meta.len() as usize + 1);
+    file.take(MAX_SETTINGS_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn decode_settings(saved: &[u8]) -> io::Result<String> {
     let mut bytes = Vec::new();
-    decoded(File::open(path)?).read_to_end(&mut bytes)?;
+    decoded(saved).read_to_end(&mut bytes)?;
     String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = valid.split(|byte| *byte == b'\n').count();
@@ -45,8 +58,14 @@ pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Opt
     valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
-/// Rewords serde's list of expected keys as the nearest one. Other messages pass unchanged.
+/// Rewords serde's list of expected keys as the nearest one, and takes out a string that it
+/// quotes, which may be a secret. Other messages pass unchanged.
 pub fn suggest_key(message: &str) -> String {
+    if let Some((problem, rest)) = message.split_once(": string \"")
+        && let Some((_, expected)) = rest.rsplit_once("\", expected ")
+    {
+        return format!("{problem}: a string, expected {expected}");
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     let unknown = message.starts_with("unknown field").then(|| quoted.next()).flatten();
     match unknown.and_then(|typed| Some((typed, nearest(typed, quoted)?))) {

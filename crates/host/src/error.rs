@@ -60,7 +60,7 @@ pub enum Fault {
     ConfigMissing { key: String, variable: Option<String> },
     #[error("asks for {0}, which holds the key of another plugin's endpoint")]
     ForeignKey(String),
-    #[error("needs the variable {0}; export it and run `turnhouse ext reload`")]
+    #[error("needs the variable {0}; export it, and run the command again")]
     Unset(String),
     #[error("is still starting")]
     NotReady,

@@ -261,11 +261,11 @@ impl Host {
 
     /// The installed extensions that have such a grant.
     pub(crate) fn granted(&self, such: impl Fn(&Grant) -> bool) -> Result<Vec<String>, Refusal> {
-        let mut grants = self.context.gate.trust()?.grants;
-        grants.retain(|id, grant| {
+        let trust = self.context.gate.trust()?;
+        let granted = trust.grants.iter().filter(|(id, grant)| {
             such(grant) && !self.context.is_bundled(id) && self.context.exists(id)
         });
-        Ok(grants.into_keys().collect())
+        Ok(granted.map(|(id, _)| id.clone()).collect())
     }
 
     fn with_known<T>(&self, id: &str, act: impl FnOnce(&mut Known) -> T) -> T {

@@ -21,6 +21,7 @@ mod process;
 mod provider;
 mod reply;
 mod request;
+mod secrets;
 mod services;
 mod status;
 mod stream;
@@ -36,19 +37,20 @@ pub use host::{Host, PluginSettings, Scope, Settings, Timing};
 pub use launch::Folder;
 pub use models::Route;
 pub use nested::{NestedRequest, NestedRequests, Responder};
-pub use provider::ProviderSlot;
+pub use provider::{ProviderSlot, ShownTools};
 pub use reply::nests_too_deep;
 pub use request::HeldSlot;
 pub use stream::{Delta, StreamLimits};
-pub use tool::{ExtensionTool, ToolSlot};
+pub use tool::{ExtensionTool, Stock, ToolSlot};
 
 /// The parts of a sidecar's life, for a conformance test that takes them one at a time.
 pub mod parts {
     pub use crate::{
         extension::Extension,
         handshake::check as check_handshake,
-        hooks::{Step, bounded, step},
+        hooks::action::{Step, bounded, step},
         launch::Launch,
+        reply::is_sound,
         services::Services,
         v1::{INITIALIZE_KEYS, TOOL_CALL_KEYS, adapt},
     };

@@ -152,15 +152,7 @@ impl Host {
 
 fn hide_secrets(process: &Process, endpoint: Option<&Endpoint>) {
     let Some(Endpoint { api_key, proxy, base_url, .. }) = endpoint else { return };
-    let logins = proxy
-        .iter()
-        .chain([base_url])
-        .filter_map(|url| url.rsplit_once('@')?.0.rsplit("://").next());
-    let query = base_url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
-    let tokens =
-        query.filter_map(|pair| Some(pair.split_once('=')?.1)).filter(|value| value.len() > 10);
-    logins
-        .chain(tokens)
+    (proxy.iter().chain([base_url]).flat_map(|url| crate::secrets::in_url(url)))
         .chain(api_key.as_deref())
         .for_each(|secret| process.extension.logbook.hide(secret));
 }

@@ -23,11 +23,9 @@ use turnhouse_gate::{Refusal, SpawnPermit, trust::Grant};
 use turnhouse_process::{Child, Report, Tail};
 use turnhouse_protocol::{
     Method,
-    extension::{Capabilities, Initialize, ReplaceTools, SHUTDOWN},
+    extension::{Capabilities, Initialize, SHUTDOWN},
 };
-use turnhouse_rpc::{
-    CallError, Closed, Framing, Inbox, Incoming, Options, Peer, RemoteError, RequestId, Route,
-};
+use turnhouse_rpc::{CallError, Closed, Framing, Options, Peer, Route};
 
 use crate::{
     Fault, HostError, command,
@@ -36,7 +34,6 @@ use crate::{
     launch::{Launch, spawn_fault},
     manifest::Protocol,
     nested::Parents,
-    services::Services,
     v1,
 };
 
@@ -60,7 +57,7 @@ pub(crate) struct Process {
     pub(crate) requests: TaskTracker,
     pub(crate) activity: Activity,
     pub(crate) stderr: Mutex<Tail>,
-    catalogue: SetOnce<Arc<Catalogue>>,
+    pub(crate) catalogue: SetOnce<Arc<Catalogue>>,
     retired: SetOnce<Retirement>,
     ending: SetOnce<Ending>,
 }
@@ -227,55 +224,6 @@ impl Process {
         }
     }
 
-    /// One request at a time, so a sidecar that floods the host only ever waits for itself.
-    async fn serve(self: Arc<Self>, mut inbox: Inbox) {
-        let mut services = Services::new(&self.extension, self.grant.as_ref());
-        while let Some(incoming) = inbox.recv().await {
-            match incoming {
-                Incoming::Request { id, method, params } if method == ReplaceTools::NAME => {
-                    self.respond(&id, self.replace_tools(&params).await).await;
-                }
-                Incoming::Request { id, method, params } if method.starts_with("tools.") => {
-                    if let Err(refusal) = self.pass_to_parent(&id, &method, &params) {
-                        self.respond(&id, Err(refusal)).await;
-                    }
-                }
-                Incoming::Request { id, method, params } => {
-                    self.respond(&id, services.answer(&method, &params).await).await;
-                }
-                Incoming::Notification { .. } => {}
-                Incoming::Stray(text) => self.extension.logbook.stray(&text),
-            }
-        }
-    }
-
-    async fn replace_tools(&self, params: &RawValue) -> Result<Value, RemoteError> {
-        let catalogue = tokio::select! {
-            catalogue = self.catalogue.wait() => catalogue,
-            closed = self.peer.closed() => return Err(RemoteError::new(RemoteError::SERVER_ERROR, closed)),
-        };
-        let invalid = |why: String| RemoteError::new(RemoteError::INVALID_PARAMS, why);
-        let ReplaceTools { tools, .. } =
-            serde_json::from_str(params.get()).map_err(|error| invalid(error.to_string()))?;
-        handshake::check_tools(&tools, self.grant.as_ref())
-            .map_err(|fault| invalid(format!("the sidecar {fault}")))?;
-        catalogue.tools.store(tools.into());
-        Ok(Value::Null)
-    }
-
-    pub(crate) async fn respond(&self, id: &RequestId, answer: Result<Value, RemoteError>) {
-        let sent = async {
-            if let Err(error @ CallError::TooLarge(_)) = self.peer.respond(id, answer).await {
-                let error = RemoteError::new(RemoteError::SERVER_ERROR, error);
-                let _ = self.peer.respond::<()>(id, Err(error)).await;
-            }
-        };
-        if timeout(self.extension.context.settings.load().timing.handshake, sent).await.is_err() {
-            self.note("sends requests and does not read the answers");
-            self.peer.close();
-        }
-    }
-
     /// Owns the child until it and all that it started have ended.
     async fn keep(self: Arc<Self>, mut child: Child, mut stderr: JoinHandle<()>) {
         let context = &self.extension.context;
@@ -329,12 +277,14 @@ impl Process {
         let Extension { id, context, recheck, .. } = &*self.extension;
         loop {
             let _ = timeout(TRUST_EVERY, recheck.notified()).await;
-            let Ok(mut trust) = context.gate.trust() else { continue };
-            let grant = trust.grants.remove(id).filter(|_| self.grant.is_some());
+            let Ok(trust) = context.gate.trust() else { continue };
+            let grant = trust.grants.get(id).filter(|_| self.grant.is_some());
             if self.grant.is_some() && grant.is_none() {
                 return Refusal::NoGrant(id.clone());
             }
-            if grant != self.grant || trust.disabled.get(id).is_some_and(|entry| entry.disabled) {
+            if grant != self.grant.as_ref()
+                || trust.disabled.get(id).is_some_and(|entry| entry.disabled)
+            {
                 self.retire(Retirement::Unneeded);
             }
         }

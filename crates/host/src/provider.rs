@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 use turnhouse_gate::CallPermit;
 use turnhouse_protocol::{
     BlockKind, Method,
-    extension::{Endpoint, ErrorKind, PROVIDER_COMPLETE, ProviderRequest, Reply},
+    extension::{Endpoint, ErrorKind, PROVIDER_COMPLETE, ProviderRequest, Reply, ToolSpec},
 };
 
 use crate::{
@@ -30,6 +32,36 @@ impl Route {
     }
 }
 
+/// The tools of a request, as JSON that is written once and sent in every round.
+#[derive(Default)]
+pub struct ShownTools(Option<Box<RawValue>>);
+
+impl ShownTools {
+    pub fn new(tools: &[ToolSpec]) -> Self {
+        Self(to_raw_value(tools).ok().filter(|_| !tools.is_empty()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl Serialize for ShownTools {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Some(json) => json.serialize(serializer),
+            None => [(); 0].serialize(serializer),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Params<'a> {
+    #[serde(flatten)]
+    request: &'a ProviderRequest,
+    tools: &'a ShownTools,
+}
+
 /// Room in a sidecar for one provider call.
 pub struct ProviderSlot<'a> {
     host: &'a Host,
@@ -51,11 +83,12 @@ impl Host {
 
 impl ProviderSlot<'_> {
     /// Makes the call that the permit names, and records its outcome. `show` must not wait.
-    /// Dropping the future cancels the call, and `show` is not called again.
+    /// Dropping the future cancels the call, and `show` is not called again. The request must
+    /// have no tools of its own.
     pub async fn call(
         self,
         mut permit: CallPermit,
-        mut request: ProviderRequest,
+        (mut request, tools): (ProviderRequest, &ShownTools),
         limits: StreamLimits,
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Reply, HostError> {
@@ -70,11 +103,12 @@ impl ProviderSlot<'_> {
             v1::simplify(&mut request);
         }
 
+        let params = Params { request: &request, tools };
         let stream = Arc::new(Stream::new(limits));
         let result = tokio::select! {
             biased;
             fault = stream.broken_limit() => Err(process.extension.fault(fault, None)),
-            result = self.slot.call(method, &request, Some(stream.clone().listener(show))) => result,
+            result = self.slot.call(method, &params, Some(stream.clone().listener(show))) => result,
         };
         if let Some(first) = stream.first_event() {
             permit.saw_first_event(first.into_std());

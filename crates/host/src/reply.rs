@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use turnhouse_protocol::{BlockKind, extension::Reply};
+use turnhouse_protocol::{Block, BlockKind, extension::Reply};
 
 use crate::{Fault, HostError, process::Process};
 
@@ -24,8 +24,17 @@ pub(crate) fn read_reply(
         return refuse(Fault::BadReply("is nested too deeply"));
     }
     let reply: Reply = process.parse(result)?;
+    if reply.content.iter().all(is_sound) {
+        Ok(reply)
+    } else {
+        refuse(Fault::BadReply("has a malformed block, such as a tool call with no id or name"))
+    }
+}
+
+/// A block that lacks a field of its type is read as one of an unknown type.
+pub fn is_sound(block: &Block) -> bool {
     let is_name = |name: &str| !name.trim().is_empty() && name.len() <= MAX_CALL_NAME_BYTES;
-    let is_sound = |kind: &BlockKind| match kind {
+    match &block.kind {
         BlockKind::ToolUse(call) => is_name(&call.id) && is_name(&call.name),
         BlockKind::ToolResult { .. } => false,
         BlockKind::Other(block) => block
@@ -33,11 +42,6 @@ pub(crate) fn read_reply(
             .and_then(|kind| kind.as_str())
             .is_some_and(|kind| !["text", "tool_use", "tool_result"].contains(&kind)),
         _ => true,
-    };
-    if reply.content.iter().all(|block| is_sound(&block.kind)) {
-        Ok(reply)
-    } else {
-        refuse(Fault::BadReply("has a malformed block, such as a tool call with no id or name"))
     }
 }
 

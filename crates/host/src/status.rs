@@ -97,6 +97,21 @@ impl Host {
         Ok(reloaded)
     }
 
+    /// Gives granted MCP servers the variables that they lack. Only a reload replaces one.
+    pub fn supply(&self, env: &Environment) {
+        let Ok(trust) = self.context.gate.trust() else { return };
+        let is_server = |id: &str| self.context.origin(id) == Some(Origin::Config);
+        for (id, grant) in trust.grants.iter().filter(|(id, _)| is_server(id)) {
+            let (extension, _) = self.supervised(id);
+            let (had, offered) =
+                (extension.environment(grant), config::relevant(env, id, &grant.access.secrets));
+            let lacking: Environment =
+                offered.iter().filter(|(name, _)| had.get(name).is_none()).collect();
+            let kept = &mut *extension.client_env.lock();
+            *kept = kept.iter().chain(lacking.iter()).collect();
+        }
+    }
+
     async fn reload_one(
         &self,
         id: &str,

@@ -47,6 +47,30 @@ impl ExtensionTool {
     }
 }
 
+/// The tools that extensions have at one moment. Two that are equal give the same tools.
+#[derive(Default, PartialEq)]
+pub struct Stock(Vec<Shelf>);
+
+struct Shelf {
+    plugin: String,
+    catalogue: Arc<Catalogue>,
+    tools: Arc<Vec<ToolSpec>>,
+}
+
+impl PartialEq for Shelf {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.tools, &other.tools)
+    }
+}
+
+impl Stock {
+    pub fn tools(&self) -> Vec<ExtensionTool> {
+        let mut tools: Vec<_> = self.0.iter().flat_map(tools_of).collect();
+        name_for_the_model(&mut tools);
+        tools
+    }
+}
+
 /// Room in a sidecar for one tool call.
 pub struct ToolSlot {
     slot: Slot,
@@ -63,11 +87,13 @@ impl Host {
         &self,
         wanted: Option<&[String]>,
         scope: Scope<'_>,
-    ) -> (Vec<ExtensionTool>, Vec<Unavailable>) {
+    ) -> (Stock, Vec<Unavailable>) {
         let mut ids = match self.granted(|grant| grant.access.permissions.contains(REGISTER_TOOLS))
         {
             Ok(ids) => ids,
-            Err(refusal) => return (Vec::new(), vec![Unavailable::new("trust.json", refusal)]),
+            Err(refusal) => {
+                return (Stock::default(), vec![Unavailable::new("trust.json", refusal)]);
+            }
         };
         ids.retain(|id| {
             let prefix = clean(&format!("{id}_"));
@@ -77,10 +103,16 @@ impl Host {
         let hurried = wanted.is_none() && scope.session_id.is_some();
         let catalogues =
             join_all(ids.iter().map(|id| self.tool_catalogue(id, hurried, scope))).await;
-        let (mut tools, mut unavailable) = (Vec::new(), Vec::new());
+        let (mut shelves, mut unavailable) = (Vec::new(), Vec::new());
         for (id, catalogue) in ids.iter().zip(catalogues) {
             match catalogue {
-                Ok(catalogue) => tools.extend(tools_of(id, &catalogue)),
+                Ok(catalogue) => {
+                    shelves.push(Shelf {
+                        plugin: id.clone(),
+                        tools: catalogue.tools.load_full(),
+                        catalogue,
+                    });
+                }
                 Err(error) => {
                     if !matches!(error, HostError::Refused(Refusal::Disabled { .. })) {
                         (scope.notice)(id, format!("going on without the tools of {id}: {error}"));
@@ -89,8 +121,7 @@ impl Host {
                 }
             }
         }
-        name_for_the_model(&mut tools);
-        (tools, unavailable)
+        (Stock(shelves), unavailable)
     }
 
     async fn tool_catalogue(
@@ -195,11 +226,11 @@ impl ToolSlot {
     }
 }
 
-fn tools_of(id: &str, catalogue: &Catalogue) -> impl Iterator<Item = ExtensionTool> {
+fn tools_of(Shelf { plugin, catalogue, tools }: &Shelf) -> impl Iterator<Item = ExtensionTool> {
     let sees_files = catalogue.grant.as_ref().is_some_and(Grant::reaches_files);
-    Vec::clone(&catalogue.tools.load()).into_iter().map(move |mut spec| {
+    tools.iter().cloned().map(move |mut spec| {
         spec.read_only = is_read_only(&spec, catalogue);
-        ExtensionTool { plugin: id.to_owned(), own_name: spec.name.clone(), spec, sees_files }
+        ExtensionTool { plugin: plugin.clone(), own_name: spec.name.clone(), spec, sees_files }
     })
 }
 

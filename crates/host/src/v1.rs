@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
 use turnhouse_protocol::{
-    BlockKind, Content, Role,
+    Block, BlockKind, Content,
     extension::{ProviderRequest, ToolOutput},
 };
 use turnhouse_rpc::Route;
@@ -33,7 +33,12 @@ pub fn adapt(protocol: Protocol, params: &impl Serialize, v1_keys: &[&str]) -> V
 /// It has no endpoints, effort or schemas, and a tool's result is always a string.
 pub(crate) fn simplify(request: &mut ProviderRequest) {
     (request.endpoint, request.effort, request.output_schema) = (None, None, None);
-    for message in request.messages.iter_mut().filter(|message| message.role == Role::User) {
+    let is_in_blocks = |block: &Block| {
+        matches!(block.kind, BlockKind::ToolResult { content: Content::Blocks(_), .. })
+    };
+    for message in
+        request.messages.iter_mut().filter(|it| it.content.blocks().iter().any(is_in_blocks))
+    {
         let Content::Blocks(blocks) = &mut Arc::make_mut(message).content else { continue };
         for block in blocks {
             if let BlockKind::ToolResult { content, .. } = &mut block.kind {

@@ -156,6 +156,9 @@ pub struct ApprovalRequest {
     /// The file that the input's path leads to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
+    /// The size of the file that a `write` would replace, if that is on this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces_bytes: Option<u64>,
     /// The rule or the hook's question that calls for it, if it is not the session's mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,

@@ -24,6 +24,11 @@ impl StoredEvent {
     }
 }
 
+pub struct Page {
+    pub events: Vec<StoredEvent>,
+    pub is_last: bool,
+}
+
 /// An event made ready to be appended.
 pub struct NewEvent {
     stored: StoredEvent,
@@ -151,16 +156,11 @@ impl Store {
         after: u64,
         page_bytes: usize,
     ) -> Result<Vec<StoredEvent>> {
-        self.page(ALL_EVENTS, session_id, after, page_bytes).await
+        Ok(self.page(ALL_EVENTS, session_id, after, page_bytes).await?.events)
     }
 
     /// As `events`, but only those that a later turn needs.
-    pub async fn history(
-        &self,
-        session_id: &str,
-        after: u64,
-        page_bytes: usize,
-    ) -> Result<Vec<StoredEvent>> {
+    pub async fn history(&self, session_id: &str, after: u64, page_bytes: usize) -> Result<Page> {
         let sql = "SELECT seq, json FROM events
                    WHERE session_id = ? AND seq > ? AND in_history ORDER BY seq";
         self.page(sql, session_id, after, page_bytes).await
@@ -172,7 +172,7 @@ impl Store {
         session_id: &str,
         after: u64,
         bytes: usize,
-    ) -> Result<Vec<StoredEvent>> {
+    ) -> Result<Page> {
         let session_id = session_id.to_owned();
         self.read(move |db| page(db, sql, &session_id, after, bytes)).await
     }
@@ -239,7 +239,7 @@ pub(crate) fn page(
     session_id: &str,
     after: u64,
     page_bytes: usize,
-) -> Result<Vec<StoredEvent>> {
+) -> Result<Page> {
     let mut query = db.prepare_cached(sql)?;
     let mut rows = query.query(params![session_id, clamped(after)])?;
     let (mut events, mut bytes) = (Vec::new(), 0);
@@ -247,11 +247,11 @@ pub(crate) fn page(
         let json: String = row.get(1)?;
         bytes += json.len();
         if bytes > page_bytes && !events.is_empty() {
-            break;
+            return Ok(Page { events, is_last: false });
         }
         events.push(StoredEvent { seq: row.get(0)?, json: RawValue::from_string(json)?.into() });
     }
-    Ok(events)
+    Ok(Page { events, is_last: true })
 }
 
 /// A client's cursor, as SQLite's integers can hold it.

@@ -33,7 +33,7 @@ fn fork(db: &Connection, from: &str, to: &str, cut: u64) -> Result<()> {
 
     let (mut read, mut written) = (0, 0);
     while read < cut {
-        let events = page(db, ALL_EVENTS, from, read, PAGE_BYTES)?;
+        let events = page(db, ALL_EVENTS, from, read, PAGE_BYTES)?.events;
         read = events.last().map_or(cut, |last| last.seq);
         for stored in events {
             let mut event = stored.parse()?;

@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
 };
 
-pub use events::{NewEvent, StoredEvent, TurnState};
+pub use events::{NewEvent, Page, StoredEvent, TurnState};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};

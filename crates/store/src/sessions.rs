@@ -1,4 +1,7 @@
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
@@ -106,6 +109,35 @@ impl Store {
                  SELECT id FROM family ORDER BY depth DESC",
             )?;
             Ok(query.query_map([id], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+        })
+        .await
+    }
+
+    /// The sessions that clients started, and that neither they nor any child have used since. With
+    /// `only`, at most that one.
+    pub async fn unused_since(
+        &self,
+        time: SystemTime,
+        only: Option<String>,
+    ) -> Result<Vec<String>> {
+        let seconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        self.read(move |db| {
+            let among = if only.is_some() { "id = ?" } else { "? IS NULL" };
+            let mut query = db.prepare(&format!(
+                "WITH RECURSIVE family (root, id, created_at) AS (
+                     SELECT id, id, created_at FROM sessions WHERE parent_id IS NULL AND {among}
+                     UNION ALL
+                     SELECT root, sessions.id, sessions.created_at
+                     FROM sessions JOIN family ON parent_id = family.id
+                 )
+                 SELECT root FROM family GROUP BY root HAVING max(max(
+                     unixepoch(created_at),
+                     coalesce((SELECT json ->> 'at_ms' FROM events WHERE session_id = family.id
+                               ORDER BY seq DESC LIMIT 1) / 1000, 0)
+                 )) < ?",
+            ))?;
+            let ids = query.query_map(params![only, seconds], |row| row.get(0))?;
+            Ok(ids.collect::<rusqlite::Result<_>>()?)
         })
         .await
     }

@@ -111,7 +111,7 @@ pub struct ShellSettings {
     pub sandbox: bool,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct Restrictions {
     /// All of them, if none.

@@ -14,6 +14,8 @@ use crate::{
     remote::{CallIds, Connection, Remote, Ticket, Unreached},
 };
 
+const INSTRUCTIONS: &str = "AGENTS.md";
+
 #[derive(Clone)]
 pub struct Workspace {
     pub(crate) settings: Arc<Settings>,
@@ -138,7 +140,8 @@ impl Workspace {
     /// The folder's AGENTS.md as `read` would give it, if it is here and can be read.
     pub async fn instructions(&self, max_bytes: usize) -> Option<String> {
         let Place::Here(folder) = &self.place else { return None };
-        let input = Input::from_iter([("path".to_owned(), "AGENTS.md".into())]);
+        folder.dir().symlink_metadata(INSTRUCTIONS).ok()?;
+        let input = Input::from_iter([("path".to_owned(), INSTRUCTIONS.into())]);
         let call = Call { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
         let output = folder.run(WorkspaceTool::Read, input, call).await;
         (!output.is_error).then(|| output.content.text())

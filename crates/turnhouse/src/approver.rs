@@ -116,6 +116,9 @@ impl Watcher {
         request.path.iter().for_each(|path| {
             terminal::note(terminal::field("which is", &path.display().to_string()))
         });
+        if let Some(bytes) = request.replaces_bytes {
+            terminal::note(terminal::field("replacing", &format!("a file of {bytes} bytes")));
+        }
         request
             .reason
             .iter()

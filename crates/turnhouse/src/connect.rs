@@ -12,7 +12,7 @@ use tokio::{
 use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_home::{Home, Ownership, files};
 use turnhouse_protocol::api::{
-    self, DaemonInfo, DaemonReload, DaemonStatus, error_code::BAD_CONFIG,
+    self, DaemonInfo, DaemonReload, DaemonStatus, Environment, error_code::BAD_CONFIG,
 };
 
 use crate::{failure::Failure, terminal, upgrade};
@@ -42,7 +42,9 @@ pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
 
 /// Gives why the daemon does not follow config.toml in full, if it does not.
 pub(crate) async fn reload_config(client: &Client) -> Option<String> {
-    match client.call(&DaemonReload::default()).await {
+    let mut reload = DaemonReload::default();
+    reload.env = Some(Environment::current());
+    match client.call(&reload).await {
         Ok(reloaded) => Some(reloaded.needs_restart.join(", "))
             .filter(|keys| !keys.is_empty())
             .map(|keys| format!("the change to {keys} holds only after `turnhouse restart`")),

@@ -21,6 +21,8 @@ pub(crate) enum Failure {
     Turn(TurnError),
     #[error("canceled")]
     Canceled,
+    #[error("the terminal was closed, so the turn is canceled")]
+    HungUp,
     #[error("problems found: {0}")]
     Unwell(usize),
     #[error("git could not clone it: {0}")]
@@ -96,7 +98,7 @@ impl Failure {
             Self::Refused(_) | Self::Change(ChangeError::Refused(_)) => 3,
             Self::Host(error) if error.code().is_refusal() => 3,
             Self::Client(ClientError::Refused { code, .. }) if *code == i64::from(REFUSED) => 3,
-            Self::Canceled => 130,
+            Self::Canceled | Self::HungUp => 130,
             _ => 1,
         };
         terminal::note(format!("turnhouse: {self}"));

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, io};
 
-use turnhouse_protocol::{Event, EventKind, Role};
+use turnhouse_protocol::{Event, EventKind, Role, TurnStatus};
 
 use crate::terminal;
 
@@ -16,6 +16,9 @@ pub(crate) struct Timeline {
     began: u64,
     /// A model is asked right after the event before its reply.
     latest: u64,
+    is_asking: bool,
+    /// How the turn ended, if not well.
+    ending: Option<String>,
 }
 
 struct Span {
@@ -67,12 +70,27 @@ impl Timeline {
             EventKind::ChildFinished(ending) => {
                 self.close(&ending.child.child_turn_id, ending.error.is_some(), now)
             }
+            EventKind::TurnFinished(ending) if ending.status != TurnStatus::Completed => {
+                if self.is_asking {
+                    asked("model".into(), true);
+                }
+                let why =
+                    ending.error.as_ref().map(|error| format!("failed: {}: {error}", error.code));
+                self.ending = Some(why.unwrap_or("was canceled".into()));
+            }
             _ => {}
         }
+        self.is_asking =
+            matches!(kind, EventKind::Message { message, .. } if message.role == Role::User);
         self.latest = now;
     }
 
     pub(crate) fn print(&self) -> io::Result<()> {
+        self.draw()?;
+        self.ending.iter().try_for_each(|how| terminal::line(format!("\nThe turn {how}")))
+    }
+
+    fn draw(&self) -> io::Result<()> {
         if self.spans.is_empty() {
             return Ok(());
         }

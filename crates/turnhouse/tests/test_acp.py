@@ -196,6 +196,13 @@ def test_an_editor_that_goes_away_cancels_its_turns(house, editor, how):
     assert how == "closes_the_session" or editor.process.wait() == 0
 
 
+def test_a_session_that_was_made_read_only_offers_no_other_mode(house, editor):
+    session = house.connect().session(SCRIPT, approval="read_only")
+    loaded = editor.call("load_session", cwd=str(house.work), session_id=session)
+    assert [mode["id"] for mode in loaded["modes"]["availableModes"]] == ["read_only"]
+    assert current(loaded)["mode"] == "read_only"
+
+
 def test_a_session_is_listed_and_loaded_with_its_history(house, editor, launch):
     editor.choices = ["allow_once"]
     first = script(WRITE, "say written")

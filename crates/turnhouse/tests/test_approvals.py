@@ -190,3 +190,12 @@ def test_run_asks_on_the_terminal_and_takes_no_answer_that_was_typed_ahead(house
     os.close(screen)
     os.close(terminal)
     assert sorted(path.name for path in house.work.iterdir()) == ["b", "c"]
+
+
+def test_a_write_over_a_file_says_so(house):
+    (house.work / "old").write_text("precious")
+    client = house.connect()
+    session = client.session(SCRIPT)
+    client.subscribe(session, approver=True)
+    client.start(session, script(("write", {"path": "old", "content": ""})))
+    assert client.until("approval_requested")[-1]["replaces_bytes"] == 8

@@ -133,6 +133,26 @@ def test_session_show_draws_a_turns_calls(house):
     house.cli("session", "show", result["session_id"], "--turn", "x", code=2)
 
 
+def test_the_time_line_has_a_call_that_failed(house):
+    result = house.connect().once(SCRIPT, "tool list {} ;; err boom")
+    drawn = house.cli("session", "show", result["session_id"]).stdout.partition("TIME LINE\n")[2]
+    assert drawn.splitlines()[2].startswith("model (failed)")
+    assert "The turn failed: provider_error" in drawn
+
+
+def test_lines_typed_ahead_all_run_and_a_closed_terminal_cancels_the_turn(house):
+    screen = Screen(house, "-m", SCRIPT)
+    screen.type("sleep 300 && say slow\r", "session ")
+    screen.type("say one\rsay two\rsay waiting && sleep 600000\r")
+    client = house.connect()
+    [session] = client.call("session.list")["sessions"]
+    client.subscribe(session["session_id"])
+    assert [client.until("turn_finished")[-1]["text"] for _ in range(3)] == ["slow", "one", "two"]
+    client.until("turn_started")
+    os.close(screen.keys)
+    assert client.until("turn_finished")[-1]["status"] == "canceled"
+
+
 def test_bash_completes_a_command(house):
     ask = "COMP_WORDS=(turnhouse session co); COMP_CWORD=2; _turnhouse turnhouse co session"
     program = f"{house.cli('completions', 'bash').stdout}\n{ask}; echo ${{COMPREPLY[*]}}"

@@ -230,3 +230,14 @@ def test_the_report_in_words_keeps_a_sidecars_escapes_inert(house):
     assert re.search(r"ok +manifest\nfailed +start\n.*status: 1\n +fix: .*\nskipped", printed)
     assert r"\u{1b}[2Jlast words" in printed and r"\u{1b}[2Jout" in printed
     assert "not a folder" in house.cli("ext", "check", "absent", code=2).stderr
+
+
+@pytest.mark.parametrize("kit", ["python", "node"])
+def test_a_hook_that_the_manifest_leaves_out_is_named(house, kit):
+    folder = shutil.copytree(REPOSITORY / "extensions" / kit / "examples/guard", house.work / "g")
+    for file in (REPOSITORY / "extensions" / kit).glob("turnhouse.*"):
+        shutil.copy(file, folder)
+    manifest = json.loads((folder / "extension.json").read_text())
+    manifest |= {"hooks": [], "permissions": ["tools.register"]}
+    (folder / "extension.json").write_text(json.dumps(manifest))
+    assert "before_tool_call hook never runs" in house.cli("ext", "check", folder, code=1).stdout

@@ -147,6 +147,7 @@ def test_a_failure_or_a_mistake_fails_only_its_call(client):
     assert (expected["content"], expected["is_error"]) == ("no such city", True)
     for result, says in [
         (use(client, "fail", how="bug"), "a bug"),
+        (use(client, "fail", how="abrupt"), "abruptly"),
         (use(client, "give", result=7), "must return a string"),
         (use(client, "fail", how="huge"), "send less"),
     ]:

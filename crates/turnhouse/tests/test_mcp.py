@@ -151,6 +151,22 @@ def test_every_page_is_read_once_and_one_odd_tool_costs_no_other(house):
     assert results[4].splitlines()[:2] == ["inside", "[audio: audio/wav, which cannot be shown]"]
 
 
+def test_a_reply_after_stray_text_or_with_half_a_character_still_arrives(house):
+    grant(house, "odd", awkward())
+    assert house.connect().results(script(("odd_bare", {}))) == ["\\ud83d 😀 \ufffd"]
+    assert "on stdout: working..." in house.cli("ext", "logs", "odd").stdout
+
+
+def test_any_command_supplies_a_variable_that_a_restart_lost(house):
+    house.cli("start")
+    grant(house, "odd", awkward(env={"TOKEN": "${GIVEN}"}), env={"GIVEN": "first"})
+    house.cli("restart")
+    assert "needs the variable GIVEN" in house.extension("odd")["error"]
+    for value in ("second", "third"):
+        call = ("run", "-m", SCRIPT, "--approval", "auto", "tool odd_env {}")
+        assert json.loads(house.cli(*call, env={"GIVEN": value}).stdout)["env"]["TOKEN"] == "second"
+
+
 def test_a_tool_that_a_call_adds_is_there_in_the_next_round(house):
     grant(house, "odd", awkward())
     before = tools_of(house, "odd")
@@ -185,7 +201,10 @@ def test_a_cancel_reaches_the_server_and_a_crash_is_an_unknown_outcome(house):
 
 
 def test_a_server_that_does_not_start_says_why_and_blocks_no_other(house):
-    broken = awkward("crash", name="bad", env={"TOKEN": "hunter-two"})
+    env = {"TOKEN": "hunter-two", "DB": "postgres://me:hunter-three@host/db"}
+    broken = awkward(
+        "crash", "--api-key", "hunter-one", "http://a?token=hunter-four", name="bad", env=env
+    )
     silent = awkward("silent", name="mute", start_timeout_ms=300)
     house.configure(broken + silent + entry("gone", command="no-such-program") + awkward())
     for name, why in [("bad", "no good: [key]"), ("mute", "within 300ms"), ("gone", "PATH")]:
@@ -243,6 +262,7 @@ def test_a_name_that_is_taken_is_invalid(house, probe):
         ({"url": "localhost:1"}, "must start with http"),
         ({"command": "x", "headers": {"A": "b"}}, "`headers` is only for"),
         ({"command": "x", "args": ["${workspace}"]}, "needs `sandbox.workspace`"),
+        ({"url": "http://a", "headers": "Key: sk-secret"}, "invalid type: a string, expected"),
         ({"comand": "x"}, "`command`"),
     ],
 )
@@ -279,9 +299,10 @@ def uvx(folder):
 def test_a_launcher_installs_and_runs_in_the_sandbox_and_the_grant_says_so(house, launcher):
     packages = house.root / "packages"
     packages.mkdir()
-    shown = grant(house, "odd", entry("odd", sandbox={"read": [packages]}, **launcher(packages)))
+    sandbox = {"read": [packages]} | ({"network": False} if launcher is uvx else {})
+    shown = grant(house, "odd", entry("odd", sandbox=sandbox, **launcher(packages)))
     assert f"NOT PINNED: `{launcher.__name__}` fetches code" in shown
-    assert "use the network" in shown
+    assert ("use the network" in shown) == (launcher is npx)
     shutil.rmtree(packages)
     assert house.connect().results(script(("odd_echo", {}))) == ["echo"]
     assert house.extension("odd")["sandboxed"]

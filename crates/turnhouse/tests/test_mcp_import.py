@@ -80,13 +80,19 @@ def test_a_bad_entry_is_named_and_blocks_no_other(house):
             "openai": {"command": "x"},
             "sse": {"type": "sse", "url": "http://a.invalid"},
             "wrong": {"command": "x", "args": "y"},
-            'My "best"/one': {"command": "x", "env": {"N": 1, "Q": '"\n[x]'}, "autoApprove": []},
+            'My "best"/one': {
+                "command": "x",
+                "args": ["a.js"],
+                "env": {"N": 1, "Q": '"\n[x]'},
+                "autoApprove": [],
+            },
         },
     )
     assert report["imported"] == ["My-best-one"]
     skipped = sorted(each["name"] for each in report["skipped"])
     assert skipped == ["empty", "mine", "number", "off", "openai", "sse", "wrong"]
     assert "`autoApprove`" in report["warnings"][0]["message"]
+    assert "a.js will not be found" in report["warnings"][1]["message"]
     assert imported(house)["mine"] == {"command": "old"}
     assert imported(house)["My-best-one"]["env"] == {"N": "1", "Q": '"\n[x]'}
 

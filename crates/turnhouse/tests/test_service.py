@@ -15,7 +15,7 @@ from harness import BINARY, PROBE, SCRIPT, RpcError, eventually, rounds, script
 def test_the_unit_passes_systemds_own_check_and_is_removed_again(house):
     program = house.root / "100% é $x" / "turnhouse"
     program.parent.mkdir()
-    shutil.copy(BINARY, program)
+    program.symlink_to(BINARY)
     house.prefix = [program]
     house.move_home(house.root / 'a "home" %h')
     unit = house.root / "user/.config/systemd/user/turnhouse.service"
@@ -25,6 +25,7 @@ def test_the_unit_passes_systemds_own_check_and_is_removed_again(house):
     command = ["systemd-analyze", "--user", "verify", unit]
     dump = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     assert "Type: notify" in dump
+    assert str(BINARY) not in unit.read_text()
     assert f"Environment: TURNHOUSE_HOME={house.home}\n" in dump
     del env["SYSTEMD_LOG_LEVEL"]
     assert (

@@ -95,7 +95,11 @@ impl Assembly for Blocks {
             part.into_block(&mut self.incoming, was_cut && Some(index) == last)
         });
         let mut reply = Reply::new(blocks.collect());
-        (reply.stop_reason, reply.usage) = (self.stop_reason, self.usage);
+        // Clients know one name for a reply that ran out of room.
+        let is_out_of_room = self.stop_reason.as_deref() == Some("model_context_window_exceeded");
+        reply.stop_reason =
+            if is_out_of_room { Some("max_tokens".into()) } else { self.stop_reason };
+        reply.usage = self.usage;
         Ok(reply)
     }
 }

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use tokio::{process::Child, time::timeout};
 use turnhouse_sdk::protocol::extension::Initialize;
 
-use crate::{fault::Fault, listener::Listener};
+use crate::{fault::Fault, lines, listener::Listener};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a server that has closed its output has to exit.
@@ -59,7 +59,8 @@ impl Server {
             Self::Stdio { program, args } => {
                 let (child, stdin, stdout) =
                     turnhouse_process::spawn_within(program, args).map_err(Fault::Spawn)?;
-                let link = AsyncRwTransport::new(stdout, stdin).with_max_line_length(max_bytes);
+                let link = AsyncRwTransport::new(lines::mended(stdout, max_bytes), stdin)
+                    .with_max_line_length(usize::MAX);
                 (listener.clone().serve_with_lifecycle(link, mode).await, Some(child))
             }
             Self::Http { url, headers } => {

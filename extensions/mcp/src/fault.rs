@@ -5,6 +5,8 @@ use rmcp::{
     transport::streamable_http_client::StreamableHttpError,
 };
 
+const UNAUTHORIZED: &str = "the server wants authorization; give it a token in `headers`, since Turnhouse does no OAuth sign-in";
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
     #[error("the host named no server")]
@@ -33,13 +35,9 @@ impl From<Fault> for turnhouse_sdk::Error {
 
 fn describe_start(error: &ClientInitializeError) -> String {
     match error {
-        _ if error.is_authorization_required() => {
-            "the server wants authorization; give it a token in `headers`, since Turnhouse does \
-             no OAuth sign-in"
-                .to_owned()
-        }
+        _ if error.is_authorization_required() => UNAUTHORIZED.to_owned(),
         ClientInitializeError::TransportError { error, .. } => {
-            format!("cannot reach the server: {}", describe_link(error))
+            format!("cannot talk to the server: {}", describe_link(error))
         }
         _ => format!("the server would not start a session: {error}"),
     }
@@ -47,6 +45,7 @@ fn describe_start(error: &ClientInitializeError) -> String {
 
 fn describe(error: &ServiceError) -> String {
     match error {
+        _ if error.is_authorization_required() => UNAUTHORIZED.to_owned(),
         ServiceError::McpError(error) => error.message.to_string(),
         ServiceError::TransportSend(error) => {
             format!(

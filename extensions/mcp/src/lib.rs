@@ -4,6 +4,7 @@
 mod call;
 mod connect;
 mod fault;
+mod lines;
 mod listener;
 mod listing;
 mod output;

@@ -45,7 +45,11 @@ pub(super) fn table(
         });
         async move { asked }
     })?;
-    table.add(|sessions, _: api::DaemonReload, _| async move { Ok(sessions.reload_config()?) })?;
+    table.add(|sessions, params: api::DaemonReload, _| async move {
+        let reloaded = sessions.reload_config();
+        params.env.inspect(|env| sessions.engine.host.supply(env));
+        Ok(reloaded?)
+    })?;
     table.add(|sessions, params: api::AuditList, _| audit::list(sessions.home.clone(), params))?;
 
     table.add(|sessions, params: api::SessionCreate, caller| async move {

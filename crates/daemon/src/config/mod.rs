@@ -7,7 +7,7 @@ mod tools;
 use std::{
     collections::{BTreeMap, HashMap},
     io,
-    num::{NonZeroU32, NonZeroU64, NonZeroUsize},
+    num::{NonZeroU16, NonZeroU32, NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -62,6 +62,7 @@ pub(crate) struct Config {
     pub(crate) fallback_models: Vec<ModelId>,
     pub(crate) limits: Limits,
     pub(crate) daemon: Daemon,
+    pub(crate) retention: Retention,
     approval: Rules,
     pub(crate) tools: Tools,
     shell: Shell,
@@ -123,6 +124,14 @@ impl Default for Daemon {
             log_rotate_bytes: const { NonZeroUsize::new(8 << 20).unwrap() },
         }
     }
+}
+
+/// What is not set is kept for ever.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Retention {
+    pub(crate) sessions_days: Option<NonZeroU16>,
+    pub(crate) spill_days: Option<NonZeroU16>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

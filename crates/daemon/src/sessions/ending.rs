@@ -10,6 +10,7 @@ use turnhouse_protocol::Message;
 use super::Sessions;
 
 const AT_ONCE: usize = 8;
+const MAX_USED: usize = 10_000;
 
 pub(crate) struct Ended {
     id: String,
@@ -36,7 +37,12 @@ impl Sessions {
 
     pub(super) fn note_use(&self, id: &str) {
         if self.engine.host.watches_session_ends() {
-            self.used.lock().insert(id.to_owned());
+            let mut used = self.used.lock();
+            used.insert(id.to_owned());
+            // Ids sort by age, and the time of one hook is not enough for more than these.
+            if used.len() > MAX_USED {
+                used.pop_first();
+            }
         }
     }
 
@@ -49,7 +55,12 @@ impl Sessions {
         let record = session.lock().await.ok()?.record().clone();
         let workspace =
             record.settings.cwd.canonicalize().ok().filter(|_| self.remote(&record).is_none());
-        let transcript = session.history().await.ok().map(|history| history.for_model(None));
+        let transcript = self
+            .histories
+            .read(&self.store, id, record.last_seq)
+            .await
+            .ok()
+            .map(|history| history.for_model(None));
         Some(Ended { id: id.to_owned(), workspace, transcript })
     }
 }

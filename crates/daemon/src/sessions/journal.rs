@@ -7,7 +7,7 @@ use turnhouse_engine::{Answer, History, Journal, Ledger};
 use turnhouse_protocol::{Content, ErrorCode, EventKind, TurnError, api::Memory};
 use turnhouse_store::StoreError;
 
-use super::{PAGE_BYTES, Sessions, approvals::Approvals, log::Session};
+use super::{PAGE_BYTES, Sessions, approvals::Approvals, histories::Histories, log::Session};
 use crate::api::ApiError;
 
 #[derive(Clone)]
@@ -16,6 +16,7 @@ pub(super) struct TurnJournal {
     pub(super) turn_id: String,
     accepted: Instant,
     approvals: Arc<Approvals>,
+    histories: Arc<Histories>,
     /// For a child agent's turn, the one that a client started.
     pub(super) root: Option<Arc<TurnJournal>>,
 }
@@ -27,6 +28,7 @@ impl Sessions {
             turn_id: turn_id.to_owned(),
             accepted: Instant::now(),
             approvals: self.approvals.clone(),
+            histories: self.histories.clone(),
             root: None,
         }
     }
@@ -61,8 +63,11 @@ impl TurnJournal {
 impl Journal for TurnJournal {
     async fn history(&self) -> Result<History, TurnError> {
         // Results that an earlier turn still owes belong in it.
-        self.session.lock().await.map_err(storage_failure)?.settle().await?;
-        Ok(self.session.history().await?)
+        let mut log = self.session.lock().await.map_err(storage_failure)?;
+        log.settle().await?;
+        let last_seq = log.record().last_seq;
+        drop(log);
+        Ok(self.histories.read(&self.session.store, &self.session.id, last_seq).await?)
     }
 
     async fn record(&self, events: &[EventKind]) -> Result<(), TurnError> {

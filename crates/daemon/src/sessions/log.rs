@@ -3,12 +3,11 @@
 use std::{collections::HashMap, sync::Arc, time::UNIX_EPOCH};
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
-use turnhouse_engine::History;
 use turnhouse_protocol::{ApprovalRequest, Content, Ending, Event, EventKind, TurnStatus};
 use turnhouse_store::{NewEvent, SessionRecord, Store, StoreError};
 
-use super::{Open, PAGE_BYTES, approvals::Approvers, relay::Relay};
-use crate::api::ApiError;
+use super::{Open, approvals::Approvers, relay::Relay};
+use crate::{api::ApiError, config::Daemon};
 
 pub(super) struct Session {
     pub(super) id: String,
@@ -67,19 +66,6 @@ impl Session {
         Ok(())
     }
 
-    /// In pages, so that a long one does not hold up other sessions' reads.
-    pub(super) async fn history(&self) -> Result<History, StoreError> {
-        let (mut history, mut after) = (History::default(), 0);
-        loop {
-            let page = self.store.history(&self.id, after, PAGE_BYTES).await?;
-            let Some(last) = page.last() else { return Ok(history) };
-            after = last.seq;
-            for stored in page {
-                history.observe(stored.parse()?.kind);
-            }
-        }
-    }
-
     async fn load(&self) -> Result<MutexGuard<'_, Option<State>>, StoreError> {
         let mut state = self.state.lock().await;
         if state.is_none() {
@@ -128,9 +114,14 @@ impl Log<'_> {
         &mut self,
         turn_id: &str,
         prompt: Content,
-        max_waiting: usize,
+        limits: &Daemon,
     ) -> Result<(), ApiError> {
-        if self.state.steering.get(turn_id).ok_or(ApiError::TurnEnded)?.len() > max_waiting {
+        let waiting = self.state.steering.get(turn_id).ok_or(ApiError::TurnEnded)?;
+        // They may have to go in one message.
+        let bytes = serde_json::to_vec(&(waiting, &prompt)).map_or(0, |json| json.len());
+        if waiting.len() >= limits.max_queued_turns.max(1)
+            || !waiting.is_empty() && bytes > limits.max_frame_bytes.0 / 2
+        {
             return Err(ApiError::Busy("steering prompts waiting for this turn"));
         }
         self.append(turn_id, &[EventKind::steered(prompt.clone())], None).await?;

@@ -4,15 +4,17 @@ mod approvals;
 mod children;
 mod ending;
 mod environments;
+mod histories;
 mod journal;
 mod log;
 mod relay;
 mod reload;
+mod retention;
 mod spec;
 mod turns;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     path::PathBuf,
     sync::{Arc, Weak},
 };
@@ -22,6 +24,7 @@ pub(crate) use environments::size as environment_size;
 use parking_lot::Mutex;
 pub(crate) use relay::Subscriber;
 pub(crate) use spec::Request;
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use turnhouse_engine::Engine;
 use turnhouse_home::Home;
@@ -33,8 +36,8 @@ use turnhouse_store::{SessionRecord, Settings, Store};
 use uuid::Uuid;
 
 use self::{
-    approvals::Approvals, ending::Ended, environments::Environments, log::Session,
-    turns::ActiveTurn,
+    approvals::Approvals, ending::Ended, environments::Environments, histories::Histories,
+    log::Session, turns::ActiveTurn,
 };
 use crate::{api::ApiError, config::Config, endpoints::Endpoints};
 
@@ -54,8 +57,11 @@ pub(crate) struct Sessions {
     daemon_env: Environment,
     open: Arc<Open>,
     environments: Environments,
+    histories: Arc<Histories>,
+    /// Wakes the chores that depend on the config.
+    reconfigured: Notify,
     /// The sessions whose end a hook is to be told of when the daemon stops.
-    used: Mutex<HashSet<String>>,
+    used: Mutex<BTreeSet<String>>,
     turns: Mutex<HashMap<String, ActiveTurn>>,
     tasks: TaskTracker,
 }
@@ -79,6 +85,8 @@ impl Sessions {
             daemon_env,
             open: Arc::default(),
             environments: Environments::default(),
+            histories: Arc::default(),
+            reconfigured: Notify::new(),
             used: Mutex::default(),
             turns: Mutex::default(),
             tasks: TaskTracker::new(),
@@ -126,16 +134,12 @@ impl Sessions {
         page.info = self.describe(session.lock().await?.record());
         (page.usage, page.cost) = self.store.spending(&session.id).await?;
         let stored = self.store.history(&session.id, params.after.unwrap_or(0), PAGE_BYTES).await?;
-        for event in &stored {
+        for event in &stored.events {
             if let EventKind::Message { message, .. } = event.parse()?.kind {
                 page.messages.push(message);
             }
         }
-        if let Some(last) = stored.last()
-            && !self.store.history(&session.id, last.seq, 0).await?.is_empty()
-        {
-            page.next = Some(last.seq);
-        }
+        page.next = stored.events.last().filter(|_| !stored.is_last).map(|last| last.seq);
         Ok(page)
     }
 
@@ -181,6 +185,7 @@ impl Sessions {
             ended.extend(self.ended_session(id).await);
             self.session(id).delete().await?;
             self.environments.remove(id);
+            self.histories.forget(id);
             self.used.lock().remove(id);
             let _ = std::fs::remove_dir_all(self.home.spill(id));
         }
@@ -222,7 +227,7 @@ impl Sessions {
         info.cwd.clone_from(&record.settings.cwd);
         info.title.clone_from(&record.title);
         info.created_at.clone_from(&record.created_at);
-        info.last_seq = record.last_seq;
+        (info.last_seq, info.approval) = (record.last_seq, record.settings.approval);
         info.parent_id.clone_from(&record.parent_id);
         info.profile.clone_from(&record.settings.profile);
         info.active_turns =

@@ -20,6 +20,7 @@ impl Sessions {
             self.engine.host.reconfigure(config.for_host());
             self.engine.policy.store(config.tool_policy().into());
             self.config.store(config.into());
+            self.reconfigured.notify_one();
             reloaded.changed = true;
             tracing::info!("reloaded the config");
         }

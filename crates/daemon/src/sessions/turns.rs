@@ -118,7 +118,7 @@ impl Sessions {
         self.session(&turn.session_id)
             .lock()
             .await?
-            .steer(turn_id, prompt, self.config().daemon.max_queued_turns)
+            .steer(turn_id, prompt, &self.config().daemon)
             .await
     }
 

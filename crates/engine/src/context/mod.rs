@@ -8,7 +8,11 @@ mod transcript;
 use turnhouse_host::Route;
 use turnhouse_protocol::{ErrorCode, TurnError, Usage};
 
-pub(crate) use self::{gauge::Gauge, size::Size, transcript::tool_passage};
+pub(crate) use self::{
+    gauge::Gauge,
+    size::{Size, json_bytes},
+    transcript::tool_passage,
+};
 use crate::{Halt, Journal, Model, history::Cut, turn::Turn};
 
 impl<J: Journal> Turn<'_, J> {

@@ -9,8 +9,6 @@ use std::{
 use serde::Serialize;
 use turnhouse_protocol::{BlockKind, Content, Message};
 
-use crate::turn::json_bytes;
-
 /// Providers scale a large image down to about this.
 const IMAGE_TOKENS: u64 = 1600;
 /// The role markers around a message or a result.
@@ -44,6 +42,10 @@ impl Size {
     fn with(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
         Self { tokens: combine(self.tokens, other.tokens), bytes: combine(self.bytes, other.bytes) }
     }
+}
+
+pub(crate) fn json_bytes(value: &impl Serialize) -> usize {
+    Size::of(value).bytes as usize
 }
 
 fn tokens(content: &Content) -> u64 {

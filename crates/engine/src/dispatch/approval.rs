@@ -106,6 +106,10 @@ impl<J: Journal> Turn<'_, J> {
         (request.call_id, request.name, request.input) =
             (on.call.id.clone(), name.clone(), input.clone());
         (request.path, request.reason) = (path.clone(), question.reason);
+        let is_local_write = matches!(tool.kind, Kind::Workspace(WorkspaceTool::Write))
+            && self.workspace.local_path().is_some();
+        request.replaces_bytes =
+            path.as_ref().filter(|_| is_local_write).and_then(|it| Some(it.metadata().ok()?.len()));
         request.parent_id = self.parent_id(on);
         request.child_session_id = self.spec.lineage.as_ref().map(|_| self.spec.session_id.clone());
         match self.ask(on, request, covers, is_a_hooks).await? {

@@ -23,13 +23,10 @@ const MAX_REFLECTED_ERROR_BYTES: usize = 4096;
 const REFLECT: &str = "A tool call failed. Reply with a corrected input, as one JSON object and \
                        nothing else, or with null if no other input would help.";
 
-pub(super) fn validate(
-    Tool { spec, runtime_name, .. }: &Tool,
-    input: &Input,
-    scope: Scope<'_>,
-) -> Result<(), String> {
+pub(super) fn validate(tool: &Tool, input: &Input, scope: Scope<'_>) -> Result<(), String> {
+    let Tool { spec, runtime_name, .. } = tool;
     // A schema that is itself faulty cannot judge, and the tool may well work.
-    let Ok(validator) = schema::compile(&spec.input_schema) else {
+    let Some(validator) = tool.validator() else {
         let plugin = runtime_name.split(':').next().unwrap_or_default();
         (scope.notice)(
             plugin,
@@ -37,7 +34,7 @@ pub(super) fn validate(
         );
         return Ok(());
     };
-    let Some(problems) = schema::problems(&validator, &input.clone().into()) else {
+    let Some(problems) = schema::problems(validator, &input.clone().into()) else {
         return Ok(());
     };
     let keys = spec

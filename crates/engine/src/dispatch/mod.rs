@@ -149,7 +149,7 @@ impl<J: Journal> Turn<'_, J> {
         if let Some(warning) = repeats.warning() {
             output = output::with_note(output, &warning);
         }
-        let bytes = crate::turn::json_bytes(&output.content);
+        let bytes = crate::context::json_bytes(&output.content);
         self.record([EventKind::tool_finished(&on.call.id, output)]).await?;
         self.spent.lock().output(&self.spec.budget, bytes)?;
         Ok(repeats.check()?)

@@ -3,10 +3,7 @@
 use turnhouse_home::text;
 use turnhouse_protocol::{Block, Content, extension::ToolOutput};
 
-use crate::{
-    Journal,
-    turn::{Turn, json_bytes},
-};
+use crate::{Journal, context::json_bytes, turn::Turn};
 
 impl<J: Journal> Turn<'_, J> {
     /// For a call of the model's.

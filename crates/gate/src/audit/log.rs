@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use turnhouse_home::Home;
 
 use super::{Checkpoint, Record, Writer, writer::WriterThread};
@@ -36,6 +36,7 @@ pub(super) struct Entry {
 pub(crate) struct Log {
     queue: mpsc::Sender<Entry>,
     checkpoints: watch::Receiver<Option<Checkpoint>>,
+    unsynced: Arc<Notify>,
     closing: Arc<AtomicBool>,
 }
 
@@ -54,9 +55,11 @@ impl Log {
     ) -> io::Result<Self> {
         let (queue, entries) = mpsc::channel(QUEUE_RECORDS);
         let (announce, checkpoints) = watch::channel(None);
-        let thread = WriterThread::new(home.clone(), writer, checkpoint, announce);
+        let unsynced = Arc::<Notify>::default();
+        let thread =
+            WriterThread::new(home.clone(), writer, checkpoint, announce, unsynced.clone());
         std::thread::Builder::new().name("audit".into()).spawn(move || thread.run(entries))?;
-        Ok(Self { queue, checkpoints, closing: Arc::default() })
+        Ok(Self { queue, checkpoints, unsynced, closing: Arc::default() })
     }
 
     pub(crate) async fn promise(&self, durability: Durability) -> Promise {
@@ -66,6 +69,10 @@ impl Log {
 
     pub(crate) async fn flush(&self, durability: Durability) -> Written {
         self.promise(durability).await.send(None).await
+    }
+
+    pub(crate) async fn unsynced(&self) {
+        self.unsynced.notified().await;
     }
 
     pub(crate) fn begin_closing(&self) {

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use turnhouse_home::Home;
 
 use super::{
@@ -22,6 +22,7 @@ pub(super) struct WriterThread {
     chain: Chain,
     intents: Intents,
     checkpoints: watch::Sender<Option<Checkpoint>>,
+    unsynced: Arc<Notify>,
 }
 
 struct Intents {
@@ -48,6 +49,7 @@ impl WriterThread {
         writer: Writer,
         checkpoint: Option<Checkpoint>,
         checkpoints: watch::Sender<Option<Checkpoint>>,
+        unsynced: Arc<Notify>,
     ) -> Self {
         let (head, settled) =
             checkpoint.map(|known| (known.head, known.settled)).unwrap_or_default();
@@ -56,7 +58,7 @@ impl WriterThread {
             Writer::Command => (None, Knowledge::NotOurs(settled)),
         };
         let intents = Intents { open: HashMap::new(), owed: Vec::new(), knowledge };
-        Self { chain: Chain::new(home, head, rotate_bytes), intents, checkpoints }
+        Self { chain: Chain::new(home, head, rotate_bytes), intents, checkpoints, unsynced }
     }
 
     pub(super) fn run(mut self, mut queue: mpsc::Receiver<Entry>) {
@@ -85,6 +87,11 @@ impl WriterThread {
         };
         for entry in batch.extract_if(.., |entry| entry.durability == Durability::Written) {
             let _ = entry.done.send(Ok(()));
+        }
+        // A sync that nobody waits for would be in the way of the next one that somebody does.
+        if batch.is_empty() {
+            self.unsynced.notify_one();
+            return Ok(());
         }
         let head = appender.head().clone();
         appender.sync()?;

@@ -85,10 +85,6 @@ impl Access {
 }
 
 impl Sandbox {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
     /// Whether it allows a change to anything but the extension's own data.
     pub(super) fn allows_effects(&self) -> bool {
         !self.write.is_empty()

@@ -3,8 +3,10 @@ use std::{
     fmt, fs,
     io::{self, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use turnhouse_home::{Home, files, text};
@@ -74,6 +76,24 @@ pub struct Disabled {
     other: Map<String, Value>,
 }
 
+/// Reads trust.json whenever it is asked, and parses it only when its bytes have changed.
+#[derive(Default)]
+pub(crate) struct Reader(Mutex<Option<(Vec<u8>, Arc<Trust>)>>);
+
+impl Reader {
+    pub(crate) fn read(&self, path: &Path) -> Result<Arc<Trust>, TrustFileError> {
+        let saved = text::settings_bytes(path)?;
+        match &mut *self.0.lock() {
+            Some((known, trust)) if *known == saved => Ok(trust.clone()),
+            latest => {
+                let trust = Arc::new(Trust::parse(&saved)?);
+                *latest = Some((saved, trust.clone()));
+                Ok(trust)
+            }
+        }
+    }
+}
+
 impl Trust {
     /// Writes an empty file in a home that has recorded nothing yet. In any other home a missing
     /// file is a fault: making a new one would quietly enable whatever had been disabled.
@@ -88,7 +108,11 @@ impl Trust {
     }
 
     pub fn read(path: &Path) -> Result<Self, TrustFileError> {
-        let text = text::read_settings(path)?;
+        Self::parse(&text::settings_bytes(path)?)
+    }
+
+    fn parse(saved: &[u8]) -> Result<Self, TrustFileError> {
+        let text = text::decode_settings(saved)?;
         // serde would take `[]` for a struct with every field left out.
         if !text.trim_start().starts_with('{') {
             return Err(TrustFileError::NotAnObject);

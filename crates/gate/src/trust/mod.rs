@@ -6,4 +6,5 @@ mod file;
 
 pub use access::{Access, Hook, Network, Sandbox, WorkspaceAccess};
 pub use digest::{DigestError, digest, digests, is_undigested};
+pub(crate) use file::Reader;
 pub use file::{Disabled, Grant, Pin, Trust, TrustFileError};

@@ -6,7 +6,7 @@ use serde_json::Map;
 use turnhouse_gate::trust::Grant;
 use turnhouse_process::{Program, find_program, installation};
 
-use super::{McpServer, names_a_secret, template};
+use super::{McpServer, SHORTEST_SECRET, template};
 use crate::{
     Fault,
     confine::{self, Subject},
@@ -29,8 +29,6 @@ const CONNECTION: [&str; 9] = [
     "no_proxy",
     "NODE_EXTRA_CA_CERTS",
 ];
-/// Hiding a shorter text would garble the log, and keep no secret.
-const SHORTEST_SECRET: usize = 6;
 
 pub(crate) fn launch(
     extension: &Extension,
@@ -61,7 +59,7 @@ pub(crate) fn launch(
     greeting.config = Map::new();
     if let Some(url) = &server.url {
         greeting.config.insert("url".into(), fill(url)?.into());
-        greeting.config.insert("headers".into(), headers.iter().cloned().collect());
+        greeting.config.insert("headers".into(), headers.into_iter().collect());
     } else {
         let program = find_program(&manifest.command, &data)
             .ok_or_else(|| Fault::NoProgram(manifest.command.clone()))?;
@@ -86,11 +84,8 @@ pub(crate) fn launch(
             .map_err(|source| Fault::Unconfinable { id: id.clone(), source })?;
     }
 
-    let written = own_env.iter().filter(|(name, _)| names_a_secret(name)).chain(&headers);
-    // An error may quote a token without its `Bearer`.
-    let written = written.filter_map(|(_, value)| value.rsplit(' ').next());
-    let secrets = exported.iter().map(|(_, value)| value).chain(written);
-    let secrets = secrets.filter(|text| text.len() >= SHORTEST_SECRET).map(str::to_owned).collect();
+    let given = exported.iter().map(|(_, value)| value).filter(|it| it.len() >= SHORTEST_SECRET);
+    let secrets = given.chain(server.written_secrets()).map(str::to_owned).collect();
     env.extend(own_env);
     let cwd = server.cwd.as_ref().map(fill).transpose()?.map_or(folder.to_owned(), Into::into);
     Ok(Launch {

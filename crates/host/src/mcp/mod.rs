@@ -16,10 +16,13 @@ pub(crate) use launch::launch;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use turnhouse_gate::trust::{Access, Network, Sandbox};
+use turnhouse_gate::trust::{Access, Network, Sandbox, WorkspaceAccess};
 use turnhouse_home::paths;
 
-use crate::manifest::{Manifest, Protocol, permission::REGISTER_TOOLS};
+use crate::{
+    manifest::{Manifest, Protocol, permission::REGISTER_TOOLS},
+    secrets::{self, names_a_secret},
+};
 
 /// A launcher's first start is a download.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -37,7 +40,8 @@ const LAUNCHERS: [&[&str]; 11] = [
     &["uv", "tool"],
     &["pipx", "run"],
 ];
-const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL"];
+/// Hiding a shorter text would garble what it is hidden in, and keep no secret.
+const SHORTEST_SECRET: usize = 6;
 
 #[derive(Debug, thiserror::Error)]
 pub enum McpError {
@@ -73,10 +77,30 @@ pub struct McpServer {
     pub url: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "Sandbox::is_empty")]
-    pub sandbox: Sandbox,
+    #[serde(skip_serializing_if = "McpSandbox::is_empty")]
+    pub sandbox: McpSandbox,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_timeout_ms: Option<NonZeroU32>,
+}
+
+/// As a manifest's, but a network that is not set depends on the server.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpSandbox {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub read: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub write: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspaceAccess>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+}
+
+impl McpSandbox {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl McpServer {
@@ -134,10 +158,9 @@ impl McpServer {
     }
 
     pub fn manifest(&self) -> Manifest {
-        let mut sandbox = self.sandbox.clone();
-        if self.fetches() && sandbox.network.is_none() {
-            sandbox.network = Network::Any(true);
-        }
+        let McpSandbox { read, write, workspace, network } = self.sandbox.clone();
+        let network = network.unwrap_or(Network::Any(self.fetches()));
+        let sandbox = Sandbox { read, write, workspace, network };
         let secrets = self.variables().filter(|name| !template::is_public(name));
         let command = self.command.clone().unwrap_or_default();
         Manifest {
@@ -157,6 +180,25 @@ impl McpServer {
         }
     }
 
+    /// What looks like a secret, and is written in the entry itself.
+    pub fn written_secrets(&self) -> impl Iterator<Item = &str> {
+        let is_flag = |word: &str| word.starts_with('-') && names_a_secret(word);
+        let pairs = self.env.iter().chain(&self.headers).map(|(name, value)| (&**name, &**value));
+        let pairs = pairs.chain(self.args.iter().filter_map(|arg| arg.split_once('=')));
+        let named = pairs.filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value);
+        let flagged =
+            self.args.windows(2).filter(move |pair| is_flag(&pair[0]) && !pair[0].contains('='));
+        // An error may quote a token without its `Bearer`.
+        let values =
+            named.chain(flagged.map(|pair| &*pair[1])).filter_map(|it| it.rsplit(' ').next());
+        let texts = self.args.iter().chain(self.env.values()).chain(&self.url);
+        let in_urls =
+            texts.filter(|text| text.contains("://")).flat_map(|url| secrets::in_url(url));
+        // A path or a variable is for the user to see.
+        let is_literal = |text: &&str| !text.contains("${") && !text.starts_with(['/', '~', '-']);
+        values.chain(in_urls).filter(is_literal).filter(|text| text.len() >= SHORTEST_SECRET)
+    }
+
     pub(crate) fn start_timeout(&self) -> Duration {
         self.start_timeout_ms.map_or(START_TIMEOUT, |ms| Duration::from_millis(ms.get().into()))
     }
@@ -170,9 +212,4 @@ impl McpServer {
         let texts = self.args.iter().chain(self.env.values()).chain(self.headers.values());
         texts.chain(&self.cwd).chain(&self.url).flat_map(|text| template::variables(text))
     }
-}
-
-/// Whether a variable or a header with this name is likely to hold a secret.
-pub fn names_a_secret(name: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
 }

@@ -1,5 +1,6 @@
 //! The requests that a sidecar may make of the host.
 
+mod inbox;
 mod memory;
 
 use std::{collections::BTreeSet, io, time::Duration};

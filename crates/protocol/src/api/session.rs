@@ -88,6 +88,8 @@ pub struct SessionInfo {
     pub session_id: String,
     pub model: Option<ModelId>,
     pub cwd: PathBuf,
+    #[serde(default)]
+    pub approval: Approval,
     /// The start of the first prompt.
     pub title: String,
     pub created_at: String,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ProviderSpec, ToolSpec};
+use super::{HookKind, ProviderSpec, ToolSpec};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -50,6 +50,9 @@ pub struct Initialized {
 pub struct Capabilities {
     pub providers: Vec<ProviderSpec>,
     pub tools: Vec<ToolSpec>,
+    /// The hooks that it has handlers for. `ext check` holds its manifest to these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub handled_hooks: Vec<HookKind>,
 }
 
 impl Capabilities {

@@ -80,6 +80,7 @@ pub struct ProviderRequest {
     pub model: String,
     pub messages: Vec<Arc<Message>>,
     pub system_prompt: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolSpec>,
     pub temperature: Option<f64>,
     pub max_tokens: Option<u64>,

@@ -163,7 +163,12 @@ impl Script {
                     let answer = Answer { id: call.id, results: results.clone() };
                     let _ = calls.send((call, answer)).await;
                 }
-                FromScript::Log(line) => *log.0.lock() += &line,
+                FromScript::Log(line) => {
+                    // The script's process bounds this too, but runs a stranger's code.
+                    let mut log = log.0.lock();
+                    let room = (2 * runner::MAX_LOG_BYTES).saturating_sub(log.len());
+                    *log += turnhouse_home::text::cut(&line, room);
+                }
                 FromScript::End { text, is_error } => {
                     let mut output = ToolOutput::new(text);
                     output.is_error = is_error;

@@ -17,7 +17,7 @@ use super::{FromScript, MAX_CALLS_IN_FLIGHT, Script, Settled, line};
 
 const PRELUDE: &str = include_str!("prelude.js");
 const STACK_BYTES: usize = 4 << 20;
-const MAX_LOG_BYTES: usize = 64 * 1024;
+pub(super) const MAX_LOG_BYTES: usize = 64 * 1024;
 const MAX_INPUT_DEPTH: usize = 100;
 
 #[derive(Debug, thiserror::Error)]

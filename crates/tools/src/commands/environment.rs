@@ -8,8 +8,21 @@ use crate::Settings;
 
 /// What any command needs. The daemon's own stand in for those that the client did not send.
 const BASICS: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "CARGO_HOME", "RUSTUP_HOME"];
-const SECRET_WORDS: [&str; 8] =
-    ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIALS", "AUTH"];
+const SECRET_WORDS: [&str; 13] = [
+    "KEY",
+    "KEYS",
+    "APIKEY",
+    "TOKEN",
+    "SECRET",
+    "SECRETS",
+    "PASS",
+    "PASSPHRASE",
+    "PASSWORD",
+    "PASSWD",
+    "CREDENTIAL",
+    "CREDENTIALS",
+    "AUTH",
+];
 /// Nobody is there to close an editor or a pager, or to type a password.
 const UNATTENDED: [(&str, &str); 9] = [
     ("EDITOR", "true"),

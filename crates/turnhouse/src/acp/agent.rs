@@ -20,7 +20,7 @@ use turnhouse_home::Home;
 use turnhouse_protocol::{
     ModelId,
     api::{
-        Environment, ModelList, ModelPick, SessionCreate, SessionInfo, SessionList,
+        Approval, Environment, ModelList, ModelPick, SessionCreate, SessionInfo, SessionList,
         SessionSubscribe,
     },
 };
@@ -111,7 +111,10 @@ impl Agent {
         let client = self.client().await?;
         let info = session::info(&client, &request.session_id.0).await?;
         let mut session = self.open(&client, info.model.clone(), &request.mcp_servers).await?;
-        if real(request.cwd) != info.cwd {
+        if info.approval == Approval::ReadOnly {
+            session.settings.keep_read_only();
+        }
+        if real(request.cwd) != real(info.cwd.clone()) {
             let folder = info.cwd.display();
             session.notes.push(format!("This session works in {folder}, where it was created."));
         }
@@ -141,7 +144,7 @@ impl Agent {
             .sessions
             .into_iter()
             .filter(|info| info.parent_id.is_none() && info.last_seq > 0)
-            .filter(|info| cwd.as_ref().is_none_or(|cwd| *cwd == info.cwd))
+            .filter(|info| cwd.as_ref().is_none_or(|cwd| *cwd == real(info.cwd.clone())))
             .map(|info| acp::SessionInfo::new(info.session_id, info.cwd).title(info.title));
         Ok(acp::ListSessionsResponse::new(sessions.collect())
             .next_cursor(page.next.map(|at| at.to_string())))
@@ -263,7 +266,7 @@ async fn replay(client: &Client, info: &SessionInfo, editor: Editor) -> Result<(
     Ok(())
 }
 
-/// The daemon keeps a session's folder with its links resolved.
+/// An editor and a shell may reach one folder through different links.
 fn real(folder: PathBuf) -> PathBuf {
     folder.canonicalize().unwrap_or(folder)
 }

@@ -59,6 +59,7 @@ pub(super) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolC
     };
     let remarks = [
         request.child_session_id.as_ref().map(|id| format!("The agent {id} asks for this.")),
+        request.replaces_bytes.map(|bytes| format!("It replaces a file of {bytes} bytes.")),
         request.reason.as_ref().map(|reason| format!("Asked by {reason}")),
         (request.name == "edit" && request.input.get("all") == Some(&true.into()))
             .then(|| "Every match in the file is replaced.".to_owned()),

@@ -42,6 +42,7 @@ const MODES: [Mode; 3] = [ASK, AUTO, READ_ONLY];
 
 pub(super) struct Settings {
     pub(super) mode: Mode,
+    modes: &'static [Mode],
     pub(super) model: ModelId,
     /// The ids on offer. A provider may take others too.
     models: Vec<String>,
@@ -54,13 +55,18 @@ impl Settings {
             Some(ApprovalMode::Auto) => AUTO,
             Some(ApprovalMode::ReadOnly) => READ_ONLY,
         };
-        let mut settings = Self { mode, model, models };
+        let mut settings = Self { mode, modes: &MODES, model, models };
         settings.offer_model();
         settings
     }
 
+    /// For a session that was created so, which no turn can change.
+    pub(super) fn keep_read_only(&mut self) {
+        (self.mode, self.modes) = (READ_ONLY, &[READ_ONLY]);
+    }
+
     pub(super) fn set_mode(&mut self, id: &str) -> Result<(), Error> {
-        let mode = MODES.into_iter().find(|mode| mode.id == id);
+        let mode = self.modes.iter().copied().find(|mode| mode.id == id);
         self.mode = mode.ok_or_else(|| Error::NoMode(id.to_owned()))?;
         Ok(())
     }
@@ -79,18 +85,20 @@ impl Settings {
 
     /// For editors that know no config options.
     pub(super) fn modes(&self) -> SessionModeState {
-        let modes =
-            MODES.map(|mode| SessionMode::new(mode.id, mode.name).description(mode.meaning));
-        SessionModeState::new(self.mode.id, modes.into())
+        let modes = self
+            .modes
+            .iter()
+            .map(|mode| SessionMode::new(mode.id, mode.name).description(mode.meaning));
+        SessionModeState::new(self.mode.id, modes.collect())
     }
 
     pub(super) fn options(&self) -> Vec<SessionConfigOption> {
-        let modes = MODES.map(|mode| {
+        let modes = self.modes.iter().map(|mode| {
             SessionConfigSelectOption::new(mode.id, mode.name).description(mode.meaning)
         });
         let models = self.models.iter().map(|id| SessionConfigSelectOption::new(id.clone(), id));
         vec![
-            SessionConfigOption::select(MODE, "Approval", self.mode.id, Vec::from(modes))
+            SessionConfigOption::select(MODE, "Approval", self.mode.id, Vec::from_iter(modes))
                 .category(SessionConfigOptionCategory::Mode),
             SessionConfigOption::select(
                 MODEL,

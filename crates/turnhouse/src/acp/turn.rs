@@ -63,7 +63,7 @@ impl Turn {
             Some(error) => return Err(Failure::Turn(error).into()),
             None if ending.status == TurnStatus::Canceled => StopReason::Cancelled,
             None => match last_reason.as_deref() {
-                Some("max_tokens") => StopReason::MaxTokens,
+                Some("max_tokens" | "repetition") => StopReason::MaxTokens,
                 Some("content_filter" | "refusal") => StopReason::Refusal,
                 _ => StopReason::EndTurn,
             },

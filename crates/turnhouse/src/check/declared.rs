@@ -47,6 +47,13 @@ pub(super) fn manifest(folder: &Path, id: &str, report: &mut Report) -> Option<M
 pub(super) fn permissions(access: &Access, registered: &Capabilities, report: &mut Report) {
     report.ran(Check::Permissions);
     let hooks = access.hooks.iter().map(|hook| hook.kind);
+    for kind in registered.handled_hooks.iter().filter(|it| !hooks.clone().any(|kind| kind == **it))
+    {
+        let problem = format!("its {kind} hook never runs, since the manifest does not list it");
+        let needed = permission::for_hook(*kind);
+        let fix = format!(r#"add {{"hook": "{kind}"}} to `hooks`, and {needed} to `permissions`"#);
+        report.fail(Check::Permissions, problem, fix);
+    }
     for name in &access.permissions {
         let (is_used, lacks) = match name.as_str() {
             permission::REGISTER_PROVIDERS => (!registered.providers.is_empty(), "provider"),

@@ -5,10 +5,10 @@ use serde_json::Value;
 use turnhouse_gate::trust::Grant;
 use turnhouse_host::{
     nests_too_deep,
-    parts::{Step, bounded, step},
+    parts::{Step, bounded, is_sound, step},
 };
 use turnhouse_protocol::{
-    Block, BlockKind,
+    Block,
     extension::{HookAction, HookKind, Reply, ToolCall, ToolOutput},
 };
 
@@ -31,15 +31,7 @@ fn require(holds: bool, otherwise: &'static str) -> Result<(), Misshapen> {
     if holds { Ok(()) } else { Err(Misshapen::Rule(otherwise)) }
 }
 
-/// A block that lacks a field of its type is read as one of an unknown type.
 pub(super) fn reply(result: Value) -> Result<(), Misshapen> {
-    let is_sound = |block: &Block| match &block.kind {
-        BlockKind::ToolUse(call) => !call.id.trim().is_empty() && !call.name.trim().is_empty(),
-        BlockKind::ToolResult { .. } => false,
-        BlockKind::Other(block) => (block.get("type").and_then(Value::as_str))
-            .is_some_and(|kind| !["text", "tool_use", "tool_result"].contains(&kind)),
-        _ => true,
-    };
     require(parse::<Reply>(result)?.content.iter().all(is_sound), "has a malformed block")
 }
 

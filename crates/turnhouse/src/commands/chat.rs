@@ -48,12 +48,15 @@ pub(crate) async fn run(home: &Home, options: TurnOptions, json: bool) -> Result
         terminal::note("/help lists the commands, and Ctrl-D leaves");
     }
     let mut chat = Chat { home, options, json };
-    while let Some(line) = read(&mut editor, is_typed)?.filter(|line| line.trim() != "/quit") {
+    while let Some(line) =
+        read(&mut editor, is_typed)?.filter(|line| line.split_whitespace().next() != Some("/quit"))
+    {
         if is_typed && editor.add_history_entry(&line)? {
             // A chat can do without its history.
             let _ = editor.append_history(&history);
         }
         match chat.handle(line.trim()).await {
+            Err(hung_up @ Failure::HungUp) => return Err(hung_up),
             Err(failure) if is_typed => terminal::note(format!("turnhouse: {failure}")),
             handled => handled?,
         }
@@ -91,6 +94,9 @@ impl Chat<'_> {
         }
         // The daemon may have been stopped while the prompt waited.
         let client = &connect::ensure(self.home, &connect::ON_DEMAND).await?.client;
+        connect::reload_config(client)
+            .await
+            .inspect(|why| terminal::note(format!("warning: {why}")));
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         match line.strip_prefix('/') {
             Some(escaped) if escaped.starts_with('/') => self.say(client, escaped).await,

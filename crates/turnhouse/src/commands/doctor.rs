@@ -1,6 +1,6 @@
 //! `doctor`: each problem, in words that include its fix.
 
-use std::fmt::Display;
+use std::{fmt::Display, sync::Arc};
 
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -109,7 +109,7 @@ pub(crate) async fn run(home: &Home, json: bool) -> Result<(), Failure> {
 async fn check_records(
     home: &Home,
     findings: &mut Findings,
-) -> Result<(Option<Trust>, bool), Failure> {
+) -> Result<(Option<Arc<Trust>>, bool), Failure> {
     let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
     let trust = findings.check("trust", records.gate.trust(), "can be read");
     let checkpoint = findings.check("store", records.checkpoint.clone(), "can be read");

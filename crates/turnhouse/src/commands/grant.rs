@@ -14,7 +14,7 @@ use turnhouse_host::{
     Fault, HostError,
     confine::{self, Subject},
     manifest::{Manifest, ManifestError, Protocol, permission},
-    mcp::{McpServer, names_a_secret},
+    mcp::McpServer,
 };
 
 use crate::{cli::GrantOptions, failure::Failure, terminal};
@@ -39,7 +39,7 @@ impl Review<'_> {
     /// The grant, if the user agrees to it. It pins the files as they were when they were shown.
     pub(super) async fn ask(self) -> Result<Grant, Failure> {
         let Self { home, id, options, .. } = self;
-        let old = self.gate.trust()?.grants.remove(id);
+        let old = self.gate.trust()?.grants.get(id).cloned();
         let (folder, pin, manifest) = match self.source {
             Source::Folder(folder) => {
                 let folder = folder.canonicalize()?;
@@ -72,10 +72,10 @@ impl Review<'_> {
             Some(_) => format!("{id}, an MCP server in {}", home.config_file().display()),
             None => format!("{id}, in {}", home.extensions().join(id).display()),
         });
-        if !manifest.command.is_empty() {
-            field("runs", &format!("{} {}", manifest.command, manifest.args.join(" ")));
+        match &manifest.server {
+            Some(server) => show_entry(server),
+            None => field("runs", &format!("{} {}", manifest.command, manifest.args.join(" "))),
         }
-        manifest.server.iter().for_each(show_entry);
         let mut interpreters: Vec<_> =
             grant.programs.iter().filter_map(|path| path.parent()).collect();
         interpreters.sort();
@@ -138,13 +138,14 @@ fn propose(
 }
 
 fn show_entry(server: &McpServer) {
-    if let Some(url) = &server.url {
-        field("connects", &format!("to {}", url.split('?').next().unwrap_or_default()));
-    }
-    server.cwd.iter().for_each(|cwd| field("in", cwd));
+    let field = |label, text: String| {
+        field(label, &server.written_secrets().fold(text, |text, it| text.replace(it, "[hidden]")));
+    };
+    server.command.iter().for_each(|it| field("runs", format!("{it} {}", server.args.join(" "))));
+    server.url.iter().for_each(|url| field("connects", format!("to {url}")));
+    server.cwd.iter().for_each(|cwd| field("in", cwd.clone()));
     for (name, value) in server.env.iter().chain(&server.headers) {
-        let is_secret = names_a_secret(name) && !value.contains("${");
-        field("with", &format!("{name}={}", if is_secret { "[hidden]" } else { value }));
+        field("with", format!("{name}={value}"));
     }
 }
 

@@ -63,6 +63,8 @@ pub(super) async fn follow(
     let mut events = Watcher::new(client, session_id, last_seq, !transcript.json).await?;
 
     let mut interrupts = signal(SignalKind::interrupt())?;
+    // A chat's turn is not to go on where nobody can see it.
+    let mut hangups = transcript.is_for_a_chat.then(|| signal(SignalKind::hangup())).transpose()?;
     let turn_id = client.call(start).await?.turn_id;
     if is_new && !transcript.json {
         terminal::note(format!("session {session_id}"));
@@ -72,6 +74,10 @@ pub(super) async fn follow(
     loop {
         let event = tokio::select! {
             event = events.next() => event?,
+            Some(()) = async { hangups.as_mut()?.recv().await } => {
+                client.call(&cancel).await?;
+                return Err(Failure::HungUp);
+            }
             _ = interrupts.recv() => {
                 if std::mem::replace(&mut canceling, true) {
                     return Err(Failure::Canceled);

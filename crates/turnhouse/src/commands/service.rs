@@ -7,6 +7,7 @@ use std::{
 
 use serde_json::json;
 use turnhouse_home::{Home, HomeError, files};
+use turnhouse_process::find_program;
 
 use crate::{cli::ServiceCommand, failure::Failure, terminal};
 
@@ -60,7 +61,7 @@ fn unit() -> Result<String, Failure> {
     for (name, value) in kept.chain(Home::variables()?) {
         environment += &format!("Environment=\"{name}={}\"\n", escaped(&value)?);
     }
-    let program = env::current_exe()?;
+    let program = program()?;
     if program.to_string_lossy().contains(['"', '\'', '\\']) {
         let why = "systemd cannot start a program with a quote or a backslash in its path";
         return Err(Failure::Usage(format!("{why}; move {}", program.display())));
@@ -83,6 +84,13 @@ WantedBy=default.target
 "#,
         escaped(&program)?
     ))
+}
+
+/// As it was started, since an upgrade may point a link somewhere else.
+fn program() -> io::Result<PathBuf> {
+    let (real, folder) = (env::current_exe()?, env::current_dir()?);
+    let typed = env::args_os().next().and_then(|it| find_program(it.to_str()?, &folder));
+    Ok(typed.filter(|path| path.canonicalize().is_ok_and(|path| path == real)).unwrap_or(real))
 }
 
 /// As it must stand between double quotes in a unit.

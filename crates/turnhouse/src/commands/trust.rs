@@ -109,7 +109,7 @@ pub(super) fn warn_unless(recorded: Recorded) {
 }
 
 fn list(gate: &Gate, json: bool) -> Result<(), Failure> {
-    let trust = gate.trust()?;
+    let trust = std::sync::Arc::unwrap_or_clone(gate.trust()?);
     if json {
         return Ok(terminal::json(&trust)?);
     }

@@ -36,6 +36,7 @@ const tools = {
   },
   fail({ input }) {
     if (input.how === "expected") throw new Failure("no such city");
+    if (input.how === "abrupt") return new Promise(() => setTimeout(() => JSON.parse("abruptly")));
     if (input.how === "huge") return "x".repeat(33 << 20);
     if (input.how === "surrogate") return "a\ud83db";
     throw new Error("a bug");

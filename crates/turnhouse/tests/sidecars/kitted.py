@@ -54,6 +54,8 @@ async def fail(call):
     match call.input["how"]:
         case "expected":
             raise Failure("no such city")
+        case "abrupt":
+            raise SystemExit("abruptly")
         case "huge":
             return "x" * (33 << 20)
         case "surrogate":

@@ -46,7 +46,7 @@ def listing(cursor, grown):
 def main():
     habit, grown = "".join(sys.argv[1:2]), False
     if habit == "crash":
-        sys.exit(f"no good: {os.environ['TOKEN']}")
+        sys.exit(f"no good: {os.environ['TOKEN']} {os.environ['DB']} {sys.argv[2:]}")
     print("a banner on stdout", flush=True)
     for line in sys.stdin:
         with open(os.path.expanduser("~/received.jsonl"), "a") as log:
@@ -70,6 +70,9 @@ def main():
             send(method="notifications/progress", params=report)
         elif params["name"] == "die":
             sys.exit(7)
+        elif params["name"] == "bare":
+            print("working...", end="")
+            send(id=id, result=text("\\ud83d 😀 \ud83d"))
         elif params["name"] == "mixed":
             send(id=id, result={"content": MIXED})
         elif params["name"] == "env":

@@ -17,11 +17,7 @@ use turnhouse_protocol::{
 };
 
 use super::{Child, Dispatch, NestedLimits, Parent, Terms, Unstarted, tree::Share};
-use crate::{
-    Halt, Journal,
-    offer::Tool,
-    turn::{Turn, json_bytes},
-};
+use crate::{Halt, Journal, context::json_bytes, offer::Tool, turn::Turn};
 
 const PAGE_TOOLS: usize = 64;
 

@@ -152,6 +152,12 @@ impl Fields {
             self.warnings.push(format!("VS Code asked you for `{id}`; here, export {name}"));
             text = format!("{before}${{{name}}}{after}");
         }
+        if text.contains("${workspaceFolder")
+            || text.contains("${config:")
+            || text.contains("${command:")
+        {
+            self.warnings.push("it has a variable that only VS Code knows; write its value".into());
+        }
         text
     }
 }
@@ -162,7 +168,7 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
     if ["docker", "podman"].iter().any(|engine| Path::new(command).ends_with(engine)) {
         warnings.push("a container engine cannot be sandboxed; grant it with --no-sandbox".into());
     }
-    server.sandbox.network = Network::Any(true);
+    server.sandbox.network = Some(Network::Any(true));
     let (private, mut folders) = (home.private_paths(), Vec::new());
     for text in server.args.iter().chain(server.env.values()).chain(&server.cwd) {
         let text =
@@ -172,14 +178,19 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
             folders.push("the session's folder".to_owned());
         }
         let named = paths::expand(&text.replacen("${HOME}/", "~/", 1));
+        if named.is_none()
+            && is_script(text.as_ref())
+            && !text.contains("${")
+            && server.cwd.is_none()
+        {
+            warnings
+                .push(format!("{text} will not be found; give its whole path, and let it be read"));
+        }
         let Some(path) = named.filter(|path| path.exists()) else { continue };
         let is_allowed = |path: &&Path| paths::check_apart(path, &private).is_ok();
         // A script needs the packages and modules around it.
         let is_project = |above: &&Path| PROJECT_FILES.iter().any(|name| above.join(name).exists());
-        let is_script = path
-            .extension()
-            .is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| it == *known));
-        let around = path.ancestors().skip(1).take(3).filter(|_| is_script).find(is_project);
+        let around = path.ancestors().skip(1).take(3).filter(|_| is_script(&path)).find(is_project);
         match around.into_iter().chain([&*path]).find(is_allowed) {
             Some(root) => drop(server.sandbox.read.insert(root.display().to_string())),
             None => warnings.push(format!(
@@ -194,4 +205,9 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
         let folders = folders.join(", ");
         warnings.push(format!("it may only read {folders}; to let it write, change its `sandbox`"));
     }
+}
+
+fn is_script(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| it == *known))
 }

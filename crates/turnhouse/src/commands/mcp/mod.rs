@@ -125,7 +125,10 @@ fn print(home: &Home, report: &Report) -> io::Result<()> {
         .try_for_each(|name| terminal::line(format!("{name} is there already")))?;
     if !report.imported.is_empty() {
         let path = home.config_file();
-        terminal::line(format!("added to {}. None runs until you grant it:", path.display()))?;
+        terminal::line(format!(
+            "added to {}\nEach has only the files that its `sandbox` names there, and none runs until you grant it:",
+            path.display()
+        ))?;
     }
     report
         .imported
