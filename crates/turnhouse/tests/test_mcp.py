@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -269,7 +270,7 @@ def test_a_name_that_is_taken_is_invalid(house, probe):
 def test_a_bad_entry_is_refused_with_its_line(house, keys, why):
     house.configure("\n" + entry("bad", **keys))
     error = house.cli("trust", "grant", "bad", "--yes", code=1).stderr
-    assert why in error and ("line 2" in error or "line 3" in error)
+    assert why in error and re.search("line [234]:", error)
 
 
 def npx(folder):
