@@ -16,7 +16,8 @@ pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-/// Reads a file that the user edits, such as the config or a manifest.
+/// Reads a file that the user edits, such as the config or a manifest. Its lines end in `\n`,
+/// since TOML would keep a `\r` in a string of several lines.
 pub fn read_settings(path: &Path) -> io::Result<String> {
     decode_settings(&settings_bytes(path)?)
 }
@@ -39,7 +40,7 @@ pub fn settings_bytes(path: &Path) -> io::Result<Vec<u8>> {
 pub fn decode_settings(saved: &[u8]) -> io::Result<String> {
     let mut bytes = Vec::new();
     decoded(saved).read_to_end(&mut bytes)?;
-    String::from_utf8(bytes).map_err(|error| {
+    String::from_utf8(bytes).map(|text| text.replace("\r\n", "\n")).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = valid.split(|byte| *byte == b'\n').count();
         io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))

@@ -59,7 +59,6 @@ impl Profile {
     }
 
     fn parse(source: &str) -> Result<Self, Mistake> {
-        let source = source.replace("\r\n", "\n");
         let lines: Vec<_> = source.split(['\n', '\r']).collect();
         let is_fence = |at: &usize| lines[*at].trim() == FENCE;
         // Front matter that was missed for a blank line would leave the agent every tool.

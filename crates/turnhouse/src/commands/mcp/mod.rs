@@ -100,7 +100,7 @@ fn usable_name(written: &str) -> String {
     if name.is_empty() { "server".into() } else { text::cut(&name, 64).to_owned() }
 }
 
-/// Adds to the text, so that the user's comments and order stay.
+/// Adds to the text, so that the user's comments, order and line endings stay.
 fn append(path: &Path, servers: BTreeMap<String, McpServer>) -> Result<(), ImportError> {
     let mut source = read_config(path).map_err(ImportError::Misfit)?;
     if !source.is_empty() {
@@ -108,6 +108,9 @@ fn append(path: &Path, servers: BTreeMap<String, McpServer>) -> Result<(), Impor
     }
     source += &toml::to_string(&BTreeMap::from([("mcp", servers)]))?;
     mcp_servers(path, source.clone()).map_err(ImportError::Misfit)?;
+    if fs::read(path).is_ok_and(|saved| saved.contains(&b'\r')) {
+        source = source.replace('\n', "\r\n");
+    }
     // People link this file into a dotfiles repository; the link should stay one.
     Ok(files::replace(&fs::canonicalize(path).unwrap_or(path.to_owned()), source.as_bytes())?)
 }
