@@ -1,6 +1,8 @@
 use std::{path::Path, time::Duration};
 
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{
+    Connection, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+};
 use turnhouse_home::files;
 
 use crate::{Result, StoreError};
@@ -70,8 +72,13 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
         // SQLite gives its other files the mode of this one.
         files::open_to_append(path)?;
     }
+    let has_log = path.with_extension("db-wal").exists();
     let mut db = connect(path)?;
-    if version(&db, path)? < VERSION {
+    // If it is refused, closing it must not move a later release's write-ahead log into it.
+    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
+    let found = version(&db, path)?;
+    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    if found < VERSION {
         // Processes that switch a new file to WAL together fail at once instead of waiting.
         let _lock = files::lock(&path.with_file_name("run/migrate.lock"), PATIENCE)?;
         db.pragma_update(None, "journal_mode", "WAL")?;

@@ -117,7 +117,11 @@ impl Trust {
         if !text.trim_start().starts_with('{') {
             return Err(TrustFileError::NotAnObject);
         }
-        let trust: Self = serde_json::from_str(&text)?;
+        // A later format may have keys that we do not know, and those are no mistakes to mend.
+        let trust: Self = serde_json::from_str(&text).map_err(|error| match version_of(&text) {
+            Some(version) if version != VERSION => TrustFileError::Version(version),
+            _ => error.into(),
+        })?;
         if trust.version == VERSION {
             Ok(trust)
         } else {
@@ -153,6 +157,10 @@ impl Trust {
             Some((target, entry.reason.clone()))
         })
     }
+}
+
+fn version_of(text: &str) -> Option<u32> {
+    serde_json::from_str::<Value>(text).ok()?["version"].as_u64()?.try_into().ok()
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
