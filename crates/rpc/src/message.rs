@@ -96,6 +96,8 @@ pub(crate) fn parse(frame: &[u8]) -> Parsed<'_> {
     }
 
     let Envelope { id, method, params, result, error } = match serde_json::from_slice(frame) {
+        // serde would take an array's items for the fields, in their order.
+        Ok(_) if frame.trim_ascii_start().starts_with(b"[") => return Parsed::NotRpc,
         Ok(envelope) => envelope,
         Err(error) if error.is_data() => return Parsed::NotRpc,
         Err(_) => return Parsed::NotJson,
@@ -136,5 +138,15 @@ impl<T: Serialize + ?Sized> Outgoing<'_, T> {
             message: &'a M,
         }
         serde_json::to_vec(&Versioned { jsonrpc: "2.0", message: self })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_array_answers_no_call() {
+        assert!(matches!(parse(b" [1, null, null, 2, null]"), Parsed::NotRpc));
     }
 }
