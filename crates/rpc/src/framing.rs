@@ -128,6 +128,9 @@ fn split_header(line: &[u8]) -> Option<(&[u8], usize)> {
 }
 
 #[cfg(test)]
+mod properties;
+
+#[cfg(test)]
 mod tests {
     use tokio::io::AsyncWriteExt;
 

@@ -4,6 +4,8 @@ mod assembly;
 mod cache;
 mod discovery;
 mod messages;
+#[cfg(test)]
+mod properties;
 mod request;
 mod server;
 mod thinking;

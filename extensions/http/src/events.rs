@@ -58,16 +58,22 @@ impl Events {
     ) -> Self {
         let unparsed_bytes = Arc::new(AtomicUsize::new(0));
         let counter = unparsed_bytes.clone();
-        let mut unfinished = Vec::new();
+        let (mut unfinished, mut at_start) = (Vec::new(), true);
         let bounded = bytes.map(move |chunk| {
             let chunk = chunk?;
             if counter.fetch_add(chunk.as_ref().len(), Relaxed) > MAX_EVENT_MIB << 20 {
                 return Err(Failure::TooLarge("an event", MAX_EVENT_MIB));
             }
-            Ok(whole_lines(&mut unfinished, chunk.as_ref()))
+            let mut lines = whole_lines(&mut unfinished, chunk.as_ref());
+            // The parser panics on a byte order mark at the start. Anywhere else it is text.
+            if !lines.is_empty() && mem::take(&mut at_start) {
+                lines = lines.trim_start_matches('\u{feff}').to_owned();
+            }
+            Ok(lines)
         });
-        // Some servers leave out the blank line after their last event.
-        let events = bounded.chain(stream::iter([Ok("\n".to_owned())])).boxed().eventsource();
+        // Some servers leave out the blank line after their last event. After a `\r`, the first
+        // newline only ends that line.
+        let events = bounded.chain(stream::iter([Ok("\n\n".to_owned())])).boxed().eventsource();
         Self { events, unparsed_bytes, reply_bytes: 0, ended: false }
     }
 
@@ -136,7 +142,7 @@ impl Events {
 }
 
 /// Holds back an unfinished line, which the parser would read again from its start with each
-/// chunk. The parser also stalls on a byte that is not UTF-8, and panics on a byte order mark.
+/// chunk. The parser also stalls on a byte that is not UTF-8.
 fn whole_lines(unfinished: &mut Vec<u8>, chunk: &[u8]) -> String {
     let Some(last_end) = chunk.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')) else {
         unfinished.extend_from_slice(chunk);
@@ -145,8 +151,13 @@ fn whole_lines(unfinished: &mut Vec<u8>, chunk: &[u8]) -> String {
     let (ended, rest) = chunk.split_at(last_end + 1);
     let mut lines = mem::replace(unfinished, rest.to_vec());
     lines.extend_from_slice(ended);
-    String::from_utf8_lossy(&lines).trim_start_matches('\u{feff}').to_owned()
+    String::from_utf8_lossy(&lines).into_owned()
 }
+
+// The path is given for the sake of scripts/fuzz, which includes this file.
+#[cfg(test)]
+#[path = "events/properties.rs"]
+mod properties;
 
 #[cfg(test)]
 mod tests {

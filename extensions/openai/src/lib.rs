@@ -4,12 +4,14 @@ mod assembly;
 mod calls;
 mod dialect;
 mod discovery;
+mod fields;
 mod messages;
+#[cfg(test)]
+mod properties;
 mod reasoning;
 mod request;
 mod server;
 
-use serde_json::Value;
 use turnhouse_http::{Clients, IncomingCalls};
 use turnhouse_sdk::{
     Error, Extension, Stream,
@@ -18,7 +20,11 @@ use turnhouse_sdk::{
     },
 };
 
-use crate::{assembly::Chunks, server::Server};
+use crate::{
+    assembly::Chunks,
+    fields::{filled, items},
+    server::Server,
+};
 
 #[derive(Default)]
 pub struct OpenAi {
@@ -46,13 +52,4 @@ impl Extension for OpenAi {
         let server = Server::new(&self.clients, &request.provider_id, &request.endpoint)?;
         Ok(discovery::models(&server, request.model_id.as_deref()).await?)
     }
-}
-
-/// Servers say "nothing" with an empty string, a null or no field at all.
-fn filled(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }

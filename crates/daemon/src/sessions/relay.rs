@@ -270,6 +270,9 @@ impl Subscriber {
 }
 
 #[cfg(test)]
+mod properties;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
