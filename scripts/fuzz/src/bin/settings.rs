@@ -1,0 +1,40 @@
+//! The small languages of config.toml, and the helpers that word its errors.
+#![no_main]
+
+#[path = "../../../../crates/engine/src/rules.rs"]
+mod rules;
+#[path = "../../../../crates/host/src/mcp/template.rs"]
+mod template;
+
+use rules::{Rules, Ruling};
+use serde_json::json;
+use turnhouse_home::text;
+
+fn approval_rules(input: &str) {
+    let (rule, command) = input.split_once('\n').unwrap_or((input, input));
+    let rules = |json| serde_json::from_value::<Rules>(json);
+    let Ok(allowing) = rules(json!({"allow": [rule]})) else { return };
+    if allowing.ruling(["shell"; 2], command).is_some() {
+        // What a rule would allow, it also denies, and denying wins.
+        let both = rules(json!({"allow": [rule], "deny": [rule]})).unwrap();
+        assert!(matches!(both.ruling(["shell"; 2], command), Some(Ruling::Deny(_))));
+    }
+}
+
+fn variables(input: &str) {
+    let named: Vec<_> = template::variables(input).collect();
+    // A grant shows `variables`, so no other may be read.
+    let filled = template::fill(input, |name| {
+        assert!(named.contains(&name));
+        Some(String::new())
+    });
+    assert_eq!(filled.unwrap() == input, named.is_empty());
+}
+
+libfuzzer_sys::fuzz_target!(|input: &str| {
+    approval_rules(input);
+    variables(input);
+    assert!(input.starts_with("unknown field") || text::suggest_key(input) == input);
+    let (most, frame) = (input.len() / 2, "\n[]\n".len());
+    assert!(text::abridged(input, most, |_| String::new()).len() <= most + frame);
+});
