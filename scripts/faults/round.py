@@ -1,0 +1,102 @@
+"""One round: users and faults side by side, then a quiet end, and the evidence."""
+
+import asyncio
+import contextlib
+import random
+import signal
+from dataclasses import dataclass
+
+from . import leftovers, soak, user
+from .diary import Diary
+from .evidence import Evidence
+from .house import BrokenError, House
+from .mischief import Mischief
+
+KILL, EARLY_KILL = "kill the daemon", "kill the daemon as it starts"
+# How long the last daemon has to show every kind of fault and turn.
+PATIENCE_S = 90
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int
+    kills: int
+    soak_minutes: float | None
+    clients: int
+    pace: float
+
+
+class Round:
+    def __init__(self, house: House, options: Options) -> None:
+        self._house, self._options, self._diary = house, options, Diary()
+        self._users = [
+            user.User(house, self._diary, self._dice(f"user {number}"), options.pace)
+            for number in range(options.clients)
+        ]
+        self._mischief = Mischief(house, self._diary, self._users, self._dice("mischief"))
+        self._enough = asyncio.Event()
+
+    async def play(self) -> Evidence:
+        house, evidence = self._house, Evidence(self._diary)
+        at_start = await leftovers.baseline(house)
+        await house.furnish()
+        await house.start()
+        async with asyncio.TaskGroup() as tasks:
+            for each in self._users:
+                tasks.create_task(each.run(self._enough))
+            tasks.create_task(self._make_mischief())
+            await self._kill_daemons()
+            if self._options.soak_minutes:
+                evidence.memory = await soak.sample(house.daemon.pid, self._options.soak_minutes)
+            evidence.missing = await self._see_every_kind()
+            self._enough.set()
+            self._diary.close()
+        evidence.leftovers = await leftovers.at_rest(house, at_start)
+        await evidence.read_sessions(house)
+        if code := await house.end(signal.SIGTERM):
+            raise BrokenError(f"the last daemon stopped with {code}")
+        evidence.leftovers += await leftovers.after_stop(house)
+        await evidence.read_files(house)
+        return evidence
+
+    def _dice(self, role: str) -> random.Random:
+        """The seed fixes what each role chooses. How the roles interleave is up to the machine."""
+        return random.Random(f"{self._options.seed} {role}")
+
+    async def _make_mischief(self) -> None:
+        dice = self._dice("pauses")
+        while await self._diary.progress(dice.randint(5, 60)):
+            await self._mischief.strike()
+
+    async def _kill_daemons(self) -> None:
+        house, faults, dice = self._house, self._diary.faults, self._dice("kills")
+        for number in range(self._options.kills):
+            await self._diary.progress(dice.randint(1, 150))
+            await asyncio.sleep(dice.uniform(0, 0.01))
+            await house.end(signal.SIGKILL)
+            faults[KILL] += 1
+            if number % 4 == 0:
+                # Recovery has to survive a crash of its own.
+                house.launch()
+                await asyncio.sleep(dice.uniform(0, 0.03))
+                await house.end(signal.SIGKILL)
+                faults[EARLY_KILL] += 1
+            house.reap()
+            await house.start()
+            if faults[KILL] % 100 == 0:
+                print(f"{faults[KILL]} kills, {len(self._diary.accepted)} turns", flush=True)
+
+    async def _see_every_kind(self) -> list[str]:
+        """On the last daemon alone, since only what that one leaks can be seen."""
+        diary = self._diary
+        before = diary.faults + diary.clean
+
+        def missing() -> list[str]:
+            since = diary.faults + diary.clean - before
+            return [kind for kind in (*self._mischief.kinds, *user.KINDS) if not since[kind]]
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_S * (1 + self._options.pace)):
+                while missing():
+                    await diary.progress(1)
+        return missing()
