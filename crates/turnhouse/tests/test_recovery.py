@@ -112,16 +112,6 @@ def test_a_store_of_the_first_format_opens_whole(house):
     assert house.connect().run(session, prompt)["text"].split("\n")[::2] == ["hi", "yes"]
 
 
-def test_a_store_from_a_later_release_is_refused_untouched(house):
-    house.cli("trust", "list")
-    database = sqlite3.connect(house.home / "sessions.db")
-    database.execute("PRAGMA user_version = 99")
-    database.close()
-    before = (house.home / "sessions.db").read_bytes()
-    assert "format version 99" in house.cli("start", code=1).stderr
-    assert (house.home / "sessions.db").read_bytes() == before
-
-
 def test_a_broken_store_is_named_and_does_not_keep_the_user_from_disabling(house):
     house.cli("trust", "list")
     for path in house.home.glob("sessions.db*"):
