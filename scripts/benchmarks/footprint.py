@@ -19,16 +19,17 @@ def settled(daemon: Daemon) -> float:
 def idle(setup: Setup) -> None:
     daemons: dict[str, Daemon] = {"turnhouse": setup.turnhouse()}
     daemons |= {"synaps": Synaps(setup.synaps)} if setup.synaps else {}
-    alone, each = {}, {}
+    alone, private, each = {}, {}, {}
     for name, daemon in daemons.items():
         with daemon:
-            alone[name] = settled(daemon)
+            alone[name], private[name] = settled(daemon), daemon.memory("Pss_Anon")
             timed(daemon.session())
             with_one = settled(daemon)
             for _ in range(SESSIONS):
                 timed(daemon.session())
             each[name] = (settled(daemon) - with_one) * 1024 / SESSIONS
     report("idle PSS", "MiB", **alone)
+    report("of that, what is not pages of its program", "MiB", **private)
     report("an open idle session with its own connection", "KiB", **each)
 
 

@@ -116,7 +116,14 @@ pub async fn run(
         offers: Offers::default(),
         interrupt: CancellationToken::new(),
     };
-    let sessions = Sessions::new(home.clone(), store, engine, config, options.environment);
+    let sessions = Sessions::new(
+        home.clone(),
+        store,
+        engine,
+        config,
+        options.environment,
+        records.work.clone(),
+    );
     sessions.recover().await?;
 
     let stop = Arc::<Stop>::default();

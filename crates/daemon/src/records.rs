@@ -2,12 +2,13 @@
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
+use tokio_util::task::TaskTracker;
 use turnhouse_gate::{
     Gate,
     audit::{Checkpoint, Durability, Writer},
     trust::Trust,
 };
-use turnhouse_home::{Home, HomeError};
+use turnhouse_home::{Home, HomeError, IsAlone};
 use turnhouse_store::{Store, StoreError};
 
 const SETTLE_AFTER: Duration = Duration::from_millis(100);
@@ -26,6 +27,8 @@ pub struct Records {
     pub checkpoint: Result<Option<Checkpoint>, StoreError>,
     /// A broken store must not keep the user from revoking a grant.
     pub(crate) store: Result<Store, StoreError>,
+    /// Counts the turns and the calls that write to them.
+    pub(crate) work: TaskTracker,
 }
 
 impl Records {
@@ -37,10 +40,13 @@ impl Records {
         home.create()?;
         let set_up = |path| |source| RecordsError::SetUp { path, source };
         Trust::create_if_new(home).map_err(set_up(home.trust_file()))?;
-        let store = Store::open(&home.sessions_db());
+        let work = TaskTracker::new();
+        let counted = work.clone();
+        let is_alone: IsAlone = Arc::new(move || counted.len() <= 1);
+        let store = Store::open(&home.sessions_db(), is_alone.clone());
         let checkpoint = async { store.clone()?.checkpoint().await }.await;
-        let gate = Gate::open(home, bundled, writer, checkpoint.clone().ok().flatten());
-        Ok(Self { gate: gate.map_err(set_up(home.audit_log()))?.into(), checkpoint, store })
+        let gate = Gate::open(home, bundled, writer, checkpoint.clone().ok().flatten(), is_alone);
+        Ok(Self { gate: gate.map_err(set_up(home.audit_log()))?.into(), checkpoint, store, work })
     }
 
     /// Waits for the audit log to reach the disk, and checkpoints its head.

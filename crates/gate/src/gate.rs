@@ -1,7 +1,7 @@
 use std::{io, path::Path, sync::Arc};
 
 use tokio::sync::watch;
-use turnhouse_home::Home;
+use turnhouse_home::{Home, IsAlone};
 
 use crate::{
     CallPermit, Cleared, Refusal, RequestPermit, SpawnPermit,
@@ -34,8 +34,9 @@ impl Gate {
         bundled: &'static [&'static str],
         writer: audit::Writer,
         checkpoint: Option<Checkpoint>,
+        is_alone: IsAlone,
     ) -> io::Result<Self> {
-        let log = Log::start(home, writer, checkpoint)?;
+        let log = Log::start(home, writer, checkpoint, is_alone)?;
         Ok(Self { home: home.clone(), log, bundled, trust: trust::Reader::default() })
     }
 

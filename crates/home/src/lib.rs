@@ -6,7 +6,9 @@ pub mod files;
 mod layout;
 mod ownership;
 pub mod paths;
+mod shared_writer;
 pub mod text;
 
 pub use layout::{Home, HomeError};
 pub use ownership::Ownership;
+pub use shared_writer::{IsAlone, SharedWriter};

@@ -11,6 +11,7 @@ use turnhouse_protocol::{Event, EventKind, ModelId, Retry};
 use crate::{Durability, Result, SessionRecord, Store, StoreError};
 
 const TITLE_BYTES: usize = 80;
+const SMALL_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Debug)]
 pub struct StoredEvent {
@@ -142,9 +143,12 @@ impl Store {
         let stored = events.iter().map(|event| event.stored.clone()).collect();
         let events: Arc<[NewEvent]> = events.into();
         let inserted = events.clone();
-        self.writer
-            .write(durability, move |db| inserted.iter().try_for_each(|event| event.insert(db)))
-            .await?;
+        let insert = move |db: &Connection| inserted.iter().try_for_each(|event| event.insert(db));
+        if events.iter().map(|event| event.stored.json.get().len()).sum::<usize>() <= SMALL_BYTES {
+            self.writer.write_small(durability, insert).await?;
+        } else {
+            self.writer.write(durability, insert).await?;
+        }
         events.iter().for_each(|event| event.apply_to(session));
         Ok(stored)
     }

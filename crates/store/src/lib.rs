@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};
 pub use sessions::{SessionRecord, Settings};
+use turnhouse_home::IsAlone;
 use writer::{Durability, Writer};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -84,9 +85,9 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, is_alone: IsAlone) -> Result<Self> {
         let open = || {
-            let writer = Writer::start(schema::open(path)?)?;
+            let writer = Writer::start(schema::open(path)?, is_alone)?;
             Ok(Self { writer, reader: Arc::new(Mutex::new(schema::connect(path)?)) })
         };
         open().map_err(|error| match error {
@@ -106,7 +107,7 @@ impl Store {
             .execute(params![seq, json])?;
             Ok(())
         };
-        self.writer.write(Durability::Written, save).await
+        self.writer.write_small(Durability::Written, save).await
     }
 
     pub async fn checkpoint<T: DeserializeOwned + Send + 'static>(&self) -> Result<Option<T>> {

@@ -95,7 +95,7 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
     Ok(db)
 }
 
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) fn connect(path: &Path) -> Result<Connection> {
     let db = Connection::open(path)?;

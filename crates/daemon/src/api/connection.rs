@@ -10,7 +10,7 @@ use jsonrpsee::{
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::{
-    io::{AsyncWriteExt, BufWriter},
+    io::AsyncWriteExt,
     sync::{Semaphore, mpsc},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -127,23 +127,23 @@ impl Connection {
 
 /// Ends when every sender is gone, or the client is.
 async fn write(
-    writer: &Stream,
+    mut writer: &Stream,
     mut outgoing: mpsc::Receiver<Box<RawValue>>,
     input_ended: &CancellationToken,
 ) -> std::io::Result<()> {
-    let mut writer = BufWriter::new(writer);
     let mut probed = false;
     loop {
         tokio::select! {
             message = outgoing.recv() => {
                 let Some(message) = message else { return Ok(()) };
-                writer.write_all(message.get().as_bytes()).await?;
-                writer.write_all(b"\n").await?;
-                writer.flush().await?;
+                let mut line = String::from(Box::<str>::from(message));
+                line.reserve_exact(1);
+                line.push('\n');
+                writer.write_all(line.as_bytes()).await?;
             }
             () = input_ended.cancelled(), if !probed => {
                 // An empty write fails if the client has closed both of its sides.
-                probed = writer.get_mut().write(&[]).await? == 0;
+                probed = writer.write(&[]).await? == 0;
             }
         }
     }

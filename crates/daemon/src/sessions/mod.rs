@@ -73,6 +73,7 @@ impl Sessions {
         engine: Engine,
         config: Config,
         daemon_env: Environment,
+        tasks: TaskTracker,
     ) -> Arc<Self> {
         let config = Arc::new(config);
         Arc::new(Self {
@@ -89,7 +90,7 @@ impl Sessions {
             reconfigured: Notify::new(),
             used: Mutex::default(),
             turns: Mutex::default(),
-            tasks: TaskTracker::new(),
+            tasks,
         })
     }
 

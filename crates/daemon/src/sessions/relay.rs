@@ -5,6 +5,7 @@
 use std::{
     collections::VecDeque,
     sync::{Arc, Weak},
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -20,6 +21,9 @@ use crate::api::ApiError;
 const ITEM_BYTES: usize = 256;
 /// Keeps small what has left the queue and is waiting at the socket.
 const CHUNK_BYTES: usize = 64 * 1024;
+/// Small deltas that follow each other more closely than this are given time to merge.
+const BURST: Duration = Duration::from_millis(3);
+const SMALL_DELTA_BYTES: usize = 16 * 1024;
 
 pub(super) struct Relay {
     bound: usize,
@@ -177,6 +181,8 @@ pub(crate) struct Subscriber {
     /// Events up to here come from the store, before anything more from the queue.
     replay_to: u64,
     page: VecDeque<StoredEvent>,
+    latest_delta: Option<Instant>,
+    is_in_a_burst: bool,
     is_approver: bool,
 }
 
@@ -221,12 +227,17 @@ impl Subscriber {
             cursor: after.min(replay_to),
             replay_to,
             page: VecDeque::new(),
+            latest_delta: None,
+            is_in_a_burst: false,
             is_approver,
         })
     }
 
     /// Resolves when there may be more to take. False if there never will be.
-    pub(crate) async fn wait(&self) -> bool {
+    pub(crate) async fn wait(&mut self) -> bool {
+        if std::mem::take(&mut self.is_in_a_burst) {
+            tokio::time::sleep(BURST / 3).await;
+        }
         if self.mailbox.queue.lock().closed {
             return false;
         }
@@ -253,10 +264,13 @@ impl Subscriber {
                 Some(Item::StoredUpTo(seq)) => self.replay_to = seq,
                 Some(Item::Stored(event)) if event.seq <= self.cursor => {}
                 Some(Item::Stored(event)) => {
-                    self.cursor = event.seq;
+                    (self.cursor, self.is_in_a_burst) = (event.seq, false);
                     return Ok(Some(event.json.as_ref().to_owned()));
                 }
                 Some(Item::Live { turn_id, event }) => {
+                    let earlier = self.latest_delta.replace(Instant::now());
+                    self.is_in_a_burst = text_bytes(&event) < SMALL_DELTA_BYTES
+                        && earlier.is_some_and(|at| at.elapsed() < BURST);
                     return Ok(Some(to_raw_value(&Event::new(
                         &self.session.id,
                         &turn_id,

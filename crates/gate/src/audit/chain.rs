@@ -13,7 +13,7 @@ use turnhouse_home::{Home, files};
 use super::{Head, Link, Record, Snapshot, lines::Backwards, segments, starts_record};
 
 pub(super) struct Chain {
-    home: Home,
+    pub(super) home: Home,
     head: Head,
     rotate_bytes: Option<u64>,
     /// The file as we left it. If it differs, someone else has written, and the head is read anew.
@@ -47,8 +47,7 @@ impl Chain {
     }
 
     /// Opens the file anew each time, so that one that was replaced, removed or mended is noticed.
-    pub(super) fn lock(&mut self) -> io::Result<Appender<'_>> {
-        let lock = segments::lock(&self.home)?;
+    pub(super) fn open(&mut self, lock: File) -> io::Result<Appender<'_>> {
         let file = files::open_to_append(&self.home.audit_log())?;
         let meta = file.metadata()?;
         if !meta.is_file() {

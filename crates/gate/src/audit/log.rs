@@ -9,12 +9,13 @@ use std::{
 };
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use turnhouse_home::Home;
+use turnhouse_home::{Home, IsAlone, SharedWriter};
 
-use super::{Checkpoint, Record, Writer, writer::WriterThread};
+use super::{Checkpoint, Record, Writer, writer::BatchWriter};
 
 /// Each call in flight holds a place for its outcome.
 const QUEUE_RECORDS: usize = 65_536;
+const BATCH_RECORDS: usize = 1024;
 
 pub(super) type Written = Result<(), Arc<io::Error>>;
 
@@ -35,6 +36,7 @@ pub(super) struct Entry {
 
 pub(crate) struct Log {
     queue: mpsc::Sender<Entry>,
+    writer: Arc<SharedWriter<BatchWriter>>,
     checkpoints: watch::Receiver<Option<Checkpoint>>,
     unsynced: Arc<Notify>,
     closing: Arc<AtomicBool>,
@@ -43,6 +45,7 @@ pub(crate) struct Log {
 /// A place in the queue, so that a record can be sent without waiting, as from `Drop`.
 pub(crate) struct Promise {
     place: Option<mpsc::OwnedPermit<Entry>>,
+    writer: Arc<SharedWriter<BatchWriter>>,
     durability: Durability,
     closing: Arc<AtomicBool>,
 }
@@ -52,19 +55,26 @@ impl Log {
         home: &Home,
         writer: Writer,
         checkpoint: Option<Checkpoint>,
+        is_alone: IsAlone,
     ) -> io::Result<Self> {
-        let (queue, entries) = mpsc::channel(QUEUE_RECORDS);
+        let (queue, mut entries) = mpsc::channel(QUEUE_RECORDS);
         let (announce, checkpoints) = watch::channel(None);
         let unsynced = Arc::<Notify>::default();
-        let thread =
-            WriterThread::new(home.clone(), writer, checkpoint, announce, unsynced.clone());
-        std::thread::Builder::new().name("audit".into()).spawn(move || thread.run(entries))?;
-        Ok(Self { queue, checkpoints, unsynced, closing: Arc::default() })
+        let writer = BatchWriter::new(home.clone(), writer, checkpoint, announce, unsynced.clone());
+        let writer = Arc::new(SharedWriter::new(writer, is_alone));
+        let shared = writer.clone();
+        std::thread::Builder::new().name("audit".into()).spawn(move || {
+            let mut batch = Vec::new();
+            while entries.blocking_recv_many(&mut batch, BATCH_RECORDS) > 0 {
+                shared.in_turn(batch.len(), |writer| writer.write(&mut batch));
+            }
+        })?;
+        Ok(Self { queue, writer, checkpoints, unsynced, closing: Arc::default() })
     }
 
     pub(crate) async fn promise(&self, durability: Durability) -> Promise {
         let place = self.queue.clone().reserve_owned().await.ok();
-        Promise { place, durability, closing: self.closing.clone() }
+        Promise { place, writer: self.writer.clone(), durability, closing: self.closing.clone() }
     }
 
     pub(crate) async fn flush(&self, durability: Durability) -> Written {
@@ -85,7 +95,7 @@ impl Log {
 }
 
 impl Promise {
-    /// Queues the record at once. The future only reports how the write went.
+    /// Writes or queues the record at once. The future only reports how the write went.
     pub(crate) fn keep(self, record: Record) -> impl Future<Output = Written> {
         self.send(Some(record))
     }
@@ -96,8 +106,11 @@ impl Promise {
 
     fn send(self, record: Option<Record>) -> impl Future<Output = Written> {
         let (done, written) = oneshot::channel();
-        if let Some(place) = self.place {
-            place.send(Entry { record, durability: self.durability, done });
+        let mut unwritten = vec![Entry { record, durability: self.durability, done }];
+        self.writer.try_here(|writer| writer.write_at_once(&mut unwritten));
+        if let Some((place, entry)) = self.place.zip(unwritten.pop()) {
+            self.writer.queue();
+            place.send(entry);
         }
         async {
             written.await.unwrap_or_else(|_| Err(io::Error::other("its writer has stopped").into()))

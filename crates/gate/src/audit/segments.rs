@@ -6,6 +6,7 @@ use std::{
     io::{self, BufReader, Read, Seek},
     ops::ControlFlow,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use turnhouse_home::{Home, files};
@@ -17,6 +18,10 @@ use super::{
 
 pub(super) fn lock(home: &Home) -> io::Result<File> {
     files::lock(&home.lock_file("audit"), crate::LOCK_PATIENCE)
+}
+
+pub(super) fn try_lock(home: &Home) -> Option<File> {
+    files::lock(&home.lock_file("audit"), Duration::ZERO).ok()
 }
 
 pub(super) fn rotated_path(home: &Home, last_seq: u64) -> PathBuf {

@@ -1,24 +1,24 @@
-//! The thread that writes the log in batches, and sees that each intent gets one outcome.
+//! Writes the log in batches, and sees that each intent gets one outcome.
 
 use std::{
     collections::{HashMap, HashSet},
+    fs::File,
     io,
     ops::ControlFlow,
     sync::Arc,
 };
 
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 use turnhouse_home::Home;
 
 use super::{
     Call, Checkpoint, Durability, Link, Outcome, OutcomeKind, Record, Snapshot, Writer,
     chain::{Appender, Chain},
     log::Entry,
+    segments,
 };
 
-const BATCH_RECORDS: usize = 1024;
-
-pub(super) struct WriterThread {
+pub(super) struct BatchWriter {
     chain: Chain,
     intents: Intents,
     checkpoints: watch::Sender<Option<Checkpoint>>,
@@ -43,7 +43,7 @@ enum Knowledge {
     Recovered,
 }
 
-impl WriterThread {
+impl BatchWriter {
     pub(super) fn new(
         home: Home,
         writer: Writer,
@@ -61,24 +61,30 @@ impl WriterThread {
         Self { chain: Chain::new(home, head, rotate_bytes), intents, checkpoints, unsynced }
     }
 
-    pub(super) fn run(mut self, mut queue: mpsc::Receiver<Entry>) {
-        let mut batch = Vec::new();
-        while queue.blocking_recv_many(&mut batch, BATCH_RECORDS) > 0 {
-            let records = batch.iter_mut().filter_map(|entry| entry.record.take()).collect();
-            let result = self.commit(records, &mut batch).map_err(Arc::new);
-            if let Err(error) = &result {
-                tracing::error!(%error, "cannot write the audit log");
-            }
-            for entry in batch.drain(..) {
-                let _ = entry.done.send(result.clone());
-            }
+    pub(super) fn write(&mut self, batch: &mut Vec<Entry>) {
+        self.write_with(segments::lock(&self.chain.home), batch);
+    }
+
+    /// None, with nothing done, if another process is writing.
+    pub(super) fn write_at_once(&mut self, batch: &mut Vec<Entry>) -> Option<()> {
+        segments::try_lock(&self.chain.home).map(|lock| self.write_with(Ok(lock), batch))
+    }
+
+    fn write_with(&mut self, lock: io::Result<File>, batch: &mut Vec<Entry>) {
+        let result = self.commit(lock, batch).map_err(Arc::new);
+        if let Err(error) = &result {
+            tracing::error!(%error, "cannot write the audit log");
+        }
+        for entry in batch.drain(..) {
+            let _ = entry.done.send(result.clone());
         }
     }
 
     /// Answers the entries that do not wait for the disk, and leaves the rest in `batch`.
-    fn commit(&mut self, records: Vec<Record>, batch: &mut Vec<Entry>) -> io::Result<()> {
+    fn commit(&mut self, lock: io::Result<File>, batch: &mut Vec<Entry>) -> io::Result<()> {
+        let records = batch.iter_mut().filter_map(|entry| entry.record.take()).collect();
         let records = self.intents.paired(records);
-        let appender = match append(&mut self.chain, &mut self.intents, &records) {
+        let appender = match append(&mut self.chain, lock, &mut self.intents, &records) {
             Ok(appender) => appender,
             Err(error) => {
                 self.intents.owe(records);
@@ -103,10 +109,11 @@ impl WriterThread {
 
 fn append<'a>(
     chain: &'a mut Chain,
+    lock: io::Result<File>,
     intents: &mut Intents,
     records: &[Record],
 ) -> io::Result<Appender<'a>> {
-    let mut appender = chain.lock()?;
+    let mut appender = chain.open(lock?)?;
     if let Knowledge::ToRecover(settled) = intents.knowledge {
         appender.append(&interrupted_outcomes(&appender.snapshot()?, settled)?)?;
         intents.knowledge = Knowledge::Recovered;

@@ -79,7 +79,8 @@ impl Bench {
         let base = Access { permissions, hooks, ..Access::default() };
         let mut grant = Grant::new(Pin::Unpinned, base, false);
         confine::resolve(&mut grant, &manifest, &folder);
-        let gate = Arc::new(Gate::open(&home, bundled::NAMES, Writer::Command, None)?);
+        let gate =
+            Arc::new(Gate::open(&home, bundled::NAMES, Writer::Command, None, Arc::new(|| true))?);
         gate.grant(&id, grant.clone()).await?;
         Ok(Self { id, manifest, grant, config, home, gate, _root: root })
     }

@@ -141,7 +141,7 @@ fn step() -> impl Strategy<Value = Step> {
 fn every_subscriber_gets_each_stored_event_in_order_and_is_told_what_it_missed() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("run")).unwrap();
-    let store = Store::open(&folder.path().join("sessions.db")).unwrap();
+    let store = Store::open(&folder.path().join("sessions.db"), Arc::new(|| false)).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let config = ProptestConfig {
         cases: 100,
