@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use turnhouse_gate::audit::Loss;
+use turnhouse_host::Route;
 use turnhouse_protocol::{Block, BlockKind, Content, Message, ModelId};
 
 use crate::context::tool_passage;
@@ -30,6 +32,25 @@ pub(crate) fn to_reader(
     message
 }
 
+/// Takes out of the messages what the model cannot take, and gives what the call loses.
+pub(crate) fn fit(
+    messages: &mut [Arc<Message>],
+    route: &Route,
+    wants_tools: bool,
+    tries_images: bool,
+) -> Vec<Loss> {
+    let mut losses = Vec::new();
+    if !(tries_images && route.takes_images()) && has_images(messages) {
+        messages.iter_mut().for_each(drop_images);
+        losses.push(Loss::Images);
+    }
+    if !route.takes_tools() {
+        messages.iter_mut().for_each(tools_to_text);
+        losses.splice(..0, wants_tools.then_some(Loss::Tools));
+    }
+    losses
+}
+
 pub(crate) fn is_thinking(block: &Block) -> bool {
     match &block.kind {
         BlockKind::Other(block) => {
@@ -56,7 +77,7 @@ pub(crate) fn is_or_holds_image(block: &Block) -> bool {
     }
 }
 
-pub(crate) fn drop_images(message: &mut Arc<Message>) {
+fn drop_images(message: &mut Arc<Message>) {
     fn replace(blocks: &mut [Block]) {
         for block in blocks {
             match &mut block.kind {
@@ -73,7 +94,7 @@ pub(crate) fn drop_images(message: &mut Arc<Message>) {
 }
 
 /// For a model that has no syntax for calls and results.
-pub(crate) fn tools_to_text(message: &mut Arc<Message>) {
+fn tools_to_text(message: &mut Arc<Message>) {
     let is_tool =
         |block: &Block| matches!(block.kind, BlockKind::ToolUse(_) | BlockKind::ToolResult { .. });
     for block in blocks_if(message, is_tool).into_iter().flatten() {

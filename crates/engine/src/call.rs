@@ -38,7 +38,9 @@ impl Engine {
             loop {
                 let route = &self.route(model, Call::new(&model.id), Scope::NONE).await?;
                 let (mut request, mut call) = (request.clone(), Call::new(&model.id));
-                call.losses = fit(route, &mut request);
+                let has_tools = !request.tools.is_empty();
+                request.tools.retain(|_| route.takes_tools());
+                call.losses = adapt::fit(&mut request.messages, route, has_tools, true);
                 let tools = &ShownTools::new(&std::mem::take(&mut request.tools));
                 let outgoing = Outgoing { model, route, request, tools, call };
                 if let Some(answer) = self.send(outgoing, budget, Scope::NONE, show.clone()).await?
@@ -110,18 +112,4 @@ fn request(asked: ModelStream) -> ProviderRequest {
     (request.tools, request.effort, request.output_schema) =
         (asked.tools, asked.effort, asked.output_schema);
     request
-}
-
-/// Takes out of the request what the model cannot take, and gives what that was.
-fn fit(route: &Route, request: &mut ProviderRequest) -> Vec<Loss> {
-    let mut losses = Vec::new();
-    if !route.takes_images() && adapt::has_images(&request.messages) {
-        request.messages.iter_mut().for_each(adapt::drop_images);
-        losses.push(Loss::Images);
-    }
-    if !route.takes_tools() {
-        request.messages.iter_mut().for_each(adapt::tools_to_text);
-        losses.extend((!std::mem::take(&mut request.tools).is_empty()).then_some(Loss::Tools));
-    }
-    losses
 }

@@ -146,23 +146,15 @@ impl<J: Journal> Turn<'_, J> {
         request: &mut ProviderRequest,
         has_images: bool,
     ) -> Vec<Loss> {
-        let mut losses = Vec::new();
-        let loses_images =
-            has_images && (!route.takes_images() || self.gauge.lock().is_without_images);
-        if loses_images {
-            request.messages.iter_mut().for_each(adapt::drop_images);
-        }
+        let wants_tools = self.spec.tools.as_ref().is_none_or(|names| !names.is_empty());
+        let tries_images = !self.gauge.lock().is_without_images;
+        let losses = adapt::fit(&mut request.messages, route, wants_tools, tries_images);
         if has_images && !route.takes_images() {
             self.notice(model, format!("{} takes no images, so they are left out", model.id));
         }
-        if !route.takes_tools() {
-            request.messages.iter_mut().for_each(adapt::tools_to_text);
-            if self.spec.tools.as_ref().is_none_or(|names| !names.is_empty()) {
-                losses.push(Loss::Tools);
-                self.notice(model, format!("{} takes no tools, so it is offered none", model.id));
-            }
+        if wants_tools && !route.takes_tools() {
+            self.notice(model, format!("{} takes no tools, so it is offered none", model.id));
         }
-        losses.extend(loses_images.then_some(Loss::Images));
         losses
     }
 

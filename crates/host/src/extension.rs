@@ -13,7 +13,7 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    Fault, HostError, config,
+    Fault, Host, HostError, config,
     host::{Context, Origin},
     logbook::Logbook,
     manifest::{self, Manifest, override_prefix},
@@ -41,13 +41,13 @@ pub(crate) struct Catalogue {
 }
 
 impl Extension {
-    pub fn new(id: &str, context: Arc<Context>) -> Self {
+    pub fn new(id: &str, host: &Host) -> Self {
         let processes = TaskTracker::new();
         // A closed tracker still tracks, and can be waited on whenever it is empty.
         processes.close();
         Self {
             id: id.to_owned(),
-            context,
+            context: host.context.clone(),
             logbook: Logbook::new(),
             last_failure: Mutex::default(),
             starts: AtomicU64::new(0),

@@ -73,7 +73,7 @@ impl Scope<'static> {
 }
 
 pub struct Host {
-    pub context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
     pub(crate) descriptions: Memo<ModelSpec>,
     pub(crate) command_keys: Memo<String>,
     known: Mutex<HashMap<String, Known>>,
@@ -85,7 +85,7 @@ struct Known {
     supervisors: HashMap<Option<Folder>, Supervisor>,
 }
 
-pub struct Context {
+pub(crate) struct Context {
     pub(crate) home: Home,
     pub(crate) gate: Arc<Gate>,
     /// The sidecars that run as `turnhouse sidecar NAME`.
@@ -269,10 +269,8 @@ impl Host {
     }
 
     fn with_known<T>(&self, id: &str, act: impl FnOnce(&mut Known) -> T) -> T {
-        let new = || Known {
-            extension: Extension::new(id, self.context.clone()).into(),
-            supervisors: HashMap::new(),
-        };
+        let new =
+            || Known { extension: Extension::new(id, self).into(), supervisors: HashMap::new() };
         act(self.known.lock().entry(id.to_owned()).or_insert_with(new))
     }
 }

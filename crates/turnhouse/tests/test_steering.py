@@ -46,3 +46,18 @@ def test_a_steer_that_was_accepted_is_never_lost_to_the_turns_end(house):
             assert client.wait(turn)["text"] == "first"
         else:
             assert client.wait(turn)["text"] == "steered"
+
+
+def test_prompts_that_wait_are_bounded_in_bytes(house, probe):
+    watcher, client = house.connect(), house.connect()
+    session, turn = watcher.hold(PROBE, rounds({"hold": True}))
+    large = "x" * (15 << 20)
+    client.call("turn.steer", turn_id=turn, prompt=large)
+    with pytest.raises(RpcError, match="steering prompts"):
+        client.call("turn.steer", turn_id=turn, prompt=large)
+    queued = [client.start(session, large) for _ in range(8)]
+    with pytest.raises(RpcError, match="large prompts"):
+        client.start(session, large)
+    client.call("turn.cancel", turn_id=queued[0])
+    client.wait(queued[0])
+    client.start(session, large)

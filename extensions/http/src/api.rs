@@ -144,7 +144,8 @@ impl Api {
     }
 }
 
-async fn read_up_to(mut response: Response, limit: usize) -> Result<Vec<u8>, Failure> {
+/// Stops reading once it has `limit` bytes.
+pub async fn read_up_to(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> {
     let mut body = Vec::new();
     while body.len() < limit
         && let Some(chunk) = response.chunk().await?

@@ -79,15 +79,11 @@ impl From<Failure> for Error {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        // The rest of the URL may hold a password.
-        let origin = error.url().map(|url| format!("{}: ", url.origin().ascii_serialization()));
-        let error = error.without_url();
-        let root_cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+        let (message, error) = origin_and_cause(error);
         // The type of this one is private to hyper-util.
-        if root_cause.contains("proxy authorization required") {
+        if message.contains("proxy authorization required") {
             return Self::ProxyLogin;
         }
-        let message = origin.unwrap_or_default() + &root_cause;
         // rustls reports a failed handshake as invalid data.
         let is_invalid = causes(&error)
             .filter_map(|cause| cause.downcast_ref::<io::Error>())
@@ -98,6 +94,14 @@ impl From<reqwest::Error> for Failure {
             Self::Connection(message)
         }
     }
+}
+
+/// Describes an error, and gives it back with no URL, the rest of which may hold a password.
+pub fn origin_and_cause(error: reqwest::Error) -> (String, reqwest::Error) {
+    let origin = error.url().map(|url| format!("{}: ", url.origin().ascii_serialization()));
+    let error = error.without_url();
+    let root_cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+    (origin.unwrap_or_default() + &root_cause, error)
 }
 
 fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn StdError + 'static)> {

@@ -12,12 +12,12 @@ mod refusal;
 pub mod schema;
 mod settings;
 
-pub use api::Api;
+pub use api::{Api, read_up_to};
 pub use calls::{IncomingCalls, OutgoingIds, tool_name};
 pub use clients::Clients;
 pub use connection::client_builder;
 pub use events::{Assembly, Delta, Events};
-pub use failure::Failure;
+pub use failure::{Failure, origin_and_cause};
 pub use images::unreadable_image;
 use refusal::Refusal;
 pub use settings::{ExtraBody, Omit, endpoint, options, providers};

@@ -100,14 +100,7 @@ impl Fault {
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
-        // The rest of the URL may hold a password or a signature.
-        let origin = error.url().map(|url| format!("{}: ", url.origin().ascii_serialization()));
-        let error = error.without_url();
-        let mut cause: &dyn std::error::Error = &error;
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
-        }
-        Self::Transport(format!("{}{cause}", origin.unwrap_or_default()))
+        Self::Transport(turnhouse_http::origin_and_cause(error).0)
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) use environments::size as environment_size;
 use parking_lot::Mutex;
 pub(crate) use relay::Subscriber;
 pub(crate) use spec::Request;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::task::TaskTracker;
 use turnhouse_engine::Engine;
 use turnhouse_home::Home;
@@ -42,6 +42,7 @@ use self::{
 use crate::{api::ApiError, config::Config, endpoints::Endpoints};
 
 const PAGE_BYTES: usize = 1024 * 1024;
+const WAITING_BYTES: usize = 128 * 1024 * 1024;
 const PAGE_SESSIONS: usize = 200;
 
 type Open = Mutex<HashMap<String, Weak<Session>>>;
@@ -63,6 +64,8 @@ pub(crate) struct Sessions {
     /// The sessions whose end a hook is to be told of when the daemon stops.
     used: Mutex<BTreeSet<String>>,
     turns: Mutex<HashMap<String, ActiveTurn>>,
+    /// A permit for each byte of the prompts that wait behind other turns.
+    waiting_room: Arc<Semaphore>,
     tasks: TaskTracker,
 }
 
@@ -90,6 +93,7 @@ impl Sessions {
             reconfigured: Notify::new(),
             used: Mutex::default(),
             turns: Mutex::default(),
+            waiting_room: Semaphore::new(WAITING_BYTES).into(),
             tasks,
         })
     }

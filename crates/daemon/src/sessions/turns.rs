@@ -3,7 +3,7 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use tokio::sync::SetOnce;
+use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use turnhouse_engine::{Halt, Ledger};
 use turnhouse_protocol::{ChildEnding, Content, Ending, EventKind, TurnResult};
@@ -11,7 +11,7 @@ use turnhouse_store::StoreError;
 use uuid::Uuid;
 
 use super::{
-    Request, Sessions,
+    Request, Sessions, WAITING_BYTES,
     journal::{TurnJournal, storage_failure},
     log::Session,
 };
@@ -57,6 +57,8 @@ impl Sessions {
         if session.line.borrow().len() > self.config().daemon.max_queued_turns {
             return Err(ApiError::Busy("queued turns in this session"));
         }
+        let is_behind = !session.line.borrow().is_empty();
+        let room = is_behind.then(|| self.room_for(&request.start.prompt)).transpose()?;
         let turn_id = Uuid::now_v7().to_string();
         let turn = self.activate(&turn_id);
         let queued = log
@@ -78,9 +80,16 @@ impl Sessions {
                     journal.ledger(0).await.unwrap_or_default().close(Err(Halt::interrupted()))
                 }
             };
+            drop(room);
             sessions.conclude(journal, &turn, closing).await;
         });
         Ok((turn_id, Some(handle)))
+    }
+
+    fn room_for(&self, prompt: &Content) -> Result<OwnedSemaphorePermit, ApiError> {
+        let bytes = serde_json::to_vec(prompt).map_or(0, |json| json.len()).min(WAITING_BYTES);
+        let room = self.waiting_room.clone().try_acquire_many_owned(bytes as u32);
+        room.map_err(|_| ApiError::Busy("large prompts waiting behind other turns"))
     }
 
     pub(crate) async fn ended(&self, turn_id: &str) {

@@ -93,12 +93,7 @@ impl<'a> Connection<'a> {
     async fn api<T: DeserializeOwned>(&self, view: &str, revision: &str) -> Result<T, Fault> {
         let ModelName { owner, name, .. } = self.model;
         let path = format!("api/models/{owner}/{name}/{view}/{revision}");
-        let (mut response, mut body) = (self.get(&path, 0).await?, Vec::new());
-        while body.len() < MAX_LISTING_BYTES
-            && let Some(chunk) = response.chunk().await?
-        {
-            body.extend_from_slice(&chunk);
-        }
+        let body = turnhouse_http::read_up_to(self.get(&path, 0).await?, MAX_LISTING_BYTES).await?;
         serde_json::from_slice(&body).map_err(|error| Fault::NotAHub(error.to_string()))
     }
 
