@@ -254,6 +254,7 @@ async fn forward(
         if is_last_pass {
             return Ok(());
         }
+        subscriber.let_a_burst_merge().await;
         tokio::select! {
             exists = subscriber.wait() => exists.then_some(()).ok_or(ApiError::NoSession)?,
             () = caller.finished.cancelled() => {}

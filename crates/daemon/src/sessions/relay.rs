@@ -233,11 +233,14 @@ impl Subscriber {
         })
     }
 
-    /// Resolves when there may be more to take. False if there never will be.
-    pub(crate) async fn wait(&mut self) -> bool {
+    pub(crate) async fn let_a_burst_merge(&mut self) {
         if std::mem::take(&mut self.is_in_a_burst) {
             tokio::time::sleep(BURST / 3).await;
         }
+    }
+
+    /// Resolves when there may be more to take. False if there never will be.
+    pub(crate) async fn wait(&self) -> bool {
         if self.mailbox.queue.lock().closed {
             return false;
         }
