@@ -7,9 +7,9 @@ from tempfile import TemporaryFile
 from .footprint import flood, idle
 from .growth import history, stored, tools
 from .setup import Setup, percentile, report
-from .speed import crowd, deltas, together, turns
+from .speed import beside, crowd, deltas, together, turns
 
-CASES = [turns, deltas, together, crowd, idle, flood, stored, history, tools]
+CASES = [turns, beside, deltas, together, crowd, idle, flood, stored, history, tools]
 
 
 def disk_sync() -> float:

@@ -67,6 +67,18 @@ def together(setup: Setup) -> None:
     report("32 sessions on a 100 ms provider", "ms", one=one, all=all_32, ratio=all_32 / one)
 
 
+def beside(setup: Setup) -> None:
+    """A lone turn makes its own writes. Any other hands them to a thread."""
+
+    def turn() -> float:
+        return percentile([fresh(daemon, "") for _ in range(PASSES * TURNS)]) * 1e3
+
+    with setup.turnhouse(2) as daemon:
+        alone = turn()
+        daemon.session().begin("wait=100000")
+        report("a turn beside another that is waiting", "ms", alone=alone, beside=turn())
+
+
 def crowd(setup: Setup) -> None:
     with setup.turnhouse(2) as daemon:
         timed(daemon.session())

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// After a write that took longer, the thread makes the next one.
+/// After a write that took longer, the thread makes them all until a sync takes less.
 const QUICK: Duration = Duration::from_millis(1);
 
 /// Says whether the process has only one thing to do. It must be cheap.
@@ -25,12 +25,12 @@ pub struct SharedWriter<W> {
 
 struct State<W> {
     writer: W,
-    was_quick: bool,
+    is_quick: bool,
 }
 
 impl<W> SharedWriter<W> {
     pub fn new(writer: W, is_alone: IsAlone) -> Self {
-        Self { state: State { writer, was_quick: false }.into(), queued: 0.into(), is_alone }
+        Self { state: State { writer, is_quick: false }.into(), queued: 0.into(), is_alone }
     }
 
     /// Writes on the caller's thread if that will hold up nothing. `write` must wait for no lock,
@@ -38,7 +38,7 @@ impl<W> SharedWriter<W> {
     pub fn try_here<T>(&self, write: impl FnOnce(&mut W) -> Option<T>) -> Option<T> {
         let mut state = self.state.try_lock()?;
         let is_free = self.queued.load(Ordering::SeqCst) == 0 && (self.is_alone)();
-        (is_free && state.was_quick).then(|| state.timed(write))?
+        (is_free && state.is_quick).then(|| state.timed(false, write))?
     }
 
     /// Call this before each write that is sent to the thread.
@@ -46,19 +46,21 @@ impl<W> SharedWriter<W> {
         self.queued.fetch_add(1, Ordering::SeqCst);
     }
 
-    /// For the thread, with the number of queued writes that it has taken.
-    pub fn in_turn(&self, count: usize, write: impl FnOnce(&mut W)) {
+    /// For the thread, with the number of queued writes that it has taken, and whether any of them
+    /// waits for the disk.
+    pub fn in_turn(&self, count: usize, syncs: bool, write: impl FnOnce(&mut W)) {
         let mut state = self.state.lock();
         self.queued.fetch_sub(count, Ordering::SeqCst);
-        state.timed(write);
+        state.timed(syncs, write);
     }
 }
 
 impl<W> State<W> {
-    fn timed<T>(&mut self, write: impl FnOnce(&mut W) -> T) -> T {
+    fn timed<T>(&mut self, syncs: bool, write: impl FnOnce(&mut W) -> T) -> T {
         let began = Instant::now();
         let written = write(&mut self.writer);
-        self.was_quick = began.elapsed() < QUICK;
+        // A write that stays in the page cache is quick on any disk.
+        self.is_quick = began.elapsed() < QUICK && (syncs || self.is_quick);
         written
     }
 }
@@ -74,14 +76,14 @@ mod tests {
         let is_alone = Arc::new(AtomicBool::new(true));
         let seen = is_alone.clone();
         let shared = SharedWriter::new((), Arc::new(move || seen.load(Ordering::SeqCst)));
-        let may_write = |was_quick| {
-            shared.state.lock().was_quick = was_quick;
+        let may_write = |is_quick| {
+            shared.state.lock().is_quick = is_quick;
             shared.try_here(|()| Some(())).is_some()
         };
         assert!(may_write(true) && !may_write(false));
         shared.queue();
         assert!(!may_write(true));
-        shared.in_turn(1, |()| assert!(shared.try_here(|()| Some(())).is_none()));
+        shared.in_turn(1, true, |()| assert!(shared.try_here(|()| Some(())).is_none()));
         assert!(may_write(true));
         is_alone.store(false, Ordering::SeqCst);
         assert!(!may_write(true));

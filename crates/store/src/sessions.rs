@@ -113,8 +113,9 @@ impl Store {
         .await
     }
 
-    /// The sessions that clients started, and that neither they nor any child have used since. With
-    /// `only`, at most that one.
+    /// The sessions that clients started, and that neither they nor any child have used since, to
+    /// judge by their last events. With `only`, at most that one, and all of its events are read:
+    /// the clock may have been wrong for the last.
     pub async fn unused_since(
         &self,
         time: SystemTime,
@@ -122,8 +123,9 @@ impl Store {
     ) -> Result<Vec<String>> {
         let seconds = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         self.read(move |db| {
-            let among = if only.is_some() { "id = ?" } else { "? IS NULL" };
-            let mut query = db.prepare(&format!(
+            let (among, limit) =
+                if only.is_some() { ("id = ?", "") } else { ("? IS NULL", "LIMIT 1") };
+            let mut query = db.prepare_cached(&format!(
                 "WITH RECURSIVE family (root, id, created_at) AS (
                      SELECT id, id, created_at FROM sessions WHERE parent_id IS NULL AND {among}
                      UNION ALL
@@ -132,8 +134,10 @@ impl Store {
                  )
                  SELECT root FROM family GROUP BY root HAVING max(max(
                      unixepoch(created_at),
-                     coalesce((SELECT json ->> 'at_ms' FROM events WHERE session_id = family.id
-                               ORDER BY seq DESC LIMIT 1) / 1000, 0)
+                     coalesce((SELECT max(json ->> 'at_ms') / 1000 FROM (
+                         SELECT json FROM events WHERE session_id = family.id AND json_valid(json)
+                         ORDER BY seq DESC {limit}
+                     )), 0)
                  )) < ?",
             ))?;
             let ids = query.query_map(params![only, seconds], |row| row.get(0))?;
@@ -161,10 +165,12 @@ impl Store {
         .await
     }
 
-    pub async fn delete_session(&self, id: &str) -> Result<()> {
-        let id = id.to_owned();
+    /// All of them or none. A child must come before its parent.
+    pub async fn delete_sessions(&self, ids: Vec<String>) -> Result<()> {
         let delete = move |db: &Connection| {
-            db.execute("DELETE FROM sessions WHERE id = ?", [&id])?;
+            for id in &ids {
+                db.execute("DELETE FROM sessions WHERE id = ?", [id])?;
+            }
             Ok(())
         };
         self.writer.write(Durability::Synced, delete).await

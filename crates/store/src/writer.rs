@@ -10,7 +10,7 @@ use crate::{Result, StoreError, schema::PATIENCE};
 
 const BATCH_WRITES: usize = 256;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Durability {
     /// Survives `kill -9`.
     Written,
@@ -44,9 +44,11 @@ impl Writer {
         let shared = Arc::new(SharedWriter::new(Database { db, durability: None }, is_alone));
         let database = shared.clone();
         std::thread::Builder::new().name("store".into()).spawn(move || {
-            let mut batch = Vec::new();
+            let mut batch = Vec::<Write>::new();
             while writes.blocking_recv_many(&mut batch, BATCH_WRITES) > 0 {
-                database.in_turn(batch.len(), |database| database.answer(&mut batch));
+                let syncs = batch.iter().any(|write| write.durability == Durability::Synced);
+                let durability = if syncs { Durability::Synced } else { Durability::Written };
+                database.in_turn(batch.len(), syncs, |db| db.answer(durability, &mut batch));
             }
         })?;
         Ok(Self { queue, shared })
@@ -79,8 +81,7 @@ impl Writer {
 }
 
 impl Database {
-    fn answer(&mut self, batch: &mut Vec<Write>) {
-        let durability = batch.iter().fold(Durability::Written, |most, it| most.max(it.durability));
+    fn answer(&mut self, durability: Durability, batch: &mut Vec<Write>) {
         let shared = self.commit(durability, &|db| batch.iter().try_for_each(|it| (it.apply)(db)));
         for write in batch.drain(..) {
             // One write that does not fit must not fail the others.

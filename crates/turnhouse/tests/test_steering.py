@@ -55,9 +55,11 @@ def test_prompts_that_wait_are_bounded_in_bytes(house, probe):
     client.call("turn.steer", turn_id=turn, prompt=large)
     with pytest.raises(RpcError, match="steering prompts"):
         client.call("turn.steer", turn_id=turn, prompt=large)
-    queued = [client.start(session, large) for _ in range(8)]
+    queued = [client.start(session, large) for _ in range(7)]
     with pytest.raises(RpcError, match="large prompts"):
         client.start(session, large)
+    with pytest.raises(RpcError, match="large prompts"):
+        client.call("turn.steer", turn_id=queued[1], prompt=large)
     client.call("turn.cancel", turn_id=queued[0])
     client.wait(queued[0])
     client.start(session, large)

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::UNIX_EPOCH};
 
-use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, watch};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, OwnedSemaphorePermit, watch};
 use turnhouse_protocol::{ApprovalRequest, Content, Ending, Event, EventKind, TurnStatus};
 use turnhouse_store::{NewEvent, SessionRecord, Store, StoreError};
 
@@ -25,7 +25,7 @@ struct State {
     /// The last events of turns that ended while the store could not be written.
     owed: Vec<(String, Vec<EventKind>)>,
     /// For each turn that can still be steered, the prompts that it has not taken yet.
-    steering: HashMap<String, Vec<Content>>,
+    steering: HashMap<String, Vec<(Content, OwnedSemaphorePermit)>>,
     /// Each request that has no answer yet: its `seq`, its turn, and itself.
     unanswered: Vec<(u64, String, ApprovalRequest)>,
 }
@@ -54,15 +54,24 @@ impl Session {
         Ok(Log { session: self, state: state.map_err(|_| ApiError::NoSession)? })
     }
 
-    pub(super) async fn delete(&self) -> Result<(), ApiError> {
-        let mut state = self.load().await?;
-        state.as_ref().ok_or(ApiError::NoSession)?;
-        if !self.line.borrow().is_empty() {
-            return Err(ApiError::SessionActive);
+    pub(super) fn is_active(&self) -> bool {
+        !self.line.borrow().is_empty()
+    }
+
+    /// All of `family` or none. It has each child before its parent, and is locked from the top.
+    pub(super) async fn delete(store: &Store, family: &[Arc<Self>]) -> Result<(), ApiError> {
+        let mut states = Vec::new();
+        for session in family.iter().rev() {
+            let state = session.load().await?;
+            state.as_ref().ok_or(ApiError::NoSession)?;
+            if session.is_active() {
+                return Err(ApiError::SessionActive);
+            }
+            states.push(state);
         }
-        self.store.delete_session(&self.id).await?;
-        *state = None;
-        self.relay.close();
+        store.delete_sessions(family.iter().map(|session| session.id.clone()).collect()).await?;
+        states.iter_mut().for_each(|state| **state = None);
+        family.iter().for_each(|session| session.relay.close());
         Ok(())
     }
 
@@ -110,22 +119,25 @@ impl Log<'_> {
         self.session.line.send_modify(|line| line.push(turn_id.to_owned()));
     }
 
+    /// `room` has a permit for each byte of the prompt.
     pub(super) async fn steer(
         &mut self,
         turn_id: &str,
         prompt: Content,
+        room: OwnedSemaphorePermit,
         limits: &Daemon,
     ) -> Result<(), ApiError> {
         let waiting = self.state.steering.get(turn_id).ok_or(ApiError::TurnEnded)?;
         // They may have to go in one message.
-        let bytes = serde_json::to_vec(&(waiting, &prompt)).map_or(0, |json| json.len());
+        let bytes =
+            room.num_permits() + waiting.iter().map(|(_, room)| room.num_permits()).sum::<usize>();
         if waiting.len() >= limits.max_queued_turns.max(1)
             || !waiting.is_empty() && bytes > limits.max_frame_bytes.0 / 2
         {
             return Err(ApiError::Busy("steering prompts waiting for this turn"));
         }
         self.append(turn_id, &[EventKind::steered(prompt.clone())], None).await?;
-        self.state.steering.entry(turn_id.to_owned()).or_default().push(prompt);
+        self.state.steering.entry(turn_id.to_owned()).or_default().push((prompt, room));
         Ok(())
     }
 
@@ -134,7 +146,7 @@ impl Log<'_> {
         if is_ending && prompts.is_empty() {
             self.state.steering.remove(turn_id);
         }
-        prompts
+        prompts.into_iter().map(|(prompt, _)| prompt).collect()
     }
 
     /// The unanswered requests that a replay after `after` would not bring.

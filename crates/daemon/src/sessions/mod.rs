@@ -64,7 +64,7 @@ pub(crate) struct Sessions {
     /// The sessions whose end a hook is to be told of when the daemon stops.
     used: Mutex<BTreeSet<String>>,
     turns: Mutex<HashMap<String, ActiveTurn>>,
-    /// A permit for each byte of the prompts that wait behind other turns.
+    /// A permit for each byte of the prompts that are queued, or wait to steer a turn.
     waiting_room: Arc<Semaphore>,
     tasks: TaskTracker,
 }
@@ -182,13 +182,13 @@ impl Sessions {
 
     /// Its child agents' sessions go with it. Gives what is to be passed to `end`.
     pub(crate) async fn delete(&self, id: &str) -> Result<Vec<Ended>, ApiError> {
-        let (family, mut ended) = (self.store.family(id).await?, Vec::new());
-        if family.iter().any(|id| !self.session(id).line.borrow().is_empty()) {
-            return Err(ApiError::SessionActive);
-        }
-        for id in &family {
+        let (ids, mut ended) = (self.store.family(id).await?, Vec::new());
+        for id in &ids {
             ended.extend(self.ended_session(id).await);
-            self.session(id).delete().await?;
+        }
+        let family: Vec<_> = ids.iter().map(|id| self.session(id)).collect();
+        Session::delete(&self.store, &family).await?;
+        for id in &ids {
             self.environments.remove(id);
             self.histories.forget(id);
             self.used.lock().remove(id);

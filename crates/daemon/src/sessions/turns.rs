@@ -57,8 +57,7 @@ impl Sessions {
         if session.line.borrow().len() > self.config().daemon.max_queued_turns {
             return Err(ApiError::Busy("queued turns in this session"));
         }
-        let is_behind = !session.line.borrow().is_empty();
-        let room = is_behind.then(|| self.room_for(&request.start.prompt)).transpose()?;
+        let room = session.is_active().then(|| self.room_for(&request.start.prompt)).transpose()?;
         let turn_id = Uuid::now_v7().to_string();
         let turn = self.activate(&turn_id);
         let queued = log
@@ -89,7 +88,7 @@ impl Sessions {
     fn room_for(&self, prompt: &Content) -> Result<OwnedSemaphorePermit, ApiError> {
         let bytes = serde_json::to_vec(prompt).map_or(0, |json| json.len()).min(WAITING_BYTES);
         let room = self.waiting_room.clone().try_acquire_many_owned(bytes as u32);
-        room.map_err(|_| ApiError::Busy("large prompts waiting behind other turns"))
+        room.map_err(|_| ApiError::Busy("large prompts waiting their turn"))
     }
 
     pub(crate) async fn ended(&self, turn_id: &str) {
@@ -124,11 +123,8 @@ impl Sessions {
 
     pub(crate) async fn steer(&self, turn_id: &str, prompt: Content) -> Result<(), ApiError> {
         let turn = self.store.turn(turn_id).await?.ok_or(ApiError::NoTurn)?;
-        self.session(&turn.session_id)
-            .lock()
-            .await?
-            .steer(turn_id, prompt, &self.config().daemon)
-            .await
+        let (session, room) = (self.session(&turn.session_id), self.room_for(&prompt)?);
+        session.lock().await?.steer(turn_id, prompt, room, &self.config().daemon).await
     }
 
     /// A drain waits for as long as the token is held.

@@ -64,9 +64,13 @@ impl Log {
         let writer = Arc::new(SharedWriter::new(writer, is_alone));
         let shared = writer.clone();
         std::thread::Builder::new().name("audit".into()).spawn(move || {
-            let mut batch = Vec::new();
+            let mut batch = Vec::<Entry>::new();
             while entries.blocking_recv_many(&mut batch, BATCH_RECORDS) > 0 {
-                shared.in_turn(batch.len(), |writer| writer.write(&mut batch));
+                // A flush may find nothing to sync, and so says nothing of the disk.
+                let syncs = batch
+                    .iter()
+                    .any(|it| it.record.is_some() && it.durability == Durability::Synced);
+                shared.in_turn(batch.len(), syncs, |writer| writer.write(&mut batch));
             }
         })?;
         Ok(Self { queue, writer, checkpoints, unsynced, closing: Arc::default() })
@@ -106,8 +110,11 @@ impl Promise {
 
     fn send(self, record: Option<Record>) -> impl Future<Output = Written> {
         let (done, written) = oneshot::channel();
+        let is_flush = record.is_none();
         let mut unwritten = vec![Entry { record, durability: self.durability, done }];
-        self.writer.try_here(|writer| writer.write_at_once(&mut unwritten));
+        if !is_flush {
+            self.writer.try_here(|writer| writer.write_at_once(&mut unwritten));
+        }
         if let Some((place, entry)) = self.place.zip(unwritten.pop()) {
             self.writer.queue();
             place.send(entry);
