@@ -34,7 +34,8 @@ def log_after(house, words):
     return eventually(lambda: words in (text := log.read_text()) and text)
 
 
-def test_only_sessions_that_nobody_has_used_for_that_long_are_deleted(house):
+@pytest.mark.parametrize("subscribed", [0, 1], ids=["parent", "child"])
+def test_only_sessions_that_nobody_has_used_for_that_long_are_deleted(house, subscribed):
     client = house.connect()
 
     def family():
@@ -50,7 +51,7 @@ def test_only_sessions_that_nobody_has_used_for_that_long_are_deleted(house):
     house.cli("restart")
     assert len(remaining(house)) == 7
 
-    house.connect().subscribe(watched[1])
+    house.connect().subscribe(watched[subscribed])
     records = house.audit()
     retain(house, "sessions_days = 30")
     assert old[0] in log_after(house, "deleted old sessions")

@@ -63,3 +63,6 @@ def test_prompts_that_wait_are_bounded_in_bytes(house, probe):
     client.call("turn.cancel", turn_id=queued[0])
     client.wait(queued[0])
     client.start(session, large)
+    with pytest.raises(RpcError) as refused:
+        client.call("turn.steer", turn_id=queued[0], prompt=large)
+    assert refused.value.code == -32001

@@ -119,15 +119,16 @@ impl Log<'_> {
         self.session.line.send_modify(|line| line.push(turn_id.to_owned()));
     }
 
-    /// `room` has a permit for each byte of the prompt.
+    /// `room_for` gives a permit for each byte of the prompt.
     pub(super) async fn steer(
         &mut self,
         turn_id: &str,
         prompt: Content,
-        room: OwnedSemaphorePermit,
+        room_for: impl FnOnce(&Content) -> Result<OwnedSemaphorePermit, ApiError>,
         limits: &Daemon,
     ) -> Result<(), ApiError> {
         let waiting = self.state.steering.get(turn_id).ok_or(ApiError::TurnEnded)?;
+        let room = room_for(&prompt)?;
         // They may have to go in one message.
         let bytes =
             room.num_permits() + waiting.iter().map(|(_, room)| room.num_permits()).sum::<usize>();

@@ -183,10 +183,14 @@ impl Sessions {
     /// Its child agents' sessions go with it. Gives what is to be passed to `end`.
     pub(crate) async fn delete(&self, id: &str) -> Result<Vec<Ended>, ApiError> {
         let (ids, mut ended) = (self.store.family(id).await?, Vec::new());
+        let family: Vec<_> = ids.iter().map(|id| self.session(id)).collect();
+        // This is checked again under their locks. Here it saves reading their transcripts.
+        if family.iter().any(|session| session.is_active()) {
+            return Err(ApiError::SessionActive);
+        }
         for id in &ids {
             ended.extend(self.ended_session(id).await);
         }
-        let family: Vec<_> = ids.iter().map(|id| self.session(id)).collect();
         Session::delete(&self.store, &family).await?;
         for id in &ids {
             self.environments.remove(id);

@@ -123,8 +123,9 @@ impl Sessions {
 
     pub(crate) async fn steer(&self, turn_id: &str, prompt: Content) -> Result<(), ApiError> {
         let turn = self.store.turn(turn_id).await?.ok_or(ApiError::NoTurn)?;
-        let (session, room) = (self.session(&turn.session_id), self.room_for(&prompt)?);
-        session.lock().await?.steer(turn_id, prompt, room, &self.config().daemon).await
+        let session = self.session(&turn.session_id);
+        let mut log = session.lock().await?;
+        log.steer(turn_id, prompt, |prompt| self.room_for(prompt), &self.config().daemon).await
     }
 
     /// A drain waits for as long as the token is held.
