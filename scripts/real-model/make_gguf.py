@@ -1,6 +1,6 @@
-"""Downloads SmolLM2-135M-Instruct and writes it as an 8-bit GGUF file, with no need for torch.
+"""Downloads a SmolLM2 model and writes it as an 8-bit GGUF file, with no need for torch.
 
-Usage: make_gguf.py OUT.gguf
+Usage: make_gguf.py OWNER/NAME OUT.gguf
 """
 
 import json
@@ -15,12 +15,11 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NORMAL_TOKEN, CONTROL_TOKEN = 1, 3
 
 
-def download(name: str) -> bytes:
-    return Path(hf_hub_download(MODEL, name)).read_bytes()
+def download(model: str, name: str) -> bytes:
+    return Path(hf_hub_download(model, name)).read_bytes()
 
 
 def add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -36,8 +35,7 @@ def add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
 
 
-def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    tokenizer = json.loads(download("tokenizer.json"))
+def add_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: Any) -> None:
     ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
     tokens = sorted(ids, key=ids.get)
     special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
@@ -70,14 +68,14 @@ def interleaved(tensor: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
     return split.swapaxes(1, 2).reshape(tensor.shape)
 
 
-def main(out: str) -> None:
-    config = json.loads(download("config.json"))
+def main(model: str, out: str) -> None:
+    config = json.loads(download(model, "config.json"))
     writer = gguf.GGUFWriter(out, "llama")
     add_shape(writer, config)
-    add_tokenizer(writer, config)
+    add_tokenizer(writer, config, json.loads(download(model, "tokenizer.json")))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     eight_bits = gguf.GGMLQuantizationType.Q8_0
-    for original, tensor in tensors(download("model.safetensors")):
+    for original, tensor in tensors(download(model, "model.safetensors")):
         if "q_proj" in original:
             tensor = interleaved(tensor, config["num_attention_heads"])
         elif "k_proj" in original:
@@ -94,4 +92,4 @@ def main(out: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,10 +1,10 @@
 //! The Turnhouse daemon: config, wiring, the socket API and the relay. It never uses the terminal.
 
 mod api;
-mod catalogue;
 mod config;
 mod endpoints;
 mod lifecycle;
+mod listing;
 mod logging;
 mod pick;
 mod records;

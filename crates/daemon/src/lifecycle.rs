@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Engine, Health, Library, Offers};
+use turnhouse_engine::{Engine, Health, Library, Offers, Rejections};
 use turnhouse_gate::audit::Writer;
 use turnhouse_home::{Home, HomeError, Ownership};
 use turnhouse_host::Host;
@@ -114,6 +114,8 @@ pub async fn run(
         health: Health::default(),
         library: Library::new(home),
         offers: Offers::default(),
+        rejections: Rejections::default(),
+        scratch: home.scratch(),
         interrupt: CancellationToken::new(),
     };
     let sessions = Sessions::new(

@@ -6,9 +6,11 @@ use turnhouse_gate::audit::Loss;
 use turnhouse_host::Route;
 use turnhouse_protocol::{Block, BlockKind, Content, Message, ModelId};
 
-use crate::context::tool_passage;
-
-const NO_IMAGE: &str = "[An image is left out, since this model cannot take one.]";
+use crate::{
+    attachments::{Filter, Losses},
+    context::tool_passage,
+    rejection::Exclusion,
+};
 
 /// `provider_data` goes back only to its own provider, and thinking only to its own model.
 pub(crate) fn to_reader(
@@ -35,18 +37,18 @@ pub(crate) fn to_reader(
 /// Takes out of the messages what the model cannot take, and gives what the call loses.
 pub(crate) fn fit(
     messages: &mut [Arc<Message>],
+    model: &ModelId,
     route: &Route,
+    rejected: &Exclusion,
     wants_tools: bool,
-    tries_images: bool,
-) -> Vec<Loss> {
-    let mut losses = Vec::new();
-    if !(tries_images && route.takes_images()) && has_images(messages) {
-        messages.iter_mut().for_each(drop_images);
-        losses.push(Loss::Images);
-    }
+) -> Losses {
+    let mut losses = Filter::new(model, route, rejected).apply(messages);
     if !route.takes_tools() {
         messages.iter_mut().for_each(tools_to_text);
-        losses.splice(..0, wants_tools.then_some(Loss::Tools));
+        if wants_tools {
+            losses.kinds.insert(0, Loss::Tools);
+            losses.notices.push(format!("{model} takes no tools, so it is offered none"));
+        }
     }
     losses
 }
@@ -63,33 +65,6 @@ pub(crate) fn is_thinking(block: &Block) -> bool {
 pub(crate) fn drop_thinking(message: &mut Arc<Message>) {
     if let Some(blocks) = blocks_if(message, is_thinking) {
         blocks.retain(|block| !is_thinking(block));
-    }
-}
-
-pub(crate) fn has_images(messages: &[Arc<Message>]) -> bool {
-    messages.iter().flat_map(|message| message.content.blocks()).any(is_or_holds_image)
-}
-
-pub(crate) fn is_or_holds_image(block: &Block) -> bool {
-    match &block.kind {
-        BlockKind::ToolResult { content, .. } => content.blocks().iter().any(is_or_holds_image),
-        kind => matches!(kind, BlockKind::Image { .. }),
-    }
-}
-
-fn drop_images(message: &mut Arc<Message>) {
-    fn replace(blocks: &mut [Block]) {
-        for block in blocks {
-            match &mut block.kind {
-                BlockKind::Image { .. } => *block = Block::text(NO_IMAGE),
-                BlockKind::ToolResult { content: Content::Blocks(blocks), .. } => replace(blocks),
-                _ => {}
-            }
-        }
-    }
-
-    if let Some(blocks) = blocks_if(message, is_or_holds_image) {
-        replace(blocks);
     }
 }
 

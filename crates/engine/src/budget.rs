@@ -1,10 +1,9 @@
 use std::{fmt::Display, num::NonZeroU64, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use turnhouse_catalogue::Pricing;
 use turnhouse_host::StreamLimits;
-use turnhouse_protocol::{ErrorCode, Limits, TurnError, Usage};
-
-use crate::Model;
+use turnhouse_protocol::{Cost, Costs, ErrorCode, Limits, ModelId, TurnError, Usage};
 
 /// Adding a longer time to the clock could overflow it.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -87,7 +86,7 @@ pub(crate) struct Spent {
 pub(crate) struct Total {
     output_bytes: u64,
     tokens: u64,
-    cost: f64,
+    costs: Costs,
     has_unknown_usage: bool,
 }
 
@@ -100,7 +99,7 @@ impl Spent {
         &mut self,
         budget: &Budget,
         usage: Option<Usage>,
-        cost: Option<f64>,
+        cost: Option<&Cost>,
         bytes: usize,
     ) -> Result<(), TurnError> {
         self.rounds += 1;
@@ -113,14 +112,16 @@ impl Spent {
         &mut self,
         budget: &Budget,
         usage: Option<Usage>,
-        cost: Option<f64>,
+        cost: Option<&Cost>,
     ) -> Result<(), TurnError> {
         let mut total = self.total.lock();
         total.has_unknown_usage |= usage.is_none();
         let usage = usage.unwrap_or_default();
         let counts = [usage.all_input_tokens(), usage.output_tokens];
         total.tokens = counts.into_iter().fold(total.tokens, u64::saturating_add);
-        total.cost += cost.unwrap_or(0.0);
+        if let Some(cost) = cost {
+            total.costs.add(Some(cost.amount), cost.currency.clone());
+        }
         total.check_spending(budget, |spent, limit| spent > limit)
     }
 
@@ -175,17 +176,20 @@ impl Spent {
     pub(crate) fn check_another_call(
         &self,
         budget: &Budget,
-        model: &Model,
+        model: &ModelId,
+        pricing: &Pricing,
     ) -> Result<(), TurnError> {
         let unmeasurable =
             |message: String| Err(TurnError::new(ErrorCode::BudgetExceeded, message));
-        if budget.max_turn_cost.is_some() && model.price.is_none() {
+        if budget.max_turn_cost.is_some() && !pricing.is_known() {
             return unmeasurable(format!(
-                "max_turn_cost cannot be measured; add [prices.\"{}\"] to config.toml",
-                model.id
+                "max_turn_cost cannot be measured; add [prices.\"{model}\"] to config.toml"
             ));
         }
         let total = self.total.lock();
+        if budget.max_turn_cost.is_some() && total.costs.subtotals().len() > 1 {
+            return unmeasurable("max_turn_cost cannot be measured, since the config's currency changed during the turn".into());
+        }
         if total.has_unknown_usage
             && (budget.max_turn_tokens.is_some() || budget.max_turn_cost.is_some())
         {
@@ -206,7 +210,8 @@ impl Total {
             self.tokens as f64,
             budget.max_turn_tokens.map(|limit| limit as f64),
         );
-        for (key, spent, limit) in [tokens, ("max_turn_cost", self.cost, budget.max_turn_cost)] {
+        let cost = self.costs.subtotals().first().map_or(0.0, |subtotal| subtotal.cost);
+        for (key, spent, limit) in [tokens, ("max_turn_cost", cost, budget.max_turn_cost)] {
             if let Some(limit) = limit.filter(|limit| is_over(spent, *limit)) {
                 return Err(exceeded(key, limit));
             }

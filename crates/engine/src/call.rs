@@ -1,19 +1,15 @@
 //! The steps of every call to a model, in a turn or outside one: find it, wait for room, pass the
 //! gate, send.
 
+use sha2::{Digest, Sha256};
 use turnhouse_gate::audit::{Call, Loss};
-use turnhouse_host::{Delta, HostError, Route, Scope, ShownTools};
+use turnhouse_host::{Answer, Delta, HostError, Route, Scope, ShownTools};
 use turnhouse_protocol::{
     api::{ModelEnding, ModelStream},
-    extension::{ProviderRequest, Reply},
+    extension::ProviderRequest,
 };
 
-use crate::{Budget, Engine, Model, adapt, schema};
-
-pub(crate) struct Answer {
-    pub(crate) reply: Reply,
-    pub(crate) cost: Option<f64>,
-}
+use crate::{Budget, Engine, Model, adapt, rejection::Exclusion, schema};
 
 /// A request that is ready for its route.
 pub(crate) struct Outgoing<'a> {
@@ -29,37 +25,50 @@ impl Engine {
     pub async fn stream(
         &self,
         model: &Model,
-        asked: ModelStream,
+        mut asked: ModelStream,
         budget: &Budget,
         show: impl FnMut(Delta) + Clone + Send + 'static,
     ) -> ModelEnding {
-        let request = request(asked);
         let answered = async {
+            let mut notices = Vec::new();
+            for message in &mut asked.messages {
+                let content = &mut message.content;
+                notices.extend(self.read_documents(content, budget.max_request_bytes).await);
+            }
+            let request = request(asked);
             loop {
                 let route = &self.route(model, Call::new(&model.id), Scope::NONE).await?;
                 let (mut request, mut call) = (request.clone(), Call::new(&model.id));
                 let has_tools = !request.tools.is_empty();
                 request.tools.retain(|_| route.takes_tools());
-                call.losses = adapt::fit(&mut request.messages, route, has_tools, true);
+                let nothing = &Exclusion::default();
+                let losses =
+                    adapt::fit(&mut request.messages, &model.id, route, nothing, has_tools);
+                call.losses = losses.kinds;
                 let tools = &ShownTools::new(&std::mem::take(&mut request.tools));
                 let outgoing = Outgoing { model, route, request, tools, call };
                 if let Some(answer) = self.send(outgoing, budget, Scope::NONE, show.clone()).await?
                 {
-                    return Ok(answer);
+                    return Ok((answer, [notices, losses.notices].concat()));
                 }
             }
         };
         let mut ending = ModelEnding::default();
-        match self.interrupt.run_until_cancelled(answered).await.unwrap_or(Err(HostError::Stopping))
-        {
-            Ok(Answer { reply, cost }) => {
-                (ending.content, ending.stop_reason) = (reply.content, reply.stop_reason);
-                (ending.usage, ending.cost) = (reply.usage, cost);
+        let answered = self.interrupt.run_until_cancelled(answered).await;
+        let error = match answered.unwrap_or(Err(HostError::Stopping)) {
+            Ok((Answer { reply, cost, discarded }, notices)) => {
+                ending.content = reply.content;
+                ending.stop_reason = reply.stop_reason;
+                ending.usage = reply.usage;
+                ending.cost = cost.as_ref().map(|cost| cost.amount);
+                ending.currency = cost.and_then(|cost| cost.currency);
+                ending.notices = [notices, reply.notices].concat();
+                discarded
             }
-            Err(error) => {
-                (ending.reported, ending.error) = (error.reported().cloned(), Some(error.into()))
-            }
-        }
+            Err(error) => Some(error),
+        };
+        ending.reported = error.as_ref().and_then(|error| error.reported().cloned());
+        ending.error = error.map(Into::into);
         ending
     }
 
@@ -70,24 +79,27 @@ impl Engine {
         call: Call,
         scope: Scope<'_>,
     ) -> Result<Route, HostError> {
-        let route = self.host.route(&model.id, &model.destination, scope).await;
+        let route = self.host.route(&model.id, &model.destination, &model.configured, scope).await;
         if let Err(HostError::Refused(refusal)) = &route {
             self.gate.record_blocked(call, refusal).await;
         }
-        let mut route = route?;
-        model.overrides.apply(&mut route.spec);
-        Ok(route)
+        route
     }
 
     /// None if the sidecar was replaced first, and its successor has to be routed to.
     pub(crate) async fn send(
         &self,
-        Outgoing { model, route, request, tools, mut call }: Outgoing<'_>,
+        Outgoing { model, route, mut request, tools, mut call }: Outgoing<'_>,
         budget: &Budget,
         scope: Scope<'_>,
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Option<Answer>, HostError> {
-        (call.price, call.tools_exposed) = (model.price, !tools.is_empty());
+        if model.destination.endpoint.is_some() {
+            request.context_window = route.spec.context_window;
+            // A digest, so that the provider learns no id of ours.
+            request.cache_key = scope.session_id.map(|id| hex::encode(&Sha256::digest(id)[..16]));
+        }
+        call.tools_exposed = !tools.is_empty();
         call.streamed = route.streams(call.tools_exposed);
         call.losses.extend((!call.streamed).then_some(Loss::Streaming));
         let mut limits = budget.stream;
@@ -96,9 +108,8 @@ impl Engine {
 
         // All of the waiting comes first, so that the permit is fresh when it is used.
         let Some(slot) = self.host.reserve(route, scope).await? else { return Ok(None) };
-        let reply = slot.call(self.gate.admit(call).await?, (request, tools), limits, show).await?;
-        let cost = model.price.zip(reply.usage).map(|(price, usage)| price.of(usage));
-        Ok(Some(Answer { reply, cost }))
+        let permit = self.gate.admit(call).await?;
+        slot.call(permit, (request, tools), limits, show).await.map(Some)
     }
 }
 

@@ -17,8 +17,13 @@ const ENTRY_BYTES: usize = 512;
 pub struct History {
     summary: Option<Summary>,
     entries: Vec<Entry>,
-    /// Where the running turn's prompt is, which is never summarised away.
+    /// The newest turn.
+    turn_id: String,
+    /// Where that turn's prompt is, which is never summarised away.
     prompt: Option<usize>,
+    /// What came before that turn. Kept once a summary covers some of the turn, to undo that if the
+    /// provider refuses it.
+    before_turn: Option<Box<(Option<Summary>, Vec<Entry>)>>,
     /// What hooks added to the system prompt.
     pub(crate) injected: Option<String>,
     /// What the user has allowed for the whole session.
@@ -49,20 +54,20 @@ pub(crate) struct Cut {
 }
 
 impl History {
-    pub fn observe(&mut self, event: EventKind) {
+    pub fn observe(&mut self, turn_id: &str, event: EventKind) {
+        if self.turn_id != turn_id {
+            turn_id.clone_into(&mut self.turn_id);
+            self.prompt = Some(self.entries.len());
+            self.before_turn = None;
+        }
         match event {
-            EventKind::TurnStarted { .. } => self.prompt = Some(self.entries.len()),
+            EventKind::TurnFinished(ending) if ending.was_refused() => self.withdraw_turn(),
             EventKind::Message { message, model, .. } => {
                 let size = Size::of_message(&message);
                 self.entries.push(Entry { message: message.into(), author: model, size });
             }
             EventKind::Compacted(compaction) => self.compact(compaction),
-            EventKind::Retrying(retry) if retry.drops_thinking => {
-                for entry in &mut self.entries {
-                    adapt::drop_thinking(&mut entry.message);
-                    entry.size = Size::of_message(&entry.message);
-                }
-            }
+            EventKind::Retrying(retry) if retry.drops_thinking => self.drop_thinking(),
             EventKind::Injected { text, .. } => self.injected = Some(text),
             EventKind::ApprovalAnswered { covers, .. } => self.allowed.extend(covers),
             _ => {}
@@ -94,7 +99,8 @@ impl History {
     /// About how much memory it takes.
     pub fn weight(&self) -> usize {
         let texts = self.allowed.iter().chain(&self.injected).map(String::len).sum::<usize>();
-        self.size().bytes as usize + texts + (self.entries.len() + 1) * ENTRY_BYTES
+        let undone = self.before_turn.iter().flat_map(|before| &before.1).map(|entry| entry.size);
+        (self.size() + undone.sum()).bytes as usize + texts + (self.entries.len() + 1) * ENTRY_BYTES
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -105,9 +111,8 @@ impl History {
         self.entries.iter().flat_map(|entry| entry.message.content.blocks()).any(adapt::is_thinking)
     }
 
-    pub(crate) fn has_images_beyond_the_prompt(&self) -> bool {
-        let others = self.entries.iter().enumerate().filter(|(at, _)| Some(*at) != self.prompt);
-        others.flat_map(|(_, entry)| entry.message.content.blocks()).any(adapt::is_or_holds_image)
+    pub(crate) fn prompt(&self) -> Option<Arc<Message>> {
+        Some(self.entries.get(self.prompt?)?.message.clone())
     }
 
     pub(crate) fn size(&self) -> Size {
@@ -151,9 +156,32 @@ impl History {
         let count = self.entries.len();
         let start = count.saturating_sub(kept);
         let pinned = pinned.and_then(|back| self.entries.get(count.checked_sub(back)?).cloned());
+        if let (Some(prompt), Some(_), None) = (self.prompt, &pinned, &self.before_turn) {
+            let earlier = self.entries.iter().take(prompt).cloned().collect();
+            self.before_turn = Some((self.summary.clone(), earlier).into());
+        }
         self.summary = Some(Summary { text: summary, follows_prompt: pinned.is_some() });
         self.prompt = self.prompt.map(|at| at.saturating_sub(start));
         self.entries.splice(..start, pinned);
+        // A provider signs thinking together with all that came before it, which has now changed.
+        self.drop_thinking();
+    }
+
+    fn drop_thinking(&mut self) {
+        for entry in &mut self.entries {
+            if entry.message.content.blocks().iter().any(adapt::is_thinking) {
+                adapt::drop_thinking(&mut entry.message);
+                entry.size = Size::of_message(&entry.message);
+            }
+        }
+    }
+
+    /// Sending a refused turn again would have every later one refused too.
+    fn withdraw_turn(&mut self) {
+        match self.before_turn.take() {
+            Some(before) => (self.summary, self.entries) = *before,
+            None => self.entries.truncate(self.prompt.unwrap_or(usize::MAX)),
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 //! here, so each tool call gets exactly one result however the turn stopped.
 
 use turnhouse_protocol::{
-    Block, ChildTurn, Content, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, Usage,
-    api::Decision, extension::ToolOutput,
+    Block, ChildTurn, Content, Cost, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus,
+    Usage, api::Decision, extension::ToolOutput,
 };
 
 /// Why a turn stopped short.
@@ -44,20 +44,25 @@ struct OpenCall {
 impl Ledger {
     pub fn observe(&mut self, event: &EventKind) {
         match event {
-            EventKind::Message { message, usage, cost, .. } => {
+            EventKind::Message { message, usage, cost, currency, .. } => {
                 let open = |id: &String| OpenCall { id: id.clone(), started: false, result: None };
                 self.calls = message.content.tool_uses().map(|call| open(&call.id)).collect();
                 if message.role == Role::Assistant {
                     self.ending.text = message.content.text();
                     self.ending.rounds += 1;
-                    self.add_usage(*usage, *cost);
+                    self.add(*usage, *cost, currency.as_deref());
                 }
             }
-            EventKind::Compacted(compaction) => self.add_usage(compaction.usage, compaction.cost),
+            EventKind::ReplyDiscarded { usage, cost, .. } => {
+                self.add_call(Some(*usage), cost.as_ref())
+            }
+            EventKind::Compacted(compaction) => {
+                self.add(compaction.usage, compaction.cost, compaction.currency.as_deref());
+            }
             EventKind::ChildStarted(child) => self.open_children.push(child.clone()),
             EventKind::ChildFinished(ending) => {
                 self.open_children.retain(|child| *child != ending.child);
-                self.add_usage(Some(ending.usage), ending.cost);
+                self.add(Some(ending.usage), ending.cost, ending.currency.as_deref());
             }
             EventKind::ToolStarted { call_id, .. } => {
                 if let Some(call) = self.unanswered(call_id) {
@@ -102,9 +107,23 @@ impl Ledger {
         (events, self.ending)
     }
 
-    pub(crate) fn add_usage(&mut self, usage: Option<Usage>, cost: Option<f64>) {
+    pub(crate) fn add_call(&mut self, usage: Option<Usage>, cost: Option<&Cost>) {
+        let currency = cost.and_then(|cost| cost.currency.as_deref());
+        self.add(usage, cost.map(|cost| cost.amount), currency);
+    }
+
+    fn add(&mut self, usage: Option<Usage>, cost: Option<f64>, currency: Option<&str>) {
         self.ending.usage += usage.unwrap_or_default();
-        self.ending.cost = self.ending.cost.into_iter().chain(cost).reduce(|sum, cost| sum + cost);
+        let Some(cost) = cost else { return };
+        match &mut self.ending.cost {
+            Some(sum) if self.ending.currency.as_deref() == currency => *sum += cost,
+            // A child agent that began after the config's currency changed keeps its cost to itself.
+            Some(_) => {}
+            None => {
+                self.ending.cost = Some(cost);
+                self.ending.currency = currency.map(str::to_owned);
+            }
+        }
     }
 
     /// The message that answers the last reply's calls, in their order, and then has `prompts`.

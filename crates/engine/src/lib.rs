@@ -2,6 +2,7 @@
 
 mod adapt;
 mod agents;
+mod attachments;
 mod budget;
 mod call;
 mod context;
@@ -14,6 +15,7 @@ mod memory;
 mod model;
 mod offer;
 mod prompt;
+mod rejection;
 mod retry;
 mod rules;
 mod schema;
@@ -21,7 +23,11 @@ mod stages;
 mod turn;
 mod workflow;
 
-use std::{num::NonZeroU64, path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 pub use agents::{AgentLimits, Child, Children, Lineage, Profile, Running, Unborn};
 use arc_swap::ArcSwap;
@@ -32,18 +38,17 @@ pub use history::History;
 pub use ledger::{Halt, Ledger};
 pub use library::{Library, LibraryError};
 pub use offer::Offers;
+pub use rejection::Rejections;
 pub use rules::Rules;
 pub use schema::{InvalidSchema, OutputSchema, compile as compile_schema};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::{Gate, Price};
+use turnhouse_catalogue::Configured;
+use turnhouse_gate::Gate;
 use turnhouse_host::{Destination, Host};
 use turnhouse_protocol::{
     Content, EventKind, ModelId, Sampling, TurnError,
     api::{Approval, Decision, Memory, Stages},
-    extension::ModelSpec,
 };
 pub use workflow::{Workflow, WorkflowRun};
 
@@ -54,6 +59,9 @@ pub struct Engine {
     pub health: Health,
     pub library: Library,
     pub offers: Offers,
+    pub rejections: Rejections,
+    /// Where child processes get their temporary folders.
+    pub scratch: PathBuf,
     /// Ends every turn as `interrupted`.
     pub interrupt: CancellationToken,
 }
@@ -110,28 +118,10 @@ pub enum Task {
 pub struct Model {
     pub id: ModelId,
     pub destination: Destination,
-    pub price: Option<Price>,
-    pub overrides: Overrides,
+    pub configured: Configured,
     /// The provider's own limits on silence, in place of the turn's.
     pub first_token: Option<Duration>,
     pub idle: Option<Duration>,
-}
-
-/// What the user knows of a model better than its provider does.
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Overrides {
-    context_window: Option<NonZeroU64>,
-    tools: Option<bool>,
-    images: Option<bool>,
-}
-
-impl Overrides {
-    pub fn apply(self, spec: &mut ModelSpec) {
-        spec.context_window = self.context_window.map(NonZeroU64::get).or(spec.context_window);
-        spec.capabilities.tool_use = self.tools.unwrap_or(spec.capabilities.tool_use);
-        spec.capabilities.images = self.images.or(spec.capabilities.images);
-    }
 }
 
 /// A turn's session: where its events go, and what reaches it from clients.

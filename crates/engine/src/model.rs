@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use turnhouse_gate::audit::{Call, Loss};
-use turnhouse_host::{Delta, Route, ShownTools};
+use turnhouse_host::{Answer, Delta, Route, ShownTools};
 use turnhouse_protocol::{
-    Block, BlockKind, ErrorCode, EventKind, TurnError, extension::ProviderRequest,
+    Block, BlockKind, ErrorCode, EventKind, TurnError,
+    extension::{Lifecycle, ProviderRequest, ToolSpec},
 };
 
 use crate::{
-    Journal, Model, adapt,
-    call::{Answer, Outgoing},
+    Halt, Journal, Model, adapt, attachments,
+    call::Outgoing,
     context::Size,
     offer::{Makings, Offer},
     retry::Failure,
@@ -28,7 +29,8 @@ impl<J: Journal> Turn<'_, J> {
     ) -> Result<(Answer, Arc<Offer>), Failure> {
         loop {
             let route = self.route(model).await?;
-            let offer = self.unless_stopped(self.offer(&route)).await?;
+            let offer = self.unless_stopped(self.offer(model, &route)).await?;
+            offer.notices.iter().for_each(|notice| self.notice(model, notice.clone()));
             let mut request = self.request(model, &route)?;
             self.make_room(&route, Size::of(&(&request.system_prompt, context)) + offer.size)
                 .await?;
@@ -36,8 +38,8 @@ impl<J: Journal> Turn<'_, J> {
             if let Some(newest) = request.messages.last_mut().filter(|_| !context.is_empty()) {
                 adapt::append(newest, context.iter().map(Block::text));
             }
-            let has_images = adapt::has_images(&request.messages);
-            let losses = self.adapt(model, &route, &mut request, has_images);
+            let losses = self.adapt(model, &route, &mut request);
+            let has_attachments = attachments::any_in(&request.messages);
 
             let journal = self.journal.clone();
             let show = move |delta| journal.show(live_event(delta));
@@ -45,7 +47,7 @@ impl<J: Journal> Turn<'_, J> {
                 self.send(model, &route, (request, &offer.shown), losses, show).await?
             {
                 if let Some(usage) = answer.reply.usage {
-                    self.calibrate(model, usage, has_images);
+                    self.calibrate(model, usage, has_attachments);
                 }
                 if route.spec.provisional && answer.reply.content.iter().any(is_call) {
                     self.learn_window(model).await;
@@ -55,17 +57,18 @@ impl<J: Journal> Turn<'_, J> {
         }
     }
 
-    /// A question outside the conversation, with no tools.
+    /// A question outside the conversation. No call of these tools is run.
     pub(crate) async fn ask_aside_once(
         &self,
         model: &Model,
         request: &ProviderRequest,
+        tools: &[ToolSpec],
     ) -> Result<Answer, Failure> {
+        let tools = ShownTools::new(tools);
         loop {
             let route = self.route(model).await?;
-            if let Some(answer) = self
-                .send(model, &route, (request.clone(), &ShownTools::default()), Vec::new(), drop)
-                .await?
+            if let Some(answer) =
+                self.send(model, &route, (request.clone(), &tools), Vec::new(), drop).await?
             {
                 return Ok(answer);
             }
@@ -73,9 +76,16 @@ impl<J: Journal> Turn<'_, J> {
     }
 
     pub(crate) async fn route(&self, model: &Model) -> Result<Route, Failure> {
-        Ok(self
-            .unless_stopped(self.engine.route(model, self.new_call(model), self.scope()))
-            .await??)
+        let route = self.engine.route(model, self.new_call(model), self.scope());
+        let mut route = self.unless_stopped(route).await??;
+        route.spec.capabilities.tool_use &= self.exclusions.lock().tools.most != Some(0);
+        let stage = match route.spec.lifecycle {
+            Lifecycle::Deprecated => "is going to be retired",
+            Lifecycle::Retired => "is retired",
+            _ => return Ok(route),
+        };
+        self.notice(model, format!("{} {stage}; `turnhouse models` lists others", model.id));
+        Ok(route)
     }
 
     /// None if the sidecar was replaced first, and its successor has to be routed to.
@@ -88,7 +98,7 @@ impl<J: Journal> Turn<'_, J> {
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Option<Answer>, Failure> {
         let (budget, mut call) = (&self.spec.budget, self.new_call(model));
-        self.spent.lock().check_another_call(budget, model)?;
+        self.spent.lock().check_another_call(budget, &model.id, &route.figures.pricing)?;
         call.losses = losses;
         let sent = self.engine.send(
             Outgoing { model, route, request, tools, call },
@@ -96,25 +106,48 @@ impl<J: Journal> Turn<'_, J> {
             self.scope(),
             show,
         );
-        Ok(self.unless_stopped(sent).await??)
+        let Some(mut answer) = self.unless_stopped(sent).await?? else { return Ok(None) };
+        answer.reply.notices.drain(..).for_each(|notice| self.notice(model, notice));
+        match answer.discarded.take() {
+            Some(error) => {
+                self.discard(model, answer).await?;
+                Err(error.into())
+            }
+            None => Ok(Some(answer)),
+        }
     }
 
-    async fn offer(&self, route: &Route) -> Arc<Offer> {
+    /// Counts what a reply cost, though it does not join the history.
+    pub(crate) async fn discard(&self, model: &Model, answer: Answer) -> Result<(), Halt> {
+        let Answer { reply, cost, .. } = answer;
+        let Some(usage) = reply.usage else { return Ok(()) };
+        self.record([EventKind::reply_discarded(model.id.clone(), usage, cost.clone())]).await?;
+        Ok(self.spent.lock().usage(&self.spec.budget, Some(usage), cost.as_ref())?)
+    }
+
+    pub(crate) async fn offer(&self, model: &Model, route: &Route) -> Arc<Offer> {
         if !route.takes_tools() {
             return Arc::default();
         }
         let (stock, _) = self.engine.host.tools(self.spec.tools.as_deref(), self.scope()).await;
+        let mut rejected = self.exclusions_of(model).tools;
+        rejected.limit_to(route.spec.limits.max_tools);
         self.engine.offers.of(Makings {
             stock,
             wanted: self.spec.tools.clone(),
             restrictions: self.workspace.restrictions().cloned(),
             index: self.index.get_or_init(|| self.engine.library.index().into()).clone(),
             reach: self.lineage.part.map_or(Reach::Everything, |part| part.reach),
+            rejected,
         })
     }
 
     /// With no messages yet.
-    fn request(&self, model: &Model, route: &Route) -> Result<ProviderRequest, TurnError> {
+    pub(crate) fn request(
+        &self,
+        model: &Model,
+        route: &Route,
+    ) -> Result<ProviderRequest, TurnError> {
         let (spec, history) = (self.spec, self.history.lock());
         let mut request = ProviderRequest::default();
         let instruction =
@@ -139,23 +172,12 @@ impl<J: Journal> Turn<'_, J> {
     }
 
     /// Takes out of the request what the model cannot take, and gives what that was.
-    fn adapt(
-        &self,
-        model: &Model,
-        route: &Route,
-        request: &mut ProviderRequest,
-        has_images: bool,
-    ) -> Vec<Loss> {
+    fn adapt(&self, model: &Model, route: &Route, request: &mut ProviderRequest) -> Vec<Loss> {
         let wants_tools = self.spec.tools.as_ref().is_none_or(|names| !names.is_empty());
-        let tries_images = !self.gauge.lock().is_without_images;
-        let losses = adapt::fit(&mut request.messages, route, wants_tools, tries_images);
-        if has_images && !route.takes_images() {
-            self.notice(model, format!("{} takes no images, so they are left out", model.id));
-        }
-        if wants_tools && !route.takes_tools() {
-            self.notice(model, format!("{} takes no tools, so it is offered none", model.id));
-        }
-        losses
+        let rejected = self.exclusions_of(model).attachments;
+        let losses = adapt::fit(&mut request.messages, &model.id, route, &rejected, wants_tools);
+        losses.notices.into_iter().for_each(|notice| self.notice(model, notice));
+        losses.kinds
     }
 
     fn new_call(&self, model: &Model) -> Call {

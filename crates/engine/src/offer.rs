@@ -15,18 +15,28 @@ use turnhouse_protocol::{
 use turnhouse_tools::{Restrictions, WorkspaceTool, code};
 
 use crate::{
-    Engine, agents, context::Size, library::Index, memory::MemoryTool, schema, stages::Reach,
+    Engine, agents,
+    context::Size,
+    library::Index,
+    memory::MemoryTool,
+    rejection::{Exclusion, fingerprint},
+    schema,
+    stages::Reach,
     workflow,
 };
 
 const OFFERS_KEPT: usize = 8;
+const MAX_NAMES_IN_A_NOTICE: usize = 8;
 
-/// The tools that one round shows the model. No other can run.
+/// The tools of one round. No other can run. One that the model's server will not take is not shown
+/// to it, but can still be called through `code`.
 #[derive(Default)]
 pub(crate) struct Offer {
     tools: Vec<Tool>,
     pub(crate) shown: ShownTools,
     pub(crate) size: Size,
+    /// What the user is told of the tools that are not shown.
+    pub(crate) notices: Vec<String>,
 }
 
 pub(crate) struct Tool {
@@ -34,6 +44,7 @@ pub(crate) struct Tool {
     /// `ID:tool` for an extension's, and otherwise the name that the model sees.
     pub(crate) runtime_name: String,
     pub(crate) kind: Kind,
+    is_shown: bool,
     validator: OnceLock<Option<Validator>>,
 }
 
@@ -54,6 +65,7 @@ pub(crate) struct Makings {
     pub(crate) restrictions: Option<Restrictions>,
     pub(crate) index: Arc<Index>,
     pub(crate) reach: Reach,
+    pub(crate) rejected: Exclusion,
 }
 
 /// The offers that were used last, newest first. Most rounds of most sessions make the same one.
@@ -82,6 +94,7 @@ impl Engine {
             restrictions: None,
             index: self.library.index().into(),
             reach: Reach::Everything,
+            rejected: Exclusion::default(),
         });
         let describe = |Tool { spec, runtime_name, kind, .. }| {
             let mut info = ToolInfo::default();
@@ -102,7 +115,7 @@ impl Engine {
 
 impl Offer {
     /// The built-in tools and those of trusted extensions, or only the `wanted` among them.
-    fn new(Makings { stock, wanted, restrictions, index, reach }: &Makings) -> Self {
+    fn new(Makings { stock, wanted, restrictions, index, reach, rejected }: &Makings) -> Self {
         let workspace = WorkspaceTool::offered(restrictions.as_ref())
             .into_iter()
             .map(|(tool, spec)| (Kind::Workspace(tool), spec));
@@ -125,12 +138,14 @@ impl Offer {
         }
         tools.retain(|tool| *reach == Reach::Everything || tool.only_inspects());
 
-        // A provider is not told how a tool is dispatched.
-        let shown = |Tool { spec, .. }: &Tool| {
-            ToolSpec::new(&spec.name, &spec.description, spec.input_schema.clone().into())
-        };
-        let shown = ShownTools::new(&Vec::from_iter(tools.iter().map(shown)));
-        Self { tools, size: Size::of(&shown), shown }
+        let notices = hide(&mut tools, rejected);
+        let shown = tools.iter().filter(|tool| tool.is_shown).map(Tool::for_provider);
+        let shown = ShownTools::new(&Vec::from_iter(shown));
+        Self { tools, size: Size::of(&shown), shown, notices }
+    }
+
+    pub(crate) fn shown_tools(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter().filter(|tool| tool.is_shown)
     }
 
     pub(crate) fn tools(&self) -> impl Iterator<Item = &Tool> {
@@ -142,13 +157,55 @@ impl Offer {
     }
 }
 
+/// Hides the tools that the server rejected, and the last ones if it takes only so many: the
+/// built-in ones come first. Gives what the user is told.
+fn hide(tools: &mut [Tool], rejected: &Exclusion) -> Vec<String> {
+    let (mut notices, mut surplus, mut shown) = (Vec::new(), Vec::new(), 0);
+    for tool in tools {
+        if rejected.has(|| tool.identity()) {
+            tool.is_shown = false;
+            let name = &tool.spec.name;
+            notices.push(format!(
+                "the tool {name} is left out, since the server rejects its definition"
+            ));
+        } else if rejected.most == Some(shown) {
+            tool.is_shown = false;
+            surplus.push(tool.spec.name.clone());
+        } else {
+            shown += 1;
+        }
+    }
+    if !surplus.is_empty() {
+        let count = surplus.len();
+        if count > MAX_NAMES_IN_A_NOTICE {
+            surplus.splice(MAX_NAMES_IN_A_NOTICE.., ["…".to_owned()]);
+        }
+        notices.push(format!(
+            "the server takes {shown} tools, so {count} more are left out ({}); choose with --tools",
+            surplus.join(", ")
+        ));
+    }
+    notices
+}
+
 impl Tool {
     fn new((kind, spec): (Kind, ToolSpec)) -> Self {
         let runtime_name = match &kind {
             Kind::Extension(tool) => tool.runtime_name(),
             _ => spec.name.clone(),
         };
-        Self { runtime_name, spec, kind, validator: OnceLock::new() }
+        Self { runtime_name, spec, kind, is_shown: true, validator: OnceLock::new() }
+    }
+
+    /// A provider is not told how a tool is dispatched.
+    pub(crate) fn for_provider(&self) -> ToolSpec {
+        let ToolSpec { name, description, input_schema, .. } = &self.spec;
+        ToolSpec::new(name, description, input_schema.clone().into())
+    }
+
+    /// It changes with the definition, so a tool that has been mended is offered again.
+    pub(crate) fn identity(&self) -> u64 {
+        fingerprint((&self.spec.name, &self.spec.description, &self.spec.input_schema))
     }
 
     /// None if its schema is itself faulty.

@@ -6,13 +6,19 @@ use std::{
     time::Duration,
 };
 
-use turnhouse_host::{HostError, Route, jittered_pause};
+use turnhouse_host::{Answer, HostError, Route, jittered_pause};
 use turnhouse_protocol::{
     ErrorCode, EventKind, Retry, TurnError,
-    extension::{ErrorData, ErrorKind, ProviderRequest},
+    extension::{Blame, ErrorData, ErrorKind, ProviderRequest, ToolSpec},
 };
 
-use crate::{Halt, Journal, Model, call::Answer, context::Gauge, offer::Offer, turn::Turn};
+use crate::{
+    Halt, Journal, Model,
+    context::Gauge,
+    offer::Offer,
+    rejection::{Exclusions, Repairs},
+    turn::Turn,
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -28,6 +34,7 @@ pub(crate) struct Failure {
 struct Tries {
     pauses: u32,
     shrinks: u32,
+    repairs: Repairs,
 }
 
 impl<J: Journal> Turn<'_, J> {
@@ -41,7 +48,10 @@ impl<J: Journal> Turn<'_, J> {
         let (mut tries, mut attempt) = (Tries::default(), 1);
         loop {
             let failure = match self.ask_once(self.model(), context).await {
-                Ok(answered) => return Ok(answered),
+                Ok(answered) => {
+                    self.engine.rejections.remember(self.model(), &self.exclusions.lock());
+                    return Ok(answered);
+                }
                 Err(failure) => failure,
             };
             let Some(error) = failure.of_provider() else { return Err(failure.halt) };
@@ -51,9 +61,10 @@ impl<J: Journal> Turn<'_, J> {
                 retry.delay_ms = pause;
             } else if failure.is(ErrorKind::StaleThinking) && self.history.lock().has_thinking() {
                 retry.drops_thinking = true;
-            } else if failure.is(ErrorKind::InvalidRequest) && self.give_up_images() {
-                let message = "the request was refused, so it is sent again without its images";
-                self.notice(self.model(), message.into());
+            } else if failure.is(ErrorKind::InvalidRequest)
+                && self.repair(&failure, &mut tries.repairs).await?
+            {
+                // The next request lacks what the server objected to.
             } else if error.code == ErrorCode::ContextOverflow
                 && tries.shrinks < MAX_SHRINKS
                 && self.shrink().await?
@@ -82,10 +93,11 @@ impl<J: Journal> Turn<'_, J> {
         &self,
         model: &Model,
         request: ProviderRequest,
+        tools: &[ToolSpec],
     ) -> Result<Answer, Failure> {
         let mut tries = Tries::default();
         loop {
-            let failure = match self.ask_aside_once(model, &request).await {
+            let failure = match self.ask_aside_once(model, &request, tools).await {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
@@ -114,18 +126,13 @@ impl<J: Journal> Turn<'_, J> {
         })
     }
 
-    /// One image that a provider refuses must not fail every later turn. Gives whether that is new.
-    fn give_up_images(&self) -> bool {
-        self.history.lock().has_images_beyond_the_prompt()
-            && !std::mem::replace(&mut self.gauge.lock().is_without_images, true)
-    }
-
     /// Gives whether there was another model to take.
     fn fall_back(&self) -> bool {
         let is_left = self.fallbacks_taken.load(Ordering::Relaxed) < self.spec.fallbacks.len();
         if is_left {
             self.fallbacks_taken.fetch_add(1, Ordering::Relaxed);
             *self.gauge.lock() = Gauge::default();
+            *self.exclusions.lock() = Exclusions::default();
         }
         is_left
     }
@@ -148,6 +155,21 @@ impl Failure {
         [ProviderError, ContextOverflow, Timeout, SidecarCrashed, SidecarUnavailable]
             .contains(&error.code)
             .then_some(error)
+    }
+
+    /// The error, if the provider refused the prompt. No other model is asked in its place.
+    pub(crate) fn refusal(&self) -> Option<&TurnError> {
+        let Halt::Failed(error) = &self.halt else { return None };
+        (error.code == ErrorCode::Refused).then_some(error)
+    }
+
+    pub(crate) fn blame(&self) -> Option<&Blame> {
+        self.reported.as_ref()?.blame.as_ref()
+    }
+
+    /// Whether the server rejected the request with no hint of which part is at fault.
+    pub(crate) fn is_unexplained(&self) -> bool {
+        self.is(ErrorKind::InvalidRequest) && self.blame().is_none()
     }
 
     pub(crate) fn is(&self, kind: ErrorKind) -> bool {

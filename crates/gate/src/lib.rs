@@ -4,14 +4,12 @@ pub mod audit;
 mod consent;
 mod gate;
 mod permit;
-mod price;
 mod refusal;
 pub mod trust;
 
 pub use consent::{ChangeError, Recorded};
 pub use gate::{Candidate, Gate};
 pub use permit::{CallPermit, Cleared, RequestPermit, SpawnPermit};
-pub use price::Price;
 pub use refusal::Refusal;
 
 /// How long to wait for another process to finish with trust.json or the audit log.

@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use turnhouse_protocol::{ErrorCode, Usage};
+use turnhouse_protocol::{Cost, ErrorCode, Usage};
 
 use crate::{
     audit::{Call, Outcome, OutcomeKind, Promise, Record},
@@ -31,15 +31,14 @@ impl CallPermit {
         self.first_event_ms = Some(self.milliseconds_until(at));
     }
 
-    pub async fn succeed(self, tools_requested: usize, usage: Option<Usage>) {
-        let cost = self.call.price.zip(usage).map(|(price, usage)| price.of(usage));
-        self.finish(Outcome {
-            tools_requested,
-            usage,
-            cost,
-            ..Outcome::new(OutcomeKind::Ok, None)
-        })
-        .await;
+    pub async fn succeed(self, tools_requested: usize, usage: Option<Usage>, cost: Option<Cost>) {
+        let ok = Outcome::new(OutcomeKind::Ok, None);
+        self.finish(Outcome { tools_requested, usage, cost, ..ok }).await;
+    }
+
+    /// The provider replied, and will charge for that, but the reply cannot be used.
+    pub async fn discard(self, code: ErrorCode, usage: Option<Usage>, cost: Option<Cost>) {
+        self.finish(Outcome { usage, cost, ..Outcome::new(OutcomeKind::Error, Some(code)) }).await;
     }
 
     pub async fn fail(self, code: ErrorCode) {

@@ -7,6 +7,7 @@ mod layout;
 mod ownership;
 pub mod paths;
 mod shared_writer;
+pub mod template;
 pub mod text;
 
 pub use layout::{Home, HomeError};

@@ -27,23 +27,35 @@ pub struct Destination {
     pub key: Option<Key>,
     pub ca_file: Option<PathBuf>,
     pub folder: Option<Folder>,
+    /// Why no call can be made, if that is known already.
+    pub flaw: Option<DestinationError>,
+}
+
+impl Destination {
+    pub fn base_url(&self) -> Option<&str> {
+        self.endpoint.as_ref().map(|endpoint| endpoint.base_url.as_str())
+    }
 }
 
 #[derive(Clone)]
 pub enum Key {
     File(PathBuf),
-    Command {
-        words: Vec<String>,
-        env: Environment,
-    },
-    /// The endpoint answers nobody without one, and this variable is not set.
-    Missing(String),
+    Command { words: Vec<String>, env: Environment },
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum DestinationError {
     #[error("has no key; export {0}")]
     NoKey(String),
+    #[error("needs the variable {variable} for its header {header}; export it")]
+    HeaderUnset { header: String, variable: String },
+    #[error("cannot use {0}, each line of which must be `Name: value`")]
+    HeaderList(&'static str),
+    #[error(
+        "has headers in config.toml, which go to no address from a variable; put base_url beside \
+         them, or unset {0}"
+    )]
+    HeadersElsewhere(&'static str),
     #[error("cannot use its {setting} {}: {source}", path.display())]
     File { setting: &'static str, path: PathBuf, source: Arc<io::Error> },
     #[error("got no key from its api_key_command: {0}; run it yourself to see why")]
@@ -57,12 +69,14 @@ impl Host {
         destination: &Destination,
     ) -> Result<Option<Endpoint>, DestinationError> {
         let Some(mut endpoint) = destination.endpoint.clone() else { return Ok(None) };
+        if let Some(flaw) = &destination.flaw {
+            return Err(flaw.clone());
+        }
         if let Some(path) = &destination.ca_file {
             endpoint.ca_pem = Some(text::read_settings(path).map_err(unusable("ca_file", path))?);
         }
         endpoint.api_key = match &destination.key {
             None => endpoint.api_key,
-            Some(Key::Missing(variable)) => return Err(DestinationError::NoKey(variable.clone())),
             Some(Key::File(path)) => {
                 let key = text::read_settings(path).and_then(|text| first_line(&text));
                 Some(key.map_err(unusable("api_key_file", path))?)

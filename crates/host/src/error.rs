@@ -91,6 +91,8 @@ pub enum Fault {
     Died(String),
     #[error("reported {}", describe(.0.kind))]
     Reported(ErrorData),
+    #[error("reported that the provider gave up on its reply; try again")]
+    Abandoned(ErrorData),
     #[error("sent a reply that {0}")]
     BadReply(&'static str),
     #[error(
@@ -118,6 +120,9 @@ fn describe(kind: ErrorKind) -> &'static str {
         ErrorKind::ContextOverflow => {
             "that the request is too long for the model; shorten the prompt, or use a model with a larger context window"
         }
+        ErrorKind::Refused => {
+            "that the provider refused the prompt; reword it, or use another model"
+        }
         ErrorKind::InvalidRequest | ErrorKind::StaleThinking => "that the request cannot be served",
         _ => "an error",
     }
@@ -135,7 +140,9 @@ impl HostError {
     /// The kind of error that the sidecar answered with, if it answered.
     pub fn reported(&self) -> Option<&ErrorData> {
         match self {
-            Self::Sidecar { fault: Fault::Reported(data), .. } => Some(data),
+            Self::Sidecar { fault: Fault::Reported(data) | Fault::Abandoned(data), .. } => {
+                Some(data)
+            }
             _ => None,
         }
     }
@@ -176,7 +183,10 @@ impl HostError {
                 Fault::Died(_) => ErrorCode::SidecarCrashed,
                 Fault::Reported(ErrorData { kind: ErrorKind::ContextOverflow, .. })
                 | Fault::RequestTooLarge(_) => ErrorCode::ContextOverflow,
-                Fault::Reported(_) | Fault::BadReply(_) => ErrorCode::ProviderError,
+                Fault::Reported(ErrorData { kind: ErrorKind::Refused, .. }) => ErrorCode::Refused,
+                Fault::Reported(_) | Fault::Abandoned(_) | Fault::BadReply(_) => {
+                    ErrorCode::ProviderError
+                }
                 Fault::Idle(_) | Fault::Slow(_) | Fault::Hung => ErrorCode::Timeout,
                 Fault::Flood(_) => ErrorCode::BudgetExceeded,
             },

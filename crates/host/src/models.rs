@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
+use turnhouse_catalogue::{Configured, Figures};
 use turnhouse_protocol::{
     Method, ModelId,
-    extension::{Endpoint, ListModels, ListedModels, ModelSpec, ProviderSpec},
+    extension::{Endpoint, ErrorKind, ListModels, ListedModels, ModelSpec, ProviderSpec},
 };
 
 use crate::{
@@ -15,10 +16,12 @@ use crate::{
 
 const DESCRIPTION_HOLDS: Duration = Duration::from_secs(300);
 const IGNORANCE_HOLDS: Duration = Duration::from_secs(60);
+const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
 /// A model that exists, in a sidecar that is running.
 pub struct Route {
     pub spec: ModelSpec,
+    pub figures: Figures,
     pub(crate) sidecar: Sidecar,
     pub(crate) endpoint: Option<Endpoint>,
 }
@@ -28,8 +31,11 @@ impl Host {
         &self,
         model: &ModelId,
         destination: &Destination,
+        configured: &Configured,
         scope: Scope<'_>,
     ) -> Result<Route, HostError> {
+        let base_url = destination.base_url();
+        base_url.inspect(|url| turnhouse_catalogue::preload(url));
         let scope = Scope { folder: destination.folder.as_ref(), ..scope };
         let has_it =
             |plugin: &PluginSettings| plugin.endpoints.iter().any(|name| name == model.plugin());
@@ -50,14 +56,15 @@ impl Host {
         };
         let mut question = self.question(&sidecar, &provider.id, destination).await?;
         question.model_id = Some(model.model().to_owned());
-        let spec = match provider.models.iter().find(|spec| spec.id == model.model()) {
+        let mut spec = match provider.models.iter().find(|spec| spec.id == model.model()) {
             Some(spec) => spec.clone(),
             None if provider.dynamic_models => {
                 self.spec_of(&sidecar, model, &question, scope).await?
             }
             None => return Err(HostError::NoModel(model.to_string())),
         };
-        Ok(Route { spec, sidecar, endpoint: question.endpoint })
+        let figures = turnhouse_catalogue::complete(&mut spec, configured, base_url).await;
+        Ok(Route { spec, figures, sidecar, endpoint: question.endpoint })
     }
 
     /// The plugins that may have providers.
@@ -117,8 +124,13 @@ impl Host {
         scope: Scope<'_>,
     ) -> Result<ModelSpec, HostError> {
         let find = async {
+            let began = Instant::now();
             let listed = match self.list(sidecar, question, scope).await {
                 Err(error @ (HostError::Refused(_) | HostError::Stopping)) => return Err(error),
+                // A server that is still starting will soon know, and asking it again costs little.
+                Err(error) if is_down(&error) && began.elapsed() < QUICK_FAILURE => {
+                    return Ok((ModelSpec::new(model.model()), Duration::ZERO));
+                }
                 listed => listed.unwrap_or_default(),
             };
             Ok(match listed.into_iter().find(|spec| spec.id == model.model()) {
@@ -127,7 +139,10 @@ impl Host {
                 None => (ModelSpec::new(model.model()), IGNORANCE_HOLDS),
             })
         };
-        let server = question.endpoint.as_ref().map(|server| (&server.base_url, &server.api_key));
+        let server = question
+            .endpoint
+            .as_ref()
+            .map(|server| (&server.base_url, &server.api_key, &server.headers, &server.options));
         self.descriptions.get((model, server, sidecar.process.pid), find).await
     }
 
@@ -150,9 +165,15 @@ impl Host {
     }
 }
 
+fn is_down(error: &HostError) -> bool {
+    let kind = error.reported().map(|data| data.kind);
+    matches!(kind, Some(ErrorKind::Unavailable | ErrorKind::Overloaded))
+}
+
 fn hide_secrets(process: &Process, endpoint: Option<&Endpoint>) {
-    let Some(Endpoint { api_key, proxy, base_url, .. }) = endpoint else { return };
+    let Some(Endpoint { api_key, headers, proxy, base_url, .. }) = endpoint else { return };
     (proxy.iter().chain([base_url]).flat_map(|url| crate::secrets::in_url(url)))
         .chain(api_key.as_deref())
+        .chain(headers.values().flat_map(|value| crate::secrets::in_header(value)))
         .for_each(|secret| process.extension.logbook.hide(secret));
 }

@@ -4,16 +4,21 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+use turnhouse_catalogue::Pricing;
 use turnhouse_gate::CallPermit;
+use turnhouse_home::text;
 use turnhouse_protocol::{
-    BlockKind, Method,
+    BlockKind, Cost, Method,
     extension::{Endpoint, ErrorKind, PROVIDER_COMPLETE, ProviderRequest, Reply, ToolSpec},
 };
 
 use crate::{
-    Delta, Host, HostError, Route, Scope, StreamLimits, manifest::Protocol, reply::read_reply,
-    request::Slot, stream::Stream, v1,
+    Delta, Host, HostError, Route, Scope, StreamLimits, ending, manifest::Protocol,
+    reply::read_reply, request::Slot, stream::Stream, v1,
 };
+
+const MAX_NOTICES: usize = 8;
+const MAX_NOTICE_BYTES: usize = 512;
 
 impl Route {
     pub fn takes_tools(&self) -> bool {
@@ -23,6 +28,10 @@ impl Route {
     pub fn takes_images(&self) -> bool {
         self.sidecar.process.protocol == Protocol::V2
             && self.spec.capabilities.images != Some(false)
+    }
+
+    pub fn takes_pdfs(&self) -> bool {
+        self.sidecar.process.protocol == Protocol::V2 && self.spec.capabilities.pdfs
     }
 
     /// A version 1 model expects `provider.complete` whenever it is offered tools.
@@ -62,11 +71,20 @@ struct Params<'a> {
     tools: &'a ShownTools,
 }
 
+/// A provider's reply, and what it cost.
+pub struct Answer {
+    pub reply: Reply,
+    pub cost: Option<Cost>,
+    /// Why the reply must not be used, though it has to be paid for.
+    pub discarded: Option<HostError>,
+}
+
 /// Room in a sidecar for one provider call.
 pub struct ProviderSlot<'a> {
     host: &'a Host,
     slot: Slot,
     endpoint: Option<Endpoint>,
+    pricing: Pricing,
 }
 
 impl Host {
@@ -77,7 +95,8 @@ impl Host {
         scope: Scope<'_>,
     ) -> Result<Option<ProviderSlot<'_>>, HostError> {
         let slot = Slot::wait(&route.sidecar.process, scope.held).await?;
-        Ok(slot.map(|slot| ProviderSlot { host: self, slot, endpoint: route.endpoint.clone() }))
+        let (endpoint, pricing) = (route.endpoint.clone(), route.figures.pricing.clone());
+        Ok(slot.map(|slot| ProviderSlot { host: self, slot, endpoint, pricing }))
     }
 }
 
@@ -91,7 +110,7 @@ impl ProviderSlot<'_> {
         (mut request, tools): (ProviderRequest, &ShownTools),
         limits: StreamLimits,
         show: impl FnMut(Delta) + Send + 'static,
-    ) -> Result<Reply, HostError> {
+    ) -> Result<Answer, HostError> {
         let process = self.slot.process.clone();
         let call = permit.call();
         request.provider_id.clone_from(&call.provider_id);
@@ -113,23 +132,34 @@ impl ProviderSlot<'_> {
         if let Some(first) = stream.first_event() {
             permit.saw_first_event(first.into_std());
         }
-        let reply = result.and_then(|result| read_reply(&process, &result, limits.max_bytes));
-        match &reply {
-            Ok(reply) => {
-                let calls = reply
-                    .content
-                    .iter()
-                    .filter(|block| matches!(block.kind, BlockKind::ToolUse(_)));
-                permit.succeed(calls.count(), reply.usage).await;
-            }
+        let mut reply = match result.and_then(|it| read_reply(&process, &it, limits.max_bytes)) {
+            Ok(reply) => reply,
             Err(error) => {
                 // The key may have expired, and its command may give a new one.
                 if error.reported().is_some_and(|data| data.kind == ErrorKind::Auth) {
                     self.host.command_keys.clear();
                 }
                 permit.fail(error.code()).await;
+                return Err(error);
             }
+        };
+
+        let extension = &process.extension;
+        let cost = self.pricing.cost(&reply);
+        reply.notices.truncate(MAX_NOTICES);
+        let discarded =
+            ending::judge(&mut reply).map(|(fault, detail)| extension.fault(fault, Some(detail)));
+        for notice in &mut reply.notices {
+            let redacted = extension.logbook.redacted(std::mem::take(notice));
+            *notice = text::cut(&redacted, MAX_NOTICE_BYTES).to_owned();
         }
-        reply
+        if let Some(error) = &discarded {
+            permit.discard(error.code(), reply.usage, cost.clone()).await;
+        } else {
+            let is_call = |kind: &&BlockKind| matches!(kind, BlockKind::ToolUse(_));
+            let calls = reply.content.iter().map(|block| &block.kind).filter(is_call).count();
+            permit.succeed(calls, reply.usage, cost.clone()).await;
+        }
+        Ok(Answer { reply, cost, discarded })
     }
 }

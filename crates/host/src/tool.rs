@@ -221,7 +221,7 @@ impl ToolSlot {
         if output.content.blocks().iter().all(Block::is_plain) {
             Ok(output)
         } else {
-            refuse("has a block that is neither text nor an image")
+            refuse("has a block that is neither text nor an image nor a PDF")
         }
     }
 }

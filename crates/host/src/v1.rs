@@ -33,6 +33,7 @@ pub fn adapt(protocol: Protocol, params: &impl Serialize, v1_keys: &[&str]) -> V
 /// It has no endpoints, effort or schemas, and a tool's result is always a string.
 pub(crate) fn simplify(request: &mut ProviderRequest) {
     (request.endpoint, request.effort, request.output_schema) = (None, None, None);
+    (request.context_window, request.cache_key) = (None, None);
     let is_in_blocks = |block: &Block| {
         matches!(block.kind, BlockKind::ToolResult { content: Content::Blocks(_), .. })
     };

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Content, Ending, Message, ModelId, Role, TurnError, TurnStatus, Usage, api::Decision,
-    extension::ToolOutput,
+    Content, Cost, Ending, Message, ModelId, Role, Source, TurnError, TurnStatus, Usage,
+    api::Decision, extension::ToolOutput,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,9 +59,22 @@ pub enum EventKind {
         usage: Option<Usage>,
         #[serde(skip_serializing_if = "Option::is_none")]
         cost: Option<f64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        currency: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cost_source: Option<Source>,
         /// The model stood in for the turn's own, and does not become the session's.
         #[serde(default, skip_serializing_if = "crate::is_false")]
         fallback: bool,
+    },
+    /// A call that is paid for, but whose reply does not join the history: the provider refused or
+    /// abandoned it, or it only tested what the provider accepts.
+    #[non_exhaustive]
+    ReplyDiscarded {
+        model: ModelId,
+        usage: Usage,
+        #[serde(flatten)]
+        cost: Option<Cost>,
     },
     /// A provider call failed and is made again. Discard this round's deltas.
     Retrying(Retry),
@@ -195,6 +208,9 @@ pub struct ChildEnding {
     pub usage: Usage,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Of `cost`. Absent if the config has prices and names no `currency`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
     /// It is a step that an earlier run finished, so it has no `child_started` and adds nothing.
@@ -205,7 +221,8 @@ pub struct ChildEnding {
 impl ChildEnding {
     pub fn new(child: ChildTurn, ending: &Ending) -> Self {
         let Ending { status, usage, cost, .. } = *ending;
-        Self { child, status, usage, cost, error: ending.error.clone(), kept: false }
+        let (currency, error) = (ending.currency.clone(), ending.error.clone());
+        Self { child, status, usage, cost, currency, error, kept: false }
     }
 
     pub fn kept(child: ChildTurn) -> Self {
@@ -276,6 +293,9 @@ pub struct Compaction {
     pub usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Of `cost`. Absent if the config has prices and names no `currency`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -332,6 +352,8 @@ impl EventKind {
             stop_reason: None,
             usage: None,
             cost: None,
+            currency: None,
+            cost_source: None,
             fallback: false,
         }
     }
@@ -348,8 +370,24 @@ impl EventKind {
             stop_reason: reply.stop_reason,
             usage: reply.usage,
             cost,
+            currency: None,
+            cost_source: None,
             fallback,
         }
+    }
+
+    /// A message with its cost. Any other event stays as it is.
+    pub fn costing(mut self, paid: Option<Cost>) -> Self {
+        if let (Self::Message { cost, currency, cost_source, .. }, Some(paid)) = (&mut self, paid) {
+            *cost = Some(paid.amount);
+            *currency = paid.currency;
+            *cost_source = Some(paid.source);
+        }
+        self
+    }
+
+    pub fn reply_discarded(model: ModelId, usage: Usage, cost: Option<Cost>) -> Self {
+        Self::ReplyDiscarded { model, usage, cost }
     }
 
     pub fn tool_started(call_id: &str, name: &str) -> Self {

@@ -4,6 +4,7 @@
 //! constructor or `Default`, then set the public fields.
 
 pub mod api;
+mod cost;
 mod event;
 pub mod extension;
 mod limits;
@@ -12,12 +13,15 @@ mod model;
 pub mod schema;
 mod turn;
 
+pub use cost::{Cost, Costs, Price, Source, Subtotal};
 pub use event::{
     ApprovalRequest, ChildEnding, ChildTurn, Compaction, Event, EventKind, NestedProgress, Phase,
     Retry, SummarySource,
 };
 pub use limits::Limits;
-pub use message::{Block, BlockKind, Content, ImageSource, InputFault, Message, Role, ToolUse};
+pub use message::{
+    Block, BlockKind, Content, Document, ImageSource, InputFault, Message, Role, ToolUse,
+};
 pub use model::{InvalidModelId, ModelId, Sampling, Usage};
 pub use turn::{Ending, ErrorCode, TurnError, TurnResult, TurnStatus};
 
@@ -40,6 +44,21 @@ macro_rules! methods {
     };
 }
 pub(crate) use methods;
+
+/// For a field that a release added to a sidecar's message. An older sidecar may have used the name
+/// for something else, which was ignored then and so must not be an error now.
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::de::DeserializeOwned + Default,
+{
+    let value: serde_json::Value = serde::Deserialize::deserialize(deserializer)?;
+    Ok(T::deserialize(value).unwrap_or_default())
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 fn is_false(flag: &bool) -> bool {
     !flag

@@ -35,7 +35,7 @@ pub struct Limits {
     /// How often a provider call is made again after a failure that may pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_retries: Option<u32>,
-    /// In the unit of the config's prices.
+    /// In the config's `currency` if it has prices, and otherwise in USD.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turn_cost: Option<f64>,
 }

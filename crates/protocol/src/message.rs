@@ -125,6 +125,7 @@ pub enum BlockKind {
     Image {
         source: ImageSource,
     },
+    Document(Document),
     ToolUse(ToolUse),
     #[non_exhaustive]
     ToolResult {
@@ -136,6 +137,27 @@ pub enum BlockKind {
     /// Any other object, passed through as it is.
     #[serde(untagged)]
     Other(Map<String, Value>),
+}
+
+/// A PDF. A model that takes none is sent its text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Document {
+    /// Spelled as an image's is, with the media type `application/pdf`.
+    pub source: ImageSource,
+    /// The file's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// Turnhouse fills this in, unless it is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// Turnhouse fills this in with the text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pages: Option<u64>,
+}
+
+impl Document {
+    pub const MEDIA_TYPE: &str = "application/pdf";
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -176,6 +198,18 @@ pub enum ImageSource {
     Base64 { media_type: String, data: String },
 }
 
+impl ImageSource {
+    pub fn media_type(&self) -> &str {
+        let Self::Base64 { media_type, .. } = self;
+        media_type
+    }
+
+    pub fn base64(&self) -> &str {
+        let Self::Base64 { data, .. } = self;
+        data
+    }
+}
+
 impl Block {
     pub fn text(text: impl Into<String>) -> Self {
         BlockKind::Text { text: text.into() }.into()
@@ -189,6 +223,13 @@ impl Block {
     pub fn image(media_type: impl Into<String>, data: impl Into<String>) -> Self {
         let source = ImageSource::Base64 { media_type: media_type.into(), data: data.into() };
         BlockKind::Image { source }.into()
+    }
+
+    /// `data` is base64.
+    pub fn pdf(title: Option<String>, data: impl Into<String>) -> Self {
+        let media_type = Document::MEDIA_TYPE.to_owned();
+        let source = ImageSource::Base64 { media_type, data: data.into() };
+        BlockKind::Document(Document { source, title, text: None, pages: None }).into()
     }
 
     pub fn tool_use(
@@ -220,10 +261,14 @@ impl Block {
         }
     }
 
-    /// Whether this is text or an image and nothing more: all that a prompt or a tool may give.
+    /// Whether this is text, an image or a PDF and nothing more: all that a prompt or a tool may give.
     pub fn is_plain(&self) -> bool {
-        self.provider_data.is_none()
-            && matches!(self.kind, BlockKind::Text { .. } | BlockKind::Image { .. })
+        let is_input = match &self.kind {
+            BlockKind::Text { .. } | BlockKind::Image { .. } => true,
+            BlockKind::Document(document) => document.source.media_type() == Document::MEDIA_TYPE,
+            _ => false,
+        };
+        is_input && self.provider_data.is_none()
     }
 }
 

@@ -33,11 +33,21 @@ pub struct Ending {
     /// How many times the model replied.
     pub rounds: u64,
     pub usage: Usage,
-    /// Of the calls to models that have a price in the config.
+    /// Of the calls to models whose price is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Of `cost`. Absent if the config has prices and names no `currency`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
+}
+
+impl Ending {
+    /// Whether the provider refused the turn, whose messages then stay out of later requests.
+    pub fn was_refused(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.code == ErrorCode::Refused)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -79,6 +89,8 @@ pub enum ErrorCode {
     SidecarUnavailable,
     SidecarCrashed,
     ProviderError,
+    /// The provider refused the prompt. `detail` has its reason.
+    Refused,
     Timeout,
     BudgetExceeded,
     LoopDetected,
@@ -95,7 +107,7 @@ pub enum ErrorCode {
 }
 
 impl ErrorCode {
-    /// Whether the gate refused the call.
+    /// Whether the gate refused the call. A refusal by the provider is `Refused`.
     pub fn is_refusal(self) -> bool {
         matches!(
             self,

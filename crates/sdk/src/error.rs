@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-use turnhouse_protocol::extension::{ErrorData, ErrorKind};
+use turnhouse_protocol::extension::{Blame, ErrorData, ErrorKind};
 use turnhouse_rpc::RemoteError;
 
 /// A request's failure. The user sees the message as the error's `detail`.
@@ -23,6 +23,12 @@ impl Error {
 
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
         self.data.retry_after_ms = wait.as_millis().try_into().ok();
+        self
+    }
+
+    /// Says which part of an invalid request the server objects to.
+    pub fn with_blame(mut self, blame: Blame) -> Self {
+        self.data.blame = Some(blame);
         self
     }
 

@@ -39,9 +39,17 @@ pub struct NewEvent {
 }
 
 enum Index {
-    TurnQueued { title: String, key: Option<String> },
-    History { model: Option<ModelId> },
-    TurnFinished,
+    TurnQueued {
+        title: String,
+        key: Option<String>,
+    },
+    History {
+        model: Option<ModelId>,
+    },
+    /// A turn that the provider refused takes its messages back out of the history.
+    TurnFinished {
+        was_refused: bool,
+    },
     None,
 }
 
@@ -69,7 +77,9 @@ impl NewEvent {
             | EventKind::Compacted(_)
             | EventKind::Retrying(Retry { drops_thinking: true, .. })
             | EventKind::ApprovalAnswered { covers: Some(_), .. } => Index::History { model: None },
-            EventKind::TurnFinished(_) => Index::TurnFinished,
+            EventKind::TurnFinished(ending) => {
+                Index::TurnFinished { was_refused: ending.was_refused() }
+            }
             _ => Index::None,
         };
         let seq = event.seq.ok_or(StoreError::Unreadable)?;
@@ -95,7 +105,8 @@ impl NewEvent {
 
     pub(crate) fn insert(&self, db: &Connection) -> Result<()> {
         let Self { stored: StoredEvent { seq, json }, session_id, turn_id, index } = self;
-        let in_history = matches!(index, Index::History { .. });
+        let in_history =
+            matches!(index, Index::History { .. } | Index::TurnFinished { was_refused: true });
         run(
             db,
             "INSERT INTO events VALUES (?, ?, ?, ?)",
@@ -119,7 +130,7 @@ impl NewEvent {
                 "UPDATE sessions SET model = ?1 WHERE id = ?2 AND model IS NOT ?1",
                 [&model.to_string(), session_id],
             ),
-            Index::TurnFinished => {
+            Index::TurnFinished { .. } => {
                 run(db, "UPDATE turns SET finished_seq = ? WHERE id = ?", params![seq, turn_id])
             }
             Index::History { model: None } | Index::None => Ok(()),
@@ -136,7 +147,7 @@ impl Store {
         events: Vec<NewEvent>,
     ) -> Result<Vec<StoredEvent>> {
         let is_boundary = |event: &NewEvent| {
-            matches!(event.index, Index::TurnQueued { .. } | Index::TurnFinished)
+            matches!(event.index, Index::TurnQueued { .. } | Index::TurnFinished { .. })
         };
         let durability =
             if events.iter().any(is_boundary) { Durability::Synced } else { Durability::Written };

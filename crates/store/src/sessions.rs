@@ -5,7 +5,7 @@ use std::{
 
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
-use turnhouse_protocol::{Limits, ModelId, Sampling, Usage, api::Approval};
+use turnhouse_protocol::{Costs, Limits, ModelId, Sampling, Usage, api::Approval};
 
 use crate::{Durability, Result, Store, StoreError};
 
@@ -147,20 +147,21 @@ impl Store {
     }
 
     /// The usage and the cost of the session's finished turns.
-    pub async fn spending(&self, id: &str) -> Result<(Usage, Option<f64>)> {
+    pub async fn spending(&self, id: &str) -> Result<(Usage, Costs)> {
         let id = id.to_owned();
         self.read(move |db| {
             let mut query = db.prepare_cached(
-                "SELECT json -> 'usage', json ->> 'cost'
+                "SELECT json -> 'usage', json ->> 'cost', json ->> 'currency'
                  FROM turns JOIN events ON events.session_id = turns.session_id AND seq = finished_seq
                  WHERE turns.session_id = ? AND json_valid(json)",
             )?;
-            let (mut rows, mut usage, mut cost) = (query.query([id])?, Usage::default(), None);
+            let mut rows = query.query([id])?;
+            let (mut usage, mut costs) = (Usage::default(), Costs::default());
             while let Some(row) = rows.next()? {
                 usage += serde_json::from_str(&row.get::<_, String>(0)?)?;
-                cost = row.get::<_, Option<f64>>(1)?.into_iter().chain(cost).reduce(|a, b| a + b);
+                costs.add(row.get(1)?, row.get(2)?);
             }
-            Ok((usage, cost))
+            Ok((usage, costs))
         })
         .await
     }

@@ -5,6 +5,8 @@ mod commands;
 mod error;
 mod files;
 mod folder;
+mod helper;
+pub mod pdf;
 pub mod remote;
 mod settings;
 mod spec;
@@ -17,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-pub use files::image_type;
+pub use files::attachment_type;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};

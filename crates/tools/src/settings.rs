@@ -59,7 +59,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The most that is written, edited or sent as an image.
+    /// The most that is written, edited or sent as an image or a PDF.
     pub(crate) fn max_file_bytes(&self) -> u64 {
         self.restrictions.as_ref().and_then(|it| it.max_file_bytes).unwrap_or(MAX_FILE_BYTES)
     }

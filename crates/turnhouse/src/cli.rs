@@ -37,7 +37,7 @@ pub(crate) enum Command {
     /// List the models that can be used, and where their keys come from
     Models {
         /// Ask only this one, even if it is built in and has no key
-        #[arg(value_name = "PLUGIN[:PROVIDER]", value_parser = target)]
+        #[arg(value_name = "PLUGIN[:PROVIDER[:MODEL]]", value_parser = target_or_model)]
         only: Option<String>,
     },
     /// List the tools that models are offered, and how each has fared
@@ -58,7 +58,11 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Audit(AuditCommand),
     /// Look for problems, and say how to mend each
-    Doctor,
+    Doctor {
+        /// Try this model with a few real calls, in place of the usual checks
+        #[arg(short, long)]
+        model: Option<ModelId>,
+    },
     /// Print the end of the daemon's log
     Logs(TailArgs),
     /// Print the script that completes commands in a shell
@@ -102,6 +106,9 @@ pub(crate) enum Command {
     /// Run one script of the `code` tool
     #[command(name = turnhouse_tools::code::COMMAND, hide = true)]
     RunScript,
+    /// Read the text of one PDF
+    #[command(name = turnhouse_tools::pdf::COMMAND, hide = true)]
+    PdfText,
 }
 
 #[derive(Args, Clone)]
@@ -133,7 +140,7 @@ pub(crate) struct TurnOptions {
     /// The most tokens in one reply
     #[arg(long, value_name = "N")]
     pub(crate) max_tokens: Option<NonZeroU64>,
-    /// How hard the model should think, such as low, medium or high
+    /// How hard the model should think, such as none, low, medium or high
     #[arg(long, value_name = "LEVEL")]
     pub(crate) effort: Option<String>,
 }
@@ -142,9 +149,9 @@ pub(crate) struct TurnOptions {
 pub(crate) struct RunArgs {
     #[command(flatten)]
     pub(crate) options: TurnOptions,
-    /// Add a PNG, JPEG, GIF or WebP image to the prompt; may be repeated
-    #[arg(long, value_name = "FILE")]
-    pub(crate) image: Vec<PathBuf>,
+    /// Add a PDF, or a PNG, JPEG, GIF or WebP image, to the prompt; may be repeated
+    #[arg(long, visible_aliases = ["image", "file"], value_name = "FILE")]
+    pub(crate) attach: Vec<PathBuf>,
     /// Print only the last reply, as JSON that matches the JSON Schema in this file
     #[arg(long, value_name = "FILE")]
     pub(crate) output_schema: Option<PathBuf>,
@@ -484,6 +491,10 @@ fn temperature(text: &str) -> Result<f64, MustBe> {
 fn setting(text: &str) -> Result<(String, Value), MustBe> {
     let (key, value) = text.split_once('=').ok_or(MustBe("KEY=VALUE"))?;
     Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}
+
+fn target_or_model(text: &str) -> Result<String, MustBe> {
+    text.parse::<ModelId>().map(String::from).or_else(|_| target(text))
 }
 
 fn target(text: &str) -> Result<String, MustBe> {

@@ -26,7 +26,7 @@ use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 use turnhouse_home::Home;
 use turnhouse_process::warden;
-use turnhouse_tools::code;
+use turnhouse_tools::{code, pdf};
 
 use crate::{
     cli::{Cli, Command, McpCommand, WorkflowCommand},
@@ -49,6 +49,7 @@ fn start(cli: Cli) -> Result<(), Failure> {
         Command::Sidecar { name } => return bundled::serve(name),
         Command::Warden { lifeline } => return Ok(warden::run(*lifeline)?),
         Command::RunScript => return Ok(code::serve()?),
+        Command::PdfText => return Ok(pdf::serve()?),
         Command::Daemon { .. } => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
@@ -81,7 +82,8 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Ext(command) => ext::run(home, command, json).await,
         Command::Mcp(McpCommand::Import { file }) => mcp::import(home, &file, json),
         Command::Schema { of } => Ok(schema::print(of)?),
-        Command::Doctor => doctor::run(home, json).await,
+        Command::Doctor { model: None } => doctor::run(home, json).await,
+        Command::Doctor { model: Some(model) } => doctor::model::run(home, &model, json).await,
         Command::Logs(args) => logs::run(home, args, json).await,
         Command::Trust(command) => trust::run(home, command, json).await,
         Command::Audit(command) => audit::run(home, command, json).await,
@@ -91,7 +93,10 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Restart => daemon::restart(home, json).await,
         Command::Service(command) => service::run(command, json),
         Command::Status => daemon::status(home, json).await,
-        Command::Sidecar { .. } | Command::Warden { .. } | Command::RunScript => {
+        Command::Sidecar { .. }
+        | Command::Warden { .. }
+        | Command::RunScript
+        | Command::PdfText => {
             unreachable!("these need no runtime")
         }
     }

@@ -10,15 +10,15 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value};
 use turnhouse_home::text;
-use turnhouse_protocol::{Block, Content};
+use turnhouse_protocol::{Block, Content, Document};
 
 use crate::failure::Failure;
 
 const MAX_INPUT_BYTES: u64 = 32 * 1024 * 1024;
-const MAX_IMAGE_BYTES: u64 = 20 * 1024 * 1024;
+const MAX_ATTACHMENT_BYTES: u64 = 20 * 1024 * 1024;
 
-pub(crate) fn read(words: &[String], images: &[PathBuf]) -> Result<Content, Failure> {
-    let mut blocks = images.iter().map(|path| image(path)).collect::<Result<Vec<_>, _>>()?;
+pub(crate) fn read(words: &[String], files: &[PathBuf]) -> Result<Content, Failure> {
+    let mut blocks = files.iter().map(|path| attachment(path)).collect::<Result<Vec<_>, _>>()?;
     let text = text(words)?;
     if blocks.is_empty() {
         let missing =
@@ -42,17 +42,22 @@ pub(crate) fn schema(path: &Path) -> Result<Map<String, Value>, Failure> {
         .map_err(|error| unusable(path, format!("it is not a JSON object: {error}")))
 }
 
-fn image(path: &Path) -> Result<Block, Failure> {
+fn attachment(path: &Path) -> Result<Block, Failure> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_ATTACHMENT_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| unusable(path, error))?;
-    if bytes.len() as u64 > MAX_IMAGE_BYTES {
+    if bytes.len() as u64 > MAX_ATTACHMENT_BYTES {
         return Err(unusable(path, "it is larger than the limit of 20 MiB"));
     }
-    let media_type = turnhouse_tools::image_type(&bytes)
-        .ok_or_else(|| unusable(path, "it is not a PNG, JPEG, GIF or WebP image"))?;
-    Ok(Block::image(media_type, STANDARD.encode(bytes)))
+    let media_type = turnhouse_tools::attachment_type(&bytes)
+        .ok_or_else(|| unusable(path, "it is not a PNG, JPEG, GIF or WebP image, or a PDF"))?;
+    let data = STANDARD.encode(bytes);
+    Ok(if media_type == Document::MEDIA_TYPE {
+        Block::pdf(path.file_name().map(|name| name.to_string_lossy().into_owned()), data)
+    } else {
+        Block::image(media_type, data)
+    })
 }
 
 fn unusable(path: &Path, why: impl Display) -> Failure {
@@ -66,6 +71,10 @@ fn piped_input() -> Result<String, Failure> {
     }
     if bytes.len() as u64 > MAX_INPUT_BYTES {
         return Err(Failure::Usage("the piped input is larger than the limit of 32 MiB".into()));
+    }
+    if turnhouse_tools::attachment_type(&bytes).is_some() {
+        let advice = "the piped input is a PDF or an image; give it as --attach /dev/stdin";
+        return Err(Failure::Usage(advice.into()));
     }
     let text = String::from_utf8(bytes);
     let text = text.map_err(|_| {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::Serialize;
-use turnhouse_protocol::Usage;
+use turnhouse_protocol::{Costs, Subtotal, Usage};
 
 /// Replaces control characters, and those that reorder text, with a visible form.
 pub(crate) fn inert(text: &str) -> String {
@@ -67,14 +67,19 @@ pub(crate) fn field(label: &str, text: &str) -> String {
     format!("  {label:<11}{}", one_line(text, usize::MAX))
 }
 
-pub(crate) fn spending(usage: Usage, cost: Option<f64>) -> String {
-    let cost = cost.map(|cost| format!(", cost {}", money(cost))).unwrap_or_default();
+pub(crate) fn spending(usage: Usage, costs: &Costs) -> String {
+    let cost = money(costs).map(|cost| format!(", cost {cost}")).unwrap_or_default();
     format!("{} tokens in, {} out{cost}", usage.all_input_tokens(), usage.output_tokens)
 }
 
-/// In the unit of the config's prices. One call often costs less than a hundredth of it.
-pub(crate) fn money(cost: f64) -> String {
-    format!("{cost:.*}", if cost == 0.0 || cost >= 0.001 { 4 } else { 6 })
+/// Such as `0.0090 USD + 0.0200 EUR`. One call often costs less than a hundredth of a unit.
+pub(crate) fn money(costs: &Costs) -> Option<String> {
+    let amount = |Subtotal { cost, currency, .. }: &Subtotal| {
+        let decimals = if *cost == 0.0 || *cost >= 0.001 { 4 } else { 6 };
+        let currency = currency.as_ref().map(|code| format!(" {code}")).unwrap_or_default();
+        format!("{cost:.decimals$}{currency}")
+    };
+    costs.subtotals().iter().map(amount).reduce(|first, second| format!("{first} + {second}"))
 }
 
 pub(crate) fn last_chars(text: &str, count: usize) -> &str {

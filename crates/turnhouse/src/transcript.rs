@@ -9,7 +9,8 @@ use console::Style;
 use serde_json::{Map, Value};
 use turnhouse_home::text;
 use turnhouse_protocol::{
-    ChildEnding, ChildTurn, Ending, Event, EventKind, Message, Phase, Retry, Role, TurnStatus,
+    ChildEnding, ChildTurn, Costs, Ending, Event, EventKind, Message, Phase, Retry, Role, Source,
+    TurnStatus,
 };
 
 use crate::{failure::Failure, progress::Progress, terminal};
@@ -32,6 +33,8 @@ pub(crate) struct Transcript {
     in_mid_line: bool,
     /// The input of each call in the last reply, by call id.
     inputs: HashMap<String, String>,
+    /// Where the prices of this turn's replies came from.
+    cost_sources: Vec<Source>,
 }
 
 impl Transcript {
@@ -54,17 +57,17 @@ impl Transcript {
                 self.print(text)?;
             }
             EventKind::Lagged { .. } => self.lagged = true,
-            EventKind::Message { message, stop_reason, .. } if message.role == Role::Assistant => {
+            EventKind::Message { message, stop_reason, cost_source, .. }
+                if message.role == Role::Assistant =>
+            {
+                self.cost_sources.extend(cost_source.filter(|it| !self.cost_sources.contains(it)));
                 self.complete(message)?;
                 match stop_reason.as_deref() {
-                    Some("max_tokens") => {
+                    Some("max_tokens" | "length") => {
                         terminal::note("note: the reply was cut at the model's token limit")
                     }
                     Some("repetition") => {
                         terminal::note("note: the reply was stopped, since it repeated itself")
-                    }
-                    Some("content_filter" | "refusal") => {
-                        terminal::note("note: the provider filtered or refused the reply")
                     }
                     _ => {}
                 }
@@ -127,13 +130,24 @@ impl Transcript {
                 if let Some(output) = ending.output.as_ref().filter(|_| self.shows_only_output) {
                     terminal::json(output)?;
                 }
-                if ending.cost.is_some() {
-                    terminal::note(terminal::spending(ending.usage, ending.cost));
-                }
+                self.show_cost(ending);
             }
             _ => {}
         }
         Ok(())
+    }
+
+    fn show_cost(&mut self, ending: &Ending) {
+        let sources: Vec<_> = self.cost_sources.drain(..).map(|it| format!("the {it}")).collect();
+        if ending.cost.is_none() {
+            return;
+        }
+        let mut line =
+            terminal::spending(ending.usage, &Costs::of(ending.cost, ending.currency.clone()));
+        if !sources.is_empty() {
+            line += &format!(", priced by {}", sources.join(" and "));
+        }
+        terminal::note(line);
     }
 
     fn retrying(

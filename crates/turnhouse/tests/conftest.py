@@ -8,7 +8,9 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import House, OpenAiMock  # noqa: E402
+from harness.anthropic_mock import AnthropicMock  # noqa: E402
 from harness.node_house import NodeHouse  # noqa: E402
+from harness.responses_mock import ResponsesMock  # noqa: E402
 
 ON_A_NODE_TOO = ("test_files", "test_read", "test_shell")
 # One is about a folder that is no configured workspace, and the other makes no call.
@@ -62,5 +64,46 @@ def nesting(house):
         house.configure(f"{settings}\n[extensions.{id}.config]\n" + "\n".join(lines))
         permissions = ["providers.register", "tools.register", "tools.invoke", "tools.intercept"]
         return house.install(id, permissions=permissions, hooks=list(hooks))
+
+    return install
+
+
+@pytest.fixture
+def anthropic_mock():
+    with AnthropicMock() as mock:
+        yield mock
+
+
+@pytest.fixture
+def responses_mock():
+    with ResponsesMock() as mock:
+        yield mock
+
+
+@pytest.fixture
+def service(house, openai_mock):
+    """Points a built-in endpoint at the mock, which takes on its rules. Gives the model."""
+
+    def become(name, options="{}", model="tiny:1b", config=""):
+        openai_mock.service = name
+        entry = f'[providers.{name}]\nbase_url = "{openai_mock.origin}/v1"\noptions = {options}\n'
+        house.configure(config + entry + openai_mock.config())
+        return f"openai:{name}:{model}"
+
+    return become
+
+
+@pytest.fixture
+def with_tools(house):
+    """Installs the probe as `acme` with tools that have these schemas, beside the config so far."""
+
+    def install(schemas):
+        config = (house.home / "config.toml").read_text()
+        config += f"[extensions.acme.config]\ntools = {list(schemas)}\n"
+        for name, schema in schemas.items():
+            inline = json.dumps(schema, separators=(", ", " = "))
+            config += f'"{name}" = {{ input_schema = {inline} }}\n'
+        house.configure(config)
+        return house.install("acme")
 
     return install

@@ -93,6 +93,8 @@ def test_models_are_listed_with_what_they_can_do(house, mock):
         "new": ["low", "high", "max"],
         "both": ["low", "high"],
         "budgeted": ["low", "medium", "high"],
+        "off": ["none", "low", "medium", "high", "xhigh", "max"],
+        "quiet": ["none", "low", "medium", "high", "xhigh", "max"],
         "old": [],
     }
     assert {(each["context_window"], each["images"]) for each in models} == {(200_000, True)}
@@ -101,6 +103,9 @@ def test_models_are_listed_with_what_they_can_do(house, mock):
 def test_each_model_is_asked_to_think_in_its_own_way(client, mock):
     def budget(tokens):
         return {"thinking": {"type": "enabled", "budget_tokens": tokens}}
+
+    def off(kind):
+        return {"max_tokens": 32_000, "temperature": 0, "thinking": {"type": kind}}
 
     high = {"thinking": ADAPTIVE, "output_config": {"effort": "high"}}
     for model, effort, max_tokens, fields in [
@@ -112,6 +117,10 @@ def test_each_model_is_asked_to_think_in_its_own_way(client, mock):
         ("budgeted", "high", 1000, {"max_tokens": 1000, "temperature": 0}),
         ("old", "high", 9000, {"max_tokens": 4096, "temperature": 0}),
         ("undescribed", "high", None, {"max_tokens": 8192} | high),
+        ("us.anthropic.claude-x", "high", None, {"max_tokens": 32_000} | high),
+        ("new", "max", None, {"max_tokens": 64_000} | high | {"output_config": {"effort": "max"}}),
+        ("off", "none", None, off("disabled")),
+        ("quiet", "none", None, off("between_tools")),
     ]:
         mock.say("hi")
         sampling = {"temperature": 0, "max_tokens": max_tokens}
@@ -218,7 +227,7 @@ def test_the_prefix_keeps_its_bytes_and_has_four_marks_that_are_never_stored(hou
 
 def test_whole_thinking_goes_back_unaltered_and_only_to_its_model(client, mock):
     def unsigned(at, _):
-        return start(at, type="thinking", thinking="half")
+        return start(at, type="thinking", thinking="half", signature="")
 
     mock.reply(thought(" hm\n"), redacted("sealed"), thought(""), unsigned, use("a", "list"))
     mock.say("done")

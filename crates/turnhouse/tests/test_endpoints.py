@@ -10,7 +10,7 @@ from harness import NARROW, OpenAiMock, script
 from harness.house import PYTHON
 
 LAB = "openai:lab:m"
-HOSTED = ["openai", "gemini", "deepseek", "groq", "openrouter"]
+HOSTED = ["openai", "gemini", "deepseek", "groq", "openrouter", "mistral", "xai"]
 
 
 def entry(mock, more="", name="lab"):

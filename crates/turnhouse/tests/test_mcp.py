@@ -12,22 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, SCRIPT, TARGET, eventually, is_alive, of_type, script
+from harness import PYTHON, SCRIPT, eventually, is_alive, of_type, script
 from harness.house import TESTS, Installed
+from harness.mcp import NODE_BIN, VENV_BIN, entry
 
-NODE_BIN = TARGET.parent / "node/node_modules/.bin"
-VENV_BIN = Path(sys.executable).parent
 AWKWARD = TESTS / "sidecars/mcp_awkward.py"
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f'"{key}" = {toml(each)}' for key, each in value.items()) + " }"
-    return json.dumps(value, default=str)
-
-
-def entry(name, **keys):
-    return f"[mcp.{name}]\n" + "".join(f"{key} = {toml(value)}\n" for key, value in keys.items())
 
 
 def awkward(*args, name="odd", sandbox=None, **keys):

@@ -25,19 +25,6 @@ def client(house, openai_mock):
     return house.connect()
 
 
-@pytest.fixture
-def service(house, openai_mock):
-    """Points a built-in endpoint at the mock, which takes on its rules. Gives the model."""
-
-    def become(name, options="{}"):
-        openai_mock.service = name
-        entry = f'[providers.{name}]\nbase_url = "{openai_mock.origin}/v1"\noptions = {options}\n'
-        house.configure(entry + openai_mock.config())
-        return f"openai:{name}:tiny:1b"
-
-    return become
-
-
 def image(media_type):
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": "AAAA"}}
 
@@ -114,6 +101,8 @@ USUAL = {"max_tokens": 9, "reasoning_effort": "low", "response_format": STRICT}
             "openrouter",
             {"max_tokens": 9, "reasoning": {"effort": "low"}, "response_format": STRICT},
         ),
+        ("mistral", USUAL),
+        ("xai", USUAL),
         ("deepseek", USUAL | {"response_format": {"type": "json_object"}}),
         *((name, USUAL) for name in ("gemini", "ollama", "llamacpp", "vllm", "lmstudio")),
     ],
@@ -125,7 +114,7 @@ def test_each_service_is_asked_in_its_own_words(house, openai_mock, service, nam
         session = client.session(model, tools=tools, effort="low", sampling={"max_tokens": 9})
         assert client.run(session, "hi", output_schema=SCHEMA)["output"] == {"n": 1}
     alone, with_tools = openai_mock.bodies
-    common = ("model", "messages", "stream", "stream_options")
+    common = ("model", "messages", "stream", "stream_options", "prompt_cache_key")
     assert {key: value for key, value in alone.items() if key not in common} == fields
     assert ("response_format" in with_tools) == (name == "openai")
 

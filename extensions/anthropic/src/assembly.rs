@@ -1,19 +1,17 @@
-//! A stream's events, put together into one reply. Kinds that are not known here are passed over.
+//! A stream's events, put together into one reply.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
-use serde_json::{Map, Value};
-use turnhouse_http::{Assembly, Delta, Failure, IncomingCalls};
+use serde_json::{Map, Value, json};
+use turnhouse_http::{Assembly, Delta, Ending, Failure, IncomingCalls, filled, not_kept};
 use turnhouse_sdk::protocol::{Block, BlockKind, Usage, extension::Reply};
-
-const CUT_SHORT: [&str; 3] = ["max_tokens", "model_context_window_exceeded", "refusal"];
 
 #[derive(Default)]
 pub(crate) struct Blocks {
     incoming: IncomingCalls,
     /// By index, since llama.cpp keeps several open at once.
     parts: BTreeMap<u64, Part>,
-    stop_reason: Option<String>,
+    ending: Option<Ending>,
     usage: Option<Usage>,
 }
 
@@ -24,6 +22,8 @@ enum Part {
         signature: String,
     },
     Redacted(Map<String, Value>),
+    /// A block of this type, such as a server tool's.
+    Unknown(String),
     /// `opening` is the input that the block began with, which stands if no more comes.
     Call {
         id: String,
@@ -55,7 +55,7 @@ impl Blocks {
     }
 
     fn open(&mut self, index: u64, block: &Value) -> Delta {
-        let Some(mut part) = Part::new(block) else { return Delta::default() };
+        let mut part = Part::new(block);
         // Text and thinking may begin here, in the fields that their deltas use.
         let delta = Delta { hidden_bytes: block.to_string().len(), ..part.add(block) };
         self.parts.insert(index, part);
@@ -70,14 +70,16 @@ impl Assembly for Blocks {
             "message_start" => self.count(&event["message"]["usage"]),
             "content_block_start" => return Ok(self.open(index, &event["content_block"])),
             "content_block_delta" => {
-                let part = self.parts.get_mut(&index);
-                return Ok(part.map(|part| part.add(&event["delta"])).unwrap_or_default());
+                let delta = &event["delta"];
+                let part = match self.parts.entry(index) {
+                    Entry::Occupied(part) => part.into_mut(),
+                    Entry::Vacant(place) => place.insert(Part::never_opened(delta)?),
+                };
+                return Ok(part.add(delta));
             }
             "message_delta" => {
                 self.count(&event["usage"]);
-                if let Some(reason) = event["delta"]["stop_reason"].as_str() {
-                    self.stop_reason = Some(reason.to_owned());
-                }
+                self.ending = ending(&event["delta"]).or(self.ending.take());
             }
             "message_stop" => return Ok(Delta { is_last: true, ..Delta::default() }),
             _ => {}
@@ -86,38 +88,50 @@ impl Assembly for Blocks {
     }
 
     fn finish(mut self, ended: bool) -> Result<Reply, Failure> {
-        if self.stop_reason.is_none() && (!ended || self.parts.is_empty()) {
-            return Err(Failure::Cut);
+        let ending = match self.ending {
+            Some(ending) => ending,
+            None if !ended || self.parts.is_empty() => return Err(Failure::Cut),
+            None => Ending::of("end_turn"),
+        };
+        let (last, mut unknown) = (self.parts.keys().next_back().copied(), None);
+        let mut reply = Reply::new(Vec::new());
+        for (index, part) in self.parts {
+            if let Part::Unknown(kind) = &part {
+                unknown = Some(kind.clone());
+            }
+            let may_be_cut = !ending.is_complete() && Some(index) == last;
+            reply.content.extend(part.into_block(&mut self.incoming, may_be_cut));
         }
-        let was_cut = self.stop_reason.as_deref().is_some_and(|reason| CUT_SHORT.contains(&reason));
-        let last = self.parts.keys().next_back().copied();
-        let blocks = self.parts.into_iter().filter_map(|(index, part)| {
-            part.into_block(&mut self.incoming, was_cut && Some(index) == last)
-        });
-        let mut reply = Reply::new(blocks.collect());
-        // Clients know one name for a reply that ran out of room.
-        let is_out_of_room = self.stop_reason.as_deref() == Some("model_context_window_exceeded");
-        reply.stop_reason =
-            if is_out_of_room { Some("max_tokens".into()) } else { self.stop_reason };
         reply.usage = self.usage;
+        ending.close(&mut reply);
+        unknown.map_or(Ok(()), |kind| not_kept(&mut reply, &kind))?;
         Ok(reply)
     }
 }
 
 impl Part {
-    fn new(block: &Value) -> Option<Self> {
-        Some(match string(&block["type"]) {
+    fn new(block: &Value) -> Self {
+        match string(&block["type"]) {
             "text" => Self::Text(String::new()),
             "thinking" => Self::Thinking { text: String::new(), signature: String::new() },
-            "redacted_thinking" => Self::Redacted(block.as_object()?.clone()),
+            "redacted_thinking" => Self::Redacted(block.as_object().cloned().unwrap_or_default()),
             "tool_use" => Self::Call {
                 id: string(&block["id"]).to_owned(),
                 name: string(&block["name"]).to_owned(),
                 opening: block["input"].to_string(),
                 input: String::new(),
             },
-            _ => return None,
-        })
+            other => Self::Unknown(other.to_owned()),
+        }
+    }
+
+    /// Some gateways send text with no start. A call cannot do without its name.
+    fn never_opened(delta: &Value) -> Result<Self, Failure> {
+        match string(&delta["type"]) {
+            "text_delta" => Ok(Self::new(&json!({"type": "text"}))),
+            "thinking_delta" => Ok(Self::new(&json!({"type": "thinking"}))),
+            other => Err(Failure::Unreadable(format!("`{other}` for a block that never began"))),
+        }
     }
 
     fn add(&mut self, delta: &Value) -> Delta {
@@ -133,7 +147,7 @@ impl Part {
                 added.hidden_bytes = append("signature", signature).len();
             }
             Self::Call { input, .. } => added.hidden_bytes = append("partial_json", input).len(),
-            Self::Redacted(_) => {}
+            Self::Redacted(_) | Self::Unknown(_) => {}
         }
         added
     }
@@ -144,12 +158,24 @@ impl Part {
             Self::Thinking { text, signature } => (!text.is_empty() || !signature.is_empty())
                 .then(|| Block::thinking(text, signature)),
             Self::Redacted(block) => Some(BlockKind::Other(block).into()),
+            Self::Unknown(_) => None,
             Self::Call { id, name, opening, input } => {
                 let input = if input.is_empty() && !may_be_cut { opening } else { input };
                 Some(incoming.block(&id, &name, &input, may_be_cut))
             }
         }
     }
+}
+
+fn ending(delta: &Value) -> Option<Ending> {
+    let (reason, details) = (filled(&delta["stop_reason"])?, &delta["stop_details"]);
+    let why: Vec<_> =
+        ["category", "explanation"].iter().filter_map(|it| filled(&details[it])).collect();
+    Some(if reason == "refusal" && !why.is_empty() {
+        Ending::refusal(why.join(": "))
+    } else {
+        Ending::of(reason)
+    })
 }
 
 fn string(value: &Value) -> &str {
@@ -159,7 +185,6 @@ fn string(value: &Value) -> &str {
 #[cfg(test)]
 mod tests {
     use futures_util::{FutureExt, stream};
-    use serde_json::json;
     use turnhouse_http::Events;
 
     use super::*;

@@ -10,7 +10,11 @@ mod request;
 mod server;
 mod thinking;
 
-use turnhouse_http::{Clients, IncomingCalls};
+use std::sync::Arc;
+
+use turnhouse_http::{
+    Clients, Failure, IncomingCalls, PerModel, Toolset, Unsupported, schema::Style,
+};
 use turnhouse_sdk::{
     Error, Extension, Stream,
     protocol::extension::{
@@ -18,12 +22,15 @@ use turnhouse_sdk::{
     },
 };
 
-use crate::{assembly::Blocks, discovery::Catalogue, server::Server};
+use crate::{assembly::Blocks, discovery::Abilities, server::Server};
 
 #[derive(Default)]
 pub struct Anthropic {
     clients: Clients,
-    catalogue: Catalogue,
+    /// The host asks about a model before it calls it, and the answer is kept here for the call. It
+    /// outlives a failed look-up, so that a request keeps its shape and its cached prefix.
+    abilities: PerModel<Abilities>,
+    unsupported: PerModel<Unsupported>,
 }
 
 impl Extension for Anthropic {
@@ -35,20 +42,36 @@ impl Extension for Anthropic {
 
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
         let server = Server::new(&self.clients, &request.endpoint)?;
-        let abilities = self.catalogue.abilities(&server.api, &request.model_id);
-        let body = request::body(&request, &server.options, &abilities);
-        let blocks = Blocks::new(IncomingCalls::new(&request));
+        let (api, model) = (&server.api, &request.model_id);
+        let abilities =
+            self.abilities.get(api, model).unwrap_or_else(|| Abilities::undescribed(model));
+        let tools = Arc::new(Toolset::new(&request.tools, Style::Standard));
+        let mut unsupported = self.unsupported.get(api, model).unwrap_or_default();
+        let (events, notices) = loop {
+            let mut body = request::body(&request, &tools, &server.options, &abilities);
+            let notices = unsupported.take_from(&mut body);
+            match server.post(model, &mut body).await {
+                Ok(events) => break (events, notices),
+                Err(Failure::Server(error)) if unsupported.learn(&error, &body) => {}
+                Err(failure) => return Err(failure.into_error(&tools)),
+            }
+        };
+        self.unsupported.set(api, model, unsupported);
+
+        let blocks = Blocks::new(IncomingCalls::new(&request, tools.clone()));
         // It may be megabytes, and the stream may last for minutes.
         drop(request);
-        let events = server.api.at(&["messages"]).events(body).await?;
-        Ok(events.relay(blocks, &stream).await?)
+        let reply = events.relay(blocks, &stream).await;
+        let mut reply = reply.map_err(|failure| failure.into_error(&tools))?;
+        reply.notices.extend(notices);
+        Ok(reply)
     }
 
     async fn models(&self, request: ListModels) -> Result<Vec<ModelSpec>, Error> {
-        let Server { api, .. } = Server::new(&self.clients, &request.endpoint)?;
-        Ok(match &request.model_id {
-            Some(id) => vec![self.catalogue.look_up(&api, id).await?],
-            None => discovery::list(&api).await?,
-        })
+        let server = Server::new(&self.clients, &request.endpoint)?;
+        let Some(id) = &request.model_id else { return Ok(discovery::list(&server).await?) };
+        let (spec, abilities) = discovery::look_up(&server, id).await?;
+        self.abilities.set(&server.api, id, abilities);
+        Ok(vec![spec])
     }
 }

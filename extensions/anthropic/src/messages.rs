@@ -5,16 +5,14 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use turnhouse_http::{OutgoingIds, tool_name, unreadable_image};
-use turnhouse_sdk::protocol::{Block, BlockKind, Content, ImageSource, Message, Role};
+use turnhouse_http::{OutgoingIds, Toolset};
+use turnhouse_sdk::protocol::{Block, BlockKind, Content, Message, Role};
 
-const MAX_IMAGE_MIB: usize = 5;
-
-pub(crate) fn translate(history: &[Arc<Message>]) -> Vec<Value> {
+pub(crate) fn translate(history: &[Arc<Message>], tools: &Toolset) -> Vec<Value> {
     let mut ids = OutgoingIds::default();
     let mut turns: Vec<(Role, Vec<Value>)> = Vec::new();
     for message in history {
-        let mut blocks = blocks(&message.content, &mut ids);
+        let mut blocks = blocks(&message.content, tools, &mut ids);
         // A reply that was cut short may end in thinking, which no message may.
         while blocks.pop_if(|block| is_thinking(block)).is_some() {}
         match turns.last_mut() {
@@ -39,34 +37,34 @@ pub(crate) fn is_thinking(block: &Value) -> bool {
     matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking"))
 }
 
-fn blocks(content: &Content, ids: &mut OutgoingIds) -> Vec<Value> {
+fn blocks(content: &Content, tools: &Toolset, ids: &mut OutgoingIds) -> Vec<Value> {
     match content {
         Content::Text(plain) => text(plain).into_iter().collect(),
-        _ => content.blocks().iter().filter_map(|each| block(each, ids)).collect(),
+        _ => content.blocks().iter().filter_map(|each| block(each, tools, ids)).collect(),
     }
 }
 
-fn block(block: &Block, ids: &mut OutgoingIds) -> Option<Value> {
+fn block(block: &Block, tools: &Toolset, ids: &mut OutgoingIds) -> Option<Value> {
     match &block.kind {
         BlockKind::Text { text: plain, .. } => text(plain),
-        BlockKind::Image {
-            source: source @ ImageSource::Base64 { media_type, data, .. }, ..
-        } => match unreadable_image(media_type, data, MAX_IMAGE_MIB) {
-            Some(note) => text(&note),
-            None => Some(json!({"type": "image", "source": source})),
-        },
+        BlockKind::Image { source, .. } => Some(json!({"type": "image", "source": source})),
+        BlockKind::Document(document) => {
+            let mut block = json!({"type": "document", "source": document.source});
+            if let Some(title) = document.title.as_deref().filter(|title| !title.is_empty()) {
+                block["title"] = title.into();
+            }
+            Some(block)
+        }
         BlockKind::Thinking { thinking, signature, .. } if !signature.is_empty() => {
             Some(json!({"type": "thinking", "thinking": thinking, "signature": signature}))
         }
         BlockKind::Other(other) => Some(other.clone().into()).filter(is_thinking),
-        BlockKind::ToolUse(call) => Some(json!({
-            "type": "tool_use",
-            "id": ids.of_call(&call.id),
-            "name": tool_name(&call.name),
-            "input": call.input,
-        })),
+        BlockKind::ToolUse(call) => {
+            let (id, (name, input)) = (ids.of_call(&call.id), tools.replayed(call));
+            Some(json!({"type": "tool_use", "id": id, "name": name, "input": input}))
+        }
         BlockKind::ToolResult { tool_use_id, content, is_error, .. } => {
-            Some(result(ids.of_result(tool_use_id), blocks(content, ids), *is_error))
+            Some(result(ids.of_result(tool_use_id), blocks(content, tools, ids), *is_error))
         }
         _ => None,
     }
@@ -77,7 +75,7 @@ fn result(id: String, mut content: Vec<Value>, is_error: bool) -> Value {
     if content.is_empty() {
         content.extend(text("[No output.]"));
     }
-    // The API refuses the flag on a result that has an image.
+    // The API refuses the flag on a result that has more than text.
     if is_error && content.iter().all(|block| block["type"] == "text") {
         result["is_error"] = true.into();
     }

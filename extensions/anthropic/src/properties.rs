@@ -64,7 +64,13 @@ impl Written {
         let bytes = |field| -> usize {
             self.blocks.iter().filter_map(|block| block[field].as_str()).map(str::len).sum()
         };
-        json!([self.blocks, "end_turn", bytes("thinking"), bytes("text")])
+        let has_call = self.blocks.iter().any(|block| block["type"] == "tool_use");
+        json!([
+            self.blocks,
+            if has_call { "tool_use" } else { "end_turn" },
+            bytes("thinking"),
+            bytes("text")
+        ])
     }
 }
 

@@ -1,16 +1,22 @@
 //! An endpoint with its options read.
 
 use serde::Deserialize;
-use turnhouse_http::{Api, Clients, ExtraBody, Failure, Omit};
+use serde_json::Value;
+use turnhouse_http::{Api, Clients, Events, ExtraBody, Failure, Framing, Omit};
 use turnhouse_sdk::protocol::extension::Endpoint;
 
 use crate::cache::Cache;
 
 const API_VERSION: &str = "2023-06-01";
+const VERTEX_API_VERSION: &str = "vertex-2023-10-16";
+/// How Vertex AI's path ends, whatever host or gateway it is reached through.
+const VERTEX_PATH_END: &str = "/publishers/anthropic";
 
 pub(crate) struct Server {
-    /// At `/v1`.
+    /// At `/v1`, or at Vertex AI's publisher.
     pub(crate) api: Api,
+    /// It has the model in the path, takes a bearer token, and lists no models.
+    pub(crate) is_vertex: bool,
     pub(crate) options: Options,
 }
 
@@ -27,13 +33,29 @@ impl Server {
     pub(crate) fn new(clients: &Clients, endpoint: &Option<Endpoint>) -> Result<Self, Failure> {
         let endpoint = turnhouse_http::endpoint(endpoint)?;
         let options: Options = turnhouse_http::options(endpoint)?;
-        // base_url needs no `/v1`, but those who also use the `openai` plugin will write one.
-        let mut api = (clients.api(endpoint)?.above("v1").at(&["v1"]))
-            .with_key("x-api-key", "", endpoint)?
-            .with_header("anthropic-version", API_VERSION)?;
+        let api = clients.api(endpoint)?;
+        let is_vertex = api.url().path().trim_end_matches('/').ends_with(VERTEX_PATH_END);
+        let mut api = if is_vertex {
+            api.with_key("authorization", endpoint)?
+        } else {
+            // base_url needs no `/v1`, but those who also use the `openai` plugin will write one.
+            let api = api.above("v1").at(&["v1"]).with_key("x-api-key", endpoint)?;
+            api.with_header("anthropic-version", API_VERSION)?
+        };
         if !options.betas.is_empty() {
-            api = api.with_header("anthropic-beta", &options.betas.join(","))?;
+            api = api.with_list_item("anthropic-beta", &options.betas.join(","))?;
         }
-        Ok(Self { api, options })
+        Ok(Self { api, is_vertex, options })
+    }
+
+    pub(crate) async fn post(&self, model: &str, body: &mut Value) -> Result<Events, Failure> {
+        let api = if self.is_vertex {
+            body.as_object_mut().and_then(|fields| fields.remove("model"));
+            body["anthropic_version"] = VERTEX_API_VERSION.into();
+            self.api.at(&["models", &format!("{model}:streamRawPredict")])
+        } else {
+            self.api.at(&["messages"])
+        };
+        api.events(body, Framing::Sse).await
     }
 }

@@ -6,6 +6,7 @@ use crate::messages::is_thinking;
 
 /// The tokens that an effort buys, for a model that thinks to a budget.
 pub(crate) const BUDGETS: [(&str, u64); 3] = [("low", 2_000), ("medium", 8_000), ("high", 24_000)];
+pub(crate) const NO_EFFORT: &str = "none";
 const LEAST_BUDGET: u64 = 1024;
 
 #[derive(Clone, Copy, Default)]

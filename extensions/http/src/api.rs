@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use futures_util::TryStreamExt;
 use reqwest::{
     Client, RequestBuilder, Response, Url,
-    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue},
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap},
 };
 use serde_json::Value;
 use turnhouse_sdk::protocol::extension::Endpoint;
 
-use crate::{Events, Failure, Refusal};
+use crate::{Events, Failure, Framing, ServerError, connection::secret_header, custom_headers};
 
 /// For all the look-ups of one request together. A turn may be waiting for them.
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
@@ -30,34 +30,36 @@ impl Api {
     pub(crate) fn new(client: Client, endpoint: &Endpoint) -> Result<Self, Failure> {
         let url = Url::parse(&endpoint.base_url).map_err(|_| Failure::BaseUrl)?;
         let lookups_end = Instant::now() + LOOKUP_TIME;
-        Ok(Self { client, url, headers: HeaderMap::new(), lookups_end })
+        Ok(Self { client, url, headers: custom_headers(endpoint)?, lookups_end })
     }
 
     pub fn url(&self) -> &Url {
         &self.url
     }
 
-    pub fn with_header(mut self, name: &'static str, value: &str) -> Result<Self, Failure> {
-        let value = HeaderValue::from_str(value).map_err(|_| Failure::Header(name))?;
-        self.headers.insert(name, value);
+    /// Unless the user has set that header.
+    pub fn with_header(mut self, name: &str, value: &str) -> Result<Self, Failure> {
+        let (name, value) = secret_header(name, value)?;
+        self.headers.entry(name).or_insert(value);
         Ok(self)
     }
 
-    /// Sends the endpoint's key, if it has one, in this header and after this prefix.
-    pub fn with_key(
-        mut self,
-        name: &'static str,
-        prefix: &str,
-        endpoint: &Endpoint,
-    ) -> Result<Self, Failure> {
-        let Some(key) = &endpoint.api_key else { return Ok(self) };
-        let mut value = HeaderValue::from_str(&format!("{prefix}{key}"))
-            .ok()
-            .filter(|_| key.bytes().all(|byte| byte.is_ascii_graphic()))
-            .ok_or(Failure::Key)?;
-        value.set_sensitive(true);
-        self.headers.insert(name, value);
+    /// Adds to a header that is a list.
+    pub fn with_list_item(mut self, name: &str, value: &str) -> Result<Self, Failure> {
+        let (name, value) = secret_header(name, value)?;
+        self.headers.append(name, value);
         Ok(self)
+    }
+
+    /// Sends the endpoint's key, if it has one, in the header that it names or else in `usual`.
+    pub fn with_key(self, usual: &str, endpoint: &Endpoint) -> Result<Self, Failure> {
+        let Some(key) = &endpoint.api_key else { return Ok(self) };
+        if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Failure::Key);
+        }
+        let name = endpoint.api_key_header.as_deref().unwrap_or(usual);
+        let scheme = if name.eq_ignore_ascii_case("authorization") { "Bearer " } else { "" };
+        self.with_header(name, &format!("{scheme}{key}"))
     }
 
     /// Further down the path. Each segment is escaped, so it may be a model's id.
@@ -109,21 +111,26 @@ impl Api {
     }
 
     /// Has no deadline: the host times a stream by its progress.
-    pub async fn events(&self, mut body: Value) -> Result<Events, Failure> {
+    pub async fn events(&self, body: &mut Value, framing: Framing) -> Result<Events, Failure> {
         // A prompt cache needs the same bytes, in whatever order a sidecar wrote its schema's keys.
         body.sort_all_objects();
-        let request = self.client.post(self.url.clone()).header(ACCEPT, "text/event-stream");
-        let request = request.json(&body);
-        // It may be megabytes, and the stream may last for minutes.
-        drop(body);
-        let response = self.send(request).await?;
+        let request = self.client.post(self.url.clone()).header(ACCEPT, framing.media_type());
+        let response = self.send(request.json(body)).await?;
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        if kind.is_some_and(|kind| kind.contains("json") || kind.contains("html")) {
+        // One JSON object is also a stream of lines.
+        let is_page = |kind: &str| {
+            kind.contains("html") || (framing == Framing::Sse && kind.contains("json"))
+        };
+        if kind.is_some_and(is_page) {
             let body = read_up_to(response, MAX_ERROR_BYTES).await?;
-            let refusal = serde_json::from_slice(&body).ok().as_ref().and_then(Refusal::within);
-            return Err(refusal.map_or(Failure::NotAStream, Failure::Refused));
+            let error = serde_json::from_slice(&body).ok().as_ref().and_then(ServerError::within);
+            return Err(error.map_or(Failure::NotAStream, Failure::Server));
         }
-        Ok(Events::new(response.bytes_stream().map_err(Failure::from)))
+        let bytes = response.bytes_stream().map_err(Failure::from);
+        Ok(match framing {
+            Framing::Sse => Events::new(bytes),
+            Framing::Lines => Events::from_lines(bytes),
+        })
     }
 
     async fn look_up(&self, request: RequestBuilder) -> Result<Value, Failure> {
@@ -140,7 +147,7 @@ impl Api {
         }
         let (status, headers) = (response.status(), response.headers().clone());
         let body = read_up_to(response, MAX_ERROR_BYTES).await.unwrap_or_default();
-        Err(Refusal::of_response(status, &headers, &body).into())
+        Err(ServerError::of_response(status, &headers, &body).into())
     }
 }
 

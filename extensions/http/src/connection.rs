@@ -1,7 +1,12 @@
 use std::time::Duration;
 
-use reqwest::{Certificate, Client, ClientBuilder, Proxy};
+use reqwest::{
+    Certificate, Client, ClientBuilder, Proxy,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
 use turnhouse_sdk::{Error, protocol::extension::Endpoint};
+
+use crate::Failure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -23,4 +28,16 @@ pub fn client_builder(endpoint: &Endpoint) -> Result<ClientBuilder, Error> {
         })?);
     }
     Ok(builder)
+}
+
+/// The headers that the user has given the endpoint.
+pub fn custom_headers(endpoint: &Endpoint) -> Result<HeaderMap, Failure> {
+    endpoint.headers.iter().map(|(name, value)| secret_header(name, value)).collect()
+}
+
+pub(crate) fn secret_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Failure> {
+    let parsed = name.parse().ok().zip(HeaderValue::from_str(value).ok());
+    let (name, mut value) = parsed.ok_or_else(|| Failure::Header(name.to_owned()))?;
+    value.set_sensitive(true);
+    Ok((name, value))
 }

@@ -1,7 +1,7 @@
 //! From the bytes of a stream to a reply.
 
 use std::{
-    mem,
+    io, mem,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -9,15 +9,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use eventsource_stream::{EventStream, EventStreamError, Eventsource};
+use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{
     Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use serde_json::Value;
-use turnhouse_sdk::protocol::extension::Reply;
+use tokio_util::{
+    bytes::Buf,
+    codec::{FramedRead, LinesCodec, LinesCodecError},
+    io::StreamReader,
+};
+use turnhouse_sdk::protocol::{Block, BlockKind, extension::Reply};
 
-use crate::{Failure, Refusal};
+use crate::{Failure, ServerError};
 
 const MAX_EVENT_MIB: usize = 16;
 /// The host has a limit of its own, but it sees tool calls only at the end.
@@ -43,19 +48,50 @@ pub struct Delta {
     pub is_last: bool,
 }
 
-/// Server-sent events, bounded in size.
+/// For a finished reply that also had a whole piece of output of a kind that is not known. The user
+/// is told, and if that was all there was, the reply fails.
+pub fn not_kept(reply: &mut Reply, kind: &str) -> Result<(), Failure> {
+    let says_something =
+        |block: &Block| matches!(block.kind, BlockKind::Text { .. } | BlockKind::ToolUse(_));
+    if reply.stop_detail.is_none() && !reply.content.iter().any(says_something) {
+        return Err(Failure::Unreadable(format!("only `{kind}`")));
+    }
+    reply
+        .notices
+        .push(format!("the reply also had `{kind}`, which cannot be read and is left out"));
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Framing {
+    /// Server-sent events.
+    Sse,
+    /// One JSON object a line.
+    Lines,
+}
+
+impl Framing {
+    pub(crate) fn media_type(self) -> &'static str {
+        match self {
+            Self::Sse => "text/event-stream",
+            Self::Lines => "application/x-ndjson",
+        }
+    }
+}
+
+/// A reply's events, bounded in size.
 pub struct Events {
-    events: EventStream<BoxStream<'static, Result<String, Failure>>>,
-    /// The parser has no limit of its own.
-    unparsed_bytes: Arc<AtomicUsize>,
+    data: BoxStream<'static, Result<String, Failure>>,
     reply_bytes: usize,
     ended: bool,
 }
 
 impl Events {
+    /// Reads server-sent events.
     pub fn new<B: AsRef<[u8]>>(
         bytes: impl Stream<Item = Result<B, Failure>> + Send + 'static,
     ) -> Self {
+        // The parser has no limit of its own.
         let unparsed_bytes = Arc::new(AtomicUsize::new(0));
         let counter = unparsed_bytes.clone();
         let (mut unfinished, mut at_start) = (Vec::new(), true);
@@ -74,7 +110,26 @@ impl Events {
         // Some servers leave out the blank line after their last event. After a `\r`, the first
         // newline only ends that line.
         let events = bounded.chain(stream::iter([Ok("\n\n".to_owned())])).boxed().eventsource();
-        Self { events, unparsed_bytes, reply_bytes: 0, ended: false }
+        let data = events.map(move |event| {
+            unparsed_bytes.store(0, Relaxed);
+            event.map(|event| event.data).map_err(|error| match error {
+                EventStreamError::Transport(failure) => failure,
+                EventStreamError::Utf8(_) | EventStreamError::Parser(_) => Failure::NotAStream,
+            })
+        });
+        Self { data: data.boxed(), reply_bytes: 0, ended: false }
+    }
+
+    pub fn from_lines<B: Buf + Send + 'static>(
+        bytes: impl Stream<Item = Result<B, Failure>> + Send + 'static,
+    ) -> Self {
+        let reader = StreamReader::new(bytes.map_err(io::Error::other));
+        let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_EVENT_MIB << 20));
+        let data = lines.map_err(|error| match error {
+            LinesCodecError::MaxLineLengthExceeded => Failure::TooLarge("an event", MAX_EVENT_MIB),
+            LinesCodecError::Io(error) => error.downcast().unwrap_or(Failure::NotAStream),
+        });
+        Self { data: data.boxed(), reply_bytes: 0, ended: false }
     }
 
     /// Shows the reply as it comes, and gives the whole of it.
@@ -110,8 +165,8 @@ impl Events {
             "[DONE]" => Delta { is_last: true, ..Delta::default() },
             json => {
                 let event = serde_json::from_str(json).map_err(Failure::Event)?;
-                if let Some(refusal) = Refusal::within(&event) {
-                    return Err(refusal.into());
+                if let Some(error) = ServerError::within(&event) {
+                    return Err(error.into());
                 }
                 assembly.add(&event)?
             }
@@ -129,15 +184,7 @@ impl Events {
     }
 
     async fn next_data(&mut self) -> Result<Option<String>, Failure> {
-        if self.ended {
-            return Ok(None);
-        }
-        let event = self.events.try_next().await.map_err(|error| match error {
-            EventStreamError::Transport(failure) => failure,
-            EventStreamError::Utf8(_) | EventStreamError::Parser(_) => Failure::NotAStream,
-        })?;
-        self.unparsed_bytes.store(0, Relaxed);
-        Ok(event.map(|event| event.data))
+        if self.ended { Ok(None) } else { self.data.try_next().await }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{error::Error as StdError, io, iter::successors};
 
 use turnhouse_sdk::{Error, protocol::extension::ErrorKind};
 
-use crate::Refusal;
+use crate::{ServerError, Toolset};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -16,10 +16,8 @@ pub enum Failure {
     Options(serde_path_to_error::Error<serde_json::Error>),
     #[error("`{0}` is Turnhouse's to set, so take it out")]
     ReservedField(&'static str),
-    #[error(
-        "the value for the header {0} holds a control character; check this provider's options"
-    )]
-    Header(&'static str),
+    #[error("the header {0} has a control character, such as a line break, in its value")]
+    Header(String),
     #[error("the key holds a space or a character that is not ASCII; copy it again")]
     Key,
     #[error("the proxy's URL must start with http://, https://, socks5:// or socks5h://")]
@@ -33,13 +31,15 @@ pub enum Failure {
     #[error("{0}")]
     Connection(String),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Server(#[from] ServerError),
     #[error("the list of models cannot be read; check base_url")]
     Listing,
     #[error("the answer is not a stream of events; check base_url")]
     NotAStream,
     #[error("an event is not JSON: {0}")]
     Event(serde_json::Error),
+    #[error("the reply has {0}, which cannot be read")]
+    Unreadable(String),
     #[error("{0} is larger than {1} MiB; set max_tokens to stop the model sooner")]
     TooLarge(&'static str, usize),
     #[error("the reply has more than {0} tool calls; set max_tokens to stop the model sooner")]
@@ -51,29 +51,37 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Whether the server has nothing of ours at that path, so that asking again is no use.
+    /// Whether the server has nothing at that path for this client, so that asking again is no use.
     pub fn is_missing(&self) -> bool {
         match self {
-            Self::Refused(refusal) => refusal.is_missing(),
+            Self::Server(error) => error.is_lasting(),
             other => matches!(other, Self::Listing),
         }
+    }
+
+    /// Whether the server does not speak the API that it was called with.
+    pub fn is_unknown_api(&self) -> bool {
+        match self {
+            Self::Server(error) => error.is_unknown_path(),
+            other => matches!(other, Self::NotAStream),
+        }
+    }
+
+    /// As `into`, for a request with tools, one of which the server may blame.
+    pub fn into_error(self, tools: &Toolset) -> Error {
+        let kind = match self {
+            Self::Server(error) => return error.into_error(tools),
+            Self::Key => ErrorKind::Auth,
+            Self::Connection(_) | Self::Cut | Self::Abandoned(_) => ErrorKind::Unavailable,
+            _ => ErrorKind::Other,
+        };
+        Error::new(self).with_kind(kind)
     }
 }
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        let error = Self::new(&failure);
-        match failure {
-            Failure::Refused(Refusal { kind, retry_after: Some(wait), .. }) => {
-                error.with_kind(kind).with_retry_after(wait)
-            }
-            Failure::Refused(Refusal { kind, .. }) => error.with_kind(kind),
-            Failure::Key => error.with_kind(ErrorKind::Auth),
-            Failure::Connection(_) | Failure::Cut | Failure::Abandoned(_) => {
-                error.with_kind(ErrorKind::Unavailable)
-            }
-            _ => error,
-        }
+        failure.into_error(&Toolset::default())
     }
 }
 

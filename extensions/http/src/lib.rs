@@ -1,23 +1,32 @@
-//! What the bundled providers share: HTTP, event streams, and the rules for tool calls, schemas
+//! What the bundled providers share: HTTP, event streams, and the rules for tools, schemas, endings
 //! and errors that every hosted API has. It knows the shape of no message and no reply.
 
 mod api;
 mod calls;
 mod clients;
 mod connection;
+mod ending;
 mod events;
 mod failure;
-mod images;
-mod refusal;
+mod fields;
+mod names;
+mod per_model;
 pub mod schema;
+mod server_error;
 mod settings;
+mod tools;
+mod unsupported;
 
 pub use api::{Api, read_up_to};
-pub use calls::{IncomingCalls, OutgoingIds, tool_name};
+pub use calls::{IncomingCalls, OutgoingIds};
 pub use clients::Clients;
-pub use connection::client_builder;
-pub use events::{Assembly, Delta, Events};
+pub use connection::{client_builder, custom_headers};
+pub use ending::Ending;
+pub use events::{Assembly, Delta, Events, Framing, not_kept};
 pub use failure::{Failure, origin_and_cause};
-pub use images::unreadable_image;
-use refusal::Refusal;
+pub use fields::{IMAGE_TYPES, data_url, file_name, filled, items, seconds_since_1970};
+pub use per_model::PerModel;
+pub use server_error::ServerError;
 pub use settings::{ExtraBody, Omit, endpoint, options, providers};
+pub use tools::{FittedTool, Toolset};
+pub use unsupported::Unsupported;

@@ -7,7 +7,8 @@ use turnhouse_sdk::protocol::extension::{Capabilities, Endpoint, Initialize, Pro
 use crate::Failure;
 
 /// The audit log and the hooks have seen these, so a setting must not change them.
-const RESERVED: [&str; 5] = ["messages", "model", "stream", "system", "tools"];
+const RESERVED: [&str; 7] =
+    ["input", "instructions", "messages", "model", "stream", "system", "tools"];
 
 /// One provider for each endpoint that names this plugin.
 pub fn providers(host: &Initialize, description: &str) -> Capabilities {
@@ -41,6 +42,10 @@ impl TryFrom<Map<String, Value>> for ExtraBody {
 }
 
 impl ExtraBody {
+    pub fn fields(&self) -> &Map<String, Value> {
+        &self.0
+    }
+
     /// Tables are merged, and any other value replaces ours.
     pub fn add_to(&self, body: &mut Value) {
         merge(&self.0, body);
@@ -62,6 +67,10 @@ impl TryFrom<Vec<String>> for Omit {
 }
 
 impl Omit {
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
     pub fn take_from(&self, body: &mut Value) {
         if let Some(fields) = body.as_object_mut() {
             fields.retain(|name, _| !self.0.contains(name));

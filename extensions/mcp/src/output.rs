@@ -1,7 +1,7 @@
-//! A tool's result, as the text and images that every model can take.
+//! A tool's result, as text, images and PDFs.
 
 use serde_json::Value;
-use turnhouse_sdk::protocol::{Block, Content, extension::ToolOutput};
+use turnhouse_sdk::protocol::{Block, Content, Document, extension::ToolOutput};
 
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
@@ -23,10 +23,14 @@ fn block(item: &Value) -> Block {
     let kind = item["type"].as_str().unwrap_or("content");
     let body = if kind == "resource" { &item["resource"] } else { item };
     let field = |name: &str| body[name].as_str();
-    let image_type = field("mimeType").filter(|media_type| IMAGE_TYPES.contains(media_type));
-    match (field("text"), image_type.zip(field("data").or(field("blob")))) {
+    match (field("text"), field("mimeType").zip(field("data").or(field("blob")))) {
         (Some(text), _) => Block::text(text),
-        (_, Some((media_type, data))) => Block::image(media_type, data),
+        (_, Some((media_type, data))) if IMAGE_TYPES.contains(&media_type) => {
+            Block::image(media_type, data)
+        }
+        (_, Some((Document::MEDIA_TYPE, data))) => {
+            Block::pdf(field("uri").and_then(|uri| uri.rsplit('/').next()).map(Into::into), data)
+        }
         _ => {
             let facts = ["uri", "name", "mimeType", "description"].into_iter().filter_map(field);
             let end = if kind == "resource_link" { "" } else { ", which cannot be shown" };

@@ -1,18 +1,16 @@
-//! The `openai` sidecar: any server with OpenAI's Chat Completions API.
+//! The `openai` sidecar: any server with OpenAI's Responses or Chat Completions API, and Ollama.
 
-mod assembly;
-mod calls;
+mod call;
+mod chat;
 mod dialect;
 mod discovery;
-mod fields;
-mod messages;
-#[cfg(test)]
-mod properties;
-mod reasoning;
-mod request;
+mod ollama;
+mod quirks;
+mod responses;
 mod server;
+mod usage;
 
-use turnhouse_http::{Clients, IncomingCalls};
+use turnhouse_http::{Clients, PerModel};
 use turnhouse_sdk::{
     Error, Extension, Stream,
     protocol::extension::{
@@ -20,15 +18,12 @@ use turnhouse_sdk::{
     },
 };
 
-use crate::{
-    assembly::Chunks,
-    fields::{filled, items},
-    server::Server,
-};
+use crate::{call::Call, quirks::Quirks, server::Server};
 
 #[derive(Default)]
 pub struct OpenAi {
     clients: Clients,
+    quirks: PerModel<Quirks>,
 }
 
 impl Extension for OpenAi {
@@ -40,16 +35,21 @@ impl Extension for OpenAi {
 
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
         let server = Server::new(&self.clients, &request.provider_id, &request.endpoint)?;
-        let body = request::body(&request, &server);
-        let chunks = Chunks::new(IncomingCalls::new(&request));
-        // It may be megabytes, and the stream may last for minutes.
-        drop(request);
-        let events = server.api.at(&["chat", "completions"]).events(body).await?;
-        Ok(events.relay(chunks, &stream).await?)
+        let model = request.model_id.clone();
+        let quirks = self.quirks.get(&server.api, &model).unwrap_or_default();
+        let (accepted, quirks) = Call::new(&server, request, quirks).send().await?;
+        self.quirks.set(&server.api, &model, quirks);
+        accepted.relay(&stream).await
     }
 
     async fn models(&self, request: ListModels) -> Result<Vec<ModelSpec>, Error> {
         let server = Server::new(&self.clients, &request.provider_id, &request.endpoint)?;
-        Ok(discovery::models(&server, request.model_id.as_deref()).await?)
+        let wanted = request.model_id.as_deref();
+        let found = discovery::models(&server, wanted).await?;
+        if let Some(model) = wanted.filter(|_| found.is_self_hosted) {
+            let quirks = self.quirks.get(&server.api, model).unwrap_or_default();
+            self.quirks.set(&server.api, model, Quirks { is_another_server: true, ..quirks });
+        }
+        Ok(found.specs)
     }
 }

@@ -15,8 +15,8 @@ use turnhouse_protocol::{Method, TurnResult, api};
 
 use super::{ApiError, audit, caller::Caller, stream::stream, validate};
 use crate::{
-    catalogue::Catalogue,
     lifecycle::Stop,
+    listing::Listing,
     pick::pick,
     sessions::{Request, Sessions, Subscriber},
 };
@@ -152,11 +152,11 @@ pub(super) fn table(
     })?;
     table.add(|sessions, params: api::ModelList, caller| async move {
         let (host, endpoints) = (&sessions.engine.host, &sessions.endpoints(params.env.as_ref()));
-        caller.wait(Catalogue { host, endpoints }.models(params.only.as_deref())).await
+        caller.wait(Listing { host, endpoints }.models(params.only.as_deref())).await
     })?;
     table.add(|sessions, params: api::ModelPick, caller| async move {
         let (host, endpoints) = (&sessions.engine.host, &sessions.endpoints(params.env.as_ref()));
-        caller.wait(pick(&Catalogue { host, endpoints }, &sessions.engine.gate)).await?
+        caller.wait(pick(&Listing { host, endpoints }, &sessions.engine.gate)).await?
     })?;
     table.0.register_subscription(
         api::ModelStream::NAME,

@@ -101,10 +101,10 @@ pub(crate) fn prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), Api
     let blocks = prompt.blocks();
     require(
         blocks.iter().all(Block::is_plain),
-        "prompt may hold only text blocks and base64 image blocks",
+        "prompt may hold only text blocks and base64 image blocks, and PDFs as base64 document blocks",
     )?;
-    let has_image = blocks.iter().any(|block| block.as_text().is_none());
-    require(has_image || !prompt.text().trim().is_empty(), "prompt is empty")?;
+    let has_attachment = blocks.iter().any(|block| block.as_text().is_none());
+    require(has_attachment || !prompt.text().trim().is_empty(), "prompt is empty")?;
     let limit = max_frame_bytes - ENVELOPE_BYTES;
     let fits = serde_json::to_vec(prompt).is_ok_and(|json| json.len() <= limit);
     require(fits, &format!("prompt is larger than the limit of {limit} bytes"))

@@ -8,8 +8,29 @@ struct BuiltIn {
     base_url: &'static str,
     key_variable: Option<&'static str>,
     url_variable: Option<&'static str>,
-    /// What `model.pick` takes, if the service still has it.
-    model: Option<&'static str>,
+    sign_in: SignIn,
+    needs_key: bool,
+    preference: Preference,
+}
+
+/// Further variables that a service's own SDK reads.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SignIn {
+    /// A bearer token, used if the key is not set.
+    pub(crate) token: Option<&'static str>,
+    /// Lines of `Name: value`.
+    pub(crate) header_list: Option<&'static str>,
+    /// Each header with the variable that holds its value.
+    pub(crate) headers: &'static [(&'static str, &'static str)],
+}
+
+/// What `model.pick` looks for in a service's list.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Preference {
+    /// A name that the service itself keeps on a current model.
+    pub(crate) alias: Option<&'static str>,
+    /// What comes before the version in the names of its general models.
+    pub(crate) line: Option<&'static str>,
 }
 
 pub(crate) const OLLAMA: &str = "ollama";
@@ -18,25 +39,41 @@ pub(crate) const LOCAL: &str = "local";
 pub(crate) const HUB: &str = "hf";
 
 /// In the order in which `model.pick` prefers them.
-const ALL: [BuiltIn; 11] = [
+const ALL: [BuiltIn; 13] = [
     BuiltIn {
         plugin: "anthropic",
         url_variable: Some("ANTHROPIC_BASE_URL"),
-        ..hosted("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY", "claude-sonnet-4-5")
+        sign_in: SignIn {
+            token: Some("ANTHROPIC_AUTH_TOKEN"),
+            header_list: Some("ANTHROPIC_CUSTOM_HEADERS"),
+            headers: &[],
+        },
+        ..hosted("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY").line("sonnet-")
     },
     BuiltIn {
         url_variable: Some("OPENAI_BASE_URL"),
-        ..hosted("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", "gpt-5")
+        sign_in: SignIn {
+            headers: &[
+                ("OpenAI-Organization", "OPENAI_ORG_ID"),
+                ("OpenAI-Project", "OPENAI_PROJECT_ID"),
+            ],
+            ..NO_SIGN_IN
+        },
+        ..hosted("openai", "https://api.openai.com/v1", "OPENAI_API_KEY").line("gpt-")
     },
-    hosted(
-        "gemini",
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        "GEMINI_API_KEY",
-        "gemini-flash-latest",
-    ),
-    hosted("deepseek", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek-chat"),
-    hosted("groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b"),
-    hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "openrouter/auto"),
+    hosted("gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY")
+        .alias("gemini-flash-latest")
+        .line("gemini-"),
+    hosted("deepseek", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY")
+        .alias("deepseek-flash")
+        .line("deepseek-v"),
+    hosted("groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY").line("gpt-oss-"),
+    hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY")
+        .alias("openrouter/auto"),
+    hosted("mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY")
+        .alias("mistral-medium-latest")
+        .line("mistral-medium-"),
+    hosted("xai", "https://api.x.ai/v1", "XAI_API_KEY").line("grok-"),
     BuiltIn { url_variable: Some(OLLAMA_HOST), ..keyless(OLLAMA, "http://127.0.0.1:11434/v1") },
     keyless("llamacpp", "http://127.0.0.1:8080/v1"),
     keyless("vllm", "http://127.0.0.1:8000/v1"),
@@ -49,6 +86,8 @@ const ALL: [BuiltIn; 11] = [
     },
 ];
 
+const NO_SIGN_IN: SignIn = SignIn { token: None, header_list: None, headers: &[] };
+
 const fn keyless(name: &'static str, base_url: &'static str) -> BuiltIn {
     BuiltIn {
         plugin: "openai",
@@ -56,17 +95,26 @@ const fn keyless(name: &'static str, base_url: &'static str) -> BuiltIn {
         base_url,
         key_variable: None,
         url_variable: None,
-        model: None,
+        sign_in: NO_SIGN_IN,
+        needs_key: false,
+        preference: Preference { alias: None, line: None },
     }
 }
 
-const fn hosted(
-    name: &'static str,
-    base_url: &'static str,
-    key_variable: &'static str,
-    model: &'static str,
-) -> BuiltIn {
-    BuiltIn { key_variable: Some(key_variable), model: Some(model), ..keyless(name, base_url) }
+const fn hosted(name: &'static str, base_url: &'static str, key_variable: &'static str) -> BuiltIn {
+    BuiltIn { key_variable: Some(key_variable), needs_key: true, ..keyless(name, base_url) }
+}
+
+impl BuiltIn {
+    const fn alias(mut self, alias: &'static str) -> Self {
+        self.preference.alias = Some(alias);
+        self
+    }
+
+    const fn line(mut self, line: &'static str) -> Self {
+        self.preference.line = Some(line);
+        self
+    }
 }
 
 pub(super) fn providers() -> Vec<Provider> {
@@ -77,9 +125,10 @@ pub(super) fn providers() -> Vec<Provider> {
         variables: Variables {
             key: built_in.key_variable.map(str::to_owned),
             url: built_in.url_variable,
+            sign_in: built_in.sign_in,
         },
-        needs_key: built_in.model.is_some(),
-        usual_model: built_in.model,
+        needs_key: built_in.needs_key,
+        preference: built_in.preference,
         entry: None,
     };
     ALL.iter().map(provider).collect()

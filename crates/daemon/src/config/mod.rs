@@ -16,8 +16,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
-use turnhouse_engine::{AgentLimits, Budget, NestedLimits, Overrides, Rules};
-use turnhouse_gate::Price;
+use turnhouse_catalogue::{Configured, ConfiguredPrice, Overrides, USD};
+use turnhouse_engine::{AgentLimits, Budget, NestedLimits, Rules};
 use turnhouse_home::{Home, text};
 use turnhouse_host::{PluginSettings, Timing, manifest::is_segment, mcp::McpServer};
 use turnhouse_protocol::{Limits, ModelId};
@@ -53,6 +53,13 @@ pub(crate) enum ValueError {
     NoVia,
     #[error("a command is a list of words, such as [\"cargo\", \"test\"]")]
     Command,
+    #[error("currency is a code of three capital letters, such as \"USD\" or \"EUR\"")]
+    Currency,
+    #[error(
+        "a header's name has no space or colon, and is not one that frames the request, such as \
+         Host or Content-Length"
+    )]
+    HeaderName,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -72,8 +79,10 @@ pub(crate) struct Config {
     #[schemars(with = "BTreeMap<String, Workspace>")]
     workspaces: BTreeMap<String, Spanned<Workspace>>,
     node: NodePolicy,
-    pub(crate) prices: HashMap<ModelId, Price>,
-    pub(crate) models: HashMap<ModelId, Overrides>,
+    /// Of `prices`.
+    currency: Option<Currency>,
+    prices: HashMap<ModelId, ConfiguredPrice>,
+    models: HashMap<ModelId, Overrides>,
     // As they are written. Loading moves them to `providers`.
     #[serde(rename = "providers")]
     #[schemars(with = "BTreeMap<String, providers::Entry>")]
@@ -223,6 +232,15 @@ impl Config {
         self.providers.iter().find(|provider| provider.plugin == plugin && provider.name == name)
     }
 
+    pub(crate) fn of_model(&self, id: &ModelId) -> Configured {
+        let named = self.currency.clone().map(|Currency(code)| code);
+        Configured {
+            overrides: self.models.get(id).copied().unwrap_or_default(),
+            price: self.prices.get(id).copied(),
+            currency: if self.prices.is_empty() { Some(USD.to_owned()) } else { named },
+        }
+    }
+
     pub(crate) fn budget(&self, session: &Limits) -> Budget {
         Budget::new(session, &self.limits, self.daemon.max_frame_bytes.0)
     }
@@ -246,9 +264,9 @@ impl Config {
             plugin.endpoints.push(provider.name.clone());
             // A grant names the secrets that an extension may have, built-in endpoints' too. Only
             // one that the user has given to an endpoint is kept from every other.
-            plugin
-                .key_variables
-                .extend(provider.entry.as_ref().and(provider.variables.key.clone()));
+            if provider.entry.is_some() {
+                plugin.key_variables.extend(provider.secret_variables());
+            }
         }
         turnhouse_host::Settings {
             plugins,
@@ -302,10 +320,21 @@ checked!(Words(Vec<String> as "Vec<String>"), Command, |words: &[String]| !words
 checked!(Name(String as "String"), Name, is_segment);
 checked!(BaseUrl(String as "String"), Url, is_http_url);
 checked!(Variable(String as "String"), Variable, is_variable_name);
+checked!(Currency(String as "String"), Currency, is_currency_code);
+checked!(HeaderName(String as "String"), HeaderName, is_header_name);
 checked!(FrameSize(usize as "usize"), FrameSize, |bytes| (1 << 16..=1 << 30).contains(bytes));
 
 fn is_http_url(url: &str) -> bool {
     url.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")))
+}
+
+fn is_currency_code(code: &str) -> bool {
+    code.len() == 3 && code.bytes().all(|byte| byte.is_ascii_uppercase())
+}
+
+fn is_header_name(name: &str) -> bool {
+    let framing = ["host", "content-length", "content-type", "transfer-encoding", "connection"];
+    name.parse::<http::HeaderName>().is_ok_and(|name| !framing.contains(&name.as_str()))
 }
 
 fn is_variable_name(name: &str) -> bool {

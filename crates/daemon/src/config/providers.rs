@@ -6,9 +6,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
-use turnhouse_home::paths::UserPath;
+use turnhouse_home::{paths::UserPath, template};
 
-use super::{BaseUrl, Milliseconds, Name, Variable, Words, built_in};
+use super::{
+    BaseUrl, HeaderName, Milliseconds, Name, Variable, Words,
+    built_in::{self, Preference, SignIn},
+};
+
+const SIGN_IN_HEADERS: [&str; 3] = ["authorization", "x-api-key", "api-key"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +23,12 @@ pub(crate) struct Entry {
     api_key_env: Option<Variable>,
     pub(crate) api_key_file: Option<UserPath>,
     pub(crate) api_key_command: Option<Words>,
+    /// In place of the API's own.
+    pub(crate) api_key_header: Option<HeaderName>,
+    /// A value may hold `${NAME}` and `${NAME:-default}`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    headers: BTreeMap<HeaderName, String>,
     pub(crate) ca_file: Option<UserPath>,
     /// Empty for none, whatever the environment says.
     pub(crate) proxy: Option<String>,
@@ -36,7 +47,7 @@ pub(crate) struct Provider {
     pub(crate) variables: Variables,
     /// At `base_url`, nothing works without one.
     pub(crate) needs_key: bool,
-    pub(crate) usual_model: Option<&'static str>,
+    pub(crate) preference: Preference,
     /// None for a built-in one that the config does not mention.
     pub(crate) entry: Option<Entry>,
 }
@@ -46,6 +57,19 @@ pub(crate) struct Variables {
     pub(crate) key: Option<String>,
     /// Its value, if it is set, takes the place of `base_url`.
     pub(crate) url: Option<&'static str>,
+    pub(crate) sign_in: SignIn,
+}
+
+impl Variables {
+    /// Those that hold a secret.
+    pub(crate) fn secret(&self) -> impl Iterator<Item = &str> {
+        [self.key.as_deref(), self.sign_in.token, self.sign_in.header_list].into_iter().flatten()
+    }
+
+    /// Those that are taken from one environment together, or not at all.
+    pub(crate) fn all(&self) -> impl Iterator<Item = &str> {
+        self.secret().chain(self.url)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,7 +116,7 @@ fn merge(name: String, entry: Entry, base: Option<Provider>) -> Result<Provider,
             base_url: String::new(),
             variables: Variables::default(),
             needs_key: false,
-            usual_model: None,
+            preference: Preference::default(),
             entry: None,
         },
         (.., Some(base)) => base,
@@ -105,8 +129,12 @@ fn merge(name: String, entry: Entry, base: Option<Provider>) -> Result<Provider,
     if keys > 0 {
         // No variable may send this key somewhere else.
         let key = entry.api_key_env.as_ref().map(|Variable(name)| name.clone());
-        provider.variables = Variables { key, url: None };
+        provider.variables = Variables { key, ..Variables::default() };
     }
+    let signs_in = |HeaderName(name): &HeaderName| {
+        SIGN_IN_HEADERS.iter().any(|it| it.eq_ignore_ascii_case(name))
+    };
+    provider.needs_key &= !entry.headers.keys().any(signs_in);
     provider.entry = Some(entry);
     Ok(provider)
 }
@@ -114,6 +142,19 @@ fn merge(name: String, entry: Entry, base: Option<Provider>) -> Result<Provider,
 impl Provider {
     pub(crate) fn id(&self) -> String {
         format!("{}:{}", self.plugin, self.name)
+    }
+
+    /// The config's, with their variables not yet filled in.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let headers = self.entry.iter().flat_map(|entry| &entry.headers);
+        headers.map(|(HeaderName(name), value)| (name.as_str(), value.as_str()))
+    }
+
+    /// The variables that hold its key or its headers' values.
+    pub(crate) fn secret_variables(&self) -> impl Iterator<Item = String> {
+        let in_headers = self.headers().flat_map(|(_, value)| template::variables(value));
+        let in_headers = in_headers.filter(|name| !template::is_public(name));
+        self.variables.secret().chain(in_headers).map(str::to_owned)
     }
 
     pub(crate) fn setting<'a, T>(

@@ -41,7 +41,8 @@ impl Histories {
         while seq < last_seq {
             let page = store.history(session_id, seq, PAGE_BYTES).await?;
             for stored in &page.events {
-                history.observe(stored.parse()?.kind);
+                let event = stored.parse()?;
+                history.observe(&event.turn_id, event.kind);
                 seq = stored.seq;
             }
             if page.is_last {

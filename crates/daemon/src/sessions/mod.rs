@@ -137,7 +137,8 @@ impl Sessions {
         let session = self.session(&params.session_id);
         let mut page = SessionPage::default();
         page.info = self.describe(session.lock().await?.record());
-        (page.usage, page.cost) = self.store.spending(&session.id).await?;
+        (page.usage, page.costs) = self.store.spending(&session.id).await?;
+        (page.cost, page.currency) = page.costs.total();
         let stored = self.store.history(&session.id, params.after.unwrap_or(0), PAGE_BYTES).await?;
         for event in &stored.events {
             if let EventKind::Message { message, .. } = event.parse()?.kind {

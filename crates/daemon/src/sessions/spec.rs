@@ -12,7 +12,7 @@ use turnhouse_store::SessionRecord;
 use turnhouse_tools::remote::Remote;
 
 use super::{Sessions, children::Parent, journal::TurnJournal};
-use crate::{api::ApiError, endpoints::overlaid};
+use crate::{api::ApiError, config::Provider, endpoints::overlaid};
 
 const NO_MODEL: &str = "no model is set; name one with the session, or as `model` in config.toml \
                         (`model.pick` proposes one)";
@@ -206,7 +206,7 @@ impl Sessions {
                 .providers
                 .iter()
                 .filter(|provider| provider.entry.is_some() || provider.needs_key)
-                .filter_map(|provider| provider.variables.key.clone())
+                .flat_map(Provider::secret_variables)
                 .collect(),
         })
     }

@@ -1,12 +1,13 @@
 //! Putting a summary in the place of a history's older messages.
 
+use turnhouse_host::Answer;
 use turnhouse_protocol::{
     Compaction, Content, ErrorCode, EventKind, Message, Role, SummarySource,
     extension::{ErrorKind, ProviderRequest},
 };
 
 use super::{Size, transcript};
-use crate::{Halt, Journal, call::Answer, history::Cut, turn::Turn};
+use crate::{Halt, Journal, history::Cut, turn::Turn};
 
 const SUMMARISE: &str = "You summarise the transcript of a conversation, so that an assistant who \
     sees only your summary can carry on with it. Keep what the user asked for and every \
@@ -22,13 +23,13 @@ impl<J: Journal> Turn<'_, J> {
         (compaction.kept, compaction.pinned) = (cut.kept, cut.pinned);
         let answer = self.ask_for_summary(&cut).await?;
         let room = self.gauge.lock().summary_room();
-        let (mut written, was_answered) = (String::new(), answer.is_some());
+        let (mut written, mut spent) = (String::new(), None);
         if let Some(Answer { reply, cost, .. }) = answer {
-            (compaction.usage, compaction.cost) = (reply.usage, cost);
-            if !matches!(
-                reply.stop_reason.as_deref(),
-                Some("repetition" | "refusal" | "content_filter")
-            ) {
+            compaction.usage = reply.usage;
+            compaction.cost = cost.as_ref().map(|cost| cost.amount);
+            compaction.currency = cost.as_ref().and_then(|cost| cost.currency.clone());
+            spent = Some((reply.usage, cost));
+            if reply.stop_reason.as_deref() != Some("repetition") {
                 written = Content::from(reply.content).text();
             }
         }
@@ -42,14 +43,13 @@ impl<J: Journal> Turn<'_, J> {
         compaction.tokens_before = self.history.lock().size().tokens;
         compaction.tokens_after = (cut.remaining + Size::of(&compaction.summary)).tokens;
 
-        let (summary, usage, cost) =
-            (compaction.summary.clone(), compaction.usage, compaction.cost);
+        let summary = compaction.summary.clone();
         self.record([EventKind::Compacted(compaction)]).await?;
         let host = &self.engine.host;
         let told = host.on_compaction(&summary, source, cut.dropped.len(), self.scope());
         self.unless_stopped(told).await?;
-        if was_answered {
-            self.spent.lock().usage(&self.spec.budget, usage, cost)?;
+        if let Some((usage, cost)) = spent {
+            self.spent.lock().usage(&self.spec.budget, usage, cost.as_ref())?;
         }
         Ok(summary)
     }
@@ -61,14 +61,16 @@ impl<J: Journal> Turn<'_, J> {
         for _ in 0..SUMMARY_ATTEMPTS {
             let request = self.summary_request(cut);
             let tokens = Size::of(&request).tokens;
-            let failure = match self.ask_aside(model, request).await {
+            let failure = match self.ask_aside(model, request, &[]).await {
                 Ok(answer) => return Ok(Some(answer)),
                 Err(failure) => failure,
             };
-            match failure.of_provider() {
+            // A server that gave no reason for rejecting the history will give none for this.
+            let may_be_too_long = failure.is_unexplained() && self.gauge.lock().has_overflowed();
+            match failure.of_provider().or(failure.refusal()) {
                 None => return Err(failure.halt),
                 Some(_) if failure.is(ErrorKind::Auth) => return Err(failure.halt),
-                Some(error) if error.code == ErrorCode::ContextOverflow => {
+                Some(error) if error.code == ErrorCode::ContextOverflow || may_be_too_long => {
                     self.gauge.lock().overflowed(tokens);
                 }
                 Some(error) => {

@@ -21,8 +21,6 @@ pub(crate) struct Gauge {
     pub(super) prompt: Size,
     /// The estimate of the latest request.
     pub(super) sent: u64,
-    /// It refused a request that had some.
-    pub(crate) is_without_images: bool,
     /// How many of the provider's tokens make one of ours.
     scale: f64,
     /// A window in our tokens, from a request that the provider found too long.
@@ -80,6 +78,10 @@ impl Gauge {
     /// A request with this estimate was too long.
     pub(super) fn overflowed(&mut self, tokens: u64) {
         self.learned = Some(tokens.min(self.estimated_window().unwrap_or(u64::MAX)) / 4 * 3);
+    }
+
+    pub(super) fn has_overflowed(&self) -> bool {
+        self.learned.is_some()
     }
 
     fn estimated_window(&self) -> Option<u64> {

@@ -80,11 +80,11 @@ impl<J: Journal> Turn<'_, J> {
     }
 
     /// Compares the provider's count of the latest request with the estimate.
-    pub(crate) fn calibrate(&self, model: &Model, usage: Usage, had_images: bool) {
+    pub(crate) fn calibrate(&self, model: &Model, usage: Usage, had_attachments: bool) {
         let (counted, mut gauge) = (usage.all_input_tokens(), self.gauge.lock());
         gauge.calibrate(counted);
         let is_server = model.destination.endpoint.is_some();
-        if is_server && !had_images && gauge.suggests_dropped_input(counted) {
+        if is_server && !had_attachments && gauge.suggests_dropped_input(counted) {
             let message = format!(
                 "the server counted less than half of the tokens that it was sent, so it may be \
                  dropping part of the conversation. Raise its context size (for Ollama, \

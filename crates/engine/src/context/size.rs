@@ -54,6 +54,8 @@ fn tokens(content: &Content) -> u64 {
         BlockKind::ToolUse(call) => Size::of(call).tokens,
         BlockKind::ToolResult { content, .. } => tokens(content),
         BlockKind::Image { .. } => IMAGE_TOKENS,
+        // A model that also sees the pages counts more, which the gauge then learns.
+        BlockKind::Document(document) => Size::of(&document.text).tokens,
         BlockKind::Thinking { thinking, .. } => Size::of(thinking).tokens,
         _ => 0,
     };

@@ -7,6 +7,7 @@ use turnhouse_home::text;
 use turnhouse_protocol::{BlockKind, Content, Message, Role};
 
 use super::Size;
+use crate::attachments::{as_text, with_documents_as_text};
 
 const MIN_PASSAGE_BYTES: usize = 160;
 
@@ -49,6 +50,7 @@ fn passages(message: &Message) -> Vec<String> {
     let passage = |kind: &BlockKind| match kind {
         BlockKind::Text { text, .. } => Some(format!("{speaker}: {text}")),
         BlockKind::Image { .. } => Some(format!("{speaker}: [an image]")),
+        BlockKind::Document(document) => Some(format!("{speaker}: {}", as_text(document))),
         kind => tool_passage(kind),
     };
     message.content.blocks().iter().filter_map(|block| passage(&block.kind)).collect()
@@ -59,7 +61,8 @@ pub(crate) fn tool_passage(kind: &BlockKind) -> Option<String> {
     match kind {
         BlockKind::ToolUse(call) => Some(format!("Tool call: {} {}", call.name, json!(call.input))),
         BlockKind::ToolResult { content, is_error, .. } => {
-            Some(format!("Tool {}: {}", if *is_error { "error" } else { "result" }, content.text()))
+            let kind = if *is_error { "error" } else { "result" };
+            Some(format!("Tool {kind}: {}", with_documents_as_text(content).text()))
         }
         _ => None,
     }

@@ -9,9 +9,12 @@ mod run;
 mod schedule;
 mod seen;
 
-use std::sync::{
-    OnceLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    borrow::Cow,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use futures_util::future::join_all;
@@ -32,6 +35,7 @@ use self::{
 };
 use crate::{
     Halt, Journal,
+    attachments::with_documents_as_text,
     offer::{Kind, Offer, Tool},
     turn::Turn,
 };
@@ -250,9 +254,18 @@ impl<J: Journal> Turn<'_, J> {
         };
 
         let is_correctable = output.is_error && on.is_repeatable(tool);
-        let after = host.after_tool_call(hooked, input, &output.content, scope);
+        self.unless_stopped_or(&on.stop, self.read_documents(&mut output.content)).await?;
+        let as_text = with_documents_as_text(&output.content);
+        let after = host.after_tool_call(hooked, input, &as_text, scope);
         match self.unless_stopped_or(&on.stop, after).await? {
-            AfterTool::Keep => {}
+            // A tool gets a PDF's text. So does the model if that is long, since text can be paged.
+            AfterTool::Keep => {
+                if let Cow::Owned(as_text) = as_text
+                    && (on.parent.is_some() || as_text.text().len() > on.max_output_bytes)
+                {
+                    output.content = as_text;
+                }
+            }
             // `display` could show what the hook took out.
             AfterTool::Replace(text) => (output.content, output.display) = (text.into(), None),
             AfterTool::Withhold(reason) => {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::audit::Durability;
+use turnhouse_host::Answer;
 use turnhouse_protocol::{Content, Ending, ErrorCode, EventKind, TurnError};
 
 pub(crate) use self::state::Turn;
 use crate::{
     Engine, Halt, Journal, Task, TurnSpec,
     agents::Origin,
-    call::Answer,
     context::{Size, json_bytes},
     dispatch::Requested,
     offer::Offer,
@@ -78,15 +78,17 @@ impl<'a, J: Journal> Turn<'a, J> {
     }
 
     async fn answer(&self, prompt: &Content) -> Result<(), Halt> {
-        self.begin(prompt).await?;
-        let mut prompts = [vec![prompt.clone()], self.steered(false).await?].concat();
+        let mut prompt = prompt.clone();
+        self.unless_stopped(self.read_documents(&mut prompt)).await?;
+        self.begin(&prompt).await?;
+        let mut prompts = [vec![prompt], self.steered(false).await?].concat();
         let mut corrections = 0;
         loop {
             let (offer, calls) = self.round(&prompts).await?;
             if !calls.is_empty() {
                 self.spent.lock().check_another_round(&self.spec.budget)?;
                 let terminate = self.dispatch_all(&offer, &calls).await?;
-                prompts = self.journal.steering(terminate).await;
+                prompts = self.steering(terminate).await;
                 // In the message with the results, so that the roles still alternate.
                 let results = self.ledger.lock().results(&prompts);
                 self.record(results).await?;
@@ -116,14 +118,15 @@ impl<'a, J: Journal> Turn<'a, J> {
     /// Gets the model's next reply and stores it. `prompts` are those that are new to it.
     async fn round(&self, prompts: &[Content]) -> Result<(Arc<Offer>, Vec<Requested>), Halt> {
         let context = self.hooks_context(prompts).await?;
-        let (Answer { mut reply, cost }, offer) = self.ask_model(&context).await?;
+        let (Answer { mut reply, cost, .. }, offer) = self.ask_model(&context).await?;
         let calls = self.seen.lock().calls_of(&mut reply);
         let (content, usage) = (Content::from(reply.content.clone()), reply.usage);
         let model = self.model().id.clone();
         let is_fallback = model != self.spec.model.id;
-        self.record([EventKind::assistant_message(model, reply, cost, is_fallback)]).await?;
+        let message = EventKind::assistant_message(model, reply, None, is_fallback);
+        self.record([message.costing(cost.clone())]).await?;
         self.unless_stopped(self.engine.host.on_message_complete(&content, self.scope())).await?;
-        self.spent.lock().round(&self.spec.budget, usage, cost, json_bytes(&content))?;
+        self.spent.lock().round(&self.spec.budget, usage, cost.as_ref(), json_bytes(&content))?;
         Ok((offer, calls))
     }
 
@@ -150,9 +153,18 @@ impl<'a, J: Journal> Turn<'a, J> {
         self.record(injected.map(EventKind::injected).into_iter().chain([prompt])).await
     }
 
+    /// Takes the steering prompts. They are accepted already, so a cancel must not lose them.
+    async fn steering(&self, is_ending: bool) -> Vec<Content> {
+        let mut prompts = self.journal.steering(is_ending).await;
+        for prompt in &mut prompts {
+            let _ = self.unless_stopped(self.read_documents(prompt)).await;
+        }
+        prompts
+    }
+
     /// Adds the steering prompts to the history, and gives them.
     async fn steered(&self, is_ending: bool) -> Result<Vec<Content>, Halt> {
-        let prompts = self.journal.steering(is_ending).await;
+        let prompts = self.steering(is_ending).await;
         if !prompts.is_empty() {
             self.record(prompts.iter().cloned().map(EventKind::user_message)).await?;
         }

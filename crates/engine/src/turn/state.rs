@@ -12,12 +12,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use turnhouse_host::Scope;
-use turnhouse_protocol::{ErrorCode, EventKind, TurnError};
+use turnhouse_protocol::{Content, ErrorCode, EventKind, TurnError};
 use turnhouse_tools::Workspace;
 
 use crate::{
     Engine, Halt, History, Journal, Ledger, Lineage, Model, TurnSpec, budget::Spent,
-    context::Gauge, dispatch::Seen, library::Index, prompt,
+    context::Gauge, dispatch::Seen, library::Index, prompt, rejection::Exclusions,
 };
 
 type Notice = dyn Fn(&str, String) + Send + Sync;
@@ -34,6 +34,8 @@ pub(crate) struct Turn<'a, J> {
     pub(crate) spent: Mutex<Spent>,
     pub(crate) seen: Mutex<Seen>,
     pub(crate) gauge: Mutex<Gauge>,
+    /// What the model's server has rejected during this turn.
+    pub(crate) exclusions: Mutex<Exclusions>,
     pub(crate) fallbacks_taken: AtomicUsize,
     pub(crate) lineage: Lineage,
     /// Read once, so that the tools' descriptions stay as a provider has cached them.
@@ -78,6 +80,7 @@ impl<'a, J: Journal> Turn<'a, J> {
             spent: Spent::toward(lineage.family.total.clone()).into(),
             seen: Mutex::default(),
             gauge: Mutex::default(),
+            exclusions: Mutex::default(),
             fallbacks_taken: AtomicUsize::new(0),
             lineage,
             index: OnceLock::new(),
@@ -101,6 +104,13 @@ impl<'a, J: Journal> Turn<'a, J> {
         (self.notice)(about.id.plugin(), message);
     }
 
+    pub(crate) async fn read_documents(&self, content: &mut Content) {
+        let max_bytes = self.spec.budget.max_request_bytes;
+        for notice in self.engine.read_documents(content, max_bytes).await {
+            self.notice(self.model(), notice);
+        }
+    }
+
     /// Never raced against a cancel: the ledger must see exactly what was stored.
     pub(crate) async fn record(
         &self,
@@ -110,7 +120,7 @@ impl<'a, J: Journal> Turn<'a, J> {
         self.journal.record(&events).await?;
         for event in events {
             self.ledger.lock().observe(&event);
-            self.history.lock().observe(event);
+            self.history.lock().observe(&self.spec.turn_id, event);
         }
         Ok(())
     }

@@ -1,12 +1,9 @@
 //! No field here can hold a prompt, a tool's input or output, or a secret.
 
 use serde::{Deserialize, Serialize};
-use turnhouse_protocol::{ErrorCode, ModelId, Usage, extension::HookKind};
+use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
-use crate::{
-    Price,
-    trust::{Pin, Sandbox},
-};
+use crate::trust::{Pin, Sandbox};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -73,17 +70,16 @@ pub struct Call {
     pub streamed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<Loss>,
-    /// Gives the outcome its cost.
-    #[serde(skip)]
-    pub price: Option<Price>,
 }
 
 /// Something that the model could not take.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     Tools,
     Images,
+    /// Their text was sent.
+    Pdfs,
     Streaming,
 }
 
@@ -104,7 +100,6 @@ impl Call {
             tools_exposed: false,
             streamed: false,
             losses: Vec::new(),
-            price: None,
         }
     }
 
@@ -125,8 +120,8 @@ pub(crate) struct Outcome {
     pub(crate) first_event_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) usage: Option<Usage>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) cost: Option<f64>,
+    #[serde(flatten)]
+    pub(crate) cost: Option<Cost>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

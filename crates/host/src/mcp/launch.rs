@@ -4,15 +4,17 @@ use std::{collections::BTreeMap, env, path::Path};
 
 use serde_json::Map;
 use turnhouse_gate::trust::Grant;
+use turnhouse_home::template;
 use turnhouse_process::{Program, find_program, installation};
 
-use super::{McpServer, SHORTEST_SECRET, template};
+use super::McpServer;
 use crate::{
     Fault,
     confine::{self, Subject},
     extension::Extension,
     launch::{self, INHERITED, Launch, TRUSTED_ROOTS},
     manifest::{Manifest, Protocol},
+    secrets::SHORTEST_SECRET,
 };
 
 /// The bridge runs as `turnhouse sidecar` with this name.

@@ -2,7 +2,6 @@
 //! it, so that to the rest of the host it is a version 2 sidecar like any other.
 
 mod launch;
-mod template;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,11 +16,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use turnhouse_gate::trust::{Access, Network, Sandbox, WorkspaceAccess};
-use turnhouse_home::paths;
+use turnhouse_home::{paths, template};
 
 use crate::{
     manifest::{Manifest, Protocol, permission::REGISTER_TOOLS},
-    secrets::{self, names_a_secret},
+    secrets::{self, SHORTEST_SECRET, names_a_secret},
 };
 
 /// A launcher's first start is a download.
@@ -40,8 +39,6 @@ const LAUNCHERS: [&[&str]; 11] = [
     &["uv", "tool"],
     &["pipx", "run"],
 ];
-/// Hiding a shorter text would garble what it is hidden in, and keep no secret.
-const SHORTEST_SECRET: usize = 6;
 
 #[derive(Debug, thiserror::Error)]
 pub enum McpError {

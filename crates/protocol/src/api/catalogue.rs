@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Environment;
-use crate::{ModelId, TurnError};
+use crate::{ModelId, Price, Source, TurnError, extension::Lifecycle, is_default, is_false};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -12,7 +12,7 @@ pub struct ModelList {
     /// Where to look for the keys that endpoints need to list their models.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Environment>,
-    /// Asks only this `plugin` or `plugin:provider`, even if it does not seem to be in use.
+    /// Asks only this `plugin`, `plugin:provider` or model, even if it does not seem to be in use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only: Option<String>,
 }
@@ -59,9 +59,29 @@ pub struct ModelInfo {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_window_source: Option<Source>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<bool>,
+    /// It is sent a PDF itself, and not the PDF's text.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub pdfs: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub effort_levels: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price: Option<Price>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_source: Option<Source>,
+    /// Of `price`. Absent if the config has prices and names no `currency`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
+    /// In seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lifecycle: Lifecycle,
+    /// Its server passes the prompt on to a hosted service, as Ollama does for its cloud models.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub remote: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -112,8 +112,15 @@ pub struct SessionPage {
     /// Of the turns that have finished.
     #[serde(default)]
     pub usage: Usage,
+    /// Absent if the turns were paid for in more than one currency.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Of `cost`. Absent if the config has prices and names no `currency`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
+    /// One sum for each currency.
+    #[serde(default, skip_serializing_if = "crate::Costs::is_empty")]
+    pub costs: crate::Costs,
     pub messages: Vec<Message>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<u64>,

@@ -82,8 +82,14 @@ pub struct ModelEnding {
     pub usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Of `cost`. Absent if the config has prices and names no `currency`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
+    /// What the user should know, such as an image that was left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
     /// What the provider said of its error, for a caller that would try again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<ErrorData>,

@@ -56,6 +56,23 @@ pub struct ErrorData {
     pub kind: ErrorKind,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u64>,
+    /// With `invalid_request`: what the server objects to, if it says.
+    #[serde(default, deserialize_with = "crate::or_default")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blame: Option<Blame>,
+}
+
+/// The part of a request that a server objects to. It tells the host what is worth changing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Blame {
+    /// The definition of the tool with this name.
+    Tool(String),
+    /// The tools' definitions or their number.
+    Tools,
+    /// The account, the model or a setting. No change to the conversation would help.
+    Settings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +87,8 @@ pub enum ErrorKind {
     InvalidRequest,
     /// The history's thinking blocks were refused, so the host sends it again without them.
     StaleThinking,
+    /// The provider will not answer this prompt, by its policy.
+    Refused,
     #[default]
     #[serde(other)]
     Other,

@@ -1,11 +1,11 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ToolSpec;
-use crate::{Block, Message, Usage, is_false};
+use crate::{Block, Message, Price, Usage, is_default, is_false, or_default};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -43,18 +43,74 @@ pub struct ModelSpec {
     /// More will be known once the model has been called, so the host asks again.
     #[serde(default, skip_serializing_if = "is_false")]
     pub provisional: bool,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub limits: RequestLimits,
+    /// The hosted service that runs it, such as `openai`, whose list prices then apply.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub service: Option<String>,
+    /// As the provider lists it.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub price_usd: Option<Price>,
+    /// When it was released, in seconds since 1970.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub released: Option<i64>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub lifecycle: Lifecycle,
+    /// The server passes the prompt on to a hosted service, so the model is never picked unasked.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub remote: bool,
+}
+
+/// What a server takes in one request. The host keeps within it, and tells the user what that cost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RequestLimits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tools: Option<usize>,
+    /// Media types. With none listed, any image is sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub image_types: Vec<String>,
+    /// Of one image, as base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_image_bytes: Option<usize>,
+    /// An image's width or height, in pixels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_image_side: Option<usize>,
+    /// Of one PDF.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_pdf_pages: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Lifecycle {
+    /// It still answers, but its end has been announced.
+    Deprecated,
+    Retired,
+    #[default]
+    #[serde(other)]
+    Active,
 }
 
 impl ModelSpec {
     /// A model that streams and takes tools.
     pub fn new(id: impl Into<String>) -> Self {
-        let capabilities = ModelCapabilities { streaming: true, tool_use: true, images: None };
+        let capabilities =
+            ModelCapabilities { streaming: true, tool_use: true, ..Default::default() };
         Self {
             id: id.into(),
             capabilities,
             context_window: None,
             effort_levels: Vec::new(),
             provisional: false,
+            limits: RequestLimits::default(),
+            service: None,
+            price_usd: None,
+            released: None,
+            lifecycle: Lifecycle::Active,
+            remote: false,
         }
     }
 }
@@ -68,6 +124,9 @@ pub struct ModelCapabilities {
     /// Unless this is false, a version 2 model is sent images.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<bool>,
+    /// It is sent `document` blocks. Otherwise it gets their text.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "is_false")]
+    pub pdfs: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +152,12 @@ pub struct ProviderRequest {
     pub output_schema: Option<Map<String, Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
+    /// With an endpoint: the window that the host keeps to, for a server that has to be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_window: Option<u64>,
+    /// With an endpoint: the same for all of a session's calls, to steer them to one prompt cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_key: Option<String>,
 }
 
 /// Where a provider sends this one call: a built-in endpoint, or a `[providers.NAME]`.
@@ -102,6 +167,12 @@ pub struct Endpoint {
     pub base_url: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_key: Option<String>,
+    /// The header for the key, in place of the API's own. In `Authorization` it follows `Bearer `.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key_header: Option<String>,
+    /// To be sent with every request. The values are secrets.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<String>,
     /// Certificates to trust besides the system's, as PEM.
@@ -114,7 +185,7 @@ pub struct Endpoint {
     pub options: Map<String, Value>,
 }
 
-// The key is a secret, and either URL may hold a password.
+// The key and the headers are secrets, and either URL may hold a password.
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint").finish_non_exhaustive()
@@ -126,16 +197,58 @@ impl fmt::Debug for Endpoint {
 #[non_exhaustive]
 pub struct Reply {
     pub content: Vec<Block>,
+    /// One of the words of [`StopReason`], or else the server's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_reason: Option<String>,
     /// None when the provider did not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// With `refusal` or `error`: the server's reason.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub stop_detail: Option<String>,
+    /// What the provider says that the call cost.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub cost_usd: Option<f64>,
+    /// What the user should know, such as a setting that could not be honoured.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub notices: Vec<String>,
 }
 
 impl Reply {
     pub fn new(content: Vec<Block>) -> Self {
-        Self { content, stop_reason: None, usage: None }
+        let (stop_reason, usage, stop_detail, cost_usd, notices) = Default::default();
+        Self { content, stop_reason, usage, stop_detail, cost_usd, notices }
+    }
+}
+
+/// What a `stop_reason` means for its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// `end_turn`, `tool_use` or `stop_sequence`, or none given.
+    Complete,
+    /// `max_tokens` or `repetition`. What was written stands.
+    Cut,
+    /// `refusal`. The reply is discarded, and the turn fails.
+    Refusal,
+    /// `error`. The reply is discarded, and the call is made again.
+    Error,
+    /// The reply stands, unless it is empty.
+    Unknown,
+}
+
+impl StopReason {
+    /// It also knows OpenAI's words, which many sidecars pass on as they come.
+    pub fn of(word: Option<&str>) -> Self {
+        match word {
+            None | Some("" | "end_turn" | "tool_use" | "stop_sequence" | "stop" | "tool_calls") => {
+                Self::Complete
+            }
+            Some("max_tokens" | "repetition" | "length") => Self::Cut,
+            Some("refusal" | "content_filter") => Self::Refusal,
+            Some("error") => Self::Error,
+            Some(_) => Self::Unknown,
+        }
     }
 }
 

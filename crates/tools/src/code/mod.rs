@@ -19,10 +19,7 @@ use tokio::{
     process::{ChildStdin, ChildStdout},
     sync::mpsc,
 };
-use turnhouse_process::{
-    Child, Program, new_scratch, own_executable,
-    sandbox::{self, Network, Policy},
-};
+use turnhouse_process::Child;
 use turnhouse_protocol::extension::ToolOutput;
 use turnhouse_rpc::{Frame, FrameReader, Framing};
 
@@ -120,7 +117,7 @@ impl Script {
         log: &Log,
         calls: mpsc::Sender<(ScriptCall, Answer)>,
     ) -> io::Result<ToolOutput> {
-        let (child, pipes) = Child::spawn(program(scratch)?).await?;
+        let (child, pipes) = Child::spawn(crate::helper::program(COMMAND, scratch)?).await?;
         let (results, settled) = mpsc::channel(MAX_CALLS_IN_FLIGHT);
         let feed = async {
             // If it no longer reads, its output or its end says why.
@@ -186,20 +183,6 @@ impl Answer {
         // There is room for every call in flight, so this fails only when the script has ended.
         let _ = self.results.try_send(Settled { id: self.id, text, is_error });
     }
-}
-
-fn program(scratch: &Path) -> io::Result<Program> {
-    Ok(Program {
-        path: own_executable()?,
-        name: Some("turnhouse".into()),
-        args: vec![COMMAND.into()],
-        cwd: "/".into(),
-        env: Vec::new(),
-        one_output: false,
-        // JavaScript has no way to a file or a socket, so it runs where there is no sandbox too.
-        sandbox: sandbox::check(&Network::None).ok().map(|()| Policy::default()),
-        scratch: new_scratch(scratch),
-    })
 }
 
 fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -5,7 +5,7 @@ mod edit;
 mod find;
 mod read;
 
-pub use read::image_type;
+pub use read::attachment_type;
 
 pub(crate) use change::{delete, write};
 pub(crate) use edit::edit;

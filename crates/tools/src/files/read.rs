@@ -7,13 +7,14 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use turnhouse_home::text;
-use turnhouse_protocol::{Block, extension::ToolOutput};
+use turnhouse_protocol::{Block, Document, extension::ToolOutput};
 
 use super::NOTE_BYTES;
 use crate::{Call, Folder, ToolError};
 
 /// In base64 this is the 5 MiB that providers take.
 const MAX_IMAGE_BYTES: u64 = 5 * 1024 * 1024 / 4 * 3;
+const MAX_PDF_BYTES: u64 = 16 * 1024 * 1024;
 
 #[derive(Deserialize)]
 pub(crate) struct Input {
@@ -25,16 +26,27 @@ pub(crate) struct Input {
 pub(crate) fn read(folder: &Folder, input: Input, call: &Call) -> Result<ToolOutput, ToolError> {
     let mut file =
         BufReader::new(folder.open_file(&folder.resolve(&input.path, true)?)?.into_std());
-    let Some(media_type) = image_type(file.fill_buf()?) else {
+    let Some(media_type) = attachment_type(file.fill_buf()?) else {
         return page(BufReader::new(text::decoded(file)), &input, call);
     };
-    let limit = folder.settings().max_file_bytes().min(MAX_IMAGE_BYTES);
-    let mut image = Vec::new();
-    if file.take(limit + 1).read_to_end(&mut image)? as u64 > limit {
+    let is_pdf = media_type == Document::MEDIA_TYPE;
+    let limit = if is_pdf { MAX_PDF_BYTES } else { MAX_IMAGE_BYTES };
+    let limit = limit.min(folder.settings().max_file_bytes());
+    let mut bytes = Vec::new();
+    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(ToolError::TooLarge(limit));
     }
-    let caption = Block::text(format!("An image: {media_type}, {} bytes.", image.len()));
-    Ok(ToolOutput::new(vec![caption, Block::image(media_type, BASE64_STANDARD.encode(image))]))
+    let (size, data) = (bytes.len(), BASE64_STANDARD.encode(bytes));
+    if !is_pdf {
+        let caption = Block::text(format!("An image: {media_type}, {size} bytes."));
+        return Ok(ToolOutput::new(vec![caption, Block::image(media_type, data)]));
+    }
+    let mut caption = format!("A PDF: {size} bytes.");
+    if input.offset.or(input.limit).is_some() {
+        caption += " It is read whole, whatever the offset and limit.";
+    }
+    let name = Path::new(&input.path).file_name().map(|name| name.to_string_lossy().into_owned());
+    Ok(ToolOutput::new(vec![Block::text(caption), Block::pdf(name, data)]))
 }
 
 pub(crate) fn read_spilled(
@@ -45,12 +57,13 @@ pub(crate) fn read_spilled(
     page(BufReader::new(File::open(path)?), input, call)
 }
 
-/// The media type of an image that models take, from its first bytes.
-pub fn image_type(start: &[u8]) -> Option<&'static str> {
+/// The media type of a PDF, or of an image that models take, from its first bytes.
+pub fn attachment_type(start: &[u8]) -> Option<&'static str> {
     match start {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+        _ if start.starts_with(b"%PDF-") => Some(Document::MEDIA_TYPE),
         _ if start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP") => Some("image/webp"),
         _ => None,
     }

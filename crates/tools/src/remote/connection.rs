@@ -194,7 +194,9 @@ impl Connection {
         }
         if let Outcome::Done(output) = &mut outcome {
             if !output.content.blocks().iter().all(Block::is_plain) {
-                return Err(Fault::BadReply("has a block that is neither text nor an image"));
+                return Err(Fault::BadReply(
+                    "has a block that is neither text nor an image nor a PDF",
+                ));
             }
             output.terminate = false;
         }

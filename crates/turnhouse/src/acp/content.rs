@@ -1,7 +1,7 @@
 //! Between an editor's content blocks and the daemon's.
 
 use agent_client_protocol_schema::v1::{ContentBlock, EmbeddedResourceResource, ImageContent};
-use turnhouse_protocol::{Block, BlockKind, Content, ImageSource};
+use turnhouse_protocol::{Block, BlockKind, Content, Document, ImageSource};
 use url::Url;
 
 use super::error::Error;
@@ -45,10 +45,15 @@ fn resource(resource: EmbeddedResourceResource) -> Result<(String, Block), Error
             Ok((place, Block::text(text)))
         }
         EmbeddedResourceResource::BlobResourceContents(file) => {
-            match file.mime_type.filter(|kind| kind.starts_with("image/")) {
-                Some(kind) => Ok((place(&file.uri), Block::image(kind, file.blob))),
-                None => Err(Error::Unsendable(place(&file.uri))),
-            }
+            let place = place(&file.uri);
+            let block = match file.mime_type {
+                Some(kind) if kind.starts_with("image/") => Block::image(kind, file.blob),
+                Some(kind) if kind == Document::MEDIA_TYPE => {
+                    Block::pdf(place.rsplit('/').next().map(str::to_owned), file.blob)
+                }
+                _ => return Err(Error::Unsendable(place)),
+            };
+            Ok((place, block))
         }
         _ => Err(Error::Unsendable("this kind of resource".into())),
     }

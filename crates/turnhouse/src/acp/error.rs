@@ -33,7 +33,7 @@ pub(super) enum Error {
     NoMode(String),
     #[error("{0} is no model's id, which is plugin:provider:model; `turnhouse models` lists them")]
     NoModel(String),
-    #[error("{0} cannot be sent to a model; send text, or a PNG, JPEG, GIF or WebP image")]
+    #[error("{0} cannot be sent to a model; send text, a PDF, or a PNG, JPEG, GIF or WebP image")]
     Unsendable(String),
     #[error(transparent)]
     Failed(#[from] Failure),

@@ -60,11 +60,14 @@ impl Turn {
                 editor.show([updates.note(&error.message)]).await;
                 StopReason::MaxTurnRequests
             }
+            Some(error) if error.code == ErrorCode::Refused => {
+                editor.show([updates.note(&Failure::Turn(error).to_string())]).await;
+                StopReason::Refusal
+            }
             Some(error) => return Err(Failure::Turn(error).into()),
             None if ending.status == TurnStatus::Canceled => StopReason::Cancelled,
             None => match last_reason.as_deref() {
                 Some("max_tokens" | "repetition") => StopReason::MaxTokens,
-                Some("content_filter" | "refusal") => StopReason::Refusal,
                 _ => StopReason::EndTurn,
             },
         }))

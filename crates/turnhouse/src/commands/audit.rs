@@ -8,6 +8,8 @@ use turnhouse_gate::audit::{self, Follower, Snapshot, Torn, Writer};
 use turnhouse_home::Home;
 
 use super::logs::FOLLOW_EVERY;
+use turnhouse_protocol::Costs;
+
 use crate::{
     bundled,
     cli::{AuditCommand, TailArgs},
@@ -127,10 +129,10 @@ fn summary(record: &Value) -> String {
         parts.push(format!("{} ms", record["duration_ms"]));
     }
     if let Some(usage) = record.get("usage") {
-        parts.push(format!(
-            "({})",
-            terminal::spending(usage.clone().into(), record["cost"].as_f64())
-        ));
+        let costs = Costs::of(record["cost"].as_f64(), record["currency"].as_str().map(Into::into));
+        let source = record["cost_source"].as_str().map(|it| format!(", priced by the {it}"));
+        let spending = terminal::spending(usage.clone().into(), &costs);
+        parts.push(format!("({spending}{})", source.unwrap_or_default()));
     }
     parts.retain(|part| !part.is_empty());
     parts.join(" ")

@@ -1,5 +1,8 @@
 use turnhouse_home::Home;
-use turnhouse_protocol::api::{Environment, KeySource, ModelList, ToolList, Unavailable};
+use turnhouse_protocol::{
+    api::{Environment, KeySource, ModelInfo, ModelList, ToolList, Unavailable},
+    extension::Lifecycle,
+};
 
 use crate::{connect, failure::Failure, terminal};
 
@@ -15,10 +18,24 @@ pub(crate) async fn models(home: &Home, only: Option<String>, json: bool) -> Res
         return Ok(terminal::json(&listing)?);
     }
     let rows = listing.models.into_iter().map(|model| {
-        let context = model.context_window.map(|tokens| tokens.to_string()).unwrap_or_default();
-        [model.id, yes_or_no(model.streaming), yes_or_no(model.tool_use), context]
+        let (window, price) =
+            (window(&model).unwrap_or_default(), price(&model).unwrap_or_default());
+        let note = match model.lifecycle {
+            Lifecycle::Deprecated => "to be retired",
+            Lifecycle::Retired => "retired",
+            _ if model.remote => "runs elsewhere",
+            _ => "",
+        };
+        [
+            model.id,
+            yes_or_no(model.streaming),
+            yes_or_no(model.tool_use),
+            window,
+            price,
+            note.into(),
+        ]
     });
-    terminal::table(["MODEL", "STREAMS", "TOOLS", "CONTEXT"], rows)?;
+    terminal::table(["MODEL", "STREAMS", "TOOLS", "CONTEXT", "PRICE OF A MILLION", "NOTE"], rows)?;
     for endpoint in listing.endpoints {
         let source = match (endpoint.key_source, endpoint.api_key_env) {
             (Some(KeySource::File), _) => "its api_key_file".into(),
@@ -32,6 +49,16 @@ pub(crate) async fn models(home: &Home, only: Option<String>, json: bool) -> Res
     }
     explain(listing.unavailable);
     Ok(())
+}
+
+pub(super) fn window(model: &ModelInfo) -> Option<String> {
+    Some(format!("{} ({})", model.context_window?, model.context_window_source?))
+}
+
+pub(super) fn price(model: &ModelInfo) -> Option<String> {
+    let (price, source) = model.price.zip(model.price_source)?;
+    let currency = model.currency.as_ref().map(|code| format!(" {code}")).unwrap_or_default();
+    Some(format!("{} in, {} out{currency} ({source})", price.input, price.output))
 }
 
 pub(crate) async fn tools(home: &Home, json: bool) -> Result<(), Failure> {

@@ -24,7 +24,7 @@ pub(crate) async fn run(
     stages: Option<Stages>,
     json: bool,
 ) -> Result<(), Failure> {
-    let mut start = TurnStart::new("", prompt::read(&args.prompt, &args.image)?);
+    let mut start = TurnStart::new("", prompt::read(&args.prompt, &args.attach)?);
     start.stages = stages;
     start.output_schema = args.output_schema.as_deref().map(prompt::schema).transpose()?;
     let client = connect::client(home).await?;

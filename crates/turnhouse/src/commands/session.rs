@@ -106,7 +106,7 @@ async fn show(
     let SessionInfo { session_id, model, cwd, last_seq, .. } = whole.info;
     let model = model.map_or("none".into(), String::from);
     terminal::line(format!("session {session_id}\nmodel   {model}\nfolder  {}", cwd.display()))?;
-    terminal::line(format!("used    {}", terminal::spending(whole.usage, whole.cost)))?;
+    terminal::line(format!("used    {}", terminal::spending(whole.usage, &whole.costs)))?;
     for (label, text) in whole.messages.iter().flat_map(passages) {
         terminal::line(format!("\n{label}:\n  {}", text.trim_end().replace('\n', "\n  ")))?;
     }
@@ -154,6 +154,9 @@ fn passages(message: &Message) -> Vec<(&'static str, String)> {
         BlockKind::ToolResult { content, is_error: true, .. } => ("tool error", content.text()),
         BlockKind::ToolResult { content, .. } => ("tool result", content.text()),
         BlockKind::Image { .. } => (speaker, "[image]".into()),
+        BlockKind::Document(pdf) => {
+            (speaker, format!("[PDF: {}]", pdf.title.as_deref().unwrap_or("untitled")))
+        }
         _ => (speaker, "[a block of another kind; see --json]".into()),
     };
     message.content.blocks().iter().map(|block| passage(&block.kind)).collect()

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use turnhouse_gate::audit::Snapshot;
-use turnhouse_protocol::Usage;
+use turnhouse_protocol::{Costs, Usage};
 
 use crate::terminal;
 
@@ -25,6 +25,7 @@ struct Outcome {
     duration_ms: u64,
     usage: Option<Usage>,
     cost: Option<f64>,
+    currency: Option<String>,
 }
 
 #[derive(Default)]
@@ -33,7 +34,7 @@ struct Tally {
     errors: u64,
     refusals: u64,
     usage: Usage,
-    cost: Option<f64>,
+    costs: Costs,
     /// Of the calls that succeeded.
     durations: Vec<u64>,
 }
@@ -48,7 +49,10 @@ struct Row {
     errors: u64,
     refusals: u64,
     usage: Usage,
+    /// None unless all of `costs` are in one currency.
     cost: Option<f64>,
+    currency: Option<String>,
+    costs: Costs,
     p50_ms: Option<u64>,
     p95_ms: Option<u64>,
 }
@@ -102,17 +106,18 @@ impl Tally {
         }
         self.calls += 1;
         self.usage += call.usage.unwrap_or_default();
-        self.cost = self.cost.into_iter().chain(call.cost).reduce(|sum, cost| sum + cost);
+        self.costs.add(call.cost, call.currency.clone());
     }
 
     fn row(self, day: Option<String>, model: Option<String>) -> Row {
-        let Self { calls, errors, refusals, usage, cost, mut durations } = self;
+        let Self { calls, errors, refusals, usage, costs, mut durations } = self;
+        let (cost, currency) = costs.total();
         durations.sort_unstable();
         let percentile = |percent: usize| {
             durations.get((durations.len() * percent).div_ceil(100).checked_sub(1)?).copied()
         };
         let (p50_ms, p95_ms) = (percentile(50), percentile(95));
-        Row { day, model, calls, errors, refusals, usage, cost, p50_ms, p95_ms }
+        Row { day, model, calls, errors, refusals, usage, cost, currency, costs, p50_ms, p95_ms }
     }
 }
 
@@ -131,7 +136,7 @@ impl Row {
             self.refusals.to_string(),
             self.usage.all_input_tokens().to_string(),
             self.usage.output_tokens.to_string(),
-            self.cost.map_or("-".into(), terminal::money),
+            terminal::money(&self.costs).unwrap_or("-".into()),
             time(self.p50_ms),
             time(self.p95_ms),
             bar,

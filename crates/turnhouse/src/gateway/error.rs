@@ -79,7 +79,9 @@ impl Refusal {
                 return named(Status::TOO_MANY_REQUESTS, "rate_limit_exceeded");
             }
             _ if code.is_refusal() => Status::FORBIDDEN,
-            (_, ErrorKind::InvalidRequest | ErrorKind::StaleThinking) => Status::BAD_REQUEST,
+            (_, ErrorKind::InvalidRequest | ErrorKind::StaleThinking | ErrorKind::Refused) => {
+                Status::BAD_REQUEST
+            }
             (ErrorCode::Interrupted, _) | (_, ErrorKind::Overloaded | ErrorKind::Unavailable) => {
                 Status::SERVICE_UNAVAILABLE
             }

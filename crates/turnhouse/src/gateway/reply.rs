@@ -154,10 +154,13 @@ impl Completion {
     }
 }
 
-/// An ending with an error is one.
+/// An ending with an error is one, except that a refusal which came as a reply is passed on as one.
 async fn next(events: &mut Events) -> Result<ModelEvent, Refusal> {
     match events.next().await? {
-        ModelEvent::Finished(ref ending) if let Some(error) = &ending.error => {
+        ModelEvent::Finished(ref ending)
+            if let Some(error) = &ending.error
+                && finish_reason(ending) != "content_filter" =>
+        {
             Err(Refusal::Call(error.clone(), ending.reported.clone().unwrap_or_default()))
         }
         event => Ok(event),
@@ -167,7 +170,7 @@ async fn next(events: &mut Events) -> Result<ModelEvent, Refusal> {
 fn finish_reason(ending: &ModelEnding) -> &'static str {
     let is_call = |block: &Block| matches!(block.kind, BlockKind::ToolUse(_));
     match ending.stop_reason.as_deref() {
-        Some("max_tokens" | "repetition") => "length",
+        Some("max_tokens" | "repetition" | "length") => "length",
         Some("content_filter" | "refusal") => "content_filter",
         _ if ending.content.iter().any(is_call) => "tool_calls",
         _ => "stop",

@@ -3,33 +3,36 @@
 import hashlib
 import json
 
-from .mock import IMAGE_TYPES, Mock, check_enforceable, check_name, check_schema
+from . import sdk
+from .mock import IMAGE_TYPES, Mock, check_enforceable, check_name, check_schema, event
 
-FIELDS = {"model", "messages", "max_tokens", "stream", "system", "tools", "temperature"}
-BLOCK_FIELDS = {
-    "text": {"text", "cache_control"},
-    "image": {"source", "cache_control"},
-    "tool_use": {"id", "name", "input", "cache_control"},
-    "tool_result": {"tool_use_id", "content", "is_error", "cache_control"},
-    "thinking": {"thinking", "signature"},
-    "redacted_thinking": {"data"},
-}
 THINKING = ("thinking", "redacted_thinking")
+# The SDK no longer declares it, but older models and other servers take it.
+UNDECLARED = {"temperature"}
+STREAM_EVENT = "anthropic.types.RawMessageStreamEvent"
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
-def model(id, max_tokens, *, adaptive, budgeted, efforts=(), schemas=True):
+def model(id, max_tokens, *, adaptive, budgeted, efforts=(), schemas=True, off=None, **more):
+    """`off` is the type of thinking that turns it off."""
+
     def can(is_supported):
         return {"supported": bool(is_supported)}
 
-    levels = {level: can(level in efforts) for level in ("low", "medium", "high", "max")}
-    capabilities = {
+    styles = {"adaptive": can(adaptive), "enabled": can(budgeted)}
+    styles |= {style: can(style == off) for style in ("disabled", "between_tools")}
+    unused = ("async_tools", "batch", "citations", "code_execution", "context_management")
+    capabilities = {name: can(False) for name in unused} | {
+        "server_tools": can(False) | {"code_execution": can(False), "web_search": can(False)},
         "image_input": can(True),
+        "pdf_input": can(schemas),
         "structured_outputs": can(schemas),
-        "thinking": {"types": {"adaptive": can(adaptive), "enabled": can(budgeted)}},
-        "effort": can(efforts) | levels,
+        "thinking": can(adaptive or budgeted) | {"types": styles},
+        "effort": can(efforts) | {level: can(level in efforts) for level in EFFORTS},
     }
-    limits = {"max_input_tokens": 200_000, "max_tokens": max_tokens}
-    return {"id": id, "capabilities": capabilities} | limits
+    fields = {"id": id, "type": "model", "display_name": id, "capabilities": capabilities}
+    fields |= {"max_input_tokens": 200_000, "max_tokens": max_tokens}
+    return fields | {"created_at": "2026-01-01T00:00:00Z", "lifecycle": "active"} | more
 
 
 MODELS = {
@@ -38,13 +41,13 @@ MODELS = {
         model("new", 128_000, adaptive=True, budgeted=False, efforts=("low", "high", "max")),
         model("both", 64_000, adaptive=True, budgeted=True, efforts=("low", "high")),
         model("budgeted", 64_000, adaptive=False, budgeted=True),
+        model("off", 128_000, adaptive=True, budgeted=False, efforts=EFFORTS, off="disabled"),
+        model(
+            "quiet", 128_000, adaptive=True, budgeted=False, efforts=EFFORTS, off="between_tools"
+        ),
         model("old", 4096, adaptive=False, budgeted=False, schemas=False),
     ]
 }
-
-
-def event(type, **fields):
-    return f"event: {type}\ndata: {json.dumps({'type': type} | fields)}\n\n".encode()
 
 
 def start(index, **block):
@@ -55,8 +58,15 @@ def delta(index, type, **fields):
     return event("content_block_delta", index=index, delta={"type": type} | fields)
 
 
-def end(reason="end_turn", **usage):
-    stop = event("message_delta", delta={"stop_reason": reason}, usage=usage or None)
+def typed(events):
+    """The same events, each made by the SDK's type."""
+    lines = [line for line in events.splitlines() if line.startswith(b"data: ")]
+    return b"".join(event(**sdk.build(STREAM_EVENT, **json.loads(line[6:]))) for line in lines)
+
+
+def end(reason="end_turn", details=None, **usage):
+    ending = {"stop_reason": reason, "stop_details": details}
+    stop = event("message_delta", delta=ending, usage={"output_tokens": 0} | usage)
     return stop + event("message_stop")
 
 
@@ -90,7 +100,6 @@ def use(id, name, input=""):
 
 
 def check_block(block):
-    assert block.keys() <= {"type"} | BLOCK_FIELDS[block["type"]]
     assert block["type"] != "text" or block["text"].strip()
     assert block["type"] != "image" or block["source"]["media_type"] in IMAGE_TYPES
     assert block["type"] != "thinking" or block["signature"]
@@ -129,7 +138,7 @@ def check_abilities(body, described):
         check_enforceable(config["format"]["schema"])
     if thinking := body.get("thinking"):
         assert can["thinking"]["types"][thinking["type"]]["supported"]
-        assert "temperature" not in body
+        assert "temperature" not in body or thinking["type"] in ("disabled", "between_tools")
         if thinking["type"] == "enabled":
             assert 1024 <= thinking["budget_tokens"] < body["max_tokens"]
             openings = [message["content"][0]["type"] for message in body["messages"]]
@@ -142,29 +151,39 @@ class AnthropicMock(Mock):
     KEY_HEADER = "x-api-key"
 
     def __init__(self):
-        pages = {f"/v1/models/{id}": described for id, described in MODELS.items()}
-        super().__init__(pages | {"/v1/models": {"data": list(MODELS.values())}})
+        sdk.validator(sdk.MESSAGES_REQUEST)
+        super().__init__({})
+        self.list(*MODELS.values())
         self.extra_fields = set()
+
+    def list(self, *models):
+        listed = [sdk.build("anthropic.types.ModelInfo", **each) for each in models]
+        self.pages = {f"/v1/models/{each['id']}": each for each in listed}
+        self.pages["/v1/models"] = {"data": listed}
 
     def config(self):
         return f'[providers.anthropic]\nbase_url = "{self.origin}"\n'
 
-    def reply(self, *blocks, reason="end_turn"):
+    def reply(self, *blocks, reason="end_turn", details=None):
         def events(body):
             stopped = (
                 block(at, body) + event("content_block_stop", index=at)
                 for at, block in enumerate(blocks)
             )
-            return b"".join(stopped)
+            return typed(b"".join(stopped))
 
-        self.stream(event("message_start", message={}), event("ping"), events, end(reason))
+        message = {"id": "m", "type": "message", "role": "assistant", "model": "m", "content": []}
+        message["usage"] = {"input_tokens": 0, "output_tokens": 0}
+        opening = typed(event("message_start", message=message))
+        self.stream(opening, event("ping"), events, typed(end(reason, details)))
 
     def say(self, words):
         self.reply(text(words))
 
     def check(self, body, headers):
         assert headers["anthropic-version"] == "2023-06-01"
-        assert body.keys() <= FIELDS | {"thinking", "output_config"} | self.extra_fields
+        undeclared = UNDECLARED | self.extra_fields
+        sdk.check(sdk.MESSAGES_REQUEST, {key: body[key] for key in body.keys() - undeclared})
         assert body["stream"] is True and body["max_tokens"] > 0
         assert json.dumps(body).count('"cache_control"') <= 4
         for block in body.get("system", []):

@@ -106,7 +106,11 @@ class Client:
         """Runs one turn in a new session, and gives its events."""
         session = self.session(model, **params)
         self.subscribe(session)
-        self.start(session, prompt)
+        return self.next_turn(session, prompt)
+
+    def next_turn(self, session, prompt, **params):
+        """Runs one more turn in a session that was `watched`, and gives its events."""
+        self.start(session, prompt, **params)
         return self.until("turn_finished")
 
     def messages(self, session):

@@ -43,6 +43,10 @@ def of_type(events, kind):
     return [event for event in events if event["type"] == kind]
 
 
+def notices(events):
+    return [event["message"] for event in of_type(events, "notice")]
+
+
 def eventually(condition):
     """For a change that no event announces, such as a file's return."""
     deadline = time.monotonic() + 30

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-API = re.compile(r"/api/models/([^/]+/[^/]+)/(revision|tree)/([^/]+)")
+API = re.compile(r"/api/models/([^/]+/[^/]+)/(revision|tree)/([^/?]+)(?:\?cursor=(\d+))?")
 RESOLVE = re.compile(r"/([^/]+/[^/]+)/resolve/([0-9a-f]{40})/([^/]+)")
 SMALL = re.compile(r"/api/resolve-cache/models/([^/]+/[^/]+)/([0-9a-f]{40})/([^/]+)")
 CDN = re.compile(r"/(edge|store)/([0-9a-f]{64})")
@@ -63,7 +63,11 @@ class HubHandler(Handler):
             )
         if api:
             tree = [listed(*file, is_allowed) for file in commits[rest[1]].items()]
-            return self.answer(200, json.dumps(tree).encode())
+            start = int(rest[2] or 0)
+            end = start + hub.page_size
+            link = f'<{hub.origin}{self.path.partition("?")[0]}?cursor={end}>; rel="next"'
+            headers = {"RateLimit": '"api";r=9;t=300'} | ({"Link": link} if tree[end:] else {})
+            return self.answer(200, json.dumps(tree[start:end]).encode(), headers)
         if not is_allowed:
             return self.answer(403 if token else 401, headers={"X-Error-Code": "GatedRepo"})
         commit, name = rest
@@ -119,6 +123,7 @@ class HubMock:
         self.commits, self.large_files = {}, {}
         # When set, every model is gated behind it.
         self.token = None
+        self.page_size = 1000
         # The hub's paths, and the offset at which each download from the CDN began.
         self.requests, self.downloads = [], []
         # What the next requests to the hub get instead, and what befalls the next downloads.

@@ -19,6 +19,10 @@ def endlessly(piece):
         time.sleep(0.01)
 
 
+def event(type, **fields):
+    return f"event: {type}\ndata: {json.dumps({'type': type} | fields)}\n\n".encode()
+
+
 def check_name(name):
     assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
 
@@ -27,6 +31,7 @@ def check_schema(schema):
     assert schema["type"] == "object"
     assert isinstance(schema["properties"], dict)
     assert not schema.keys() & {"allOf", "anyOf", "oneOf", "not", "enum"}
+    assert all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in schema["properties"])
     assert all("items" in it for it in schema["properties"].values() if it.get("type") == "array")
 
 
@@ -71,7 +76,10 @@ class Handler(BaseHTTPRequestHandler):
 class Mock(ThreadingHTTPServer):
     """A subclass's `check` asserts what the real service demands, and a breach fails the test."""
 
+    STREAM_TYPE = "text/event-stream"
     UNTIL_HANG_UP = object()
+    # A function that queues an answer to a call's body, for when none is queued.
+    always = None
 
     def __init__(self, pages):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -79,7 +87,9 @@ class Mock(ThreadingHTTPServer):
         # By path: JSON, a function from the request's body to JSON, a status, or UNTIL_HANG_UP.
         self.pages = pages
         self.requests, self.answers, self.faults = [], deque(), []
-        self.hung_up = threading.Event()
+        # A function from a call's body to the answer that it gets in place of the next, or to None.
+        self.rule = lambda _: None
+        self.hung_up, self.lock = threading.Event(), threading.Lock()
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
 
     @property
@@ -92,7 +102,7 @@ class Mock(ThreadingHTTPServer):
         self.stream_from(pieces)
 
     def stream_from(self, pieces):
-        self.answers.append((200, {"Content-Type": "text/event-stream"}, pieces))
+        self.answers.append((200, {"Content-Type": self.STREAM_TYPE}, pieces))
 
     def refuse(self, status, error, **headers):
         self.answers.append(self.refusal(status, error, **headers))
@@ -102,10 +112,21 @@ class Mock(ThreadingHTTPServer):
 
     def answer(self, body, headers):
         try:
-            return self.check(body, headers) or self.answers.popleft()
+            return self.rule(body) or self.check(body, headers) or self.next_answer(body)
         except Exception:
             self.handle_error(None, None)
             return self.refusal(400, {"message": "the mock found a fault in the request"})
+
+    def next_answer(self, body):
+        with self.lock:
+            if not self.answers and self.always:
+                self.always(body)
+            return self.answers.popleft()
+
+    def rejects(self, message, when, status=400, **fields):
+        """From now on, the calls for which `when` holds get this error."""
+        error = {"type": "invalid_request_error", "message": message} | fields
+        self.rule = lambda body: self.refusal(status, error) if when(body) else None
 
     def page(self, path, body):
         if path not in self.pages:

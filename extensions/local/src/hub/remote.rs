@@ -10,6 +10,7 @@ use super::{ModelName, digest::Digest};
 use crate::fault::Fault;
 
 const MAX_REDIRECTS: usize = 10;
+const MAX_PAGES: usize = 100;
 const MAX_LISTING_BYTES: usize = 8 * 1024 * 1024;
 /// Our heartbeat keeps the host from noticing a stalled download, so we must.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,8 +45,9 @@ impl<'a> Remote<'a> {
         }
 
         let connection = Connection::new(endpoint, model)?;
-        let Revision { sha } = connection.api("revision", &model.revision).await?;
-        let files = connection.api("tree", sha.as_str()).await?;
+        let Revision { sha } =
+            parse(connection.get(connection.api("revision", &model.revision), 0).await?).await?;
+        let files = connection.pages(connection.api("tree", sha.as_str())).await?;
         Ok(Self { connection, commit: sha, files })
     }
 
@@ -62,7 +64,7 @@ impl<'a> Remote<'a> {
     pub(super) async fn content(&self, file: &RemoteFile, offset: u64) -> Result<Response, Fault> {
         let ModelName { owner, name, .. } = self.connection.model;
         let path = format!("{owner}/{name}/resolve/{}/{}", self.commit.as_str(), file.path);
-        self.connection.get(&path, offset).await
+        self.connection.get(self.connection.url(&path), offset).await
     }
 }
 
@@ -70,6 +72,7 @@ struct Connection<'a> {
     client: Client,
     hub: Url,
     token: Option<&'a str>,
+    headers: header::HeaderMap,
     model: &'a ModelName,
 }
 
@@ -87,27 +90,48 @@ impl<'a> Connection<'a> {
             .redirect(redirect::Policy::none())
             .read_timeout(READ_TIMEOUT)
             .build()?;
-        Ok(Self { client, hub, token, model })
+        let headers = turnhouse_http::custom_headers(endpoint)
+            .map_err(|error| Fault::Settings(error.to_string()))?;
+        Ok(Self { client, hub, token, headers, model })
     }
 
-    async fn api<T: DeserializeOwned>(&self, view: &str, revision: &str) -> Result<T, Fault> {
-        let ModelName { owner, name, .. } = self.model;
-        let path = format!("api/models/{owner}/{name}/{view}/{revision}");
-        let body = turnhouse_http::read_up_to(self.get(&path, 0).await?, MAX_LISTING_BYTES).await?;
-        serde_json::from_slice(&body).map_err(|error| Fault::NotAHub(error.to_string()))
-    }
-
-    /// Follows redirects itself, to drop the token for good at the first one that leaves the hub.
-    /// The hub needs it on those that stay, which is how it serves a gated model's small files.
-    async fn get(&self, path: &str, offset: u64) -> Result<Response, Fault> {
+    fn url(&self, path: &str) -> Url {
         let mut url = self.hub.clone();
         url.set_path(&format!("{}/{path}", self.hub.path().trim_end_matches('/')));
-        let mut token = self.token;
+        url
+    }
+
+    fn api(&self, view: &str, revision: &str) -> Url {
+        let ModelName { owner, name, .. } = self.model;
+        self.url(&format!("api/models/{owner}/{name}/{view}/{revision}"))
+    }
+
+    /// A list, each page of which links to the next.
+    async fn pages<T: DeserializeOwned>(&self, mut url: Url) -> Result<Vec<T>, Fault> {
+        let mut all = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let response = self.get(url, 0).await?;
+            let next = next_page(&response);
+            all.extend(parse::<Vec<T>>(response).await?);
+            let Some(next) = next else { return Ok(all) };
+            url = next;
+        }
+        Err(Fault::NotAHub(format!("its list of files has more than {MAX_PAGES} pages")))
+    }
+
+    /// Follows redirects itself, to drop the token and the user's headers for good at the first one
+    /// that leaves the hub. The hub needs them on those that stay, which is how it serves a gated
+    /// model's small files.
+    async fn get(&self, mut url: Url, offset: u64) -> Result<Response, Fault> {
+        let mut is_at_the_hub = true;
         for _ in 0..=MAX_REDIRECTS {
-            token = token.filter(|_| url.origin() == self.hub.origin());
+            is_at_the_hub &= url.origin() == self.hub.origin();
             let mut request = self.client.get(url.clone());
-            if let Some(token) = token {
-                request = request.bearer_auth(token);
+            if is_at_the_hub {
+                if let Some(token) = self.token {
+                    request = request.bearer_auth(token);
+                }
+                request = request.headers(self.headers.clone());
             }
             if offset > 0 {
                 request = request.header(header::RANGE, format!("bytes={offset}-"));
@@ -134,11 +158,32 @@ impl<'a> Connection<'a> {
             401 | 403 if from_hub && is_gated => Fault::Gated(model),
             401 | 403 | 404 if from_hub => Fault::NoSuchModel(model),
             _ => {
-                let seconds = header(response, "retry-after").and_then(|wait| wait.parse().ok());
+                let asked = header(response, "retry-after").and_then(|wait| wait.parse().ok());
+                let seconds = rate_limit_ends(response).or(asked);
                 Fault::Status { status, retry_after: seconds.map(Duration::from_secs) }
             }
         }
     }
+}
+
+async fn parse<T: DeserializeOwned>(response: Response) -> Result<T, Fault> {
+    let body = turnhouse_http::read_up_to(response, MAX_LISTING_BYTES).await?;
+    serde_json::from_slice(&body).map_err(|error| Fault::NotAHub(error.to_string()))
+}
+
+/// From `Link: <URL>; rel="next"`.
+fn next_page(response: &Response) -> Option<Url> {
+    let next = header(response, "link")?.split('<').find(|link| link.contains("rel=\"next\""))?;
+    response.url().join(next.split_once('>')?.0).ok()
+}
+
+/// In seconds, from `RateLimit: "api";r=0;t=55`. Every response has one, so it counts only if no
+/// requests remain.
+fn rate_limit_ends(response: &Response) -> Option<u64> {
+    header(response, "ratelimit")?.split(',').find_map(|limit| {
+        let parameter = |name| limit.split(';').find_map(|part| part.trim().strip_prefix(name));
+        parameter("t=").filter(|_| parameter("r=") == Some("0"))?.parse().ok()
+    })
 }
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {

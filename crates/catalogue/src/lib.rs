@@ -1,0 +1,53 @@
+//! A model's context window and price. The config wins, then what the provider reports, then the
+//! catalogue of hosted models that is built in. Each figure keeps its source.
+
+mod bundled;
+mod config;
+mod pricing;
+
+pub use bundled::preload;
+pub use config::{Configured, ConfiguredPrice, Overrides};
+pub use pricing::{Pricing, USD};
+use turnhouse_protocol::{Source, extension::ModelSpec};
+
+use crate::bundled::Entry;
+
+/// What is known of a model besides its spec.
+#[derive(Clone)]
+pub struct Figures {
+    pub window_source: Option<Source>,
+    pub pricing: Pricing,
+}
+
+/// Completes what a provider says of a model. `base_url` is its endpoint's: a model that has none
+/// is not a hosted one, so the catalogue is left unread.
+pub async fn complete(
+    spec: &mut ModelSpec,
+    config: &Configured,
+    base_url: Option<&str>,
+) -> Figures {
+    config.overrides.apply(&mut spec.capabilities);
+    let configured = config.overrides.context_window();
+    let reported = spec.context_window.filter(|window| *window > 0);
+    // A server that sets the window as it loads a model may not give it the usual one.
+    let lacks_window = configured.or(reported).is_none() && !spec.provisional;
+    let may_be_hosted = spec.service.is_some() || base_url.is_some_and(bundled::is_remote);
+    let entry = match base_url {
+        Some(url) if lacks_window || may_be_hosted => Entry::find(spec, url).await,
+        _ => None,
+    };
+    let listed = entry.as_ref().and_then(|entry| entry.context_window).filter(|_| lacks_window);
+    let window =
+        [(configured, Source::Config), (reported, Source::Provider), (listed, Source::Catalogue)]
+            .into_iter()
+            .find_map(|(window, source)| Some((window?, source)));
+    spec.context_window = window.map(|(tokens, _)| tokens);
+    Figures {
+        window_source: window.map(|(_, source)| source),
+        pricing: Pricing::new(
+            config,
+            spec.price_usd,
+            entry.filter(|entry| entry.is_of_this_service),
+        ),
+    }
+}

@@ -1,0 +1,64 @@
+use turnhouse_protocol::{Cost, Price, Source, extension::Reply};
+
+use crate::{Configured, bundled::Entry, config::is_amount};
+
+/// The currency of the catalogue and of what providers report.
+pub const USD: &str = "USD";
+
+/// How the calls to one model are priced.
+#[derive(Clone)]
+pub struct Pricing {
+    currency: Option<String>,
+    rates: Option<Rates>,
+}
+
+#[derive(Clone)]
+enum Rates {
+    Config(Price),
+    Provider(Price),
+    Catalogue(Entry),
+}
+
+impl Pricing {
+    pub(crate) fn new(config: &Configured, listed: Option<Price>, entry: Option<Entry>) -> Self {
+        let is_sound = |price: &Price| {
+            let cache = price.cache_read.into_iter().chain(price.cache_write);
+            cache.chain([price.input, price.output]).all(is_amount)
+        };
+        let in_usd = listed.filter(is_sound).map(Rates::Provider).or(entry.map(Rates::Catalogue));
+        let rates = match config.price {
+            Some(price) => Some(Rates::Config(price.into())),
+            None => in_usd.filter(|_| config.currency.as_deref() == Some(USD)),
+        };
+        Self { currency: config.currency.clone(), rates }
+    }
+
+    pub fn currency(&self) -> Option<&str> {
+        self.currency.as_deref()
+    }
+
+    /// Whether a call's cost can be told, whatever the provider reports of it.
+    pub fn is_known(&self) -> bool {
+        self.rates.is_some()
+    }
+
+    pub fn price(&self) -> Option<(Price, Source)> {
+        Some(match self.rates.as_ref()? {
+            Rates::Config(price) => (*price, Source::Config),
+            Rates::Provider(price) => (*price, Source::Provider),
+            Rates::Catalogue(entry) => (entry.price()?, Source::Catalogue),
+        })
+    }
+
+    pub fn cost(&self, reply: &Reply) -> Option<Cost> {
+        let billed = reply.cost_usd.filter(|cost| is_amount(*cost) && self.currency() == Some(USD));
+        let (amount, source) = match (&self.rates, billed) {
+            (Some(Rates::Config(price)), _) => (price.of(reply.usage?), Source::Config),
+            (_, Some(billed)) => (billed, Source::Provider),
+            (Some(Rates::Provider(price)), _) => (price.of(reply.usage?), Source::Provider),
+            (Some(Rates::Catalogue(entry)), _) => (entry.cost(reply.usage?)?, Source::Catalogue),
+            (None, None) => return None,
+        };
+        Some(Cost::new(amount, self.currency.clone(), source))
+    }
+}

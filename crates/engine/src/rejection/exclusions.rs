@@ -1,0 +1,106 @@
+//! What servers have rejected, so that it is not sent again.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Finding;
+use crate::Model;
+
+/// A server may be upgraded or set up anew, so it gets another chance.
+const REMEMBERED_FOR: Duration = Duration::from_secs(60 * 60);
+const MAX_MODELS: usize = 256;
+
+/// Which of a request's tools, or of its attachments, are left out.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Exclusion {
+    identities: BTreeSet<u64>,
+    /// How many the server takes.
+    pub(crate) most: Option<usize>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Exclusions {
+    pub(crate) tools: Exclusion,
+    pub(crate) attachments: Exclusion,
+}
+
+/// The exclusions with which each model has lately accepted a request. All sessions share them.
+#[derive(Default)]
+pub struct Rejections(Mutex<HashMap<u64, (Exclusions, Instant)>>);
+
+pub(crate) fn fingerprint(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Exclusion {
+    /// An identity is the hash of what may be megabytes, so it is made only if it could match.
+    pub(crate) fn has(&self, identity: impl FnOnce() -> u64) -> bool {
+        !self.identities.is_empty() && self.identities.contains(&identity())
+    }
+
+    pub(crate) fn limit_to(&mut self, most: Option<usize>) {
+        self.most = self.most.into_iter().chain(most).min();
+    }
+
+    /// Gives whether there was something to add.
+    pub(super) fn add(&mut self, finding: Finding, identity_at: impl Fn(usize) -> u64) -> bool {
+        match finding {
+            Finding::Culprit(at) => self.identities.insert(identity_at(at)),
+            Finding::Limit(most) => self.most.replace(most) != Some(most),
+            Finding::Elsewhere => false,
+        }
+    }
+
+    pub(super) fn remove(&mut self, identity: u64) {
+        self.identities.remove(&identity);
+    }
+
+    fn extend(&mut self, other: &Self) {
+        self.identities.extend(&other.identities);
+        self.limit_to(other.most);
+    }
+}
+
+impl Exclusions {
+    pub(super) fn extend(&mut self, other: &Self) {
+        self.tools.extend(&other.tools);
+        self.attachments.extend(&other.attachments);
+    }
+}
+
+impl Rejections {
+    pub(super) fn of(&self, model: &Model) -> Exclusions {
+        let mut all = self.0.lock();
+        all.retain(|_, (_, since)| since.elapsed() < REMEMBERED_FOR);
+        all.get(&key(model)).map(|(known, _)| known.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn remember(&self, model: &Model, learned: &Exclusions) {
+        if *learned == Exclusions::default() {
+            return;
+        }
+        let mut all = self.0.lock();
+        if all.len() >= MAX_MODELS {
+            all.clear();
+        }
+        let new = || (Exclusions::default(), Instant::now());
+        let (known, _) = all.entry(key(model)).or_insert_with(new);
+        known.tools.extend(&learned.tools);
+        known.attachments.identities.extend(&learned.attachments.identities);
+        // A server that takes no tools is about to be set up to, and how many attachments it takes
+        // depends on their sizes. So neither limit outlasts the turn.
+        known.tools.most.take_if(|most| *most == 0);
+    }
+}
+
+fn key(model: &Model) -> u64 {
+    fingerprint((&model.id, model.destination.base_url()))
+}

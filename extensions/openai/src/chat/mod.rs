@@ -1,0 +1,12 @@
+//! The Chat Completions API, which nearly every server has, each in its own way.
+
+mod assembly;
+mod calls;
+mod messages;
+#[cfg(test)]
+mod properties;
+mod reasoning;
+mod request;
+
+pub(crate) use assembly::Chunks;
+pub(crate) use request::body;
