@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import NARROW, SCRIPT, notices, script
+from harness import NARROW, SCRIPT, notices, of_type, script
 from harness.anthropic_mock import use
 from harness.attachments import block, encoded, pdf, picture
 
@@ -44,7 +44,7 @@ def test_one_tall_image_is_left_out_and_blinds_no_later_turn(house, claude, form
     claude.reply(use("a", "read", '{"path": "page"}'))
     events = house.connect().watched(CLAUDE, "Look at the page")
     assert notices(events) == [
-        "an image is left out, since it has 40×9000 pixels, and the most for a side is 8000"
+        "an image is left out, since it has 40 by 9000 pixels, and the most for a side is 8000"
     ]
     house.cli("run", "-s", events[0]["session_id"], "--image", "icon.png", "And this one?")
     assert [(has(body, tall), has(body, icon)) for body in claude.bodies[1:]] == [
@@ -78,13 +78,8 @@ def test_a_server_that_takes_few_images_gets_the_newest(house, lab):
     lab.rejects("Too many images.", lambda body: json.dumps(body).count("data:image") > 3)
     session = client.session(LAB)
     assert [client.run(session, [block(it)])["text"] for it in pictures] == ["fine"] * 5
-    assert [has(lab.bodies[-1], content) for content in pictures] == [
-        False,
-        False,
-        True,
-        True,
-        True,
-    ]
+    assert [it for it in pictures if has(lab.bodies[-1], it)] == pictures[2:]
+    assert of_type(house.events("session", "export", session), "compacted") == []
 
 
 def test_an_image_is_not_blamed_for_good_for_another_fault(house, lab):

@@ -31,7 +31,7 @@ def figures(house, model):
 
 
 def test_a_hosted_model_has_a_window_and_a_cost_with_no_config(house, mock):
-    assert figures(house, GPT) == (1_047_576, "catalogue", 2, "catalogue")
+    assert figures(house, GPT) == (1_000_000, "catalogue", 2, "catalogue")
     assert "2 in, 8 out USD (catalogue)" in house.cli("models", GPT).stdout
     assert "cost 0.0030 USD, priced by the catalogue" in house.cli("run", "-m", GPT, "hi").stderr
     [record] = house.audit("provider_outcome")
@@ -69,7 +69,8 @@ def test_the_config_wins_then_the_provider_then_the_catalogue(house, openai_mock
         (it, "provider") for it in (3, 0.5, 2.5)
     ]
     assert cost(cost=-1) == (3, "provider")
-    own = f'currency = "USD"\n[prices."{model}"]\ninput = 7\noutput = 0\n[models."{model}"]\ncontext_window = 5000\n'
+    own = f'currency = "USD"\n[prices."{model}"]\ninput = 7\noutput = 0\n'
+    own += f'[models."{model}"]\ncontext_window = 5000\n'
     service("openrouter", config=own)
     assert (figures(house, model), cost(cost=0.5)) == ((5000, "config", 7, "config"), (7, "config"))
 

@@ -1,4 +1,4 @@
-"""`doctor -m`, against a mock that behaves as a capable model, and then fails in one way at a time."""
+"""`doctor -m`, against a mock that acts as a capable model, and then fails one way at a time."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""How a reply ends: refused, abandoned, or in a way that is not known. And replies of odd shapes."""
+"""How a reply ends: refused, abandoned, or in an unknown way. And replies of odd shapes."""
 
 import json
 

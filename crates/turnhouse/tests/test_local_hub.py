@@ -224,7 +224,7 @@ def test_a_list_of_files_is_read_to_its_last_page(client, hub):
 
 @pytest.mark.parametrize(("limit", "least"), [('"api";r=0;t=1', 1000), ('"api";r=5;t=300', 0)])
 def test_the_hubs_rate_limit_is_waited_out_only_when_it_is_spent(client, hub, limit, least):
-    hub.answers.append((429, b"", {"RateLimit": limit, "Retry-After": "0"}))
+    hub.answers.extend([(429, b"", {"RateLimit": limit, "Retry-After": "0"})] * 2)
     events = client.watched(MODEL, "hi")
     assert least <= of_type(events, "retrying")[0]["delay_ms"] <= least * 1.1
     assert events[-1]["text"] == "Hello"

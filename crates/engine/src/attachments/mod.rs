@@ -33,7 +33,7 @@ enum Misfit {
     MediaType(String),
     #[error("it is larger than {} MiB", .0 >> 20)]
     Bytes(usize),
-    #[error("it has {width}×{height} pixels, and the most for a side is {most}")]
+    #[error("it has {width} by {height} pixels, and the most for a side is {most}")]
     Side { width: usize, height: usize, most: usize },
     #[error("it has more than {0} pages")]
     Pages(u64),

@@ -71,8 +71,10 @@ impl Gauge {
         }
     }
 
+    /// Only the history is compared, since a chat template may show tools in far fewer tokens.
     pub(super) fn suggests_dropped_input(&self, counted: u64) -> bool {
-        self.sent >= 2 * COMPARABLE_TOKENS && (1..self.sent / 2).contains(&counted)
+        let history = self.sent.saturating_sub(self.fixed.tokens);
+        history >= 2 * COMPARABLE_TOKENS && (1..history / 2).contains(&counted)
     }
 
     /// A request with this estimate was too long.

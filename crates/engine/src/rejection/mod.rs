@@ -6,6 +6,7 @@ mod search;
 
 use std::{collections::HashSet, ops::Range};
 
+use turnhouse_host::Route;
 use turnhouse_protocol::{
     Block, BlockKind, Message, Role,
     extension::{Blame, ErrorKind, ToolSpec},
@@ -83,7 +84,9 @@ impl<J: Journal> Turn<'_, J> {
             repairs.attachments_are_cleared = true;
         }
         let (of_prompt, suspects) = self.attachments_sent(&route);
-        if !repairs.attachments_are_cleared && self.exclude_attachment(&suspects, repairs).await? {
+        if !repairs.attachments_are_cleared
+            && self.exclude_attachment(&of_prompt, &suspects, repairs).await?
+        {
             return Ok(true);
         }
 
@@ -116,14 +119,23 @@ impl<J: Journal> Turn<'_, J> {
 
     async fn exclude_attachment(
         &self,
+        of_prompt: &[Block],
         suspects: &[Block],
         repairs: &mut Repairs,
     ) -> Result<bool, Failure> {
-        let finding = if let [only] = suspects {
-            repairs.guess = Some(attachments::identity(only));
-            Finding::Culprit(0)
-        } else {
-            search(suspects.len(), |part: Range<usize>| self.accepts(&[], &suspects[part])).await?
+        // With the prompt's, since a limit is on all of them together.
+        let accepts = |part: Range<usize>| async {
+            self.accepts(&[], &[of_prompt, &suspects[part]].concat()).await
+        };
+        let finding = match suspects {
+            [only] => {
+                repairs.guess = Some(attachments::identity(only));
+                Finding::Culprit(0)
+            }
+            _ => match search(suspects.len(), accepts).await? {
+                Finding::Limit(most) => Finding::Limit(of_prompt.len() + most),
+                other => other,
+            },
         };
         let identity = |at: usize| attachments::identity(&suspects[at]);
         Ok(self.exclusions.lock().attachments.add(finding, identity))
@@ -131,7 +143,7 @@ impl<J: Journal> Turn<'_, J> {
 
     /// The images of the turn's prompt, without which it would be another question; and then the
     /// other attachments that the request had, newest first.
-    fn attachments_sent(&self, route: &turnhouse_host::Route) -> (Vec<Block>, Vec<Block>) {
+    fn attachments_sent(&self, route: &Route) -> (Vec<Block>, Vec<Block>) {
         let model = self.model();
         let (mut messages, prompt) = {
             let history = self.history.lock();

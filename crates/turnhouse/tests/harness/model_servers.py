@@ -62,5 +62,6 @@ def ollama(folder):
         f"PARAMETER temperature 0\nPARAMETER num_predict {MAX_REPLY_TOKENS}\n"
     )
     with serving(["ollama", "serve"], origin, folder / "log", env):
-        subprocess.run(["ollama", "create", NAME], cwd=folder, env=env, check=True)
+        create = ["ollama", "create", NAME]
+        subprocess.run(create, cwd=folder, env=env, check=True, capture_output=True)
         yield origin

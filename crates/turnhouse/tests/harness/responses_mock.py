@@ -121,7 +121,7 @@ class ResponsesMock(Mock):
         for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):
             if item["type"] == "reasoning":
                 assert (item["encrypted_content"], after["id"]) == self.issued[item["id"]]
-            elif item.get("id") in followers:
+            elif "id" in item and item["id"] in followers:
                 assert before.get("id") == followers[item["id"]]
             if item["type"] == "function_call":
                 assert isinstance(json.loads(item["arguments"]), dict)

@@ -1,6 +1,6 @@
 """The types of the services' own SDKs, which the mocks are held to.
 
-Each SDK takes a second or more to import, so a type is named by a string and loaded when it is used.
+Each SDK takes a second or more to import, so a type is named by a string, and loaded on first use.
 """
 
 import json

@@ -3,8 +3,8 @@
 
 #[path = "../../../../crates/engine/src/rules.rs"]
 mod rules;
-#[path = "../../../../crates/host/src/mcp/template.rs"]
-mod template;
+
+use turnhouse_home::template;
 
 use rules::{Rules, Ruling};
 use serde_json::json;

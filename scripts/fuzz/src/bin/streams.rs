@@ -1,39 +1,35 @@
-//! Both APIs' streams give the same reply, or the same failure, however the bytes arrive.
+//! Each API's stream gives the same reply, or the same failure, however the bytes arrive.
 #![no_main]
 
-// The included files look for each other by these names.
-extern crate self as turnhouse_http;
-
+// The included files look for each other by the names `calls`, `reasoning` and `usage`.
 #[path = "../../../../extensions/anthropic/src/assembly.rs"]
 mod anthropic;
-#[path = "../../../../extensions/openai/src/calls.rs"]
+#[path = "../../../../extensions/openai/src/chat/calls.rs"]
 mod calls;
-#[path = "../../../../extensions/http/src/events.rs"]
-mod events;
-#[path = "../../../../extensions/http/src/failure.rs"]
-mod failure;
-#[path = "../../../../extensions/openai/src/fields.rs"]
-mod fields;
-#[path = "../../../../extensions/http/src/calls.rs"]
-mod incoming;
-#[path = "../../../../extensions/openai/src/assembly.rs"]
-mod openai;
-#[path = "../../../../extensions/openai/src/reasoning.rs"]
+#[path = "../../../../extensions/openai/src/chat/assembly.rs"]
+mod chat;
+#[path = "../../../../extensions/openai/src/ollama/assembly.rs"]
+mod ollama;
+#[path = "../../../../extensions/openai/src/chat/reasoning.rs"]
 mod reasoning;
-#[path = "../../../../extensions/http/src/refusal.rs"]
-mod refusal;
+#[path = "../../../../extensions/openai/src/responses/assembly.rs"]
+mod responses;
+#[path = "../../../../extensions/openai/src/usage.rs"]
+mod usage;
 
-use events::{Assembly, Delta, Events};
-use failure::Failure;
-use fields::{filled, items};
+use std::io::Cursor;
+
 use futures_util::{FutureExt, stream};
-use incoming::IncomingCalls;
-use refusal::Refusal;
 use serde_json::{Value, json};
+use turnhouse_http::{Assembly, Events, Failure, Framing};
 
-fn assemble<A: Assembly + Default>(bytes: &[u8], chunk_bytes: usize) -> Result<Value, Failure> {
-    let chunks: Vec<_> = bytes.chunks(chunk_bytes).map(|chunk| Ok(chunk.to_vec())).collect();
-    let (mut events, mut assembly) = (Events::new(stream::iter(chunks)), A::default());
+fn assemble<A: Assembly + Default>(bytes: &[u8], chunk_bytes: usize, framing: Framing) -> Result<Value, Failure> {
+    let chunks = bytes.chunks(chunk_bytes).map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter();
+    let mut events = match framing {
+        Framing::Sse => Events::new(stream::iter(chunks.map(Ok))),
+        Framing::Lines => Events::from_lines(stream::iter(chunks.map(Cursor::new).map(Ok))),
+    };
+    let mut assembly = A::default();
     while events.advance(&mut assembly).now_or_never().unwrap()?.is_some() {}
     let mut reply = json!(events.finish(assembly)?);
     // A call with no id of its own gets a random one.
@@ -41,12 +37,14 @@ fn assemble<A: Assembly + Default>(bytes: &[u8], chunk_bytes: usize) -> Result<V
     Ok(reply)
 }
 
-fn compare<A: Assembly + Default>(bytes: &[u8]) {
-    let outcome = |size| assemble::<A>(bytes, size).map_err(|failure| failure.to_string());
+fn compare<A: Assembly + Default>(bytes: &[u8], framing: Framing) {
+    let outcome = |size| assemble::<A>(bytes, size, framing).map_err(|failure| failure.to_string());
     assert_eq!(outcome(1 + bytes.len() % 61), outcome(usize::MAX));
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    compare::<openai::Chunks>(bytes);
-    compare::<anthropic::Blocks>(bytes);
+    compare::<chat::Chunks>(bytes, Framing::Sse);
+    compare::<responses::Items>(bytes, Framing::Sse);
+    compare::<anthropic::Blocks>(bytes, Framing::Sse);
+    compare::<ollama::Lines>(bytes, Framing::Lines);
 });
