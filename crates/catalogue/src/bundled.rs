@@ -34,7 +34,7 @@ pub(crate) struct Entry {
     provider: String,
     model: String,
     pub(crate) context_window: Option<u64>,
-    /// Otherwise only the model's name is known. Its window holds on any server, but not its price.
+    /// Otherwise only the model's name is known. Its window holds behind a gateway, but not its price.
     pub(crate) is_of_this_service: bool,
 }
 
@@ -45,6 +45,10 @@ impl Entry {
         let find_service = |id, url| calculator.find_provider(id, url).ok().flatten();
         let service = find_service(None, Some(base_url))
             .or_else(|| find_service(Some(spec.service.as_deref()?), None));
+        // A self-hosted server has no `service`, and may run a model with any window.
+        if service.is_none() && spec.service.is_none() {
+            return None;
+        }
         let nothing = genai_prices::Usage::new();
         let look_up = |model| {
             let mut request = PriceRequest::new(model, &nothing);

@@ -29,14 +29,14 @@ pub async fn complete(
     config.overrides.apply(&mut spec.capabilities);
     let configured = config.overrides.context_window();
     let reported = spec.context_window.filter(|window| *window > 0);
-    // A server that sets the window as it loads a model may not give it the usual one.
-    let lacks_window = configured.or(reported).is_none() && !spec.provisional;
-    let may_be_hosted = spec.service.is_some() || base_url.is_some_and(bundled::is_remote);
-    let entry = match base_url {
-        Some(url) if lacks_window || may_be_hosted => Entry::find(spec, url).await,
-        _ => None,
+    let may_be_hosted = |url: &&str| spec.service.is_some() || bundled::is_remote(url);
+    let entry = match base_url.filter(may_be_hosted) {
+        Some(url) => Entry::find(spec, url).await,
+        None => None,
     };
-    let listed = entry.as_ref().and_then(|entry| entry.context_window).filter(|_| lacks_window);
+    // A server that sets the window as it loads a model may not give it the usual one.
+    let listed =
+        entry.as_ref().and_then(|entry| entry.context_window).filter(|_| !spec.provisional);
     let window =
         [(configured, Source::Config), (reported, Source::Provider), (listed, Source::Catalogue)]
             .into_iter()

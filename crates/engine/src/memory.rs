@@ -26,10 +26,8 @@ impl MemoryTool {
 
     pub(crate) fn spec(self) -> ToolSpec {
         let (name, description) = match self {
-            Self::Remember => {
-                ("remember", "Keep a short note about this workspace, for later sessions")
-            }
-            Self::Recall => ("recall", "Find the notes kept about this workspace, by their words"),
+            Self::Remember => ("remember", "Save a fact about this workspace, for later sessions"),
+            Self::Recall => ("recall", "Look up what was saved with `remember`. It reads no files"),
         };
         let properties =
             json!({self.field(): {"type": "string", "minLength": 1, "maxLength": MAX_NOTE_CHARS}});

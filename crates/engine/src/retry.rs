@@ -65,6 +65,8 @@ impl<J: Journal> Turn<'_, J> {
                 && self.repair(&failure, &mut tries.repairs).await?
             {
                 // The next request lacks what the server objected to.
+            } else if error.code == ErrorCode::ContextOverflow && self.send_pdfs_as_text().await {
+                // That undoes nothing, where a compaction is for good.
             } else if error.code == ErrorCode::ContextOverflow
                 && tries.shrinks < MAX_SHRINKS
                 && self.shrink().await?

@@ -27,6 +27,8 @@ pub struct Destination {
     pub key: Option<Key>,
     pub ca_file: Option<PathBuf>,
     pub folder: Option<Folder>,
+    /// What variables put into the endpoint's headers, to be blanked out of errors.
+    pub secrets: Vec<String>,
     /// Why no call can be made, if that is known already.
     pub flaw: Option<DestinationError>,
 }

@@ -121,7 +121,7 @@ fn describe(kind: ErrorKind) -> &'static str {
             "that the request is too long for the model; shorten the prompt, or use a model with a larger context window"
         }
         ErrorKind::Refused => {
-            "that the provider refused the prompt; reword it, or use another model"
+            "that the provider refused the prompt. The model will not see this turn again, but what its tools did stays done. Reword it, use another model, or leave out an earlier turn with `turnhouse session fork --turn`"
         }
         ErrorKind::InvalidRequest | ErrorKind::StaleThinking => "that the request cannot be served",
         _ => "an error",

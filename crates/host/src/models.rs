@@ -111,7 +111,7 @@ impl Host {
         question.endpoint = self.endpoint(destination).await.map_err(|source| {
             HostError::Destination { id: format!("{}:{provider}", process.extension.id), source }
         })?;
-        hide_secrets(process, question.endpoint.as_ref());
+        hide_secrets(process, question.endpoint.as_ref(), &destination.secrets);
         Ok(question)
     }
 
@@ -170,10 +170,15 @@ fn is_down(error: &HostError) -> bool {
     matches!(kind, Some(ErrorKind::Unavailable | ErrorKind::Overloaded))
 }
 
-fn hide_secrets(process: &Process, endpoint: Option<&Endpoint>) {
+fn hide_secrets(process: &Process, endpoint: Option<&Endpoint>, in_headers: &[String]) {
     let Some(Endpoint { api_key, headers, proxy, base_url, .. }) = endpoint else { return };
     (proxy.iter().chain([base_url]).flat_map(|url| crate::secrets::in_url(url)))
         .chain(api_key.as_deref())
-        .chain(headers.values().flat_map(|value| crate::secrets::in_header(value)))
+        .chain(
+            in_headers
+                .iter()
+                .chain(headers.values())
+                .flat_map(|value| crate::secrets::in_header(value)),
+        )
         .for_each(|secret| process.extension.logbook.hide(secret));
 }

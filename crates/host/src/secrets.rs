@@ -21,6 +21,6 @@ pub(crate) fn in_url(url: &str) -> impl Iterator<Item = &str> {
 /// A header's value and its parts, since an error may quote a token without its `Bearer`.
 /// The whole comes last, so it is blanked only where no part of it was.
 pub(crate) fn in_header(value: &str) -> impl Iterator<Item = &str> {
-    let parts = value.split([' ', '=', ';', ',']).filter(|part| *part != "Bearer");
+    let parts = value.split([' ', '=', ';', ',', ':', '"']).filter(|part| *part != "Bearer");
     parts.chain([value]).filter(|secret| secret.len() >= SHORTEST_SECRET)
 }

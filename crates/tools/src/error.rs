@@ -9,7 +9,7 @@ use turnhouse_protocol::extension::ToolOutput;
 pub(crate) enum ToolError {
     #[error("The input is invalid: {}.", text::suggest_key(&.0.to_string()))]
     Input(serde_json::Error),
-    #[error("That path is outside the workspace. Give a path inside it.")]
+    #[error("That path is outside the workspace. Give a path inside it, such as a relative one.")]
     Outside,
     #[error("That path is among Turnhouse's own files, which no tool may use.")]
     Private,

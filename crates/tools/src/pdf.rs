@@ -9,7 +9,9 @@ use std::{
 };
 
 use base64::{prelude::BASE64_STANDARD, read::DecoderReader};
-use pdf_extract::{Document, PlainTextOutput, output_doc_page};
+use pdf_extract::{
+    Dictionary, Document, Object, ObjectId, PlainTextOutput, decode_text_string, output_doc_page,
+};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -22,6 +24,9 @@ use turnhouse_process::{Child, Pipes};
 
 /// The hidden subcommand that must call `serve`.
 pub const COMMAND: &str = "pdf-text";
+
+/// Stands in the text for a page that is blank or scanned, or for what follows a font that is not known.
+pub const GAP: &str = "[No text can be read here.]";
 
 const MAX_TEXT_BYTES: usize = 4 << 20;
 const MAX_MEMORY_BYTES: u64 = 1 << 30;
@@ -93,11 +98,16 @@ fn parse(bytes: &[u8]) -> Result<Contents, PdfError> {
         return Err(PdfError::Damaged);
     }
     let (mut all, mut has_text) = (String::new(), false);
-    for number in pages.keys() {
-        let page = page_text(&document, *number);
-        let page = page.as_deref().unwrap_or("[This page cannot be read.]").trim();
-        has_text |= !page.is_empty();
-        all += &format!("[Page {number}]\n{page}\n");
+    for (number, id) in &pages {
+        let (page, is_whole) = page_text(&document, *number);
+        let mut lines = vec![page.trim().to_owned()];
+        lines.extend(filled_fields(&document, *id));
+        lines.retain(|line| !line.is_empty());
+        has_text |= !lines.is_empty();
+        if lines.is_empty() || !is_whole {
+            lines.push(GAP.to_owned());
+        }
+        all += &format!("[Page {number}]\n{}\n", lines.join("\n"));
         if all.len() > MAX_TEXT_BYTES {
             all = text::cut(&all, MAX_TEXT_BYTES).to_owned();
             text::push_note(&mut all, "The rest is left out: the limit is 4 MiB of text.");
@@ -107,9 +117,24 @@ fn parse(bytes: &[u8]) -> Result<Contents, PdfError> {
     Ok(Contents { text: if has_text { all } else { String::new() }, pages: pages.len() as u64 })
 }
 
-fn page_text(document: &Document, number: u32) -> Option<String> {
+/// As much as can be read, and whether that is all.
+fn page_text(document: &Document, number: u32) -> (String, bool) {
     let mut text = String::new();
     let extract = || output_doc_page(document, &mut PlainTextOutput::new(&mut text), number);
-    catch_unwind(AssertUnwindSafe(extract)).ok()?.ok()?;
-    Some(text)
+    let is_whole = matches!(catch_unwind(AssertUnwindSafe(extract)), Ok(Ok(())));
+    (text, is_whole)
+}
+
+/// What was typed into a form is kept beside the page's text, not in it.
+fn filled_fields(document: &Document, page: ObjectId) -> Vec<String> {
+    let entry = |widget: &Dictionary, key: &[u8]| {
+        let parent = || widget.get_deref(b"Parent", document)?.as_dict()?.get_deref(key, document);
+        match widget.get_deref(key, document).or_else(|_| parent()).ok()? {
+            Object::Name(choice) => Some(String::from_utf8_lossy(choice).into_owned()),
+            typed => decode_text_string(typed).ok().filter(|typed| !typed.is_empty()),
+        }
+    };
+    let field =
+        |widget| Some(format!("[Field {}: {}]", entry(widget, b"T")?, entry(widget, b"V")?));
+    document.get_page_annotations(page).unwrap_or_default().into_iter().filter_map(field).collect()
 }

@@ -23,9 +23,9 @@ impl WorkspaceTool {
     fn spec(self, restrictions: &Restrictions) -> ToolSpec {
         let text = |description: &str| json!({"type": "string", "description": description});
         let number = |description: &str| json!({"type": "integer", "minimum": 1, "description": description});
-        let path = text("The file's path in the workspace");
+        let path = text("The file's path, relative to the workspace");
         let (under, glob) = (
-            text("A folder or file; by default, the workspace"),
+            text("A folder or file, relative to the workspace; by default, all of it"),
             text("Only files that match, such as *.rs or src/**"),
         );
         let (name, description, properties, required): (_, _, Value, &[_]) = match self {

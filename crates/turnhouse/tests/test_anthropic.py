@@ -420,3 +420,11 @@ def test_a_session_moves_between_openai_and_anthropic(house, mock, openai_mock):
     assert "from-gemini" in to_gemini and "from-gemini" not in to_claude
     assert "from-claude" in to_claude and "from-claude" not in to_gemini
     assert len(mock.bodies) == 3
+
+
+def test_a_guess_at_max_tokens_that_is_rejected_is_lowered(client, mock):
+    mock.rejects("max_tokens: 32000 > 8192", lambda body: body["max_tokens"] > 8192)
+    for _ in range(2):
+        mock.say("hi")
+        assert client.once("anthropic:anthropic:claude-alias", "hi")["text"] == "hi"
+    assert [body["max_tokens"] for body in mock.bodies] == [32_000, 8192, 8192]

@@ -1,8 +1,11 @@
 """Images and PDFs: sent to the models that take them, and replaced one by one for the others."""
 
+import io
 import json
 
 import pytest
+from reportlab.pdfbase import cidfonts, pdfmetrics
+from reportlab.pdfgen.canvas import Canvas
 
 from harness import NARROW, SCRIPT, notices, of_type, script
 from harness.anthropic_mock import use
@@ -159,6 +162,27 @@ def test_a_pdf_with_no_text_to_give_is_a_clear_note_to_both(house, lab, content,
     assert words in lab.bodies[0]["messages"][1]["content"]
 
 
+def test_a_forms_values_are_read_and_each_gap_in_the_text_is_marked(house, lab):
+    file = io.BytesIO()
+    canvas = Canvas(file)
+    canvas.drawString(40, 800, "Name:")
+    canvas.acroForm.textfield(name="name", value="Ada Lovelace")
+    canvas.showPage()
+    canvas.showPage()
+    canvas.drawString(40, 800, "Tokyo")
+    pdfmetrics.registerFont(cidfonts.UnicodeCIDFont("HeiseiMin-W3"))
+    canvas.setFont("HeiseiMin-W3", 12)
+    canvas.drawString(40, 700, "東京")
+    canvas.save()
+    (house.work / "a.pdf").write_bytes(b"\r\n" + file.getvalue())
+    ran = house.cli("run", "-m", LAB, "--attach", "a.pdf", "hi")
+    assert "some pages' cannot be read" in ran.stderr
+    gap = "[No text can be read here.]"
+    pages = ["Name:\n[Field name: Ada Lovelace]", gap, f"Tokyo\n{gap}"]
+    text = "".join(f"[Page {at}]\n{page}\n" for at, page in enumerate(pages, 1))
+    assert text in lab.bodies[0]["messages"][1]["content"]
+
+
 def test_a_pdf_that_the_server_rejects_or_would_reject_goes_as_text(house, claude):
     client = house.connect()
     assert "more than 100 pages" in notices(client.watched(CLAUDE, [document(pdf(*"x" * 101))]))[0]
@@ -196,3 +220,18 @@ def test_a_piped_pdf_is_refused_with_a_way_that_works(house, lab):
     assert b"--attach /dev/stdin" in house.cli("run", "-m", LAB, "hi", code=2, **piped).stderr
     house.cli("run", "-m", LAB, "--attach", "/dev/stdin", "hi", **piped)
     assert REPORT_TEXT in lab.bodies[0]["messages"][1]["content"]
+
+
+def test_one_passing_rejection_costs_an_image_only_that_turn(house, lab):
+    client = house.connect()
+    session = client.once(LAB, [block(picture(1, 1))])["session_id"]
+    lab.refuse(400, {"message": "Provider returned error"})
+    assert [client.run(session, "more")["text"] for _ in range(2)] == ["fine"] * 2
+    assert [has(body, picture(1, 1)) for body in lab.bodies] == [True, True, False, True]
+
+
+def test_a_pdf_that_overflows_goes_as_text_before_anything_is_compacted(house, claude):
+    claude.rejects("prompt is too long: 231000 tokens > 200000", lambda body: has(body, REPORT))
+    events = house.connect().watched(CLAUDE, [document(REPORT)])
+    assert (events[-1]["text"], of_type(events, "compacted")) == ("fine", [])
+    assert "4817" in json.dumps(claude.bodies[-1])

@@ -88,3 +88,13 @@ def test_no_default_tool_is_run(house, mock):
     mock.always = lambda body: mock.use("list") if len(body.get("tools", [])) > 1 else sound(body)
     assert faults(house) == {}
     assert [record["name"] for record in house.audit("tool")] == ["read"]
+
+
+def test_a_server_that_rejects_all_tools_is_a_problem_until_it_is_mended(house, mock):
+    mock.rejects(
+        '"auto" tool choice requires --enable-auto-tool-choice', lambda body: "tools" in body
+    )
+    level, message = faults(house, code=1)["tools"]
+    assert (level, "--enable-auto-tool-choice" in message) == ("problem", True)
+    mock.rule = lambda _: None
+    assert faults(house) == {}

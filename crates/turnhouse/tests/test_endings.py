@@ -87,6 +87,16 @@ def test_an_unknown_ending_gets_a_note_and_fails_if_the_reply_is_empty(house, cl
     assert "moon_phase" in house.cli("run", "-m", LAB, "hi", code=1).stderr
 
 
+def test_a_reply_that_lacks_its_call_or_has_nothing_does_not_pass_in_silence(client, openai_mock):
+    openai_mock.stream(chunk("tool_calls"), DONE)
+    openai_mock.stream(chunk(content="Let me look."), chunk("tool_calls"), DONE)
+    events = client.watched(LAB, "hi")
+    assert events[-1]["text"] == "Let me look."
+    assert notices(events) == ["the server announced a tool call, and sent none"]
+    openai_mock.stream(chunk("stop"), DONE)
+    assert notices(client.watched(LAB, "hi")) == ["the model's reply is empty"]
+
+
 def test_a_refusal_has_its_reason_in_every_form(house, client, openai_mock, anthropic_mock):
     details = {"type": "refusal", "category": "cyber", "explanation": "Not that."}
     anthropic_mock.reply(reason="refusal", details=details)

@@ -106,3 +106,14 @@ def test_errors_are_read_and_only_a_broken_stream_is_retried(house, mock):
     mock.refuse(404, "model 'qwen' not found")
     assert "'qwen' not found" in house.cli("run", "-m", MODEL, "hi", code=1).stderr
     assert [each["path"] for each in mock.requests if "chat" in each["path"]] == ["/api/chat"] * 4
+
+
+def test_the_window_is_set_whatever_else_is_said_or_fails(house, mock):
+    options = "[providers.ollama]\noptions.extra_body.options.num_ctx = 9000\n"
+    house.configure(f'{options}[models."{MODEL}"]\ncontext_window = 5000')
+    mock.always = lambda _: mock.say("hi")
+    house.cli("run", "-m", MODEL, "hi")
+    house.configure("")
+    mock.pages["/api/tags"] = 500
+    house.cli("run", "-m", "openai:ollama:deepseek-r1:8b", "hi")
+    assert [body["options"]["num_ctx"] for body in mock.bodies] == [5000, 32_768]

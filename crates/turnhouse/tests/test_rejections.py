@@ -56,8 +56,9 @@ def test_an_unknown_limit_is_found_once(house, mock, with_tools):
         ("Invalid schema for function 'acme_t1': no.", 2),
         (f"tools.{len(BUILT_IN) + 1}.custom.input_schema: JSON schema is invalid", 2),
         ("Unable to generate parser for this template. JSON schema conversion failed", 9),
+        ("Bad request", 9),
     ],
-    ids=["by name", "by index", "unnamed"],
+    ids=["by name", "by index", "unnamed", "unexplained"],
 )
 def test_only_the_tool_to_blame_is_left_out(house, mock, with_tools, error, most_calls):
     with_tools(many(4))

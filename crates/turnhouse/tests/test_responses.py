@@ -7,6 +7,7 @@ import pytest
 from harness import SCRIPT, notices, of_type
 from harness.attachments import block, encoded, picture
 from harness.mock import event
+from harness.openai_mock import DONE, chunk
 from harness.responses_mock import function_call, listed, message, reasoning
 
 MODEL = "openai:openai:gpt-x"
@@ -224,3 +225,48 @@ def test_a_gateway_that_asks_for_the_api_gets_it(house, mock):
     mock.say("hi")
     assert house.cli("run", "-m", "openai:gateway:gpt-x", "hi").stdout == "hi\n"
     assert json.loads(mock.requests[-2]["bytes"])["messages"]
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (403, "Route not allowed"),
+        (400, "The requested operation is unsupported."),
+        (404, "Unknown path. Available: /v1/chat/completions, /v1/models"),
+        (500, "not implemented"),
+        (200, "Unexpected endpoint or method. (POST /v1/responses)"),
+        (400, "'messages' is a required property"),
+        (302, "Found"),
+    ],
+)
+def test_a_gateway_with_only_chat_works_however_it_says_so(house, openai_mock, status, error):
+    page = openai_mock.page
+    refusal = openai_mock.refusal(status, {"message": error})
+    openai_mock.page = lambda path, body: refusal if body else page(path, body)
+    openai_mock.say("hi")
+    env = {"OPENAI_BASE_URL": f"{openai_mock.origin}/v1"}
+    assert house.cli("run", "-m", MODEL, "hi", env=env).stdout == "hi\n"
+
+
+def test_two_messages_are_kept_apart_and_go_back_as_they_came(house, client, mock):
+    mock.reply(message("Let me see.", phase="commentary"), message("Two.", phase="final_answer"))
+    events = client.watched(MODEL, "hi")
+    shown = "".join(each["text"] for each in of_type(events, "text_delta"))
+    assert shown == events[-1]["text"] == "Let me see.\n\nTwo."
+    mock.say("fine")
+    client.run(events[0]["session_id"], "more")
+    assert '"Two."' in json.dumps(mock.bodies[1])
+
+
+def test_an_answer_in_the_form_of_chat_names_the_setting(client, mock):
+    mock.stream(chunk(content="hi"), chunk("stop"), DONE)
+    assert 'api = "chat"' in client.once(MODEL, "hi")["error"]["detail"]
+
+
+def test_an_error_of_a_server_that_has_the_api_is_reported_as_it_is(client, mock):
+    mock.refuse(403, {"message": "Not in your country."})
+    assert "your country" in client.once(MODEL, "hi")["error"]["detail"]
+    mock.say("hi")
+    mock.refuse(404, {"message": "Not found."})
+    assert [client.once(MODEL, "hi")["status"] for _ in range(2)] == ["completed", "failed"]
+    assert calls(mock)[2:] == ["/v1/responses"] * 2

@@ -20,7 +20,7 @@ def sent(mock, name):
 
 def test_headers_are_filled_for_each_turn_and_kept_as_secret_as_keys(house, openai_mock):
     headers = (
-        'headers = { X-Team = "team=${TEAM}", X-Zone = "${ZONE:-eu}", X-Pass = "written-down" }'
+        'headers = { X-Team = "team/${TEAM}", X-Zone = "${ZONE:-eu}", X-Pass = "written-down" }'
     )
     house.configure(openai_mock.config() + headers)
     assert (
@@ -33,7 +33,7 @@ def test_headers_are_filled_for_each_turn_and_kept_as_secret_as_keys(house, open
     openai_mock.refuse(403, {"message": "Not for blue-7731 with written-down"})
     assert "Not for [key] with [key]" in house.cli("run", "-m", LAB, "hi", env=env, code=1).stderr
     assert (sent(openai_mock, "X-Team"), sent(openai_mock, "X-Zone")) == (
-        {"team=blue-7731"},
+        {"team/blue-7731"},
         {"eu"},
     )
     [shown] = house.connect().results(script(("shell", {"command": "env"})), env=house.env | env)

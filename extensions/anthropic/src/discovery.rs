@@ -1,7 +1,7 @@
 //! What the Models API says of a model, so that no table of model names goes stale here.
 
 use serde_json::Value;
-use turnhouse_http::{Failure, IMAGE_TYPES, seconds_since_1970};
+use turnhouse_http::{Failure, IMAGE_TYPES, ServerError, seconds_since_1970};
 use turnhouse_sdk::protocol::extension::{Lifecycle, ModelSpec};
 
 use crate::{
@@ -22,8 +22,8 @@ const MAX_PDF_PAGES: u64 = 100;
 #[derive(Clone)]
 pub(crate) struct Abilities {
     pub(crate) max_tokens: Option<u64>,
-    /// Clouds and gateways describe no model, but any Claude can write a long reply.
-    pub(crate) is_claude: bool,
+    /// A guess, for when `max_tokens` is not known: clouds and gateways describe no model.
+    pub(crate) writes_at_length: bool,
     pub(crate) thinking: Style,
     /// The `thinking.type` that turns thinking off, if leaving the field out is not known to.
     pub(crate) no_thinking: Option<&'static str>,
@@ -37,6 +37,15 @@ impl Abilities {
         Self::of(id, &Value::Null)
     }
 
+    /// Gives whether the server rejected a `max_tokens` that was only guessed, which is now lower.
+    pub(crate) fn lower_guess(&mut self, error: &ServerError) -> bool {
+        let is_wrong = self.max_tokens.is_none()
+            && self.writes_at_length
+            && error.rejects_with(&["max_tokens"]);
+        self.writes_at_length &= !is_wrong;
+        is_wrong
+    }
+
     /// Where the entry is silent, an effort is passed on in the newest spelling.
     fn of(id: &str, entry: &Value) -> Self {
         let capabilities = &entry["capabilities"];
@@ -44,7 +53,7 @@ impl Abilities {
         let is_described = capabilities.is_object();
         Self {
             max_tokens: entry["max_tokens"].as_u64().filter(|tokens| *tokens > 0),
-            is_claude: id.contains("claude"),
+            writes_at_length: is_claude(id),
             thinking: match (thinks("adaptive"), thinks("enabled")) {
                 (Some(true), Some(false)) => Style::AlwaysAdaptive,
                 (Some(false), Some(true)) => Style::Budgeted,
@@ -100,14 +109,14 @@ fn spec(server: &Server, id: &str, entry: &Value) -> ModelSpec {
     let mut spec = ModelSpec::new(id);
     spec.context_window = WINDOW_FIELDS.iter().find_map(|field| entry.pointer(field)?.as_u64());
     spec.capabilities.images = supports(&capabilities["image_input"]);
-    spec.capabilities.pdfs = supports(&capabilities["pdf_input"]).unwrap_or(abilities.is_claude);
+    spec.capabilities.pdfs = supports(&capabilities["pdf_input"]).unwrap_or(is_claude(id));
     spec.effort_levels = effort_levels(capabilities, &abilities);
     spec.limits.image_types = IMAGE_TYPES.map(String::from).into();
     spec.limits.max_image_bytes = Some(MAX_IMAGE_BYTES);
     spec.limits.max_image_side = Some(MAX_IMAGE_SIDE);
     spec.limits.max_pdf_pages = (spec.context_window <= Some(200_000)).then_some(MAX_PDF_PAGES);
     let service = if server.is_vertex { "google" } else { "anthropic" };
-    spec.service = abilities.is_claude.then(|| service.to_owned());
+    spec.service = is_claude(id).then(|| service.to_owned());
     spec.released = seconds_since_1970(&entry["created_at"]);
     spec.lifecycle = match entry["lifecycle"].as_str() {
         Some("deprecated") => Lifecycle::Deprecated,
@@ -128,6 +137,10 @@ fn effort_levels(capabilities: &Value, abilities: &Abilities) -> Vec<String> {
         levels.insert(0, NO_EFFORT);
     }
     levels.into_iter().map(String::from).collect()
+}
+
+fn is_claude(id: &str) -> bool {
+    id.contains("claude")
 }
 
 fn supports(capability: &Value) -> Option<bool> {

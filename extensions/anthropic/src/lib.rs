@@ -43,7 +43,7 @@ impl Extension for Anthropic {
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
         let server = Server::new(&self.clients, &request.endpoint)?;
         let (api, model) = (&server.api, &request.model_id);
-        let abilities =
+        let mut abilities =
             self.abilities.get(api, model).unwrap_or_else(|| Abilities::undescribed(model));
         let tools = Arc::new(Toolset::new(&request.tools, Style::Standard));
         let mut unsupported = self.unsupported.get(api, model).unwrap_or_default();
@@ -53,6 +53,11 @@ impl Extension for Anthropic {
             match server.post(model, &mut body).await {
                 Ok(events) => break (events, notices),
                 Err(Failure::Server(error)) if unsupported.learn(&error, &body) => {}
+                Err(Failure::Server(error))
+                    if request.max_tokens.is_none() && abilities.lower_guess(&error) =>
+                {
+                    self.abilities.set(api, model, abilities.clone());
+                }
                 Err(failure) => return Err(failure.into_error(&tools)),
             }
         };

@@ -58,7 +58,7 @@ pub(crate) fn body(
 
 fn max_tokens(request: &ProviderRequest, model: &Abilities) -> u64 {
     let usual = match request.effort.as_deref() {
-        _ if model.max_tokens.is_none() && !model.is_claude => CAUTIOUS_MAX_TOKENS,
+        _ if model.max_tokens.is_none() && !model.writes_at_length => CAUTIOUS_MAX_TOKENS,
         Some("xhigh" | "max") => GENEROUS_MAX_TOKENS,
         _ => USUAL_MAX_TOKENS,
     };

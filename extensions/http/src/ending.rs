@@ -7,17 +7,17 @@ use turnhouse_sdk::protocol::{
 
 #[rustfmt::skip]
 const COMPLETE: &[&str] = &[
-    "stop", "tool_calls", "function_call", // Chat Completions
-    "end_turn", "tool_use",                // Messages
-    "completed",                           // Responses
-    "eos", "eos_token", "end",             // Together and others
+    "stop", "end_turn", "completed",
+    "eos", "eos_token", "end", "complete", // Together, Cohere and others
 ];
+const AFTER_A_CALL: &[&str] = &["tool_calls", "tool_call", "function_call", "tool_use"];
 #[rustfmt::skip]
 const OUT_OF_ROOM: &[&str] = &[
     "length", "max_tokens", "max_output_tokens",
     "model_length",                  // Mistral
     "model_context_window_exceeded", // Anthropic
     "continuation",                  // Gemini
+    "error_limit",                   // Cohere
 ];
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
@@ -27,6 +27,7 @@ const REFUSED: &[&str] = &[
     "image_safety", "image_prohibited_content", "image_recitation",
     "content_filtered", "guardrail_intervened", // Bedrock
     "sensitive",                                // Z.ai
+    "error_toxic",                              // Cohere
 ];
 /// The next sample is usually sound.
 #[rustfmt::skip]
@@ -37,6 +38,9 @@ const ABANDONED: &[&str] = &[
     "function_call_filter", "malformed_function_call", // Gemini
     "malformed_response", "unexpected_tool_call", "too_many_tool_calls",
 ];
+
+const EMPTY: &str = "the model's reply is empty";
+const CALL_IS_MISSING: &str = "the server announced a tool call, and sent none";
 
 pub struct Ending {
     /// One of the host's words, or else the server's.
@@ -51,6 +55,8 @@ impl Ending {
         let is_in = |words: &[&str]| words.contains(&word.as_str());
         let (reason, detail) = if is_in(COMPLETE) {
             ("end_turn", None)
+        } else if is_in(AFTER_A_CALL) {
+            ("tool_use", None)
         } else if is_in(OUT_OF_ROOM) {
             ("max_tokens", None)
         } else if is_in(REFUSED) {
@@ -77,12 +83,24 @@ impl Ending {
         matches!(self.meaning(), StopReason::Refusal | StopReason::Error)
     }
 
-    pub fn close(self, reply: &mut Reply) {
-        let has_call =
-            reply.content.iter().any(|block| matches!(block.kind, BlockKind::ToolUse(_)));
-        // The server's own word is no guide here: Gemini says `stop` after a call.
-        let reason = if has_call && self.is_complete() { "tool_use".into() } else { self.reason };
-        reply.stop_reason = Some(reason);
+    pub fn close(mut self, reply: &mut Reply) {
+        let has = |kind: fn(&BlockKind) -> bool| reply.content.iter().any(|it| kind(&it.kind));
+        let has_call = has(|kind| matches!(kind, BlockKind::ToolUse(_)));
+        let has_text = has(|kind| matches!(kind, BlockKind::Text { .. }));
+        match (self.reason.as_str(), has_call) {
+            // The server's own word is no guide here: Gemini says `stop` after a call.
+            ("end_turn", true) => self.reason = "tool_use".into(),
+            ("end_turn", false) if !has_text => reply.notices.push(EMPTY.into()),
+            ("tool_use", false) if has_text => {
+                self.reason = "end_turn".into();
+                reply.notices.push(CALL_IS_MISSING.into());
+            }
+            ("tool_use", false) => {
+                self = Self { reason: "error".into(), detail: Some(CALL_IS_MISSING.into()) };
+            }
+            _ => {}
+        }
+        reply.stop_reason = Some(self.reason);
         reply.stop_detail = self.detail;
     }
 

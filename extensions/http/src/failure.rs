@@ -16,7 +16,7 @@ pub enum Failure {
     Options(serde_path_to_error::Error<serde_json::Error>),
     #[error("`{0}` is Turnhouse's to set, so take it out")]
     ReservedField(&'static str),
-    #[error("the header {0} has a control character, such as a line break, in its value")]
+    #[error("the header {0} has a control character, or one that is not ASCII, in its value")]
     Header(String),
     #[error("the key holds a space or a character that is not ASCII; copy it again")]
     Key,
@@ -36,6 +36,8 @@ pub enum Failure {
     Listing,
     #[error("the answer is not a stream of events; check base_url")]
     NotAStream,
+    #[error("the answer is in Chat Completions' form; set options = {{ api = \"chat\" }}")]
+    ChatInstead,
     #[error("an event is not JSON: {0}")]
     Event(serde_json::Error),
     #[error("the reply has {0}, which cannot be read")]

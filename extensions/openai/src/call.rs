@@ -46,6 +46,8 @@ impl<'a> Call<'a> {
     /// Sends the request again for as long as a rejection teaches something new about its form.
     /// Gives the quirks with which it was accepted.
     pub(crate) async fn send(mut self) -> Result<(Accepted, Quirks), Error> {
+        // From the API that was given up. If the other is missing too, this is the one to report.
+        let mut first_failure = None;
         loop {
             let wire = self.server.wire(self.quirks);
             let (mut body, notices) = self.body(wire);
@@ -54,10 +56,18 @@ impl<'a> Call<'a> {
                     let incoming = IncomingCalls::new(&self.request, self.tools.clone());
                     let (tools, max_tokens) = (self.tools, self.request.max_tokens);
                     let accepted = Accepted { wire, events, incoming, tools, max_tokens, notices };
+                    self.quirks.has_usual_api |= wire != Wire::Chat;
                     return Ok((accepted, self.quirks));
                 }
-                Err(failure) if self.quirks.learn(&failure, self.server, wire, &body) => {}
-                Err(failure) => return Err(failure.into_error(&self.tools)),
+                Err(failure) if self.quirks.learn(&failure, self.server, wire, &body) => {
+                    if self.server.wire(self.quirks) != wire {
+                        first_failure.get_or_insert(failure);
+                    }
+                }
+                Err(failure) => {
+                    let first = first_failure.filter(|_| failure.is_unknown_api());
+                    return Err(first.unwrap_or(failure).into_error(&self.tools));
+                }
             }
         }
     }
@@ -76,6 +86,10 @@ impl<'a> Call<'a> {
         let notices = self.quirks.unsupported.take_from(&mut body);
         self.server.omit.take_from(&mut body);
         self.server.extra_body.add_to(&mut body);
+        // Last, since the host keeps to this window whatever the options say.
+        if wire == Wire::Ollama {
+            ollama::set_window(&mut body, self.request.context_window);
+        }
         (body, notices)
     }
 

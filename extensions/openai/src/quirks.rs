@@ -10,6 +10,8 @@ use crate::server::{Server, Wire};
 pub(crate) struct Quirks {
     /// It is not the service whose dialect it has, and is sent plain Chat Completions.
     pub(crate) is_another_server: bool,
+    /// It has answered on the dialect's usual API, so no later error means that it lacks that.
+    pub(crate) has_usual_api: bool,
     /// It has said that this request needs the Responses API.
     pub(crate) needs_responses: bool,
     /// It has Mistral's rules: a reply between a result and the user's next words, and short ids.
@@ -31,13 +33,16 @@ impl Quirks {
         sent: &Value,
     ) -> bool {
         let (before, may_switch) = (*self, server.chosen_wire.is_none());
-        if wire != Wire::Chat && may_switch && failure.is_unknown_api() {
-            self.is_another_server = true;
+        if let Failure::Server(error) = failure
+            && self.unsupported.learn(error, sent)
+        {
+            return true;
         }
+        let may_lack_api = may_switch && wire != Wire::Chat && !self.has_usual_api;
+        self.is_another_server |= may_lack_api && failure.is_unknown_api();
         let Failure::Server(error) = failure else { return *self != before };
-        self.unsupported.learn(error, sent);
         match wire {
-            Wire::Responses if may_switch => {
+            Wire::Responses if may_lack_api => {
                 self.is_another_server |= error.objects_to(&["responses api", "v1/responses"]);
             }
             Wire::Chat => {

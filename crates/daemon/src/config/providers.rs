@@ -150,11 +150,15 @@ impl Provider {
         headers.map(|(HeaderName(name), value)| (name.as_str(), value.as_str()))
     }
 
+    /// Those in its headers that may be secret.
+    pub(crate) fn header_variables(&self) -> impl Iterator<Item = &str> {
+        let all = self.headers().flat_map(|(_, value)| template::variables(value));
+        all.filter(|name| !template::is_public(name))
+    }
+
     /// The variables that hold its key or its headers' values.
     pub(crate) fn secret_variables(&self) -> impl Iterator<Item = String> {
-        let in_headers = self.headers().flat_map(|(_, value)| template::variables(value));
-        let in_headers = in_headers.filter(|name| !template::is_public(name));
-        self.variables.secret().chain(in_headers).map(str::to_owned)
+        self.variables.secret().chain(self.header_variables()).map(str::to_owned)
     }
 
     pub(crate) fn setting<'a, T>(

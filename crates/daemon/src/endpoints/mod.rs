@@ -67,6 +67,7 @@ impl Endpoints<'_> {
             ca_file: ca_file.or_else(|| self.certificates(&endpoint.base_url)),
             endpoint: Some(endpoint),
             folder,
+            secrets: provider.header_variables().filter_map(|name| self.variable(name)).collect(),
             flaw,
         }
     }
@@ -113,15 +114,12 @@ impl Endpoints<'_> {
         endpoint.api_key_header = own_header.or(key.and_then(|key| key.header)).map(str::to_owned);
         endpoint.headers = exported.headers(provider)?;
 
-        let envs = self.client.into_iter().chain([self.daemon]);
-        let value_of =
-            |name: &str| envs.clone().find_map(|env| filled(env, name)).map(str::to_owned);
         for (header, value) in provider.headers() {
             // Ignoring the variable, as for a key, would send a gateway's headers past the gateway.
             if let Some(variable) = provider.variables.url.filter(|_| exported.base_url.is_some()) {
                 return Err(DestinationError::HeadersElsewhere(variable));
             }
-            let value = template::fill(value, value_of).map_err(|variable| {
+            let value = template::fill(value, |name| self.variable(name)).map_err(|variable| {
                 DestinationError::HeaderUnset { header: header.into(), variable: variable.into() }
             })?;
             endpoint.headers.retain(|other, _| !other.eq_ignore_ascii_case(header));
@@ -178,6 +176,15 @@ impl Endpoints<'_> {
         }?;
         endpoint.options.insert("cache".into(), cache.to_str()?.into());
         Some(Folder::Cache(cache))
+    }
+
+    /// For a header, from the first environment that has it.
+    fn variable(&self, name: &str) -> Option<String> {
+        self.client
+            .into_iter()
+            .chain([self.daemon])
+            .find_map(|env| filled(env, name))
+            .map(Into::into)
     }
 
     fn env(&self) -> &Environment {

@@ -24,7 +24,7 @@ const ONLY_A_PROOF: &str = "no provider's key is set and Ollama has no model to 
 
 #[derive(Debug, thiserror::Error)]
 enum NoModel {
-    #[error("{0}")]
+    #[error("its list cannot be read: {:?}", .0.detail.as_ref().unwrap_or(&.0.message))]
     Unlisted(TurnError),
     #[error("it lists no chat model that is still in service and runs on it")]
     NoneListed,

@@ -8,6 +8,8 @@ use turnhouse_tools::pdf;
 
 use crate::{Engine, context::json_bytes};
 
+const UNREADABLE: &str = "[It cannot be read";
+
 impl Engine {
     /// Fills in the text of each PDF that has none, keeping the content within `max_bytes`.
     /// Gives a notice for each that cannot be read.
@@ -37,7 +39,7 @@ impl Engine {
                 }
                 Err(error) => {
                     notices.push(format!("the text of {} cannot be read: {error}", name(document)));
-                    format!("[It cannot be read: {error}.]")
+                    format!("{UNREADABLE}: {error}.]")
                 }
             };
             room = room.saturating_sub(json_bytes(&text));
@@ -51,6 +53,16 @@ pub(super) fn name(document: &Document) -> String {
     match &document.title {
         Some(title) => format!("the PDF {title:?}"),
         None => "a PDF".to_owned(),
+    }
+}
+
+/// What a model has of a PDF that it gets `as_text`.
+pub(super) fn what_remains(document: &Document) -> &'static str {
+    match document.text.as_deref().unwrap_or_default() {
+        "" => "nothing of it, as it has no text that can be read",
+        text if text.starts_with(UNREADABLE) => "nothing of it",
+        text if text.contains(pdf::GAP) => "only its text, and some pages' cannot be read",
+        _ => "only its text",
     }
 }
 

@@ -110,10 +110,7 @@ impl<'a> Filter<'a> {
         let (loss, notice, stand_in) = match &attachment.kind {
             BlockKind::Document(document) => {
                 let name = documents::name(document);
-                let sent = match document.text.as_deref() {
-                    Some("") => "nothing of it, as it has no text",
-                    _ => "only its text",
-                };
+                let sent = documents::what_remains(document);
                 let notice = format!("{name} is not sent, since {misfit}; {model} gets {sent}");
                 (Loss::Pdfs, notice, as_text(document))
             }

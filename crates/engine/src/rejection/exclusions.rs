@@ -19,7 +19,10 @@ const MAX_MODELS: usize = 256;
 /// Which of a request's tools, or of its attachments, are left out.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Exclusion {
-    identities: BTreeSet<u64>,
+    /// Shown to be at fault.
+    culprits: BTreeSet<u64>,
+    /// Left out on less evidence, and so only for this turn.
+    suspects: BTreeSet<u64>,
     /// How many the server takes.
     pub(crate) most: Option<usize>,
 }
@@ -43,7 +46,12 @@ pub(crate) fn fingerprint(value: impl Hash) -> u64 {
 impl Exclusion {
     /// An identity is the hash of what may be megabytes, so it is made only if it could match.
     pub(crate) fn has(&self, identity: impl FnOnce() -> u64) -> bool {
-        !self.identities.is_empty() && self.identities.contains(&identity())
+        let all = [&self.culprits, &self.suspects];
+        if all.iter().all(|set| set.is_empty()) {
+            return false;
+        }
+        let identity = identity();
+        all.iter().any(|set| set.contains(&identity))
     }
 
     pub(crate) fn limit_to(&mut self, most: Option<usize>) {
@@ -53,18 +61,20 @@ impl Exclusion {
     /// Gives whether there was something to add.
     pub(super) fn add(&mut self, finding: Finding, identity_at: impl Fn(usize) -> u64) -> bool {
         match finding {
-            Finding::Culprit(at) => self.identities.insert(identity_at(at)),
+            Finding::Culprit(at) => self.culprits.insert(identity_at(at)),
+            Finding::Suspect(at) => self.suspects.insert(identity_at(at)),
             Finding::Limit(most) => self.most.replace(most) != Some(most),
             Finding::Elsewhere => false,
         }
     }
 
-    pub(super) fn remove(&mut self, identity: u64) {
-        self.identities.remove(&identity);
+    pub(super) fn acquit(&mut self, identity: u64) {
+        self.suspects.remove(&identity);
     }
 
     fn extend(&mut self, other: &Self) {
-        self.identities.extend(&other.identities);
+        self.culprits.extend(&other.culprits);
+        self.suspects.extend(&other.suspects);
         self.limit_to(other.most);
     }
 }
@@ -93,11 +103,11 @@ impl Rejections {
         }
         let new = || (Exclusions::default(), Instant::now());
         let (known, _) = all.entry(key(model)).or_insert_with(new);
-        known.tools.extend(&learned.tools);
-        known.attachments.identities.extend(&learned.attachments.identities);
+        known.tools.culprits.extend(&learned.tools.culprits);
+        known.attachments.culprits.extend(&learned.attachments.culprits);
         // A server that takes no tools is about to be set up to, and how many attachments it takes
         // depends on their sizes. So neither limit outlasts the turn.
-        known.tools.most.take_if(|most| *most == 0);
+        known.tools.limit_to(learned.tools.most.filter(|most| *most > 0));
     }
 }
 

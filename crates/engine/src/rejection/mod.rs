@@ -17,7 +17,7 @@ pub(crate) use self::exclusions::{Exclusion, Exclusions, fingerprint};
 use self::search::{Finding, search};
 use crate::{
     Halt, Journal, Model, attachments,
-    offer::{Offer, Tool},
+    offer::{Kind, Offer, Tool},
     retry::Failure,
     turn::Turn,
 };
@@ -75,12 +75,15 @@ impl<J: Journal> Turn<'_, J> {
         }
         let route = self.route(self.model()).await?;
         let offer = self.unless_stopped(self.offer(self.model(), &route)).await?;
-        if rejection.blame().is_some() && self.exclude_tool(rejection, &offer).await? {
+        // Every server takes the built-in tools' schemas, but a stranger's may be anything.
+        let has_strangers = offer.shown_tools().any(|tool| matches!(tool.kind, Kind::Extension(_)));
+        let suspects_tools = rejection.blame().is_some() || has_strangers;
+        if suspects_tools && self.exclude_tool(rejection, &offer).await? {
             return Ok(true);
         }
 
         if let Some(innocent) = repairs.guess.take() {
-            self.exclusions.lock().attachments.remove(innocent);
+            self.exclusions.lock().attachments.acquit(innocent);
             repairs.attachments_are_cleared = true;
         }
         let (of_prompt, suspects) = self.attachments_sent(&route);
@@ -103,6 +106,19 @@ impl<J: Journal> Turn<'_, J> {
         Ok(self.accepts(&tools, &of_prompt).await? && self.shrink().await?)
     }
 
+    /// After an overflow. A PDF's pages count as images too, so its text alone may fit.
+    pub(crate) async fn send_pdfs_as_text(&self) -> bool {
+        let Ok(route) = self.route(self.model()).await else { return false };
+        let (_, sent) = self.attachments_sent(&route);
+        let pdfs = sent.iter().filter(|block| matches!(block.kind, BlockKind::Document(_)));
+        let pdfs: Vec<_> = pdfs.map(attachments::identity).collect();
+        let excluded = &mut self.exclusions.lock().attachments;
+        for at in 0..pdfs.len() {
+            excluded.add(Finding::Suspect(at), |at| pdfs[at]);
+        }
+        !pdfs.is_empty()
+    }
+
     async fn exclude_tool(&self, rejection: &Failure, offer: &Offer) -> Result<bool, Failure> {
         let tools: Vec<_> = offer.shown_tools().collect();
         let named = tools.iter().position(
@@ -113,6 +129,13 @@ impl<J: Journal> Turn<'_, J> {
         let finding = match named {
             Some(at) => Finding::Culprit(at),
             None => search(specs.len(), accepts).await?,
+        };
+        // A server that rejects a built-in tool is likely to be mended, and then gets it at once.
+        let finding = match finding {
+            Finding::Culprit(at) if !matches!(tools[at].kind, Kind::Extension(_)) => {
+                Finding::Suspect(at)
+            }
+            other => other,
         };
         Ok(self.exclusions.lock().tools.add(finding, |at| tools[at].identity()))
     }
@@ -130,7 +153,7 @@ impl<J: Journal> Turn<'_, J> {
         let finding = match suspects {
             [only] => {
                 repairs.guess = Some(attachments::identity(only));
-                Finding::Culprit(0)
+                Finding::Suspect(0)
             }
             _ => match search(suspects.len(), accepts).await? {
                 Finding::Limit(most) => Finding::Limit(of_prompt.len() + most),

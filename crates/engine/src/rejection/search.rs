@@ -6,6 +6,8 @@ use std::ops::Range;
 pub(crate) enum Finding {
     /// The first item that is rejected by itself.
     Culprit(usize),
+    /// The only item, so that the server may as well reject any.
+    Suspect(usize),
     /// The server takes only this many, which may be none.
     Limit(usize),
     /// The list is not what the server objects to.
@@ -20,6 +22,9 @@ pub(crate) async fn search<E, F: Future<Output = Result<bool, E>>>(
     if count == 0 || accepts(0..count).await? || !accepts(0..0).await? {
         return Ok(Finding::Elsewhere);
     }
+    if count == 1 {
+        return Ok(Finding::Suspect(0));
+    }
     // The lengths of the longest prefix known to pass, and of the shortest known not to.
     let (mut passes, mut fails) = (0, count);
     while fails - passes > 1 {
@@ -31,7 +36,7 @@ pub(crate) async fn search<E, F: Future<Output = Result<bool, E>>>(
         }
     }
     let is_limit = match passes {
-        0 => count > 1 && !accepts(count - 1..count).await?,
+        0 => !accepts(count - 1..count).await?,
         _ => accepts(passes..fails).await?,
     };
     Ok(if is_limit { Finding::Limit(passes) } else { Finding::Culprit(passes) })
@@ -70,6 +75,7 @@ mod tests {
     fn a_list_is_not_blamed_for_what_happens_without_it_too() {
         assert_eq!(find(9, |_| true), Finding::Elsewhere);
         assert_eq!(find(9, |_| false), Finding::Elsewhere);
+        assert_eq!(find(1, |part| part.is_empty()), Finding::Suspect(0));
         assert_eq!(find(0, |_| false), Finding::Elsewhere);
     }
 }

@@ -63,7 +63,7 @@ pub fn attachment_type(start: &[u8]) -> Option<&'static str> {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
-        _ if start.starts_with(b"%PDF-") => Some(Document::MEDIA_TYPE),
+        _ if start.trim_ascii_start().starts_with(b"%PDF-") => Some(Document::MEDIA_TYPE),
         _ if start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP") => Some("image/webp"),
         _ => None,
     }

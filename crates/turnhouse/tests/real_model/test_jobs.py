@@ -28,7 +28,7 @@ def llama_cpp(tmp_path_factory):
 
 
 @pytest.mark.parametrize("prompt", JOBS)
-def test_a_job(house, llama_cpp, prompt):
+def test_a_job(house, steady_workspace, llama_cpp, prompt):
     # There is nobody to ask.
     allowed = '[approval]\nallow = ["write", "edit", "shell"]\n'
     house.configure(f'[providers.llamacpp]\nbase_url = "{llama_cpp}/v1"\n{allowed}')

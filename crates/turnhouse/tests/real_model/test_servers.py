@@ -1,10 +1,7 @@
 """Real servers, with a model that is too small to be judged: these tests are about the wire."""
 
 import json
-import shutil
-import tempfile
 import urllib.request
-from pathlib import Path
 
 import pytest
 
@@ -43,17 +40,7 @@ def ollama(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def steady_workspace(house):
-    """Its path is in the system prompt, and a random one would give random answers."""
-    own, house.work = house.work, Path(tempfile.gettempdir()) / "turnhouse-real-model"
-    house.work.mkdir(exist_ok=True)
-    yield
-    shutil.rmtree(house.work)
-    house.work = own
-
-
-@pytest.fixture(autouse=True)
-def config(house, llama_cpp, ollama):
+def config(house, steady_workspace, llama_cpp, ollama):
     house.env["OLLAMA_HOST"] = ollama
     config = (
         f'[providers.llamacpp]\nbase_url = "{llama_cpp}/v1"\n'

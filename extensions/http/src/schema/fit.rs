@@ -52,6 +52,9 @@ impl Fitter<'_> {
         if self.style != Style::Standard {
             simplify(&mut keywords);
         }
+        if self.style == Style::Gemini {
+            self.give_one_type(&mut keywords);
+        }
         let (mut fitted, mut rules) = (Keywords::new(), Vec::new());
         for (keyword, value) in &keywords {
             match self.keyword(keyword, value, &keywords) {
@@ -110,6 +113,26 @@ impl Fitter<'_> {
         self.inlined += 1;
         self.inlining.push(reference.to_owned());
         self.flattened(target)
+    }
+
+    /// Gemini has no type for null, and wants a type on each schema.
+    fn give_one_type(&mut self, keywords: &mut Keywords) {
+        if let Some(Value::Array(choices)) = keywords.get_mut("anyOf") {
+            choices.retain(|choice| choice["type"] != "null");
+            if choices.len() <= 1 {
+                let only = self.flattened(&choices.pop().unwrap_or_default());
+                keywords.remove("anyOf");
+                merge(only, keywords);
+                simplify(keywords);
+            }
+        }
+        let implied = [("properties", "object"), ("items", "array")]
+            .into_iter()
+            .find(|(it, _)| keywords.contains_key(*it));
+        let of_names = keywords.get("enum").filter(|all| all[0].is_string()).map(|_| "string");
+        if let Some(kind) = implied.map(|(_, kind)| kind).or(of_names) {
+            keywords.entry("type").or_insert(kind.into());
+        }
     }
 
     /// Only a whole definition stays where a reference says that it is.

@@ -67,13 +67,27 @@ fn references_are_written_out_for_those_that_do_not_follow_them() {
                 json!({"type": "string", "description": "Its id"}),
             ),
             (
-                json!({"oneOf": [{"const": "a"}, {"$ref": "#/$defs/id"}]}),
-                json!({"anyOf": [{"enum": ["a"]}, {"type": "string"}]}),
+                json!({"oneOf": [{"type": "string", "const": "a"}, {"$ref": "#/$defs/id"}]}),
+                json!({"anyOf": [{"type": "string", "enum": ["a"]}, {"type": "string"}]}),
             ),
         ] {
             assert_eq!(property(original, style), expected);
         }
     }
+}
+
+#[test]
+fn gemini_gets_one_type_for_what_may_be_null() {
+    for optional in [
+        json!({"anyOf": [{"$ref": "#/$defs/id"}, {"type": "null"}]}),
+        json!({"type": ["null", "string"]}),
+    ] {
+        assert_eq!(property(optional, Style::Gemini), json!({"type": "string"}));
+    }
+    assert_eq!(
+        property(json!({"const": "a"}), Style::Gemini),
+        json!({"enum": ["a"], "type": "string"})
+    );
 }
 
 #[test]

@@ -77,9 +77,13 @@ impl ServerError {
         matches!(self.status, Some(400..=405 | 501))
     }
 
-    /// Whether the server has no such API, as opposed to no such model.
+    /// Whether the server may have no such API, as opposed to no such model.
     pub(crate) fn is_unknown_path(&self) -> bool {
-        matches!(self.status, Some(404 | 405 | 501)) && !self.says(&["model"])
+        let is_understood = matches!(
+            self.kind,
+            ErrorKind::Refused | ErrorKind::StaleThinking | ErrorKind::ContextOverflow
+        );
+        !is_understood && self.wording.says_no_such_path(self.status)
     }
 
     /// Whether it is a rejection that has one of these phrases, which are in lower case.

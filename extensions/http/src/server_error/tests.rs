@@ -38,6 +38,8 @@ fn each_server_has_its_own_words() {
         (400, json!({"error": {"metadata": {"raw": stale}}}), StaleThinking),
         (400, json!([{"error": {"message": "API key not valid."}}]), Auth),
         (400, json!({"error": {"code": "tool_use_failed"}}), Unavailable),
+        (400, json!({"message": "max_tokens must be at least 1, got -812."}), ContextOverflow),
+        (400, json!({"message": "max_tokens must be at least 1, got 0."}), InvalidRequest),
         (502, json!("<html>"), Unavailable),
         (501, json!(null), InvalidRequest),
     ] {
@@ -80,6 +82,7 @@ fn an_overflow_is_known_in_any_words_and_nothing_else_is_taken_for_one() {
         "max_tokens is too large: 99999. This model supports at most 16384 completion tokens",
         "messages.0.content.1.image.source.base64: image is too large",
         "name is too long",
+        "max_tokens is above the output token limit",
     ] {
         assert_eq!(saying(400, message).kind, InvalidRequest, "{message}");
     }
@@ -94,7 +97,12 @@ fn only_what_may_pass_is_tried_again() {
         (507, "no room", Unavailable),
         (429, too_large, ContextOverflow),
         (429, "Too many tokens, please wait", RateLimited),
-        (429, "Rate limit reached on tokens per day (TPD)", InvalidRequest),
+        (429, "Rate limit exceeded: free-models-per-day", InvalidRequest),
+        (429, "Rate limit reached on requests per day (RPD). Try again in 8.64s.", RateLimited),
+        (504, "The request took too long to complete.", Unavailable),
+        (503, "ThrottlingException: Too many tokens, please wait", Overloaded),
+        (402, "Monthly token limit reached for this team", InvalidRequest),
+        (500, "Failed to get token count", Unavailable),
         (500, "image input is not supported - hint: provide the mmproj", InvalidRequest),
         (400, "Incorrect API key provided.", Auth),
         (403, "m requires moderation. Your input was flagged for violence", Refused),

@@ -6,17 +6,23 @@ use turnhouse_sdk::protocol::extension::{Blame, ErrorKind};
 
 use crate::{FittedTool, Toolset};
 
-/// An overflow names one of these, and either its size or that there is too much of it.
-const WHAT_OVERFLOWS: &[&str] = &["context", "prompt", "input", "token", "messages", "request"];
-const TOO_MUCH: &[&str] = &["too long", "too large", "too many tokens", "reduce the length"];
+/// These mean an overflow whatever the status. llama.cpp's can come as 500.
 #[rustfmt::skip]
-const SIZES: &[&str] = &[
+const OVERFLOW: &[&str] = &[
     "context length", "context_length", "context size", "context_size", "context window",
-    "context limit", "model length", "prompt length", "input length", "sequence length",
-    "token limit", "token count", "number of tokens", "input tokens exceed", "exceeds max length",
+    "context limit", "maximum model length", "maximum prompt length", "prompt is too long",
+    "prompt too long", "reduce the length of the messages", "exceeds the maximum number of tokens",
+    "max_tokens must be at least 1, got -", // vLLM gives the room that the prompt has left
 ];
-/// What else can be too long or too large.
-const NOT_THE_PROMPT: &[&str] = &["tools", "tool_call", "image", "pdf", "file", "string too long"];
+/// These do only in a rejection, and only if it is not about something else.
+#[rustfmt::skip]
+const LIKE_OVERFLOW: &[&str] = &[
+    "prompt length", "input length", "sequence length", "token limit", "token count",
+    "number of tokens", "too many tokens", "input tokens exceed", "exceeds max length",
+    "input is too long", "input too long", "input is too large", "request too large",
+    "request is too large", "conversation is too long", "messages too long",
+];
+const NOT_THE_PROMPT: &[&str] = &["tools", "image", "pdf", "output token", "completion token"];
 const STALE_THINKING: &[&str] = &[
     "`thinking` block",
     "`redacted_thinking` block",
@@ -24,6 +30,7 @@ const STALE_THINKING: &[&str] = &[
     "could not be decrypted",
     "of type 'reasoning'",
     "required 'reasoning' item",
+    "items are not persisted",
 ];
 #[rustfmt::skip]
 const REFUSED: &[&str] = &[
@@ -39,7 +46,7 @@ const REFUSED: &[&str] = &[
 #[rustfmt::skip]
 const QUOTA_SPENT: &[&str] = &[
     "insufficient_quota", "spend_limit", "spending limit", "usage_limit", "usage limit",
-    "credit balance", "insufficient balance", "perday", "per day", "per-day", "limit: 0,",
+    "credit balance", "insufficient balance", "perday", "per-day", "limit: 0,",
 ];
 /// Gemini's and xAI's, which come as 400.
 const BAD_KEY: &[&str] =
@@ -63,6 +70,7 @@ const UNSUPPORTED: &[&str] = &[
 #[rustfmt::skip]
 const ABOUT_TOOLS: &[&str] = &[
     "tools", "tool choice", "tool use", "tool calling", "function", "schema", "grammar", "parser",
+    "contains an invalid argument", // All that Gemini says of some schemas
 ];
 /// Those of a call in the history, and not of a tool's definition.
 const ABOUT_CALLS: &[&str] = &["messages[", "messages.", "input[", "tool_use_id", "tool_call_id"];
@@ -93,6 +101,28 @@ impl Wording {
         self.says(UNSUPPORTED)
     }
 
+    /// Gateways say in many ways that they have no such path.
+    pub(super) fn says_no_such_path(&self, status: Option<u16>) -> bool {
+        let no_path = [
+            "operation is unsupported",
+            "not implemented",
+            "endpoint",
+            "route",
+            "unknown url",
+            "unknown path",
+        ];
+        match status {
+            Some(404) => !self.says(&["model"]) || self.says(&["/models"]),
+            Some(300..400 | 403 | 405 | 501) => true,
+            // One that reads every path as Chat Completions misses that API's `messages`.
+            Some(400 | 422) if self.says(&["'messages'", "\"messages\"", "`messages`"]) => {
+                self.says(&["required", "missing"])
+            }
+            None | Some(400 | 500) => self.says(&no_path),
+            _ => false,
+        }
+    }
+
     pub(super) fn kind(&self, status: Option<u16>) -> ErrorKind {
         match status {
             None | Some(400 | 403 | 422 | 451) if self.says(REFUSED) => ErrorKind::Refused,
@@ -104,10 +134,12 @@ impl Wording {
             Some(429) if self.says(QUOTA_SPENT) => ErrorKind::InvalidRequest,
             Some(429) => ErrorKind::RateLimited,
             Some(413) => ErrorKind::ContextOverflow,
-            _ if self.is_overflow() => ErrorKind::ContextOverflow,
+            _ if self.is_overflow(status) => ErrorKind::ContextOverflow,
             Some(400) if self.says(BAD_KEY) => ErrorKind::Auth,
-            // Groq refuses its own model's malformed call, and the next sample is usually sound.
-            _ if self.says(&["tool_use_failed"]) => ErrorKind::Unavailable,
+            // Groq and Ollama fail on the model's malformed call. The next is usually sound.
+            _ if self.says(&["tool_use_failed", "error parsing tool call"]) => {
+                ErrorKind::Unavailable
+            }
             None | Some(500) if self.says(CANNOT_BE_SERVED) => ErrorKind::InvalidRequest,
             Some(498 | 503 | 529) => ErrorKind::Overloaded,
             Some(501 | 505) => ErrorKind::InvalidRequest,
@@ -118,12 +150,12 @@ impl Wording {
         }
     }
 
-    fn is_overflow(&self) -> bool {
-        // Every error of OpenAI's kind has the word `request` in its type.
-        let text = Self(self.0.replace("invalid_request", ""));
-        let is_too_much = text.says(TOO_MUCH) && text.says(WHAT_OVERFLOWS);
-        text.says(SIZES)
-            || (is_too_much && !text.says(NOT_THE_PROMPT) && !text.says(ABOUT_SETTINGS))
+    /// A compaction is for good, so this errs toward no. The host tests what is left unexplained.
+    fn is_overflow(&self, status: Option<u16>) -> bool {
+        let is_otherwise =
+            [NOT_THE_PROMPT, ABOUT_SETTINGS, QUOTA_SPENT].iter().any(|it| self.says(it));
+        let is_rejection = matches!(status, Some(400 | 422));
+        self.says(OVERFLOW) || (is_rejection && self.says(LIKE_OVERFLOW) && !is_otherwise)
     }
 
     /// For an invalid request.

@@ -5,15 +5,12 @@ use serde_json::{Value, json};
 use turnhouse_http::{Failure, filled, items};
 use turnhouse_sdk::protocol::extension::ModelSpec;
 
+use super::USUAL_WINDOW;
 use crate::{
     discovery::includes,
     quirks::Quirks,
     server::{Server, Wire},
 };
-
-/// Ollama's own default is 4,096 on most machines, which the tools and one file fill. A model's
-/// maximum can take more memory than its weights.
-const USUAL_WINDOW: u64 = 32_768;
 
 /// None if the server does not have Ollama's own API.
 pub(crate) async fn names(server: &Server) -> Result<Option<Vec<ModelSpec>>, Failure> {

@@ -14,6 +14,9 @@ use crate::call::Call;
 /// Those of its top-level fields that an option may want to change.
 pub(crate) const FIELDS: &[&str] =
     &["format", "keep_alive", "options", "shift", "think", "truncate"];
+/// Ollama's own default is 4,096 on most machines, which the tools and one file fill. A model's
+/// maximum can take more memory than its weights.
+const USUAL_WINDOW: u64 = 32_768;
 
 pub(crate) fn body(call: &Call<'_>) -> Value {
     let request = &call.request;
@@ -31,13 +34,19 @@ pub(crate) fn body(call: &Call<'_>) -> Value {
         Some(effort) => body["think"] = effort.into(),
         None => {}
     }
-    let options = [
-        ("num_ctx", json!(request.context_window)),
-        ("num_predict", json!(request.max_tokens)),
-        ("temperature", json!(request.temperature)),
-    ];
+    let options =
+        [("num_predict", json!(request.max_tokens)), ("temperature", json!(request.temperature))];
     body["options"] = options.into_iter().filter(|(_, value)| !value.is_null()).collect();
     body
+}
+
+/// The host knows none if the server could not be asked about the model.
+pub(crate) fn set_window(body: &mut Value, known: Option<u64>) {
+    let Some(options) = body["options"].as_object_mut() else { return };
+    match known {
+        Some(window) => _ = options.insert("num_ctx".into(), window.into()),
+        None => _ = options.entry("num_ctx").or_insert(USUAL_WINDOW.into()),
+    }
 }
 
 fn messages(call: &Call<'_>) -> Vec<Value> {

@@ -11,12 +11,15 @@ use crate::usage;
 
 const MAX_ITEMS: usize = 1024;
 const BETWEEN_SUMMARIES: &str = "\n\n";
+/// Put before each message but a reply's first, since its readers join text with nothing between.
+pub(super) const BETWEEN_MESSAGES: &str = "\n\n";
 
 #[derive(Default)]
 pub(crate) struct Items {
     incoming: IncomingCalls,
     max_tokens: Option<u64>,
     items: Vec<Item>,
+    has_streamed_text: bool,
     /// The response as the last event gives it.
     response: Option<Value>,
 }
@@ -90,7 +93,13 @@ impl Assembly for Items {
                 }
             }
             "output_text.delta" => {
-                self.item(event, "message")?.streamed += more;
+                let follows_text = self.has_streamed_text;
+                let streamed = &mut self.item(event, "message")?.streamed;
+                if follows_text && streamed.is_empty() && !more.is_empty() {
+                    added.text += BETWEEN_MESSAGES;
+                }
+                *streamed += more;
+                self.has_streamed_text |= !more.is_empty();
                 added.text += more;
             }
             "reasoning_summary_text.delta" | "reasoning_text.delta" => {
@@ -113,6 +122,7 @@ impl Assembly for Items {
                 self.response = Some(response);
                 added.is_last = true;
             }
+            "" if event["choices"].is_array() => return Err(Failure::ChatInstead),
             _ => added.hidden_bytes = more.len(),
         }
         Ok(added)
@@ -134,7 +144,11 @@ impl Assembly for Items {
         for (item, number) in self.items.into_iter().zip(1..) {
             let may_be_cut = !ending.is_complete() && number == count;
             match item.json["type"].as_str().unwrap_or_default() {
-                "message" => reply.content.extend(item.text()?),
+                "message" => {
+                    let follows_text = reply.content.iter().any(|block| block.as_text().is_some());
+                    let before = if follows_text { BETWEEN_MESSAGES } else { "" };
+                    reply.content.extend(item.text(before)?);
+                }
                 "reasoning" => reply.content.extend(item.thinking()),
                 "function_call" => reply.content.push(item.call(&mut self.incoming, may_be_cut)),
                 other => unknown = Some(other.to_owned()),
@@ -149,14 +163,15 @@ impl Assembly for Items {
 }
 
 impl Item {
-    fn text(&self) -> Result<Option<Block>, Failure> {
+    fn text(&self, before: &str) -> Result<Option<Block>, Failure> {
         let mut text = self.json["content"].as_str().unwrap_or_default().to_owned();
         for part in items(&self.json["content"]).filter(|part| part["type"] != "refusal") {
             let unread = || Failure::Unreadable(format!("content of the type {}", part["type"]));
             text += part["text"].as_str().ok_or_else(unread)?;
         }
         let text = self.or_streamed(&text);
-        Ok((!text.is_empty()).then(|| self.with_fields(Block::text(text), &["id", "phase"])))
+        let block = || self.with_fields(Block::text(format!("{before}{text}")), &["id", "phase"]);
+        Ok((!text.is_empty()).then(block))
     }
 
     /// The item is kept on the thinking block, so that it is dropped whenever thinking is.

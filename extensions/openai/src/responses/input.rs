@@ -29,7 +29,10 @@ fn reply(content: &Content, call: &Call<'_>, ids: &mut OutgoingIds) -> Vec<Value
         let data = block.provider_data.as_ref().unwrap_or(&Value::Null);
         let item_id = data.get("id").filter(|_| has_reasoning);
         items.extend(match &block.kind {
-            BlockKind::Text { text, .. } => message(text, &data["phase"], item_id),
+            BlockKind::Text { text, .. } => {
+                let own = text.strip_prefix(super::assembly::BETWEEN_MESSAGES).unwrap_or(text);
+                message(own, &data["phase"], item_id)
+            }
             BlockKind::ToolUse(tool_use) => {
                 let (name, input) = call.tools.replayed(tool_use);
                 let mut item = json!({

@@ -23,7 +23,11 @@ use futures_util::{FutureExt, stream};
 use serde_json::{Value, json};
 use turnhouse_http::{Assembly, Events, Failure, Framing};
 
-fn assemble<A: Assembly + Default>(bytes: &[u8], chunk_bytes: usize, framing: Framing) -> Result<Value, Failure> {
+fn assemble<A: Assembly + Default>(
+    bytes: &[u8],
+    chunk_bytes: usize,
+    framing: Framing,
+) -> Result<Value, Failure> {
     let chunks = bytes.chunks(chunk_bytes).map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter();
     let mut events = match framing {
         Framing::Sse => Events::new(stream::iter(chunks.map(Ok))),

@@ -125,7 +125,11 @@ impl Examination<'_> {
         if outcome.tool_results == 0 && self.failed("tools", outcome, &advice) {
             return;
         }
-        if !self.warn_of_notices("tools", outcome) {
+        let has_notices = self.warn_of_notices("tools", outcome);
+        if let Some(rejection) = &outcome.rejection {
+            let message = format!("the server rejected them ({rejection}); mend that, or {advice}");
+            self.findings.add(Level::Problem, "tools", message);
+        } else if !has_notices {
             self.findings.add(Level::Ok, "tools", "the server takes all of the default tools");
         }
     }
@@ -143,7 +147,9 @@ impl Examination<'_> {
             return;
         }
         self.warn_of_notices(subject, outcome);
-        let (level, message) = if outcome.tool_results == 0 {
+        let (level, message) = if let Some(rejection) = &outcome.rejection {
+            (Level::Problem, format!("the server rejected a request ({rejection}); {advice}"))
+        } else if outcome.tool_results == 0 {
             let advice = "use a model that is trained for tools, and turn on the server's parser \
                           for them (llama.cpp: --jinja; vLLM: --enable-auto-tool-choice)";
             (Level::Warning, format!("it called no tool, and said {}; {advice}", quote(outcome)))

@@ -33,6 +33,8 @@ pub(super) struct Outcome {
     /// How long the first piece of the reply took, if it came in pieces.
     pub(super) first_delta: Option<Duration>,
     pub(super) notices: Vec<String>,
+    /// What the server said of a request that the turn then changed and sent again.
+    pub(super) rejection: Option<String>,
     pub(super) tool_results: usize,
 }
 
@@ -88,6 +90,9 @@ async fn watch(client: &Client, start: &TurnStart) -> Result<Outcome, Failure> {
                 outcome.first_delta.get_or_insert(began.elapsed());
             }
             EventKind::Notice { message, .. } => outcome.notices.push(message),
+            EventKind::Retrying(retry) if retry.delay_ms == 0 => {
+                outcome.rejection = retry.error.detail
+            }
             EventKind::ToolFinished { .. } => outcome.tool_results += 1,
             EventKind::TurnFinished(ending) => {
                 return Ok(Outcome { ending, time: began.elapsed(), ..outcome });
