@@ -5,7 +5,8 @@ const MAX_INSTRUCTIONS_BYTES: usize = 32 * 1024;
 /// Holds nothing that changes from turn to turn, so that a provider's cache keeps working.
 pub(crate) async fn default_system_prompt(workspace: &Workspace) -> String {
     let mut prompt = format!(
-        "You are a helpful assistant. Use tools when they help. The workspace is {}.",
+        "You are a helpful assistant. Use tools when they help. The workspace is {}. Give tools \
+         paths that are relative to it, such as README.md or src/main.py.",
         workspace.path().display()
     );
     if let Some(instructions) = workspace.instructions(MAX_INSTRUCTIONS_BYTES).await {

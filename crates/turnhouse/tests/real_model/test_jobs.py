@@ -31,6 +31,8 @@ def llama_cpp(tmp_path_factory):
 def test_a_job(house, steady_workspace, llama_cpp, prompt):
     # There is nobody to ask.
     allowed = '[approval]\nallow = ["write", "edit", "shell"]\n'
+    # A job takes two or three. A model that is stuck would go on for minutes.
+    allowed += "[limits]\nmax_rounds = 4\n"
     house.configure(f'[providers.llamacpp]\nbase_url = "{llama_cpp}/v1"\n{allowed}')
     (house.work / "notes.txt").write_text("The door code is 4817.\n")
     (house.work / "calc.py").write_text(CALC)
