@@ -252,7 +252,7 @@ impl Host {
         scope: Scope<'_>,
     ) -> Result<(Slot, Arc<Catalogue>), HostError> {
         loop {
-            match Slot::wait(&sidecar.process, scope.held).await? {
+            match Slot::wait(&sidecar.process, None, scope.held).await? {
                 Some(slot) => return Ok((slot, sidecar.catalogue)),
                 None => sidecar = self.sidecar(&sidecar.process.extension.id, None, scope).await?,
             }

@@ -24,6 +24,7 @@ mod reply;
 mod request;
 mod secrets;
 mod services;
+mod shares;
 mod status;
 mod stream;
 mod supervisor;

@@ -34,6 +34,7 @@ use crate::{
     launch::{Launch, spawn_fault},
     manifest::Protocol,
     nested::Parents,
+    shares::Shares,
     v1,
 };
 
@@ -52,6 +53,7 @@ pub(crate) struct Process {
     pub(crate) peer: Peer,
     pub(crate) slots: Arc<Semaphore>,
     pub(crate) slot_count: AtomicUsize,
+    pub(crate) shares: Shares,
     pub(crate) parents: Parents,
     /// The requests that have a slot or wait for one.
     pub(crate) requests: TaskTracker,
@@ -108,6 +110,7 @@ impl Process {
             peer,
             slots: Arc::new(Semaphore::new(0)),
             slot_count: 0.into(),
+            shares: Shares::default(),
             parents: Parents::default(),
             requests: TaskTracker::new(),
             activity: Activity {
@@ -178,6 +181,7 @@ impl Process {
     /// Takes no more requests, and stops once those in flight have ended.
     pub(crate) fn retire(&self, why: Retirement) {
         self.slots.close();
+        self.shares.close();
         self.requests.close();
         let _ = self.retired.set(why);
     }

@@ -94,7 +94,8 @@ impl Host {
         route: &Route,
         scope: Scope<'_>,
     ) -> Result<Option<ProviderSlot<'_>>, HostError> {
-        let slot = Slot::wait(&route.sidecar.process, scope.held).await?;
+        let address = route.endpoint.as_ref().map(|endpoint| endpoint.base_url.as_str());
+        let slot = Slot::wait(&route.sidecar.process, address, scope.held).await?;
         let (endpoint, pricing) = (route.endpoint.clone(), route.figures.pricing.clone());
         Ok(slot.map(|slot| ProviderSlot { host: self, slot, endpoint, pricing }))
     }

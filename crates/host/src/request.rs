@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
     runtime::Handle,
-    sync::OwnedSemaphorePermit,
+    sync::{AcquireError, OwnedSemaphorePermit},
     time::{Instant, timeout},
 };
 use tokio_util::{
@@ -24,6 +24,7 @@ use crate::{
     Fault, HostError,
     manifest::Protocol,
     process::{Process, Retirement},
+    shares::SharePermit,
 };
 
 /// Two calls can each hold the slot that the other's child needs.
@@ -48,28 +49,40 @@ pub(crate) struct Slot {
     /// Dropped when the sidecar has stopped working on the request.
     working: Arc<DropGuard>,
     _room: OwnedSemaphorePermit,
+    _share: Option<SharePermit>,
     _keeps_process_alive: TaskTrackerToken,
 }
 
 impl Slot {
-    /// None if the process was retired, or died, first.
+    /// None if the process was retired, or died, first. `address` is a provider call's endpoint's.
     pub(crate) async fn wait(
         process: &Arc<Process>,
+        address: Option<&str>,
         held: &[HeldSlot],
     ) -> Result<Option<Self>, HostError> {
         let token = process.requests.token();
-        let room = process.slots.clone().acquire_owned();
+        let room = async {
+            let slots = process.slots.clone();
+            Ok::<_, AcquireError>(match address {
+                Some(address) => {
+                    let (room, share) = process.shares.acquire(address, slots).await?;
+                    (room, Some(share))
+                }
+                None => (slots.acquire_owned().await?, None),
+            })
+        };
         let deadlock = || process.extension.fault(Fault::HeldByAncestor, None);
         let room = match held.iter().filter(|held| Arc::ptr_eq(&held.0, process)).count() {
             _ if held.is_empty() => room.await,
             all if all >= process.slot_count.load(Ordering::Relaxed) => return Err(deadlock()),
             _ => timeout(LONGEST_WAIT_OF_A_CHILD, room).await.map_err(|_| deadlock())?,
         };
-        Ok(room.ok().filter(|_| process.is_usable()).map(|room| Self {
+        Ok(room.ok().filter(|_| process.is_usable()).map(|(room, share)| Self {
             process: process.clone(),
             id: process.peer.new_id(),
             working: CancellationToken::new().drop_guard().into(),
             _room: room,
+            _share: share,
             _keeps_process_alive: token,
         }))
     }

@@ -34,7 +34,7 @@ pub struct Anthropic {
 }
 
 impl Extension for Anthropic {
-    const MAX_CONCURRENCY: u32 = 512;
+    const MAX_CONCURRENCY: u32 = 4096;
 
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error> {
         Ok(turnhouse_http::providers(host, "An endpoint with Anthropic's Messages API"))

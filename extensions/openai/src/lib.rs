@@ -27,7 +27,7 @@ pub struct OpenAi {
 }
 
 impl Extension for OpenAi {
-    const MAX_CONCURRENCY: u32 = 512;
+    const MAX_CONCURRENCY: u32 = 4096;
 
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error> {
         Ok(turnhouse_http::providers(host, "An OpenAI-compatible endpoint"))
