@@ -62,6 +62,9 @@ impl History {
         }
         match event {
             EventKind::TurnFinished(ending) if ending.was_refused() => self.withdraw_turn(),
+            EventKind::TurnFinished(ending) if ending.was_stopped_by_the_gate() => {
+                self.withdraw_unanswered_prompts();
+            }
             EventKind::Message { message, model, .. } => {
                 let size = Size::of_message(&message);
                 self.entries.push(Entry { message: message.into(), author: model, size });
@@ -181,6 +184,25 @@ impl History {
         match self.before_turn.take() {
             Some(before) => (self.summary, self.entries) = *before,
             None => self.entries.truncate(self.prompt.unwrap_or(usize::MAX)),
+        }
+    }
+
+    /// What the gate kept in must not leave with the next turn. Tools' results stay, since a
+    /// provider takes no call without its result.
+    fn withdraw_unanswered_prompts(&mut self) {
+        let turn_start = self.prompt.unwrap_or(usize::MAX);
+        let last_reply = self.entries.iter().rposition(|it| it.message.role == Role::Assistant);
+        let Some(last_reply) = last_reply.filter(|at| *at >= turn_start) else {
+            return self.withdraw_turn();
+        };
+        for entry in self.entries.split_off(last_reply + 1) {
+            let mut results = entry.message.content.blocks().to_vec();
+            results.retain(|block| matches!(block.kind, BlockKind::ToolResult { .. }));
+            if !results.is_empty() {
+                let message = Message::new(Role::User, results);
+                let size = Size::of_message(&message);
+                self.entries.push(Entry { message: message.into(), author: None, size });
+            }
         }
     }
 }

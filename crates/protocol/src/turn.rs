@@ -48,6 +48,11 @@ impl Ending {
     pub fn was_refused(&self) -> bool {
         self.error.as_ref().is_some_and(|error| error.code == ErrorCode::Refused)
     }
+
+    /// Whether the gate ended the turn, whose unanswered prompts then stay out of later requests.
+    pub fn was_stopped_by_the_gate(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.code.is_refusal())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

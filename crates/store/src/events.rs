@@ -46,7 +46,7 @@ enum Index {
     History {
         model: Option<ModelId>,
     },
-    /// A turn that the provider refused takes its messages back out of the history.
+    /// A turn that the provider or the gate refused takes messages back out of the history.
     TurnFinished {
         was_refused: bool,
     },
@@ -78,7 +78,8 @@ impl NewEvent {
             | EventKind::Retrying(Retry { drops_thinking: true, .. })
             | EventKind::ApprovalAnswered { covers: Some(_), .. } => Index::History { model: None },
             EventKind::TurnFinished(ending) => {
-                Index::TurnFinished { was_refused: ending.was_refused() }
+                let was_refused = ending.was_refused() || ending.was_stopped_by_the_gate();
+                Index::TurnFinished { was_refused }
             }
             _ => Index::None,
         };

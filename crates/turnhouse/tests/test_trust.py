@@ -168,6 +168,35 @@ def test_an_obstacle_has_its_own_code_and_mending_it_needs_no_restart(house, obs
     house.cli("audit", "verify")
 
 
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_whatever_refuses_a_prompt_no_later_turn_sends_it(house, probe, obstacle):
+    client = house.connect()
+    session = client.once(PROBE, HI)["session_id"]
+    break_it, code = OBSTACLES[obstacle]
+    mend = break_it(house)
+    assert client.run(session, "private")["error"]["code"] == code
+    mend()
+    assert client.run(session, "find private", model=SCRIPT)["text"] == "no"
+    house.kill()
+    assert house.connect().run(session, HI, model=PROBE)["status"] == "completed"
+    assert {"role": "user", "content": "private"} not in probe.requests()[-1]["messages"]
+
+
+def test_a_refused_steering_prompt_stays_out_and_the_results_beside_it_stay_in(house, probe):
+    client = house.connect()
+    session = client.session(SCRIPT)
+    client.subscribe(session, approver=True)
+    turn = client.start(session, 'tool write {"path": "a", "content": ""}')
+    request = client.until("approval_requested")[-1]
+    client.call("turn.steer", turn_id=turn, prompt="private")
+    house.cli("trust", "disable", "script")
+    client.call("approval.answer", approval_id=request["approval_id"], decision="allow")
+    assert client.wait(turn)["error"]["code"] == "trust_disabled"
+    client.run(session, HI, model=PROBE)
+    sent = str(probe.requests()[-1]["messages"])
+    assert ("private" in sent, "Created a" in sent) == (False, True)
+
+
 def test_disabling_between_two_rounds_stops_the_second(house, probe):
     client = house.connect()
     prompt = rounds({"hold": True, "calls": [["read", {"path": "a"}]]}, {"say": "second"})
