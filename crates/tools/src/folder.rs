@@ -56,6 +56,17 @@ impl Folder {
         })
     }
 
+    /// The call's target, if it is no longer the `approved` one. A link can be made or changed
+    /// while the user is being asked.
+    pub(crate) fn redirected(
+        &self,
+        tool: WorkspaceTool,
+        input: &Input,
+        approved: &str,
+    ) -> Option<Target> {
+        Some(self.target(tool, input)).filter(|target| target.subject != approved)
+    }
+
     pub(crate) async fn run(&self, tool: WorkspaceTool, input: Input, call: Call) -> ToolOutput {
         use WorkspaceTool::{Command, Delete, Edit, List, Read, Search, Shell, Write};
         let folder = self.clone();

@@ -155,7 +155,10 @@ impl Ready {
             Runner::Spilled(file) => Ran::Done(
                 blocking(input, move |input| files::read_spilled(&file, &input, &call)).await,
             ),
-            Runner::Folder(folder) => Ran::Done(folder.run(tool, input, call).await),
+            Runner::Folder(folder) => match folder.redirected(tool, &input, &ticket.approved) {
+                Some(target) => Ran::Elsewhere(target),
+                None => Ran::Done(folder.run(tool, input, call).await),
+            },
             Runner::Node(connection) => connection.run(tool, input, call, ticket).await,
         }
     }

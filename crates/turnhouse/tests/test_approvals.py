@@ -72,6 +72,27 @@ def test_a_request_shows_the_real_path_reaches_every_approver_and_the_first_answ
     assert deciders(house) == [("allow", "read_only"), (decision, f"client:{os.getpid()}")]
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        write("docs/a"),
+        ("edit", {"path": "docs/a", "old": "old", "new": "x"}),
+        ("delete", {"path": "docs/a"}),
+        ("read", {"path": "docs/a"}),
+    ],
+    ids=lambda call: call[0],
+)
+def test_an_approval_does_not_follow_a_link_that_was_made_meanwhile(house, asked, call):
+    house.configure(f'[approval]\ndeny = ["{call[0]}(src/*)"]\nask = ["read(docs/*)"]\n')
+    (house.work / "src").mkdir()
+    (house.work / "src/a").write_text("old")
+    client, request = asked(call)
+    (house.work / "docs").symlink_to("src")
+    answer(client, request, "allow")
+    assert "forbids this call" in client.until("tool_finished")[-1]["content"]
+    assert (house.work / "src/a").read_text() == "old"
+
+
 def test_a_request_survives_a_reconnect_and_a_later_one_waits_for_it(house, asked):
     client, request = asked(write("a"), write("b"))
     client.close()

@@ -156,8 +156,7 @@ impl Server {
             text::push_note(&mut refusal, "The node refused it; see [node] in its config.toml.");
             return Outcome::Done(ToolOutput::error(refusal));
         }
-        let target = folder.target(tool, &input);
-        if target.subject != approved {
+        if let Some(target) = folder.redirected(tool, &input, &approved) {
             return Outcome::Elsewhere(target);
         }
         let (peer, request_id) = (self.peer.clone(), id.as_number().unwrap_or(0));
