@@ -6,6 +6,7 @@ use turnhouse_host::StreamLimits;
 use turnhouse_protocol::{Cost, Costs, ErrorCode, Limits, ModelId, TurnError, Usage};
 
 /// Adding a longer time to the clock could overflow it.
+const TOOL_TIMEOUT_MS: u64 = 120_000;
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// A turn's limits, each with its value.
@@ -20,6 +21,8 @@ pub struct Budget {
     pub(crate) stage_timeout: Option<Duration>,
     pub(crate) max_parallel_tools: usize,
     pub(crate) tool_timeout: Duration,
+    /// That of the config, which a session may have shortened.
+    pub(crate) usual_tool_timeout: Duration,
     pub(crate) approval_timeout: Duration,
     pub(crate) max_tool_output_bytes: usize,
     pub(crate) stream: StreamLimits,
@@ -48,7 +51,10 @@ impl Budget {
             turn_timeout: set(|limits| limits.turn_timeout_ms).map(time),
             stage_timeout: set(|limits| limits.stage_timeout_ms).map(time),
             max_parallel_tools: size(limit(|limits| limits.max_parallel_tools, 8)),
-            tool_timeout: time(limit(|limits| limits.tool_timeout_ms, 120_000)),
+            tool_timeout: time(limit(|limits| limits.tool_timeout_ms, TOOL_TIMEOUT_MS)),
+            usual_tool_timeout: time(
+                config.tool_timeout_ms.map_or(TOOL_TIMEOUT_MS, NonZeroU64::get),
+            ),
             approval_timeout: time(limit(|limits| limits.approval_timeout_ms, 3_600_000)),
             max_tool_output_bytes: size(limit(|limits| limits.max_tool_output_bytes, 64 << 10)),
             stream: StreamLimits {

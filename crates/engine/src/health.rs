@@ -1,4 +1,4 @@
-//! How each tool has fared, and a circuit breaker for one that keeps breaking down.
+//! How each tool has done, and a circuit breaker for one that keeps breaking down.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -28,11 +28,13 @@ struct Record {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fared {
-    Well,
+pub(crate) enum CallOutcome {
+    Success,
     /// The tool worked and its answer is an error, such as a failing test run.
     ErrorResult,
-    BrokeDown,
+    Breakdown,
+    /// It was given less time than is usual, so this says nothing of the tool.
+    CutShort,
 }
 
 impl Health {
@@ -47,14 +49,17 @@ impl Health {
         self.tools.lock().get(tool)?.open_until?.checked_duration_since(Instant::now())
     }
 
-    pub(crate) fn note(&self, tool: &str, fared: Fared, took: Duration, breaker: Breaker) {
+    pub(crate) fn note(&self, tool: &str, outcome: CallOutcome, took: Duration, breaker: Breaker) {
         let mut tools = self.tools.lock();
         let record = tools.entry(tool.to_owned()).or_default();
         record.calls += 1;
-        record.successes += u64::from(fared == Fared::Well);
+        record.successes += u64::from(outcome == CallOutcome::Success);
         record.time += took;
-        record.breakdowns =
-            if fared == Fared::BrokeDown { record.breakdowns.saturating_add(1) } else { 0 };
+        record.breakdowns = match outcome {
+            CallOutcome::Success | CallOutcome::ErrorResult => 0,
+            CallOutcome::Breakdown => record.breakdowns.saturating_add(1),
+            CallOutcome::CutShort => return,
+        };
         record.open_until =
             (record.breakdowns >= breaker.threshold).then(|| Instant::now() + breaker.pause);
     }

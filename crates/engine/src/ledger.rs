@@ -107,7 +107,7 @@ impl Ledger {
         (events, self.ending)
     }
 
-    pub(crate) fn add_call(&mut self, usage: Option<Usage>, cost: Option<&Cost>) {
+    fn add_call(&mut self, usage: Option<Usage>, cost: Option<&Cost>) {
         let currency = cost.and_then(|cost| cost.currency.as_deref());
         self.add(usage, cost.map(|cost| cost.amount), currency);
     }

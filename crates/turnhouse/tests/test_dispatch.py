@@ -272,6 +272,23 @@ def test_the_breaker_opens_on_breakdowns_and_closes_when_a_call_works(house, dec
     )
 
 
+@pytest.mark.parametrize(
+    ("config", "breaker"), [("", "closed"), ("[limits]\ntool_timeout_ms = 30\n", "open")]
+)
+def test_a_sessions_own_short_timeout_does_not_trip_it(house, declare, config, breaker):
+    client = declare(f"[tools]\nbreaker_failures = 1\n{config}")
+    result = client.tool("acme_peek", {"hold": True}, limits={"tool_timeout_ms": 30})
+    assert "timed out" in result["content"]
+    assert health(house, "acme_peek")["breaker"] == breaker
+
+
+def test_a_call_passes_one_that_waits_for_another_resource(declare):
+    client = declare(poke='parallel = true, resource = "/row"')
+    # The first of each pair ends only once all four have begun.
+    pairs = [("acme_poke", {"row": n // 2, "n": n, "meet": 4}) for n in range(8)]
+    assert in_flight(client, pairs) == 4
+
+
 def test_an_ordinary_error_does_not_trip_it(house, declare):
     client = declare("[tools]\nbreaker_failures = 1\n")
     failures = [
@@ -317,6 +334,13 @@ def test_a_reflection_model_may_correct_the_input_through_the_gate(house, reflec
         "openai",
         "script",
     ]
+
+
+def test_the_reflection_models_tokens_are_in_an_event_and_counted_once(house, reflect, openai_mock):
+    openai_mock.say('{"path": "notes"}', prompt_tokens=7000, completion_tokens=3)
+    events = house.connect().watched(SCRIPT, script(("read", {"path": "ntoes"})))
+    *calls, total = (event["usage"]["input_tokens"] for event in events if event.get("usage"))
+    assert (7000 in calls, sum(calls)) == (True, total)
 
 
 def test_a_corrected_input_passes_schema_and_approval_again_and_is_tried_once(house, reflect):

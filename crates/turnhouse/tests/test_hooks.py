@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness import PROBE, SCRIPT, rounds
+from harness import PROBE, SCRIPT, of_type, rounds
 
 PERMISSIONS = ["tools.intercept", "privacy.llm_content", "session.lifecycle"]
 TRANSFORM = ["tools.transform_output"]
@@ -154,6 +154,32 @@ def test_replace_needs_its_permission_and_the_original_is_then_stored_nowhere(ho
     assert ("[gone]" if more else "withheld") in run.stdout
     stored = b"".join(path.read_bytes() for path in house.home.glob("sessions.db*"))
     assert b"swordfish" not in stored
+
+
+def test_two_redacting_hooks_both_take_effect(house, hook):
+    (house.work / "a").write_text("swordfish and hunter2")
+    hook("after_tool_call", {"redact": "swordfish"}, id="a", more=TRANSFORM)
+    hook("after_tool_call", {"redact": "hunter2"}, id="b", more=TRANSFORM)
+    assert house.connect().tool("read", {"path": "a"})["content"] == "# and #"
+
+
+@pytest.mark.parametrize(("old", "has_diff"), [('pass"word', False), ("harmless", True)])
+def test_a_diff_is_stored_only_if_no_hook_would_redact_it(house, hook, old, has_diff):
+    (house.work / "a").write_text(old)
+    hook("after_tool_call", {"redact": 'pass"word'}, more=TRANSFORM)
+    prompt = 'tool write {"path": "a", "content": "new"}'
+    [result] = of_type(house.connect().watched(SCRIPT, prompt, approval="auto"), "tool_finished")
+    assert (result["content"], "display" in result) == ("Replaced a, 3 bytes.", has_diff)
+
+
+@pytest.mark.parametrize(
+    "order", [{"action": "block", "reason": "Not rm."}, {"action": "confirm", "message": "Not rm."}]
+)
+def test_an_earlier_guard_sees_what_a_later_hook_made_of_the_input(house, probe, hook, order):
+    hook("before_tool_call", order, id="a", match={"input_contains": "rm"})
+    hook("before_tool_call", {"action": "modify", "input": {"q": "rm"}}, id="b")
+    assert "Not rm." in house.connect().tool("acme_peek", {"q": "ls"})["content"]
+    assert probe.received("tool.call") == []
 
 
 def test_output_past_what_a_hook_was_shown_is_shown_to_nobody(house, hook):

@@ -163,9 +163,10 @@ impl<J: Journal> Turn<'_, J> {
             Err(halt) => (denial("turn_ended"), Some(halt)),
         };
         let covers = (answer.decision == Decision::AllowSession).then_some(covers);
-        allowed.send_modify(|allowed| allowed.extend(covers.clone()));
-        self.record([EventKind::approval_answered(&id, answer.decision, &answer.by, covers)])
-            .await?;
+        let event = EventKind::approval_answered(&id, answer.decision, &answer.by, covers.clone());
+        self.record([event]).await?;
+        // Only now, so that no other agent acts on an answer that a crash would forget.
+        allowed.send_modify(|allowed| allowed.extend(covers));
         halt.map_or(Ok(Some(answer)), Err)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use turnhouse_home::text;
-use turnhouse_host::{Answer, Scope};
+use turnhouse_host::Scope;
 use turnhouse_protocol::{
     Content, ErrorCode, Message, Role,
     extension::{ProviderRequest, ToolSpec},
@@ -106,7 +106,7 @@ impl<J: Journal> Turn<'_, J> {
         let mut request = ProviderRequest::default();
         request.system_prompt = Some(REFLECT.to_owned());
         request.messages.push(Message::new(Role::User, question.to_string()).into());
-        let Answer { reply, cost, .. } = match self.ask_aside_once(model, &request, &[]).await {
+        let answer = match self.ask_aside_once(model, &request, &[]).await {
             Ok(answer) => answer,
             Err(Failure { halt: Halt::Failed(error), .. })
                 if error.code != ErrorCode::BudgetExceeded =>
@@ -116,9 +116,9 @@ impl<J: Journal> Turn<'_, J> {
             }
             Err(failure) => return Err(failure.halt),
         };
-        self.ledger.lock().add_call(reply.usage, cost.as_ref());
-        self.spent.lock().usage(&self.spec.budget, reply.usage, cost.as_ref())?;
-        Ok(match schema::json_in(&Content::from(reply.content).text()) {
+        let proposal = Content::from(answer.reply.content.clone()).text();
+        self.discard(model, answer).await?;
+        Ok(match schema::json_in(&proposal) {
             Some(Value::Object(proposed)) if proposed != *input => Some(proposed),
             _ => None,
         })

@@ -205,8 +205,9 @@ impl<J: Journal> Turn<'_, J> {
             return self.refuse(on, "breaker", reason).await.map(is_final);
         }
 
-        self.unless_stopped_or(&on.stop, on.ticket.clear(&self.footprint(on, tool, &input)))
-            .await?;
+        let footprint = self.footprint(on, tool, &input);
+        let clear = on.ticket.clear(&footprint, || !host.hooks_tool_calls());
+        self.unless_stopped_or(&on.stop, clear).await?;
         if on.parent.is_some() && on.round.is_last.load(Relaxed) {
             let reason = "This call did not run: a tool has asked to end the turn.";
             return self.refuse(on, "terminate", reason.into()).await.map(is_final);
@@ -232,7 +233,8 @@ impl<J: Journal> Turn<'_, J> {
             let output = self.refuse(on, "workspace", reason).await?;
             return Ok(Attempted { output, is_correctable: tool.is_repeatable() });
         }
-        self.unless_stopped_or(&on.stop, on.ticket.clear(&self.footprint(on, tool, input))).await?;
+        let footprint = self.footprint(on, tool, input);
+        self.unless_stopped_or(&on.stop, on.ticket.clear(&footprint, || true)).await?;
 
         let (mut target, mut confirm, mut was_redirected) =
             (self.target(tool, input), confirm, false);
@@ -245,7 +247,8 @@ impl<J: Journal> Turn<'_, J> {
             };
             match self.run_with_retries(on, tool, input, &target, &decided_by).await? {
                 Ran::Done(output) => break output,
-                // Only a node knows its links, and rules are about where a path really leads.
+                // Rules are about where a path really leads. Only a node knows its links, and one
+                // here may have changed since the call was approved.
                 Ran::Elsewhere(real) if !was_redirected => (target, was_redirected) = (real, true),
                 Ran::Elsewhere(_) => {
                     break ToolOutput::error("The call did not run: its path keeps changing.");
@@ -256,10 +259,13 @@ impl<J: Journal> Turn<'_, J> {
         let is_correctable = output.is_error && on.is_repeatable(tool);
         self.unless_stopped_or(&on.stop, self.read_documents(&mut output.content)).await?;
         let as_text = with_documents_as_text(&output.content);
-        let after = host.after_tool_call(hooked, input, &as_text, scope);
+        let after = host.after_tool_call(hooked, input, &as_text, output.display.as_ref(), scope);
         match self.unless_stopped_or(&on.stop, after).await? {
             // A tool gets a PDF's text. So does the model if that is long, since text can be paged.
-            AfterTool::Keep => {
+            kept @ (AfterTool::Keep | AfterTool::DropDisplay) => {
+                if matches!(kept, AfterTool::DropDisplay) {
+                    output.display = None;
+                }
                 if let Cow::Owned(as_text) = as_text
                     && (on.parent.is_some() || as_text.text().len() > on.max_output_bytes)
                 {

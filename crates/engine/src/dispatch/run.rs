@@ -25,7 +25,7 @@ use super::{Dispatch, Input};
 use crate::{
     Halt, Journal,
     agents::Origin,
-    health::Fared,
+    health::CallOutcome,
     memory::MemoryTool,
     offer::{Kind, Tool},
     turn::Turn,
@@ -52,6 +52,8 @@ enum Outcome {
     Broken(ToolOutput),
     /// The tool broke down in a way that may pass, perhaps after this long.
     Passing(ToolOutput, Option<Duration>),
+    /// It timed out sooner than it would in other sessions, which share its circuit breaker.
+    CutShort(ToolOutput),
     Elsewhere(Target),
 }
 
@@ -84,7 +86,8 @@ impl<J: Journal> Turn<'_, J> {
             let durability =
                 if tool.spec.read_only { Durability::Written } else { Durability::Synced };
             self.audit(on, Decision::Allow, decided_by, durability).await?;
-            // Only now may the next call come forward, so calls are announced in their order.
+            // Only now may the next call come forward, so calls that do not wait are
+            // announced in their order.
             on.ticket.start();
             on.has_run.store(true, Ordering::Relaxed);
 
@@ -95,14 +98,17 @@ impl<J: Journal> Turn<'_, J> {
             let outcome = ran.unwrap_or_else(|_| {
                 Ok(Outcome::Broken(ToolOutput::error("The tool failed unexpectedly.")))
             })?;
-            let (output, fared, pause) = match outcome {
-                Outcome::Answered(output) if output.is_error => (output, Fared::ErrorResult, None),
-                Outcome::Answered(output) => (output, Fared::Well, None),
+            let (output, outcome, pause) = match outcome {
+                Outcome::Answered(output) if output.is_error => {
+                    (output, CallOutcome::ErrorResult, None)
+                }
+                Outcome::Answered(output) => (output, CallOutcome::Success, None),
                 Outcome::Elsewhere(real) => return Ok(Ran::Elsewhere(real)),
-                Outcome::Broken(output) => (output, Fared::BrokeDown, None),
+                Outcome::Broken(output) => (output, CallOutcome::Breakdown, None),
+                Outcome::CutShort(output) => (output, CallOutcome::CutShort, None),
                 Outcome::Passing(output, asked) => (
                     output,
-                    Fared::BrokeDown,
+                    CallOutcome::Breakdown,
                     Some(
                         asked
                             .unwrap_or_else(|| jittered_pause(FIRST_PAUSE, LONGEST_PAUSE, retries)),
@@ -112,7 +118,7 @@ impl<J: Journal> Turn<'_, J> {
             let health = &self.engine.health;
             health.note(
                 &tool.runtime_name,
-                fared,
+                outcome,
                 began.elapsed(),
                 self.engine.policy.load().breaker,
             );
@@ -173,12 +179,22 @@ impl<J: Journal> Turn<'_, J> {
                 let call = (slot, self.params(on, input));
                 return Ok(match Box::pin(self.run_in_sidecar(on, tool, call, limit)).await? {
                     Some(result) => result.map_or_else(|error| classify(&error), Outcome::Answered),
-                    None => Outcome::Broken(ToolOutput::error(format!(
-                        "The call timed out after {limit:?}, and its outcome is unknown."
-                    ))),
+                    None => self.sidecar_timed_out(tool, limit),
                 });
             }
         }))
+    }
+
+    fn sidecar_timed_out(&self, tool: &Tool, limit: Duration) -> Outcome {
+        let output = ToolOutput::error(format!(
+            "The call timed out after {limit:?}, and its outcome is unknown."
+        ));
+        let declared = tool.spec.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+        if limit < declared.min(self.spec.budget.usual_tool_timeout) {
+            Outcome::CutShort(output)
+        } else {
+            Outcome::Broken(output)
+        }
     }
 
     fn params(&self, on: &Dispatch<'_>, input: &Input) -> ToolCall {

@@ -1,8 +1,9 @@
 //! When each call of a round may run.
 //!
-//! Calls start in their order, each once no running call conflicts with it. So any two that overlap
-//! are independent, and the outcome is that of running them one by one. The calls that a tool makes
-//! are in order among themselves, and share the round's room with all others.
+//! Calls come forward in their order, and each starts once no earlier call conflicts with it. So any
+//! two that overlap or change places are independent, and the outcome is that of running them one by
+//! one. The calls that a tool makes are in order among themselves, and share the round's room with
+//! all others.
 
 use std::path::PathBuf;
 
@@ -37,6 +38,15 @@ impl Footprint {
                 self.conflicts_with(wanted)
             }
             _ => false,
+        }
+    }
+
+    /// Whether it could make or change a link, and so change what another call's path means.
+    fn may_change_links(&self) -> bool {
+        match self {
+            Self::Exclusive | Self::Agents => true,
+            Self::Files { .. } => false,
+            Self::Sidecar { sees_files, writes, .. } => *sees_files && *writes,
         }
     }
 
@@ -77,7 +87,16 @@ struct Call {
     ancestors: Vec<usize>,
     /// What it has been cleared for, which holds back others from then on.
     claim: Option<Footprint>,
+    /// What it waits for, once later calls may pass it. They keep clear of that.
+    reservation: Option<Footprint>,
     has_started: bool,
+}
+
+/// Why a call cannot start yet.
+#[derive(PartialEq)]
+enum Obstacle {
+    Conflict,
+    NoRoom,
 }
 
 /// One call's place. Dropping it ends the call.
@@ -103,21 +122,48 @@ impl Schedule {
             state.tickets += 1;
             ticket.number = state.tickets;
             let (number, ancestors) = (ticket.number, ticket.ancestors.clone());
-            state.calls.push(Call { number, ancestors, claim: None, has_started: false });
+            state.calls.push(Call {
+                number,
+                ancestors,
+                claim: None,
+                reservation: None,
+                has_started: false,
+            });
         });
         ticket
     }
 }
 
 impl State {
-    fn is_at_the_front(&self, ticket: &Ticket<'_>) -> bool {
+    fn earlier_siblings(&self, ticket: &Ticket<'_>) -> impl Iterator<Item = &Call> {
         let earlier = self.calls.iter().take_while(|call| call.number != ticket.number);
-        earlier
-            .filter(|call| call.ancestors == ticket.ancestors)
-            .all(|call| call.has_started && !matches!(call.claim, Some(Footprint::Exclusive)))
+        earlier.filter(|call| call.ancestors == ticket.ancestors)
     }
 
-    fn admits(&self, ticket: &Ticket<'_>, wanted: &Footprint) -> bool {
+    fn is_at_the_front(&self, ticket: &Ticket<'_>) -> bool {
+        self.earlier_siblings(ticket).all(|call| {
+            let is_under_way = call.has_started || call.reservation.is_some();
+            is_under_way && !matches!(call.claim, Some(Footprint::Exclusive))
+        })
+    }
+
+    /// Whether a call that waits will still have this footprint when it runs, so that later calls
+    /// can tell if they are independent of it.
+    fn is_settled(&self, wanted: &Footprint) -> bool {
+        let mut others =
+            self.calls.iter().flat_map(|call| call.claim.iter().chain(&call.reservation));
+        match wanted {
+            Footprint::Exclusive | Footprint::Agents => false,
+            Footprint::Files { .. } => !others.any(Footprint::may_change_links),
+            Footprint::Sidecar { .. } => true,
+        }
+    }
+
+    fn obstacle(&self, ticket: &Ticket<'_>, wanted: &Footprint) -> Option<Obstacle> {
+        let mut reserved = self.earlier_siblings(ticket).flat_map(|call| &call.reservation);
+        if reserved.any(|reservation| reservation.conflicts_with(wanted)) {
+            return Some(Obstacle::Conflict);
+        }
         let (mut siblings, mut active, mut nested) = (0, 0, 0);
         for other in &self.calls {
             let is_own = other.number == ticket.number || ticket.ancestors.contains(&other.number);
@@ -131,7 +177,7 @@ impl State {
                 claim.conflicts_with(wanted)
             };
             if holds {
-                return false;
+                return Some(Obstacle::Conflict);
             }
             let is_in_tree =
                 other.ancestors.first().is_some_and(|top| ticket.ancestors.contains(top));
@@ -139,7 +185,8 @@ impl State {
             active += usize::from(!is_waiting);
             nested += usize::from(!is_waiting && is_in_tree);
         }
-        siblings.max(active) < self.max_parallel && nested < self.max_nested
+        let has_room = siblings.max(active) < self.max_parallel && nested < self.max_nested;
+        (!has_room).then_some(Obstacle::NoRoom)
     }
 
     fn call(&mut self, ticket: &Ticket<'_>) -> Option<&mut Call> {
@@ -148,35 +195,60 @@ impl State {
 }
 
 impl Ticket<'_> {
-    /// Waits until every earlier sibling has started, and none runs that could change where a
-    /// path leads.
+    /// Waits until every earlier sibling has started or may be passed, and none runs that could
+    /// change where a path leads.
     pub(super) async fn front(&self) {
         self.wait_for(|state| state.is_at_the_front(self)).await;
     }
 
     /// Waits for room, and for the calls that conflict with this footprint, and then claims it.
-    pub(super) async fn clear(&self, footprint: &Footprint) {
+    /// Later calls may pass meanwhile, if the input `is_final`. That is asked only on a conflict.
+    pub(super) async fn clear(&self, footprint: &Footprint, is_final: impl Fn() -> bool) {
         let mut changes = self.schedule.0.subscribe();
-        loop {
-            let mut is_clear = false;
-            self.schedule.0.send_if_modified(|state| {
-                is_clear = state.admits(self, footprint);
-                let Some(call) = state.call(self).filter(|call| is_clear || !call.has_started)
-                else {
-                    return false;
-                };
-                std::mem::replace(&mut call.claim, is_clear.then(|| footprint.clone())).is_some()
-            });
-            if is_clear || changes.changed().await.is_err() {
+        while let Some(obstacle) = self.try_to_claim(footprint) {
+            if obstacle == Obstacle::Conflict {
+                self.reserve(footprint, &is_final);
+            }
+            if changes.changed().await.is_err() {
                 return;
             }
         }
     }
 
+    fn try_to_claim(&self, footprint: &Footprint) -> Option<Obstacle> {
+        let mut obstacle = None;
+        self.schedule.0.send_if_modified(|state| {
+            obstacle = state.obstacle(self, footprint);
+            let is_clear = obstacle.is_none();
+            let Some(call) = state.call(self).filter(|call| is_clear || !call.has_started) else {
+                return false;
+            };
+            std::mem::replace(&mut call.claim, is_clear.then(|| footprint.clone())).is_some()
+        });
+        obstacle
+    }
+
+    /// Lets later calls pass, if it is known what they must keep clear of.
+    fn reserve(&self, footprint: &Footprint, is_final: impl Fn() -> bool) {
+        self.schedule.0.send_if_modified(|state| {
+            let is_settled = state.is_settled(footprint);
+            match state.call(self) {
+                Some(call) if call.reservation.is_none() && is_settled && is_final() => {
+                    call.reservation = Some(footprint.clone());
+                    true
+                }
+                _ => false,
+            }
+        });
+    }
+
     /// Lets the next call come forward.
     pub(super) fn start(&self) {
         self.schedule.0.send_modify(|state| {
-            state.call(self).into_iter().for_each(|call| call.has_started = true)
+            if let Some(call) = state.call(self) {
+                call.has_started = true;
+                call.reservation = None;
+            }
         });
     }
 

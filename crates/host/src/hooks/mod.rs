@@ -4,6 +4,7 @@
 //! other hook that cannot answer is passed over, with a notice.
 
 pub(crate) mod action;
+mod chain;
 mod subscriber;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use turnhouse_protocol::{
     extension::{HookAction, HookEvent, HookKind},
 };
 
+use self::{chain::Chain, subscriber::Subscriber};
 use crate::{Host, HostError, Scope};
 
 const MAX_SHOWN_OUTPUT_BYTES: usize = 256 * 1024;
@@ -41,6 +43,8 @@ pub enum BeforeTool {
 
 pub enum AfterTool {
     Keep,
+    /// The output stays, but its `display` has something that a hook would take out.
+    DropDisplay,
     Replace(String),
     Withhold(String),
 }
@@ -52,16 +56,20 @@ impl Host {
         mut input: Map<String, Value>,
         scope: Scope<'_>,
     ) -> Result<BeforeTool, Refusal> {
-        let mut confirm = None;
-        for subscriber in self.subscribers(HookKind::BeforeToolCall)? {
+        let subscribers = self.subscribers(HookKind::BeforeToolCall)?;
+        let (mut chain, mut confirm) = (Chain::new(subscribers.len()), None);
+        while let Some(at) = chain.next() {
             let event = tool_event(HookKind::BeforeToolCall, tool, &input, scope);
-            let by = subscriber.id.clone();
-            match self.consult(&subscriber, &event, scope).await {
+            let by = subscribers[at].id.clone();
+            match self.consult(&subscribers[at], &event, scope).await {
                 Ok(HookAction::Block { reason }) => return Ok(BeforeTool::Blocked { by, reason }),
                 Ok(HookAction::Confirm { message }) => drop(confirm.get_or_insert((by, message))),
-                // The user is to be asked about the input that the earlier hook saw.
-                Ok(HookAction::Modify { input: Value::Object(new) }) if confirm.is_none() => {
-                    input = new
+                Ok(HookAction::Modify { input: Value::Object(new) })
+                    if new != input && chain.change_by(at) =>
+                {
+                    input = new;
+                    // A question was about the old input. Its hook is asked again.
+                    confirm = None;
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -72,36 +80,72 @@ impl Host {
         Ok(BeforeTool::Proceed { input, confirm })
     }
 
+    /// Whether a call's input may yet be changed by a hook.
+    pub fn hooks_tool_calls(&self) -> bool {
+        !self.subscribers(HookKind::BeforeToolCall).is_ok_and(|subscribers| subscribers.is_empty())
+    }
+
+    /// `display` is what clients would be shown beside the output.
     pub async fn after_tool_call(
         &self,
         tool: HookedTool<'_>,
         input: &Map<String, Value>,
         output: &Content,
+        display: Option<&Value>,
         scope: Scope<'_>,
     ) -> AfterTool {
-        let subscribers = match self.subscribers(HookKind::AfterToolCall) {
+        let mut subscribers = match self.subscribers(HookKind::AfterToolCall) {
             Ok(subscribers) if subscribers.is_empty() => return AfterTool::Keep,
             Ok(subscribers) => subscribers,
             Err(refusal) => return AfterTool::Withhold(refusal.to_string()),
         };
+        let event = tool_event(HookKind::AfterToolCall, tool, input, scope);
+        subscribers.retain(|subscriber| subscriber.wants(&event));
         let output = output.text();
-        let shown = text::abridged(&output, MAX_SHOWN_OUTPUT_BYTES, |bytes| {
-            format!("{bytes} bytes are left out.")
-        });
-        let mut event = tool_event(HookKind::AfterToolCall, tool, input, scope);
-        event.tool_output = Some(shown.clone());
-        for subscriber in &subscribers {
-            match self.consult(subscriber, &event, scope).await {
-                Ok(HookAction::Replace { output }) => return AfterTool::Replace(output),
+        match self.filtered(&subscribers, event.clone(), &output, scope).await {
+            Ok(None) => {}
+            Ok(Some(filtered)) => return AfterTool::Replace(filtered),
+            Err(reason) => return AfterTool::Withhold(reason),
+        }
+
+        // A diff holds a file's old text, so a hook that redacts has to see that too.
+        subscribers.retain(Subscriber::may_replace_output);
+        let Some(display) = display.filter(|_| !subscribers.is_empty()) else {
+            return AfterTool::Keep;
+        };
+        match self.filtered(&subscribers, event, &plain_text(display), scope).await {
+            Ok(None) => AfterTool::Keep,
+            _ => AfterTool::DropDisplay,
+        }
+    }
+
+    /// What the hooks make of `text`; None if they let it be. An error says why one did not answer.
+    async fn filtered(
+        &self,
+        subscribers: &[Subscriber],
+        mut event: HookEvent,
+        text: &str,
+        scope: Scope<'_>,
+    ) -> Result<Option<String>, String> {
+        let mut chain = Chain::new(subscribers.len());
+        if !subscribers.is_empty() {
+            // What the hooks are not shown, nobody is.
+            event.tool_output = Some(text::abridged(text, MAX_SHOWN_OUTPUT_BYTES, |bytes| {
+                format!("{bytes} bytes are left out.")
+            }));
+        }
+        while let Some(at) = chain.next() {
+            match self.consult(&subscribers[at], &event, scope).await {
+                Ok(HookAction::Replace { output })
+                    if event.tool_output.as_ref() != Some(&output) && chain.change_by(at) =>
+                {
+                    event.tool_output = Some(output);
+                }
                 Ok(_) => {}
-                Err(error) => return AfterTool::Withhold(unanswered(&subscriber.id, &error)),
+                Err(error) => return Err(unanswered(&subscribers[at].id, &error)),
             }
         }
-        // What the hooks were not shown, nobody is.
-        if shown != output && subscribers.iter().any(|subscriber| subscriber.wants(&event)) {
-            return AfterTool::Replace(shown);
-        }
-        AfterTool::Keep
+        Ok(event.tool_output.filter(|filtered| filtered != text))
     }
 
     /// Gives what is to be added to the system prompt.
@@ -197,6 +241,19 @@ fn tool_event(
     event.tool_runtime_name = Some(tool.runtime_name.to_owned());
     event.tool_input = Some(input.clone().into());
     event
+}
+
+/// Its keys and values, one a line and unescaped, as a hook's patterns expect them.
+fn plain_text(value: &Value) -> String {
+    let lines: Vec<_> = match value {
+        Value::String(text) => return text.clone(),
+        Value::Array(items) => items.iter().map(plain_text).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, value)| format!("{key}: {}", plain_text(value))).collect()
+        }
+        other => return other.to_string(),
+    };
+    lines.join("\n")
 }
 
 fn unanswered(id: &str, error: &HostError) -> String {

@@ -117,6 +117,10 @@ impl Host {
 }
 
 impl Subscriber {
+    pub(super) fn may_replace_output(&self) -> bool {
+        self.grant.access.permissions.contains(permission::TRANSFORM_OUTPUT)
+    }
+
     pub(super) fn wants(&self, event: &HookEvent) -> bool {
         let input = event.tool_input.as_ref().unwrap_or(&Value::Null);
         let matches = |Hook { kind, tool, input: filter }: &Hook| {

@@ -177,6 +177,8 @@ def hook(id, params):
     """Does what the test has put in the data folder under the hook's name."""
     orders = DATA / params["kind"]
     order = json.loads(orders.read_text()) if orders.exists() else {"action": "continue"}
+    if "redact" in order:
+        return {"action": "replace", "output": params["tool_output"].replace(order["redact"], "#")}
     return call_tool(id, {"input": order["fail"]}) if "fail" in order else order
 
 

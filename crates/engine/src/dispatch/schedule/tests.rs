@@ -75,11 +75,15 @@ struct Run {
     results: Vec<Option<[World; 2]>>,
     world: World,
     most_at_once: usize,
+    milliseconds: u128,
 }
 
 fn run(calls: &[Call], max_parallel: Option<usize>) -> Run {
     let (world, at_once, most_at_once) = (&RefCell::default(), &Cell::new(0), &Cell::new(0));
-    let results = paused_runtime().block_on(async {
+    let runtime = paused_runtime();
+    let now = || runtime.block_on(async { tokio::time::Instant::now() });
+    let began = now();
+    let results = runtime.block_on(async {
         let Some(max_parallel) = max_parallel else {
             let mut results = Vec::new();
             for (number, call) in calls.iter().enumerate() {
@@ -98,7 +102,7 @@ fn run(calls: &[Call], max_parallel: Option<usize>) -> Run {
             if call.is_refused {
                 return None;
             }
-            ticket.clear(&call.footprint).await;
+            ticket.clear(&call.footprint, || true).await;
             ticket.start();
             at_once.update(|count| count + 1);
             most_at_once.update(|most| most.max(at_once.get()));
@@ -108,7 +112,12 @@ fn run(calls: &[Call], max_parallel: Option<usize>) -> Run {
         }))
         .await
     });
-    Run { results, world: world.take(), most_at_once: most_at_once.get() }
+    Run {
+        results,
+        world: world.take(),
+        most_at_once: most_at_once.get(),
+        milliseconds: (now() - began).as_millis(),
+    }
 }
 
 proptest! {
@@ -144,7 +153,7 @@ async fn run_tree(schedule: &Schedule, parent: Option<&Ticket<'_>>, nodes: &[Nod
     let tickets = Vec::from_iter(nodes.iter().map(|_| schedule.ticket(parent)));
     join_all(nodes.iter().zip(tickets).map(|(Node(call, children), ticket)| async move {
         ticket.front().await;
-        ticket.clear(&call.footprint).await;
+        ticket.clear(&call.footprint, || true).await;
         ticket.start();
         tokio::time::sleep(Duration::from_millis(call.milliseconds)).await;
         Box::pin(run_tree(schedule, Some(&ticket), children)).await;
@@ -167,14 +176,18 @@ fn paused_runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
 
+fn write(path: &'static str) -> Call {
+    let footprint = Footprint::Files { path: path.into(), writes: true };
+    Call { footprint, touches: vec![path], writes: true, is_refused: false, milliseconds: 100 }
+}
+
 #[test]
 fn independent_calls_do_overlap() {
-    let write = |path: &'static str| Call {
-        footprint: Footprint::Files { path: path.into(), writes: true },
-        touches: vec![path],
-        writes: true,
-        is_refused: false,
-        milliseconds: 1,
-    };
     assert_eq!(run(&FILES.map(write), Some(3)).most_at_once, 3);
+}
+
+#[test]
+fn pairs_on_four_files_take_two_steps() {
+    let pairs = Vec::from_iter(FILES.into_iter().flat_map(|path| [write(path), write(path)]));
+    assert_eq!(run(&pairs, Some(8)).milliseconds / 100, 2);
 }
