@@ -6,7 +6,7 @@ const MAX_INSTRUCTIONS_BYTES: usize = 32 * 1024;
 pub(crate) async fn default_system_prompt(workspace: &Workspace) -> String {
     let mut prompt = format!(
         "You are a helpful assistant. Use tools when they help. The workspace is {}. Give tools \
-         paths that are relative to it, such as README.md or src/main.py.",
+         paths that are relative to it.",
         workspace.path().display()
     );
     if let Some(instructions) = workspace.instructions(MAX_INSTRUCTIONS_BYTES).await {
