@@ -5,8 +5,8 @@ use turnhouse_catalogue::Pricing;
 use turnhouse_host::StreamLimits;
 use turnhouse_protocol::{Cost, Costs, ErrorCode, Limits, ModelId, TurnError, Usage};
 
-/// Adding a longer time to the clock could overflow it.
 const TOOL_TIMEOUT_MS: u64 = 120_000;
+/// Adding a longer time to the clock could overflow it.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// A turn's limits, each with its value.

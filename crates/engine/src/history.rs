@@ -21,6 +21,8 @@ pub struct History {
     turn_id: String,
     /// Where that turn's prompt is, which is never summarised away.
     prompt: Option<usize>,
+    /// Whether the model has replied in that turn. A summary may have taken the reply's place.
+    has_reply: bool,
     /// What came before that turn. Kept once a summary covers some of the turn, to undo that if the
     /// provider refuses it.
     before_turn: Option<Box<(Option<Summary>, Vec<Entry>)>>,
@@ -59,6 +61,7 @@ impl History {
             turn_id.clone_into(&mut self.turn_id);
             self.prompt = Some(self.entries.len());
             self.before_turn = None;
+            self.has_reply = false;
         }
         match event {
             EventKind::TurnFinished(ending) if ending.was_refused() => self.withdraw_turn(),
@@ -66,6 +69,7 @@ impl History {
                 self.withdraw_unanswered_prompts();
             }
             EventKind::Message { message, model, .. } => {
+                self.has_reply |= message.role == Role::Assistant;
                 let size = Size::of_message(&message);
                 self.entries.push(Entry { message: message.into(), author: model, size });
             }
@@ -190,12 +194,12 @@ impl History {
     /// What the gate kept in must not leave with the next turn. Tools' results stay, since a
     /// provider takes no call without its result.
     fn withdraw_unanswered_prompts(&mut self) {
-        let turn_start = self.prompt.unwrap_or(usize::MAX);
-        let last_reply = self.entries.iter().rposition(|it| it.message.role == Role::Assistant);
-        let Some(last_reply) = last_reply.filter(|at| *at >= turn_start) else {
+        if !self.has_reply {
             return self.withdraw_turn();
-        };
-        for entry in self.entries.split_off(last_reply + 1) {
+        }
+        let last_reply = self.entries.iter().rposition(|it| it.message.role == Role::Assistant);
+        let answered = last_reply.or(self.prompt).map_or(0, |at| at + 1);
+        for entry in self.entries.split_off(answered.min(self.entries.len())) {
             let mut results = entry.message.content.blocks().to_vec();
             results.retain(|block| matches!(block.kind, BlockKind::ToolResult { .. }));
             if !results.is_empty() {

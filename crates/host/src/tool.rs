@@ -38,6 +38,8 @@ pub struct ExtensionTool {
     pub spec: ToolSpec,
     /// Its grant reaches files that other tools may use too.
     pub sees_files: bool,
+    /// Its grant lets it call other tools.
+    pub may_nest: bool,
 }
 
 impl ExtensionTool {
@@ -228,9 +230,17 @@ impl ToolSlot {
 
 fn tools_of(Shelf { plugin, catalogue, tools }: &Shelf) -> impl Iterator<Item = ExtensionTool> {
     let sees_files = catalogue.grant.as_ref().is_some_and(Grant::reaches_files);
+    let may_nest = (catalogue.grant.iter())
+        .any(|grant| grant.access.permissions.contains(crate::manifest::permission::INVOKE_TOOLS));
     tools.iter().cloned().map(move |mut spec| {
         spec.read_only = is_read_only(&spec, catalogue);
-        ExtensionTool { plugin: plugin.clone(), own_name: spec.name.clone(), spec, sees_files }
+        ExtensionTool {
+            plugin: plugin.clone(),
+            own_name: spec.name.clone(),
+            spec,
+            sees_files,
+            may_nest,
+        }
     })
 }
 

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from harness import PROBE, SCRIPT, of_type, rounds
+from harness.attachments import block, picture
 
 PERMISSIONS = ["tools.intercept", "privacy.llm_content", "session.lifecycle"]
 TRANSFORM = ["tools.transform_output"]
@@ -161,6 +162,19 @@ def test_two_redacting_hooks_both_take_effect(house, hook):
     hook("after_tool_call", {"redact": "swordfish"}, id="a", more=TRANSFORM)
     hook("after_tool_call", {"redact": "hunter2"}, id="b", more=TRANSFORM)
     assert house.connect().tool("read", {"path": "a"})["content"] == "# and #"
+
+
+def test_a_hook_redacts_what_a_later_one_has_brought_to_light(house, hook):
+    (house.work / "a").write_text("swordfish and c3dvcmRmaXNo, too")
+    hook("after_tool_call", {"redact": "swordfish"}, id="a", more=TRANSFORM)
+    hook("after_tool_call", {"redact": "c3dvcmRmaXNo", "with": "swordfish"}, id="b", more=TRANSFORM)
+    assert house.connect().tool("read", {"path": "a"})["content"] == "# and #, too"
+
+
+def test_a_replace_with_the_same_text_still_takes_out_images(house, hook):
+    hook("after_tool_call", {"action": "replace", "output": "Look."}, more=TRANSFORM)
+    result = {"content": [{"type": "text", "text": "Look."}, block(picture(1, 1))]}
+    assert house.connect().tool("acme_peek", {"result": result})["content"] == "Look."
 
 
 @pytest.mark.parametrize(("old", "has_diff"), [('pass"word', False), ("harmless", True)])

@@ -13,7 +13,7 @@ use std::{
     borrow::Cow,
     sync::{
         OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -42,6 +42,8 @@ use crate::{
 
 type Input = Map<String, Value>;
 
+const NOBODY: usize = usize::MAX;
+
 /// A call that the model made.
 pub(crate) struct Requested {
     call: ToolUse,
@@ -52,8 +54,8 @@ pub(crate) struct Requested {
 struct Round<'a> {
     offer: &'a Offer,
     schedule: Schedule,
-    /// A tool has asked to end the turn.
-    is_last: AtomicBool,
+    /// The number of the earliest call that has asked to end the turn, or else `NOBODY`.
+    terminated_by: AtomicUsize,
     /// Ends the turn once each call has its result.
     failure: OnceLock<TurnError>,
 }
@@ -123,7 +125,8 @@ impl<J: Journal> Turn<'_, J> {
             budget.max_parallel_tools,
             self.engine.policy.load().nested.max_active.get(),
         );
-        let round = &Round { offer, schedule, is_last: false.into(), failure: OnceLock::new() };
+        let round =
+            &Round { offer, schedule, terminated_by: NOBODY.into(), failure: OnceLock::new() };
         let dispatched = calls[..allowed].iter().map(|requested| {
             let (ticket, tree) = (round.schedule.ticket(None), Tree::default());
             async move {
@@ -141,7 +144,7 @@ impl<J: Journal> Turn<'_, J> {
         } else if allowed < calls.len() {
             Err(budget.too_many_calls().into())
         } else {
-            Ok(round.is_last.load(Relaxed))
+            Ok(round.terminated_by.load(Relaxed) != NOBODY)
         }
     }
 
@@ -175,7 +178,9 @@ impl<J: Journal> Turn<'_, J> {
             }
             None => first.output,
         };
-        on.round.is_last.fetch_or(output.terminate, Relaxed);
+        if output.terminate {
+            on.round.terminated_by.fetch_min(on.ticket.number(), Relaxed);
+        }
         Ok(output)
     }
 
@@ -205,10 +210,14 @@ impl<J: Journal> Turn<'_, J> {
             return self.refuse(on, "breaker", reason).await.map(is_final);
         }
 
+        // What its children would touch is not known, so it cannot tell which calls it may pass.
+        if matches!(&tool.kind, Kind::Extension(extension) if extension.may_nest) {
+            self.unless_stopped_or(&on.stop, on.ticket.earlier_ones_started()).await?;
+        }
         let footprint = self.footprint(on, tool, &input);
         let clear = on.ticket.clear(&footprint, || !host.hooks_tool_calls());
         self.unless_stopped_or(&on.stop, clear).await?;
-        if on.parent.is_some() && on.round.is_last.load(Relaxed) {
+        if on.parent.is_some() && on.round.terminated_by.load(Relaxed) < on.ticket.number() {
             let reason = "This call did not run: a tool has asked to end the turn.";
             return self.refuse(on, "terminate", reason.into()).await.map(is_final);
         }
@@ -236,10 +245,9 @@ impl<J: Journal> Turn<'_, J> {
         let footprint = self.footprint(on, tool, input);
         self.unless_stopped_or(&on.stop, on.ticket.clear(&footprint, || true)).await?;
 
-        let (mut target, mut confirm, mut was_redirected) =
-            (self.target(tool, input), confirm, false);
+        let (mut target, mut was_redirected) = (self.target(tool, input), false);
         let mut output = loop {
-            let decided_by = match self.approve(on, tool, input, &target, confirm.take()).await? {
+            let decided_by = match self.approve(on, tool, input, &target, confirm.clone()).await? {
                 Verdict::Allowed { by } => by,
                 Verdict::Denied { by, reason } => {
                     return self.refuse(on, &by, reason).await.map(is_final);

@@ -201,13 +201,20 @@ impl Ticket<'_> {
         self.wait_for(|state| state.is_at_the_front(self)).await;
     }
 
+    /// Waits until no earlier sibling is left to pass.
+    pub(super) async fn earlier_ones_started(&self) {
+        self.wait_for(|state| state.earlier_siblings(self).all(|call| call.has_started)).await;
+    }
+
     /// Waits for room, and for the calls that conflict with this footprint, and then claims it.
     /// Later calls may pass meanwhile, if the input `is_final`. That is asked only on a conflict.
     pub(super) async fn clear(&self, footprint: &Footprint, is_final: impl Fn() -> bool) {
         let mut changes = self.schedule.0.subscribe();
+        // Judged now, since the footprint is not worked out again while the call waits.
+        let mut may_reserve = self.schedule.0.borrow().is_settled(footprint);
         while let Some(obstacle) = self.try_to_claim(footprint) {
-            if obstacle == Obstacle::Conflict {
-                self.reserve(footprint, &is_final);
+            if obstacle == Obstacle::Conflict && std::mem::take(&mut may_reserve) && is_final() {
+                self.update(|call| call.reservation = Some(footprint.clone()));
             }
             if changes.changed().await.is_err() {
                 return;
@@ -228,27 +235,11 @@ impl Ticket<'_> {
         obstacle
     }
 
-    /// Lets later calls pass, if it is known what they must keep clear of.
-    fn reserve(&self, footprint: &Footprint, is_final: impl Fn() -> bool) {
-        self.schedule.0.send_if_modified(|state| {
-            let is_settled = state.is_settled(footprint);
-            match state.call(self) {
-                Some(call) if call.reservation.is_none() && is_settled && is_final() => {
-                    call.reservation = Some(footprint.clone());
-                    true
-                }
-                _ => false,
-            }
-        });
-    }
-
     /// Lets the next call come forward.
     pub(super) fn start(&self) {
-        self.schedule.0.send_modify(|state| {
-            if let Some(call) = state.call(self) {
-                call.has_started = true;
-                call.reservation = None;
-            }
+        self.update(|call| {
+            call.has_started = true;
+            call.reservation = None;
         });
     }
 
@@ -257,8 +248,17 @@ impl Ticket<'_> {
         self.wait_for(|state| state.calls.iter().any(is_started)).await;
     }
 
+    /// Its place among all the round's calls, by when each was made.
+    pub(super) fn number(&self) -> usize {
+        self.number
+    }
+
     pub(super) fn depth(&self) -> usize {
         self.ancestors.len()
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Call)) {
+        self.schedule.0.send_modify(|state| _ = state.call(self).map(change));
     }
 
     async fn wait_for(&self, condition: impl FnMut(&State) -> bool) {

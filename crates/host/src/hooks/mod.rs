@@ -99,10 +99,9 @@ impl Host {
             Ok(subscribers) => subscribers,
             Err(refusal) => return AfterTool::Withhold(refusal.to_string()),
         };
-        let event = tool_event(HookKind::AfterToolCall, tool, input, scope);
+        let mut event = tool_event(HookKind::AfterToolCall, tool, input, scope);
         subscribers.retain(|subscriber| subscriber.wants(&event));
-        let output = output.text();
-        match self.filtered(&subscribers, event.clone(), &output, scope).await {
+        match self.filtered(&subscribers, event.clone(), &output.text(), scope).await {
             Ok(None) => {}
             Ok(Some(filtered)) => return AfterTool::Replace(filtered),
             Err(reason) => return AfterTool::Withhold(reason),
@@ -110,16 +109,18 @@ impl Host {
 
         // A diff holds a file's old text, so a hook that redacts has to see that too.
         subscribers.retain(Subscriber::may_replace_output);
-        let Some(display) = display.filter(|_| !subscribers.is_empty()) else {
+        let Some(display) = display.filter(|_| !subscribers.is_empty()).map(plain_text) else {
             return AfterTool::Keep;
         };
-        match self.filtered(&subscribers, event, &plain_text(display), scope).await {
+        event.data = Some(json!({"part": "display"}));
+        match self.filtered(&subscribers, event, &display, scope).await {
             Ok(None) => AfterTool::Keep,
             _ => AfterTool::DropDisplay,
         }
     }
 
-    /// What the hooks make of `text`; None if they let it be. An error says why one did not answer.
+    /// What the hooks put in the place of `text`; None if they let it be. An error says why one did
+    /// not answer.
     async fn filtered(
         &self,
         subscribers: &[Subscriber],
@@ -127,25 +128,31 @@ impl Host {
         text: &str,
         scope: Scope<'_>,
     ) -> Result<Option<String>, String> {
-        let mut chain = Chain::new(subscribers.len());
-        if !subscribers.is_empty() {
-            // What the hooks are not shown, nobody is.
-            event.tool_output = Some(text::abridged(text, MAX_SHOWN_OUTPUT_BYTES, |bytes| {
-                format!("{bytes} bytes are left out.")
-            }));
+        if subscribers.is_empty() {
+            return Ok(None);
         }
+        let note = |bytes| format!("{bytes} bytes are left out.");
+        let mut current = text::abridged(text, MAX_SHOWN_OUTPUT_BYTES, note);
+        // What the hooks are not shown, nobody is.
+        let mut is_replaced = current != text;
+        let mut chain = Chain::new(subscribers.len());
+        let mut first_answers = vec![None; subscribers.len()];
         while let Some(at) = chain.next() {
-            match self.consult(&subscribers[at], &event, scope).await {
-                Ok(HookAction::Replace { output })
-                    if event.tool_output.as_ref() != Some(&output) && chain.change_by(at) =>
-                {
-                    event.tool_output = Some(output);
-                }
-                Ok(_) => {}
-                Err(error) => return Err(unanswered(&subscribers[at].id, &error)),
+            event.tool_output = Some(current.clone());
+            let answer = self.consult(&subscribers[at], &event, scope).await;
+            let answer = answer.map_err(|error| unanswered(&subscribers[at].id, &error))?;
+            let HookAction::Replace { output } = answer else { continue };
+            // Even with the same text, since that takes out the images that it has not seen.
+            is_replaced = true;
+            if output != current && chain.change_by(at) {
+                first_answers[at] = Some(output.clone());
+                current = output;
+            } else if !output.contains(&current) && first_answers[at].as_ref() != Some(&output) {
+                // It has found something to take out of what a later hook wrote.
+                current = output;
             }
         }
-        Ok(event.tool_output.filter(|filtered| filtered != text))
+        Ok(is_replaced.then_some(current))
     }
 
     /// Gives what is to be added to the system prompt.

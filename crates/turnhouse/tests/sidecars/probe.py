@@ -178,7 +178,9 @@ def hook(id, params):
     orders = DATA / params["kind"]
     order = json.loads(orders.read_text()) if orders.exists() else {"action": "continue"}
     if "redact" in order:
-        return {"action": "replace", "output": params["tool_output"].replace(order["redact"], "#")}
+        output = params["tool_output"].replace(order["redact"], order.get("with", "#"))
+        is_same = output == params["tool_output"]
+        return {"action": "continue"} if is_same else {"action": "replace", "output": output}
     return call_tool(id, {"input": order["fail"]}) if "fail" in order else order
 
 
