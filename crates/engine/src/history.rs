@@ -70,8 +70,7 @@ impl History {
             }
             EventKind::Message { message, model, .. } => {
                 self.has_reply |= message.role == Role::Assistant;
-                let size = Size::of_message(&message);
-                self.entries.push(Entry { message: message.into(), author: model, size });
+                self.entries.push(Entry::new(message, model));
             }
             EventKind::Compacted(compaction) => self.compact(compaction),
             EventKind::Retrying(retry) if retry.drops_thinking => self.drop_thinking(),
@@ -203,15 +202,17 @@ impl History {
             let mut results = entry.message.content.blocks().to_vec();
             results.retain(|block| matches!(block.kind, BlockKind::ToolResult { .. }));
             if !results.is_empty() {
-                let message = Message::new(Role::User, results);
-                let size = Size::of_message(&message);
-                self.entries.push(Entry { message: message.into(), author: None, size });
+                self.entries.push(Entry::new(Message::new(Role::User, results), None));
             }
         }
     }
 }
 
 impl Entry {
+    fn new(message: Message, author: Option<ModelId>) -> Self {
+        Self { size: Size::of_message(&message), message: message.into(), author }
+    }
+
     fn answers_calls(&self) -> bool {
         let blocks = self.message.content.blocks();
         blocks.iter().any(|block| matches!(block.kind, BlockKind::ToolResult { .. }))

@@ -2,8 +2,8 @@
 //! here, so each tool call gets exactly one result however the turn stopped.
 
 use turnhouse_protocol::{
-    Block, ChildTurn, Content, Cost, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus,
-    Usage, api::Decision, extension::ToolOutput,
+    Block, ChildTurn, Content, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, Usage,
+    api::Decision, extension::ToolOutput,
 };
 
 /// Why a turn stopped short.
@@ -54,7 +54,8 @@ impl Ledger {
                 }
             }
             EventKind::ReplyDiscarded { usage, cost, .. } => {
-                self.add_call(Some(*usage), cost.as_ref())
+                let currency = cost.as_ref().and_then(|cost| cost.currency.as_deref());
+                self.add(Some(*usage), cost.as_ref().map(|cost| cost.amount), currency);
             }
             EventKind::Compacted(compaction) => {
                 self.add(compaction.usage, compaction.cost, compaction.currency.as_deref());
@@ -105,11 +106,6 @@ impl Ledger {
             Err(Halt::Failed(error)) => (TurnStatus::Failed, Some(error)),
         };
         (events, self.ending)
-    }
-
-    fn add_call(&mut self, usage: Option<Usage>, cost: Option<&Cost>) {
-        let currency = cost.and_then(|cost| cost.currency.as_deref());
-        self.add(usage, cost.map(|cost| cost.amount), currency);
     }
 
     fn add(&mut self, usage: Option<Usage>, cost: Option<f64>, currency: Option<&str>) {

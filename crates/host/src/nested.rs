@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use turnhouse_gate::trust::Grant;
 use turnhouse_protocol::{
     Method,
     extension::{
@@ -57,9 +58,14 @@ struct Parent {
 /// Keeps a call among its process's parents.
 pub(crate) struct Registration(Arc<Process>, u64);
 
+/// Whether an extension with this grant may call other tools.
+pub(crate) fn may_invoke(grant: &Grant) -> bool {
+    grant.access.permissions.contains(INVOKE_TOOLS)
+}
+
 impl Process {
     fn may_invoke(&self) -> bool {
-        self.grant.as_ref().is_some_and(|grant| grant.access.permissions.contains(INVOKE_TOOLS))
+        self.grant.as_ref().is_some_and(may_invoke)
     }
 
     pub(crate) fn register_parent(

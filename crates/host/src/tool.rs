@@ -230,8 +230,7 @@ impl ToolSlot {
 
 fn tools_of(Shelf { plugin, catalogue, tools }: &Shelf) -> impl Iterator<Item = ExtensionTool> {
     let sees_files = catalogue.grant.as_ref().is_some_and(Grant::reaches_files);
-    let may_nest = (catalogue.grant.iter())
-        .any(|grant| grant.access.permissions.contains(crate::manifest::permission::INVOKE_TOOLS));
+    let may_nest = catalogue.grant.as_ref().is_some_and(crate::nested::may_invoke);
     tools.iter().cloned().map(move |mut spec| {
         spec.read_only = is_read_only(&spec, catalogue);
         ExtensionTool {

@@ -68,6 +68,10 @@ impl Exclusion {
         }
     }
 
+    pub(super) fn suspect(&mut self, identities: &[u64]) {
+        self.suspects.extend(identities);
+    }
+
     pub(super) fn acquit(&mut self, identity: u64) {
         self.suspects.remove(&identity);
     }

@@ -113,9 +113,7 @@ impl<J: Journal> Turn<'_, J> {
         let pdfs = sent.iter().filter(|block| matches!(block.kind, BlockKind::Document(_)));
         let pdfs: Vec<_> = pdfs.map(attachments::identity).collect();
         let excluded = &mut self.exclusions.lock().attachments;
-        for at in 0..pdfs.len() {
-            excluded.add(Finding::Suspect(at), |at| pdfs[at]);
-        }
+        excluded.suspect(&pdfs);
         !pdfs.is_empty()
     }
 

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 use turnhouse_daemon::Records;
 use turnhouse_gate::audit::{self, Follower, Snapshot, Torn, Writer};
 use turnhouse_home::Home;
-
-use super::logs::FOLLOW_EVERY;
 use turnhouse_protocol::Costs;
 
+use super::logs::FOLLOW_EVERY;
 use crate::{
     bundled,
     cli::{AuditCommand, TailArgs},
