@@ -83,7 +83,9 @@ class BuildMachine:
 
     def cut(self):
         for end in self.links[-1][:2]:
-            end.shutdown(socket.SHUT_RDWR)
+            # Cutting one end can make the other's peer hang up first.
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
 
     def mute(self):
         """As a pulled cable: nothing arrives, and neither end is told."""
