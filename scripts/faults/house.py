@@ -73,7 +73,7 @@ class House:
             folder = self.home / "extensions" / id
             folder.mkdir(parents=True)
             shutil.copy(Path(__file__).with_name("witness.py"), folder)
-            shutil.copy(REPOSITORY / "extensions/python/turnhouse.py", folder)
+            shutil.copy(REPOSITORY / "extensions/kits/python/turnhouse.py", folder)
             (folder / "extension.json").write_text(json.dumps(manifest))
             await self.command("trust", "grant", id, "--yes")
 

@@ -53,7 +53,7 @@ EXAMPLES = [("hello", "tools"), ("gather", "tools"), ("guard", "hooks"), ("redac
     + [("python", "echo", "providers")],
 )
 def test_the_kits_examples_pass(house, kit, name, has):
-    source = REPOSITORY / "extensions" / kit
+    source = REPOSITORY / "extensions/kits" / kit
     folder = shutil.copytree(source / "examples" / name, house.work / name)
     for file in source.glob("turnhouse.*"):
         shutil.copy(file, folder)
@@ -234,8 +234,10 @@ def test_the_report_in_words_keeps_a_sidecars_escapes_inert(house):
 
 @pytest.mark.parametrize("kit", ["python", "node"])
 def test_a_hook_that_the_manifest_leaves_out_is_named(house, kit):
-    folder = shutil.copytree(REPOSITORY / "extensions" / kit / "examples/guard", house.work / "g")
-    for file in (REPOSITORY / "extensions" / kit).glob("turnhouse.*"):
+    folder = shutil.copytree(
+        REPOSITORY / "extensions/kits" / kit / "examples/guard", house.work / "g"
+    )
+    for file in (REPOSITORY / "extensions/kits" / kit).glob("turnhouse.*"):
         shutil.copy(file, folder)
     manifest = json.loads((folder / "extension.json").read_text())
     manifest |= {"hooks": [], "permissions": ["tools.register"]}

@@ -23,7 +23,7 @@ class Kit(NamedTuple):
 
     @property
     def folder(self):
-        return REPOSITORY / "extensions" / self.name
+        return REPOSITORY / "extensions/kits" / self.name
 
     def copy_into(self, folder):
         for file in self.folder.glob("turnhouse.*"):

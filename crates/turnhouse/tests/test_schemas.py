@@ -61,7 +61,7 @@ def test_the_shipped_config_and_manifests_match_the_schemas():
     validator("config").validate(tomllib.loads(text))
     assert not validator("config").is_valid({"limits": {"max_round": 1}})
 
-    manifests = list(REPOSITORY.glob("extensions/*/examples/*/extension.json"))
+    manifests = list(REPOSITORY.glob("extensions/kits/*/examples/*/extension.json"))
     assert manifests
     for path in manifests:
         validator("manifest").validate(json.loads(path.read_text()))

@@ -18,24 +18,24 @@ macro_rules! embed {
 }
 
 const PYTHON: &[File] = &[
-    ("extension.json", embed!("extensions/python/examples/hello/extension.json")),
-    ("main.py", embed!("extensions/python/examples/hello/main.py")),
-    ("turnhouse.py", embed!("extensions/python/turnhouse.py")),
+    ("extension.json", embed!("extensions/kits/python/examples/hello/extension.json")),
+    ("main.py", embed!("extensions/kits/python/examples/hello/main.py")),
+    ("turnhouse.py", embed!("extensions/kits/python/turnhouse.py")),
 ];
 const NODE: &[File] = &[
-    ("extension.json", embed!("extensions/node/examples/hello/extension.json")),
-    ("main.mjs", embed!("extensions/node/examples/hello/main.mjs")),
-    ("turnhouse.mjs", embed!("extensions/node/turnhouse.mjs")),
-    ("turnhouse.d.mts", embed!("extensions/node/turnhouse.d.mts")),
+    ("extension.json", embed!("extensions/kits/node/examples/hello/extension.json")),
+    ("main.mjs", embed!("extensions/kits/node/examples/hello/main.mjs")),
+    ("turnhouse.mjs", embed!("extensions/kits/node/turnhouse.mjs")),
+    ("turnhouse.d.mts", embed!("extensions/kits/node/turnhouse.d.mts")),
 ];
 const RUST: &[File] = &[
-    ("extension.json", embed!("extensions/rust/extension.json")),
+    ("extension.json", embed!("extensions/kits/rust/extension.json")),
     ("src/main.rs", embed!("crates/sdk/examples/hello.rs")),
-    (".cargo/config.toml", embed!("extensions/rust/cargo-config.toml")),
+    (".cargo/config.toml", embed!("extensions/kits/rust/cargo-config.toml")),
     (
         "Cargo.toml",
         concat!(
-            embed!("extensions/rust/cargo-manifest.toml"),
+            embed!("extensions/kits/rust/cargo-manifest.toml"),
             include_str!(concat!(env!("OUT_DIR"), "/inherited.toml"))
         ),
     ),

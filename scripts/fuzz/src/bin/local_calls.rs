@@ -1,7 +1,7 @@
 //! A local model's reply: what was shown is its text, and its pieces' sizes change nothing.
 #![no_main]
 
-#[path = "../../../../extensions/local/src/chat/calls.rs"]
+#[path = "../../../../extensions/providers/local/src/chat/calls.rs"]
 mod calls;
 
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! The `script` provider's language: no round is empty, and a step in front changes no other.
 #![no_main]
 
-#[path = "../../../../extensions/script/src/parse.rs"]
+#[path = "../../../../extensions/providers/script/src/parse.rs"]
 mod parse;
 
 libfuzzer_sys::fuzz_target!(|line: &str| {

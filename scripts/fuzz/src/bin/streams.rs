@@ -2,19 +2,19 @@
 #![no_main]
 
 // The included files look for each other by the names `calls`, `reasoning` and `usage`.
-#[path = "../../../../extensions/anthropic/src/assembly.rs"]
+#[path = "../../../../extensions/providers/anthropic/src/assembly.rs"]
 mod anthropic;
-#[path = "../../../../extensions/openai/src/chat/calls.rs"]
+#[path = "../../../../extensions/providers/openai/src/chat/calls.rs"]
 mod calls;
-#[path = "../../../../extensions/openai/src/chat/assembly.rs"]
+#[path = "../../../../extensions/providers/openai/src/chat/assembly.rs"]
 mod chat;
-#[path = "../../../../extensions/openai/src/ollama/assembly.rs"]
+#[path = "../../../../extensions/providers/openai/src/ollama/assembly.rs"]
 mod ollama;
-#[path = "../../../../extensions/openai/src/chat/reasoning.rs"]
+#[path = "../../../../extensions/providers/openai/src/chat/reasoning.rs"]
 mod reasoning;
-#[path = "../../../../extensions/openai/src/responses/assembly.rs"]
+#[path = "../../../../extensions/providers/openai/src/responses/assembly.rs"]
 mod responses;
-#[path = "../../../../extensions/openai/src/usage.rs"]
+#[path = "../../../../extensions/providers/openai/src/usage.rs"]
 mod usage;
 
 use std::io::Cursor;

@@ -146,9 +146,9 @@ mod tests {
     use super::*;
 
     const TEXT: &[u8] =
-        include_bytes!("../../../../crates/turnhouse/tests/captures/openai-text.sse");
+        include_bytes!("../../../../../crates/turnhouse/tests/captures/openai-text.sse");
     const CALL: &[u8] =
-        include_bytes!("../../../../crates/turnhouse/tests/captures/openai-tool-call.sse");
+        include_bytes!("../../../../../crates/turnhouse/tests/captures/openai-tool-call.sse");
 
     fn replay(head: &'static [u8], tail: &'static [u8]) -> Result<Value, Failure> {
         let (mut events, mut chunks) =

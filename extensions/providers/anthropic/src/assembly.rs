@@ -190,7 +190,7 @@ mod tests {
     use super::*;
 
     const CAPTURE: &[u8] =
-        include_bytes!("../../../crates/turnhouse/tests/captures/anthropic-tool-use.sse");
+        include_bytes!("../../../../crates/turnhouse/tests/captures/anthropic-tool-use.sse");
 
     fn replay(head: &'static [u8], tail: &'static [u8]) -> Result<Value, Failure> {
         let (mut events, mut blocks) =

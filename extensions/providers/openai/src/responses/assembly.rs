@@ -227,7 +227,7 @@ mod tests {
     use super::*;
 
     const CAPTURE: &[u8] =
-        include_bytes!("../../../../crates/turnhouse/tests/captures/responses-tool-call.sse");
+        include_bytes!("../../../../../crates/turnhouse/tests/captures/responses-tool-call.sse");
 
     fn replay(bytes: Vec<u8>) -> Result<Value, Failure> {
         let (mut events, mut items) = (Events::new(stream::iter([Ok(bytes)])), Items::default());
