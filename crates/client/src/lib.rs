@@ -13,6 +13,9 @@
 //! # Ok(()) }
 //! ```
 
+#[doc(hidden)]
+pub mod display;
+
 use std::{
     io,
     marker::PhantomData,

@@ -2,22 +2,21 @@
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use turnhouse_client::Error as ClientError;
+use turnhouse_client::{Error as ClientError, display};
 use turnhouse_daemon::{ConfigError, DaemonError, RecordsError};
 use turnhouse_gate::{ChangeError, Refusal, audit::Fault, trust::DigestError};
 use turnhouse_home::HomeError;
 use turnhouse_host::HostError;
 use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
+use turnhouse_rpc::RemoteError;
 
 use crate::{commands::mcp::ImportError, terminal};
-
-pub(crate) const INVALID_PARAMS: i64 = -32602;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("{0}")]
     Usage(String),
-    #[error("{}: {}{}", .0.code, .0.message, .0.detail.as_ref().map(|detail| format!("\n{detail}")).unwrap_or_default())]
+    #[error("{}", display::turn_error(.0))]
     Turn(TurnError),
     #[error("canceled")]
     Canceled,
@@ -48,7 +47,7 @@ pub(crate) enum Failure {
     #[error(
         "the editor cannot be understood: {0}; `turnhouse acp` takes JSON-RPC, one object a line"
     )]
-    Unintelligible(turnhouse_rpc::Closed),
+    EditorProtocol(turnhouse_rpc::Closed),
     #[error("the daemon did not start: {0}")]
     NotStarted(String),
     #[error(
@@ -93,7 +92,8 @@ impl Failure {
             Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 return ExitCode::SUCCESS;
             }
-            Self::Usage(_) | Self::Client(ClientError::Refused { code: INVALID_PARAMS, .. }) => 2,
+            Self::Usage(_)
+            | Self::Client(ClientError::Refused { code: RemoteError::INVALID_PARAMS, .. }) => 2,
             Self::Turn(error) if error.code.is_refusal() => 3,
             Self::Refused(_) | Self::Change(ChangeError::Refused(_)) => 3,
             Self::Host(error) if error.code().is_refusal() => 3,

@@ -1,6 +1,5 @@
 //! The command line. Apart from `trust` and `audit`, it is an ordinary client of the daemon.
 
-mod acp;
 mod approver;
 mod bundled;
 mod check;
@@ -8,7 +7,6 @@ mod cli;
 mod commands;
 mod connect;
 mod failure;
-mod gateway;
 mod keyboard;
 mod progress;
 mod prompt;
@@ -31,8 +29,8 @@ use turnhouse_tools::{code, pdf};
 use crate::{
     cli::{Cli, Command, McpCommand, WorkflowCommand},
     commands::{
-        audit, catalogue, chat, daemon, doctor, ext, logs, mcp, memory, node, run, schema, service,
-        session, task, trust, workflow,
+        acp, audit, catalogue, chat, daemon, doctor, ext, gateway, logs, mcp, memory, node, run,
+        schema, service, session, task, trust, workflow,
     },
     failure::Failure,
 };

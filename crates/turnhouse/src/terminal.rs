@@ -7,42 +7,22 @@ use std::{
 };
 
 use serde::Serialize;
+pub(crate) use turnhouse_client::display::{escape_controls, one_line};
 use turnhouse_protocol::{Costs, Subtotal, Usage};
 
-/// Replaces control characters, and those that reorder text, with a visible form.
-pub(crate) fn inert(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '\n' | '\t' => shown.push(c),
-            '\r' => {}
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => shown.extend(c.escape_unicode()),
-            _ if c.is_control() => shown.extend(c.escape_unicode()),
-            _ => shown.push(c),
-        }
-    }
-    shown
-}
-
-/// The text on one line, cut to `max_chars`.
-pub(crate) fn one_line(text: &str, max_chars: usize) -> String {
-    let mut flat = text.trim().chars().map(|c| if c.is_whitespace() { ' ' } else { c });
-    let kept: String = flat.by_ref().take(max_chars).collect();
-    inert(&kept) + if flat.next().is_some() { "…" } else { "" }
-}
-
+/// Prints a line on stdout.
 pub(crate) fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", inert(&text.to_string()))
+    writeln!(io::stdout(), "{}", escape_controls(&text.to_string()))
 }
 
 /// As `note`, in a style if stderr is a terminal and `NO_COLOR` is not set.
 pub(crate) fn styled_note(text: &str, style: console::Style) {
-    let _ = writeln!(io::stderr(), "{}", style.for_stderr().apply_to(inert(text)));
+    let _ = writeln!(io::stderr(), "{}", style.for_stderr().apply_to(escape_controls(text)));
 }
 
 /// A line on stderr, which may be closed.
 pub(crate) fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", inert(&text.to_string()));
+    let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string()));
 }
 
 /// Asks on the terminal. Anything but a yes is a no.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use console::Style;
-use serde_json::{Map, Value};
+use turnhouse_client::display;
 use turnhouse_home::text;
 use turnhouse_protocol::{
     ChildEnding, ChildTurn, Costs, Ending, Event, EventKind, Message, Phase, Retry, Role, Source,
@@ -178,7 +178,7 @@ impl Transcript {
         self.lagged = false;
         let input = |input| {
             if self.is_for_a_chat {
-                in_words(input)
+                display::input_summary(input)
             } else {
                 serde_json::to_string(input).unwrap_or_default()
             }
@@ -195,7 +195,7 @@ impl Transcript {
         }
         let mut stdout = io::stdout();
         if stdout.is_terminal() {
-            stdout.write_all(terminal::inert(text).as_bytes())?;
+            stdout.write_all(terminal::escape_controls(text).as_bytes())?;
         } else {
             stdout.write_all(text.as_bytes())?;
         }
@@ -206,17 +206,6 @@ impl Transcript {
     fn end_line(&mut self) -> io::Result<()> {
         if self.in_mid_line { self.print("\n") } else { Ok(()) }
     }
-}
-
-/// What the call is about, where one field says that.
-pub(crate) fn in_words(input: &Map<String, Value>) -> String {
-    let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let subjects = ["command", "id", "pattern", "glob", "path", "query", "name", "prompt"];
-    let mut words: Vec<_> = subjects.iter().filter_map(|key| input.get(*key)).map(word).collect();
-    if words.is_empty() {
-        words.extend(input.iter().map(|(key, value)| format!("{key}: {}", word(value))));
-    }
-    words.join(", ")
 }
 
 fn show_diff(diff: &str) {

@@ -1,9 +1,11 @@
+pub(crate) mod acp;
 pub(crate) mod audit;
 pub(crate) mod catalogue;
 pub(crate) mod chat;
 pub(crate) mod daemon;
 pub(crate) mod doctor;
 pub(crate) mod ext;
+pub(crate) mod gateway;
 mod grant;
 pub(crate) mod install;
 pub(crate) mod logs;

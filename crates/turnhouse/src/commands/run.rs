@@ -1,5 +1,5 @@
 use tokio::signal::unix::{SignalKind, signal};
-use turnhouse_client::Client;
+use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_home::Home;
 use turnhouse_protocol::{
     EventKind, Method, ModelId, Sampling,
@@ -30,7 +30,7 @@ pub(crate) async fn run(
     let client = connect::client(home).await?;
     match run_turn(client.clone(), args.options.clone(), start.clone(), json).await {
         // Nothing was accepted, so the next daemon can be asked.
-        Err(Failure::Client(turnhouse_client::Error::Stopping)) => {
+        Err(Failure::Client(ClientError::Stopping)) => {
             terminal::note("waiting for the daemon to stop");
             connect::outlive(&client).await;
             run_turn(connect::client(home).await?, args.options, start, json).await
@@ -50,6 +50,34 @@ async fn run_turn(
     let mut transcript = Transcript::new(json);
     transcript.shows_only_output = start.output_schema.is_some();
     follow(&client, &start, (&start.session_id, last_seq), is_new, transcript).await
+}
+
+impl TurnOptions {
+    /// Puts the options into a turn, but for those that choose its session and its model.
+    pub(super) async fn apply(
+        &self,
+        client: &Client,
+        start: &mut TurnStart,
+    ) -> Result<(), ClientError> {
+        if let Some(typed) = &self.tools {
+            let names = typed.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+            let names: Vec<_> = names.map(str::to_owned).collect();
+            warn_of_unknown_tools(client, &names).await?;
+            start.tools = Some(names);
+        }
+        if !self.fallback.is_empty() {
+            start.fallback_models = Some(self.fallback.clone());
+        }
+        let sampling = start.sampling.insert(Sampling::default());
+        sampling.temperature = self.temperature;
+        sampling.max_tokens = self.max_tokens.map(Into::into);
+        start.system = self.system.clone();
+        start.effort = self.effort.clone();
+        start.approval = self.approval.map(Into::into);
+        // Sent with the turn and not the session, so the daemon forgets it when the turn ends.
+        start.env = Some(Environment::current());
+        Ok(())
+    }
 }
 
 /// Starts a turn, and shows the session's events after `last_seq` until that turn ends.
@@ -103,27 +131,12 @@ pub(super) async fn follow(
 /// settings; in an old one they hold for this turn.
 pub(crate) async fn prepare(
     client: &Client,
-    mut args: TurnOptions,
+    args: TurnOptions,
     mut start: TurnStart,
 ) -> Result<(TurnStart, u64), Failure> {
-    if let Some(names) = &mut args.tools {
-        *names = names
-            .iter()
-            .map(|name| name.trim().to_owned())
-            .filter(|name| !name.is_empty())
-            .collect();
-        warn_of_unknown_tools(client, names).await?;
-    }
-    let session;
-    (session, start.model) = session_and_model(client, args.session, args.model).await?;
-    let sampling = start.sampling.insert(Sampling::default());
-    (sampling.temperature, sampling.max_tokens) =
-        (args.temperature, args.max_tokens.map(Into::into));
-    start.fallback_models = Some(args.fallback).filter(|models| !models.is_empty());
-    (start.system, start.effort, start.tools) = (args.system, args.effort, args.tools);
-    start.approval = args.approval.map(Into::into);
-    // With the turn and not the session, the daemon forgets it when the turn ends.
-    start.env = Some(Environment::current());
+    args.apply(client, &mut start).await?;
+    let (session, model) = session_and_model(client, args.session, args.model).await?;
+    start.model = model;
     if let Some(session) = session {
         start.session_id = session.session_id;
         return Ok((start, session.last_seq));
@@ -174,7 +187,7 @@ async fn pick_model(client: &Client) -> Result<ModelId, Failure> {
     Ok(model)
 }
 
-async fn warn_of_unknown_tools(client: &Client, names: &[String]) -> Result<(), Failure> {
+async fn warn_of_unknown_tools(client: &Client, names: &[String]) -> Result<(), ClientError> {
     let mut list = ToolList::default();
     list.names = Some(names.to_vec());
     let known = client.call(&list).await?.tools;

@@ -7,19 +7,21 @@ use agent_client_protocol_schema::v1::{
     ToolCallUpdate, ToolCallUpdateFields, ToolKind,
 };
 use serde_json::{Map, Value};
+use turnhouse_client::display;
 use turnhouse_protocol::{ApprovalRequest, Content};
 
-use super::{content, diff};
-use crate::{terminal, transcript};
+use crate::{content, diff};
 
 const TITLE_CHARS: usize = 120;
 
-/// A provider may use a call's id again in another turn, and an editor would take them for one.
-pub(super) fn id(turn_id: &str, call_id: &str) -> String {
+/// The id under which the editor knows a call. It includes the turn's, since a provider may use a
+/// call's id again in another turn, and an editor would take the two calls for one.
+pub(crate) fn id(turn_id: &str, call_id: &str) -> String {
     format!("{turn_id}/{call_id}")
 }
 
-pub(super) fn requested(id: &str, name: &str, input: &Map<String, Value>, cwd: &Path) -> ToolCall {
+/// A call that the model has made, before it is approved or run.
+pub(crate) fn requested(id: &str, name: &str, input: &Map<String, Value>, cwd: &Path) -> ToolCall {
     let kind = match name {
         "read" => ToolKind::Read,
         "list" | "search" | "recall" => ToolKind::Search,
@@ -29,27 +31,29 @@ pub(super) fn requested(id: &str, name: &str, input: &Map<String, Value>, cwd: &
         "agent" | "workflow" => ToolKind::Think,
         _ => ToolKind::Other,
     };
-    // What an extension means by `path` is not known.
+    // Only a built-in tool's `path` is known to name a file.
     let path = input.get("path").and_then(Value::as_str).filter(|_| kind != ToolKind::Other);
     let line: Option<u32> =
         input.get("offset").and_then(Value::as_u64).and_then(|line| line.try_into().ok());
     let location = path.map(|path| ToolCallLocation::new(cwd.join(path)).line(line));
-    let title = terminal::one_line(&format!("{name} {}", transcript::in_words(input)), TITLE_CHARS);
+    let title =
+        display::one_line(&format!("{name} {}", display::input_summary(input)), TITLE_CHARS);
     ToolCall::new(id.to_owned(), title)
         .kind(kind)
         .locations(Vec::from_iter(location))
         .raw_input(Value::from(input.clone()))
 }
 
-/// The call as it would run. A title is cut short, so all that is to be approved is in the content.
-pub(super) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolCall {
+/// A call that awaits approval, as it would run. A title is cut short, so all that the user is to
+/// approve is in the content.
+pub(crate) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolCall {
     let mut call = requested(id, &request.name, &request.input, cwd);
     if let Some(path) = &request.path {
         call.locations = vec![ToolCallLocation::new(cwd.join(path))];
     }
     let field = |key| request.input.get(key).and_then(Value::as_str);
     let path = call.locations.first().map(|location| location.path.clone());
-    let whole = |text: &str| verbatim(&terminal::inert(&text.replace('\r', "\\r")));
+    let whole = |text: &str| verbatim(&display::escape_controls(&text.replace('\r', "\\r")));
     let change = match (request.name.as_str(), path) {
         ("edit", Some(path)) => field("new")
             .map(|new| Diff::new(path, new).old_text(field("old").map(str::to_owned)).into()),
@@ -70,15 +74,16 @@ pub(super) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolC
     call
 }
 
-pub(super) fn status(id: &str, status: ToolCallStatus) -> SessionUpdate {
+pub(crate) fn status(id: &str, status: ToolCallStatus) -> SessionUpdate {
     update(id, ToolCallUpdateFields::new().status(status))
 }
 
-pub(super) fn progress(id: &str, message: &str) -> SessionUpdate {
+pub(crate) fn progress(id: &str, message: &str) -> SessionUpdate {
     update(id, ToolCallUpdateFields::new().content(vec![verbatim(message)]))
 }
 
-pub(super) fn finished(
+/// A call's result: the diff, if it changed a file, and otherwise its output.
+pub(crate) fn finished(
     id: &str,
     output: Content,
     is_error: bool,
@@ -99,7 +104,7 @@ pub(super) fn finished(
     }
     let shown = output.into_blocks().into_iter().filter_map(|block| match block.as_text() {
         Some(text) => Some(verbatim(text)),
-        None => content::shown(block).map(Into::into),
+        None => content::for_editor(block).map(Into::into),
     });
     update(id, fields.content(Vec::from_iter(shown)))
 }

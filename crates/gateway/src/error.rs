@@ -1,7 +1,7 @@
 //! Failures, in the shape and with the statuses that OpenAI's clients act on.
 
 use axum::{
-    Json,
+    BoxError, Json,
     extract::rejection::BytesRejection,
     http::{HeaderValue, StatusCode, header::RETRY_AFTER},
     response::{IntoResponse, Response},
@@ -13,14 +13,16 @@ use turnhouse_protocol::{
     extension::{ErrorData, ErrorKind},
 };
 
-use crate::failure::INVALID_PARAMS;
+/// JSON-RPC's code, with which the daemon refuses a malformed call.
+const INVALID_PARAMS: i64 = -32602;
 
+/// Why a request failed.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
+pub(crate) enum ApiError {
     #[error(
         "the API key is missing or wrong; `turnhouse gateway` says where its own is when it starts"
     )]
-    Token,
+    Unauthorized,
     #[error("the gateway serves only POST /v1/chat/completions and GET /v1/models")]
     NoRoute,
     #[error("there is no such model; /v1/models lists them, as plugin:provider:model")]
@@ -30,19 +32,20 @@ pub(super) enum Refusal {
     #[error("the body cannot be read, or is larger than the limit of 30 MiB")]
     Body(#[from] BytesRejection),
     #[error("{0}")]
-    NoDaemon(String),
+    NoDaemon(BoxError),
     #[error(transparent)]
     Client(#[from] ClientError),
+    /// The model's call failed, with what its provider reported of that.
     #[error("{0}{detail}", detail = .0.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default())]
     Call(TurnError, ErrorData),
 }
 
-impl Refusal {
-    pub(super) fn invalid(param: &str, why: &str) -> Self {
+impl ApiError {
+    pub(crate) fn invalid(param: &str, why: &str) -> Self {
         Self::Invalid { param: Some(param.to_owned()), why: why.to_owned() }
     }
 
-    pub(super) fn body(&self) -> Value {
+    pub(crate) fn body(&self) -> Value {
         let (status, code) = self.status_and_code();
         let kind = match status {
             StatusCode::FORBIDDEN => "permission_error",
@@ -54,47 +57,52 @@ impl Refusal {
         json!({"error": {"message": self.to_string(), "type": kind, "param": param, "code": code}})
     }
 
+    /// The HTTP status, and the `code` of the error object.
     fn status_and_code(&self) -> (StatusCode, Option<String>) {
-        use StatusCode as Status;
-        let named = |status, code: &str| (status, Some(code.to_owned()));
-        let Self::Call(TurnError { code, .. }, ErrorData { kind, .. }) = self else {
-            return match self {
-                Self::Token => named(Status::UNAUTHORIZED, "invalid_api_key"),
-                Self::NoRoute => named(Status::NOT_FOUND, "unknown_url"),
-                Self::NoModel => named(Status::NOT_FOUND, "model_not_found"),
-                Self::Body(rejection) => (rejection.status(), None),
-                Self::Invalid { .. }
-                | Self::Client(ClientError::Refused { code: INVALID_PARAMS, .. }) => {
-                    (Status::BAD_REQUEST, None)
-                }
-                _ => (Status::SERVICE_UNAVAILABLE, None),
-            };
-        };
-        let status = match (code, kind) {
-            (ErrorCode::ModelUnknown, _) => return named(Status::NOT_FOUND, "model_not_found"),
-            (ErrorCode::ContextOverflow, _) => {
-                return named(Status::BAD_REQUEST, "context_length_exceeded");
+        match self {
+            Self::Unauthorized => with_code(StatusCode::UNAUTHORIZED, "invalid_api_key"),
+            Self::NoRoute => with_code(StatusCode::NOT_FOUND, "unknown_url"),
+            Self::NoModel => with_code(StatusCode::NOT_FOUND, "model_not_found"),
+            Self::Body(rejection) => (rejection.status(), None),
+            Self::Invalid { .. }
+            | Self::Client(ClientError::Refused { code: INVALID_PARAMS, .. }) => {
+                (StatusCode::BAD_REQUEST, None)
             }
-            (_, ErrorKind::RateLimited) => {
-                return named(Status::TOO_MANY_REQUESTS, "rate_limit_exceeded");
-            }
-            _ if code.is_refusal() => Status::FORBIDDEN,
-            (_, ErrorKind::InvalidRequest | ErrorKind::StaleThinking | ErrorKind::Refused) => {
-                Status::BAD_REQUEST
-            }
-            (ErrorCode::Interrupted, _) | (_, ErrorKind::Overloaded | ErrorKind::Unavailable) => {
-                Status::SERVICE_UNAVAILABLE
-            }
-            (ErrorCode::Timeout, _) => Status::GATEWAY_TIMEOUT,
-            _ => Status::BAD_GATEWAY,
-        };
-        (status, Some(code.to_string()))
+            Self::NoDaemon(_) | Self::Client(_) => (StatusCode::SERVICE_UNAVAILABLE, None),
+            Self::Call(error, reported) => failed_call(error.code, reported),
+        }
     }
 }
 
-impl IntoResponse for Refusal {
+/// Uses OpenAI's own code where its clients act on one, and otherwise the daemon's.
+fn failed_call(code: ErrorCode, reported: &ErrorData) -> (StatusCode, Option<String>) {
+    match (code, &reported.kind) {
+        (ErrorCode::ModelUnknown, _) => with_code(StatusCode::NOT_FOUND, "model_not_found"),
+        (ErrorCode::ContextOverflow, _) => {
+            with_code(StatusCode::BAD_REQUEST, "context_length_exceeded")
+        }
+        (_, ErrorKind::RateLimited) => {
+            with_code(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded")
+        }
+        _ if code.is_refusal() => with_code(StatusCode::FORBIDDEN, code),
+        (_, ErrorKind::InvalidRequest | ErrorKind::StaleThinking | ErrorKind::Refused) => {
+            with_code(StatusCode::BAD_REQUEST, code)
+        }
+        (ErrorCode::Interrupted, _) | (_, ErrorKind::Overloaded | ErrorKind::Unavailable) => {
+            with_code(StatusCode::SERVICE_UNAVAILABLE, code)
+        }
+        (ErrorCode::Timeout, _) => with_code(StatusCode::GATEWAY_TIMEOUT, code),
+        _ => with_code(StatusCode::BAD_GATEWAY, code),
+    }
+}
+
+fn with_code(status: StatusCode, code: impl ToString) -> (StatusCode, Option<String>) {
+    (status, Some(code.to_string()))
+}
+
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let status = self.status_and_code().0;
+        let (status, _) = self.status_and_code();
         let mut response = (status, Json(self.body())).into_response();
         if let Self::Call(_, ErrorData { retry_after_ms: Some(ms), .. }) = self {
             response.headers_mut().insert(RETRY_AFTER, ms.div_ceil(1000).into());

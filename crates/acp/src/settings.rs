@@ -4,74 +4,76 @@ use agent_client_protocol_schema::v1::{
     SessionConfigOption, SessionConfigOptionCategory, SessionConfigSelectOption, SessionMode,
     SessionModeState,
 };
-use turnhouse_protocol::ModelId;
+use turnhouse_protocol::{ModelId, api::Approval};
 
-use super::error::Error;
-use crate::cli::ApprovalMode;
+use crate::error::Error;
 
 const MODE: &str = "mode";
 const MODEL: &str = "model";
 
+/// An approval mode, as the editor's menu shows it.
 #[derive(Clone, Copy)]
-pub(super) struct Mode {
-    pub(super) id: &'static str,
-    pub(super) approval: ApprovalMode,
+pub(crate) struct Mode {
+    pub(crate) id: &'static str,
+    pub(crate) approval: Approval,
     name: &'static str,
-    meaning: &'static str,
+    description: &'static str,
 }
 
 const ASK: Mode = Mode {
     id: "ask",
-    approval: ApprovalMode::Ask,
+    approval: Approval::Ask,
     name: "Ask",
-    meaning: "You are asked before each edit or command",
+    description: "You are asked before each edit or command",
 };
 const AUTO: Mode = Mode {
     id: "auto",
-    approval: ApprovalMode::Auto,
+    approval: Approval::Auto,
     name: "Auto",
-    meaning: "Edits and commands run unasked, in the sandbox",
+    description: "Edits and commands run unasked, in the sandbox",
 };
 const READ_ONLY: Mode = Mode {
     id: "read_only",
-    approval: ApprovalMode::ReadOnly,
+    approval: Approval::ReadOnly,
     name: "Read only",
-    meaning: "Edits and commands are denied",
+    description: "Edits and commands are denied",
 };
 const MODES: [Mode; 3] = [ASK, AUTO, READ_ONLY];
 
-pub(super) struct Settings {
-    pub(super) mode: Mode,
+/// One session's choices, and what they can be changed to.
+pub(crate) struct Settings {
+    pub(crate) mode: Mode,
     modes: &'static [Mode],
-    pub(super) model: ModelId,
+    pub(crate) model: ModelId,
     /// The ids on offer. A provider may take others too.
     models: Vec<String>,
 }
 
 impl Settings {
-    pub(super) fn new(approval: Option<ApprovalMode>, model: ModelId, models: Vec<String>) -> Self {
+    pub(crate) fn new(approval: Option<Approval>, model: ModelId, models: Vec<String>) -> Self {
         let mode = match approval {
-            None | Some(ApprovalMode::Ask) => ASK,
-            Some(ApprovalMode::Auto) => AUTO,
-            Some(ApprovalMode::ReadOnly) => READ_ONLY,
+            Some(Approval::Auto) => AUTO,
+            Some(Approval::ReadOnly) => READ_ONLY,
+            _ => ASK,
         };
         let mut settings = Self { mode, modes: &MODES, model, models };
         settings.offer_model();
         settings
     }
 
-    /// For a session that was created so, which no turn can change.
-    pub(super) fn keep_read_only(&mut self) {
-        (self.mode, self.modes) = (READ_ONLY, &[READ_ONLY]);
+    /// Offers no other mode. A session that was created read-only stays so, whatever a turn asks.
+    pub(crate) fn keep_read_only(&mut self) {
+        self.mode = READ_ONLY;
+        self.modes = &[READ_ONLY];
     }
 
-    pub(super) fn set_mode(&mut self, id: &str) -> Result<(), Error> {
+    pub(crate) fn set_mode(&mut self, id: &str) -> Result<(), Error> {
         let mode = self.modes.iter().copied().find(|mode| mode.id == id);
         self.mode = mode.ok_or_else(|| Error::NoMode(id.to_owned()))?;
         Ok(())
     }
 
-    pub(super) fn set(&mut self, option: &str, value: &str) -> Result<(), Error> {
+    pub(crate) fn set(&mut self, option: &str, value: &str) -> Result<(), Error> {
         match option {
             MODE => self.set_mode(value),
             MODEL => {
@@ -84,17 +86,17 @@ impl Settings {
     }
 
     /// For editors that know no config options.
-    pub(super) fn modes(&self) -> SessionModeState {
+    pub(crate) fn modes(&self) -> SessionModeState {
         let modes = self
             .modes
             .iter()
-            .map(|mode| SessionMode::new(mode.id, mode.name).description(mode.meaning));
+            .map(|mode| SessionMode::new(mode.id, mode.name).description(mode.description));
         SessionModeState::new(self.mode.id, modes.collect())
     }
 
-    pub(super) fn options(&self) -> Vec<SessionConfigOption> {
+    pub(crate) fn options(&self) -> Vec<SessionConfigOption> {
         let modes = self.modes.iter().map(|mode| {
-            SessionConfigSelectOption::new(mode.id, mode.name).description(mode.meaning)
+            SessionConfigSelectOption::new(mode.id, mode.name).description(mode.description)
         });
         let models = self.models.iter().map(|id| SessionConfigSelectOption::new(id.clone(), id));
         vec![
@@ -110,6 +112,7 @@ impl Settings {
         ]
     }
 
+    /// Puts the current model in the menu, if it is not there.
     fn offer_model(&mut self) {
         let id = self.model.to_string();
         if !self.models.contains(&id) {

@@ -3,14 +3,16 @@
 use std::{mem, path::PathBuf};
 
 use agent_client_protocol_schema::v1::{ContentChunk, SessionUpdate, ToolCallStatus};
+use turnhouse_client::display;
 use turnhouse_protocol::{BlockKind, Content, EventKind, Retry, Role};
 
-use super::{calls, content};
-use crate::terminal;
+use crate::{calls, content};
 
 const NOTE_CHARS: usize = 1000;
 
-pub(super) struct Updates {
+/// Translates events one by one, and remembers enough to show each part of a reply only once.
+#[derive(Default)]
+pub(crate) struct Updates {
     cwd: PathBuf,
     /// What was shown of the reply that is being written.
     text: String,
@@ -24,13 +26,12 @@ pub(super) struct Updates {
 }
 
 impl Updates {
-    pub(super) fn new(cwd: PathBuf) -> Self {
-        let (text, thinking, lagged, in_mid_text, task) = Default::default();
-        Self { cwd, text, thinking, lagged, in_mid_text, task }
+    pub(crate) fn new(cwd: PathBuf) -> Self {
+        Self { cwd, ..Self::default() }
     }
 
-    /// For a turn that the editor started, and so has shown the prompt of.
-    pub(super) fn live(&mut self, turn: &str, event: EventKind) -> Vec<SessionUpdate> {
+    /// For a turn that the editor started. Its prompt is left out, as the editor has shown that.
+    pub(crate) fn live(&mut self, turn: &str, event: EventKind) -> Vec<SessionUpdate> {
         match event {
             EventKind::TextDelta { text, .. } if !self.lagged => {
                 self.text += &text;
@@ -59,7 +60,8 @@ impl Updates {
         }
     }
 
-    pub(super) fn replay(&mut self, turn: &str, event: EventKind) -> Vec<SessionUpdate> {
+    /// For the history of a session that the editor is loading, prompts included.
+    pub(crate) fn replay(&mut self, turn: &str, event: EventKind) -> Vec<SessionUpdate> {
         match event {
             EventKind::Message { message, .. } if message.role == Role::User => {
                 self.prompt(message.content)
@@ -73,11 +75,12 @@ impl Updates {
     }
 
     /// Turnhouse's own words, set apart from the model's.
-    pub(super) fn note(&mut self, note: &str) -> SessionUpdate {
+    pub(crate) fn note(&mut self, note: &str) -> SessionUpdate {
         let gap = if self.in_mid_text { "\n\n" } else { "" };
-        self.say(format!("{gap}> Turnhouse: {}\n\n", terminal::one_line(note, NOTE_CHARS)))
+        self.say(format!("{gap}> Turnhouse: {}\n\n", display::one_line(note, NOTE_CHARS)))
     }
 
+    /// The stored events that look the same live and in a replay.
     fn stored(&mut self, turn: &str, event: EventKind) -> Vec<SessionUpdate> {
         match event {
             EventKind::Message { message, .. } if message.role == Role::Assistant => {
@@ -106,7 +109,7 @@ impl Updates {
     /// Nothing for a message that only holds tools' results.
     fn prompt(&mut self, prompt: Content) -> Vec<SessionUpdate> {
         self.in_mid_text = false;
-        let blocks = prompt.into_blocks().into_iter().filter_map(content::shown);
+        let blocks = prompt.into_blocks().into_iter().filter_map(content::for_editor);
         blocks.map(|block| SessionUpdate::UserMessageChunk(ContentChunk::new(block))).collect()
     }
 
@@ -130,9 +133,10 @@ impl Updates {
         updates
     }
 
-    /// What an editor has been sent cannot be taken back.
+    /// What an editor has been sent cannot be taken back, so a note says that it is discarded.
     fn retrying(&mut self, Retry { attempt, model, error, .. }: Retry) -> SessionUpdate {
-        (self.thinking, self.lagged) = Default::default();
+        self.thinking.clear();
+        self.lagged = false;
         let was_shown = !mem::take(&mut self.text).is_empty();
         let discarded = if was_shown { "The reply above is discarded. " } else { "" };
         let cause = error.detail.unwrap_or(error.message);
@@ -149,6 +153,7 @@ fn thought(text: String) -> SessionUpdate {
     SessionUpdate::AgentThoughtChunk(ContentChunk::new(text.into()))
 }
 
+/// What must still be shown of a text: its end, or all of it if the deltas told another story.
 fn unshown(whole: &str, shown: &str) -> Option<String> {
     match whole.strip_prefix(shown) {
         Some(rest) => Some(rest.to_owned()).filter(|rest| !rest.is_empty()),

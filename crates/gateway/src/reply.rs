@@ -15,23 +15,25 @@ use turnhouse_client::Subscription;
 use turnhouse_protocol::{
     Block, BlockKind, Usage,
     api::{ModelEnding, ModelEvent},
+    extension::StopReason,
 };
 
-use super::{Chat, Refusal};
+use crate::{ApiError, ChatRequest};
 
 type Events = Subscription<ModelEvent>;
 
-pub(super) struct Completion {
+/// One reply on its way to a client.
+pub(crate) struct Completion {
     /// What every chunk repeats.
     head: Value,
     wants_usage: bool,
-    /// How much of the reply has been streamed.
+    /// The text and the thinking that have been streamed so far.
     text: String,
     thinking: String,
 }
 
 impl Completion {
-    pub(super) fn new(chat: &Chat) -> Self {
+    pub(crate) fn new(chat: &ChatRequest) -> Self {
         let head = json!({
             "id": format!("chatcmpl-{}", uuid::Uuid::now_v7().simple()),
             "object": if chat.is_streamed() { "chat.completion.chunk" } else { "chat.completion" },
@@ -41,13 +43,14 @@ impl Completion {
         Self { head, wants_usage: chat.wants_usage(), text: String::new(), thinking: String::new() }
     }
 
-    pub(super) async fn whole(self, mut events: Events) -> Result<Response, Refusal> {
+    /// Waits for the call to end, and responds with one JSON object.
+    pub(crate) async fn whole(self, mut events: Events) -> Result<Response, ApiError> {
         let ending = loop {
             if let ModelEvent::Finished(ending) = next(&mut events).await? {
                 break ending;
             }
         };
-        let mut message = self.rest(&ending);
+        let mut message = self.unsent(&ending);
         message["role"] = "assistant".into();
         if message["content"].is_null() {
             message["content"] =
@@ -58,8 +61,9 @@ impl Completion {
         Ok(Json(body).into_response())
     }
 
-    /// The head waits for the first event, so that a refusal has its own status.
-    pub(super) async fn stream(mut self, mut events: Events) -> Result<Response, Refusal> {
+    /// Responds with server-sent events. The HTTP head waits for the first event, so that a call
+    /// which fails at once has the status that says why.
+    pub(crate) async fn stream(mut self, mut events: Events) -> Result<Response, ApiError> {
         let first = next(&mut events).await?;
         let opening = self.with_choice("delta", json!({"role": "assistant", "content": ""}), None);
         let (first, is_over) = self.chunks(first);
@@ -70,7 +74,7 @@ impl Completion {
                 }
                 let (chunks, is_over) = match next(&mut events).await {
                     Ok(event) => this.chunks(event),
-                    Err(refusal) => (vec![refusal.body()], true),
+                    Err(error) => (vec![error.body()], true),
                 };
                 Some((stream::iter(chunks), (this, events, is_over)))
             });
@@ -80,7 +84,7 @@ impl Completion {
         Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
     }
 
-    /// With whether they are the last.
+    /// The chunks for one event, and whether they are the last.
     fn chunks(&mut self, event: ModelEvent) -> (Vec<Value>, bool) {
         let delta = match event {
             ModelEvent::TextDelta { text, .. } => {
@@ -98,29 +102,39 @@ impl Completion {
     }
 
     fn last_chunks(&self, ending: &ModelEnding) -> Vec<Value> {
-        let mut rest = self.rest(ending);
-        let calls = rest.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
-        calls.enumerate().for_each(|(index, call)| call["index"] = index.into());
-        let mut chunks =
-            Vec::from_iter((rest != json!({})).then(|| self.with_choice("delta", rest, None)));
+        let mut rest = self.unsent(ending);
+        if let Some(Value::Array(calls)) = rest.get_mut("tool_calls") {
+            for (index, call) in calls.iter_mut().enumerate() {
+                call["index"] = index.into();
+            }
+        }
+        let mut chunks = Vec::new();
+        if rest != json!({}) {
+            chunks.push(self.with_choice("delta", rest, None));
+        }
         chunks.push(self.with_choice("delta", json!({}), Some(ending)));
-        if let Some(counts) = ending.usage.filter(|_| self.wants_usage) {
+        if self.wants_usage
+            && let Some(counts) = ending.usage
+        {
             let mut chunk = self.head.clone();
-            (chunk["choices"], chunk["usage"]) = (json!([]), usage(counts));
+            chunk["choices"] = json!([]);
+            chunk["usage"] = usage(counts);
             chunks.push(chunk);
         }
         chunks
     }
 
     /// What has not been streamed: the calls, and all that a model which cannot stream says.
-    fn rest(&self, ending: &ModelEnding) -> Value {
-        let (mut text, mut thinking, mut calls) = (String::new(), String::new(), Vec::new());
+    fn unsent(&self, ending: &ModelEnding) -> Value {
+        let mut text = String::new();
+        let mut thinking = String::new();
+        let mut calls = Vec::new();
         for block in &ending.content {
             match &block.kind {
                 BlockKind::Text { text: more, .. } => text += more,
                 BlockKind::Thinking { thinking: more, .. } => thinking += more,
                 BlockKind::ToolUse(call) => {
-                    // As OpenAI's own would be, so that the caller does not run it.
+                    // Malformed input stays malformed, as from OpenAI, so the client does not run it.
                     let arguments = if call.input_fault.is_some() {
                         "{".into()
                     } else {
@@ -146,32 +160,37 @@ impl Completion {
         rest
     }
 
-    fn with_choice(&self, key: &str, said: Value, ending: Option<&ModelEnding>) -> Value {
+    fn with_choice(&self, key: &str, message: Value, ending: Option<&ModelEnding>) -> Value {
         let mut body = self.head.clone();
         body["choices"] =
-            json!([{"index": 0, key: said, "finish_reason": ending.map(finish_reason)}]);
+            json!([{"index": 0, key: message, "finish_reason": ending.map(finish_reason)}]);
         body
     }
 }
 
-/// An ending with an error is one, except that a refusal which came as a reply is passed on as one.
-async fn next(events: &mut Events) -> Result<ModelEvent, Refusal> {
+/// The next event, or the error that the call ended with. A model's refusal to answer is not an
+/// error here: OpenAI's clients expect a reply whose `finish_reason` is `content_filter`.
+async fn next(events: &mut Events) -> Result<ModelEvent, ApiError> {
     match events.next().await? {
         ModelEvent::Finished(ref ending)
             if let Some(error) = &ending.error
-                && finish_reason(ending) != "content_filter" =>
+                && stop_reason(ending) != StopReason::Refusal =>
         {
-            Err(Refusal::Call(error.clone(), ending.reported.clone().unwrap_or_default()))
+            Err(ApiError::Call(error.clone(), ending.reported.clone().unwrap_or_default()))
         }
         event => Ok(event),
     }
 }
 
+fn stop_reason(ending: &ModelEnding) -> StopReason {
+    StopReason::of(ending.stop_reason.as_deref())
+}
+
 fn finish_reason(ending: &ModelEnding) -> &'static str {
     let is_call = |block: &Block| matches!(block.kind, BlockKind::ToolUse(_));
-    match ending.stop_reason.as_deref() {
-        Some("max_tokens" | "repetition" | "length") => "length",
-        Some("content_filter" | "refusal") => "content_filter",
+    match stop_reason(ending) {
+        StopReason::Cut => "length",
+        StopReason::Refusal => "content_filter",
         _ if ending.content.iter().any(is_call) => "tool_calls",
         _ => "stop",
     }

@@ -14,49 +14,51 @@ use turnhouse_protocol::{
     api::{ApprovalAnswer, Decision},
 };
 
-use super::{calls, editor::Editor, error::Error};
+use crate::{calls, editor::Editor, error::Error};
 
 const ALLOW: &str = "allow";
 const ALLOW_SESSION: &str = "allow_session";
 const DENY: &str = "deny";
 
-pub(super) struct Questions<'a> {
+/// The approvals that one turn is waiting for. Anything but a clear yes from the editor is a denial.
+pub(crate) struct PermissionRequests<'a> {
     client: &'a Client,
     editor: &'a Editor,
     cwd: PathBuf,
     /// By approval id.
-    open: HashMap<String, Question>,
+    open: HashMap<String, OpenRequest>,
     answers: FuturesUnordered<BoxFuture<'static, ApprovalAnswer>>,
 }
 
-struct Question {
+struct OpenRequest {
     /// The request that the editor has yet to answer.
     request_id: Option<u64>,
-    /// None for a call beneath the model's, which is shown under the approval's id.
+    /// `None` for a nested call, which a script, a sidecar or a child agent made. The editor has
+    /// not heard of such a call, so it is shown under the approval's id.
     call_id: Option<String>,
 }
 
-impl<'a> Questions<'a> {
-    pub(super) fn new(client: &'a Client, editor: &'a Editor, cwd: PathBuf) -> Self {
+impl<'a> PermissionRequests<'a> {
+    pub(crate) fn new(client: &'a Client, editor: &'a Editor, cwd: PathBuf) -> Self {
         Self { client, editor, cwd, open: HashMap::new(), answers: FuturesUnordered::new() }
     }
 
-    pub(super) async fn ask(&mut self, turn: &str, request: ApprovalRequest) -> Result<(), Error> {
+    pub(crate) async fn ask(&mut self, turn: &str, request: ApprovalRequest) -> Result<(), Error> {
         let id = request.approval_id.clone();
-        let is_beneath = request.parent_id.is_some() || request.child_session_id.is_some();
-        let call_id = (!is_beneath).then(|| calls::id(turn, &request.call_id));
+        let is_nested = request.parent_id.is_some() || request.child_session_id.is_some();
+        let call_id = (!is_nested).then(|| calls::id(turn, &request.call_id));
         let call = calls::proposed(call_id.as_ref().unwrap_or(&id), &request, &self.cwd);
-        if is_beneath {
+        if is_nested {
             self.editor.show([SessionUpdate::ToolCall(call.clone())]).await;
         }
         let mut call = ToolCallUpdate::from(call);
         call.fields.status = Some(ToolCallStatus::Pending);
-        let Ok(mut pending) = self.editor.ask(call, options(&request.name)).await else {
-            return self.pass_on(ApprovalAnswer::new(id, Decision::Deny)).await;
+        let Some(sent) = self.editor.request_permission(call, options(&request.name)).await else {
+            return self.forward(ApprovalAnswer::new(id, Decision::Deny)).await;
         };
-        self.open.insert(id.clone(), Question { request_id: Some(pending.id()), call_id });
+        self.open.insert(id.clone(), OpenRequest { request_id: Some(sent.id), call_id });
         let answered = async move {
-            let chosen = pending.response().await.ok().and_then(|result| decision(&result));
+            let chosen = sent.result.await.and_then(|result| decision(&result));
             ApprovalAnswer::new(id, chosen.unwrap_or(Decision::Deny))
         };
         self.answers.push(answered.boxed());
@@ -64,11 +66,12 @@ impl<'a> Questions<'a> {
     }
 
     /// Cancel safe. None if no question is waiting.
-    pub(super) async fn next_answer(&mut self) -> Option<ApprovalAnswer> {
+    pub(crate) async fn next_answer(&mut self) -> Option<ApprovalAnswer> {
         self.answers.next().await
     }
 
-    pub(super) async fn pass_on(&mut self, answer: ApprovalAnswer) -> Result<(), Error> {
+    /// Passes the user's answer on to the daemon.
+    pub(crate) async fn forward(&mut self, answer: ApprovalAnswer) -> Result<(), Error> {
         if let Some(question) = self.open.get_mut(&answer.approval_id) {
             question.request_id = None;
         }
@@ -79,13 +82,16 @@ impl<'a> Questions<'a> {
         }
     }
 
-    /// Another approver, a timeout or a cancel may have settled it.
-    pub(super) async fn settle(&mut self, approval_id: &str, decision: Decision) {
-        let Some(Question { request_id, call_id }) = self.open.remove(approval_id) else { return };
+    /// Closes a question that the daemon has settled: by the user's answer, or by another approver,
+    /// a timeout or a cancel.
+    pub(crate) async fn settle(&mut self, approval_id: &str, decision: Decision) {
+        let Some(OpenRequest { request_id, call_id }) = self.open.remove(approval_id) else {
+            return;
+        };
         if let Some(request_id) = request_id {
             self.editor.withdraw(request_id).await;
         }
-        // How a call beneath the model's ends is not told, so it ends here with its question.
+        // No event tells how a nested call ends, so in the editor it ends with its question.
         let (id, status) = match (&call_id, decision) {
             (Some(_), Decision::Deny) => return,
             (Some(id), _) => (id.as_str(), ToolCallStatus::InProgress),
@@ -95,7 +101,7 @@ impl<'a> Questions<'a> {
         self.editor.show([calls::status(id, status)]).await;
     }
 
-    pub(super) async fn withdraw_all(&mut self) {
+    pub(crate) async fn withdraw_all(&mut self) {
         for id in Vec::from_iter(self.open.keys().cloned()) {
             self.settle(&id, Decision::Deny).await;
         }

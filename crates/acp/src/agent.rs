@@ -12,11 +12,14 @@ use std::{
 };
 
 use agent_client_protocol_schema::{ProtocolVersion, v1 as acp};
+use futures_util::future::{BoxFuture, ready};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use turnhouse_client::Client;
-use turnhouse_home::Home;
+
 use turnhouse_protocol::{
     ModelId,
     api::{
@@ -24,49 +27,105 @@ use turnhouse_protocol::{
         SessionSubscribe,
     },
 };
-use turnhouse_rpc::Peer;
 
-use super::{
-    content, editor::Editor, error::Error, settings::Settings, turn::Turn, updates::Updates,
+use crate::{
+    Error, Launcher, SessionDefaults, Transport, content,
+    editor::Editor,
+    settings::Settings,
+    turn::{Turn, session_info},
+    updates::Updates,
 };
-use crate::{cli::TurnOptions, commands::session, connect};
 
 /// An endpoint that does not answer must not keep a session from opening.
-const LISTING_PATIENCE: Duration = Duration::from_secs(5);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 const NO_MCP: &str = "The editor's MCP servers were not started, since nothing runs without your \
     grant. To use them, put them in config.toml; `turnhouse mcp import FILE` does that.";
 
-pub(super) struct Agent {
-    home: Home,
-    options: TurnOptions,
-    peer: Peer,
+/// The answer to an editor's request, once it is ready.
+pub type Response = BoxFuture<'static, Result<Value, Error>>;
+
+/// The agent that one editor talks to.
+///
+/// It owns what the daemon does not know: which sessions the editor has open, the model and mode
+/// chosen for each, and the means to cancel their prompts. Requests may overlap.
+pub struct Agent {
+    launcher: Box<dyn Launcher>,
+    transport: Arc<dyn Transport>,
+    defaults: SessionDefaults,
     sessions: Mutex<HashMap<acp::SessionId, Session>>,
-    has_spoken_of_mcp: AtomicBool,
+    /// Set once the user has been told that the editor's MCP servers were not started.
+    has_warned_of_mcp: AtomicBool,
 }
 
+/// A session that the editor has open.
 struct Session {
     cwd: PathBuf,
     settings: Settings,
     /// Shown with the next prompt: an editor drops updates for a session that it does not know yet.
     notes: Vec<String>,
     has_mcp_servers: bool,
-    /// Cancels the prompts so far, and is then replaced.
+    /// Shared by the prompts accepted so far. A cancel replaces it, so later ones are unaffected.
     cancel: CancellationToken,
 }
 
 impl Agent {
-    pub(super) fn new(home: Home, options: TurnOptions, peer: Peer) -> Self {
-        let (sessions, has_spoken_of_mcp) = Default::default();
-        Self { home, options, peer, sessions, has_spoken_of_mcp }
+    pub fn new(
+        launcher: impl Launcher + 'static,
+        transport: impl Transport + 'static,
+        defaults: SessionDefaults,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            launcher: Box::new(launcher),
+            transport: Arc::new(transport),
+            defaults,
+            sessions: Mutex::default(),
+            has_warned_of_mcp: AtomicBool::new(false),
+        })
     }
 
-    /// The daemon may have been stopped since the last request.
-    pub(super) async fn client(&self) -> Result<Client, Error> {
-        Ok(connect::client(&self.home).await?)
+    /// Accepts a request. Call this in the order in which the editor's messages arrive: a prompt
+    /// is registered before this returns, so a `session/cancel` right behind it finds it.
+    pub fn handle_request(self: &Arc<Self>, method: &str, params: &RawValue) -> Response {
+        self.clone().route(method, params).unwrap_or_else(|error| Box::pin(ready(Err(error))))
+    }
+
+    /// Acts on `session/cancel`, and ignores any other notification.
+    pub fn handle_notification(&self, method: &str, params: &RawValue) -> Result<(), Error> {
+        if method == "session/cancel" {
+            let acp::CancelNotification { session_id, .. } = parse(params)?;
+            if let Ok(mut session) = self.session(&session_id) {
+                mem::take(&mut session.cancel).cancel();
+            }
+        }
+        Ok(())
+    }
+
+    /// Cancels every session's prompts, as when the editor has gone.
+    pub fn cancel_all(&self) {
+        for session in self.sessions.lock().values() {
+            session.cancel.cancel();
+        }
+    }
+
+    fn route(self: Arc<Self>, method: &str, params: &RawValue) -> Result<Response, Error> {
+        Ok(match method {
+            "initialize" => respond(self.initialize(parse(params)?)),
+            "session/new" => respond(self.create(parse(params)?)),
+            "session/load" => respond(self.load(parse(params)?)),
+            "session/list" => respond(self.list(parse(params)?)),
+            "session/close" => respond(self.close(parse(params)?)),
+            "session/set_mode" => respond(self.set_mode(parse(params)?)),
+            "session/set_config_option" => respond(self.set_option(parse(params)?)),
+            "session/prompt" => {
+                let turn = self.accept_prompt(parse(params)?)?;
+                respond(async move { turn.run(&*self.launcher).await })
+            }
+            _ => return Err(Error::NoMethod(method.to_owned())),
+        })
     }
 
     /// An editor that asks for another version is told ours, and decides whether to go on.
-    pub(super) async fn initialize(
+    async fn initialize(
         self: Arc<Self>,
         _: acp::InitializeRequest,
     ) -> Result<acp::InitializeResponse, Error> {
@@ -79,24 +138,27 @@ impl Agent {
             .session_capabilities(sessions);
         Ok(acp::InitializeResponse::new(ProtocolVersion::V1)
             .agent_capabilities(capabilities)
-            .agent_info(acp::Implementation::new("turnhouse", connect::VERSION).title("Turnhouse")))
+            .agent_info(
+                acp::Implementation::new("turnhouse", env!("CARGO_PKG_VERSION")).title("Turnhouse"),
+            ))
     }
 
-    pub(super) async fn create(
+    async fn create(
         self: Arc<Self>,
         request: acp::NewSessionRequest,
     ) -> Result<acp::NewSessionResponse, Error> {
         if !(request.cwd.is_absolute() && request.cwd.is_dir()) {
             return Err(Error::Folder(request.cwd));
         }
-        let client = self.client().await?;
+        let client = self.launcher.connect().await?;
         let mut session = self.open(&client, None, &request.mcp_servers).await?;
         // The mode goes with each turn, since a session that is `read_only` would stay so.
         let mut create = SessionCreate::default();
-        (create.cwd, create.workspace) = (Some(request.cwd), self.options.workspace.clone());
+        create.cwd = Some(request.cwd);
+        create.workspace = self.defaults.workspace.clone();
         create.model = Some(session.settings.model.clone());
         let id = client.call(&create).await?.session_id;
-        session.cwd = session::info(&client, &id).await?.cwd;
+        session.cwd = session_info(&client, &id).await?.cwd;
         let response = acp::NewSessionResponse::new(id.clone())
             .modes(session.settings.modes())
             .config_options(session.settings.options());
@@ -104,17 +166,17 @@ impl Agent {
         Ok(response)
     }
 
-    pub(super) async fn load(
+    async fn load(
         self: Arc<Self>,
         request: acp::LoadSessionRequest,
     ) -> Result<acp::LoadSessionResponse, Error> {
-        let client = self.client().await?;
-        let info = session::info(&client, &request.session_id.0).await?;
+        let client = self.launcher.connect().await?;
+        let info = session_info(&client, &request.session_id.0).await?;
         let mut session = self.open(&client, info.model.clone(), &request.mcp_servers).await?;
         if info.approval == Approval::ReadOnly {
             session.settings.keep_read_only();
         }
-        if real(request.cwd) != real(info.cwd.clone()) {
+        if canonical(request.cwd) != canonical(info.cwd.clone()) {
             let folder = info.cwd.display();
             session.notes.push(format!("This session works in {folder}, where it was created."));
         }
@@ -124,33 +186,34 @@ impl Agent {
             .modes(session.settings.modes())
             .config_options(session.settings.options());
         let mut sessions = self.sessions.lock();
-        // A prompt that is running can still be canceled.
-        session.cancel =
-            sessions.remove(&request.session_id).map_or(session.cancel, |old| old.cancel);
+        if let Some(already_open) = sessions.remove(&request.session_id) {
+            // Keep its token, so that a prompt which is running can still be canceled.
+            session.cancel = already_open.cancel;
+        }
         sessions.insert(request.session_id, session);
         Ok(response)
     }
 
     /// Leaves out child agents, and sessions in which nothing was said.
-    pub(super) async fn list(
+    async fn list(
         self: Arc<Self>,
         request: acp::ListSessionsRequest,
     ) -> Result<acp::ListSessionsResponse, Error> {
         let mut list = SessionList::default();
         list.after = request.cursor.map(|at| at.parse().map_err(|_| Error::Cursor)).transpose()?;
-        let page = self.client().await?.call(&list).await?;
-        let cwd = request.cwd.map(real);
+        let page = self.launcher.connect().await?.call(&list).await?;
+        let cwd = request.cwd.map(canonical);
         let sessions = page
             .sessions
             .into_iter()
             .filter(|info| info.parent_id.is_none() && info.last_seq > 0)
-            .filter(|info| cwd.as_ref().is_none_or(|cwd| *cwd == real(info.cwd.clone())))
+            .filter(|info| cwd.as_ref().is_none_or(|cwd| *cwd == canonical(info.cwd.clone())))
             .map(|info| acp::SessionInfo::new(info.session_id, info.cwd).title(info.title));
         Ok(acp::ListSessionsResponse::new(sessions.collect())
             .next_cursor(page.next.map(|at| at.to_string())))
     }
 
-    pub(super) async fn close(
+    async fn close(
         self: Arc<Self>,
         request: acp::CloseSessionRequest,
     ) -> Result<acp::CloseSessionResponse, Error> {
@@ -159,7 +222,7 @@ impl Agent {
         Ok(acp::CloseSessionResponse::new())
     }
 
-    pub(super) async fn set_mode(
+    async fn set_mode(
         self: Arc<Self>,
         request: acp::SetSessionModeRequest,
     ) -> Result<acp::SetSessionModeResponse, Error> {
@@ -174,7 +237,7 @@ impl Agent {
         Ok(acp::SetSessionModeResponse::new())
     }
 
-    pub(super) async fn set_option(
+    async fn set_option(
         self: Arc<Self>,
         request: acp::SetSessionConfigOptionRequest,
     ) -> Result<acp::SetSessionConfigOptionResponse, Error> {
@@ -192,52 +255,49 @@ impl Agent {
         Ok(acp::SetSessionConfigOptionResponse::new(options))
     }
 
-    pub(super) fn accept_prompt(&self, request: acp::PromptRequest) -> Result<Turn, Error> {
+    fn accept_prompt(&self, request: acp::PromptRequest) -> Result<Turn, Error> {
         let mut session = self.session(&request.session_id)?;
         let prompt = content::prompt(request.prompt)?;
         let mut notes = mem::take(&mut session.notes);
-        if session.has_mcp_servers && !self.has_spoken_of_mcp.swap(true, Ordering::Relaxed) {
+        if session.has_mcp_servers && !self.has_warned_of_mcp.swap(true, Ordering::Relaxed) {
             notes.push(NO_MCP.to_owned());
         }
-        let options = TurnOptions {
-            session: Some(request.session_id.to_string()),
-            model: Some(session.settings.model.clone()),
-            approval: Some(session.settings.mode.approval),
-            ..self.options.clone()
-        };
-        let (cwd, cancel) = (session.cwd.clone(), session.cancel.clone());
-        Ok(Turn { editor: self.editor(&request.session_id), cwd, prompt, options, notes, cancel })
+        Ok(Turn {
+            editor: self.editor(&request.session_id),
+            cwd: session.cwd.clone(),
+            prompt,
+            model: session.settings.model.clone(),
+            approval: session.settings.mode.approval,
+            notes,
+            cancel: session.cancel.clone(),
+        })
     }
 
-    pub(super) fn cancel(&self, id: &acp::SessionId) {
-        if let Ok(mut session) = self.session(id) {
-            mem::take(&mut session.cancel).cancel();
-        }
-    }
-
-    pub(super) fn cancel_all(&self) {
-        self.sessions.lock().values().for_each(|session| session.cancel.cancel());
-    }
-
-    /// A session's first settings. Its own model, if it has one, comes before that of `-m`.
+    /// A session's state as it is opened. Its model is its own, or else the default, or else the
+    /// one that the daemon picks.
     async fn open(
         &self,
         client: &Client,
         model: Option<ModelId>,
         mcp_servers: &[acp::McpServer],
     ) -> Result<Session, Error> {
-        let (mut pick, mut list) = (ModelPick::default(), ModelList::default());
-        (pick.env, list.env) = (Some(Environment::current()), Some(Environment::current()));
-        let (model, reason) = match model.or_else(|| self.options.model.clone()) {
-            Some(model) => (model, None),
-            None => client.call(&pick).await.map(|picked| (picked.model, picked.reason))?,
+        let mut notes = Vec::new();
+        let model = match model.or_else(|| self.defaults.model.clone()) {
+            Some(model) => model,
+            None => {
+                let mut pick = ModelPick::default();
+                pick.env = Some(Environment::current());
+                let picked = client.call(&pick).await?;
+                if let Some(reason) = picked.reason {
+                    notes.push(format!("Using {}, because {reason}", picked.model));
+                }
+                picked.model
+            }
         };
-        let listed = timeout(LISTING_PATIENCE, client.call(&list)).await.ok().and_then(Result::ok);
-        let models = listed.unwrap_or_default().models.into_iter().map(|model| model.id);
         Ok(Session {
             cwd: PathBuf::new(),
-            notes: Vec::from_iter(reason.map(|reason| format!("Using {model}, because {reason}"))),
-            settings: Settings::new(self.options.approval, model, models.collect()),
+            notes,
+            settings: Settings::new(self.defaults.approval, model, model_ids(client).await),
             has_mcp_servers: !mcp_servers.is_empty(),
             cancel: CancellationToken::new(),
         })
@@ -249,13 +309,39 @@ impl Agent {
     }
 
     fn editor(&self, id: &acp::SessionId) -> Editor {
-        Editor { peer: self.peer.clone(), session_id: id.clone() }
+        Editor { transport: self.transport.clone(), session_id: id.clone() }
     }
 }
 
+fn parse<T: DeserializeOwned>(params: &RawValue) -> Result<T, Error> {
+    let text = match params.get() {
+        "null" => "{}",
+        text => text,
+    };
+    Ok(serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))?)
+}
+
+fn respond<T: Serialize>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Response {
+    Box::pin(async move { Ok(json!(work.await?)) })
+}
+
+/// The models to offer in the editor's menu. None, if they cannot be listed in time.
+async fn model_ids(client: &Client) -> Vec<String> {
+    let mut list = ModelList::default();
+    list.env = Some(Environment::current());
+    match timeout(LISTING_TIMEOUT, client.call(&list)).await {
+        Ok(Ok(listing)) => listing.models.into_iter().map(|model| model.id).collect(),
+        Ok(Err(_)) | Err(_) => Vec::new(),
+    }
+}
+
+/// Shows a session's stored events in the editor.
 async fn replay(client: &Client, info: &SessionInfo, editor: Editor) -> Result<(), Error> {
     let mut events = client.subscribe(&SessionSubscribe::new(&info.session_id, 0)).await?;
-    let (mut updates, mut shown) = (Updates::new(info.cwd.clone()), 0);
+    let mut updates = Updates::new(info.cwd.clone());
+    let mut shown = 0;
     while shown < info.last_seq {
         let event = events.next().await?;
         if let Some(seq) = event.seq {
@@ -267,6 +353,6 @@ async fn replay(client: &Client, info: &SessionInfo, editor: Editor) -> Result<(
 }
 
 /// An editor and a shell may reach one folder through different links.
-fn real(folder: PathBuf) -> PathBuf {
+fn canonical(folder: PathBuf) -> PathBuf {
     folder.canonicalize().unwrap_or(folder)
 }

@@ -6,17 +6,18 @@ use turnhouse_protocol::{
     Block, Content, Message, ModelId, Role, Sampling, api::ModelStream, extension::ToolSpec,
 };
 
-use super::Refusal;
+use crate::ApiError;
 
+/// The body of `POST /v1/chat/completions`.
 #[derive(Deserialize)]
-pub(super) struct Chat {
-    pub(super) model: String,
-    messages: Vec<Said>,
+pub(crate) struct ChatRequest {
+    pub(crate) model: String,
+    messages: Vec<ChatMessage>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     tools: Option<Vec<Tool>>,
     tool_choice: Option<Value>,
-    response_format: Option<Format>,
+    response_format: Option<ResponseFormat>,
     temperature: Option<f64>,
     max_tokens: Option<u64>,
     max_completion_tokens: Option<u64>,
@@ -34,7 +35,7 @@ struct StreamOptions {
 
 #[derive(Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
-enum Said {
+enum ChatMessage {
     #[serde(alias = "developer")]
     System {
         content: Parts,
@@ -44,7 +45,7 @@ enum Said {
     },
     Assistant {
         content: Option<Parts>,
-        tool_calls: Option<Vec<Call>>,
+        tool_calls: Option<Vec<ToolCall>>,
     },
     Tool {
         tool_call_id: String,
@@ -72,13 +73,13 @@ struct Image {
 }
 
 #[derive(Deserialize)]
-struct Call {
+struct ToolCall {
     id: String,
-    function: Arguments,
+    function: FunctionCall,
 }
 
 #[derive(Deserialize)]
-struct Arguments {
+struct FunctionCall {
     name: String,
     arguments: String,
 }
@@ -98,7 +99,7 @@ struct Function {
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Format {
+enum ResponseFormat {
     Text,
     JsonObject,
     JsonSchema { json_schema: Schema },
@@ -109,95 +110,104 @@ struct Schema {
     schema: Map<String, Value>,
 }
 
-impl Chat {
-    pub(super) fn parse(body: &[u8]) -> Result<Self, Refusal> {
+impl ChatRequest {
+    pub(crate) fn parse(body: &[u8]) -> Result<Self, ApiError> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body)).map_err(
-            |error| {
-                let param = error.path().iter().next().map(|_| error.path().to_string());
-                Refusal::Invalid { param, why: error.into_inner().to_string() }
-            },
-        )
+        let mut json = serde_json::Deserializer::from_slice(body);
+        serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            let is_at_root = error.path().iter().next().is_none();
+            let param = (!is_at_root).then(|| error.path().to_string());
+            ApiError::Invalid { param, why: error.into_inner().to_string() }
+        })
     }
 
-    pub(super) fn is_streamed(&self) -> bool {
+    pub(crate) fn is_streamed(&self) -> bool {
         self.stream == Some(true)
     }
 
-    pub(super) fn wants_usage(&self) -> bool {
+    pub(crate) fn wants_usage(&self) -> bool {
         self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
     }
 
-    pub(super) fn translate(self) -> Result<ModelStream, Refusal> {
-        self.refuse_what_would_change_the_reply()?;
-        let model: ModelId = self.model.parse().map_err(|_| Refusal::NoModel)?;
+    pub(crate) fn translate(self) -> Result<ModelStream, ApiError> {
+        self.reject_unsupported()?;
+        let model: ModelId = self.model.parse().map_err(|_| ApiError::NoModel)?;
         let (mut system, messages) = conversation(self.messages)?;
-        let mut asked = ModelStream::new(model, messages);
-        asked.tools = self.tools.into_iter().flatten().map(Tool::spec).collect();
-        system.extend(choose(self.tool_choice.unwrap_or_default(), &mut asked.tools)?);
+        let mut call = ModelStream::new(model, messages);
+        call.tools = self.tools.into_iter().flatten().map(Tool::spec).collect();
+        system.extend(apply_tool_choice(self.tool_choice.unwrap_or_default(), &mut call.tools)?);
         match self.response_format {
-            Some(Format::JsonSchema { json_schema }) => {
-                asked.output_schema = Some(json_schema.schema)
+            Some(ResponseFormat::JsonSchema { json_schema }) => {
+                call.output_schema = Some(json_schema.schema)
             }
-            Some(Format::JsonObject) => {
+            Some(ResponseFormat::JsonObject) => {
                 system.push("Reply with one JSON object and nothing else.".into())
             }
-            Some(Format::Text) | None => {}
+            Some(ResponseFormat::Text) | None => {}
         }
-        asked.system = (!system.is_empty()).then(|| system.join("\n\n"));
-        let sampling = asked.sampling.insert(Sampling::default());
+        call.system = (!system.is_empty()).then(|| system.join("\n\n"));
+        let sampling = call.sampling.insert(Sampling::default());
         sampling.temperature = self.temperature;
         sampling.max_tokens = self.max_completion_tokens.or(self.max_tokens);
-        asked.effort = self.reasoning_effort;
-        Ok(asked)
+        call.effort = self.reasoning_effort;
+        Ok(call)
     }
 
-    fn refuse_what_would_change_the_reply(&self) -> Result<(), Refusal> {
-        let asked = [
+    /// Rejects the parameters that the gateway cannot honour, and whose silent loss would change
+    /// the reply.
+    fn reject_unsupported(&self) -> Result<(), ApiError> {
+        let has_stop_sequences = match &self.stop {
+            Some(Value::Array(sequences)) => !sequences.is_empty(),
+            other => other.is_some(),
+        };
+        let unsupported = [
             ("n", self.n.is_some_and(|choices| choices != 1)),
-            (
-                "stop",
-                self.stop
-                    .as_ref()
-                    .is_some_and(|stop| stop.as_array().is_none_or(|all| !all.is_empty())),
-            ),
+            ("stop", has_stop_sequences),
             ("logprobs", self.logprobs == Some(true)),
             ("functions", self.functions.is_some()),
         ];
-        match asked.into_iter().find(|(_, is_asked)| *is_asked) {
-            Some((param, _)) => {
-                Err(Refusal::invalid(param, "the gateway does not support it; leave it out"))
+        for (param, is_set) in unsupported {
+            if is_set {
+                return Err(ApiError::invalid(
+                    param,
+                    "the gateway does not support it; leave it out",
+                ));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 }
 
-/// The system prompts, and the other messages with a round's results in one.
-fn conversation(said: Vec<Said>) -> Result<(Vec<String>, Vec<Message>), Refusal> {
-    let (mut system, mut messages) = (Vec::new(), Vec::<Message>::new());
+/// Splits a chat into its system prompts and its other messages. OpenAI sends each tool result as
+/// a message of its own; here a round's results become one message.
+fn conversation(chat: Vec<ChatMessage>) -> Result<(Vec<String>, Vec<Message>), ApiError> {
+    let mut system = Vec::new();
+    let mut messages = Vec::<Message>::new();
     let mut follows_a_result = false;
-    for said in said {
-        let is_result = matches!(said, Said::Tool { .. });
-        let mut message = match said {
-            Said::System { content } => {
+    for entry in chat {
+        let is_result = matches!(entry, ChatMessage::Tool { .. });
+        let mut message = match entry {
+            ChatMessage::System { content } => {
                 system.push(content.translate()?.text_joined("\n"));
                 continue;
             }
-            Said::User { content } => Message::new(Role::User, content.translate()?),
-            Said::Tool { tool_call_id, content } => Message::new(
+            ChatMessage::User { content } => Message::new(Role::User, content.translate()?),
+            ChatMessage::Tool { tool_call_id, content } => Message::new(
                 Role::User,
                 vec![Block::tool_result(tool_call_id, content.translate()?, false)],
             ),
-            Said::Assistant { content, tool_calls } => {
+            ChatMessage::Assistant { content, tool_calls } => {
                 let mut blocks =
                     content.map(Parts::translate).transpose()?.unwrap_or_default().into_blocks();
                 blocks.retain(|block| block.as_text() != Some(""));
-                blocks.extend(tool_calls.into_iter().flatten().map(Call::block));
+                blocks.extend(tool_calls.into_iter().flatten().map(ToolCall::block));
                 Message::new(Role::Assistant, blocks)
             }
         };
-        if let Some(results) = messages.pop_if(|_| is_result && follows_a_result) {
+        if is_result
+            && follows_a_result
+            && let Some(results) = messages.pop()
+        {
             message.content =
                 [results.content.into_blocks(), message.content.into_blocks()].concat().into();
         }
@@ -207,8 +217,9 @@ fn conversation(said: Vec<Said>) -> Result<(Vec<String>, Vec<Message>), Refusal>
     Ok((system, messages))
 }
 
-/// Narrows the tools, and gives what the model is to be told. No provider is made to call one.
-fn choose(choice: Value, tools: &mut Vec<ToolSpec>) -> Result<Option<String>, Refusal> {
+/// Narrows `tools` as `tool_choice` says. Providers cannot be forced to call a tool, so where one is
+/// required this returns an instruction for the system prompt.
+fn apply_tool_choice(choice: Value, tools: &mut Vec<ToolSpec>) -> Result<Option<String>, ApiError> {
     match (choice.as_str(), choice["function"]["name"].as_str()) {
         _ if choice.is_null() => return Ok(None),
         (Some("auto"), _) => return Ok(None),
@@ -220,19 +231,19 @@ fn choose(choice: Value, tools: &mut Vec<ToolSpec>) -> Result<Option<String>, Re
         (_, name) => tools.retain(|tool| Some(tool.name.as_str()) == name),
     }
     if tools.is_empty() {
-        return Err(Refusal::invalid("tool_choice", "it names no function that is in `tools`"));
+        return Err(ApiError::invalid("tool_choice", "it names no function that is in `tools`"));
     }
     Ok(Some("You must answer by calling a tool.".into()))
 }
 
 impl Parts {
-    fn translate(self) -> Result<Content, Refusal> {
+    fn translate(self) -> Result<Content, ApiError> {
         let block = |part| match part {
             Part::Text { text } => Ok(Block::text(text)),
             Part::ImageUrl { image_url: Image { url } } => {
                 let inline = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
                 let remote = || {
-                    Refusal::invalid(
+                    ApiError::invalid(
                         "messages",
                         "the gateway fetches no image; send it as a base64 data URL",
                     )
@@ -249,8 +260,9 @@ impl Parts {
     }
 }
 
-impl Call {
-    /// Arguments that were cut off must not fail every later request.
+impl ToolCall {
+    /// Arguments that are not JSON become an empty object: a call that was cut off stays in the
+    /// client's history, and must not fail every later request.
     fn block(Self { id, function }: Self) -> Block {
         Block::tool_use(
             id,

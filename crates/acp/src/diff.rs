@@ -1,15 +1,18 @@
 //! A tool gives a unified diff, and an editor wants the text before and after.
 
-pub(super) struct Hunk {
+/// One changed passage of a file, with the lines around it.
+pub(crate) struct Hunk {
     /// None if the file was new or empty.
-    pub(super) old: Option<String>,
-    pub(super) new: String,
+    pub(crate) old: Option<String>,
+    pub(crate) new: String,
     /// Where `new` starts, from 1.
-    pub(super) line: u32,
+    pub(crate) line: u32,
 }
 
-pub(super) fn hunks(diff: &str) -> Vec<Hunk> {
-    let (mut hunks, mut last_mark) = (Vec::<Hunk>::new(), " ");
+pub(crate) fn hunks(diff: &str) -> Vec<Hunk> {
+    let mut hunks = Vec::<Hunk>::new();
+    // The first character of the previous line: ` `, `-` or `+`.
+    let mut last_mark = " ";
     // A lone CR ends a line too, so the LF of a CRLF comes as a piece with no mark.
     for piece in diff.split_inclusive(['\r', '\n']) {
         hunks.extend(header(piece));
