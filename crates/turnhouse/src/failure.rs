@@ -10,7 +10,7 @@ use turnhouse_host::HostError;
 use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 use turnhouse_rpc::RemoteError;
 
-use crate::{commands::mcp::ImportError, terminal};
+use crate::{commands::mcp::ImportError, ui::terminal};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -105,3 +105,8 @@ impl Failure {
         ExitCode::from(code)
     }
 }
+
+/// Why an argument's value is refused. clap puts the argument's name in front.
+#[derive(Debug, thiserror::Error)]
+#[error("it must be {0}")]
+pub(crate) struct MustBe(pub(crate) &'static str);

@@ -1,39 +1,140 @@
-//! The command line. Apart from `trust` and `audit`, it is an ordinary client of the daemon.
+//! The `turnhouse` program: the command line, the daemon and the bundled sidecars in one binary.
+//!
+//! This file lists the commands and hands each to its module in [`commands`]. Most are ordinary
+//! clients of the daemon, which [`connect`] reaches or starts. Those that must work without one,
+//! such as `trust`, `audit` and `logs`, use the home's files directly. [`ui`] does all printing
+//! and asking, [`check`] tests an extension, and a [`Failure`] decides the exit code.
 
-mod approver;
 mod bundled;
 mod check;
-mod cli;
 mod commands;
 mod connect;
+mod extension_files;
 mod failure;
-mod keyboard;
-mod progress;
-mod prompt;
-mod terminal;
-mod timeline;
-mod transcript;
-mod upgrade;
+mod ui;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 use turnhouse_home::Home;
 use turnhouse_process::warden;
 use turnhouse_tools::{code, pdf};
 
 use crate::{
-    cli::{Cli, Command, McpCommand, WorkflowCommand},
     commands::{
-        acp, audit, catalogue, chat, daemon, doctor, ext, gateway, logs, mcp, memory, node, run,
-        schema, service, session, task, trust, workflow,
+        acp,
+        audit::{self, AuditCommand},
+        chat,
+        completions::{self, CompletionsArgs},
+        daemon::{self, DaemonArgs},
+        doctor::{self, DoctorArgs},
+        ext::{self, ExtCommand},
+        gateway::{self, GatewayArgs},
+        logs::{self, TailArgs},
+        mcp::{self, McpCommand},
+        memory::{self, MemoryCommand},
+        models::{self, ModelsArgs},
+        node,
+        run::{self, RunArgs},
+        schema::{self, SchemaArgs},
+        service::{self, ServiceCommand},
+        session::{self, SessionCommand},
+        task::{self, TaskArgs},
+        tools,
+        trust::{self, TrustCommand},
+        turn::TurnOptions,
+        workflow::{self, WorkflowCommand},
     },
     failure::Failure,
 };
+
+/// Runs model turns for every client on this machine, with a say in what runs and a record of
+/// what left.
+#[derive(Parser)]
+#[command(name = "turnhouse", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one turn: the reply goes to stdout, progress to stderr
+    Run(Box<RunArgs>),
+    /// Talk with a model, one turn for each line
+    Chat(Box<TurnOptions>),
+    /// Have one request planned, worked on and reviewed, and print the result
+    Task(Box<TaskArgs>),
+    /// List, show, follow and manage sessions
+    #[command(subcommand)]
+    Session(SessionCommand),
+    /// Run a graph of child agents
+    #[command(subcommand)]
+    Workflow(WorkflowCommand),
+    /// List the models that can be used, and where their keys come from
+    Models(ModelsArgs),
+    /// List the tools that models are offered, and how each has fared
+    Tools,
+    /// List and delete what models remember of a workspace
+    #[command(subcommand)]
+    Memory(MemoryCommand),
+    /// Install, look at and manage extensions
+    #[command(subcommand)]
+    Ext(ExtCommand),
+    /// Bring in MCP servers from another client
+    #[command(subcommand)]
+    Mcp(McpCommand),
+    /// Say which extensions and providers may run
+    #[command(subcommand)]
+    Trust(TrustCommand),
+    /// Read and check the audit log
+    #[command(subcommand)]
+    Audit(AuditCommand),
+    /// Look for problems, and say how to mend each
+    Doctor(DoctorArgs),
+    /// Print the end of the daemon's log
+    Logs(TailArgs),
+    /// Print the script that completes commands in a shell
+    Completions(CompletionsArgs),
+    /// Print a JSON Schema
+    Schema(SchemaArgs),
+    /// Start the daemon in the background
+    Start,
+    /// Stop the daemon, once its turns have had a moment to end
+    Stop,
+    /// Replace the daemon with this program, once all of its turns have ended
+    Restart,
+    /// Have systemd run the daemon
+    #[command(subcommand)]
+    Service(ServiceCommand),
+    /// Say whether the daemon is running
+    Status,
+    /// Run the daemon in the foreground
+    Daemon(DaemonArgs),
+    /// Serve the Agent Client Protocol on stdio, for an editor such as Zed
+    #[command(mut_arg("session", |session| session.hide(true)))]
+    Acp(Box<TurnOptions>),
+    /// Serve OpenAI's Chat Completions API on loopback, for every trusted model
+    Gateway(GatewayArgs),
+    /// Serve a workspace's tools on stdio, for a daemon on another machine
+    Node,
+    /// Serve a bundled sidecar on stdio
+    #[command(hide = true)]
+    Sidecar { name: String },
+    /// Confine and watch one child of the daemon
+    #[command(name = warden::COMMAND, hide = true)]
+    Warden { lifeline: i32 },
+    /// Run one script of the `code` tool
+    #[command(name = turnhouse_tools::code::COMMAND, hide = true)]
+    RunScript,
+    /// Read the text of one PDF
+    #[command(name = turnhouse_tools::pdf::COMMAND, hide = true)]
+    PdfText,
+}
 
 fn main() -> ExitCode {
     match start(Cli::parse()) {
@@ -42,13 +143,15 @@ fn main() -> ExitCode {
     }
 }
 
+/// Runs the command on the kind of runtime that it needs. The hidden ones make their own, or must
+/// have none: the warden forks, which is safe only while it has one thread.
 fn start(cli: Cli) -> Result<(), Failure> {
     let mut runtime = match &cli.command {
         Command::Sidecar { name } => return bundled::serve(name),
         Command::Warden { lifeline } => return Ok(warden::run(*lifeline)?),
         Command::RunScript => return Ok(code::serve()?),
         Command::PdfText => return Ok(pdf::serve()?),
-        Command::Daemon { .. } => Builder::new_multi_thread(),
+        Command::Daemon(_) => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
@@ -63,29 +166,24 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
     match command {
         Command::Run(args) => run::run(home, *args, None, json).await,
         Command::Chat(options) => chat::run(home, *options, json).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "turnhouse", &mut script);
-            Ok(io::stdout().write_all(&script)?)
-        }
+        Command::Completions(args) => Ok(completions::run(args, Cli::command())?),
         Command::Task(args) => task::run(home, *args, json).await,
         Command::Acp(options) => acp::run(home, *options).await,
-        Command::Gateway { port } => gateway::run(home, port, json).await,
+        Command::Gateway(args) => gateway::run(home, args, json).await,
         Command::Node => node::run(home).await,
         Command::Session(command) => session::run(home, command, json).await,
-        Command::Workflow(WorkflowCommand::Run(args)) => workflow::run(home, args, json).await,
+        Command::Workflow(command) => workflow::run(home, command, json).await,
         Command::Memory(command) => memory::run(home, command, json).await,
-        Command::Models { only } => catalogue::models(home, only, json).await,
-        Command::Tools => catalogue::tools(home, json).await,
+        Command::Models(args) => models::run(home, args, json).await,
+        Command::Tools => tools::run(home, json).await,
         Command::Ext(command) => ext::run(home, command, json).await,
-        Command::Mcp(McpCommand::Import { file }) => mcp::import(home, &file, json),
-        Command::Schema { of } => Ok(schema::print(of)?),
-        Command::Doctor { model: None } => doctor::run(home, json).await,
-        Command::Doctor { model: Some(model) } => doctor::model::run(home, &model, json).await,
+        Command::Mcp(command) => mcp::run(home, command, json),
+        Command::Schema(args) => Ok(schema::run(args)?),
+        Command::Doctor(args) => doctor::run(home, args, json).await,
         Command::Logs(args) => logs::run(home, args, json).await,
         Command::Trust(command) => trust::run(home, command, json).await,
         Command::Audit(command) => audit::run(home, command, json).await,
-        Command::Daemon { on_demand } => daemon::foreground(home, on_demand).await,
+        Command::Daemon(args) => daemon::foreground(home, args).await,
         Command::Start => daemon::start(home, json).await,
         Command::Stop => daemon::stop(home, json).await,
         Command::Restart => daemon::restart(home, json).await,

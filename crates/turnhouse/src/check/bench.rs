@@ -26,7 +26,7 @@ use turnhouse_host::{
 use turnhouse_process::{Child, sandbox::SYSTEM_FOLDERS};
 
 use super::link::{Link, MAX_FRAME_BYTES};
-use crate::{bundled, commands::install, failure::Failure};
+use crate::{bundled, extension_files, failure::Failure};
 
 pub(super) struct Bench {
     pub(super) id: String,
@@ -72,8 +72,12 @@ impl Bench {
         files::create_folder(&folder)?;
         files::create_folder(&home.extension_data(&id))?;
         // A copy, as an install makes, so that a link which would break there breaks here.
-        install::copy(source, &folder, &[users.private_paths(), home.private_paths()].concat())
-            .map_err(|error| Failure::Copy { folder: source.to_owned(), source: error })?;
+        extension_files::copy(
+            source,
+            &folder,
+            &[users.private_paths(), home.private_paths()].concat(),
+        )
+        .map_err(|error| Failure::Copy { folder: source.to_owned(), source: error })?;
 
         let Access { permissions, hooks, .. } = manifest.access.clone();
         let base = Access { permissions, hooks, ..Access::default() };

@@ -12,8 +12,10 @@ mod report;
 mod sample;
 mod shapes;
 
-use std::time::Duration;
+use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
+use clap::Args;
+use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 use turnhouse_home::Home;
 use turnhouse_host::manifest::Protocol;
@@ -22,7 +24,19 @@ use self::{
     bench::Bench,
     report::{Check, Report},
 };
-use crate::{cli::CheckArgs, failure::Failure};
+use crate::failure::{Failure, MustBe};
+
+#[derive(Args)]
+pub(crate) struct CheckArgs {
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Send it this config key; may be repeated. A value that is not JSON is a string
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    config: Vec<(String, Value)>,
+    /// How long to wait for each answer
+    #[arg(long, value_name = "N", default_value = "10000")]
+    timeout_ms: NonZeroU64,
+}
 
 pub(crate) async fn run(home: &Home, args: CheckArgs, json: bool) -> Result<(), Failure> {
     let Some(folder) = args.folder.canonicalize().ok().filter(|folder| folder.is_dir()) else {
@@ -71,4 +85,9 @@ async fn examine(home: &Home, args: CheckArgs, report: &mut Report) -> Result<()
     }
     life::output(link.finish().await, report);
     Ok(())
+}
+
+fn parse_setting(text: &str) -> Result<(String, Value), MustBe> {
+    let (key, value) = text.split_once('=').ok_or(MustBe("KEY=VALUE"))?;
+    Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Display, io};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::terminal;
+use crate::ui::terminal;
 
 const TEXT_CHARS: usize = 600;
 const LOG_LINES: usize = 12;

@@ -16,7 +16,8 @@ use turnhouse_home::Home;
 use turnhouse_protocol::api::TurnStart;
 use turnhouse_rpc::{Closed, Framing, Inbox, Incoming, Options, Peer, RemoteError};
 
-use crate::{cli::TurnOptions, connect, failure::Failure, terminal};
+use super::turn::TurnOptions;
+use crate::{connect, failure::Failure, ui::terminal};
 
 /// Above the daemon's limit, so that a prompt which is too large fails alone, and not the link.
 const MAX_LINE_BYTES: usize = 64 << 20;

@@ -8,11 +8,15 @@ use turnhouse_home::{Home, text};
 use turnhouse_protocol::{ModelId, api::TurnStart};
 
 use super::{
-    catalogue,
-    run::{follow, prepare},
+    models::{self, ModelsArgs},
     session,
+    turn::{self, TurnOptions},
 };
-use crate::{cli::TurnOptions, connect, failure::Failure, terminal, transcript::Transcript};
+use crate::{
+    connect,
+    failure::Failure,
+    ui::{terminal, transcript::Transcript},
+};
 
 const KEPT_LINES: usize = 1000;
 const COMMANDS: [(&str, &str); 7] = [
@@ -107,12 +111,12 @@ impl Chat<'_> {
     }
 
     async fn say(&mut self, client: &Client, prompt: &str) -> Result<(), Failure> {
-        let (start, last_seq) =
-            prepare(client, self.options.clone(), TurnStart::new("", prompt)).await?;
-        let is_new = self.options.session.replace(start.session_id.clone()).is_none();
+        let mut start = TurnStart::new("", prompt);
+        let session = turn::prepare(client, self.options.clone(), &mut start).await?;
+        self.options.session = Some(session.id.clone());
         let mut transcript = Transcript::new(self.json);
         transcript.is_for_a_chat = true;
-        follow(client, &start, (&start.session_id, last_seq), is_new, transcript).await
+        turn::start_and_follow(client, &start, &session, transcript).await
     }
 
     async fn command(
@@ -132,12 +136,8 @@ impl Chat<'_> {
                     Some(id.parse().map_err(|error| Failure::Usage(format!("{error}")))?)
             }
             ("/models", only) => {
-                catalogue::models(
-                    self.home,
-                    Some(only.to_owned()).filter(|_| !only.is_empty()),
-                    self.json,
-                )
-                .await?
+                let only = (!only.is_empty()).then(|| only.to_owned());
+                models::run(self.home, ModelsArgs { only }, self.json).await?
             }
             ("/session", "") => {
                 terminal::note(self.options.session.as_ref().ok_or_else(no_session)?)

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use clap::Args;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use turnhouse_daemon::{Options, Stopped};
@@ -8,15 +9,23 @@ use turnhouse_protocol::api::{DaemonInfo, DaemonShutdown, Environment};
 
 use crate::{
     bundled,
-    connect::{self, POLL, VERSION},
+    connect::{self, POLL, VERSION, upgrade},
     failure::Failure,
-    terminal, upgrade,
+    ui::terminal,
 };
 
 const REACH_PATIENCE: Duration = Duration::from_secs(30);
 
-pub(crate) async fn foreground(home: &Home, on_demand: bool) -> Result<(), Failure> {
-    let environment = if on_demand { Environment::default() } else { Environment::current() };
+#[derive(Args)]
+pub(crate) struct DaemonArgs {
+    /// The environment is that of whichever client came first, so take no keys from it
+    #[arg(long, hide = true)]
+    on_demand: bool,
+}
+
+/// Runs the daemon in this process until it stops. On a restart, the process becomes the new one.
+pub(crate) async fn foreground(home: &Home, args: DaemonArgs) -> Result<(), Failure> {
+    let environment = if args.on_demand { Environment::default() } else { Environment::current() };
     let ready = || {
         terminal::note(format!("turnhouse {VERSION} is listening on {}", home.socket().display()))
     };

@@ -7,18 +7,27 @@ use std::{
     time::Duration,
 };
 
+use clap::Args;
 use serde_json::json;
 use tokio::net::TcpListener;
 use turnhouse_gateway::{Connect, Token};
 use turnhouse_home::{Home, files, text};
 use uuid::Uuid;
 
-use crate::{connect, failure::Failure, terminal};
+use crate::{connect, failure::Failure, ui::terminal};
 
 const TOKEN_VARIABLE: &str = "TURNHOUSE_GATEWAY_TOKEN";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(home: &Home, port: u16, json: bool) -> Result<(), Failure> {
+#[derive(Args)]
+pub(crate) struct GatewayArgs {
+    /// 0 takes any that is free
+    #[arg(long, value_name = "N", default_value_t = 4870)]
+    port: u16,
+}
+
+pub(crate) async fn run(home: &Home, args: GatewayArgs, json: bool) -> Result<(), Failure> {
+    let GatewayArgs { port } = args;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .map_err(|source| Failure::Port { port, source })?;

@@ -5,6 +5,7 @@ use std::{
     path::Path,
 };
 
+use clap::Args;
 use turnhouse_gate::{
     Gate,
     trust::{self, Grant, Hook, Network, Pin, WorkspaceAccess},
@@ -17,7 +18,35 @@ use turnhouse_host::{
     mcp::McpServer,
 };
 
-use crate::{cli::GrantOptions, failure::Failure, terminal};
+use crate::{
+    failure::{Failure, MustBe},
+    ui::terminal,
+};
+
+#[derive(Args)]
+pub(crate) struct GrantOptions {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Keep the grant when its files change, as while you write it
+    #[arg(long)]
+    unpinned: bool,
+    /// Let it do anything that you can
+    #[arg(long, conflicts_with_all = ["read", "write", "network"])]
+    no_sandbox: bool,
+    /// Drop what --read, --write and --network gave it before
+    #[arg(long)]
+    fresh: bool,
+    /// Let it read this too
+    #[arg(long, value_name = "PATH", value_parser = parse_sandbox_path)]
+    read: Vec<String>,
+    /// Let it read and write this too
+    #[arg(long, value_name = "PATH", value_parser = parse_sandbox_path)]
+    write: Vec<String>,
+    /// Set its network: true, false, or TCP ports such as 443,8080
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, default_missing_value = "true", value_parser = parse_network)]
+    network: Option<Network>,
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
@@ -248,4 +277,16 @@ fn confirm() -> Result<bool, Failure> {
 
 pub(super) fn is_guard(grant: &Grant) -> bool {
     grant.access.hooks.iter().any(|hook| permission::is_guard(hook.kind))
+}
+
+fn parse_sandbox_path(text: &str) -> Result<String, MustBe> {
+    let path = paths::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
+    path.and_then(|path| path.into_os_string().into_string().ok())
+        .ok_or(MustBe("a file or folder that exists"))
+}
+
+fn parse_network(text: &str) -> Result<Network, MustBe> {
+    let ports = || text.split(',').map(|port| port.trim().parse()).collect::<Result<_, _>>();
+    let network = text.parse().map(Network::Any).or_else(|_| ports().map(Network::Ports));
+    network.map_err(|_| MustBe("true, false, or TCP ports such as 443,8080"))
 }

@@ -2,12 +2,23 @@
 
 use std::{fs, path::Path, time::Duration};
 
+use clap::Args;
 use serde_json::json;
 use turnhouse_home::Home;
 
-use crate::{cli::TailArgs, failure::Failure, terminal};
+use crate::{failure::Failure, ui::terminal};
 
 pub(super) const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub(crate) struct TailArgs {
+    /// How many
+    #[arg(short = 'n', long, default_value_t = 20)]
+    pub(super) lines: usize,
+    /// Go on printing them as they are written
+    #[arg(short, long)]
+    pub(super) follow: bool,
+}
 
 pub(crate) async fn run(
     home: &Home,

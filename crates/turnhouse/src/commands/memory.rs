@@ -1,8 +1,27 @@
+use clap::Subcommand;
 use turnhouse_client::Client;
 use turnhouse_home::Home;
 use turnhouse_protocol::api::{Memories, MemoryDelete, MemoryList};
 
-use crate::{cli::MemoryCommand, connect, failure::Failure, terminal};
+use crate::{connect, failure::Failure, ui::terminal};
+
+#[derive(Subcommand)]
+pub(crate) enum MemoryCommand {
+    /// List the current folder's memories
+    List {
+        /// Those of every workspace
+        #[arg(long)]
+        everywhere: bool,
+    },
+    /// Delete memories by their ids
+    Delete {
+        #[arg(required_unless_present = "all")]
+        ids: Vec<u64>,
+        /// All of the current folder's
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
+}
 
 pub(crate) async fn run(home: &Home, command: MemoryCommand, json: bool) -> Result<(), Failure> {
     let client = &connect::client(home).await?;

@@ -1,11 +1,29 @@
 use std::io;
 
+use clap::{Args, ValueEnum};
 use turnhouse_protocol::schema;
 
-use crate::{cli::SchemaOf, terminal};
+use crate::ui::terminal;
 
-pub(crate) fn print(of: SchemaOf) -> io::Result<()> {
-    let mut schema = match of {
+#[derive(Args)]
+pub(crate) struct SchemaArgs {
+    of: SchemaOf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SchemaOf {
+    /// The socket API
+    Api,
+    /// The extension protocol
+    Protocol,
+    /// extension.json
+    Manifest,
+    /// config.toml
+    Config,
+}
+
+pub(crate) fn run(args: SchemaArgs) -> io::Result<()> {
+    let mut schema = match args.of {
         SchemaOf::Api => schema::api(),
         SchemaOf::Protocol => schema::extension_protocol(),
         SchemaOf::Manifest => turnhouse_host::manifest::schema(),

@@ -5,16 +5,25 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use clap::Subcommand;
 use serde_json::json;
 use turnhouse_home::{Home, HomeError, files};
 use turnhouse_process::find_program;
 
-use crate::{cli::ServiceCommand, failure::Failure, terminal};
+use crate::{failure::Failure, ui::terminal};
 
 const UNIT: &str = "turnhouse.service";
 const HEADING: &str = "# Written by `turnhouse service install`.";
 /// A service has none of the shell's variables, and these say where things are.
 const KEPT: [&str; 4] = ["PATH", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "SSL_CERT_FILE"];
+
+#[derive(Subcommand)]
+pub(crate) enum ServiceCommand {
+    /// Write a systemd user unit for this program and this home
+    Install,
+    /// Remove that unit
+    Uninstall,
+}
 
 pub(crate) fn run(command: ServiceCommand, json: bool) -> Result<(), Failure> {
     let folder = units_folder()?;

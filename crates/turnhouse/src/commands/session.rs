@@ -1,3 +1,4 @@
+use clap::Subcommand;
 use serde_json::json;
 use turnhouse_client::Client;
 use turnhouse_home::Home;
@@ -10,14 +11,62 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    approver::Watcher,
-    cli::SessionCommand,
     connect,
     failure::Failure,
-    terminal,
-    timeline::Timeline,
-    transcript::{self, Transcript},
+    ui::{
+        approver::Watcher,
+        terminal,
+        timeline::Timeline,
+        transcript::{self, Transcript},
+    },
 };
+
+#[derive(Subcommand)]
+pub(crate) enum SessionCommand {
+    /// List sessions, newest first
+    List {
+        /// Only this session's child agents
+        #[arg(long, value_name = "SESSION")]
+        parent: Option<String>,
+    },
+    /// Show a session's messages, and a turn's calls on a time line
+    Show {
+        session: String,
+        /// The turn to draw; by default, the last
+        #[arg(long)]
+        turn: Option<String>,
+    },
+    /// Follow a session's running and queued turns until they have ended
+    Attach { session: String },
+    /// Print the result of a session's last turn, once it has ended
+    Result { session: String },
+    /// Add a prompt to a session's running turn, before its next round
+    Steer {
+        session: String,
+        #[arg(required = true)]
+        prompt: Vec<String>,
+    },
+    /// Cancel a session's running and queued turns
+    Cancel { session: String },
+    /// Copy a session up to a finished turn, and print the copy's id
+    Fork {
+        session: String,
+        /// The last turn to keep; by default, the last that has finished
+        #[arg(long)]
+        turn: Option<String>,
+    },
+    /// Send models a summary in place of a session's messages so far, which stay stored
+    Compact {
+        session: String,
+        /// The model that writes it; by default, the session's
+        #[arg(short, long)]
+        model: Option<ModelId>,
+    },
+    /// Print a session's stored events, one JSON object a line
+    Export { session: String },
+    /// Delete a session, and those of its child agents. Its audit records stay
+    Delete { session: String },
+}
 
 pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Result<(), Failure> {
     let client = &connect::client(home).await?;

@@ -1,5 +1,6 @@
 //! These change trust.json themselves, so they work whether or not a daemon is running.
 
+use clap::Subcommand;
 use serde_json::json;
 use turnhouse_daemon::Records;
 use turnhouse_gate::{Gate, Recorded, audit::Writer, trust::Grant};
@@ -8,16 +9,43 @@ use turnhouse_host::{HostError, manifest};
 
 use super::{
     ext,
-    grant::{self, Review, Source},
+    grant::{self, GrantOptions, Review, Source},
     mcp,
 };
 use crate::{
-    bundled,
-    cli::{GrantOptions, TrustCommand},
-    connect,
-    failure::Failure,
-    terminal,
+    bundled, connect,
+    failure::{Failure, MustBe},
+    ui::terminal,
 };
+
+#[derive(Subcommand)]
+pub(crate) enum TrustCommand {
+    /// List the grants, and what is disabled
+    List,
+    /// Show what an extension asks for, and allow it to run
+    Grant {
+        id: String,
+        #[command(flatten)]
+        options: GrantOptions,
+    },
+    /// Take a grant back
+    Revoke { id: String },
+    /// Refuse every call to a plugin, or to one of its providers
+    Disable {
+        #[arg(value_name = "PLUGIN[:PROVIDER]", value_parser = parse_target)]
+        target: String,
+        /// Shown with each refusal
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Undo `disable`
+    Enable {
+        #[arg(value_name = "PLUGIN[:PROVIDER]")]
+        target: String,
+    },
+    /// Set trust.json aside, and start with no grants and nothing disabled
+    Reset,
+}
 
 pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Result<(), Failure> {
     let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
@@ -121,4 +149,9 @@ fn list(gate: &Gate, json: bool) -> Result<(), Failure> {
     let disabled = disabled
         .map(|(target, entry)| [target, "disabled".into(), entry.reason.unwrap_or_default()]);
     Ok(terminal::table(["ID", "STATE", "DETAIL"], grants.chain(disabled))?)
+}
+
+pub(super) fn parse_target(text: &str) -> Result<String, MustBe> {
+    let is_target = text.splitn(2, ':').all(manifest::is_segment);
+    is_target.then(|| text.to_owned()).ok_or(MustBe("PLUGIN or PLUGIN:PROVIDER, with no model"))
 }

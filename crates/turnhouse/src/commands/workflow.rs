@@ -1,37 +1,78 @@
-use turnhouse_home::Home;
-use turnhouse_protocol::api::{Environment, SessionCreate, SessionDelete, WorkflowStart};
+//! `turnhouse workflow`: runs a graph of child agents as one turn.
 
-use super::run::{create_here, follow, session_and_model};
-use crate::{
-    cli::WorkflowArgs, connect, failure::Failure, prompt, terminal, transcript::Transcript,
+use clap::{Args, Subcommand};
+use turnhouse_home::Home;
+use turnhouse_protocol::{
+    ModelId,
+    api::{Environment, SessionCreate, SessionDelete, WorkflowStart},
 };
 
-pub(crate) async fn run(home: &Home, args: WorkflowArgs, json: bool) -> Result<(), Failure> {
+use super::turn::{self, ApprovalMode, TurnSession};
+use crate::{
+    connect,
+    failure::Failure,
+    ui::{prompt, terminal, transcript::Transcript},
+};
+
+#[derive(Subcommand)]
+pub(crate) enum WorkflowCommand {
+    /// Run workflows/NAME.toml: its result goes to stdout, progress to stderr
+    Run(WorkflowArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct WorkflowArgs {
+    name: String,
+    /// What every step is given. Piped input is added after it
+    input: Vec<String>,
+    /// The model of the steps that name none. With none set, one is picked
+    #[arg(short, long)]
+    model: Option<ModelId>,
+    /// Run it in this session
+    #[arg(short, long)]
+    session: Option<String>,
+    /// Keep the steps that the session has already finished with the same input
+    #[arg(long, requires = "session")]
+    resume: bool,
+    /// Work in this [workspaces.NAME] of the config, and not in the current folder
+    #[arg(short, long, value_name = "NAME", conflicts_with = "session")]
+    workspace: Option<String>,
+    /// What happens to a call of a tool that is not read-only
+    #[arg(long, value_name = "MODE")]
+    approval: Option<ApprovalMode>,
+}
+
+pub(crate) async fn run(home: &Home, command: WorkflowCommand, json: bool) -> Result<(), Failure> {
+    let WorkflowCommand::Run(args) = command;
     let mut start = WorkflowStart::new("", args.name);
     start.input = prompt::text(&args.input)?.map(Into::into);
-    (start.resume, start.approval) = (args.resume, args.approval.map(Into::into));
+    start.resume = args.resume;
+    start.approval = args.approval.map(Into::into);
     start.env = Some(Environment::current());
+
     let client = &connect::client(home).await?;
-    let session;
-    (session, start.model) = session_and_model(client, args.session, args.model).await?;
-    let (is_new, last_seq) = (session.is_none(), session.as_ref().map_or(0, |it| it.last_seq));
-    start.session_id = match session {
-        Some(session) => session.session_id,
+    let (existing, model) = turn::session_and_model(client, args.session, args.model).await?;
+    start.model = model;
+    let session = match existing {
+        Some(info) => TurnSession::existing(info),
         None => {
             let mut create = SessionCreate::default();
-            (create.model, create.approval) = (start.model.take(), start.approval.take());
+            create.model = start.model.take();
+            create.approval = start.approval.take();
             create.workspace = args.workspace;
-            create_here(client, create).await?
+            TurnSession::create(client, create).await?
         }
     };
-    let id = &start.session_id;
-    let outcome = follow(client, &start, (id, last_seq), is_new, Transcript::new(json)).await;
+    let id = &session.id;
+    start.session_id = id.clone();
+
+    let outcome = turn::start_and_follow(client, &start, &session, Transcript::new(json)).await;
     match &outcome {
         Err(Failure::Turn(_) | Failure::Canceled) if !json => terminal::note(format!(
             "note: to keep the finished steps, run it with the same input and `-s {id} --resume`"
         )),
         // The workflow was refused, so the session would stay empty.
-        Err(Failure::Client(turnhouse_client::Error::Refused { .. })) if is_new => {
+        Err(Failure::Client(turnhouse_client::Error::Refused { .. })) if session.is_new => {
             client.call(&SessionDelete::new(id)).await?;
         }
         _ => {}

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{failure::Failure, terminal};
+use crate::{failure::Failure, ui::terminal};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

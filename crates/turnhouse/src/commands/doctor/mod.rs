@@ -1,10 +1,12 @@
 //! `doctor`: each problem, in words that include its fix.
 
 mod findings;
-pub(crate) mod model;
+mod model;
 mod trial;
 
 use std::sync::Arc;
+
+use clap::Args;
 
 use futures_util::future::join_all;
 use turnhouse_client::Client;
@@ -15,15 +17,35 @@ use turnhouse_gate::{
 };
 use turnhouse_home::{Home, paths};
 use turnhouse_process::sandbox::{self, Network};
-use turnhouse_protocol::api::{
-    Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList,
+use turnhouse_protocol::{
+    ModelId,
+    api::{Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList},
 };
 
 use self::findings::{Findings, Level};
 use super::{ext::denial_advice, grant::is_guard};
-use crate::{bundled, connect, failure::Failure, terminal, upgrade};
+use crate::{
+    bundled,
+    connect::{self, upgrade},
+    failure::Failure,
+    ui::terminal,
+};
 
-pub(crate) async fn run(home: &Home, json: bool) -> Result<(), Failure> {
+#[derive(Args)]
+pub(crate) struct DoctorArgs {
+    /// Try this model with a few real calls, in place of the usual checks
+    #[arg(short, long)]
+    model: Option<ModelId>,
+}
+
+pub(crate) async fn run(home: &Home, args: DoctorArgs, json: bool) -> Result<(), Failure> {
+    match args.model {
+        Some(model) => model::run(home, &model, json).await,
+        None => check_installation(home, json).await,
+    }
+}
+
+async fn check_installation(home: &Home, json: bool) -> Result<(), Failure> {
     let mut findings = Findings::default();
     let config = findings.check("config", check_config(&home.config_file()), "is valid");
     let (trust, store) = check_records(home, &mut findings).await?;

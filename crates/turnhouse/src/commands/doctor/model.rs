@@ -17,7 +17,7 @@ use super::{
     findings::{Findings, Level},
     trial::{Outcome, Trial},
 };
-use crate::{commands::catalogue, connect, failure::Failure, terminal};
+use crate::{commands::models, connect, failure::Failure, ui::terminal};
 
 const GREEN_SQUARE: &[u8] = include_bytes!("green.png");
 const QUOTE_CHARS: usize = 60;
@@ -29,7 +29,7 @@ struct Examination<'a> {
     told: Vec<String>,
 }
 
-pub(crate) async fn run(home: &Home, model: &ModelId, json: bool) -> Result<(), Failure> {
+pub(super) async fn run(home: &Home, model: &ModelId, json: bool) -> Result<(), Failure> {
     let (client, folder) = (&connect::client(home).await?, tempfile::tempdir()?);
     let attempt = |trial: Trial| trial.run(client, model, folder.path());
     let mut examination = Examination { model, findings: Findings::default(), told: Vec::new() };
@@ -201,7 +201,7 @@ impl Examination<'_> {
         request.env = Some(Environment::current());
         request.only = Some(self.model.to_string());
         let info = client.call(&request).await?.models.pop().unwrap_or_default();
-        match catalogue::window(&info) {
+        match models::window(&info) {
             Some(window) => self.findings.add(Level::Ok, "window", window),
             None => {
                 let table = self.model_table();
@@ -212,7 +212,7 @@ impl Examination<'_> {
             }
         }
         let unknown = || format!("is not known; to count costs, add [prices.\"{}\"]", self.model);
-        self.findings.add(Level::Ok, "price", catalogue::price(&info).unwrap_or_else(unknown));
+        self.findings.add(Level::Ok, "price", models::price(&info).unwrap_or_else(unknown));
         Ok(())
     }
 

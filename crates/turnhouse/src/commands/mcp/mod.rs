@@ -3,15 +3,26 @@
 mod entry;
 mod foreign;
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
+use clap::Subcommand;
 use serde::Serialize;
 use turnhouse_daemon::{ConfigError, mcp_servers, read_config};
 use turnhouse_home::{Home, files, text};
 use turnhouse_host::{manifest, mcp::McpServer};
 
 use self::entry::{Translation, Unusable};
-use crate::{bundled, failure::Failure, terminal};
+use crate::{bundled, failure::Failure, ui::terminal};
+
+#[derive(Subcommand)]
+pub(crate) enum McpCommand {
+    /// Add the servers in a config of Claude, Cursor, VS Code or Codex to config.toml
+    Import { file: PathBuf },
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ImportError {
@@ -54,7 +65,12 @@ pub(super) fn is_configured(home: &Home, id: &str) -> bool {
     configured(home).is_ok_and(|servers| servers.contains_key(id))
 }
 
-pub(crate) fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
+pub(crate) fn run(home: &Home, command: McpCommand, json: bool) -> Result<(), Failure> {
+    let McpCommand::Import { file } = command;
+    import(home, &file, json)
+}
+
+fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
     let failed = |source| Failure::Import { path: file.to_owned(), source };
     let found = foreign::servers(file).map_err(failed)?;
     home.create()?;

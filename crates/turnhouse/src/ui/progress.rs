@@ -2,7 +2,7 @@
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::terminal;
+use super::terminal;
 
 const TEMPLATE: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}";
 const TASK_CHARS: usize = 72;

@@ -1,3 +1,7 @@
+mod install;
+mod new;
+
+use clap::Subcommand;
 use serde_json::json;
 use turnhouse_client::Client;
 use turnhouse_gate::trust::{Grant, Trust};
@@ -10,16 +14,54 @@ use turnhouse_protocol::{
     },
 };
 
-use super::{grant, install, new};
-use crate::{check, cli::ExtCommand, connect, failure::Failure, terminal};
+use self::{install::InstallArgs, new::NewArgs};
+use super::grant;
+use crate::{
+    check::{self, CheckArgs},
+    connect,
+    failure::Failure,
+    ui::terminal,
+};
 
 const LINES_IN_SHOW: usize = 12;
+
+#[derive(Subcommand)]
+pub(crate) enum ExtCommand {
+    /// List extensions and their states
+    List,
+    /// Show an extension's state, its grant and its last fault
+    Show { id: String },
+    /// Make a folder with a working extension to start from
+    New(NewArgs),
+    /// Test the extension in a folder against the protocol, in the base sandbox, installing nothing
+    Check(CheckArgs),
+    /// Copy in an extension or an update of one, show what it asks for, and grant it
+    Install(InstallArgs),
+    /// Revoke an extension's grant, stop it and delete its folder
+    Remove {
+        id: String,
+        /// Delete its data too
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Start an extension anew, or all of them; calls in flight finish in the old process
+    Reload { id: Option<String> },
+    /// Print what an extension wrote to stderr, and what happened to it
+    Logs { id: String },
+    /// Run one of an extension's commands
+    Invoke {
+        id: String,
+        command: String,
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+}
 
 pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<(), Failure> {
     match command {
         ExtCommand::List => list(home, json).await,
         ExtCommand::Show { id } => show(home, &id, json).await,
-        ExtCommand::New { name, lang } => new::new(home, &name, lang, json),
+        ExtCommand::New(args) => new::run(home, args, json),
         ExtCommand::Check(args) => check::run(home, args, json).await,
         ExtCommand::Install(args) => install::install(home, args, json).await,
         ExtCommand::Remove { id, purge } => install::remove(home, &id, purge, json).await,

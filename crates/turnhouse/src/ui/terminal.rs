@@ -87,3 +87,7 @@ pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result
         line(padded.collect::<Vec<_>>().join("  ").trim_end())
     })
 }
+
+pub(crate) fn yes_or_no(flag: bool) -> String {
+    if flag { "yes" } else { "no" }.to_owned()
+}

@@ -11,7 +11,8 @@ use turnhouse_protocol::{
     api::{ApprovalAnswer, Decision, SessionSubscribe},
 };
 
-use crate::{failure::Failure, keyboard::Keyboard, terminal};
+use super::{keyboard::Keyboard, terminal};
+use crate::failure::Failure;
 
 const MAX_HELD_EVENTS: usize = 10_000;
 

@@ -13,7 +13,8 @@ use turnhouse_protocol::{
     TurnStatus,
 };
 
-use crate::{failure::Failure, progress::Progress, terminal};
+use super::{progress::Progress, terminal};
+use crate::failure::Failure;
 
 const DIFF_LINES: usize = 40;
 const SUMMARY_CHARS: usize = 120;

@@ -8,7 +8,7 @@ use serde_json::json;
 use turnhouse_gate::audit::Snapshot;
 use turnhouse_protocol::{Costs, Usage};
 
-use crate::terminal;
+use crate::ui::terminal;
 
 const BAR_CELLS: u64 = 20;
 const EIGHTHS: [char; 7] = ['▏', '▎', '▍', '▌', '▋', '▊', '▉'];
@@ -57,7 +57,7 @@ struct Row {
     p95_ms: Option<u64>,
 }
 
-pub(super) fn summarise(
+pub(super) fn print(
     log: &Snapshot,
     session: Option<&str>,
     since: Option<Date>,

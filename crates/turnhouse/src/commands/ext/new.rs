@@ -2,18 +2,19 @@
 
 use std::{fs, io, path::Path};
 
+use clap::{Args, ValueEnum};
 use serde_json::json;
 use turnhouse_home::Home;
 use turnhouse_host::manifest;
 
-use crate::{bundled, cli::Language, failure::Failure, terminal};
+use crate::{bundled, failure::Failure, ui::terminal};
 
 /// A path in the new folder, and its text.
 type File = (&'static str, &'static str);
 
 macro_rules! embed {
     ($path:literal) => {
-        include_str!(concat!("../../../../", $path))
+        include_str!(concat!("../../../../../", $path))
     };
 }
 
@@ -42,9 +43,24 @@ const RUST: &[File] = &[
 ];
 const RUST_KIT: &[File] = include!(concat!(env!("OUT_DIR"), "/kit.rs"));
 
-pub(super) fn new(home: &Home, name: &str, language: Language, json: bool) -> Result<(), Failure> {
+#[derive(Args)]
+pub(crate) struct NewArgs {
+    name: String,
+    #[arg(long)]
+    lang: Language,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Language {
+    Python,
+    Node,
+    Rust,
+}
+
+pub(super) fn run(home: &Home, args: NewArgs, json: bool) -> Result<(), Failure> {
+    let name = &args.name;
     check_name(home, name)?;
-    let (files, build) = match language {
+    let (files, build) = match args.lang {
         Language::Python => (PYTHON.to_vec(), None),
         Language::Node => (NODE.to_vec(), None),
         Language::Rust => {

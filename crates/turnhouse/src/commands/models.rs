@@ -1,14 +1,30 @@
+//! `turnhouse models`: the models that can be used, and where their keys come from.
+
+use clap::Args;
 use turnhouse_home::Home;
 use turnhouse_protocol::{
+    ModelId,
     api::{Environment, KeySource, ModelInfo, ModelList, ToolList, Unavailable},
     extension::Lifecycle,
 };
 
-use crate::{connect, failure::Failure, terminal};
+use super::trust::parse_target;
+use crate::{
+    connect,
+    failure::{Failure, MustBe},
+    ui::terminal::{self, yes_or_no},
+};
 
-pub(crate) async fn models(home: &Home, only: Option<String>, json: bool) -> Result<(), Failure> {
+#[derive(Args)]
+pub(crate) struct ModelsArgs {
+    /// Ask only this one, even if it is built in and has no key
+    #[arg(value_name = "PLUGIN[:PROVIDER[:MODEL]]", value_parser = parse_target_or_model)]
+    pub(super) only: Option<String>,
+}
+
+pub(crate) async fn run(home: &Home, args: ModelsArgs, json: bool) -> Result<(), Failure> {
     let mut request = ModelList::default();
-    (request.env, request.only) = (Some(Environment::current()), only);
+    (request.env, request.only) = (Some(Environment::current()), args.only);
     let mut listing = connect::client(home).await?.call(&request).await?;
     let asked_for = |missing: &Unavailable| request.only.as_ref() == Some(&missing.id);
     if let Some(missing) = listing.unavailable.pop_if(|missing| asked_for(missing)) {
@@ -47,7 +63,7 @@ pub(crate) async fn models(home: &Home, only: Option<String>, json: bool) -> Res
         };
         terminal::note(format!("{} takes its key from {source}", endpoint.id));
     }
-    explain(listing.unavailable);
+    note_unavailable(listing.unavailable);
     Ok(())
 }
 
@@ -61,43 +77,13 @@ pub(super) fn price(model: &ModelInfo) -> Option<String> {
     Some(format!("{} in, {} out{currency} ({source})", price.input, price.output))
 }
 
-pub(crate) async fn tools(home: &Home, json: bool) -> Result<(), Failure> {
-    let listing = connect::client(home).await?.call(&ToolList::default()).await?;
-    if json {
-        return Ok(terminal::json(&listing)?);
-    }
-    let rows = listing.tools.into_iter().map(|tool| {
-        let source = tool.extension.unwrap_or_else(|| "built in".into());
-        let health = tool.health;
-        let succeeded =
-            health.success_rate.map(|rate| format!("{:.0}%", rate * 100.0)).unwrap_or_default();
-        let latency = health.mean_latency_ms.map(|ms| format!("{ms} ms")).unwrap_or_default();
-        let description = terminal::one_line(&tool.description, 48);
-        [
-            tool.name,
-            source,
-            yes_or_no(tool.read_only),
-            health.calls.to_string(),
-            succeeded,
-            latency,
-            health.breaker,
-            description,
-        ]
-    });
-    terminal::table(
-        ["TOOL", "FROM", "READ-ONLY", "CALLS", "OK", "MEAN", "BREAKER", "DESCRIPTION"],
-        rows,
-    )?;
-    explain(listing.unavailable);
-    Ok(())
-}
-
-fn explain(unavailable: Vec<Unavailable>) {
+/// Says why each plugin or provider is missing from a listing.
+pub(super) fn note_unavailable(unavailable: Vec<Unavailable>) {
     for Unavailable { id, error, .. } in unavailable {
         terminal::note(format!("{id} is left out: {}", Failure::Turn(error)));
     }
 }
 
-fn yes_or_no(flag: bool) -> String {
-    if flag { "yes" } else { "no" }.to_owned()
+fn parse_target_or_model(text: &str) -> Result<String, MustBe> {
+    text.parse::<ModelId>().map(String::from).or_else(|_| parse_target(text))
 }

@@ -1,5 +1,7 @@
 //! Reaching the daemon, and starting it when it is not there.
 
+pub(crate) mod upgrade;
+
 use std::{
     io::{self, Read},
     time::Duration,
@@ -15,7 +17,7 @@ use turnhouse_protocol::api::{
     self, DaemonInfo, DaemonReload, DaemonStatus, Environment, error_code::BAD_CONFIG,
 };
 
-use crate::{failure::Failure, terminal, upgrade};
+use crate::{failure::Failure, ui::terminal};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const POLL: Duration = Duration::from_millis(3);

@@ -2,11 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
-    os::unix::fs::symlink,
+    fs,
     path::{Path, PathBuf},
 };
 
+use clap::Args;
 use serde_json::json;
 use turnhouse_daemon::Records;
 use turnhouse_gate::{ChangeError, audit::Writer, trust};
@@ -16,14 +16,31 @@ use turnhouse_host::{
     manifest::{self, ManifestError},
 };
 
-use super::{
-    ext,
-    grant::{self, Review, invalid},
-    mcp,
+use super::tell_daemon;
+use crate::{
+    bundled,
+    commands::{
+        grant::{self, GrantOptions, Review, invalid},
+        mcp,
+        trust::warn_unless,
+    },
+    extension_files::copy,
+    failure::Failure,
+    ui::terminal,
 };
-use crate::{bundled, cli::InstallArgs, failure::Failure, terminal};
 
 const NAMES_SHOWN: usize = 8;
+
+#[derive(Args)]
+pub(crate) struct InstallArgs {
+    #[arg(value_name = "PATH|GIT_URL")]
+    source: String,
+    /// Its id; by default, the name of the folder or repository
+    #[arg(long)]
+    id: Option<String>,
+    #[command(flatten)]
+    options: GrantOptions,
+}
 
 pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Result<(), Failure> {
     let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
@@ -66,7 +83,7 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
     records.settle().await;
     let text = format!("{} {id}", if is_update { "updated" } else { "installed" });
     terminal::report(json, &json!({"installed": id, "grant": grant}), text)?;
-    ext::tell_daemon(home, &id).await.map_or(Ok(()), Err)
+    tell_daemon(home, &id).await.map_or(Ok(()), Err)
 }
 
 pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Result<(), Failure> {
@@ -79,7 +96,7 @@ pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Re
         )));
     }
     match records.gate.revoke(id).await {
-        Ok(recorded) => super::trust::warn_unless(recorded),
+        Ok(recorded) => warn_unless(recorded),
         Err(ChangeError::NotGranted(_)) if is_installed => {}
         Err(ChangeError::NotGranted(_)) if bundled::NAMES.contains(&id) => {
             return Err(Failure::Usage(format!(
@@ -90,7 +107,7 @@ pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Re
         Err(error) => return Err(error.into()),
     }
     records.settle().await;
-    ext::tell_daemon(home, id).await;
+    tell_daemon(home, id).await;
     // Of a link, this removes only the link.
     if is_installed {
         fs::remove_dir_all(home.extensions().join(id))?;
@@ -171,26 +188,6 @@ impl<'a> Source<'a> {
             }
         }
     }
-}
-
-/// Copies what the digest covers, and never Turnhouse's own folders.
-pub(crate) fn copy(from: &Path, to: &Path, private: &[PathBuf]) -> io::Result<()> {
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
-        if trust::is_undigested(&entry.file_name()) || private.contains(&source) {
-            continue;
-        }
-        if kind.is_dir() {
-            turnhouse_home::files::create_folder(&target)?;
-            copy(&source, &target, private)?;
-        } else if kind.is_symlink() {
-            symlink(fs::read_link(&source)?, &target)?;
-        } else if kind.is_file() {
-            fs::copy(&source, &target)?;
-        }
-    }
-    Ok(())
 }
 
 async fn changes(old: &Path, new: &Path, id: &str) -> Vec<String> {

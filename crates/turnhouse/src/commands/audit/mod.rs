@@ -1,20 +1,45 @@
 //! These read the log's files, so they need no daemon.
 
+mod summary;
+
 use std::io;
 
+use clap::Subcommand;
 use serde_json::{Value, json};
 use turnhouse_daemon::Records;
 use turnhouse_gate::audit::{self, Follower, Snapshot, Torn, Writer};
 use turnhouse_home::Home;
 use turnhouse_protocol::Costs;
 
-use super::logs::FOLLOW_EVERY;
-use crate::{
-    bundled,
-    cli::{AuditCommand, TailArgs},
-    failure::Failure,
-    terminal,
-};
+use super::logs::{FOLLOW_EVERY, TailArgs};
+use crate::{bundled, failure::Failure, ui::terminal};
+
+#[derive(Subcommand)]
+pub(crate) enum AuditCommand {
+    /// Print every record, oldest first
+    List {
+        /// Only this session's records
+        #[arg(short, long)]
+        session: Option<String>,
+    },
+    /// Print the newest records
+    Tail(TailArgs),
+    /// Add up calls, refusals, tokens, cost and latency, by day and model
+    Summary {
+        /// Only this session's calls
+        #[arg(short, long)]
+        session: Option<String>,
+        /// Only this day (in UTC) and later ones
+        #[arg(long, value_name = "YYYY-MM-DD")]
+        since: Option<jiff::civil::Date>,
+    },
+    /// Check that no record was edited, removed or moved
+    Verify {
+        /// Start at this record, as when older files were archived
+        #[arg(long, value_name = "SEQ", default_value_t = 1)]
+        from: u64,
+    },
+}
 
 pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Result<(), Failure> {
     home.create()?;
@@ -24,7 +49,7 @@ pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Resul
         }
         AuditCommand::Tail(TailArgs { lines, follow }) => tail(home, lines, follow, json).await,
         AuditCommand::Summary { session, since } => {
-            Ok(super::usage::summarise(&snapshot(home)?, session.as_deref(), since, json)?)
+            Ok(summary::print(&snapshot(home)?, session.as_deref(), since, json)?)
         }
         AuditCommand::Verify { from } => verify(home, from, json).await,
     }
@@ -96,11 +121,12 @@ fn print(line: &[u8], session: Option<&str>, json: bool) -> io::Result<()> {
     match session {
         Some(session) if record["session_id"] != session => Ok(()),
         _ if json => terminal::json(&serde_json::from_slice::<&serde_json::value::RawValue>(line)?),
-        _ => terminal::line(terminal::one_line(&summary(&record), usize::MAX)),
+        _ => terminal::line(terminal::one_line(&describe(&record), usize::MAX)),
     }
 }
 
-fn summary(record: &Value) -> String {
+/// A record as one line of text.
+fn describe(record: &Value) -> String {
     let join = |keys: &[&str], separator| {
         keys.iter().filter_map(|key| record[key].as_str()).collect::<Vec<_>>().join(separator)
     };

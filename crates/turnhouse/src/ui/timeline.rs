@@ -4,7 +4,7 @@ use std::{collections::HashMap, io};
 
 use turnhouse_protocol::{Event, EventKind, Role, TurnStatus};
 
-use crate::terminal;
+use super::terminal;
 
 const CELLS: u64 = 40;
 

@@ -7,11 +7,8 @@ use turnhouse_home::Home;
 use turnhouse_protocol::api::{DaemonInfo, DaemonRestart, DaemonShutdown};
 use turnhouse_rpc::RemoteError;
 
-use crate::{
-    connect::{self, Daemon, VERSION},
-    failure::Failure,
-    terminal,
-};
+use super::{Daemon, ON_DEMAND, VERSION, ensure, outlive};
+use crate::{failure::Failure, ui::terminal};
 
 const ADVICE: &str = "`turnhouse restart` replaces it once its turns have ended";
 
@@ -54,8 +51,8 @@ pub(crate) async fn restart(home: &Home, old: Daemon) -> Result<Daemon, Failure>
         asked?;
     }
     terminal::note("the daemon takes no new turns, and restarts when those that it has are done");
-    connect::outlive(&old.client).await;
-    connect::ensure(home, &connect::ON_DEMAND).await
+    outlive(&old.client).await;
+    ensure(home, &ON_DEMAND).await
 }
 
 fn numbers(version: &str) -> Vec<u64> {

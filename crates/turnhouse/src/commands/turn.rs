@@ -1,0 +1,260 @@
+//! Starting a turn and following it to its end, for `run`, `task`, `chat` and `workflow`.
+
+use std::num::NonZeroU64;
+
+use clap::{Args, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+use turnhouse_client::{Client, Error as ClientError};
+use turnhouse_protocol::{
+    EventKind, Method, ModelId, Sampling,
+    api::{
+        Approval, Environment, ModelPick, PickedModel, SessionCreate, SessionInfo, ToolList,
+        TurnCancel, TurnRef, TurnStart,
+    },
+};
+
+use super::session;
+use crate::{
+    failure::{Failure, MustBe},
+    ui::{
+        approver::Watcher,
+        terminal,
+        transcript::{self, Transcript},
+    },
+};
+
+#[derive(Args, Clone)]
+pub(crate) struct TurnOptions {
+    /// The model, as plugin:provider:model. With none set, one is picked
+    #[arg(short, long)]
+    pub(super) model: Option<ModelId>,
+    /// Go on with this model if a call fails for good; may be repeated
+    #[arg(long, value_name = "MODEL")]
+    pub(super) fallback: Vec<ModelId>,
+    /// Go on with this session
+    #[arg(short, long)]
+    pub(super) session: Option<String>,
+    /// Work in this [workspaces.NAME] of the config, and not in the current folder
+    #[arg(short, long, value_name = "NAME", conflicts_with = "session")]
+    pub(super) workspace: Option<String>,
+    /// What happens to a call of a tool that is not read-only
+    #[arg(long, value_name = "MODE")]
+    pub(super) approval: Option<ApprovalMode>,
+    /// Offer only these tools; "" offers none
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub(super) tools: Option<Vec<String>>,
+    /// Replace the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) system: Option<String>,
+    /// The sampling temperature, 0 or more
+    #[arg(long, value_name = "T", value_parser = parse_temperature, allow_negative_numbers = true)]
+    pub(super) temperature: Option<f64>,
+    /// The most tokens in one reply
+    #[arg(long, value_name = "N")]
+    pub(super) max_tokens: Option<NonZeroU64>,
+    /// How hard the model should think, such as none, low, medium or high
+    #[arg(long, value_name = "LEVEL")]
+    pub(super) effort: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum ApprovalMode {
+    /// You are asked; with no terminal, it is denied
+    Ask,
+    /// It runs
+    Auto,
+    /// It is denied
+    #[value(name = "read_only", alias = "read-only")]
+    ReadOnly,
+}
+
+impl From<ApprovalMode> for Approval {
+    fn from(mode: ApprovalMode) -> Self {
+        match mode {
+            ApprovalMode::Ask => Self::Ask,
+            ApprovalMode::Auto => Self::Auto,
+            ApprovalMode::ReadOnly => Self::ReadOnly,
+        }
+    }
+}
+
+/// The session that a turn is about to start in.
+pub(super) struct TurnSession {
+    pub(super) id: String,
+    /// The end of its log so far. The turn's events come after this.
+    last_seq: u64,
+    /// Whether it was created for this turn, so that the user has yet to learn its id.
+    pub(super) is_new: bool,
+}
+
+impl TurnSession {
+    pub(super) fn existing(info: SessionInfo) -> Self {
+        Self { id: info.session_id, last_seq: info.last_seq, is_new: false }
+    }
+
+    /// Creates a session in the current folder.
+    pub(super) async fn create(
+        client: &Client,
+        mut create: SessionCreate,
+    ) -> Result<Self, Failure> {
+        let cwd = std::env::current_dir().map_err(|error| {
+            Failure::Usage(format!(
+                "the current folder cannot be used ({error}); change to another"
+            ))
+        })?;
+        create.cwd = Some(cwd);
+        Ok(Self { id: client.call(&create).await?.session_id, last_seq: 0, is_new: true })
+    }
+}
+
+impl TurnOptions {
+    /// Copies the options into a turn, except those that choose its session and its model.
+    pub(super) async fn apply(
+        &self,
+        client: &Client,
+        start: &mut TurnStart,
+    ) -> Result<(), ClientError> {
+        if let Some(typed) = &self.tools {
+            let names = typed.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+            let names: Vec<_> = names.map(str::to_owned).collect();
+            warn_of_unknown_tools(client, &names).await?;
+            start.tools = Some(names);
+        }
+        if !self.fallback.is_empty() {
+            start.fallback_models = Some(self.fallback.clone());
+        }
+        let sampling = start.sampling.insert(Sampling::default());
+        sampling.temperature = self.temperature;
+        sampling.max_tokens = self.max_tokens.map(Into::into);
+        start.system = self.system.clone();
+        start.effort = self.effort.clone();
+        start.approval = self.approval.map(Into::into);
+        // Sent with the turn and not the session, so the daemon forgets it when the turn ends.
+        start.env = Some(Environment::current());
+        Ok(())
+    }
+}
+
+/// Starts a turn, and shows its events until it ends. The first Ctrl-C cancels the turn, and the
+/// second stops waiting for that.
+pub(super) async fn start_and_follow(
+    client: &Client,
+    start: &impl Method<Output = TurnRef>,
+    session: &TurnSession,
+    mut transcript: Transcript,
+) -> Result<(), Failure> {
+    let mut events = Watcher::new(client, &session.id, session.last_seq, !transcript.json).await?;
+
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    // A chat's turn is not to go on where nobody can see it.
+    let mut hangups = transcript.is_for_a_chat.then(|| signal(SignalKind::hangup())).transpose()?;
+    let turn_id = client.call(start).await?.turn_id;
+    if session.is_new && !transcript.json {
+        terminal::note(format!("session {}", session.id));
+    }
+    let cancel = TurnCancel::new(&turn_id);
+    let mut is_canceling = false;
+    loop {
+        let event = tokio::select! {
+            event = events.next() => event?,
+            Some(()) = async { hangups.as_mut()?.recv().await } => {
+                client.call(&cancel).await?;
+                return Err(Failure::HungUp);
+            }
+            _ = interrupts.recv() => {
+                if is_canceling {
+                    return Err(Failure::Canceled);
+                }
+                is_canceling = true;
+                client.call(&cancel).await?;
+                continue;
+            }
+        };
+        if event.turn_id != turn_id {
+            continue;
+        }
+        if let Err(error) = transcript.show(&event).and_then(|()| events.observe(&event)) {
+            client.call(&cancel).await?;
+            return Err(error.into());
+        }
+        if let EventKind::TurnFinished(ending) = event.kind {
+            return transcript::outcome(ending);
+        }
+    }
+}
+
+/// Completes `start` from the options, and finds or creates its session. The options become a new
+/// session's settings; in an old one they hold for this turn only.
+pub(super) async fn prepare(
+    client: &Client,
+    options: TurnOptions,
+    start: &mut TurnStart,
+) -> Result<TurnSession, Failure> {
+    options.apply(client, start).await?;
+    let (existing, model) = session_and_model(client, options.session, options.model).await?;
+    start.model = model;
+    let session = match existing {
+        Some(info) => TurnSession::existing(info),
+        None => {
+            let mut create = SessionCreate::default();
+            create.model = start.model.take();
+            create.fallback_models = start.fallback_models.take();
+            create.system = start.system.take();
+            create.effort = start.effort.take();
+            create.sampling = start.sampling.take();
+            create.tools = start.tools.take();
+            create.approval = start.approval.take();
+            create.workspace = options.workspace;
+            TurnSession::create(client, create).await?
+        }
+    };
+    start.session_id = session.id.clone();
+    Ok(session)
+}
+
+/// Looks up the session, if one is named, and settles the model for the turn. That is the one
+/// given; else `None`, if the session has its own; else the one that the daemon picks.
+pub(super) async fn session_and_model(
+    client: &Client,
+    session_id: Option<String>,
+    model: Option<ModelId>,
+) -> Result<(Option<SessionInfo>, Option<ModelId>), Failure> {
+    let session = match &session_id {
+        Some(session_id) => Some(session::info(client, session_id).await?),
+        None => None,
+    };
+    if model.is_none() && session.as_ref().is_none_or(|session| session.model.is_none()) {
+        return Ok((session, Some(pick_model(client).await?)));
+    }
+    Ok((session, model))
+}
+
+/// Has the daemon pick a model. Unless the config names it, the user is told which it is and why.
+async fn pick_model(client: &Client) -> Result<ModelId, Failure> {
+    let mut pick = ModelPick::default();
+    pick.env = Some(Environment::current());
+    let PickedModel { model, reason, .. } = client.call(&pick).await?;
+    if let Some(reason) = reason {
+        terminal::note(format!("using {model}, because {reason}"));
+    }
+    Ok(model)
+}
+
+async fn warn_of_unknown_tools(client: &Client, names: &[String]) -> Result<(), ClientError> {
+    let mut list = ToolList::default();
+    list.names = Some(names.to_vec());
+    let known = client.call(&list).await?.tools;
+    for name in names.iter().filter(|name| !known.iter().any(|tool| tool.name == **name)) {
+        terminal::note(format!(
+            "note: there is no tool named {name}; `turnhouse tools` lists them"
+        ));
+    }
+    Ok(())
+}
+
+fn parse_temperature(text: &str) -> Result<f64, MustBe> {
+    text.parse()
+        .ok()
+        .filter(|number| (0.0..f64::INFINITY).contains(number))
+        .ok_or(MustBe("a number, 0 or more"))
+}
