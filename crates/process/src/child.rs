@@ -1,3 +1,5 @@
+//! The daemon's side of a child that runs under a warden.
+
 use std::{
     io,
     os::{fd::AsRawFd, unix::process::ExitStatusExt},
@@ -19,14 +21,15 @@ use tokio::{
 
 use crate::{
     lifeline::{self, Notice, Order},
-    own_executable,
-    sandbox::{self, Policy},
-    sys, warden,
+    linux,
+    sandbox::Policy,
+    warden,
 };
 
 /// A process that is stuck in the kernel cannot be killed, and must not hold up the daemon.
-const KILL_PATIENCE: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// All that is needed to start a child.
 pub struct Program {
     pub path: PathBuf,
     /// What the program sees as its own name, if not its path.
@@ -37,13 +40,15 @@ pub struct Program {
     pub env: Vec<(String, String)>,
     /// Sends its stderr to its stdout, which keeps their order.
     pub one_output: bool,
+    /// With none, the child can do all that the user can.
     pub sandbox: Option<Policy>,
     /// Its `TMPDIR`, which is made for it and removed when it has ended.
     pub scratch: PathBuf,
 }
 
 impl Program {
-    /// Runs `words` unconfined. A shell finds the first on the `PATH` of `env`, and reads none.
+    /// Runs `words` unconfined. A shell finds the first word on the `PATH` of `env`, and interprets
+    /// none of them.
     pub fn on_path(
         words: &[String],
         env: impl IntoIterator<Item = (String, String)>,
@@ -68,12 +73,14 @@ pub fn new_scratch(parent: &Path) -> PathBuf {
     parent.join(format!("{:012x}", fastrand::u64(..1 << 48)))
 }
 
+/// The daemon's ends of a child's stdio.
 pub struct Pipes {
     pub stdin: ChildStdin,
     pub stdout: ChildStdout,
     pub stderr: ChildStderr,
 }
 
+/// What happened to a child.
 pub enum Report {
     /// The sandbox refused something. Refusals of files are not among these: the kernel does not
     /// tell an unprivileged process of them.
@@ -81,48 +88,45 @@ pub enum Report {
     Exited(ExitStatus),
 }
 
-/// A process and all that it starts. Dropping this kills them.
+/// A running process and all that it starts.
+///
+/// It owns the lifeline to their warden, so dropping it kills them all, as does the death of this
+/// process.
 pub struct Child {
     pid: u32,
     warden: tokio::process::Child,
     orders: OwnedWriteHalf,
     notices: Lines<BufReader<OwnedReadHalf>>,
+    /// Set once the process itself has exited. Its descendants may run on.
     status: Option<ExitStatus>,
 }
 
 impl Child {
+    /// Returns once the program is running, in its sandbox if it has one. If the sandbox cannot be
+    /// set up, the program does not run.
     pub async fn spawn(program: Program) -> io::Result<(Self, Pipes)> {
         let Program { path, name, args, cwd, env, one_output, sandbox, scratch } = program;
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let mut command = Command::new(own_executable()?);
+        let (daemon_end, warden_end) = std::os::unix::net::UnixStream::pair()?;
+        let mut command = Command::new(linux::own_executable()?);
         command
             .arg0("turnhouse")
-            .args([warden::COMMAND, &theirs.as_raw_fd().to_string()])
+            .args([warden::COMMAND, &warden_end.as_raw_fd().to_string()])
             .current_dir("/")
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        sys::start_apart(command.as_std_mut(), Some(theirs.as_raw_fd()));
+        linux::start_apart(command.as_std_mut(), Some(warden_end.as_raw_fd()));
         let mut warden = command.spawn()?;
-        drop(theirs);
+        drop(warden_end);
         let pipes = (warden.stdin.take(), warden.stdout.take(), warden.stderr.take());
 
-        ours.set_nonblocking(true)?;
-        let (notices, mut orders) = UnixStream::from_std(ours)?.into_split();
-        let sandbox = sandbox.map(|policy| (policy, sandbox::landlock_abi()));
-        orders
-            .write_all(&lifeline::line(&Order {
-                path,
-                name,
-                args,
-                cwd,
-                env,
-                one_output,
-                sandbox,
-                scratch,
-            })?)
-            .await?;
+        daemon_end.set_nonblocking(true)?;
+        let (notices, mut orders) = UnixStream::from_std(daemon_end)?.into_split();
+        let landlock_abi = linux::landlock_abi();
+        let order =
+            Order { path, name, args, cwd, env, one_output, sandbox, landlock_abi, scratch };
+        orders.write_all(&lifeline::line(&order)?).await?;
         let mut notices = BufReader::new(notices).lines();
         match (next_notice(&mut notices).await, pipes) {
             (Some(Notice::Started { pid }), (Some(stdin), Some(stdout), Some(stderr))) => Ok((
@@ -138,7 +142,8 @@ impl Child {
         self.pid
     }
 
-    /// Cancel safe. Once the process has exited, this says so every time.
+    /// Waits for the next thing to happen. Once the process has exited, this says so every time.
+    /// Cancel safe.
     pub async fn report(&mut self) -> Report {
         loop {
             if let Some(status) = self.status {
@@ -151,15 +156,16 @@ impl Child {
                 }
                 _ => {
                     // Someone killed the warden. Its child dies with it; the group is up to us.
-                    let _ = Pid::from_raw(self.pid.cast_signed())
-                        .map(|pid| kill_process_group(pid, Signal::KILL));
+                    if let Some(group) = Pid::from_raw(self.pid.cast_signed()) {
+                        let _ = kill_process_group(group, Signal::KILL);
+                    }
                     self.status = Some(ExitStatus::from_raw(Signal::KILL.as_raw()));
                 }
             }
         }
     }
 
-    /// Cancel safe.
+    /// Waits for the process to exit, and skips other reports. Cancel safe.
     pub async fn wait(&mut self) -> ExitStatus {
         loop {
             if let Report::Exited(status) = self.report().await {
@@ -174,7 +180,7 @@ impl Child {
         let _ = self.orders.write_all(b"T").await;
         if timeout(grace, self.all_gone()).await.is_err() {
             let _ = self.orders.shutdown().await;
-            let _ = timeout(KILL_PATIENCE, self.all_gone()).await;
+            let _ = timeout(KILL_TIMEOUT, self.all_gone()).await;
         }
         self.status
     }

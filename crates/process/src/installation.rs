@@ -9,13 +9,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Of the folder above a `bin`. Never that folder itself, which may be `~` or `~/.local`.
+/// What a program needs from the folder above its `bin`. That folder itself is never given, since
+/// it may be `~` or `~/.local`.
 const BESIDE_BIN: [&str; 6] = ["bin", "lib", "lib64", "libexec", "ssl", "pyvenv.cfg"];
-/// Of the folder above the `shims` of pyenv and its kin.
+/// What is needed from the folder above the `shims` of pyenv and tools like it.
 const BESIDE_SHIMS: [&str; 9] =
     ["shims", "bin", "lib", "libexec", "plugins", "pyenv.d", "version", "versions", "installs"];
 const VERSION_FILES: [&str; 2] = [".python-version", ".tool-versions"];
-/// A wrapper script starts these by name, where nobody can see it coming.
+/// Always included, since a wrapper script may start them by name, which its `#!` line does not
+/// show.
 const INTERPRETERS: [&str; 3] = ["python3", "python", "node"];
 const MAX_PROGRAMS: usize = 32;
 
@@ -33,8 +35,9 @@ pub fn find_program(command: &str, cwd: &Path) -> Option<PathBuf> {
 /// The files and folders that a command needs: its own installation and its interpreter's, through
 /// links, `#!` lines, `env`, venvs, shims and `node_modules`.
 pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<PathBuf> {
-    let commands =
-        INTERPRETERS.into_iter().chain(started(command, args.iter().map(String::as_str)));
+    let commands = INTERPRETERS
+        .into_iter()
+        .chain(commands_started_by(command, args.iter().map(String::as_str)));
     let mut programs: Vec<_> = commands.filter_map(|command| find_program(command, cwd)).collect();
     let (mut seen, mut needed) = (BTreeSet::new(), BTreeSet::new());
     while let Some(program) = programs.pop() {
@@ -62,7 +65,7 @@ pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<Path
         needed.insert(program);
     }
     // A link that an extension ships, such as a `lib` beside its own `bin`, must not widen its reach.
-    let is_planted = |path: &PathBuf| {
+    let is_inside_cwd = |path: &PathBuf| {
         path.starts_with(cwd)
             || path
                 .parent()
@@ -71,7 +74,7 @@ pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<Path
     };
     needed
         .into_iter()
-        .filter(|path| !is_planted(path))
+        .filter(|path| !is_inside_cwd(path))
         .filter_map(|path| path.canonicalize().ok())
         .collect()
 }
@@ -87,7 +90,7 @@ pub fn beside(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The command, and the one that it starts if it is `env`.
-fn started<'a>(
+fn commands_started_by<'a>(
     command: &'a str,
     mut args: impl Iterator<Item = &'a str>,
 ) -> impl Iterator<Item = &'a str> {
@@ -96,6 +99,7 @@ fn started<'a>(
     [Some(command), inner].into_iter().flatten()
 }
 
+/// The programs that a script's `#!` line starts.
 fn interpreters_of(script: &Path, cwd: &Path) -> Vec<PathBuf> {
     let start = start_of(script);
     let mut words = start
@@ -103,7 +107,7 @@ fn interpreters_of(script: &Path, cwd: &Path) -> Vec<PathBuf> {
         .and_then(|rest| rest.lines().next())
         .unwrap_or("")
         .split_whitespace();
-    let commands = words.next().map(|command| started(command, words));
+    let commands = words.next().map(|command| commands_started_by(command, words));
     commands.into_iter().flatten().filter_map(|command| find_program(command, cwd)).collect()
 }
 

@@ -1,22 +1,26 @@
 //! The one place where Turnhouse starts a child process.
 //!
-//! Each child runs under a warden: this program again, as a small process that confines the child,
-//! adopts all of its descendants, and kills them when the daemon lets go or dies.
+//! [`Child::spawn`] runs a [`Program`] under a [`warden`]: this binary again, as a small process that
+//! confines the child to a [`sandbox::Policy`], adopts all of its descendants, and kills them when
+//! the daemon lets go or dies. So no process outlives the daemon that started it, even after
+//! `kill -9`. The few children that need no warden, such as the daemon itself, start in `unwatched`.
+//!
+//! The crate knows nothing of what a child says, or of why it may run. All that needs Linux, and
+//! all `unsafe`, is in `linux`; the rest needs only Unix.
 
 #![expect(clippy::disallowed_methods, reason = "this is the crate that may")]
 
 mod child;
 mod installation;
 mod lifeline;
-mod platform;
+mod linux;
 pub mod sandbox;
-mod sys;
 mod tail;
 mod unwatched;
 pub mod warden;
 
 pub use child::{Child, Pipes, Program, Report, new_scratch};
 pub use installation::{beside, find_program, installation};
-pub use platform::{is_program_replaced, own_executable, working_folder_of};
+pub use linux::{is_program_replaced, own_executable, working_folder_of};
 pub use tail::Tail;
 pub use unwatched::{become_program, run_in_foreground, spawn_detached, spawn_within};

@@ -9,19 +9,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::Policy;
 
+/// What the warden is to start. Its fields are those of [`Program`](crate::Program).
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Order {
     pub(crate) path: PathBuf,
     pub(crate) name: Option<String>,
     pub(crate) args: Vec<String>,
     pub(crate) cwd: PathBuf,
-    /// Not the warden's own, which is unconfined and would obey `LD_PRELOAD`.
+    /// The child's environment. It is not passed as the warden's own, since the warden is
+    /// unconfined and would obey `LD_PRELOAD`.
     pub(crate) env: Vec<(String, String)>,
     pub(crate) one_output: bool,
-    pub(crate) sandbox: Option<(Policy, u8)>,
+    pub(crate) sandbox: Option<Policy>,
+    /// The daemon's, since the warden has no environment from which to read an override.
+    pub(crate) landlock_abi: u8,
     pub(crate) scratch: PathBuf,
 }
 
+/// What a warden tells the daemon.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Notice {
     Started { pid: u32 },

@@ -1,6 +1,8 @@
+//! Keeping the end of a child's output.
+
 use std::collections::VecDeque;
 
-/// The last bytes of a stream.
+/// The last `capacity` bytes of a stream, and a count of all that it has had.
 pub struct Tail {
     bytes: VecDeque<u8>,
     capacity: usize,
@@ -22,15 +24,17 @@ impl Tail {
         self.bytes.back().is_some_and(|last| *last != b'\n')
     }
 
+    /// How many bytes have been pushed in all, kept or not.
     pub fn written(&self) -> u64 {
         self.written
     }
 
-    /// What is still kept of all that came after the first `skip` bytes.
+    /// As [`Self::bytes_after`], as text.
     pub fn after(&mut self, skip: u64) -> String {
         String::from_utf8_lossy(self.bytes_after(skip)).into_owned()
     }
 
+    /// What is still kept of all that came after the first `skip` bytes.
     pub fn bytes_after(&mut self, skip: u64) -> &[u8] {
         let bytes = self.bytes.make_contiguous();
         let wanted = usize::try_from(self.written - skip).unwrap_or(usize::MAX);

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::process::{ChildStdin, ChildStdout};
 
-use crate::sys;
+use crate::linux;
 
 /// Starts this program again, free of the caller's terminal and folder, to outlive the caller.
 /// Only its stderr is a pipe, which tells why it failed to start.
@@ -26,7 +26,7 @@ pub fn spawn_detached(
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::piped());
-    sys::start_apart(&mut command, None);
+    linux::start_apart(&mut command, None);
     command.spawn()
 }
 
@@ -44,8 +44,9 @@ pub fn spawn_within(
     let mut command = tokio::process::Command::new(program);
     command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn()?;
-    let pipes = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    Ok((child, pipes.0, pipes.1))
+    let (stdin, stdout) =
+        child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    Ok((child, stdin, stdout))
 }
 
 /// Runs one of the user's own programs, such as git, which may ask on the terminal.

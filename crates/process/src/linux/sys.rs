@@ -22,13 +22,16 @@ pub(crate) fn start_apart(command: &mut Command, keep: Option<RawFd>) {
             rustix::process::setsid()?;
             // Kernels before 5.11 lack the flag, and Landlock too.
             libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
-            keep.map_or(Ok(0), |fd| checked(libc::fcntl(fd, libc::F_SETFD, 0).into())).map(drop)
+            if let Some(fd) = keep {
+                checked(libc::fcntl(fd, libc::F_SETFD, 0).into())?;
+            }
+            Ok(())
         });
     }
 }
 
 /// Spawns a child that runs `prepare` before it becomes the program.
-pub(crate) fn spawn_prepared(
+pub(super) fn spawn_prepared(
     command: &mut Command,
     prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
 ) -> io::Result<Child> {
@@ -40,7 +43,7 @@ pub(crate) fn spawn_prepared(
 }
 
 /// Takes the descriptor that `start_apart` kept. Call it once, before anything is opened.
-pub(crate) fn inherited(fd: RawFd) -> io::Result<OwnedFd> {
+pub(crate) fn take_inherited(fd: RawFd) -> io::Result<OwnedFd> {
     if fd < 3 {
         return Err(io::ErrorKind::InvalidInput.into());
     }
@@ -51,8 +54,8 @@ pub(crate) fn inherited(fd: RawFd) -> io::Result<OwnedFd> {
     }
 }
 
-/// 0 if the kernel has no Landlock, or has it switched off.
-pub(crate) fn landlock_abi() -> u8 {
+/// The version of the kernel's Landlock. 0 if it has none, or has it switched off.
+pub(super) fn landlock_abi() -> u8 {
     const ASK_VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads no memory.
     let abi =
@@ -60,13 +63,13 @@ pub(crate) fn landlock_abi() -> u8 {
     abi.try_into().unwrap_or(0)
 }
 
-pub(crate) fn has_seccomp() -> bool {
+pub(super) fn has_seccomp() -> bool {
     // SAFETY: this request takes no arguments.
     unsafe { libc::prctl(libc::PR_GET_SECCOMP) >= 0 }
 }
 
 /// Installs a filter, and gives the descriptor on which its notifications arrive.
-pub(crate) fn install_listening_filter(filter: BpfProgramRef<'_>) -> io::Result<OwnedFd> {
+pub(super) fn install_listening_filter(filter: BpfProgramRef<'_>) -> io::Result<OwnedFd> {
     let len = filter.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
     let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
@@ -78,7 +81,8 @@ pub(crate) fn install_listening_filter(filter: BpfProgramRef<'_>) -> io::Result<
     }
 }
 
-pub(crate) fn next_notification(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
+/// Waits for a confined process to make a call that the listening filter catches.
+pub(super) fn next_notification(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
     // SAFETY: the struct is plain integers, the kernel wants it zeroed, and the request fills it.
     unsafe {
         let mut call: libc::seccomp_notif = std::mem::zeroed();
@@ -90,7 +94,7 @@ pub(crate) fn next_notification(listener: BorrowedFd<'_>) -> io::Result<libc::se
 }
 
 /// Makes the waiting system call return 0, or fail with `errno`.
-pub(crate) fn answer_notification(listener: BorrowedFd<'_>, id: u64, errno: i32) {
+pub(super) fn answer_notification(listener: BorrowedFd<'_>, id: u64, errno: i32) {
     let answer = libc::seccomp_notif_resp { id, val: 0, error: -errno, flags: 0 };
     // SAFETY: the request reads one struct of this type. It fails only if the caller has died.
     unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };

@@ -1,4 +1,4 @@
-//! The Landlock ruleset.
+//! The Landlock ruleset, which limits files, TCP ports and signals as far as the kernel can.
 
 use std::{
     fs,
@@ -11,7 +11,8 @@ use landlock::{
     PathFd, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 
-use super::{Network, Policy, SYSTEM_FOLDERS, since};
+use super::since;
+use crate::sandbox::{Network, Policy, SYSTEM_FOLDERS};
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 /// The first often leads out of /etc. The second is this program, which runs the bundled sidecars.
@@ -63,7 +64,8 @@ pub(super) fn ruleset(policy: &Policy, version: u8) -> Result<RulesetCreated, Ru
     Ok(ruleset)
 }
 
-/// None if a link has taken the place of any part of it since it was checked.
+/// Opens a path that was canonical when it was checked. `None` if it is gone, or a link has since
+/// taken the place of any part of it.
 fn open_canonical(path: &Path) -> Option<PathFd> {
     let opened = PathFd::new(path).ok()?;
     let real = fs::read_link(format!("/proc/self/fd/{}", opened.as_fd().as_raw_fd())).ok()?;

@@ -8,11 +8,11 @@ use seccompiler::{
     SeccompFilter, SeccompRule, TargetArch, sock_filter,
 };
 
-use super::{Network, since};
-use crate::sys;
+use super::{since, sys};
+use crate::sandbox::Network;
 
 // These have one number on every architecture, and libc does not name them on all.
-pub(crate) const FCHMODAT2: c_long = 452;
+pub(super) const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
 const FILE_SETATTR: c_long = 469;
@@ -39,6 +39,8 @@ pub(super) fn architecture() -> Result<TargetArch, BackendError> {
     std::env::consts::ARCH.try_into()
 }
 
+/// Installs the filters in this process, each with the error that its calls fail with. Returns the
+/// descriptor on which the brokered calls arrive, if there can be one.
 pub(super) fn restrict(network: &Network, abi: u8) -> Result<Option<OwnedFd>, seccompiler::Error> {
     seccompiler::apply_filter(&absent(abi).compile(libc::ENOSYS)?)?;
     seccompiler::apply_filter(&attributes().compile(libc::EOPNOTSUPP)?)?;
@@ -58,66 +60,69 @@ pub(super) fn restrict(network: &Network, abi: u8) -> Result<Option<OwnedFd>, se
     }
 }
 
-/// Ways around a filter. Programs fall back when told that the kernel lacks them.
-fn absent(abi: u8) -> Calls {
-    let mut calls = Calls::default();
-    calls.always(&[libc::SYS_io_uring_setup, FILE_SETATTR]);
+/// Calls that would get around a filter. Programs fall back when told that the kernel lacks them.
+fn absent(abi: u8) -> Filter {
+    let mut filter = Filter::default();
+    filter.always(&[libc::SYS_io_uring_setup, FILE_SETATTR]);
     if abi < since::TRUNCATE {
-        calls.always(&[libc::SYS_openat2]);
+        filter.always(&[libc::SYS_openat2]);
     }
-    calls
+    filter
 }
 
-/// An access control list is an attribute, and as good as `chmod`.
-fn attributes() -> Calls {
-    let mut calls = Calls::default();
-    calls.always(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SETXATTRAT]);
-    calls.always(&[
+/// Calls that change extended attributes. An access control list is one, and is as good as `chmod`.
+fn attributes() -> Filter {
+    let mut filter = Filter::default();
+    filter.always(&[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SETXATTRAT]);
+    filter.always(&[
         libc::SYS_removexattr,
         libc::SYS_lremovexattr,
         libc::SYS_fremovexattr,
         REMOVEXATTRAT,
     ]);
-    calls
+    filter
 }
 
-/// These do nothing, and say that they worked: run as root, `tar` and `cp -a` fail otherwise.
-fn ownership() -> Calls {
-    let mut calls = Calls::default();
-    calls.always(&[libc::SYS_fchown, libc::SYS_fchownat]);
-    calls.always(legacy::CHOWN);
-    calls
+/// Calls that change a file's owner. They do nothing and report success, since `tar` and `cp -a`
+/// would otherwise fail when run as root.
+fn ownership() -> Filter {
+    let mut filter = Filter::default();
+    filter.always(&[libc::SYS_fchown, libc::SYS_fchownat]);
+    filter.always(legacy::CHOWN);
+    filter
 }
 
-fn brokered(network: &Network) -> Calls {
-    let mut calls = Calls::default();
-    calls.always(&[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2]);
-    calls.always(legacy::CHMOD);
+/// Calls that the warden answers in place of the kernel: see `broker`.
+fn brokered(network: &Network) -> Filter {
+    let mut filter = Filter::default();
+    filter.always(&[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2]);
+    filter.always(legacy::CHMOD);
     if *network == Network::None {
         // These are refused either way. Going through the warden puts that in the logs.
         for family in [libc::AF_INET, libc::AF_INET6] {
-            calls.when(libc::SYS_socket, &[is(0, family)]);
+            filter.when(libc::SYS_socket, &[is(0, family)]);
         }
     }
-    calls
+    filter
 }
 
-fn forbidden(network: &Network, abi: u8) -> Calls {
-    let mut calls = Calls::default();
+/// Calls that reach other processes or the network in ways that this Landlock cannot judge.
+fn forbidden(network: &Network, abi: u8) -> Filter {
+    let mut filter = Filter::default();
     // What the user's processes share, outside any file system.
-    calls.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
-    calls.always(&[
+    filter.always(&[libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]);
+    filter.always(&[
         libc::SYS_shmget,
         libc::SYS_shmat,
         libc::SYS_shmctl,
         libc::SYS_mq_open,
         libc::SYS_mq_unlink,
     ]);
-    calls.always(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl]);
-    calls.always(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl]);
-    calls.always(&[libc::SYS_bpf, libc::SYS_perf_event_open]);
+    filter.always(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl]);
+    filter.always(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl]);
+    filter.always(&[libc::SYS_bpf, libc::SYS_perf_event_open]);
     // Lowering another process's limits would end it as surely as a signal.
-    calls.when(libc::SYS_prlimit64, &[is_not(0, 0)]);
+    filter.when(libc::SYS_prlimit64, &[is_not(0, 0)]);
     // Nor may it starve one.
     for call in [
         libc::SYS_sched_setaffinity,
@@ -125,30 +130,30 @@ fn forbidden(network: &Network, abi: u8) -> Calls {
         libc::SYS_sched_setparam,
         libc::SYS_sched_setattr,
     ] {
-        calls.when(call, &[is_not(0, 0)]);
+        filter.when(call, &[is_not(0, 0)]);
     }
     for (call, one_process) in [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, 1)] {
-        calls.when(call, &[is_not(0, one_process)]);
-        calls.when(call, &[is_not(1, 0)]);
+        filter.when(call, &[is_not(0, one_process)]);
+        filter.when(call, &[is_not(1, 0)]);
     }
-    forbid_sockets(&mut calls, network, abi);
+    forbid_sockets(&mut filter, network, abi);
     if abi < since::SIGNALS {
-        forbid_signals(&mut calls);
+        forbid_signals(&mut filter);
     }
     if abi < since::TRUNCATE {
-        calls.always(&[libc::SYS_truncate]);
+        filter.always(&[libc::SYS_truncate]);
         // Opening with O_TRUNC empties a file even if it is not opened for writing.
         for mode in [libc::O_RDONLY, libc::O_ACCMODE] {
             let truncates =
                 |flags| [masked(flags, libc::O_ACCMODE | libc::O_TRUNC, mode | libc::O_TRUNC)];
-            calls.when(libc::SYS_openat, &truncates(2));
-            legacy::OPEN.iter().for_each(|open| calls.when(*open, &truncates(1)));
+            filter.when(libc::SYS_openat, &truncates(2));
+            legacy::OPEN.iter().for_each(|open| filter.when(*open, &truncates(1)));
         }
     }
-    calls
+    filter
 }
 
-fn forbid_sockets(calls: &mut Calls, network: &Network, abi: u8) {
+fn forbid_sockets(filter: &mut Filter, network: &Network, abi: u8) {
     const TYPE: c_int = 0xf;
     let mut families = vec![libc::AF_INET, libc::AF_INET6];
     if abi >= since::UNIX_SOCKETS {
@@ -156,48 +161,48 @@ fn forbid_sockets(calls: &mut Calls, network: &Network, abi: u8) {
     } else {
         // One of such a pair can still send to any address.
         for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
-            calls.when(libc::SYS_socketpair, &[masked(1, TYPE, kind)]);
+            filter.when(libc::SYS_socketpair, &[masked(1, TYPE, kind)]);
         }
     }
     if *network != Network::None {
         families.push(libc::AF_NETLINK);
-        calls.when(libc::SYS_socket, &[is(0, libc::AF_NETLINK), is_not(2, libc::NETLINK_ROUTE)]);
+        filter.when(libc::SYS_socket, &[is(0, libc::AF_NETLINK), is_not(2, libc::NETLINK_ROUTE)]);
     }
-    calls.when(
+    filter.when(
         libc::SYS_socket,
         &families.into_iter().map(|family| is_not(0, family)).collect::<Vec<_>>(),
     );
-    calls.when(libc::SYS_socketpair, &[is_not(0, libc::AF_UNIX)]);
+    filter.when(libc::SYS_socketpair, &[is_not(0, libc::AF_UNIX)]);
 
     if let Network::Ports(_) = network {
         // Landlock judges `connect` and `bind` on plain TCP. These would get by without either.
         for family in [libc::AF_INET, libc::AF_INET6] {
             let other_protocol =
                 [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].map(|protocol| is_not(2, protocol));
-            calls.when(libc::SYS_socket, &[&[is(0, family)], &other_protocol[..]].concat());
+            filter.when(libc::SYS_socket, &[&[is(0, family)], &other_protocol[..]].concat());
             for kind in [libc::SOCK_SEQPACKET, libc::SOCK_DCCP] {
-                calls.when(libc::SYS_socket, &[is(0, family), masked(1, TYPE, kind)]);
+                filter.when(libc::SYS_socket, &[is(0, family), masked(1, TYPE, kind)]);
             }
         }
         for (send, flags) in
             [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)]
         {
-            calls.when(send, &[masked(flags, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)]);
+            filter.when(send, &[masked(flags, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)]);
         }
-        calls.always(&[libc::SYS_listen]);
+        filter.always(&[libc::SYS_listen]);
     }
 }
 
 /// Leaves only signals to this process and its group, since a filter cannot tell who else is ours.
-fn forbid_signals(calls: &mut Calls) {
-    let us = std::process::id().cast_signed();
-    calls.when(libc::SYS_kill, &[is_not(0, us), is_not(0, -us)]);
+fn forbid_signals(filter: &mut Filter) {
+    let own_pid = std::process::id().cast_signed();
+    filter.when(libc::SYS_kill, &[is_not(0, own_pid), is_not(0, -own_pid)]);
     for call in
         [libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo]
     {
-        calls.when(call, &[is_not(0, us)]);
+        filter.when(call, &[is_not(0, own_pid)]);
     }
-    calls.always(&[libc::SYS_pidfd_send_signal]);
+    filter.always(&[libc::SYS_pidfd_send_signal]);
     // The owner of a descriptor is sent a signal when it is ready.
     for (call, request) in [
         (libc::SYS_fcntl, libc::F_SETOWN),
@@ -205,40 +210,41 @@ fn forbid_signals(calls: &mut Calls) {
         (libc::SYS_ioctl, FIOSETOWN),
         (libc::SYS_ioctl, SIOCSPGRP),
     ] {
-        calls.when(call, &[is(1, request)]);
+        filter.when(call, &[is(1, request)]);
     }
 }
 
-/// A comparison of one argument.
-type Test = (u8, SeccompCmpOp, c_int);
+/// A comparison of one of a call's arguments: its position, the operator and the value.
+type Condition = (u8, SeccompCmpOp, c_int);
 
-fn is(argument: u8, value: c_int) -> Test {
+fn is(argument: u8, value: c_int) -> Condition {
     (argument, SeccompCmpOp::Eq, value)
 }
 
-fn is_not(argument: u8, value: c_int) -> Test {
+fn is_not(argument: u8, value: c_int) -> Condition {
     (argument, SeccompCmpOp::Ne, value)
 }
 
-fn masked(argument: u8, mask: c_int, value: c_int) -> Test {
+fn masked(argument: u8, mask: c_int, value: c_int) -> Condition {
     (argument, SeccompCmpOp::MaskedEq(mask.cast_unsigned().into()), value)
 }
 
-/// For each call, the cases in which it matches. With none, it always does.
+/// The system calls that a filter catches. Each has a list of cases, and is caught when all the
+/// conditions of one case hold. A call with no cases is always caught.
 #[derive(Default)]
-struct Calls(BTreeMap<c_long, Vec<Vec<Test>>>);
+struct Filter(BTreeMap<c_long, Vec<Vec<Condition>>>);
 
-impl Calls {
+impl Filter {
     fn always(&mut self, calls: &[c_long]) {
         self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
     }
 
-    fn when(&mut self, call: c_long, all_of: &[Test]) {
+    fn when(&mut self, call: c_long, all_of: &[Condition]) {
         self.0.entry(call).or_default().push(all_of.to_vec());
     }
 
     fn compile(self, errno: c_int) -> Result<BpfProgram, BackendError> {
-        let condition = |(argument, operator, value): Test| {
+        let condition = |(argument, operator, value): Condition| {
             SeccompCondition::new(
                 argument,
                 SeccompCmpArgLen::Dword,
@@ -246,8 +252,8 @@ impl Calls {
                 value.cast_unsigned().into(),
             )
         };
-        let rule = |tests: Vec<Test>| {
-            SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)
+        let rule = |conditions: Vec<Condition>| {
+            SeccompRule::new(conditions.into_iter().map(condition).collect::<Result<_, _>>()?)
         };
         let mut rules = BTreeMap::new();
         for (call, cases) in self.0 {

@@ -27,63 +27,80 @@ use rustix::{
     },
 };
 
-use crate::{
-    sandbox::{Policy, syscalls},
-    sys,
-};
+use super::{sys, syscalls};
+use crate::sandbox::Policy;
 
 const MAX_REPORTS: usize = 32;
 
-enum Refusal {
-    Network,
-    ModeOf(PathBuf),
+/// Why a brokered call fails.
+enum BrokerError {
+    NetworkDenied,
+    /// The file is not one that the child may write.
+    ChmodDenied(PathBuf),
+    /// It would have failed without a sandbox too.
     Failed(io::Error),
 }
 
-impl<E: Into<io::Error>> From<E> for Refusal {
+impl<E: Into<io::Error>> From<E> for BrokerError {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
-pub(super) fn serve(listener: &OwnedFd, policy: &Policy, report: impl Fn(String)) {
-    let writable: Vec<_> = policy
-        .write
-        .iter()
-        .chain(&policy.own)
-        .filter_map(|path| path.canonicalize().ok())
-        .collect();
-    let mut reported = HashSet::new();
-    loop {
-        let call = match sys::next_notification(listener.as_fd()) {
-            Ok(call) => call,
-            // The caller was killed while it waited.
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {
-                continue;
+/// The warden's end of a child's seccomp filter.
+pub(crate) struct Broker {
+    listener: OwnedFd,
+    /// The canonical folders and files in which the child may change modes.
+    writable: Vec<PathBuf>,
+}
+
+impl Broker {
+    pub(super) fn new(listener: OwnedFd, policy: &Policy) -> Self {
+        let roots = policy.write.iter().chain(&policy.own);
+        Self { listener, writable: roots.filter_map(|path| path.canonicalize().ok()).collect() }
+    }
+
+    /// Answers calls until the listener fails. `report` is told once of each thing that is denied,
+    /// up to a limit.
+    pub(crate) fn serve(self, report: impl Fn(String)) {
+        let mut reported = HashSet::new();
+        loop {
+            let call = match sys::next_notification(self.listener.as_fd()) {
+                Ok(call) => call,
+                // The caller was killed while it waited.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {
+                    continue;
+                }
+                Err(_) => return,
+            };
+            let (errno, denied) = match answer(&call, &self.writable) {
+                Ok(()) => (0, None),
+                Err(BrokerError::NetworkDenied) => {
+                    (libc::EACCES, Some("a network connection".to_owned()))
+                }
+                Err(BrokerError::ChmodDenied(path)) => {
+                    (libc::EPERM, Some(format!("changing the mode of {}", path.display())))
+                }
+                Err(BrokerError::Failed(error)) => {
+                    (error.raw_os_error().unwrap_or(libc::EPERM), None)
+                }
+            };
+            if let Some(denied) = denied
+                && reported.len() < MAX_REPORTS
+                && reported.insert(denied.clone())
+            {
+                report(denied);
             }
-            Err(_) => return,
-        };
-        let (errno, denied) = match answer(&call, &writable) {
-            Ok(()) => (0, None),
-            Err(Refusal::Network) => (libc::EACCES, Some("a network connection".to_owned())),
-            Err(Refusal::ModeOf(path)) => {
-                (libc::EPERM, Some(format!("changing the mode of {}", path.display())))
-            }
-            Err(Refusal::Failed(error)) => (error.raw_os_error().unwrap_or(libc::EPERM), None),
-        };
-        if let Some(denied) =
-            denied.filter(|denied| reported.len() < MAX_REPORTS && reported.insert(denied.clone()))
-        {
-            report(denied);
+            sys::answer_notification(self.listener.as_fd(), call.id, errno);
         }
-        sys::answer_notification(listener.as_fd(), call.id, errno);
     }
 }
 
-fn answer(call: &libc::seccomp_notif, writable: &[PathBuf]) -> Result<(), Refusal> {
+/// Refuses a socket, or makes a change of mode on the caller's behalf.
+fn answer(call: &libc::seccomp_notif, writable: &[PathBuf]) -> Result<(), BrokerError> {
     let [first, second, third, fourth, ..] = call.data.args;
     let (folder, path, mode, flags) = match call.data.nr.into() {
-        libc::SYS_socket => return Err(Refusal::Network),
+        libc::SYS_socket => return Err(BrokerError::NetworkDenied),
         libc::SYS_fchmod => (first as i32, None, second, 0),
         libc::SYS_fchmodat => (first as i32, Some(second), third, 0),
         syscalls::FCHMODAT2 => (first as i32, Some(second), third, fourth as i32),
@@ -92,28 +109,29 @@ fn answer(call: &libc::seccomp_notif, writable: &[PathBuf]) -> Result<(), Refusa
     let caller = PathBuf::from(format!("/proc/{}", call.pid));
     let mut target =
         caller.join(if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") });
-    let mut how = OFlags::PATH | OFlags::CLOEXEC;
+    let mut open_flags = OFlags::PATH | OFlags::CLOEXEC;
     match path.map(|address| read_path(&caller, address)).transpose()? {
         Some(path) if !path.as_os_str().is_empty() => {
             target.push(
                 path.strip_prefix("/proc/self").map_or(path.clone(), |rest| caller.join(rest)),
             );
-            how.set(OFlags::NOFOLLOW, flags & libc::AT_SYMLINK_NOFOLLOW != 0);
+            open_flags.set(OFlags::NOFOLLOW, flags & libc::AT_SYMLINK_NOFOLLOW != 0);
         }
         Some(_) if flags & libc::AT_EMPTY_PATH == 0 => return Err(rustix::io::Errno::NOENT.into()),
         _ => {}
     }
     // The open file is judged and changed, so swapping a link in between gains the child nothing.
-    let file = rustix::fs::open(&target, how, Mode::empty())?;
+    let file = rustix::fs::open(&target, open_flags, Mode::empty())?;
     let opened = format!("/proc/self/fd/{}", file.as_raw_fd());
     let real = fs::read_link(&opened)?;
     if !writable.iter().any(|root| real.starts_with(root)) {
-        return Err(Refusal::ModeOf(real));
+        return Err(BrokerError::ChmodDenied(real));
     }
     // No set-user-id or set-group-id.
     Ok(fs::set_permissions(opened, Permissions::from_mode(mode as u32 & 0o1777))?)
 }
 
+/// Copies a path out of the caller's memory.
 fn read_path(caller: &Path, address: u64) -> io::Result<PathBuf> {
     let mut bytes = [0; libc::PATH_MAX as usize];
     let read = File::open(caller.join("mem"))?.read_at(&mut bytes, address)?;
@@ -122,6 +140,7 @@ fn read_path(caller: &Path, address: u64) -> io::Result<PathBuf> {
     Ok(OsStr::from_bytes(&bytes[..end]).into())
 }
 
+/// Passes the listener from the child, between its fork and its exec, to the warden.
 pub(super) fn send_listener(socket: &UnixStream, listener: &OwnedFd) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [listener.as_fd()]);
@@ -130,6 +149,7 @@ pub(super) fn send_listener(socket: &UnixStream, listener: &OwnedFd) -> io::Resu
     Ok(())
 }
 
+/// The listener, if the child sent one before it became the program.
 pub(super) fn receive_listener(socket: &UnixStream) -> Option<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -1,0 +1,34 @@
+//! What `/proc` tells of this process and of others.
+
+use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf};
+
+use rustix::process::Pid;
+
+/// A path that starts this very program, even after an upgrade has replaced its file. So a daemon
+/// never starts a bundled sidecar of another version.
+pub fn own_executable() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+/// The working folder of another process, if this one may see it.
+pub fn working_folder_of(pid: u32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/cwd")).ok()
+}
+
+/// Whether the file that a process was started from has since been replaced, as by an upgrade.
+pub fn is_program_replaced(pid: u32) -> bool {
+    fs::metadata(format!("/proc/{pid}/exe")).is_ok_and(|running| running.nlink() == 0)
+}
+
+/// The processes whose parent is this one, adopted orphans included.
+pub(crate) fn own_children() -> impl Iterator<Item = Pid> {
+    let own_pid = std::process::id().to_string();
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The name before this may hold any bytes, brackets too.
+        let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+        let parent = str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?;
+        (parent == own_pid).then_some(pid)
+    })
+}
