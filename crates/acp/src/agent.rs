@@ -327,7 +327,7 @@ fn respond<T: Serialize>(
     Box::pin(async move { Ok(json!(work.await?)) })
 }
 
-/// The models to offer in the editor's menu. None, if they cannot be listed in time.
+/// The models to offer in the editor's menu. It is empty if they cannot be listed in time.
 async fn model_ids(client: &Client) -> Vec<String> {
     let mut list = ModelList::default();
     list.env = Some(Environment::current());

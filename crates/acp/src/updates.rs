@@ -153,7 +153,7 @@ fn thought(text: String) -> SessionUpdate {
     SessionUpdate::AgentThoughtChunk(ContentChunk::new(text.into()))
 }
 
-/// What must still be shown of a text: its end, or all of it if the deltas told another story.
+/// What must still be shown of a text: its end, or all of it if it differs from the deltas.
 fn unshown(whole: &str, shown: &str) -> Option<String> {
     match whole.strip_prefix(shown) {
         Some(rest) => Some(rest.to_owned()).filter(|rest| !rest.is_empty()),

@@ -15,6 +15,7 @@ pub fn preload(base_url: &str) {
     }
 }
 
+/// Whether the address may be a hosted service's. Servers on the user's own network use plain HTTP.
 pub(crate) fn is_remote(base_url: &str) -> bool {
     base_url.starts_with("https:")
 }
@@ -27,19 +28,21 @@ async fn calculator() -> Option<&'static Calculator> {
     *CALCULATOR.get_or_init(decode).await
 }
 
-/// A model in the catalogue.
+/// A model in the catalogue, with what is needed to price its calls.
 #[derive(Clone)]
 pub(crate) struct Entry {
     calculator: &'static Calculator,
     provider: String,
     model: String,
     pub(crate) context_window: Option<u64>,
-    /// Otherwise only the model's name is known. Its window holds behind a gateway, but not its price.
+    /// Set if the catalogue also knows the service. If not, only the model's name matched: the
+    /// window still holds behind a gateway, but the price does not.
     pub(crate) is_of_this_service: bool,
 }
 
 impl Entry {
-    /// The service is known by its address, or else by the name that the provider gives it.
+    /// Looks a model up. Its service is found by address, or else by the name that the provider
+    /// gives.
     pub(crate) async fn find(spec: &ModelSpec, base_url: &str) -> Option<Self> {
         let calculator = calculator().await?;
         let find_service = |id, url| calculator.find_provider(id, url).ok().flatten();
@@ -49,9 +52,10 @@ impl Entry {
         if service.is_none() && spec.service.is_none() {
             return None;
         }
-        let nothing = genai_prices::Usage::new();
+        // The crate has no plain lookup, so a model is found by pricing a call of no tokens.
+        let no_tokens = genai_prices::Usage::new();
         let look_up = |model| {
-            let mut request = PriceRequest::new(model, &nothing);
+            let mut request = PriceRequest::new(model, &no_tokens);
             request.provider_id = service.map(|service| service.id());
             Some((model, calculator.calculate(&request).ok()?))
         };
@@ -71,7 +75,7 @@ impl Entry {
         })
     }
 
-    /// At today's rates, which may depend on the length of the prompt and on the time of day.
+    /// A call's cost at today's rates, which may depend on the prompt's length and the time of day.
     pub(crate) fn cost(&self, usage: Usage) -> Option<f64> {
         let usage = genai_prices::Usage::from([
             (UsageKey::INPUT_TOKENS, usage.all_input_tokens() as f64),
@@ -83,7 +87,8 @@ impl Entry {
         Some(self.calculator.calculate(&request).ok()?.total_price)
     }
 
-    /// For showing. The crate gives no rates, so each is read off the cost of a sample.
+    /// The rates for a million tokens, for display. The crate does not give them, so each is worked
+    /// out from the cost of a sample.
     pub(crate) fn price(&self) -> Option<Price> {
         let rate = |count: fn(&mut Usage) -> &mut u64| {
             let mut sample = Usage::default();
@@ -91,10 +96,11 @@ impl Entry {
             let for_a_million = self.cost(sample)? * 1e6 / SAMPLE_TOKENS as f64;
             Some((for_a_million * 1e6).round() / 1e6)
         };
-        let mut price =
-            Price::new(rate(|it| &mut it.input_tokens)?, rate(|it| &mut it.output_tokens)?);
-        price.cache_read = rate(|it| &mut it.cache_read_input_tokens);
-        price.cache_write = rate(|it| &mut it.cache_creation_input_tokens);
+        let input = rate(|usage| &mut usage.input_tokens)?;
+        let output = rate(|usage| &mut usage.output_tokens)?;
+        let mut price = Price::new(input, output);
+        price.cache_read = rate(|usage| &mut usage.cache_read_input_tokens);
+        price.cache_write = rate(|usage| &mut usage.cache_creation_input_tokens);
         Some(price)
     }
 }

@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use turnhouse_protocol::{Price, extension::ModelCapabilities};
 
+/// The config's entries for one model, which win over every other source.
 #[derive(Clone, Default)]
 pub struct Configured {
     pub overrides: Overrides,
     pub price: Option<ConfiguredPrice>,
-    /// The one that all costs are in. None if the config has prices and does not name theirs.
+    /// The currency of all costs. `None` if the config has prices and does not name theirs.
     pub currency: Option<String>,
 }
 

@@ -1,5 +1,8 @@
-//! A model's context window and price. The config wins, then what the provider reports, then the
-//! catalogue of hosted models that is built in. Each figure keeps its source.
+//! A model's context window and price.
+//!
+//! [`complete`] takes each figure from the first source that has it: the config, then what the
+//! provider reports, then the built-in catalogue of hosted models. Each figure keeps its source, so
+//! that the user can be told where it came from. Nothing here uses the network.
 
 mod bundled;
 mod config;
@@ -15,6 +18,7 @@ use crate::bundled::Entry;
 /// What is known of a model besides its spec.
 #[derive(Clone)]
 pub struct Figures {
+    /// Where the spec's context window came from. `None` if no source knows it.
     pub window_source: Option<Source>,
     pub pricing: Pricing,
 }
@@ -35,19 +39,18 @@ pub async fn complete(
         None => None,
     };
     // A server that sets the window as it loads a model may not give it the usual one.
-    let listed =
-        entry.as_ref().and_then(|entry| entry.context_window).filter(|_| !spec.provisional);
-    let window =
-        [(configured, Source::Config), (reported, Source::Provider), (listed, Source::Catalogue)]
-            .into_iter()
-            .find_map(|(window, source)| Some((window?, source)));
+    let listed = match &entry {
+        Some(entry) if !spec.provisional => entry.context_window,
+        _ => None,
+    };
+    let by_precedence =
+        [(configured, Source::Config), (reported, Source::Provider), (listed, Source::Catalogue)];
+    let window = by_precedence.into_iter().find_map(|(window, source)| Some((window?, source)));
     spec.context_window = window.map(|(tokens, _)| tokens);
+
+    let priced_entry = entry.filter(|entry| entry.is_of_this_service);
     Figures {
         window_source: window.map(|(_, source)| source),
-        pricing: Pricing::new(
-            config,
-            spec.price_usd,
-            entry.filter(|entry| entry.is_of_this_service),
-        ),
+        pricing: Pricing::new(config, spec.price_usd, priced_entry),
     }
 }

@@ -1,3 +1,5 @@
+//! Turning a call's token counts into a cost.
+
 use turnhouse_protocol::{Cost, Price, Source, extension::Reply};
 
 use crate::{Configured, bundled::Entry, config::is_amount};
@@ -6,12 +8,16 @@ use crate::{Configured, bundled::Entry, config::is_amount};
 pub const USD: &str = "USD";
 
 /// How the calls to one model are priced.
+///
+/// Currencies are never converted: if the config names another than [`USD`], only the config's own
+/// prices count.
 #[derive(Clone)]
 pub struct Pricing {
     currency: Option<String>,
     rates: Option<Rates>,
 }
 
+/// A model's rates, by where they came from.
 #[derive(Clone)]
 enum Rates {
     Config(Price),
@@ -42,6 +48,7 @@ impl Pricing {
         self.rates.is_some()
     }
 
+    /// The rates for a million tokens, and where they came from.
     pub fn price(&self) -> Option<(Price, Source)> {
         Some(match self.rates.as_ref()? {
             Rates::Config(price) => (*price, Source::Config),
@@ -50,6 +57,8 @@ impl Pricing {
         })
     }
 
+    /// What a reply cost. The config's rates win, then the amount that the provider says it billed,
+    /// then the provider's rates, then the catalogue's.
     pub fn cost(&self, reply: &Reply) -> Option<Cost> {
         let billed = reply.cost_usd.filter(|cost| is_amount(*cost) && self.currency() == Some(USD));
         let (amount, source) = match (&self.rates, billed) {

@@ -35,12 +35,15 @@ use turnhouse_protocol::{
 };
 use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer};
 
+/// Why a call or a subscription failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// No daemon listens on the socket, or the one that does belongs to another user.
     #[error("cannot connect to the daemon at {}: {source}", socket.display())]
     #[non_exhaustive]
     Connect { socket: PathBuf, source: io::Error },
+    /// Turnhouse's home folder cannot be found, and so neither can the socket.
     #[error(transparent)]
     Home(Box<dyn std::error::Error + Send + Sync>),
     /// The daemon refused the request. `code` is a JSON-RPC error code.
@@ -72,7 +75,9 @@ impl From<CallError> for Error {
     }
 }
 
-/// One connection. Clones share it, and calls may overlap.
+/// One connection to the daemon. Clones share it, and calls may overlap.
+///
+/// It never starts a daemon, and does not reconnect: after [`Error::Disconnected`], make another.
 #[derive(Clone)]
 pub struct Client {
     peer: Peer,
@@ -86,6 +91,7 @@ impl Client {
         Self::connect_to(Ownership::socket(&home)).await
     }
 
+    /// Connects to the daemon on this socket, provided that it runs as the same user.
     pub async fn connect_to(socket: impl Into<PathBuf>) -> Result<Self, Error> {
         let socket = socket.into();
         let (peer, _) = open(&socket).await?;
@@ -104,7 +110,8 @@ impl Client {
         self.open_subscription(params).await
     }
 
-    /// Makes one call to a model, whose last event is `finished`. Dropping them cancels it.
+    /// Makes one call to a model, outside any session. The last event is `finished`, and dropping
+    /// the subscription cancels the call.
     pub async fn stream(&self, params: &ModelStream) -> Result<Subscription<ModelEvent>, Error> {
         self.open_subscription(params).await
     }
@@ -116,7 +123,7 @@ impl Client {
     }
 }
 
-/// Dropping it unsubscribes.
+/// A stream of events, on a connection of its own. Dropping it unsubscribes.
 pub struct Subscription<E = Event> {
     inbox: Inbox,
     _connection: Peer,
@@ -124,7 +131,7 @@ pub struct Subscription<E = Event> {
 }
 
 impl<E: DeserializeOwned> Subscription<E> {
-    /// Cancel safe.
+    /// Waits for the next event. Cancel safe: dropping the future loses none.
     pub async fn next(&mut self) -> Result<E, Error> {
         #[derive(Deserialize)]
         struct Notice<E> {
@@ -145,6 +152,7 @@ impl<E: DeserializeOwned> Subscription<E> {
     }
 }
 
+/// Opens a connection, once the kernel has confirmed who is at the other end.
 async fn open(socket: &Path) -> Result<(Peer, Inbox), Error> {
     let connect = async {
         let stream = Stream::connect(socket.to_fs_name::<GenericFilePath>()?).await?;
@@ -160,9 +168,6 @@ async fn open(socket: &Path) -> Result<(Peer, Inbox), Error> {
     let stream =
         connect.await.map_err(|source| Error::Connect { socket: socket.into(), source })?;
     let (reader, writer) = tokio::io::split(stream);
-    Ok(Peer::start(
-        reader,
-        writer,
-        Options { close_on_complaint: true, ..Options::new(Framing::Lines) },
-    ))
+    let options = Options { close_on_complaint: true, ..Options::new(Framing::Lines) };
+    Ok(Peer::start(reader, writer, options))
 }

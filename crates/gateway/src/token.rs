@@ -1,3 +1,5 @@
+//! Checking the API key that a client sends.
+
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 use sha2::{Digest, Sha256};
 

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// Creates a folder and any missing parents, for their owner alone.
 pub fn create_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
@@ -33,25 +34,28 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// Takes an exclusive lock, held until the file is dropped.
-pub fn lock(path: &Path, patience: Duration) -> io::Result<File> {
-    try_lock(path, patience)?.ok_or_else(|| {
+/// Takes an exclusive lock, which is held until the file is dropped. It blocks for up to `timeout`.
+pub fn lock(path: &Path, timeout: Duration) -> io::Result<File> {
+    try_lock(path, timeout)?.ok_or_else(|| {
         let message = format!("another process is holding {}", path.display());
         io::Error::new(io::ErrorKind::TimedOut, message)
     })
 }
 
-pub(crate) fn try_lock(path: &Path, patience: Duration) -> io::Result<Option<File>> {
+/// As [`lock`], but gives `None` if another process still has the lock after `timeout`.
+pub(crate) fn try_lock(path: &Path, timeout: Duration) -> io::Result<Option<File>> {
     let file = open_to_append(path).or_else(|error| match path.parent() {
         Some(folder) => create_folder(folder).and_then(|()| open_to_append(path)),
         None => Err(error),
     })?;
-    Ok(wait_for_lock(&file, patience)?.then_some(file))
+    Ok(wait_for_lock(&file, timeout)?.then_some(file))
 }
 
-// A blocking lock has no deadline, and its holder may have been suspended.
-pub(crate) fn wait_for_lock(file: &File, patience: Duration) -> io::Result<bool> {
-    let deadline = Instant::now() + patience;
+/// Gives whether the lock was taken in time.
+///
+/// It polls, because a blocking lock has no deadline and its holder may have been suspended.
+pub(crate) fn wait_for_lock(file: &File, timeout: Duration) -> io::Result<bool> {
+    let deadline = Instant::now() + timeout;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(true),

@@ -1,3 +1,5 @@
+//! The name and place of each of Turnhouse's files.
+
 use std::{
     env, fs, io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -12,6 +14,7 @@ use crate::files;
 /// The shortest limit among the platforms, less the final NUL.
 const MAX_SOCKET_PATH_BYTES: usize = 103;
 
+/// Why the home cannot be found or made. Each message says what to do about it.
 #[derive(Debug, thiserror::Error)]
 pub enum HomeError {
     #[error("cannot find your home folder; set TURNHOUSE_HOME to a folder for Turnhouse's files")]
@@ -32,6 +35,10 @@ pub enum HomeError {
     SocketExposed(PathBuf),
 }
 
+/// Where one user's config, data and socket are.
+///
+/// It holds only paths, and is the one place that names Turnhouse's files. Only the `create`
+/// methods write to the disk.
 #[derive(Clone, Debug)]
 pub struct Home {
     config: PathBuf,
@@ -53,9 +60,11 @@ impl Home {
         let socket = match path_variable("TURNHOUSE_SOCKET")? {
             Some(socket) if fits(&socket) => socket,
             Some(socket) => return Err(HomeError::SocketTooLong(socket)),
-            None => Some(runtime.unwrap_or_else(|| data.join("run")).join("daemon.sock"))
-                .filter(|socket| fits(socket))
-                .unwrap_or_else(|| short_socket(&data)),
+            None => {
+                let folder = runtime.unwrap_or_else(|| data.join("run"));
+                let socket = folder.join("daemon.sock");
+                if fits(&socket) { socket } else { short_socket(&data) }
+            }
         };
         Ok(Self { config, data, socket })
     }
@@ -65,12 +74,14 @@ impl Home {
         Self { config: root.into(), data: root.into(), socket: root.join("run/daemon.sock") }
     }
 
+    /// Creates whichever of the home's folders are missing.
     pub fn create(&self) -> Result<(), HomeError> {
         [self.config.clone(), self.extensions(), self.data.clone(), self.run(), self.logs()]
             .iter()
             .try_for_each(|path| create_folder(path))
     }
 
+    /// Creates the socket's folder, and checks that no other user can replace what is in it.
     pub fn create_socket_folder(&self) -> Result<(), HomeError> {
         let folder = self.socket_folder();
         create_folder(folder)?;
@@ -124,11 +135,13 @@ impl Home {
         self.config.join("workflows")
     }
 
+    /// The folder that an extension may write to.
     pub fn extension_data(&self, id: &str) -> PathBuf {
         self.data.join("data").join(id)
     }
 
-    /// Apart from the extension's data folder, so that only its permissions give it access.
+    /// An extension's stored memory. It lies outside the extension's data folder, so the only way
+    /// to it is through the host, which checks permissions.
     pub fn extension_memory(&self, id: &str) -> PathBuf {
         self.data.join("memory").join(format!("{id}.jsonl"))
     }
@@ -147,7 +160,8 @@ impl Home {
         self.data.join("tmp")
     }
 
-    /// Apart from the daemon's, which is cleared when one starts.
+    /// As [`scratch`](Self::scratch), for `turnhouse node`. It is a separate folder because the
+    /// daemon clears its own when it starts.
     pub fn node_scratch(&self) -> PathBuf {
         self.data.join("node")
     }
@@ -199,6 +213,7 @@ impl Home {
     }
 }
 
+/// The absolute path in an environment variable. An empty variable counts as unset.
 fn path_variable(name: &str) -> Result<Option<PathBuf>, HomeError> {
     let value = env::var_os(name).filter(|value| !value.is_empty());
     let absolute = |path: PathBuf| match std::path::absolute(&path) {
@@ -212,11 +227,14 @@ fn create_folder(path: &Path) -> Result<(), HomeError> {
     files::create_folder(path).map_err(|source| HomeError::Folder { path: path.into(), source })
 }
 
+/// Whether the path is short enough for a Unix socket's address.
 fn fits(socket: &Path) -> bool {
     socket.as_os_str().len() <= MAX_SOCKET_PATH_BYTES
 }
 
-// Not under TMPDIR, which may be long itself and differs between clients.
+/// The socket's place when the usual one is too long, named after a digest of the data folder.
+///
+/// It is not under `TMPDIR`, which may be long itself and may differ between clients.
 fn short_socket(data: &Path) -> PathBuf {
     let key = hex::encode(&Sha256::digest(data.as_os_str().as_bytes())[..8]);
     let user = rustix::process::geteuid().as_raw();

@@ -1,3 +1,5 @@
+//! The lock that gives a home one daemon, and that tells clients where it listens.
+
 use std::{
     ffi::OsString,
     fs::{self, File, TryLockError},
@@ -10,7 +12,7 @@ use std::{
 use crate::{Home, files};
 
 /// Long enough to outlast a client that is only looking at the lock.
-const PATIENCE: Duration = Duration::from_millis(250);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long a daemon that is restarting keeps its place.
 const HANDOVER: Duration = Duration::from_secs(5);
 
@@ -22,14 +24,17 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    /// `None` if another process has it.
+    /// Takes the lock, and writes the socket's path into its file. `None` if another process has
+    /// it.
     pub fn acquire(home: &Home) -> io::Result<Option<Self>> {
         let folder = File::open(home.data())?;
         // Some network file systems cannot lock a folder. There the file has to do.
-        if files::wait_for_lock(&folder, PATIENCE).is_ok_and(|locked| !locked) {
+        if files::wait_for_lock(&folder, LOCK_TIMEOUT).is_ok_and(|locked| !locked) {
             return Ok(None);
         }
-        let Some(mut file) = files::try_lock(&lock_file(home), PATIENCE)? else { return Ok(None) };
+        let Some(mut file) = files::try_lock(&lock_file(home), LOCK_TIMEOUT)? else {
+            return Ok(None);
+        };
         // A full disk must not keep the daemon from starting, and most clients know the path.
         let _ = file.set_len(0).and_then(|()| file.write_all(home.socket().as_os_str().as_bytes()));
         let _ = fs::remove_file(handover_file(home));
@@ -41,6 +46,7 @@ impl Ownership {
         let _ = files::replace(&handover_file(home), b"");
     }
 
+    /// Whether a daemon owns the home, or one that is restarting is about to own it again.
     pub fn is_taken(home: &Home) -> bool {
         let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         let is_owned = || {
@@ -51,7 +57,9 @@ impl Ownership {
             let since = fs::metadata(handover_file(home)).and_then(|meta| meta.modified());
             since.is_ok_and(|since| since.elapsed().unwrap_or_default() < HANDOVER)
         };
-        // The mark comes before the lock goes, and goes after the next one is taken.
+        // A restart writes the handover file before it releases the lock, and the next daemon
+        // removes the file after it takes the lock. Looking at the lock again catches a daemon that
+        // did both between the first two looks.
         is_owned() || is_handed_over() || is_owned()
     }
 

@@ -4,15 +4,16 @@ use std::path::{Component, Path, PathBuf};
 
 use schemars::JsonSchema;
 
-/// The path with `~` as the user's home. None if it is not absolute, or hides where it leads.
+/// The path with `~` as the user's home. `None` if it is relative, or holds a `..` that would hide
+/// where it leads.
 pub fn expand(path: &str) -> Option<PathBuf> {
     let path = Path::new(path);
     let expanded = match path.strip_prefix("~") {
         Ok(rest) => std::env::home_dir()?.join(rest).components().collect(),
         Err(_) => path.to_owned(),
     };
-    (expanded.is_absolute() && !path.components().any(|part| part == Component::ParentDir))
-        .then_some(expanded)
+    let has_parent_part = path.components().any(|part| part == Component::ParentDir);
+    (expanded.is_absolute() && !has_parent_part).then_some(expanded)
 }
 
 /// A path in the config.
@@ -43,6 +44,7 @@ impl TryFrom<String> for UserPath {
     root.display(),
     private.display()
 )]
+/// A sandbox root that would expose one of Turnhouse's private paths.
 pub struct Overlap {
     root: PathBuf,
     private: PathBuf,
@@ -50,15 +52,15 @@ pub struct Overlap {
 
 /// Checks that a sandbox root neither holds nor lies in any of the canonical paths in `private`.
 pub fn check_apart(root: &Path, private: &[PathBuf]) -> Result<(), Overlap> {
-    // The way to a root counts too: in its data folder, a sidecar could put a link on it.
-    let way: Vec<_> = root.ancestors().filter_map(|part| part.canonicalize().ok()).collect();
+    // The root's ancestors count too: in its data folder, a sidecar could swap one for a link.
+    let ancestors: Vec<_> = root.ancestors().filter_map(|part| part.canonicalize().ok()).collect();
     let resolved = root.canonicalize().ok();
-    let overlaps = |private: &&PathBuf| {
-        resolved.as_ref().is_some_and(|root| private.starts_with(root))
-            || way.iter().any(|part| part.starts_with(private))
-    };
-    private
-        .iter()
-        .find(overlaps)
-        .map_or(Ok(()), |private| Err(Overlap { root: root.to_owned(), private: private.clone() }))
+    for private in private {
+        let holds_it = resolved.as_ref().is_some_and(|root| private.starts_with(root));
+        let lies_in_it = ancestors.iter().any(|ancestor| ancestor.starts_with(private));
+        if holds_it || lies_in_it {
+            return Err(Overlap { root: root.to_owned(), private: private.clone() });
+        }
+    }
+    Ok(())
 }

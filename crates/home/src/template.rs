@@ -8,11 +8,12 @@ enum Part<'a> {
     Variable { name: &'a str, default: Option<&'a str> },
 }
 
-/// Whether it is no secret, so that a grant need not name it.
+/// Whether a variable is known to hold no secret, so that a grant need not name it.
 pub fn is_public(name: &str) -> bool {
     [WORKSPACE, "HOME", "PATH", "USER"].contains(&name)
 }
 
+/// The names of all the variables that [`fill`] would read for this text.
 pub fn variables(text: &str) -> impl Iterator<Item = &str> {
     parts(text).filter_map(|part| match part {
         Part::Variable { name, .. } => Some(name),
@@ -20,7 +21,8 @@ pub fn variables(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The error is the name of a variable that has no value.
+/// Replaces each variable with its value or its default. The error is the name of one that has
+/// neither.
 pub fn fill(text: &str, value_of: impl Fn(&str) -> Option<String>) -> Result<String, &str> {
     let filled = parts(text).map(|part| match part {
         Part::Text(text) => Ok(text.to_owned()),
@@ -42,9 +44,13 @@ fn parts(mut rest: &str) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
+/// The variable that `text` starts with, if any, and the text after it.
 fn variable_at(text: &str) -> Option<(Part<'_>, &str)> {
     let (inner, after) = text.strip_prefix("${")?.split_once('}')?;
-    let (name, default) = inner.split_once(":-").map_or((inner, None), |(a, b)| (a, Some(b)));
+    let (name, default) = match inner.split_once(":-") {
+        Some((name, default)) => (name, Some(default)),
+        None => (inner, None),
+    };
     let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     is_name.then_some((Part::Variable { name, default }, after))
 }

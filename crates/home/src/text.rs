@@ -1,4 +1,4 @@
-//! Text as people save and mistype it.
+//! Reading the files that people edit, suggesting what a typo meant, and shortening text.
 
 use std::{
     fs::File,
@@ -22,6 +22,8 @@ pub fn read_settings(path: &Path) -> io::Result<String> {
     decode_settings(&settings_bytes(path)?)
 }
 
+/// The first half of [`read_settings`]: the bytes as they are saved, of a regular file within the
+/// size limit.
 pub fn settings_bytes(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a FIFO would wait.
     let file = File::from(open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
@@ -37,6 +39,7 @@ pub fn settings_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The second half of [`read_settings`]: the saved bytes as text.
 pub fn decode_settings(saved: &[u8]) -> io::Result<String> {
     let mut bytes = Vec::new();
     decoded(saved).read_to_end(&mut bytes)?;
@@ -52,6 +55,7 @@ pub fn line_at(text: &str, offset: usize) -> usize {
     cut(text, offset).split('\n').count()
 }
 
+/// The valid name that is most like the typed one, however unlike that is.
 pub fn nearest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Comparing takes time in proportion to both lengths.
     let typed = cut(typed, 256);
@@ -67,9 +71,12 @@ pub fn suggest_key(message: &str) -> String {
     {
         return format!("{problem}: a string, expected {expected}");
     }
+    if !message.starts_with("unknown field") {
+        return message.to_owned();
+    }
+    // serde puts each name in backticks: first the unknown one, then those that it expected.
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let unknown = message.starts_with("unknown field").then(|| quoted.next()).flatten();
-    match unknown.and_then(|typed| Some((typed, nearest(typed, quoted)?))) {
+    match quoted.next().and_then(|typed| Some((typed, nearest(typed, quoted)?))) {
         Some((typed, nearest)) => {
             format!("unknown key `{}`; the nearest valid key is `{nearest}`", cut(typed, 256))
         }
@@ -82,7 +89,8 @@ pub fn cut(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
 }
 
-/// The start and the end of a text, `max_bytes` in all, with `note` of the bytes between them.
+/// The start and the end of a text, `max_bytes` in all. Between them stands what `note` says, given
+/// the number of bytes left out.
 pub fn abridged(text: &str, max_bytes: usize, note: impl FnOnce(usize) -> String) -> String {
     if text.len() <= max_bytes {
         return text.to_owned();

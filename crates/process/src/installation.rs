@@ -24,8 +24,8 @@ const MAX_PROGRAMS: usize = 32;
 /// A command with a slash is relative to `cwd`. One without is looked for on this process's PATH.
 pub fn find_program(command: &str, cwd: &Path) -> Option<PathBuf> {
     if command.contains('/') {
-        return Some(cwd.join(command).components().collect())
-            .filter(|path: &PathBuf| is_program(path));
+        let path: PathBuf = cwd.join(command).components().collect();
+        return is_program(&path).then_some(path);
     }
     let folders = env::var_os("PATH")?;
     let folders = env::split_paths(&folders).filter(|folder| folder.is_absolute());
@@ -39,23 +39,23 @@ pub fn installation(command: &str, args: &[String], cwd: &Path) -> BTreeSet<Path
         .into_iter()
         .chain(commands_started_by(command, args.iter().map(String::as_str)));
     let mut programs: Vec<_> = commands.filter_map(|command| find_program(command, cwd)).collect();
-    let (mut seen, mut needed) = (BTreeSet::new(), BTreeSet::new());
+    let mut seen = BTreeSet::new();
+    let mut needed = BTreeSet::new();
     while let Some(program) = programs.pop() {
         if seen.len() == MAX_PROGRAMS || !is_program(&program) || !seen.insert(program.clone()) {
             continue;
         }
-        if let Some((folder, prefix)) =
-            program.parent().and_then(|folder| Some((folder, folder.parent()?)))
+        if let Some(folder) = program.parent()
+            && let Some(prefix) = folder.parent()
         {
             needed.extend(beside(folder));
             if folder.ends_with("bin") {
                 programs.extend(venv_base(prefix));
             } else if folder.ends_with("shims") {
-                needed.extend(
-                    cwd.ancestors()
-                        .skip(1)
-                        .flat_map(|above| VERSION_FILES.map(|name| above.join(name))),
-                );
+                // A shim picks its version by a file in any folder above the working one.
+                for above in cwd.ancestors().skip(1) {
+                    needed.extend(VERSION_FILES.map(|name| above.join(name)));
+                }
             }
         }
         let packages = program.ancestors().filter(|above| above.ends_with("node_modules")).last();
@@ -120,6 +120,7 @@ fn venv_base(prefix: &Path) -> Option<PathBuf> {
     Some(Path::new(home.trim()).join("python3"))
 }
 
+/// A file's first 4 KiB as text, or nothing if it cannot be read.
 fn start_of(path: &Path) -> String {
     let mut bytes = Vec::new();
     if path.is_file() {

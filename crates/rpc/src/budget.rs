@@ -1,3 +1,5 @@
+//! Backpressure by size, for queues whose messages differ widely in length.
+
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};

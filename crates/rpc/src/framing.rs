@@ -1,3 +1,5 @@
+//! Cutting a byte stream into messages. A reader never holds more than its limit, whatever is sent.
+
 use std::io::{self, Write};
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
@@ -5,6 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 const HEADER: &str = "content-length:";
 const MAX_HEADER_LINE_BYTES: usize = 1024;
 
+/// How the end of a message is marked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     /// One message a line.
@@ -26,6 +29,7 @@ impl Framing {
     }
 }
 
+/// One piece of a stream.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame {
     Message(Vec<u8>),
@@ -35,11 +39,14 @@ pub enum Frame {
     Oversized,
 }
 
+/// Reads frames of at most `max_bytes`. It gives the same frames however the bytes are split.
 pub struct FrameReader<R> {
     reader: BufReader<R>,
     framing: Framing,
     max_bytes: usize,
+    /// Set once a line has been reported as oversized, so that the next read skips the rest of it.
     in_oversized_line: bool,
+    /// The length from a header whose blank line has not come yet.
     announced_length: Option<usize>,
 }
 
@@ -68,7 +75,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             if line.is_empty() {
                 return Ok(None);
             }
-            if line.pop_if(|last| *last == b'\n').is_none() && line.len() > self.max_bytes {
+            let has_newline = line.pop_if(|last| *last == b'\n').is_some();
+            if !has_newline && line.len() > self.max_bytes {
                 self.in_oversized_line = true;
                 return Ok(Some(Frame::Oversized));
             }
@@ -118,7 +126,9 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     }
 }
 
-/// Finds the header at the end of a line, since a stray `print` need not end with a newline.
+/// Splits a line into the text before its `Content-Length` header, and the length.
+///
+/// The header need not start the line, since a stray `print` need not end with a newline.
 fn split_header(line: &[u8]) -> Option<(&[u8], usize)> {
     let at =
         line.windows(HEADER.len()).rposition(|at| at.eq_ignore_ascii_case(HEADER.as_bytes()))?;

@@ -1,5 +1,9 @@
 //! Framing, and one symmetric JSON-RPC peer over any byte stream. It knows no method name.
 //!
+//! A [`Peer`] is either end of a connection: it sends requests and matches their responses, and
+//! puts whatever else arrives in an [`Inbox`]. Every queue is bounded, so a side that stops reading
+//! slows the other down and costs it no memory. [`FrameReader`] can be used alone.
+//!
 //! Internal to Turnhouse: use `turnhouse-client` or `turnhouse-sdk`.
 
 mod budget;

@@ -1,3 +1,5 @@
+//! The JSON-RPC envelope. Params and results stay raw JSON, for whoever knows their types.
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
@@ -64,6 +66,7 @@ impl RemoteError {
     }
 }
 
+/// A frame, sorted by which of the envelope's fields it has.
 pub(crate) enum Parsed<'a> {
     Request {
         id: RequestId,
@@ -80,6 +83,7 @@ pub(crate) enum Parsed<'a> {
     },
     /// An error with a null id: the other side could not tell which request it was refusing.
     Complaint(RemoteError),
+    /// JSON that is no JSON-RPC message, or a response to an id that cannot be ours.
     NotRpc,
     NotJson,
 }
@@ -120,6 +124,7 @@ pub(crate) fn parse(frame: &[u8]) -> Parsed<'_> {
     }
 }
 
+/// A message to send.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(crate) enum Outgoing<'a, T: ?Sized> {

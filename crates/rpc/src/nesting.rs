@@ -1,3 +1,5 @@
+//! A check on the depth of JSON that needs no parser, and so no stack.
+
 /// Whether arrays and objects in `json` nest more than `limit` deep. The text need not be valid.
 pub fn nests_deeper_than(json: &[u8], limit: usize) -> bool {
     let mut depth = 0_usize;
@@ -15,6 +17,7 @@ pub fn nests_deeper_than(json: &[u8], limit: usize) -> bool {
     false
 }
 
+/// What follows the closing quote, given what follows the opening one.
 fn after_string(mut rest: &[u8]) -> &[u8] {
     while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
         if rest[at] == b'"' {

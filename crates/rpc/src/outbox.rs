@@ -1,3 +1,5 @@
+//! The writing half of a peer.
+
 use std::io;
 
 use tokio::{
@@ -10,6 +12,7 @@ use crate::{ByteBudget, Framing};
 const QUEUE_BYTES: u32 = 256 * 1024;
 const QUEUE_MESSAGES: usize = 1024;
 
+/// A message, and its share of the queue's budget, which it holds until it has been written.
 type Queued = (Vec<u8>, Option<OwnedSemaphorePermit>);
 
 /// Hands whole messages to one writer, so that a sender that gives up never leaves half a frame.

@@ -1,3 +1,5 @@
+//! One end of a JSON-RPC connection: the calls that are open, and the tasks that read and write.
+
 use std::{
     collections::HashMap,
     sync::{
@@ -23,14 +25,17 @@ use crate::{
 };
 
 /// After a write fails, how long the reader has to deliver what was already sent.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// How a [`Peer`] frames, limits and routes messages.
 pub struct Options {
     pub framing: Framing,
-    /// Holds in both directions.
+    /// The limit on one message, in both directions.
     pub max_frame_bytes: usize,
+    /// Says where each notification goes. It runs on the reader's task.
     pub route: fn(method: &str, params: &RawValue) -> Route,
-    /// Whether an error with a null id closes the link.
+    /// Whether an error with a null id closes the connection. Such an error answers no particular
+    /// call, so the call that caused it would otherwise wait for ever.
     pub close_on_complaint: bool,
 }
 
@@ -44,6 +49,7 @@ pub enum Route {
 }
 
 impl Options {
+    /// No limit on size, and every notification goes to the inbox.
     pub fn new(framing: Framing) -> Self {
         Self {
             framing,
@@ -60,10 +66,11 @@ impl Options {
 /// request can never hold up another.
 pub type Listener = Box<dyn FnMut(&str, &RawValue) + Send>;
 
-/// Reading pauses while this is full.
+/// The other side's requests, and whatever else belongs to no open call. Reading pauses while it is
+/// full.
 pub type Inbox = mpsc::Receiver<Incoming>;
 
-/// Why a link ended. The first reason is kept for every later caller.
+/// Why a connection ended. The first reason is kept for every later caller.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Closed {
     #[error("the connection ended")]
@@ -72,27 +79,35 @@ pub enum Closed {
     Oversized(usize),
     #[error("it sent a message that is not JSON")]
     NotJson,
+    /// The other side sent an error with a null id: see [`Options::close_on_complaint`].
     #[error(transparent)]
     Complaint(RemoteError),
 }
 
+/// Why a message was not sent, or a request got no result.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     #[error(transparent)]
     Closed(Closed),
+    /// The other side answered with an error.
     #[error(transparent)]
     Remote(RemoteError),
+    /// Nothing was sent, and the connection stays open.
     #[error("the message is larger than the limit of {0} bytes")]
     TooLarge(usize),
     #[error("a message has the wrong shape: {0}")]
     Shape(#[from] serde_json::Error),
 }
 
-/// One end of a link. Dropping the last clone closes it.
+/// One end of a connection. Clones share it, and dropping the last one closes it.
+///
+/// It owns a task that reads and one that writes. A message is sent whole or not at all, and when
+/// the connection ends, every open call fails with the reason.
 #[derive(Clone)]
-pub struct Peer(Arc<Handle>);
+pub struct Peer(Arc<Shared>);
 
-struct Handle {
+/// What the clones of a peer share. The two tasks do not hold it, so they keep nothing open.
+struct Shared {
     calls: Arc<Calls>,
     outbox: Outbox,
     next_id: AtomicU64,
@@ -100,7 +115,9 @@ struct Handle {
     _stop_on_drop: DropGuard,
 }
 
+/// The requests that await a response, shared with the reader's task.
 struct Calls {
+    /// The open calls by id, or why the connection ended.
     open: Mutex<Result<HashMap<u64, OpenCall>, Closed>>,
     closed: CancellationToken,
 }
@@ -111,6 +128,7 @@ struct OpenCall {
 }
 
 impl Peer {
+    /// Starts the reader's and the writer's tasks on the current runtime.
     pub fn start(
         reader: impl AsyncRead + Unpin + Send + 'static,
         writer: impl AsyncWrite + Unpin + Send + 'static,
@@ -121,7 +139,7 @@ impl Peer {
             Arc::new(Calls { open: Mutex::new(Ok(HashMap::new())), closed: closed.clone() });
         let (outbox, write) = Outbox::new(writer, options.framing);
         let (incoming, inbox) = mpsc::channel(8);
-        let peer = Self(Arc::new(Handle {
+        let peer = Self(Arc::new(Shared {
             calls: calls.clone(),
             outbox,
             next_id: AtomicU64::new(1),
@@ -132,7 +150,7 @@ impl Peer {
         let writer_calls = calls.clone();
         tokio::spawn(closed.clone().run_until_cancelled_owned(async move {
             let _ = write.await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(DRAIN_TIMEOUT).await;
             writer_calls.close(Closed::Ended);
         }));
         tokio::spawn(closed.run_until_cancelled_owned(async move {
@@ -142,6 +160,7 @@ impl Peer {
         (peer, inbox)
     }
 
+    /// An id for [`request`](Self::request). It is taken first because some params repeat it.
     pub fn new_id(&self) -> u64 {
         self.0.next_id.fetch_add(1, Ordering::Relaxed)
     }
@@ -163,6 +182,7 @@ impl Peer {
         Ok(pending)
     }
 
+    /// Sends a request and waits for its result, with no deadline.
     pub async fn call<T: DeserializeOwned>(
         &self,
         method: &str,
@@ -176,16 +196,17 @@ impl Peer {
         self.send(Outgoing::Notification { method, params }).await
     }
 
+    /// Answers a request from the inbox.
     pub async fn respond<T: Serialize>(
         &self,
         id: &RequestId,
         outcome: Result<T, RemoteError>,
     ) -> Result<(), CallError> {
-        self.send(match &outcome {
+        let message = match &outcome {
             Ok(result) => Outgoing::Result { id, result },
             Err(error) => Outgoing::Error { id, error },
-        })
-        .await
+        };
+        self.send(message).await
     }
 
     /// Closes both streams and fails every open call.
@@ -197,6 +218,7 @@ impl Peer {
         self.0.calls.closed.is_cancelled()
     }
 
+    /// Waits until the connection ends, and says why it did.
     pub async fn closed(&self) -> Closed {
         self.0.calls.closed().await
     }
@@ -214,6 +236,7 @@ impl Peer {
 }
 
 impl Calls {
+    /// The reader's task. It returns why the connection must end.
     async fn read(
         &self,
         mut frames: FrameReader<impl AsyncRead + Unpin>,
@@ -247,12 +270,16 @@ impl Calls {
             }
             Parsed::Notification { method, params } => {
                 let tell = |call: &mut OpenCall| {
-                    call.listener.iter_mut().for_each(|hear| hear(&method, params))
+                    if let Some(listener) = &mut call.listener {
+                        listener(&method, params);
+                    }
                 };
                 match (options.route)(&method, params) {
                     Route::Request(id) => self.with_call(id, tell),
                     Route::Every => {
-                        self.open.lock().iter_mut().flat_map(HashMap::values_mut).for_each(tell)
+                        if let Ok(open) = &mut *self.open.lock() {
+                            open.values_mut().for_each(tell);
+                        }
                     }
                     Route::Inbox => {
                         return Ok(Some(Incoming::Notification {
@@ -310,12 +337,13 @@ impl Pending {
         self.id
     }
 
-    /// When this returns, the listener has been called for the last time.
+    /// Stops passing on the request's notifications. When this returns, the listener has been
+    /// called for the last time.
     pub fn mute(&self) {
         self.calls.with_call(self.id, |call| call.listener = None);
     }
 
-    /// Cancel safe. Must not be called again once it has returned.
+    /// Waits for the response. Cancel safe, but it must not be called again once it has returned.
     pub async fn response(&mut self) -> Result<Box<RawValue>, CallError> {
         tokio::select! {
             biased;

@@ -30,7 +30,8 @@ impl Extension for Count {
         let (mut lines, mut next) = (0, Some(0));
         while let Some(offset) = next {
             let page = host.request(&ReadResult::new(&handle, offset)).await?;
-            (lines, next) = (lines + page.text.matches('\n').count(), page.next);
+            lines += page.text.matches('\n').count();
+            next = page.next;
         }
         Ok(ToolOutput::new(lines.to_string()))
     }

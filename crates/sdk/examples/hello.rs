@@ -14,7 +14,8 @@ impl Extension for Hello {
             "required": ["name"],
         });
         let mut tool = ToolSpec::new("greet", "Greet someone by name", schema);
-        (tool.read_only, tool.parallel) = (true, true);
+        tool.read_only = true;
+        tool.parallel = true;
         Ok(Capabilities::default().with_tool(tool))
     }
 

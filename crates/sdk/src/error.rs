@@ -1,3 +1,5 @@
+//! The error that an extension's methods return.
+
 use std::{fmt, time::Duration};
 
 use turnhouse_protocol::extension::{Blame, ErrorData, ErrorKind};
@@ -12,15 +14,18 @@ pub struct Error {
 }
 
 impl Error {
+    /// An error of no particular kind.
     pub fn new(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), data: ErrorData::default() }
     }
 
+    /// Says what went wrong in terms that the host acts on, as when it decides whether to retry.
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.data.kind = kind;
         self
     }
 
+    /// Passes on how long the server asked its clients to wait.
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
         self.data.retry_after_ms = wait.as_millis().try_into().ok();
         self

@@ -61,6 +61,7 @@ pub trait Extension: Send + Sync + 'static {
         async { Err(Error::new("this sidecar has no hooks")) }
     }
 
+    /// Runs one of the tools that `initialize` named.
     fn call_tool(
         &self,
         _call: ToolCall,

@@ -1,3 +1,5 @@
+//! Changing a sidecar's tools while it runs.
+
 use turnhouse_protocol::{
     Method,
     extension::{ReplaceTools, ToolSpec},
@@ -11,7 +13,8 @@ use crate::Error;
 pub struct Registry(pub(crate) Peer);
 
 impl Registry {
-    /// These are its tools from the next round on. The host answers only after `initialize`.
+    /// Replaces all of the sidecar's tools, from the next round on. The host answers only after
+    /// `initialize`, so do not wait for this in `prepare`.
     pub async fn replace_tools(&self, tools: Vec<ToolSpec>) -> Result<(), Error> {
         self.0.call(ReplaceTools::NAME, &ReplaceTools::new(tools)).await.map_err(Error::new)
     }

@@ -9,13 +9,19 @@ use turnhouse_rpc::Peer;
 use crate::Error;
 
 /// Shows a model's reply as it is written. For a model that does not stream, it does nothing.
-pub struct Stream(pub(crate) Option<(Peer, u64)>);
+pub struct Stream {
+    pub(crate) peer: Peer,
+    /// The request that the events belong to. `None` if the host asked for no stream.
+    pub(crate) request_id: Option<u64>,
+}
 
 impl Stream {
+    /// Shows the next piece of the reply's text.
     pub async fn text(&self, delta: &str) {
         self.send(|id| StreamEvent::text(id, delta)).await;
     }
 
+    /// Shows the next piece of the model's reasoning.
     pub async fn thinking(&self, delta: &str) {
         self.send(|id| StreamEvent::thinking(id, delta)).await;
     }
@@ -32,20 +38,23 @@ impl Stream {
     }
 
     async fn send(&self, event: impl FnOnce(u64) -> StreamEvent) {
-        if let Some((peer, id)) = &self.0 {
+        if let Some(id) = self.request_id {
             // If the host is gone, the server is about to end this request.
-            let _ = peer.notify(STREAM_EVENT, &event(*id)).await;
+            let _ = self.peer.notify(STREAM_EVENT, &event(id)).await;
         }
     }
 }
 
 /// A running tool's link to the host.
-pub struct Progress(pub(crate) Peer, pub(crate) u64);
+pub struct Progress {
+    pub(crate) peer: Peer,
+    pub(crate) request_id: u64,
+}
 
 impl Progress {
     /// Tells the user how the tool is getting on.
     pub async fn report(&self, message: &str) {
-        let _ = self.0.notify(TOOL_PROGRESS, &ToolProgress::new(self.1, message)).await;
+        let _ = self.peer.notify(TOOL_PROGRESS, &ToolProgress::new(self.request_id, message)).await;
     }
 
     /// Makes a `tools.*` request, such as [`StartTool`](turnhouse_protocol::extension::StartTool).
@@ -57,6 +66,7 @@ impl Progress {
             #[serde(flatten)]
             params: &'a M,
         }
-        self.0.call(M::NAME, &Addressed { request_id: self.1, params }).await.map_err(Error::new)
+        let addressed = Addressed { request_id: self.request_id, params };
+        self.peer.call(M::NAME, &addressed).await.map_err(Error::new)
     }
 }

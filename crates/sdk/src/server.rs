@@ -1,3 +1,5 @@
+//! The loop that reads the host's requests and runs each as a task.
+
 use std::{
     collections::HashMap,
     io,
@@ -34,10 +36,13 @@ pub fn serve(extension: impl Extension) -> io::Result<()> {
     Ok(())
 }
 
+/// What the requests' tasks share. Each request gets one answer, even if it is canceled or panics.
 struct Server<E> {
     extension: E,
     peer: Peer,
+    /// The way to cancel each request that is in flight, by its id.
     running: Mutex<HashMap<u64, CancellationToken>>,
+    /// The host's limit on one message, which `initialize` brings.
     max_frame_bytes: OnceLock<usize>,
 }
 
@@ -94,25 +99,27 @@ impl<E: Extension> Server<E> {
     ) -> Result<Box<RawValue>, RemoteError> {
         let Self { extension, peer, .. } = self;
         match method {
-            Initialize::NAME => self.result(self.initialize(&parse(&params)?).await),
+            Initialize::NAME => self.encode(self.initialize(&parse(&params)?).await),
             ProviderRequest::NAME | PROVIDER_COMPLETE => {
-                let stream = Stream((method == ProviderRequest::NAME).then(|| (peer.clone(), id)));
+                let is_streamed = method == ProviderRequest::NAME;
+                let stream = Stream { peer: peer.clone(), request_id: is_streamed.then_some(id) };
                 let request = parse(&params)?;
+                // It holds the whole history, and the reply may take minutes.
                 drop(params);
-                self.result(extension.reply(request, stream).await)
+                self.encode(extension.reply(request, stream).await)
             }
             ListModels::NAME => {
-                self.result(extension.models(parse(&params)?).await.map(|models| {
-                    let mut listed = ListedModels::default();
-                    listed.models = models;
-                    listed
-                }))
+                let models = extension.models(parse(&params)?).await;
+                let mut listed = ListedModels::default();
+                listed.models = models.map_err(Error::into_remote)?;
+                self.encode(Ok(listed))
             }
             ToolCall::NAME => {
-                self.result(extension.call_tool(parse(&params)?, Progress(peer.clone(), id)).await)
+                let progress = Progress { peer: peer.clone(), request_id: id };
+                self.encode(extension.call_tool(parse(&params)?, progress).await)
             }
-            HookEvent::NAME => self.result(extension.hook(parse(&params)?).await),
-            SHUTDOWN => self.result(Ok(())),
+            HookEvent::NAME => self.encode(extension.hook(parse(&params)?).await),
+            SHUTDOWN => self.encode(Ok(())),
             _ => Err(RemoteError::method_not_found()),
         }
     }
@@ -127,22 +134,22 @@ impl<E: Extension> Server<E> {
         Ok(answer)
     }
 
-    /// One result that is too large must not cost every other request its sidecar.
-    fn result(&self, result: Result<impl Serialize, Error>) -> Result<Box<RawValue>, RemoteError> {
-        let json =
-            result.and_then(|result| serde_json::value::to_raw_value(&result).map_err(Error::new));
+    /// Encodes a result, or fails its request if it is too large. The host would otherwise end the
+    /// sidecar, and with it every other request.
+    fn encode(&self, result: Result<impl Serialize, Error>) -> Result<Box<RawValue>, RemoteError> {
+        let json = result
+            .and_then(|result| serde_json::value::to_raw_value(&result).map_err(Error::new))
+            .map_err(Error::into_remote)?;
         let limit = self.max_frame_bytes.get().copied().unwrap_or(usize::MAX);
-        match json.map_err(Error::into_remote)? {
-            json if json.get().len() + ENVELOPE_BYTES <= limit => Ok(json),
-            _ => Err(Error::new(format!(
-                "the result is larger than the host's limit of {limit} bytes"
-            ))
-            .into_remote()),
+        if json.get().len() + ENVELOPE_BYTES > limit {
+            let message = format!("the result is larger than the host's limit of {limit} bytes");
+            return Err(Error::new(message).into_remote());
         }
+        Ok(json)
     }
 }
 
-/// The host's ids count up from 1.
+/// A request's id as a number. The host's count up from 1, so 0 stands for any other kind.
 fn number(id: &RequestId) -> u64 {
     id.as_number().unwrap_or(0)
 }

@@ -14,6 +14,7 @@ pub(crate) const NAMES: &[&str] = &[
     "script",
 ];
 
+/// Runs the named sidecar on stdio, until the host closes it.
 pub(crate) fn serve(name: &str) -> Result<(), Failure> {
     match name {
         "anthropic" => Ok(turnhouse_sdk::serve(Anthropic::default())?),

@@ -13,7 +13,9 @@ use turnhouse_gate::trust;
 pub(crate) fn copy(from: &Path, to: &Path, private: &[PathBuf]) -> io::Result<()> {
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        let source = entry.path();
+        let target = to.join(entry.file_name());
+        let kind = entry.file_type()?;
         if trust::is_undigested(&entry.file_name()) || private.contains(&source) {
             continue;
         }

@@ -12,6 +12,7 @@ use turnhouse_rpc::RemoteError;
 
 use crate::{commands::mcp::ImportError, ui::terminal};
 
+/// Why a command failed. Each message says what to do next, where there is something to do.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("{0}")]
@@ -23,7 +24,7 @@ pub(crate) enum Failure {
     #[error("the terminal was closed, so the turn is canceled")]
     HungUp,
     #[error("problems found: {0}")]
-    Unwell(usize),
+    ProblemsFound(usize),
     #[error("git could not clone it: {0}")]
     Clone(String),
     #[error("cannot copy {}: {source}", folder.display())]
@@ -80,12 +81,14 @@ pub(crate) enum Failure {
     #[error(transparent)]
     Daemon(#[from] DaemonError),
     #[error("cannot read the prompt: {0}")]
-    Editor(#[from] rustyline::error::ReadlineError),
+    Readline(#[from] rustyline::error::ReadlineError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 impl Failure {
+    /// Prints the failure, and gives the exit code: 2 for misuse, 3 for a refusal, 130 for a
+    /// cancel, and 1 for anything else.
     pub(crate) fn report(self) -> ExitCode {
         let code = match &self {
             // Whoever was reading, such as `head`, has all that it wants.

@@ -9,7 +9,10 @@ import { closeSync, openSync, writeFileSync } from "node:fs";
 import { Socket } from "node:net";
 import { setImmediate } from "node:timers/promises";
 
-const [FAILED, NO_SUCH_METHOD, CANCELED] = [-32000, -32601, -32800];
+// JSON-RPC error codes.
+const FAILED = -32000;
+const NO_SUCH_METHOD = -32601;
+const CANCELED = -32800;
 // The host runs this many at once, and refuses a start when too many are waiting.
 const NESTED_AT_ONCE = 8;
 
@@ -65,7 +68,10 @@ export function serve(extension) {
   });
 }
 
-/** @param {Api.Extension} extension */
+/**
+ * The answer to `initialize`.
+ * @param {Api.Extension} extension
+ */
 function declare({ tools = {}, providers = {}, hooks = {}, max_concurrency = 256 }) {
   const capabilities = { streaming: true, tool_use: true };
   return {
@@ -96,7 +102,11 @@ function handler(handlers, role, name) {
   return found;
 }
 
-/** @param {Api.Tool} tool @param {Api.ToolCall} call */
+/**
+ * Runs a tool. A `Failure` with no kind becomes an error result, for the model to read.
+ * @param {Api.Tool} tool
+ * @param {Api.ToolCall} call
+ */
 async function resultOf(tool, call) {
   try {
     const result = await tool.run(call);
@@ -110,6 +120,7 @@ async function resultOf(tool, call) {
 }
 
 /**
+ * What a tool is given: its input, and the means to report progress and to call other tools.
  * @param {Host} host
  * @param {number} request_id
  * @param {Json} params
@@ -192,7 +203,9 @@ function slots(free) {
   const waiting = [];
   /** @template T @param {() => Promise<T>} job */
   async function inSlot(job) {
-    if (free-- <= 0) await new Promise((resolve) => waiting.push(resolve));
+    // Below zero, it counts the jobs that are waiting.
+    free--;
+    if (free < 0) await new Promise((resolve) => waiting.push(resolve));
     try {
       return await job();
     } finally {
@@ -270,11 +283,16 @@ function takeStdio() {
   };
 }
 
-/** @param {AsyncIterable<Buffer>} incoming @returns {AsyncIterable<Json>} */
+/**
+ * Cuts a stream into its `Content-Length` frames.
+ * @param {AsyncIterable<Buffer>} incoming
+ * @returns {AsyncIterable<Json>}
+ */
 async function* messages(incoming) {
   /** @type {Buffer[]} */
   let chunks = [];
-  let [held, needed] = [0, 1];
+  let held = 0;
+  let needed = 1;
   for await (const chunk of incoming) {
     chunks.push(chunk);
     held += chunk.length;
@@ -289,11 +307,15 @@ async function* messages(incoming) {
       yield JSON.parse(bytes.toString("utf8", blank + 4, needed));
       bytes = bytes.subarray(needed);
     }
-    [chunks, held] = [[bytes], bytes.length];
+    chunks = [bytes];
+    held = bytes.length;
   }
 }
 
-/** @param {unknown} error */
+/**
+ * An exception as a JSON-RPC error. An unexpected one is also logged.
+ * @param {unknown} error
+ */
 function errorOf(error) {
   if (!(error instanceof Failure)) {
     console.error(error);
@@ -306,7 +328,7 @@ function errorOf(error) {
 
 /** @typedef {(request: Json, signal: AbortSignal) => Promise<unknown>} Answer */
 
-/** The JSON-RPC link to the host. */
+/** The JSON-RPC link to the host. Each request gets one answer, whatever its handler does. */
 class Host {
   maxFrameBytes = Infinity;
   #stdio = takeStdio();

@@ -117,8 +117,12 @@ _T = TypeVar("_T", bound=_Tool)
 _H = TypeVar("_H", bound=_Hook)
 _P = TypeVar("_P", bound=_Provider)
 
-_FAILED, _NO_SUCH_METHOD, _CANCELED = -32000, -32601, -32800
-_EXIT_PATIENCE = 0.3
+# JSON-RPC error codes.
+_FAILED = -32000
+_NO_SUCH_METHOD = -32601
+_CANCELED = -32800
+# How many seconds leftover threads have to end, once the host has closed stdin.
+_EXIT_TIMEOUT = 0.3
 # The host runs this many at once, and refuses a start when too many are waiting.
 _NESTED_AT_ONCE = 8
 
@@ -130,7 +134,8 @@ class Failure(Exception):
         self, message: str, *, kind: _ErrorKind | None = None, retry_after_ms: int | None = None
     ) -> None:
         super().__init__(message)
-        self.kind, self.retry_after_ms = kind, retry_after_ms
+        self.kind = kind
+        self.retry_after_ms = retry_after_ms
 
 
 class ToolCall:
@@ -142,7 +147,8 @@ class ToolCall:
         self.session_id: str = params["session_id"]
         self.cwd = Path(params["cwd"])
         self.caller: Json = params["caller"]
-        self._host, self._request_id = host, request_id
+        self._host = host
+        self._request_id = request_id
         self._slots = asyncio.Semaphore(_NESTED_AT_ONCE)
 
     def progress(self, message: str) -> None:
@@ -173,6 +179,7 @@ class ToolCall:
         return Reference(self, handle, result["reference_bytes"])
 
     async def _run(self, **params: Any) -> tuple[str, Json]:
+        """Runs one nested call to its end, and gives its handle and its result."""
         async with self._slots:
             starting = self._ask("tools.start", **params)
             try:
@@ -194,7 +201,9 @@ class Reference:
     """A result that the host holds until your call ends. `handle` can go in a result's `attach`."""
 
     def __init__(self, call: ToolCall, handle: str, size: int) -> None:
-        self._call, self.handle, self.size = call, handle, size
+        self._call = call
+        self.handle = handle
+        self.size = size
 
     async def pages(self) -> AsyncIterator[str]:
         """Its text, a piece at a time."""
@@ -210,7 +219,10 @@ class Reference:
 
 
 class Extension:
-    """The host sets `config` and `data_dir` before any handler runs."""
+    """The tools, hooks and providers of one program.
+
+    The host sets `config` and `data_dir` before any handler runs.
+    """
 
     config: Json
     data_dir: Path
@@ -277,7 +289,8 @@ class Extension:
     async def _answer(self, host: "_Host", id: int, method: str, params: Any) -> Any:
         match method:
             case "initialize":
-                self.config, self.data_dir = params["config"], Path(params["data_dir"])
+                self.config = params["config"]
+                self.data_dir = Path(params["data_dir"])
                 host.max_frame_bytes = params["host"]["max_frame_bytes"]
                 return {
                     "protocol_version": 2,
@@ -325,10 +338,12 @@ def _unwrapped(error: BaseException) -> BaseException:
 
 
 async def _result_of(running: Awaitable[object]) -> object:
+    """A tool's result. A `Failure` with no kind becomes an error result, for the model to read."""
     try:
         result = await running
     except Exception as error:
-        if not isinstance(failure := _unwrapped(error), Failure) or failure.kind:
+        failure = _unwrapped(error)
+        if not isinstance(failure, Failure) or failure.kind:
             raise
         return {"content": str(failure), "is_error": True}
     if isinstance(result, str):
@@ -365,7 +380,8 @@ async def _collect(pieces: Reply, show: Callable[[Json], None]) -> Json:
 
 def _take_stdio() -> tuple[BinaryIO, BinaryIO]:
     """Moves the host's pipes to where no `print`, `input` or child process can reach them."""
-    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    incoming = os.fdopen(os.dup(0), "rb")
+    outgoing = os.fdopen(os.dup(1), "wb")
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
@@ -375,6 +391,7 @@ def _take_stdio() -> tuple[BinaryIO, BinaryIO]:
 
 
 def _read_message(incoming: BinaryIO) -> Json | None:
+    """The next frame, or None at the end of the stream."""
     length = 0
     while line := incoming.readline().strip():
         name, _, value = line.partition(b":")
@@ -385,6 +402,7 @@ def _read_message(incoming: BinaryIO) -> Json | None:
 
 
 def _error_of(error: BaseException) -> Json:
+    """An exception as a JSON-RPC error. An unexpected one is also logged."""
     if isinstance(error, asyncio.CancelledError):
         return {"code": _CANCELED, "message": "canceled"}
     if not isinstance(error, Failure):
@@ -396,7 +414,7 @@ def _error_of(error: BaseException) -> Json:
 
 
 class _Host:
-    """The JSON-RPC link to the host."""
+    """The JSON-RPC link to the host. Each request gets one answer, whatever its handler does."""
 
     def __init__(
         self,
@@ -405,14 +423,18 @@ class _Host:
         answer: Callable[["_Host", int, str, Any], Any],
     ) -> None:
         self.max_frame_bytes = sys.maxsize
-        self._incoming, self._outgoing, self._answer = incoming, outgoing, answer
+        self._incoming = incoming
+        self._outgoing = outgoing
+        self._answer = answer
         self._sending = threading.Lock()
         self._ids = itertools.count(1)
         self._asked: dict[int, asyncio.Future[Json]] = {}
         self._running: dict[int, asyncio.Task[Any]] = {}
 
     async def serve(self) -> None:
-        loop, closed = asyncio.get_running_loop(), asyncio.Event()
+        """Runs each request as a task, until the host closes stdin."""
+        loop = asyncio.get_running_loop()
+        closed = asyncio.Event()
 
         def read() -> None:
             try:
@@ -427,7 +449,7 @@ class _Host:
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
         # Python would wait for a thread that a canceled request left behind.
-        stuck = threading.Timer(_EXIT_PATIENCE, os._exit, [0])
+        stuck = threading.Timer(_EXIT_TIMEOUT, os._exit, [0])
         stuck.daemon = True
         stuck.start()
 

@@ -16,12 +16,13 @@ use serde::Deserialize;
 use tokio::{process::Child, time::timeout};
 use turnhouse_sdk::protocol::extension::Initialize;
 
-use crate::{fault::Fault, lines, listener::Listener};
+use crate::{error::BridgeError, lines, listener::Listener};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a server that has closed its output has to exit.
-const MOMENT: Duration = Duration::from_millis(500);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// Where the server is, as the host says in the `config` of `initialize`.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Server {
@@ -29,20 +30,22 @@ enum Server {
     Http { url: String, headers: BTreeMap<String, String> },
 }
 
-/// It tries `initialize` first, which a server of the newest revision refuses cleanly. The other
-/// order fares worse: older servers exit on `server/discover`, or ignore it, which cannot be told
-/// from a launcher that is still downloading.
+/// Starts a session with the server, trying the older handshake first.
+///
+/// A server of the newest revision refuses `initialize` cleanly. The other order is worse: older
+/// servers exit on `server/discover`, or ignore it, which looks just like a launcher that is still
+/// downloading.
 pub(crate) async fn connect(
     host: &Initialize,
     listener: &Arc<Listener>,
-) -> Result<Peer<RoleClient>, Fault> {
-    let server = Server::deserialize(&host.config).map_err(|_| Fault::NoServer)?;
+) -> Result<Peer<RoleClient>, BridgeError> {
+    let server = Server::deserialize(&host.config).map_err(|_| BridgeError::NoServer)?;
     let max_bytes = host.host.max_frame_bytes.unwrap_or(usize::MAX);
     let newest =
         ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
     match server.open(listener, ClientLifecycleMode::Initialize, max_bytes).await {
-        Err(Fault::Start(first)) if !first.is_authorization_required() => {
-            server.open(listener, newest, max_bytes).await.map_err(|_| Fault::Start(first))
+        Err(BridgeError::Start(first)) if !first.is_authorization_required() => {
+            server.open(listener, newest, max_bytes).await.map_err(|_| BridgeError::Start(first))
         }
         opened => opened,
     }
@@ -54,12 +57,12 @@ impl Server {
         listener: &Arc<Listener>,
         mode: ClientLifecycleMode,
         max_bytes: usize,
-    ) -> Result<Peer<RoleClient>, Fault> {
+    ) -> Result<Peer<RoleClient>, BridgeError> {
         let (session, mut child) = match self {
             Self::Stdio { program, args } => {
                 let (child, stdin, stdout) =
-                    turnhouse_process::spawn_within(program, args).map_err(Fault::Spawn)?;
-                let link = AsyncRwTransport::new(lines::mended(stdout, max_bytes), stdin)
+                    turnhouse_process::spawn_within(program, args).map_err(BridgeError::Spawn)?;
+                let link = AsyncRwTransport::new(lines::repaired(stdout, max_bytes), stdin)
                     .with_max_line_length(usize::MAX);
                 (listener.clone().serve_with_lifecycle(link, mode).await, Some(child))
             }
@@ -73,8 +76,8 @@ impl Server {
             Err(
                 ClientInitializeError::ConnectionClosed(_)
                 | ClientInitializeError::TransportError { .. },
-            ) if child.is_some() => return end_with(child).await,
-            Err(error) => return Err(Fault::Start(error.into())),
+            ) if child.is_some() => return exit_with_server(child).await,
+            Err(error) => return Err(BridgeError::Start(error.into())),
         };
         let server = session.peer().clone();
         tokio::spawn(async move {
@@ -82,18 +85,18 @@ impl Server {
             // A descendant may hold the pipe open. Its last answer may still be on its way.
             tokio::select! {
                 _ = session.waiting() => {}
-                Some(_) = exited => tokio::time::sleep(MOMENT).await,
+                Some(_) = exited => tokio::time::sleep(EXIT_TIMEOUT).await,
             }
-            end_with::<()>(child).await;
+            exit_with_server::<()>(child).await;
         });
         Ok(server)
     }
 }
 
-/// Ends the bridge too, so that the host sees one sidecar die, and replaces it.
-async fn end_with<T>(child: Option<Child>) -> T {
+/// Logs how the server ended, and exits, so that the host sees one sidecar die and replaces it.
+async fn exit_with_server<T>(child: Option<Child>) -> T {
     let exited = async { child?.wait().await.ok() };
-    match timeout(MOMENT, exited).await.ok().flatten() {
+    match timeout(EXIT_TIMEOUT, exited).await.ok().flatten() {
         Some(status) => eprintln!("the MCP server ended: {status}"),
         None => eprintln!("the MCP server closed the connection"),
     }
@@ -104,10 +107,10 @@ fn http(
     url: &str,
     headers: &BTreeMap<String, String>,
     max_bytes: usize,
-) -> Result<StreamableHttpClientTransport<reqwest::Client>, Fault> {
+) -> Result<StreamableHttpClientTransport<reqwest::Client>, BridgeError> {
     let header = |(name, value): (&String, &String)| {
         let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-        parsed.ok_or_else(|| Fault::Header(name.clone()))
+        parsed.ok_or_else(|| BridgeError::Header(name.clone()))
     };
     let config = StreamableHttpClientTransportConfig::with_uri(url)
         .custom_headers(headers.iter().map(header).collect::<Result<_, _>>()?)
@@ -119,5 +122,8 @@ fn http(
         .connect_timeout(CONNECT_TIMEOUT)
         // A redirect would take the headers somewhere that the user did not name.
         .redirect(reqwest::redirect::Policy::none());
-    Ok(StreamableHttpClientTransport::with_client(client.build().map_err(Fault::Client)?, config))
+    Ok(StreamableHttpClientTransport::with_client(
+        client.build().map_err(BridgeError::Client)?,
+        config,
+    ))
 }

@@ -3,7 +3,7 @@
 
 mod call;
 mod connect;
-mod fault;
+mod error;
 mod lines;
 mod listener;
 mod listing;
@@ -17,14 +17,17 @@ use turnhouse_sdk::{
     protocol::extension::{Capabilities, Initialize, ToolCall, ToolOutput, ToolSpec},
 };
 
-use crate::{fault::Fault, listener::Listener};
+use crate::{error::BridgeError, listener::Listener};
 
+/// The sidecar for one MCP server. It offers the server's tools as its own, keeps that list
+/// current, and exits when the server does.
 #[derive(Default)]
 pub struct Bridge(OnceLock<Connected>);
 
 struct Connected {
     server: Peer<RoleClient>,
     listener: Arc<Listener>,
+    /// The tools at the start. Later lists reach the host through the [`Registry`].
     first_tools: Vec<ToolSpec>,
 }
 
@@ -57,6 +60,6 @@ impl Extension for Bridge {
         let result = call::call(server, listener, call, &progress).await;
         // If the call changed the tools, the next round is to have the new ones.
         listener.settled().await;
-        result.map(output::output).map_err(Fault::into)
+        result.map(output::output).map_err(BridgeError::into)
     }
 }

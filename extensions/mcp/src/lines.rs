@@ -1,5 +1,7 @@
-//! A server's stdout. rmcp drops a line that it cannot read without a word, and the call that it
-//! answered would then wait out its timeout.
+//! Repairing a server's stdout before rmcp reads it.
+//!
+//! rmcp silently drops a line that it cannot read, and the call that the line answered would then
+//! wait out its timeout.
 
 use serde::de::IgnoredAny;
 use tokio::{
@@ -11,8 +13,8 @@ use turnhouse_rpc::{Frame, FrameReader, Framing};
 const PIPE_BYTES: usize = 64 * 1024;
 const SHOWN_BYTES: usize = 200;
 
-/// Its messages, one a line. Any other text goes to the log.
-pub(crate) fn mended(stdout: ChildStdout, max_bytes: usize) -> impl AsyncRead + Send + Unpin {
+/// The server's messages as valid JSON, one a line. Any other text goes to the log.
+pub(crate) fn repaired(stdout: ChildStdout, max_bytes: usize) -> impl AsyncRead + Send + Unpin {
     let (mut writer, reader) = tokio::io::duplex(PIPE_BYTES);
     tokio::spawn(async move {
         let mut lines = FrameReader::new(stdout, Framing::Lines, max_bytes);
@@ -28,7 +30,7 @@ pub(crate) fn mended(stdout: ChildStdout, max_bytes: usize) -> impl AsyncRead + 
             if !stray.trim().is_empty() {
                 eprintln!("on stdout: {}", &stray[..stray.floor_char_boundary(SHOWN_BYTES)]);
             }
-            let message = well_formed(message) + "\n";
+            let message = replace_lone_surrogates(message) + "\n";
             if start.is_some() && writer.write_all(message.as_bytes()).await.is_err() {
                 return;
             }
@@ -38,9 +40,10 @@ pub(crate) fn mended(stdout: ChildStdout, max_bytes: usize) -> impl AsyncRead + 
 }
 
 /// Replaces each half of a surrogate pair that stands alone, as JavaScript's `slice` can leave one.
-fn well_formed(json: &str) -> String {
+fn replace_lone_surrogates(json: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut mended, mut rest) = (String::with_capacity(json.len() + 1), json);
+    let mut mended = String::with_capacity(json.len() + 1);
+    let mut rest = json;
     while let Some(at) = rest.find('\\') {
         let (before, escape) = rest.split_at(at);
         let (length, is_sound) = match (unit(escape), escape.get(6..).and_then(unit)) {

@@ -20,16 +20,20 @@ use turnhouse_sdk::{Error, Registry};
 use crate::listing;
 
 /// How long a call's result waits for the new tools, and a start for its subscription.
-const PATIENCE: Duration = Duration::from_secs(5);
+const UPDATE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server that announces a change with every listing is not listed without pause.
 const BETWEEN_LISTINGS: Duration = Duration::from_millis(100);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Receives the server's notifications. It routes progress to calls, and has the tools listed again
+/// when they change.
 #[derive(Default)]
 pub(crate) struct Listener {
+    /// Where to send the progress of each call in flight.
     pub(crate) progress: Mutex<HashMap<ProgressToken, mpsc::Sender<String>>>,
-    /// Counts the changes that the server has announced, and those that the host has been told of.
+    /// How many changes to its tools the server has announced.
     announced: watch::Sender<u64>,
+    /// How many of those changes the host has been told of.
     passed_on: watch::Sender<u64>,
 }
 
@@ -45,7 +49,7 @@ impl Listener {
             return;
         }
         let filter = SubscriptionFilter::builder().tools_list_changed().build();
-        let Ok(Ok(mut changes)) = timeout(PATIENCE, server.listen(filter)).await else {
+        let Ok(Ok(mut changes)) = timeout(UPDATE_TIMEOUT, server.listen(filter)).await else {
             return eprintln!("the server will not say when its tools change");
         };
         let listener = self.clone();
@@ -56,8 +60,10 @@ impl Listener {
         });
     }
 
+    /// Lists the tools again after each announcement, and gives them to the host. It runs for ever.
     pub(crate) async fn keep_current(self: Arc<Self>, server: Peer<RoleClient>, host: Registry) {
-        let (mut announced, mut seen) = (self.announced.subscribe(), 0);
+        let mut announced = self.announced.subscribe();
+        let mut seen = 0;
         while let Ok(count) = announced.wait_for(|count| *count > seen).await.map(|count| *count) {
             let passed_on = async {
                 let listed = timeout(LISTING_TIMEOUT, listing::tools(&server)).await;
@@ -76,8 +82,9 @@ impl Listener {
     pub(crate) async fn settled(&self) {
         // The announcement is read before the result, but handled in a task of its own.
         tokio::task::yield_now().await;
-        let (due, mut passed_on) = (*self.announced.borrow(), self.passed_on.subscribe());
-        let _ = timeout(PATIENCE, passed_on.wait_for(|count| *count >= due)).await;
+        let due = *self.announced.borrow();
+        let mut passed_on = self.passed_on.subscribe();
+        let _ = timeout(UPDATE_TIMEOUT, passed_on.wait_for(|count| *count >= due)).await;
     }
 }
 

@@ -9,17 +9,21 @@ use rmcp::{
 use serde_json::{Value, json};
 use turnhouse_sdk::protocol::extension::ToolSpec;
 
-use crate::fault::Fault;
+use crate::error::BridgeError;
 
 const MAX_PAGES: usize = 100;
 const MAX_NAME_BYTES: usize = 128;
 /// Well inside the host's limit, past which it would refuse all of the tools.
 const MAX_SCHEMA_DEPTH: usize = 64;
 
-pub(crate) async fn tools(server: &Peer<RoleClient>) -> Result<Vec<ToolSpec>, Fault> {
-    let (mut tools, mut names, mut cursors) = (Vec::new(), HashSet::new(), HashSet::new());
+/// All of the server's usable tools. Of two with one name, the first is kept.
+pub(crate) async fn tools(server: &Peer<RoleClient>) -> Result<Vec<ToolSpec>, BridgeError> {
+    let mut tools = Vec::new();
+    let mut names = HashSet::new();
+    let mut cursors = HashSet::new();
     let mut cursor = None;
     let has_none = server.peer_info().is_some_and(|info| info.capabilities.tools.is_none());
+    // The last page has no next cursor, which repeats the first page's. A circle ends it too.
     while cursors.insert(cursor.clone()) {
         if cursors.len() > MAX_PAGES {
             eprintln!("only the first {MAX_PAGES} pages of tools are offered");
@@ -32,9 +36,10 @@ pub(crate) async fn tools(server: &Peer<RoleClient>) -> Result<Vec<ToolSpec>, Fa
             Err(_) if has_none => break,
             page => json!(page?),
         };
-        for tool in page["tools"].as_array().ok_or(Fault::Shape("list of tools"))? {
+        for tool in page["tools"].as_array().ok_or(BridgeError::Shape("list of tools"))? {
             match spec(tool) {
-                Ok(spec) => tools.extend(names.insert(spec.name.clone()).then_some(spec)),
+                Ok(spec) if names.insert(spec.name.clone()) => tools.push(spec),
+                Ok(_) => {}
                 Err(why) => eprintln!("the tool {} is left out: {why}", tool["name"]),
             }
         }
@@ -56,7 +61,8 @@ fn spec(tool: &Value) -> Result<ToolSpec, &'static str> {
     let description = texts.find(|text| !text.trim().is_empty()).unwrap_or(name);
     let mut spec = ToolSpec::new(name, description, tool["inputSchema"].clone());
     let hints = |hint: &str| tool["annotations"][hint] == true;
-    (spec.read_only, spec.parallel) = (hints("readOnlyHint"), hints("readOnlyHint"));
+    spec.read_only = hints("readOnlyHint");
+    spec.parallel = spec.read_only;
     spec.idempotent = hints("idempotentHint");
     Ok(spec)
 }

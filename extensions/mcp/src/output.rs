@@ -8,6 +8,7 @@ const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/w
 pub(crate) fn output(result: Value) -> ToolOutput {
     let mut blocks: Vec<_> =
         result["content"].as_array().into_iter().flatten().map(block).collect();
+    // A server ought to repeat its structured content as text, but need not.
     // A server ought to send the same as text, but need not.
     if blocks.iter().all(|block| block.as_text().is_none()) {
         blocks.extend(result.get("structuredContent").map(|data| Block::text(data.to_string())));
@@ -19,6 +20,7 @@ pub(crate) fn output(result: Value) -> ToolOutput {
     if result["isError"] == true { ToolOutput::error(content) } else { ToolOutput::new(content) }
 }
 
+/// One item of a result as a block. What a model cannot be shown is described in brackets.
 fn block(item: &Value) -> Block {
     let kind = item["type"].as_str().unwrap_or("content");
     let body = if kind == "resource" { &item["resource"] } else { item };

@@ -143,7 +143,8 @@ fn read_path(caller: &Path, address: u64) -> io::Result<PathBuf> {
 /// Passes the listener from the child, between its fork and its exec, to the warden.
 pub(super) fn send_listener(socket: &UnixStream, listener: &OwnedFd) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [listener.as_fd()]);
+    let descriptors = [listener.as_fd()];
+    let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
     net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, net::SendFlags::empty())?;
     Ok(())

@@ -41,7 +41,8 @@ impl Confinement {
         // Root keeps its access to other users' files, which Landlock bounds, and nothing else.
         let mut held = capabilities(None)?;
         held.permitted &= CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
-        (held.effective, held.inheritable) = (held.permitted, CapabilitySet::empty());
+        held.effective = held.permitted;
+        held.inheritable = CapabilitySet::empty();
         set_capabilities(None, held)?;
         let ruleset = files::ruleset(policy, abi).map_err(io::Error::other)?;
         Ok(Self { ruleset, network: policy.network.clone(), abi })

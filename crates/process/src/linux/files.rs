@@ -45,6 +45,8 @@ pub(super) fn ruleset(policy: &Policy, version: u8) -> Result<RulesetCreated, Ru
     let read = AccessFs::from_read(abi) & !AccessFs::ResolveUnix;
     let own = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let write = own & !AccessFs::ResolveUnix;
+    // Paths that Turnhouse chose may be links, so they are opened as they are. Those that a grant
+    // names must still be canonical.
     let resolvers = RESOLVER_SOCKETS.iter().filter(|_| policy.network != Network::None);
     let fixed = (SYSTEM_FOLDERS.iter().chain(&SYSTEM_LINKS).map(|path| (path, read)))
         .chain(DEVICES.iter().map(|path| (path, write)))

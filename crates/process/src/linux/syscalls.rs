@@ -147,7 +147,9 @@ fn forbidden(network: &Network, abi: u8) -> Filter {
             let truncates =
                 |flags| [masked(flags, libc::O_ACCMODE | libc::O_TRUNC, mode | libc::O_TRUNC)];
             filter.when(libc::SYS_openat, &truncates(2));
-            legacy::OPEN.iter().for_each(|open| filter.when(*open, &truncates(1)));
+            for open in legacy::OPEN {
+                filter.when(*open, &truncates(1));
+            }
         }
     }
     filter

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 use turnhouse_engine::{InvalidSchema, compile_schema};
-use turnhouse_gate::trust::Access;
+use turnhouse_gate::trust::{Access, Hook};
 use turnhouse_home::{Home, text};
 use turnhouse_host::manifest::{self, Manifest, permission};
 use turnhouse_protocol::extension::{Capabilities, HookKind, ToolSpec};
@@ -12,6 +12,7 @@ use turnhouse_protocol::extension::{Capabilities, HookKind, ToolSpec};
 use super::report::{Check, Report};
 use crate::bundled;
 
+/// The keys of `extension.json` that the host reads.
 const KEYS: [&str; 10] = [
     "$schema",
     "protocol_version",
@@ -25,6 +26,7 @@ const KEYS: [&str; 10] = [
     "commands",
 ];
 
+/// Reads and checks the manifest. `None` if it cannot be used, which is reported.
 pub(super) fn manifest(folder: &Path, id: &str, report: &mut Report) -> Option<Manifest> {
     report.ran(Check::Manifest);
     // The host passes over a key that it does not know, so a misspelt one goes unnoticed.
@@ -43,12 +45,12 @@ pub(super) fn manifest(folder: &Path, id: &str, report: &mut Report) -> Option<M
     read.map_err(|error| report.fail(Check::Manifest, error, fix)).ok()
 }
 
-/// The handshake has refused whatever is registered with no permission. This finds the reverse.
+/// Finds permissions that nothing uses, and hooks that the manifest does not list. The handshake
+/// has already refused whatever is registered without its permission.
 pub(super) fn permissions(access: &Access, registered: &Capabilities, report: &mut Report) {
     report.ran(Check::Permissions);
-    let hooks = access.hooks.iter().map(|hook| hook.kind);
-    for kind in registered.handled_hooks.iter().filter(|it| !hooks.clone().any(|kind| kind == **it))
-    {
+    let has_hook = |kind| access.hooks.iter().any(|hook| hook.kind == kind);
+    for kind in registered.handled_hooks.iter().filter(|kind| !has_hook(**kind)) {
         let problem = format!("its {kind} hook never runs, since the manifest does not list it");
         let needed = permission::for_hook(*kind);
         let fix = format!(r#"add {{"hook": "{kind}"}} to `hooks`, and {needed} to `permissions`"#);
@@ -61,10 +63,11 @@ pub(super) fn permissions(access: &Access, registered: &Capabilities, report: &m
                 (!registered.tools.is_empty(), "tool")
             }
             permission::TRANSFORM_OUTPUT => {
-                (hooks.clone().any(|kind| kind == HookKind::AfterToolCall), "after_tool_call hook")
+                (has_hook(HookKind::AfterToolCall), "after_tool_call hook")
             }
             name if permission::FOR_HOOKS.contains(&name) => {
-                (hooks.clone().any(|kind| permission::for_hook(kind) == name), "hook that needs it")
+                let needs_it = |hook: &Hook| permission::for_hook(hook.kind) == name;
+                (access.hooks.iter().any(needs_it), "hook that needs it")
             }
             _ => continue,
         };

@@ -1,4 +1,5 @@
-//! The running extension. Unlike the host, this keeps count of all that it gets wrong.
+//! The connection to the extension under test. Where the host would skip a mistake, this records
+//! it.
 
 use std::{process::ExitStatus, sync::Arc, time::Duration};
 
@@ -20,7 +21,7 @@ use turnhouse_rpc::{
 };
 
 pub(super) const MAX_FRAME_BYTES: usize = 32 << 20;
-/// As the host gives by default, for a cancel and for an exit.
+/// The host's default time for answering a cancel, and for exiting.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 const MAX_STDOUT_BYTES: usize = MAX_FRAME_BYTES + (4 << 20);
 const MAX_STDERR_BYTES: u64 = 8 << 20;
@@ -28,7 +29,7 @@ const MAX_STRAY_LINES: usize = 1000;
 const MAX_REQUESTS: usize = 500;
 const LOG_BYTES: usize = 4096;
 
-/// Why nothing more can be asked of it. Each reads as the end of "it …".
+/// Why nothing more can be asked of the extension. Each reads as the end of "it …".
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Lost {
     #[error("did not answer within {0:?}")]
@@ -45,12 +46,16 @@ pub(super) enum Lost {
     Flood(&'static str),
 }
 
-pub(super) type Answer = Result<Value, RemoteError>;
+pub(super) type Response = Result<Value, RemoteError>;
 
+/// The running extension: its process, its peer, and the tasks that watch its output.
 pub(super) struct Link {
     pub(super) protocol: Protocol,
+    /// The params of `initialize`.
     pub(super) greeting: Initialize,
+    /// How long it has to answer a request.
     pub(super) patience: Duration,
+    /// Set once it has died or stopped answering, so that the remaining checks are skipped.
     pub(super) is_lost: bool,
     child: Child,
     peer: Peer,
@@ -58,7 +63,7 @@ pub(super) struct Link {
     readers: [JoinHandle<()>; 2],
 }
 
-/// What it did besides answering.
+/// What the extension did besides answering.
 #[derive(Default)]
 pub(super) struct Conduct {
     pub(super) first_stray: Option<String>,
@@ -72,6 +77,7 @@ pub(super) struct Conduct {
     flood: Option<&'static str>,
 }
 
+/// What the tasks that read the extension's output share with the [`Link`].
 struct Watch {
     conduct: Mutex<Conduct>,
     log: Mutex<Tail>,
@@ -86,8 +92,11 @@ impl Link {
         services: Services,
         patience: Duration,
     ) -> Self {
-        let (conduct, flooded) = Default::default();
-        let watch = Arc::new(Watch { conduct, log: Tail::new(LOG_BYTES).into(), flooded });
+        let watch = Arc::new(Watch {
+            conduct: Mutex::default(),
+            log: Mutex::new(Tail::new(LOG_BYTES)),
+            flooded: CancellationToken::new(),
+        });
         let counter = watch.clone();
         let stdout = InspectReader::new(pipes.stdout, move |bytes| counter.count_stdout(bytes));
         let options =
@@ -100,7 +109,8 @@ impl Link {
         Self { protocol, greeting, patience, is_lost: false, child, peer, watch, readers }
     }
 
-    pub(super) async fn ask(&mut self, method: &str, params: &Value) -> Result<Answer, Lost> {
+    /// Sends a request and waits for its answer. An extension that gives none in time is lost.
+    pub(super) async fn ask(&mut self, method: &str, params: &Value) -> Result<Response, Lost> {
         let mut pending = self.send(method, params).await?;
         let answer = self.wait(&mut pending, self.patience).await?;
         answer.ok_or_else(|| self.lose(Lost::Silent(self.patience)))
@@ -111,17 +121,17 @@ impl Link {
         self.watch.conduct.lock().latest_request = id;
         match timeout(self.patience, self.peer.request(id, method, params, None)).await {
             Ok(Ok(pending)) => Ok(pending),
-            Ok(Err(_)) => Err(self.autopsy().await),
+            Ok(Err(_)) => Err(self.diagnose().await),
             Err(_) => Err(self.lose(Lost::Silent(self.patience))),
         }
     }
 
-    /// None if there is no answer yet.
+    /// Waits up to `patience` for an answer. `None` if there is none yet.
     pub(super) async fn wait(
         &mut self,
         pending: &mut Pending,
         patience: Duration,
-    ) -> Result<Option<Answer>, Lost> {
+    ) -> Result<Option<Response>, Lost> {
         let response = self.watch.flooded.run_until_cancelled(pending.response());
         match timeout(patience, response).await {
             Err(_) => Ok(None),
@@ -129,11 +139,11 @@ impl Link {
                 Ok(Some(Ok(serde_json::from_str(result.get()).unwrap_or_default())))
             }
             Ok(Some(Err(CallError::Remote(error)))) => Ok(Some(Err(error))),
-            Ok(_) => Err(self.autopsy().await),
+            Ok(_) => Err(self.diagnose().await),
         }
     }
 
-    pub(super) async fn cancel(&mut self, pending: &mut Pending) -> Result<Answer, Lost> {
+    pub(super) async fn cancel(&mut self, pending: &mut Pending) -> Result<Response, Lost> {
         self.notify(CANCEL_REQUEST, &CancelRequest::new(pending.id())).await;
         self.wait(pending, GRACE).await?.ok_or_else(|| self.lose(Lost::Silent(GRACE)))
     }
@@ -143,7 +153,7 @@ impl Link {
         let _ = timeout(GRACE, self.peer.notify(method, params)).await;
     }
 
-    /// Closes its stdin. None if it runs on.
+    /// Closes the extension's stdin, and waits for it to exit. `None` if it runs on.
     pub(super) async fn hang_up(&mut self) -> Option<ExitStatus> {
         self.peer.close();
         self.exit_within(GRACE).await
@@ -154,7 +164,7 @@ impl Link {
         lost
     }
 
-    /// Kills whatever is left of it.
+    /// Kills whatever is left of the extension, and gives the record of what it did.
     pub(super) async fn finish(mut self) -> Conduct {
         self.peer.close();
         self.exit_within(Duration::from_millis(1)).await;
@@ -166,7 +176,8 @@ impl Link {
         Conduct { log, ..std::mem::take(&mut *self.watch.conduct.lock()) }
     }
 
-    async fn autopsy(&mut self) -> Lost {
+    /// Works out why the connection failed.
+    async fn diagnose(&mut self) -> Lost {
         let flood = self.watch.conduct.lock().flood;
         let lost = match flood {
             Some(what) => Lost::Flood(what),
@@ -184,11 +195,10 @@ impl Link {
             loop {
                 match self.child.report().await {
                     Report::Exited(status) => return status,
-                    Report::Denied(what) => self
-                        .watch
-                        .log
-                        .lock()
-                        .push(format!("[the sandbox denied {what}]\n").as_bytes()),
+                    Report::Denied(what) => {
+                        let line = format!("[the sandbox denied {what}]\n");
+                        self.watch.log.lock().push(line.as_bytes());
+                    }
                 }
             }
         };
@@ -221,6 +231,7 @@ impl Watch {
         }
     }
 
+    /// Answers the extension's own requests, and counts all that it sends unasked.
     async fn serve(
         self: Arc<Self>,
         peer: Peer,
@@ -252,7 +263,7 @@ impl Watch {
 }
 
 impl Conduct {
-    /// Gives the counts of stray lines and of requests.
+    /// Records a message, and gives the counts of stray lines and of requests so far.
     fn note(&mut self, incoming: &Incoming, protocol: Protocol) -> (usize, usize) {
         match incoming {
             Incoming::Request { .. } => self.requests += 1,

@@ -3,14 +3,14 @@
 //! It runs in a throwaway home with no more than the base sandbox, so that no call to it can have
 //! an effect. The host's own code prepares the start and judges the handshake.
 
-mod bench;
 mod declared;
-mod life;
+mod lifecycle;
 mod link;
 mod probes;
 mod report;
 mod sample;
 mod shapes;
+mod test_home;
 
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
@@ -21,8 +21,8 @@ use turnhouse_home::Home;
 use turnhouse_host::manifest::Protocol;
 
 use self::{
-    bench::Bench,
     report::{Check, Report},
+    test_home::TestHome,
 };
 use crate::failure::{Failure, MustBe};
 
@@ -54,18 +54,20 @@ pub(crate) async fn run(home: &Home, args: CheckArgs, json: bool) -> Result<(), 
     report.print(json)?;
     match report.failures() {
         0 => Ok(()),
-        count => Err(Failure::Unwell(count)),
+        count => Err(Failure::ProblemsFound(count)),
     }
 }
 
+/// Runs the checks in order. What the extension does wrong goes into the report; an error means
+/// that the check itself could not run.
 async fn examine(home: &Home, args: CheckArgs, report: &mut Report) -> Result<(), Failure> {
     let id = args.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let Some(manifest) = declared::manifest(&args.folder, &id, report) else { return Ok(()) };
-    let bench =
-        Bench::new(home, &args.folder, id, manifest, args.config.into_iter().collect()).await?;
-    report.withheld = bench.withheld();
+    let test_home =
+        TestHome::new(home, &args.folder, id, manifest, args.config.into_iter().collect()).await?;
+    report.withheld = test_home.withheld();
     let patience = Duration::from_millis(args.timeout_ms.get());
-    let mut link = match bench.start(home, patience).await {
+    let mut link = match test_home.start(home, patience).await {
         Ok(link) => link,
         Err(unstarted) => {
             report.fail(Check::Start, &unstarted, unstarted.fix());
@@ -73,17 +75,17 @@ async fn examine(home: &Home, args: CheckArgs, report: &mut Report) -> Result<()
         }
     };
     report.ran(Check::Start);
-    if let Some(capabilities) = life::handshake(&mut link, &bench, report).await {
-        declared::permissions(&bench.manifest.access, &capabilities, report);
+    if let Some(capabilities) = lifecycle::handshake(&mut link, &test_home, report).await {
+        declared::permissions(&test_home.manifest.access, &capabilities, report);
         declared::schemas(&capabilities.tools, report);
-        life::unknown_method(&mut link, report).await;
-        let requests = probes::run(&mut link, &bench, &capabilities, report).await;
+        lifecycle::unknown_method(&mut link, report).await;
+        let requests = probes::run(&mut link, &test_home, &capabilities, report).await;
         if let (Protocol::V2, Some((method, params))) = (link.protocol, requests.first()) {
-            life::cancel(&mut link, method, params, report).await;
+            lifecycle::cancel(&mut link, method, params, report).await;
         }
-        life::shutdown(&mut link, report).await;
+        lifecycle::shutdown(&mut link, report).await;
     }
-    life::output(link.finish().await, report);
+    lifecycle::output(link.finish().await, report);
     Ok(())
 }
 

@@ -18,39 +18,39 @@ use turnhouse_protocol::{
 use turnhouse_rpc::RemoteError;
 
 use super::{
-    bench::Bench,
-    life,
-    link::{Answer, Link, Lost},
+    lifecycle,
+    link::{Link, Lost, Response},
     report::{Check, Report},
     sample::{self, SESSION, TEXT},
-    shapes::{self, Misshapen},
+    shapes::{self, ShapeError},
+    test_home::TestHome,
 };
 
-/// As the host gives by default.
-const HOOK_PATIENCE: Duration = Duration::from_secs(5);
+/// The host's default time for a hook's answer.
+const HOOK_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Prober<'a> {
     link: &'a mut Link,
-    bench: &'a Bench,
+    test_home: &'a TestHome,
     report: &'a mut Report,
     sent: Vec<(&'static str, Value)>,
 }
 
-/// Gives the requests that it sent.
+/// Probes all that the extension registers, and gives the requests that were sent.
 pub(super) async fn run(
     link: &mut Link,
-    bench: &Bench,
+    test_home: &TestHome,
     registered: &Capabilities,
     report: &mut Report,
 ) -> Vec<(&'static str, Value)> {
-    let mut prober = Prober { link, bench, report, sent: Vec::new() };
+    let mut prober = Prober { link, test_home, report, sent: Vec::new() };
     for provider in &registered.providers {
         prober.provider(provider).await;
     }
     for tool in &registered.tools {
         prober.tool(tool).await;
     }
-    for hook in &bench.grant.access.hooks {
+    for hook in &test_home.grant.access.hooks {
         prober.hook(hook).await;
     }
     prober.sent
@@ -74,9 +74,10 @@ impl Prober<'_> {
         }
         let model = model.unwrap_or_else(|| ModelSpec::new("default"));
         let mut request = ProviderRequest::default();
-        request.model = format!("{}:{}:{}", self.bench.id, provider.id, model.id);
+        request.model = format!("{}:{}:{}", self.test_home.id, provider.id, model.id);
         request.messages.push(Arc::new(Message::new(Role::User, TEXT)));
-        (request.provider_id, request.model_id) = (provider.id.clone(), model.id);
+        request.provider_id = provider.id.clone();
+        request.model_id = model.id;
         let method =
             if model.capabilities.streaming { ProviderRequest::NAME } else { PROVIDER_COMPLETE };
         let what = format!("{method} of {}", request.model);
@@ -92,11 +93,12 @@ impl Prober<'_> {
             return self.report.warn(Check::Tools, problem, "give its input_schema `examples`");
         };
         let mut call = ToolCall::default();
-        (call.name, call.input) = (tool.name.clone(), input);
-        (call.call_id, call.session_id) =
-            (format!("call_{}", self.sent.len()), Some(SESSION.into()));
-        (call.cwd, call.caller.root_session_id) =
-            (self.link.greeting.data_dir.clone(), SESSION.into());
+        call.name = tool.name.clone();
+        call.input = input;
+        call.call_id = format!("call_{}", self.sent.len());
+        call.session_id = Some(SESSION.into());
+        call.cwd = self.link.greeting.data_dir.clone();
+        call.caller.root_session_id = SESSION.into();
         let what = format!("the call {} {}", tool.name, json!(call.input));
         let params = adapt(self.link.protocol, &call, &TOOL_CALL_KEYS);
         // In version 1 any result will do.
@@ -117,7 +119,7 @@ impl Prober<'_> {
             self.judge(
                 Check::Hooks,
                 &what,
-                shapes::action(result, hook.kind, &self.bench.grant),
+                shapes::action(result, hook.kind, &self.test_home.grant),
                 &shape,
             );
         }
@@ -155,22 +157,22 @@ impl Prober<'_> {
                 self.report.add(check, is_missing || check == Check::Hooks, problem, fix);
             }
             Ok(None) => {}
-            Err(lost) => life::report_loss(&lost, check, what, self.report),
+            Err(lost) => lifecycle::report_loss(&lost, check, what, self.report),
         }
         None
     }
 
-    /// None if it was late, which is reported.
+    /// Sends a request and waits for its answer. `None` if that was late, which is reported.
     async fn answer(
         &mut self,
         check: Check,
         what: &str,
         method: &str,
         params: &Value,
-    ) -> Result<Option<Answer>, Lost> {
+    ) -> Result<Option<Response>, Lost> {
         let (link, report) = (&mut *self.link, &mut *self.report);
         let patience =
-            if check == Check::Hooks { link.patience.min(HOOK_PATIENCE) } else { link.patience };
+            if check == Check::Hooks { link.patience.min(HOOK_TIMEOUT) } else { link.patience };
         let mut pending = link.send(method, params).await?;
         if let Some(answer) = link.wait(&mut pending, patience).await? {
             return Ok(Some(answer));
@@ -178,35 +180,28 @@ impl Prober<'_> {
         if link.protocol == Protocol::V1 {
             return Err(link.lose(Lost::Silent(patience)));
         }
-        let fix = if check == Check::Hooks {
-            "answer sooner"
-        } else {
-            "if it is only slow, raise --timeout-ms"
-        };
-        report.add(
-            check,
-            check == Check::Hooks,
-            format!("{what} took more than {patience:?}"),
-            fix,
-        );
-        life::report_cancel(link.cancel(&mut pending).await.err(), method, report);
+        let is_hook = check == Check::Hooks;
+        let fix = if is_hook { "answer sooner" } else { "if it is only slow, raise --timeout-ms" };
+        report.add(check, is_hook, format!("{what} took more than {patience:?}"), fix);
+        lifecycle::report_cancel(link.cancel(&mut pending).await.err(), method, report);
         Ok(None)
     }
 
+    /// Gives an answer's value, or reports its flaw along with the `shape` that it should have had.
     fn judge<T>(
         &mut self,
         check: Check,
         what: &str,
-        read: Result<T, Misshapen>,
+        read: Result<T, ShapeError>,
         shape: &str,
     ) -> Option<T> {
-        let fail = |flaw| {
-            self.report.fail(
-                check,
-                format!("the answer to {what} {flaw}"),
-                format!("answer {shape}"),
-            )
-        };
-        read.map_err(fail).ok()
+        match read {
+            Ok(value) => Some(value),
+            Err(flaw) => {
+                let problem = format!("the answer to {what} {flaw}");
+                self.report.fail(check, problem, format!("answer {shape}"));
+                None
+            }
+        }
     }
 }

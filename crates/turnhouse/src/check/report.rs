@@ -10,6 +10,7 @@ use crate::ui::terminal;
 const TEXT_CHARS: usize = 600;
 const LOG_LINES: usize = 12;
 
+/// The checks, in the order in which they are printed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Check {
     Manifest,
@@ -48,6 +49,7 @@ struct Finding {
     fix: String,
 }
 
+/// What each check found. A warning does not fail the command.
 #[derive(Default)]
 pub(super) struct Report {
     /// A check that did not run has no entry.
@@ -59,6 +61,7 @@ pub(super) struct Report {
 }
 
 impl Report {
+    /// Marks a check as run. It passes unless a finding is added.
     pub(super) fn ran(&mut self, check: Check) {
         self.findings.entry(check).or_default();
     }
@@ -99,10 +102,12 @@ impl Report {
             let checks = checks.map(|(name, status, findings)| {
                 json!({"name": name, "status": status, "findings": findings})
             });
-            let (ok, withheld, log) = (self.failures() == 0, &self.withheld, &self.log);
-            return terminal::json(
-                &json!({"ok": ok, "checks": checks, "withheld": withheld, "log": log}),
-            );
+            return terminal::json(&json!({
+                "ok": self.failures() == 0,
+                "checks": checks,
+                "withheld": self.withheld,
+                "log": self.log,
+            }));
         }
         for (name, status, findings) in checks {
             terminal::line(format!("{status:9}{name}"))?;

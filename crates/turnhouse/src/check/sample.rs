@@ -15,7 +15,7 @@ pub(super) const SESSION: &str = "check";
 pub(super) const TEXT: &str = "héllo";
 const MAX_DEPTH: usize = 8;
 
-/// The least that the schema asks for. None if that does not satisfy it.
+/// The smallest input that the schema asks for. `None` if what is made up does not satisfy it.
 pub(super) fn input(schema: &Map<String, Value>) -> Option<Map<String, Value>> {
     let validator = compile_schema(schema).ok()?;
     let root = Value::from(schema.clone());
@@ -74,8 +74,8 @@ pub(super) fn event(Hook { kind, tool, input: filter }: &Hook) -> HookEvent {
                 _ => json!({"path": text}),
             };
             let exact = filter.as_ref().and_then(|filter| filter.input_equals.clone());
-            (event.tool_name, event.tool_runtime_name) =
-                (Some(name.replace(':', "_")), Some(name.into()));
+            event.tool_name = Some(name.replace(':', "_"));
+            event.tool_runtime_name = Some(name.into());
             event.tool_input = exact.or(Some(input));
             event.tool_output = (*kind == HookKind::AfterToolCall).then(|| TEXT.into());
         }

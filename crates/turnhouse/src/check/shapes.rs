@@ -14,28 +14,29 @@ use turnhouse_protocol::{
 
 use super::sample::SESSION;
 
+/// Why the host would reject an answer. Each reads as the end of "the answer …".
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Misshapen {
+pub(super) enum ShapeError {
     #[error("has the wrong shape: {0}")]
     Shape(#[from] serde_path_to_error::Error<serde_json::Error>),
     #[error("{0}")]
     Rule(&'static str),
 }
 
-pub(super) fn parse<T: DeserializeOwned>(result: Value) -> Result<T, Misshapen> {
+pub(super) fn parse<T: DeserializeOwned>(result: Value) -> Result<T, ShapeError> {
     require(!nests_too_deep(&result), "is nested too deeply")?;
     Ok(serde_path_to_error::deserialize(result)?)
 }
 
-fn require(holds: bool, otherwise: &'static str) -> Result<(), Misshapen> {
-    if holds { Ok(()) } else { Err(Misshapen::Rule(otherwise)) }
+fn require(holds: bool, otherwise: &'static str) -> Result<(), ShapeError> {
+    if holds { Ok(()) } else { Err(ShapeError::Rule(otherwise)) }
 }
 
-pub(super) fn reply(result: Value) -> Result<(), Misshapen> {
+pub(super) fn reply(result: Value) -> Result<(), ShapeError> {
     require(parse::<Reply>(result)?.content.iter().all(is_sound), "has a malformed block")
 }
 
-pub(super) fn output(result: Value, call: &ToolCall) -> Result<(), Misshapen> {
+pub(super) fn output(result: Value, call: &ToolCall) -> Result<(), ShapeError> {
     let is_ours = |key, ours| result[key].is_null() || result[key] == ours;
     require(
         is_ours("call_id", &*call.call_id) && is_ours("session_id", SESSION),
@@ -45,8 +46,8 @@ pub(super) fn output(result: Value, call: &ToolCall) -> Result<(), Misshapen> {
     require(is_plain, "has a block that is neither text nor an image")
 }
 
-pub(super) fn action(result: Value, kind: HookKind, grant: &Grant) -> Result<(), Misshapen> {
-    let action = bounded(parse::<HookAction>(result)?).map_err(Misshapen::Rule)?;
+pub(super) fn action(result: Value, kind: HookKind, grant: &Grant) -> Result<(), ShapeError> {
+    let action = bounded(parse::<HookAction>(result)?).map_err(ShapeError::Rule)?;
     let is_allowed = !matches!(step(&action, kind, grant), Step::NotAllowed);
     require(is_allowed, "has an action that this hook may not take")
 }

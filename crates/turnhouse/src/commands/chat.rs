@@ -29,6 +29,7 @@ const COMMANDS: [(&str, &str); 7] = [
     ("/quit", "Leave, as Ctrl-D does. Ctrl-C cancels a turn"),
 ];
 
+/// What a chat keeps between lines. Its commands change the session and the model in `options`.
 struct Chat<'a> {
     home: &'a Home,
     options: TurnOptions,
@@ -42,7 +43,8 @@ pub(crate) async fn run(home: &Home, options: TurnOptions, json: bool) -> Result
     if let Some(id) = &options.session {
         session::info(&client, id).await?;
     }
-    let (is_typed, history) = (io::stdin().is_terminal(), home.chat_history());
+    let is_typed = io::stdin().is_terminal();
+    let history = home.chat_history();
     // Stdout may be a file, which is to get only the replies.
     let behavior = if is_typed { Behavior::PreferTerm } else { Behavior::Stdio };
     let config = Config::builder().behavior(behavior).max_history_size(KEPT_LINES)?;
@@ -52,9 +54,10 @@ pub(crate) async fn run(home: &Home, options: TurnOptions, json: bool) -> Result
         terminal::note("/help lists the commands, and Ctrl-D leaves");
     }
     let mut chat = Chat { home, options, json };
-    while let Some(line) =
-        read(&mut editor, is_typed)?.filter(|line| line.split_whitespace().next() != Some("/quit"))
-    {
+    while let Some(line) = read(&mut editor, is_typed)? {
+        if line.split_whitespace().next() == Some("/quit") {
+            break;
+        }
         if is_typed && editor.add_history_entry(&line)? {
             // A chat can do without its history.
             let _ = editor.append_history(&history);
@@ -68,7 +71,8 @@ pub(crate) async fn run(home: &Home, options: TurnOptions, json: bool) -> Result
     Ok(())
 }
 
-/// None at the end of input. Ctrl-C gives an empty line.
+/// Reads one prompt, joining lines that end in a backslash. `None` at the end of input. Ctrl-C
+/// gives an empty prompt.
 fn read(editor: &mut DefaultEditor, is_typed: bool) -> Result<Option<String>, ReadlineError> {
     let mut whole = String::new();
     loop {
@@ -98,9 +102,9 @@ impl Chat<'_> {
         }
         // The daemon may have been stopped while the prompt waited.
         let client = &connect::ensure(self.home, &connect::ON_DEMAND).await?.client;
-        connect::reload_config(client)
-            .await
-            .inspect(|why| terminal::note(format!("warning: {why}")));
+        if let Some(why) = connect::reload_config(client).await {
+            terminal::note(format!("warning: {why}"));
+        }
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         match line.strip_prefix('/') {
             Some(escaped) if escaped.starts_with('/') => self.say(client, escaped).await,
@@ -144,17 +148,21 @@ impl Chat<'_> {
             }
             ("/session", id) => {
                 let info = session::info(client, id).await?;
-                (self.options.session, self.options.model) = (Some(info.session_id), info.model);
+                self.options.session = Some(info.session_id);
+                self.options.model = info.model;
             }
             ("/new", _) => {
-                (self.options.model, self.options.session) = (self.model(client).await?, None)
+                self.options.model = self.model(client).await?;
+                self.options.session = None;
             }
             ("/compact", _) => {
                 let id = self.options.session.clone().ok_or_else(no_session)?;
                 session::compact(client, id, self.options.model.clone(), self.json).await?;
             }
             ("/help", _) => {
-                COMMANDS.iter().for_each(|(name, what)| terminal::note(format!("{name:10}{what}")))
+                for (name, what) in COMMANDS {
+                    terminal::note(format!("{name:10}{what}"));
+                }
             }
             _ => {
                 let nearest =
@@ -167,6 +175,7 @@ impl Chat<'_> {
         Ok(())
     }
 
+    /// The model that the next turn would use: the one chosen here, or else the session's.
     async fn model(&self, client: &Client) -> Result<Option<ModelId>, Failure> {
         match (&self.options.model, &self.options.session) {
             (None, Some(id)) => Ok(session::info(client, id).await?.model),

@@ -1,3 +1,5 @@
+//! `turnhouse daemon`, `start`, `stop`, `restart` and `status`: the daemon's life cycle.
+
 use std::time::Duration;
 
 use clap::Args;
@@ -9,12 +11,12 @@ use turnhouse_protocol::api::{DaemonInfo, DaemonShutdown, Environment};
 
 use crate::{
     bundled,
-    connect::{self, POLL, VERSION, upgrade},
+    connect::{self, POLL_INTERVAL, VERSION, upgrade},
     failure::Failure,
     ui::terminal,
 };
 
-const REACH_PATIENCE: Duration = Duration::from_secs(30);
+const REACH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(crate) struct DaemonArgs {
@@ -36,6 +38,8 @@ pub(crate) async fn foreground(home: &Home, args: DaemonArgs) -> Result<(), Fail
         ownership.hand_over(home);
         return Err(turnhouse_process::become_program(&program).into());
     }
+    // The kernel releases the lock as the process ends, so `stop`, which waits for it, returns no
+    // sooner.
     // The kernel releases it as the process ends, and `stop` returns no sooner.
     std::mem::forget(ownership);
     Ok(())
@@ -62,11 +66,10 @@ pub(crate) async fn status(home: &Home, json: bool) -> Result<(), Failure> {
 }
 
 pub(crate) async fn stop(home: &Home, json: bool) -> Result<(), Failure> {
-    let asked = timeout(REACH_PATIENCE, ask_to_stop(home))
-        .await
-        .map_err(|_| connect::unresponsive(home))??;
-    connect::ended(home, asked).await?;
-    if asked.is_some() && !json {
+    let asked = timeout(REACH_TIMEOUT, ask_to_stop(home)).await;
+    let pid = asked.map_err(|_| connect::unresponsive(home))??;
+    connect::wait_for_exit(home, pid).await?;
+    if pid.is_some() && !json {
         return Ok(terminal::line("stopped")?);
     }
     report(home, None, json)
@@ -84,7 +87,7 @@ async fn ask_to_stop(home: &Home) -> Result<Option<u32>, Failure> {
         if !Ownership::is_taken(home) {
             return Ok(None);
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -95,7 +98,9 @@ fn report(home: &Home, info: Option<&DaemonInfo>, json: bool) -> Result<(), Fail
     if let Some(info @ DaemonInfo { version, pid, .. }) = info {
         status = json!({"running": true, "pid": pid, "socket": socket, "version": version});
         text = format!("running: version {version}, pid {pid}, socket {socket}");
-        upgrade::mismatch(info).iter().for_each(|note| terminal::note(format!("note: {note}")));
+        if let Some(mismatch) = upgrade::mismatch(info) {
+            terminal::note(format!("note: {mismatch}"));
+        }
     }
     Ok(terminal::report(json, &status, text)?)
 }

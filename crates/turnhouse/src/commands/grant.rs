@@ -48,12 +48,14 @@ pub(crate) struct GrantOptions {
     network: Option<Network>,
 }
 
+/// What is to be granted: an extension's folder, or an MCP server's entry in the config.
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
     Folder(&'a Path),
     Server(&'a McpServer),
 }
 
+/// One request for the user's consent. It changes nothing: the caller stores the grant.
 pub(super) struct Review<'a> {
     pub(super) home: &'a Home,
     pub(super) gate: &'a Gate,
@@ -109,11 +111,13 @@ impl Review<'_> {
             grant.programs.iter().filter_map(|path| path.parent()).collect();
         interpreters.sort();
         interpreters.dedup_by(|later, earlier| later.starts_with(earlier));
-        interpreters.iter().for_each(|path| {
-            field("using", &format!("the programs and libraries in {}", path.display()))
-        });
+        for path in interpreters {
+            field("using", &format!("the programs and libraries in {}", path.display()));
+        }
         show_access(&grant, old.as_ref());
-        self.changes.iter().for_each(|change| field("update", change));
+        for change in &self.changes {
+            field("update", change);
+        }
         match (&grant.digest, &manifest.server) {
             (_, Some(server)) => field("code", &unpinned_code(server)),
             (Pin::Digest(digest), None) => field("files", digest),
@@ -132,6 +136,8 @@ pub(super) fn invalid(id: &str) -> impl FnOnce(ManifestError) -> HostError {
     move |source| HostError::Manifest { id: id.to_owned(), source: source.into() }
 }
 
+/// The grant to offer: what the manifest asks for, what the user added to the old grant, and what
+/// the options add now.
 fn propose(
     manifest: &Manifest,
     pin: Pin,
@@ -153,9 +159,10 @@ fn propose(
     added.network = options.network.clone().unwrap_or(added.network);
     sandbox.read.extend(added.read.iter().cloned());
     sandbox.write.extend(added.write.iter().cloned());
-    if options.network.is_some()
-        || !sandbox.network.covers(&added.network) && added.network.covers(&sandbox.network)
-    {
+    // An earlier addition holds only if it widens what the manifest asks for now.
+    let is_wider =
+        added.network.covers(&sandbox.network) && !sandbox.network.covers(&added.network);
+    if options.network.is_some() || is_wider {
         sandbox.network = added.network.clone();
     }
     if !access.covers(&manifest.access) {
@@ -166,18 +173,27 @@ fn propose(
     Ok(grant)
 }
 
+/// Shows an MCP server's entry, with any secret that is written in it hidden.
 fn show_entry(server: &McpServer) {
     let field = |label, text: String| {
-        field(label, &server.written_secrets().fold(text, |text, it| text.replace(it, "[hidden]")));
+        let hide = |text: String, secret| text.replace(secret, "[hidden]");
+        field(label, &server.written_secrets().fold(text, hide));
     };
-    server.command.iter().for_each(|it| field("runs", format!("{it} {}", server.args.join(" "))));
-    server.url.iter().for_each(|url| field("connects", format!("to {url}")));
-    server.cwd.iter().for_each(|cwd| field("in", cwd.clone()));
+    if let Some(command) = &server.command {
+        field("runs", format!("{command} {}", server.args.join(" ")));
+    }
+    if let Some(url) = &server.url {
+        field("connects", format!("to {url}"));
+    }
+    if let Some(cwd) = &server.cwd {
+        field("in", cwd.clone());
+    }
     for (name, value) in server.env.iter().chain(&server.headers) {
         field("with", format!("{name}={value}"));
     }
 }
 
+/// Says what a grant cannot pin of an MCP server.
 fn unpinned_code(server: &McpServer) -> String {
     match (server.launcher(), &server.url) {
         (Some(launcher), _) => format!(
@@ -189,17 +205,13 @@ fn unpinned_code(server: &McpServer) -> String {
     }
 }
 
+/// Shows what the grant allows, and how that differs from the old one.
 fn show_access(grant: &Grant, old: Option<&Grant>) {
-    let (now, before) = (describe(grant), old.map(describe));
+    let now = describe(grant);
+    let before = old.map(describe);
     for allowed in &now {
-        field(
-            if before.as_ref().is_some_and(|before| !before.contains(allowed)) {
-                "NEW: may"
-            } else {
-                "may"
-            },
-            allowed,
-        );
+        let is_new = before.as_ref().is_some_and(|before| !before.contains(allowed));
+        field(if is_new { "NEW: may" } else { "may" }, allowed);
     }
     for dropped in before.iter().flatten().filter(|allowed| !now.contains(allowed)) {
         field("no longer", dropped);
@@ -231,9 +243,9 @@ pub(super) fn describe(grant: &Grant) -> Vec<String> {
         WorkspaceAccess::Read => "read each session's folder".to_owned(),
         WorkspaceAccess::Write => "write each session's folder".to_owned(),
     }));
-    allowed.extend(
-        access.project.then(|| "read the whole project that the session's folder is in".to_owned()),
-    );
+    if access.project {
+        allowed.push("read the whole project that the session's folder is in".into());
+    }
     match &sandbox.network {
         Network::Any(true) => allowed.push("use the network".into()),
         Network::Any(false) => {}
@@ -275,6 +287,8 @@ fn confirm() -> Result<bool, Failure> {
     Ok(terminal::confirm("Grant this?")?)
 }
 
+/// Whether the extension has a hook that can block tool calls. While it cannot run, it blocks them
+/// all.
 pub(super) fn is_guard(grant: &Grant) -> bool {
     grant.access.hooks.iter().any(|hook| permission::is_guard(hook.kind))
 }

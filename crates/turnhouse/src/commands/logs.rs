@@ -1,4 +1,4 @@
-//! `logs` reads the daemon's files, so it also works when the daemon does not.
+//! `turnhouse logs`. It reads the daemon's files, so it also works when the daemon does not.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -25,7 +25,8 @@ pub(crate) async fn run(
     TailArgs { lines: count, follow }: TailArgs,
     json: bool,
 ) -> Result<(), Failure> {
-    let (path, older) = (home.daemon_log(), home.daemon_log().with_added_extension("1"));
+    let path = home.daemon_log();
+    let older = path.with_added_extension("1");
     let print = |line: &str| terminal::report(json, &json!({"line": line}), line);
     let mut seen = whole_lines(&path);
     let recent = whole_lines(&older) + &seen;
@@ -42,6 +43,7 @@ pub(crate) async fn run(
         let now = whole_lines(&path);
         let new = match now.strip_prefix(&seen) {
             Some(new) => new.to_owned(),
+            // The log was rotated, so the rest of what was seen is in the older file.
             None => whole_lines(&older).strip_prefix(&seen).unwrap_or_default().to_owned() + &now,
         };
         new.lines().try_for_each(print)?;
@@ -49,6 +51,7 @@ pub(crate) async fn run(
     }
 }
 
+/// A file's text, without a last line that is still being written.
 fn whole_lines(path: &Path) -> String {
     let mut text = String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
     text.truncate(text.rfind('\n').map_or(0, |at| at + 1));

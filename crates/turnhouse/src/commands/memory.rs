@@ -1,3 +1,5 @@
+//! `turnhouse memory`: what models have stored about a workspace.
+
 use clap::Subcommand;
 use turnhouse_client::Client;
 use turnhouse_home::Home;

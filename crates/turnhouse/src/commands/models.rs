@@ -24,7 +24,8 @@ pub(crate) struct ModelsArgs {
 
 pub(crate) async fn run(home: &Home, args: ModelsArgs, json: bool) -> Result<(), Failure> {
     let mut request = ModelList::default();
-    (request.env, request.only) = (Some(Environment::current()), args.only);
+    request.env = Some(Environment::current());
+    request.only = args.only;
     let mut listing = connect::client(home).await?.call(&request).await?;
     let asked_for = |missing: &Unavailable| request.only.as_ref() == Some(&missing.id);
     if let Some(missing) = listing.unavailable.pop_if(|missing| asked_for(missing)) {
@@ -34,8 +35,8 @@ pub(crate) async fn run(home: &Home, args: ModelsArgs, json: bool) -> Result<(),
         return Ok(terminal::json(&listing)?);
     }
     let rows = listing.models.into_iter().map(|model| {
-        let (window, price) =
-            (window(&model).unwrap_or_default(), price(&model).unwrap_or_default());
+        let window = window(&model).unwrap_or_default();
+        let price = price(&model).unwrap_or_default();
         let note = match model.lifecycle {
             Lifecycle::Deprecated => "to be retired",
             Lifecycle::Retired => "retired",

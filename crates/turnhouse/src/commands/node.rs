@@ -1,3 +1,5 @@
+//! `turnhouse node`: serves a workspace's tools on stdio, to a daemon on another machine.
+
 use std::io::{self, IsTerminal};
 
 use turnhouse_daemon::{DaemonError, node_config};

@@ -43,7 +43,7 @@ pub(crate) async fn run(
         // Nothing was accepted, so the next daemon can be asked.
         Err(Failure::Client(ClientError::Stopping)) => {
             terminal::note("waiting for the daemon to stop");
-            connect::outlive(&client).await;
+            connect::wait_for_disconnect(&client).await;
             run_turn(connect::client(home).await?, args.options, start, json).await
         }
         result => result,

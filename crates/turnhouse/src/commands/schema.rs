@@ -1,3 +1,5 @@
+//! `turnhouse schema`: the JSON Schemas of the two protocols and of the files that users write.
+
 use std::io;
 
 use clap::{Args, ValueEnum};

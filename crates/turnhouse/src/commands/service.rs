@@ -95,14 +95,15 @@ WantedBy=default.target
     ))
 }
 
-/// As it was started, since an upgrade may point a link somewhere else.
+/// The path by which this program was started, with links left unresolved: an upgrade may point a
+/// link somewhere else.
 fn program() -> io::Result<PathBuf> {
     let (real, folder) = (env::current_exe()?, env::current_dir()?);
     let typed = env::args_os().next().and_then(|it| find_program(it.to_str()?, &folder));
     Ok(typed.filter(|path| path.canonicalize().is_ok_and(|path| path == real)).unwrap_or(real))
 }
 
-/// As it must stand between double quotes in a unit.
+/// A value as it must stand between double quotes in a unit.
 fn escaped(value: &Path) -> Result<String, Failure> {
     let text = value.to_str().filter(|text| !text.contains(char::is_control)).ok_or_else(|| {
         Failure::Usage(format!("a unit cannot hold {value:?}, which is not plain text"))

@@ -1,3 +1,5 @@
+//! `turnhouse session`: listing, showing, following and managing sessions.
+
 use clap::Subcommand;
 use serde_json::json;
 use turnhouse_client::Client;
@@ -14,7 +16,7 @@ use crate::{
     connect,
     failure::Failure,
     ui::{
-        approver::Watcher,
+        approver::Approver,
         terminal,
         timeline::Timeline,
         transcript::{self, Transcript},
@@ -162,7 +164,7 @@ async fn show(
     Ok(timeline(client, &session_id, last_seq, turn).await?.print()?)
 }
 
-/// That of `turn`, or else of the last one that started.
+/// The time line of `turn`, or else of the last turn that started.
 async fn timeline(
     client: &Client,
     session: &str,
@@ -170,13 +172,16 @@ async fn timeline(
     turn: Option<String>,
 ) -> Result<Timeline, Failure> {
     let mut events = client.subscribe(&SessionSubscribe::new(session, 0)).await?;
-    let (mut timeline, mut drawn, mut seq) = (Timeline::default(), None, 0);
+    let mut timeline = Timeline::default();
+    let mut drawn = None;
+    let mut seq = 0;
     while seq < last_seq {
         let event = events.next().await?;
         seq = event.seq.unwrap_or(seq);
         let is_wanted = turn.as_ref().is_none_or(|turn| *turn == event.turn_id);
         if is_wanted && matches!(event.kind, EventKind::TurnStarted { .. }) {
-            (timeline, drawn) = (Timeline::default(), Some(event.turn_id.clone()));
+            timeline = Timeline::default();
+            drawn = Some(event.turn_id.clone());
         }
         if drawn.as_ref() == Some(&event.turn_id) {
             timeline.observe(&event);
@@ -191,6 +196,7 @@ async fn timeline(
     }
 }
 
+/// Each block of a message, as a label and a text.
 fn passages(message: &Message) -> Vec<(&'static str, String)> {
     let speaker = if message.role == Role::User { "user" } else { "assistant" };
     if let Content::Text(text) = &message.content {
@@ -220,7 +226,7 @@ async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failur
         );
         return Ok(());
     }
-    let mut events = Watcher::new(client, session, 0, !json).await?;
+    let mut events = Approver::new(client, session, 0, !json).await?;
     let mut transcript = Transcript::new(json);
     loop {
         let event = events.next().await?;
@@ -246,7 +252,8 @@ pub(super) async fn compact(
 ) -> Result<(), Failure> {
     let last_seq = info(client, &session).await?.last_seq;
     let mut compact = SessionCompact::new(&session);
-    (compact.model, compact.env) = (model, Some(Environment::current()));
+    compact.model = model;
+    compact.env = Some(Environment::current());
     let result = client.call(&compact).await?;
     transcript::outcome(result.ending.clone())?;
     let mut events = client.subscribe(&SessionSubscribe::new(session, last_seq)).await?;
@@ -270,7 +277,8 @@ async fn result(client: &Client, session: &str, json: bool) -> Result<(), Failur
     let turn = match (active_turns.pop(), last_seq.checked_sub(1)) {
         (Some(turn), _) => turn,
         (None, Some(before)) => {
-            client.subscribe(&SessionSubscribe::new(session, before)).await?.next().await?.turn_id
+            let mut events = client.subscribe(&SessionSubscribe::new(session, before)).await?;
+            events.next().await?.turn_id
         }
         (None, None) => return Err(Failure::Usage("the session has had no turn".into())),
     };

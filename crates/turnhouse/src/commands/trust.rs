@@ -1,4 +1,4 @@
-//! These change trust.json themselves, so they work whether or not a daemon is running.
+//! `turnhouse trust`. It changes trust.json itself, so it works whether or not a daemon is running.
 
 use clap::Subcommand;
 use serde_json::json;
@@ -57,12 +57,12 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
             (json!({"granted": id, "grant": grant}), format!("granted {id}"))
         }
         TrustCommand::Revoke { id } => {
-            warn_unless(gate.revoke(&id).await?);
+            warn_if_unrecorded(gate.revoke(&id).await?);
             ext::tell_daemon(home, &id).await;
             (json!({"revoked": id}), format!("revoked {id}"))
         }
         TrustCommand::Disable { target, reason } => {
-            warn_unless(gate.disable(&target, reason).await?);
+            warn_if_unrecorded(gate.disable(&target, reason).await?);
             let plugin = target.split(':').next().unwrap_or_default();
             let is_known = bundled::NAMES.contains(&plugin) || manifest::is_installed(home, plugin);
             if !is_known && !mcp::is_configured(home, plugin) {
@@ -123,14 +123,18 @@ async fn give_grant(
     // A launcher's first start is a download, which no turn would wait for.
     if let Some(client) = daemon {
         terminal::note(format!("starting {id}"));
-        if let Err(failure) = async { ext::start(&client?, id).await }.await {
+        let started = match client {
+            Ok(client) => ext::start(&client, id).await,
+            Err(failure) => Err(failure),
+        };
+        if let Err(failure) = started {
             terminal::note(format!("warning: {failure}"));
         }
     }
     Ok(grant)
 }
 
-pub(super) fn warn_unless(recorded: Recorded) {
+pub(super) fn warn_if_unrecorded(recorded: Recorded) {
     if let Err(refusal) = recorded {
         terminal::note(format!("warning: the change holds, but is not on record: {refusal}"));
     }

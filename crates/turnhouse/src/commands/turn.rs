@@ -17,7 +17,7 @@ use super::session;
 use crate::{
     failure::{Failure, MustBe},
     ui::{
-        approver::Watcher,
+        approver::Approver,
         terminal,
         transcript::{self, Transcript},
     },
@@ -143,7 +143,7 @@ pub(super) async fn start_and_follow(
     session: &TurnSession,
     mut transcript: Transcript,
 ) -> Result<(), Failure> {
-    let mut events = Watcher::new(client, &session.id, session.last_seq, !transcript.json).await?;
+    let mut events = Approver::new(client, &session.id, session.last_seq, !transcript.json).await?;
 
     let mut interrupts = signal(SignalKind::interrupt())?;
     // A chat's turn is not to go on where nobody can see it.

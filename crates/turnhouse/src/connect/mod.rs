@@ -20,13 +20,15 @@ use turnhouse_protocol::api::{
 use crate::{failure::Failure, ui::terminal};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
-pub(crate) const POLL: Duration = Duration::from_millis(3);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(3);
+/// The arguments of a daemon that a client starts because it needs one.
 pub(crate) const ON_DEMAND: [&str; 2] = ["daemon", "--on-demand"];
 /// Far beyond the default drain, which the config may lengthen.
-const STOP_PATIENCE: Duration = Duration::from_secs(600);
-const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(600);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A connection to a daemon, and what the daemon says of itself.
 pub(crate) struct Daemon {
     pub(crate) client: Client,
     pub(crate) info: DaemonInfo,
@@ -34,22 +36,27 @@ pub(crate) struct Daemon {
 
 /// The daemon that a command works with, started if need be, and with config.toml as it is now.
 pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
-    let Daemon { client, info } = upgrade::offer(home, ensure(home, &ON_DEMAND).await?).await?;
+    let daemon = ensure(home, &ON_DEMAND).await?;
+    let Daemon { client, info } = upgrade::offer(home, daemon).await?;
     if info.api_version != api::VERSION {
         return Err(Failure::Incompatible { version: info.version, api_version: info.api_version });
     }
-    reload_config(&client).await.iter().for_each(|why| terminal::note(format!("warning: {why}")));
+    if let Some(why) = reload_config(&client).await {
+        terminal::note(format!("warning: {why}"));
+    }
     Ok(client)
 }
 
-/// Gives why the daemon does not follow config.toml in full, if it does not.
+/// Has the daemon read config.toml again. If it cannot follow all of it, this gives the reason.
 pub(crate) async fn reload_config(client: &Client) -> Option<String> {
     let mut reload = DaemonReload::default();
     reload.env = Some(Environment::current());
     match client.call(&reload).await {
-        Ok(reloaded) => Some(reloaded.needs_restart.join(", "))
-            .filter(|keys| !keys.is_empty())
-            .map(|keys| format!("the change to {keys} holds only after `turnhouse restart`")),
+        Ok(reloaded) if reloaded.needs_restart.is_empty() => None,
+        Ok(reloaded) => {
+            let keys = reloaded.needs_restart.join(", ");
+            Some(format!("the change to {keys} holds only after `turnhouse restart`"))
+        }
         Err(ClientError::Refused { code, message, .. }) if code == i64::from(BAD_CONFIG) => {
             Some(format!("the daemon keeps its old config: {message}"))
         }
@@ -58,32 +65,32 @@ pub(crate) async fn reload_config(client: &Client) -> Option<String> {
 }
 
 /// Waits for the daemon to end this connection, as it does when it stops or restarts.
-pub(crate) async fn outlive(client: &Client) {
+pub(crate) async fn wait_for_disconnect(client: &Client) {
     while client.call(&DaemonStatus::default()).await.is_ok() {
-        sleep(POLL * 5).await;
+        sleep(POLL_INTERVAL * 5).await;
     }
 }
 
 /// Waits for the daemon with this pid to end. Another client may start the next one meanwhile.
-pub(crate) async fn ended(home: &Home, pid: Option<u32>) -> Result<(), Failure> {
+pub(crate) async fn wait_for_exit(home: &Home, pid: Option<u32>) -> Result<(), Failure> {
     let is_next = |daemon: Daemon| Some(daemon.info.pid) != pid;
     let ended = async {
         while Ownership::is_taken(home)
             && !running(home).await.is_ok_and(|daemon| daemon.is_some_and(is_next))
         {
-            sleep(POLL * 3).await;
+            sleep(POLL_INTERVAL * 3).await;
         }
     };
-    timeout(STOP_PATIENCE, ended).await.map_err(|_| unresponsive(home))
+    timeout(STOP_TIMEOUT, ended).await.map_err(|_| unresponsive(home))
 }
 
-/// None if nothing is listening.
+/// Connects to the daemon, and starts none. `None` if nothing is listening.
 pub(crate) async fn running(home: &Home) -> Result<Option<Daemon>, Failure> {
     let greet = async {
         let client = Client::connect_to(Ownership::socket(home)).await?;
         Ok(Daemon { info: client.call(&DaemonStatus::default()).await?, client })
     };
-    match timeout(ANSWER_PATIENCE, greet).await.map_err(|_| unresponsive(home))? {
+    match timeout(ANSWER_TIMEOUT, greet).await.map_err(|_| unresponsive(home))? {
         Ok(daemon) => Ok(Some(daemon)),
         Err(ClientError::Connect { source, .. }) if nobody_listens(&source) => Ok(None),
         Err(ClientError::Disconnected) => Ok(None),
@@ -91,6 +98,7 @@ pub(crate) async fn running(home: &Home) -> Result<Option<Daemon>, Failure> {
     }
 }
 
+/// Connects to the daemon, starting one with `daemon_args` if none is running.
 pub(crate) async fn ensure(home: &Home, daemon_args: &[&str]) -> Result<Daemon, Failure> {
     if let Some(daemon) = running(home).await? {
         return Ok(daemon);
@@ -98,9 +106,9 @@ pub(crate) async fn ensure(home: &Home, daemon_args: &[&str]) -> Result<Daemon, 
     home.create()?;
     // Clients that arrive together take turns, so only the first starts a daemon.
     let lock = home.lock_file("start");
-    let locked = spawn_blocking(move || files::lock(&lock, START_PATIENCE)).await;
+    let locked = spawn_blocking(move || files::lock(&lock, START_TIMEOUT)).await;
     let _starting = locked.map_err(io::Error::from)??;
-    timeout(START_PATIENCE, start(home, daemon_args)).await.map_err(|_| unresponsive(home))?
+    timeout(START_TIMEOUT, start(home, daemon_args)).await.map_err(|_| unresponsive(home))?
 }
 
 async fn start(home: &Home, daemon_args: &[&str]) -> Result<Daemon, Failure> {
@@ -113,16 +121,17 @@ async fn start(home: &Home, daemon_args: &[&str]) -> Result<Daemon, Failure> {
         if !Ownership::is_taken(home) {
             match &mut ours {
                 None => {
-                    ours =
-                        Some(turnhouse_process::spawn_detached(daemon_args, &Home::variables()?)?)
+                    let variables = Home::variables()?;
+                    ours = Some(turnhouse_process::spawn_detached(daemon_args, &variables)?);
                 }
                 Some(child) => fail_if_ended(child)?,
             }
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
+/// Fails, with what the daemon wrote to stderr, if it has exited.
 fn fail_if_ended(child: &mut std::process::Child) -> Result<(), Failure> {
     let Some(status) = child.try_wait()? else { return Ok(()) };
     let mut said = String::new();

@@ -7,7 +7,7 @@ use turnhouse_home::Home;
 use turnhouse_protocol::api::{DaemonInfo, DaemonRestart, DaemonShutdown};
 use turnhouse_rpc::RemoteError;
 
-use super::{Daemon, ON_DEMAND, VERSION, ensure, outlive};
+use super::{Daemon, ON_DEMAND, VERSION, ensure, wait_for_disconnect};
 use crate::{failure::Failure, ui::terminal};
 
 const ADVICE: &str = "`turnhouse restart` replaces it once its turns have ended";
@@ -40,6 +40,8 @@ pub(crate) async fn offer(home: &Home, daemon: Daemon) -> Result<Daemon, Failure
     }
 }
 
+/// Has the daemon restart as this program, and connects to the new one. A daemon that is too old to
+/// restart itself is stopped instead.
 pub(crate) async fn restart(home: &Home, old: Daemon) -> Result<Daemon, Failure> {
     let asked = match old.client.call(&DaemonRestart::new(std::env::current_exe()?)).await {
         Err(ClientError::Refused { code: RemoteError::METHOD_NOT_FOUND, .. }) => {
@@ -51,10 +53,11 @@ pub(crate) async fn restart(home: &Home, old: Daemon) -> Result<Daemon, Failure>
         asked?;
     }
     terminal::note("the daemon takes no new turns, and restarts when those that it has are done");
-    outlive(&old.client).await;
+    wait_for_disconnect(&old.client).await;
     ensure(home, &ON_DEMAND).await
 }
 
+/// A version's leading numbers, which compare as versions do.
 fn numbers(version: &str) -> Vec<u64> {
     version.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect()
 }

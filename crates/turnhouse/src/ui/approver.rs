@@ -16,20 +16,22 @@ use crate::failure::Failure;
 
 const MAX_HELD_EVENTS: usize = 10_000;
 
-/// A session's events. Between them, it passes on the user's answers.
-pub(crate) struct Watcher {
+/// A session's events, with the terminal as an approver.
+///
+/// While a question is on the screen, it holds later events back and passes on the user's answer.
+pub(crate) struct Approver {
     client: Client,
     events: Subscription,
     keyboard: Option<Keyboard>,
     /// The id of the request on the screen.
     open: Option<String>,
-    /// Its answer is on the way to the daemon.
+    /// Set once the answer to the open request is on its way to the daemon.
     is_answered: bool,
     /// What other agents did or asked meanwhile, which must not be printed into the question.
     held: VecDeque<Event>,
 }
 
-impl Watcher {
+impl Approver {
     /// It subscribes as an approver if `may_ask` and there is a terminal to ask on.
     pub(crate) async fn new(
         client: &Client,
@@ -50,7 +52,7 @@ impl Watcher {
         })
     }
 
-    /// Dropping the future loses no event.
+    /// The next event to show. Cancel safe: dropping the future loses none.
     pub(crate) async fn next(&mut self) -> Result<Event, Failure> {
         while let (Some(id), Some(keyboard)) = (&self.open, &mut self.keyboard)
             && self.held.len() < MAX_HELD_EVENTS
@@ -80,16 +82,17 @@ impl Watcher {
         }
     }
 
-    /// Call this with each event that is shown.
+    /// Asks the user, if the event is a request that is still open. Call this with each event that
+    /// is shown.
     pub(crate) fn observe(&mut self, event: &Event) -> io::Result<()> {
         let EventKind::ApprovalRequested(request) = &event.kind else { return Ok(()) };
         let is_settled =
-            self.held.iter().any(|later| settler(later, &request.approval_id).is_some());
+            self.held.iter().any(|later| settled_by(later, &request.approval_id).is_some());
         if is_settled { Ok(()) } else { self.ask(request) }
     }
 
     fn hold(&mut self, event: Event) {
-        if let Some(by) = self.open.as_ref().and_then(|id| settler(&event, id)) {
+        if let Some(by) = self.open.as_ref().and_then(|id| settled_by(&event, id)) {
             if !self.is_answered {
                 terminal::note(format!("(settled by {by})"));
             }
@@ -102,7 +105,8 @@ impl Watcher {
         let Some(keyboard) = &self.keyboard else { return Ok(()) };
         // What was typed before a question is no answer to it.
         keyboard.discard();
-        (self.open, self.is_answered) = (Some(request.approval_id.clone()), false);
+        self.open = Some(request.approval_id.clone());
+        self.is_answered = false;
 
         let agent = request.child_session_id.as_ref().map(|id| format!(", for the agent {id},"));
         terminal::note(format!("{}{} wants to run:", request.name, agent.unwrap_or_default()));
@@ -114,23 +118,22 @@ impl Watcher {
                 text.replace('\r', "\\r").replace('\n', "\n    | ")
             ));
         }
-        request.path.iter().for_each(|path| {
-            terminal::note(terminal::field("which is", &path.display().to_string()))
-        });
+        if let Some(path) = &request.path {
+            terminal::note(terminal::field("which is", &path.display().to_string()));
+        }
         if let Some(bytes) = request.replaces_bytes {
             terminal::note(terminal::field("replacing", &format!("a file of {bytes} bytes")));
         }
-        request
-            .reason
-            .iter()
-            .for_each(|reason| terminal::note(terminal::field("asked by", reason)));
+        if let Some(reason) = &request.reason {
+            terminal::note(terminal::field("asked by", reason));
+        }
         let always = if request.name == "shell" { "this command" } else { &request.name };
         write!(io::stderr(), "Allow? [y]es, [a]lways {always} in this session, [N]o: ")
     }
 }
 
 /// Who settled the request, if this event does.
-fn settler<'a>(event: &'a Event, id: &str) -> Option<&'a str> {
+fn settled_by<'a>(event: &'a Event, id: &str) -> Option<&'a str> {
     match &event.kind {
         EventKind::ApprovalAnswered { approval_id, decided_by, .. } if approval_id == id => {
             Some(decided_by)

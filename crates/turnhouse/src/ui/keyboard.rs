@@ -9,10 +9,11 @@ use rustix::{
 };
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
 
+/// The terminal, opened for reading lines without blocking the runtime.
 pub(crate) struct Keyboard(Receiver);
 
 impl Keyboard {
-    /// With a prompt piped in, the keyboard is still there.
+    /// Opens the controlling terminal, even if stdin is a pipe. `None` if there is none.
     pub(crate) fn open() -> Option<Self> {
         // Opened anew, since the shell shares stdin and must not find it non-blocking.
         let stdin = io::stdin().is_terminal().then_some("/proc/self/fd/0");
@@ -30,7 +31,7 @@ impl Keyboard {
         let _ = tcflush(&self.0, QueueSelector::IFlush);
     }
 
-    /// Cancel safe. It is empty at the end of input.
+    /// The next line, which is empty at the end of input. Cancel safe.
     pub(crate) async fn line(&mut self) -> String {
         // A terminal gives one line to each read.
         let mut line = [0; 4096];

@@ -8,12 +8,13 @@ const TEMPLATE: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}";
 const TASK_CHARS: usize = 72;
 
 /// Dropping this clears the bar.
-pub(crate) struct Progress {
+pub(crate) struct TaskProgress {
     task: String,
     bar: ProgressBar,
 }
 
-impl Progress {
+impl TaskProgress {
+    /// Moves the bar that is shown, or replaces it if the task is another.
     pub(crate) fn show(shown: &mut Option<Self>, task: &str, done: u64, total: u64) {
         shown.take_if(|shown| shown.task != task);
         shown.get_or_insert_with(|| Self::start(task, total)).bar.set_position(done);

@@ -17,6 +17,7 @@ use crate::failure::Failure;
 const MAX_INPUT_BYTES: u64 = 32 * 1024 * 1024;
 const MAX_ATTACHMENT_BYTES: u64 = 20 * 1024 * 1024;
 
+/// The prompt: the attached files, then the words, then what is piped in.
 pub(crate) fn read(words: &[String], files: &[PathBuf]) -> Result<Content, Failure> {
     let mut blocks = files.iter().map(|path| attachment(path)).collect::<Result<Vec<_>, _>>()?;
     let text = text(words)?;

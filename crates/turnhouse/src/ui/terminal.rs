@@ -47,6 +47,7 @@ pub(crate) fn field(label: &str, text: &str) -> String {
     format!("  {label:<11}{}", one_line(text, usize::MAX))
 }
 
+/// Tokens and cost, as in `120 tokens in, 30 out, cost 0.0009 USD`.
 pub(crate) fn spending(usage: Usage, costs: &Costs) -> String {
     let cost = money(costs).map(|cost| format!(", cost {cost}")).unwrap_or_default();
     format!("{} tokens in, {} out{cost}", usage.all_input_tokens(), usage.output_tokens)
@@ -66,6 +67,7 @@ pub(crate) fn last_chars(text: &str, count: usize) -> &str {
     text.char_indices().rev().nth(count).map_or(text, |(at, _)| &text[at..])
 }
 
+/// Prints aligned columns under a header.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -73,6 +75,7 @@ pub(crate) fn table<const N: usize>(
     columns([header.map(str::to_owned)].into_iter().chain(rows).map(Vec::from))
 }
 
+/// Prints rows with each column as wide as its widest cell.
 pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
     let flatten = |row: Vec<String>| row.iter().map(|cell| one_line(cell, usize::MAX)).collect();
     let rows: Vec<Vec<_>> = rows.into_iter().map(flatten).collect();

@@ -8,15 +8,18 @@ use super::terminal;
 
 const CELLS: u64 = 40;
 
+/// The calls of one turn, gathered from its events. Times are in milliseconds.
 #[derive(Default)]
 pub(crate) struct Timeline {
     spans: Vec<Span>,
     /// The places in `spans` of the calls and children that have not ended, by their ids.
     open: HashMap<String, usize>,
     began: u64,
-    /// A model is asked right after the event before its reply.
+    /// The time of the latest event. No event marks the start of a model call, so it is taken to
+    /// start here.
     latest: u64,
-    is_asking: bool,
+    /// Set while a model call is under way, so that a turn which ends then shows it as failed.
+    is_calling_model: bool,
     /// How the turn ended, if not well.
     ending: Option<String>,
 }
@@ -29,10 +32,10 @@ struct Span {
 }
 
 impl Timeline {
-    /// Give it one turn's events, in order.
+    /// Takes in the next event. All must be of one turn, and in order.
     pub(crate) fn observe(&mut self, Event { kind, at_ms, .. }: &Event) {
         let Some(now) = *at_ms else { return };
-        let mut asked = |label, has_failed| {
+        let mut add_model_call = |label, has_failed| {
             self.spans.push(Span { label, start: self.latest, end: Some(now), has_failed })
         };
         match kind {
@@ -41,11 +44,11 @@ impl Timeline {
             EventKind::Message { message, model: Some(model), .. }
                 if message.role == Role::Assistant =>
             {
-                asked(model.to_string(), false)
+                add_model_call(model.to_string(), false)
             }
-            EventKind::Compacted(_) => asked("compaction".into(), false),
+            EventKind::Compacted(_) => add_model_call("compaction".into(), false),
             EventKind::Retrying(retry) => {
-                asked("model".into(), true);
+                add_model_call("model".into(), true);
                 self.latest = now.saturating_add(retry.delay_ms);
                 return;
             }
@@ -71,8 +74,8 @@ impl Timeline {
                 self.close(&ending.child.child_turn_id, ending.error.is_some(), now)
             }
             EventKind::TurnFinished(ending) if ending.status != TurnStatus::Completed => {
-                if self.is_asking {
-                    asked("model".into(), true);
+                if self.is_calling_model {
+                    add_model_call("model".into(), true);
                 }
                 let why =
                     ending.error.as_ref().map(|error| format!("failed: {}: {error}", error.code));
@@ -80,14 +83,17 @@ impl Timeline {
             }
             _ => {}
         }
-        self.is_asking =
+        self.is_calling_model =
             matches!(kind, EventKind::Message { message, .. } if message.role == Role::User);
         self.latest = now;
     }
 
     pub(crate) fn print(&self) -> io::Result<()> {
         self.draw()?;
-        self.ending.iter().try_for_each(|how| terminal::line(format!("\nThe turn {how}")))
+        if let Some(how) = &self.ending {
+            terminal::line(format!("\nThe turn {how}"))?;
+        }
+        Ok(())
     }
 
     fn draw(&self) -> io::Result<()> {
@@ -97,10 +103,10 @@ impl Timeline {
         let length = self.latest.saturating_sub(self.began).max(1);
         let cell = |at: u64| (at.saturating_sub(self.began) * CELLS / length).min(CELLS) as usize;
         let rows = self.spans.iter().map(|Span { label, start, end, has_failed }| {
-            let (first, last) =
-                (cell(*start).min(CELLS as usize - 1), cell(end.unwrap_or(self.latest)));
-            let bar = "·".repeat(first)
-                + &(if *has_failed { "░" } else { "█" }).repeat(last.saturating_sub(first).max(1));
+            let first = cell(*start).min(CELLS as usize - 1);
+            let last = cell(end.unwrap_or(self.latest));
+            let fill = if *has_failed { "░" } else { "█" };
+            let bar = "·".repeat(first) + &fill.repeat(last.saturating_sub(first).max(1));
             let took =
                 end.map_or("running".into(), |end| format!("{} ms", end.saturating_sub(*start)));
             let name = if *has_failed { format!("{label} (failed)") } else { label.clone() };
@@ -117,7 +123,8 @@ impl Timeline {
 
     fn close(&mut self, id: &str, has_failed: bool, end: u64) {
         if let Some(span) = self.open.remove(id).map(|at| &mut self.spans[at]) {
-            (span.end, span.has_failed) = (Some(end), has_failed);
+            span.end = Some(end);
+            span.has_failed = has_failed;
         }
     }
 }

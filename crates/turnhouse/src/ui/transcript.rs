@@ -13,12 +13,15 @@ use turnhouse_protocol::{
     TurnStatus,
 };
 
-use super::{progress::Progress, terminal};
+use super::{progress::TaskProgress, terminal};
 use crate::failure::Failure;
 
 const DIFF_LINES: usize = 40;
 const SUMMARY_CHARS: usize = 120;
 
+/// Prints a turn's events: replies on stdout, and all else on stderr.
+///
+/// It remembers what it has streamed, so that a reply ends up whole even if deltas were missed.
 #[derive(Default)]
 pub(crate) struct Transcript {
     pub(crate) json: bool,
@@ -26,7 +29,7 @@ pub(crate) struct Transcript {
     pub(crate) shows_only_output: bool,
     /// Calls are shown in words and not as JSON, and changes to files as diffs.
     pub(crate) is_for_a_chat: bool,
-    progress: Option<Progress>,
+    progress: Option<TaskProgress>,
     /// What was printed of the reply that is being written.
     streamed: String,
     /// Deltas were missed, so the rest of this reply is printed when it is whole.
@@ -48,7 +51,7 @@ impl Transcript {
             return terminal::json(event);
         }
         if let EventKind::ModelProgress { task, done, total, .. } = &event.kind {
-            Progress::show(&mut self.progress, task, *done, *total);
+            TaskProgress::show(&mut self.progress, task, *done, *total);
             return Ok(());
         }
         self.progress = None;
@@ -61,7 +64,11 @@ impl Transcript {
             EventKind::Message { message, stop_reason, cost_source, .. }
                 if message.role == Role::Assistant =>
             {
-                self.cost_sources.extend(cost_source.filter(|it| !self.cost_sources.contains(it)));
+                if let Some(source) = cost_source
+                    && !self.cost_sources.contains(source)
+                {
+                    self.cost_sources.push(*source);
+                }
                 self.complete(message)?;
                 match stop_reason.as_deref() {
                     Some("max_tokens" | "length") => {
@@ -121,7 +128,10 @@ impl Transcript {
             EventKind::ToolFinished { display: Some(display), .. } if self.is_for_a_chat => {
                 show_diff(display["diff"].as_str().unwrap_or_default())
             }
-            EventKind::TurnStarted { .. } => (self.streamed, self.lagged) = Default::default(),
+            EventKind::TurnStarted { .. } => {
+                self.streamed.clear();
+                self.lagged = false;
+            }
             EventKind::TurnFinished(ending) => {
                 // A workflow's text, a summary and a review's notes are in no reply.
                 if ending.rounds == 0 {
@@ -170,7 +180,8 @@ impl Transcript {
 
     /// Prints what the deltas left out. The stored message is the truth, if they differ from it.
     fn complete(&mut self, message: &Message) -> io::Result<()> {
-        let (text, streamed) = (message.content.text(), std::mem::take(&mut self.streamed));
+        let text = message.content.text();
+        let streamed = std::mem::take(&mut self.streamed);
         match text.strip_prefix(&streamed) {
             Some(rest) => self.print(rest)?,
             None if text.trim() == streamed.trim() => {}
@@ -189,7 +200,8 @@ impl Transcript {
         self.end_line()
     }
 
-    /// A pipe gets the text as it is.
+    /// Prints part of a reply. Control characters are escaped for a terminal; a pipe gets the text
+    /// as it is.
     fn print(&mut self, text: &str) -> io::Result<()> {
         if self.shows_only_output {
             return Ok(());
@@ -224,6 +236,7 @@ fn show_diff(diff: &str) {
     }
 }
 
+/// Whether the child is a stage of `turnhouse task`: neither a tool call nor a workflow started it.
 fn is_stage(child: &ChildTurn) -> bool {
     child.call_id.is_none() && child.step.is_none()
 }
@@ -237,6 +250,7 @@ fn label(ChildTurn { step, profile, .. }: &ChildTurn) -> String {
     terminal::one_line(&label, SUMMARY_CHARS)
 }
 
+/// A turn's ending as the command's result.
 pub(crate) fn outcome(ending: Ending) -> Result<(), Failure> {
     match (ending.error, ending.status) {
         (Some(error), _) => Err(Failure::Turn(error)),

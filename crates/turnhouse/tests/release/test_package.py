@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,24 @@ def test_installed_outside_the_checkout_it_runs_a_turn_and_makes_extensions(hous
     house.cli("ext", "new", "rust", "--lang", "rust")
     members = run("cargo", "metadata", "--no-deps", "--format-version=1", cwd=house.work / "rust")
     assert str(house.work / "rust/kit/sdk") in members and str(REPOSITORY) not in members
+
+
+def test_with_no_binary_it_builds_one_with_lto(tmp_path):
+    """A stand-in for cargo puts a program where the real one would, for the profile it is given."""
+    cargo = tmp_path / "cargo"
+    cargo.write_text(
+        '#!/bin/sh\nwhile [ "${1?}" != --profile ]; do shift; done\n'
+        'install -D "$(dirname "$0")/built" "$CARGO_TARGET_DIR/$2/turnhouse"\n'
+    )
+    cargo.chmod(0o755)
+    (tmp_path / "built").write_text("#!/bin/sh\necho turnhouse 1.2.3\n")
+    target = tmp_path / "target"
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CARGO_TARGET_DIR": str(target)}
+    assert "turnhouse-1.2.3-" in run(PACKAGE, "--out", tmp_path / "dist", env=env)
+
+    profiles = tomllib.loads((REPOSITORY / "Cargo.toml").read_text())["profile"]
+    [used] = os.listdir(target)
+    assert profiles[used]["lto"] and "lto" not in profiles["release"]
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,22 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use serde_json::{Map, Value, json};
-use turnhouse_http::{Assembly, Delta, Ending, Failure, IncomingCalls, filled, not_kept};
+use turnhouse_http::{
+    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, filled, note_dropped_output,
+};
 use turnhouse_sdk::protocol::{Block, BlockKind, Usage, extension::Reply};
 
+/// The reply so far, from the events of the Messages API.
 #[derive(Default)]
-pub(crate) struct Blocks {
+pub(crate) struct MessagesAssembly {
     incoming: IncomingCalls,
-    /// By index, since llama.cpp keeps several open at once.
+    /// The reply's blocks by their index, since llama.cpp keeps several open at once.
     parts: BTreeMap<u64, Part>,
-    ending: Option<Ending>,
+    ending: Option<ReplyEnding>,
     usage: Option<Usage>,
 }
 
+/// One content block, while it is being streamed.
 enum Part {
     Text(String),
     Thinking {
@@ -33,12 +37,13 @@ enum Part {
     },
 }
 
-impl Blocks {
+impl MessagesAssembly {
     pub(crate) fn new(incoming: IncomingCalls) -> Self {
         Self { incoming, ..Self::default() }
     }
 
-    /// Each count is a running total, and a later event may leave some out.
+    /// Takes in an event's usage. Each count is a running total, and a later event may leave some
+    /// out.
     fn count(&mut self, reported: &Value) {
         if !reported.is_object() {
             return;
@@ -63,8 +68,8 @@ impl Blocks {
     }
 }
 
-impl Assembly for Blocks {
-    fn add(&mut self, event: &Value) -> Result<Delta, Failure> {
+impl Assembly for MessagesAssembly {
+    fn add(&mut self, event: &Value) -> Result<Delta, RequestError> {
         let index = event["index"].as_u64().unwrap_or_default();
         match string(&event["type"]) {
             "message_start" => self.count(&event["message"]["usage"]),
@@ -87,13 +92,14 @@ impl Assembly for Blocks {
         Ok(Delta::default())
     }
 
-    fn finish(mut self, ended: bool) -> Result<Reply, Failure> {
+    fn finish(mut self, ended: bool) -> Result<Reply, RequestError> {
         let ending = match self.ending {
             Some(ending) => ending,
-            None if !ended || self.parts.is_empty() => return Err(Failure::Cut),
-            None => Ending::of("end_turn"),
+            None if !ended || self.parts.is_empty() => return Err(RequestError::Cut),
+            None => ReplyEnding::of("end_turn"),
         };
-        let (last, mut unknown) = (self.parts.keys().next_back().copied(), None);
+        let last = self.parts.keys().next_back().copied();
+        let mut unknown = None;
         let mut reply = Reply::new(Vec::new());
         for (index, part) in self.parts {
             if let Part::Unknown(kind) = &part {
@@ -104,7 +110,9 @@ impl Assembly for Blocks {
         }
         reply.usage = self.usage;
         ending.close(&mut reply);
-        unknown.map_or(Ok(()), |kind| not_kept(&mut reply, &kind))?;
+        if let Some(kind) = unknown {
+            note_dropped_output(&mut reply, &kind)?;
+        }
         Ok(reply)
     }
 }
@@ -125,12 +133,15 @@ impl Part {
         }
     }
 
-    /// Some gateways send text with no start. A call cannot do without its name.
-    fn never_opened(delta: &Value) -> Result<Self, Failure> {
+    /// The block for a delta that had no start, as some gateways send text. A tool call cannot be
+    /// made up like that, since only its start has its name.
+    fn never_opened(delta: &Value) -> Result<Self, RequestError> {
         match string(&delta["type"]) {
             "text_delta" => Ok(Self::new(&json!({"type": "text"}))),
             "thinking_delta" => Ok(Self::new(&json!({"type": "thinking"}))),
-            other => Err(Failure::Unreadable(format!("`{other}` for a block that never began"))),
+            other => {
+                Err(RequestError::Unreadable(format!("`{other}` for a block that never began")))
+            }
         }
     }
 
@@ -167,14 +178,15 @@ impl Part {
     }
 }
 
-fn ending(delta: &Value) -> Option<Ending> {
-    let (reason, details) = (filled(&delta["stop_reason"])?, &delta["stop_details"]);
+fn ending(delta: &Value) -> Option<ReplyEnding> {
+    let reason = non_empty(&delta["stop_reason"])?;
+    let details = &delta["stop_details"];
     let why: Vec<_> =
-        ["category", "explanation"].iter().filter_map(|it| filled(&details[it])).collect();
+        ["category", "explanation"].iter().filter_map(|it| non_empty(&details[it])).collect();
     Some(if reason == "refusal" && !why.is_empty() {
-        Ending::refusal(why.join(": "))
+        ReplyEnding::refusal(why.join(": "))
     } else {
-        Ending::of(reason)
+        ReplyEnding::of(reason)
     })
 }
 
@@ -192,9 +204,9 @@ mod tests {
     const CAPTURE: &[u8] =
         include_bytes!("../../../../crates/turnhouse/tests/captures/anthropic-tool-use.sse");
 
-    fn replay(head: &'static [u8], tail: &'static [u8]) -> Result<Value, Failure> {
+    fn replay(head: &'static [u8], tail: &'static [u8]) -> Result<Value, RequestError> {
         let (mut events, mut blocks) =
-            (Events::new(stream::iter([Ok(head), Ok(tail)])), Blocks::default());
+            (Events::new(stream::iter([Ok(head), Ok(tail)])), MessagesAssembly::default());
         while events.advance(&mut blocks).now_or_never().unwrap()?.is_some() {}
         events.finish(blocks).map(|reply| json!(reply))
     }
@@ -229,7 +241,7 @@ mod tests {
         for at in 0..CAPTURE.len() {
             match replay(&CAPTURE[..at], b"") {
                 Ok(reply) => assert_eq!(reply, expected(), "at {at}"),
-                Err(failure) => assert!(matches!(failure, Failure::Cut), "at {at}: {failure}"),
+                Err(failure) => assert!(matches!(failure, RequestError::Cut), "at {at}: {failure}"),
             }
         }
     }

@@ -3,8 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+/// How long the server is asked to keep a prompt's prefix.
 #[derive(Clone, Copy, Default, Deserialize)]
-pub(crate) enum Cache {
+pub(crate) enum CacheLifetime {
     #[default]
     #[serde(rename = "5m")]
     FiveMinutes,
@@ -14,7 +15,7 @@ pub(crate) enum Cache {
     Off,
 }
 
-impl Cache {
+impl CacheLifetime {
     /// Uses the four marks that a request may have: after the tools, after the system prompt, and
     /// after each of the user's last two messages. The newer of those writes the cache. The older
     /// is where the last request wrote it, which the server looks back only 20 blocks to find.

@@ -1,30 +1,31 @@
 //! What the Models API says of a model, so that no table of model names goes stale here.
 
 use serde_json::Value;
-use turnhouse_http::{Failure, IMAGE_TYPES, ServerError, seconds_since_1970};
+use turnhouse_http::{IMAGE_TYPES, RequestError, ServerError, seconds_since_1970};
 use turnhouse_sdk::protocol::extension::{Lifecycle, ModelSpec};
 
 use crate::{
     server::Server,
-    thinking::{BUDGETS, NO_EFFORT, Style},
+    thinking::{BUDGETS, NO_EFFORT, ThinkingStyle},
 };
 
 const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
-/// Anthropic's and llama.cpp's.
+/// Where a model's entry gives its context window: Anthropic's field, and llama.cpp's.
 const WINDOW_FIELDS: [&str; 2] = ["/max_input_tokens", "/meta/n_ctx"];
 const LARGEST_PAGE: &str = "1000";
 const MAX_IMAGE_BYTES: usize = 5 << 20;
 const MAX_IMAGE_SIDE: usize = 8000;
-/// For a window of 200,000 tokens. A larger one takes more, up to what the server rejects.
+/// The limit for a window of up to 200,000 tokens. For a larger one, it is left to the server.
 const MAX_PDF_PAGES: u64 = 100;
 
-/// What shapes a request.
+/// What a model can do, as far as that changes the requests to it.
 #[derive(Clone)]
 pub(crate) struct Abilities {
     pub(crate) max_tokens: Option<u64>,
-    /// A guess, for when `max_tokens` is not known: clouds and gateways describe no model.
+    /// Whether it is guessed to allow long replies. This counts only if `max_tokens` is not known,
+    /// as with clouds and gateways, which describe no model.
     pub(crate) writes_at_length: bool,
-    pub(crate) thinking: Style,
+    pub(crate) thinking: ThinkingStyle,
     /// The `thinking.type` that turns thinking off, if leaving the field out is not known to.
     pub(crate) no_thinking: Option<&'static str>,
     pub(crate) takes_effort: bool,
@@ -37,7 +38,8 @@ impl Abilities {
         Self::of(id, &Value::Null)
     }
 
-    /// Gives whether the server rejected a `max_tokens` that was only guessed, which is now lower.
+    /// Lowers the guess if the server has rejected a guessed `max_tokens`, and gives whether it
+    /// did.
     pub(crate) fn lower_guess(&mut self, error: &ServerError) -> bool {
         let is_wrong = self.max_tokens.is_none()
             && self.writes_at_length
@@ -46,7 +48,8 @@ impl Abilities {
         is_wrong
     }
 
-    /// Where the entry is silent, an effort is passed on in the newest spelling.
+    /// Reads a model's entry. If that says nothing of thinking, an effort is passed on in the
+    /// newest form.
     fn of(id: &str, entry: &Value) -> Self {
         let capabilities = &entry["capabilities"];
         let thinks = |style: &str| supports(&capabilities["thinking"]["types"][style]);
@@ -55,10 +58,10 @@ impl Abilities {
             max_tokens: entry["max_tokens"].as_u64().filter(|tokens| *tokens > 0),
             writes_at_length: is_claude(id),
             thinking: match (thinks("adaptive"), thinks("enabled")) {
-                (Some(true), Some(false)) => Style::AlwaysAdaptive,
-                (Some(false), Some(true)) => Style::Budgeted,
-                (Some(false), _) => Style::Never,
-                _ => Style::Adaptive,
+                (Some(true), Some(false)) => ThinkingStyle::AlwaysAdaptive,
+                (Some(false), Some(true)) => ThinkingStyle::Budgeted,
+                (Some(false), _) => ThinkingStyle::Never,
+                _ => ThinkingStyle::Adaptive,
             },
             no_thinking: ["disabled", "between_tools"]
                 .into_iter()
@@ -71,7 +74,7 @@ impl Abilities {
     }
 }
 
-pub(crate) async fn list(server: &Server) -> Result<Vec<ModelSpec>, Failure> {
+pub(crate) async fn list(server: &Server) -> Result<Vec<ModelSpec>, RequestError> {
     let entries = entries(server).await?;
     Ok(entries
         .iter()
@@ -79,14 +82,17 @@ pub(crate) async fn list(server: &Server) -> Result<Vec<ModelSpec>, Failure> {
         .collect())
 }
 
-pub(crate) async fn look_up(server: &Server, id: &str) -> Result<(ModelSpec, Abilities), Failure> {
+pub(crate) async fn look_up(
+    server: &Server,
+    id: &str,
+) -> Result<(ModelSpec, Abilities), RequestError> {
     let entry = if server.is_vertex { Value::Null } else { entry(server, id).await? };
     Ok((spec(server, id, &entry), Abilities::of(id, &entry)))
 }
 
-/// Null if the server has none. Only the model's own path knows aliases, and llama.cpp has only
-/// the list.
-async fn entry(server: &Server, id: &str) -> Result<Value, Failure> {
+/// One model's entry, or null if the server has none. Both paths are tried: only the model's own
+/// knows aliases, and llama.cpp has only the list.
+async fn entry(server: &Server, id: &str) -> Result<Value, RequestError> {
     match server.api.at(&["models", id]).get().await {
         Err(failure) if failure.is_missing() => {}
         found => return found,
@@ -97,7 +103,7 @@ async fn entry(server: &Server, id: &str) -> Result<Value, Failure> {
     }
 }
 
-async fn entries(server: &Server) -> Result<Vec<Value>, Failure> {
+async fn entries(server: &Server) -> Result<Vec<Value>, RequestError> {
     if server.is_vertex {
         return Ok(Vec::new());
     }
@@ -105,7 +111,8 @@ async fn entries(server: &Server) -> Result<Vec<Value>, Failure> {
 }
 
 fn spec(server: &Server, id: &str, entry: &Value) -> ModelSpec {
-    let (capabilities, abilities) = (&entry["capabilities"], Abilities::of(id, entry));
+    let capabilities = &entry["capabilities"];
+    let abilities = Abilities::of(id, entry);
     let mut spec = ModelSpec::new(id);
     spec.context_window = WINDOW_FIELDS.iter().find_map(|field| entry.pointer(field)?.as_u64());
     spec.capabilities.images = supports(&capabilities["image_input"]);
@@ -129,7 +136,7 @@ fn spec(server: &Server, id: &str, entry: &Value) -> ModelSpec {
 fn effort_levels(capabilities: &Value, abilities: &Abilities) -> Vec<String> {
     let is_supported = |level: &&str| supports(&capabilities["effort"][level]) == Some(true);
     let mut levels: Vec<_> = match abilities.thinking {
-        Style::Budgeted => BUDGETS.iter().map(|(level, _)| *level).collect(),
+        ThinkingStyle::Budgeted => BUDGETS.iter().map(|(level, _)| *level).collect(),
         _ => EFFORTS.into_iter().filter(is_supported).collect(),
     };
     // With no level declared, any is passed on.

@@ -1,4 +1,7 @@
 //! The `anthropic` sidecar: any server with Anthropic's Messages API.
+//!
+//! A call's body is built in `request`, from the history as `messages` translates it and from what
+//! `discovery` has learned of the model. `assembly` turns the stream into a reply.
 
 mod assembly;
 mod cache;
@@ -13,7 +16,7 @@ mod thinking;
 use std::sync::Arc;
 
 use turnhouse_http::{
-    Clients, Failure, IncomingCalls, PerModel, Toolset, Unsupported, schema::Style,
+    Clients, IncomingCalls, PerModel, RequestError, Toolset, Unsupported, schema::Style,
 };
 use turnhouse_sdk::{
     Error, Extension, Stream,
@@ -22,14 +25,16 @@ use turnhouse_sdk::{
     },
 };
 
-use crate::{assembly::Blocks, discovery::Abilities, server::Server};
+use crate::{assembly::MessagesAssembly, discovery::Abilities, server::Server};
 
+/// The sidecar. It keeps connections and what it has learned of each model, and no keys or prompts.
 #[derive(Default)]
 pub struct Anthropic {
     clients: Clients,
     /// The host asks about a model before it calls it, and the answer is kept here for the call. It
     /// outlives a failed look-up, so that a request keeps its shape and its cached prefix.
     abilities: PerModel<Abilities>,
+    /// The optional fields that each model's server has rejected.
     unsupported: PerModel<Unsupported>,
 }
 
@@ -42,18 +47,20 @@ impl Extension for Anthropic {
 
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
         let server = Server::new(&self.clients, &request.endpoint)?;
-        let (api, model) = (&server.api, &request.model_id);
+        let api = &server.api;
+        let model = &request.model_id;
         let mut abilities =
             self.abilities.get(api, model).unwrap_or_else(|| Abilities::undescribed(model));
         let tools = Arc::new(Toolset::new(&request.tools, Style::Standard));
         let mut unsupported = self.unsupported.get(api, model).unwrap_or_default();
+        // The request is sent again for as long as a rejection teaches something new about it.
         let (events, notices) = loop {
             let mut body = request::body(&request, &tools, &server.options, &abilities);
-            let notices = unsupported.take_from(&mut body);
+            let notices = unsupported.remove_from(&mut body);
             match server.post(model, &mut body).await {
                 Ok(events) => break (events, notices),
-                Err(Failure::Server(error)) if unsupported.learn(&error, &body) => {}
-                Err(Failure::Server(error))
+                Err(RequestError::Server(error)) if unsupported.learn(&error, &body) => {}
+                Err(RequestError::Server(error))
                     if request.max_tokens.is_none() && abilities.lower_guess(&error) =>
                 {
                     self.abilities.set(api, model, abilities.clone());
@@ -63,7 +70,8 @@ impl Extension for Anthropic {
         };
         self.unsupported.set(api, model, unsupported);
 
-        let blocks = Blocks::new(IncomingCalls::new(&request, tools.clone()));
+        let blocks = MessagesAssembly::new(IncomingCalls::new(&request, tools.clone()));
+        // The request may be megabytes, and the stream may last for minutes.
         // It may be megabytes, and the stream may last for minutes.
         drop(request);
         let reply = events.relay(blocks, &stream).await;

@@ -60,7 +60,8 @@ fn block(block: &Block, tools: &Toolset, ids: &mut OutgoingIds) -> Option<Value>
         }
         BlockKind::Other(other) => Some(other.clone().into()).filter(is_thinking),
         BlockKind::ToolUse(call) => {
-            let (id, (name, input)) = (ids.of_call(&call.id), tools.replayed(call));
+            let id = ids.of_call(&call.id);
+            let (name, input) = tools.replayed(call);
             Some(json!({"type": "tool_use", "id": id, "name": name, "input": input}))
         }
         BlockKind::ToolResult { tool_use_id, content, is_error, .. } => {

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use futures_util::{FutureExt, stream};
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
-use turnhouse_http::{Events, Failure};
+use turnhouse_http::{Events, RequestError};
 
-use crate::assembly::Blocks;
+use crate::assembly::MessagesAssembly;
 
 const WORDS: &str = "[ a{}\"\\\\\né日]{1,12}";
 
@@ -75,9 +75,9 @@ impl Written {
 }
 
 /// The blocks, the stop reason, and how much thinking and text was shown.
-fn assemble(bytes: &[u8], chunk_bytes: usize) -> Result<Value, Failure> {
+fn assemble(bytes: &[u8], chunk_bytes: usize) -> Result<Value, RequestError> {
     let reads: Vec<_> = bytes.chunks(chunk_bytes).map(|chunk| Ok(chunk.to_vec())).collect();
-    let (mut events, mut blocks) = (Events::new(stream::iter(reads)), Blocks::default());
+    let (mut events, mut blocks) = (Events::new(stream::iter(reads)), MessagesAssembly::default());
     let (mut thinking, mut text) = (0, 0);
     while let Some(delta) = events.advance(&mut blocks).now_or_never().unwrap()? {
         thinking += delta.thinking.len();
@@ -120,7 +120,7 @@ proptest! {
         let bytes = written.stream();
         match assemble(&bytes[..cut.index(bytes.len())], 64) {
             Ok(reply) => prop_assert_eq!(reply, written.reply()),
-            Err(failure) => prop_assert!(matches!(failure, Failure::Cut), "{failure}"),
+            Err(failure) => prop_assert!(matches!(failure, RequestError::Cut), "{failure}"),
         }
     }
 }

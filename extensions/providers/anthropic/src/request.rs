@@ -6,7 +6,7 @@ use turnhouse_sdk::protocol::extension::ProviderRequest;
 
 use crate::{discovery::Abilities, messages, server::Options, thinking::NO_EFFORT};
 
-/// The API has no default. This has room for thinking and a long file.
+/// The API has no default for `max_tokens`. This leaves room for thinking and a long file.
 const USUAL_MAX_TOKENS: u64 = 32_000;
 /// What Anthropic asks for at its two highest efforts, whose thinking alone can fill the usual.
 const GENEROUS_MAX_TOKENS: u64 = 64_000;
@@ -19,12 +19,13 @@ pub(crate) fn body(
     options: &Options,
     model: &Abilities,
 ) -> Value {
-    let (messages, max_tokens) =
-        (messages::translate(&request.messages, tools), max_tokens(request, model));
+    let messages = messages::translate(&request.messages, tools);
+    let max_tokens = max_tokens(request, model);
     let is_off = request.effort.as_deref() == Some(NO_EFFORT);
     let effort = request.effort.as_deref().filter(|_| !is_off);
     let mut body = json!({"model": request.model_id, "max_tokens": max_tokens, "stream": true});
     let thinking = model.thinking.field(effort, max_tokens, &messages).filter(|_| !is_off);
+    // The API refuses a temperature together with thinking.
     // The API refuses the two together.
     if let Some(thinking) = thinking {
         body["thinking"] = thinking;
@@ -51,7 +52,7 @@ pub(crate) fn body(
         body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
     }
     options.cache.mark(&mut body);
-    options.omit.take_from(&mut body);
+    options.omit.remove_from(&mut body);
     options.extra_body.add_to(&mut body);
     body
 }

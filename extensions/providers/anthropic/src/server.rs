@@ -2,35 +2,40 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use turnhouse_http::{Api, Clients, Events, ExtraBody, Failure, Framing, Omit};
+use turnhouse_http::{Api, Clients, Events, ExtraBody, Omit, RequestError, StreamFormat};
 use turnhouse_sdk::protocol::extension::Endpoint;
 
-use crate::cache::Cache;
+use crate::cache::CacheLifetime;
 
 const API_VERSION: &str = "2023-06-01";
 const VERTEX_API_VERSION: &str = "vertex-2023-10-16";
 /// How Vertex AI's path ends, whatever host or gateway it is reached through.
 const VERTEX_PATH_END: &str = "/publishers/anthropic";
 
+/// Where one call goes: Anthropic's API, a server like it, or Vertex AI.
 pub(crate) struct Server {
     /// At `/v1`, or at Vertex AI's publisher.
     pub(crate) api: Api,
-    /// It has the model in the path, takes a bearer token, and lists no models.
+    /// Vertex AI has the model in the path, takes a bearer token, and lists no models.
     pub(crate) is_vertex: bool,
     pub(crate) options: Options,
 }
 
+/// The provider's `options` in config.toml.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Options {
-    pub(crate) cache: Cache,
+    pub(crate) cache: CacheLifetime,
     betas: Vec<String>,
     pub(crate) extra_body: ExtraBody,
     pub(crate) omit: Omit,
 }
 
 impl Server {
-    pub(crate) fn new(clients: &Clients, endpoint: &Option<Endpoint>) -> Result<Self, Failure> {
+    pub(crate) fn new(
+        clients: &Clients,
+        endpoint: &Option<Endpoint>,
+    ) -> Result<Self, RequestError> {
         let endpoint = turnhouse_http::endpoint(endpoint)?;
         let options: Options = turnhouse_http::options(endpoint)?;
         let api = clients.api(endpoint)?;
@@ -48,7 +53,7 @@ impl Server {
         Ok(Self { api, is_vertex, options })
     }
 
-    pub(crate) async fn post(&self, model: &str, body: &mut Value) -> Result<Events, Failure> {
+    pub(crate) async fn post(&self, model: &str, body: &mut Value) -> Result<Events, RequestError> {
         let api = if self.is_vertex {
             body.as_object_mut().and_then(|fields| fields.remove("model"));
             body["anthropic_version"] = VERTEX_API_VERSION.into();
@@ -56,6 +61,6 @@ impl Server {
         } else {
             self.api.at(&["messages"])
         };
-        api.events(body, Framing::Sse).await
+        api.events(body, StreamFormat::Sse).await
     }
 }

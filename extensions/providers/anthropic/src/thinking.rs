@@ -9,18 +9,21 @@ pub(crate) const BUDGETS: [(&str, u64); 3] = [("low", 2_000), ("medium", 8_000),
 pub(crate) const NO_EFFORT: &str = "none";
 const LEAST_BUDGET: u64 = 1024;
 
+/// How a model takes the `thinking` field.
 #[derive(Clone, Copy, Default)]
-pub(crate) enum Style {
+pub(crate) enum ThinkingStyle {
     /// Thinks when it is given an effort, and decides how much.
     Adaptive,
     /// May think unasked, and then shows nothing of it. To the host, that is a stalled stream.
     AlwaysAdaptive,
+    /// Thinks up to a number of tokens that the request gives.
     Budgeted,
     #[default]
     Never,
 }
 
-impl Style {
+impl ThinkingStyle {
+    /// The field's value, or `None` if it is to be left out.
     pub(crate) fn field(
         self,
         effort: Option<&str>,
@@ -43,8 +46,8 @@ impl Style {
     }
 }
 
-/// A budget cannot be turned on in the middle of a tool loop, as it would be after a fallback from
-/// another model, or once stale thinking has been dropped.
+/// Whether the current tool loop's first reply has no thinking, as after a fallback from another
+/// model or once stale thinking has been dropped. A budget cannot be turned on in such a loop.
 fn began_without_thinking(messages: &[Value]) -> bool {
     let is_prompt = |message: &Value| {
         message["role"] == "user" && message["content"][0]["type"] != "tool_result"

@@ -10,25 +10,30 @@ use reqwest::{
 use serde_json::Value;
 use turnhouse_sdk::protocol::extension::Endpoint;
 
-use crate::{Events, Failure, Framing, ServerError, connection::secret_header, custom_headers};
+use crate::{
+    Events, RequestError, ServerError, StreamFormat, connection::secret_header, custom_headers,
+};
 
 /// For all the look-ups of one request together. A turn may be waiting for them.
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 const MAX_LOOKUP_BYTES: usize = 16 * 1024 * 1024;
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 
-/// Its URLs differ from `base_url` only in path and query, so a key goes to no other host.
+/// A URL under an endpoint's `base_url`, with the headers to send there.
+///
+/// Only its path and query can be changed, so a key goes to no other host.
 #[derive(Clone)]
 pub struct Api {
     client: Client,
     url: Url,
     headers: HeaderMap,
+    /// The deadline that all of its look-ups share.
     lookups_end: Instant,
 }
 
 impl Api {
-    pub(crate) fn new(client: Client, endpoint: &Endpoint) -> Result<Self, Failure> {
-        let url = Url::parse(&endpoint.base_url).map_err(|_| Failure::BaseUrl)?;
+    pub(crate) fn new(client: Client, endpoint: &Endpoint) -> Result<Self, RequestError> {
+        let url = Url::parse(&endpoint.base_url).map_err(|_| RequestError::BaseUrl)?;
         let lookups_end = Instant::now() + LOOKUP_TIME;
         Ok(Self { client, url, headers: custom_headers(endpoint)?, lookups_end })
     }
@@ -37,32 +42,32 @@ impl Api {
         &self.url
     }
 
-    /// Unless the user has set that header.
-    pub fn with_header(mut self, name: &str, value: &str) -> Result<Self, Failure> {
+    /// Adds a header, unless the user has set one of that name.
+    pub fn with_header(mut self, name: &str, value: &str) -> Result<Self, RequestError> {
         let (name, value) = secret_header(name, value)?;
         self.headers.entry(name).or_insert(value);
         Ok(self)
     }
 
     /// Adds to a header that is a list.
-    pub fn with_list_item(mut self, name: &str, value: &str) -> Result<Self, Failure> {
+    pub fn with_list_item(mut self, name: &str, value: &str) -> Result<Self, RequestError> {
         let (name, value) = secret_header(name, value)?;
         self.headers.append(name, value);
         Ok(self)
     }
 
     /// Sends the endpoint's key, if it has one, in the header that it names or else in `usual`.
-    pub fn with_key(self, usual: &str, endpoint: &Endpoint) -> Result<Self, Failure> {
+    pub fn with_key(self, usual: &str, endpoint: &Endpoint) -> Result<Self, RequestError> {
         let Some(key) = &endpoint.api_key else { return Ok(self) };
         if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Failure::Key);
+            return Err(RequestError::Key);
         }
         let name = endpoint.api_key_header.as_deref().unwrap_or(usual);
         let scheme = if name.eq_ignore_ascii_case("authorization") { "Bearer " } else { "" };
         self.with_header(name, &format!("{scheme}{key}"))
     }
 
-    /// Further down the path. Each segment is escaped, so it may be a model's id.
+    /// The URL further down the path. Each segment is escaped, so it may be a model's id.
     pub fn at(&self, segments: &[&str]) -> Self {
         let mut api = self.clone();
         if let Ok(mut path) = api.url.path_segments_mut() {
@@ -71,7 +76,7 @@ impl Api {
         api
     }
 
-    /// One step up the path, if it ends in `segment`.
+    /// The URL one step up the path, if that ends in `segment`. Otherwise the same URL.
     pub fn above(&self, segment: &str) -> Self {
         let mut api = self.clone();
         let path = self.url.path().trim_end_matches('/');
@@ -86,12 +91,13 @@ impl Api {
         self
     }
 
-    pub async fn get(&self) -> Result<Value, Failure> {
+    /// Looks up the JSON at this URL.
+    pub async fn get(&self) -> Result<Value, RequestError> {
         self.look_up(self.client.get(self.url.clone())).await
     }
 
     /// The entries of a list of models, each of which has an `id`.
-    pub async fn listing(&self) -> Result<Vec<Value>, Failure> {
+    pub async fn listing(&self) -> Result<Vec<Value>, RequestError> {
         let mut listing = self.get().await?;
         let entries = if listing.is_array() { Some(&mut listing) } else { listing.get_mut("data") };
         match entries.map(Value::take) {
@@ -101,17 +107,22 @@ impl Api {
             }
             // Ollama's, before a model is pulled.
             Some(Value::Null) => Ok(Vec::new()),
-            _ => Err(Failure::Listing),
+            _ => Err(RequestError::Listing),
         }
     }
 
     /// A look-up that takes a body.
-    pub async fn post(&self, body: &Value) -> Result<Value, Failure> {
+    pub async fn post(&self, body: &Value) -> Result<Value, RequestError> {
         self.look_up(self.client.post(self.url.clone()).json(body)).await
     }
 
-    /// Has no deadline: the host times a stream by its progress.
-    pub async fn events(&self, body: &mut Value, framing: Framing) -> Result<Events, Failure> {
+    /// Posts a request, and gives its stream. It has no deadline: the host times a stream by its
+    /// progress.
+    pub async fn events(
+        &self,
+        body: &mut Value,
+        framing: StreamFormat,
+    ) -> Result<Events, RequestError> {
         // A prompt cache needs the same bytes, in whatever order a sidecar wrote its schema's keys.
         body.sort_all_objects();
         let request = self.client.post(self.url.clone()).header(ACCEPT, framing.media_type());
@@ -119,39 +130,40 @@ impl Api {
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         // One JSON object is also a stream of lines.
         let is_page = |kind: &str| {
-            kind.contains("html") || (framing == Framing::Sse && kind.contains("json"))
+            kind.contains("html") || (framing == StreamFormat::Sse && kind.contains("json"))
         };
         if kind.is_some_and(is_page) {
             let body = read_up_to(response, MAX_ERROR_BYTES).await?;
             let error = serde_json::from_slice(&body).ok().as_ref().and_then(ServerError::within);
-            return Err(error.map_or(Failure::NotAStream, Failure::Server));
+            return Err(error.map_or(RequestError::NotAStream, RequestError::Server));
         }
-        let bytes = response.bytes_stream().map_err(Failure::from);
+        let bytes = response.bytes_stream().map_err(RequestError::from);
         Ok(match framing {
-            Framing::Sse => Events::new(bytes),
-            Framing::Lines => Events::from_lines(bytes),
+            StreamFormat::Sse => Events::new(bytes),
+            StreamFormat::Lines => Events::from_lines(bytes),
         })
     }
 
-    async fn look_up(&self, request: RequestBuilder) -> Result<Value, Failure> {
+    async fn look_up(&self, request: RequestBuilder) -> Result<Value, RequestError> {
         let time_left = self.lookups_end.saturating_duration_since(Instant::now());
         let response = self.send(request.timeout(time_left)).await?;
         let body = read_up_to(response, MAX_LOOKUP_BYTES).await?;
-        serde_json::from_slice(&body).map_err(|_| Failure::Listing)
+        serde_json::from_slice(&body).map_err(|_| RequestError::Listing)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+    async fn send(&self, request: RequestBuilder) -> Result<Response, RequestError> {
         let response = request.headers(self.headers.clone()).send().await?;
         if response.status().is_success() {
             return Ok(response);
         }
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         let body = read_up_to(response, MAX_ERROR_BYTES).await.unwrap_or_default();
         Err(ServerError::of_response(status, &headers, &body).into())
     }
 }
 
-/// Stops reading once it has `limit` bytes.
+/// A response's body, or its start. Reading stops once there are `limit` bytes.
 pub async fn read_up_to(mut response: Response, limit: usize) -> reqwest::Result<Vec<u8>> {
     let mut body = Vec::new();
     while body.len() < limit

@@ -16,7 +16,9 @@ const MAX_STORED_BYTES: usize = 256;
 /// Ids for a history, which may come from other providers: well-formed, and each used once.
 /// An id depends only on those before it, so a longer history starts with the same bytes.
 pub struct OutgoingIds {
+    /// How many calls have had each id so far.
     uses: HashMap<String, u32>,
+    /// Puts an id in the form that the server takes.
     fit: fn(&str) -> String,
 }
 
@@ -32,12 +34,13 @@ impl OutgoingIds {
         Self { fit: names::short_call_id, ..Self::default() }
     }
 
+    /// The id to send for the next call in the history.
     pub fn of_call(&mut self, id: &str) -> String {
         *self.uses.entry(id.to_owned()).or_default() += 1;
         self.of_result(id)
     }
 
-    /// A result answers the latest call with its id.
+    /// The id to send for a result, which answers the latest call with its id.
     pub fn of_result(&self, id: &str) -> String {
         match self.uses.get(id) {
             Some(count @ 2..) => (self.fit)(&format!("{id}#{count}")),
@@ -59,7 +62,8 @@ impl IncomingCalls {
         Self { taken_ids: earlier.map(|call| call.id.clone()).collect(), tools }
     }
 
-    /// `may_be_cut` is for the last block of a reply that was stopped.
+    /// One call as a block, under its tool's real name and an id that the history does not have.
+    /// `may_be_cut` is set for the last block of a reply that was stopped.
     pub fn block(&mut self, id: &str, name: &str, input: &str, may_be_cut: bool) -> Block {
         // Some servers give no id, or `call_0` every time, and the host runs an id only once.
         let id = if is_storable(id) && self.taken_ids.insert(id.to_owned()) {
@@ -80,7 +84,9 @@ impl IncomingCalls {
         };
         match input {
             Ok(mut input) => {
-                tool.inspect(|tool| tool.restore(&mut input));
+                if let Some(tool) = tool {
+                    tool.restore(&mut input);
+                }
                 Block::tool_use(id, name, input)
             }
             Err(_) if may_be_cut => Block::faulty_tool_use(id, name, InputFault::Cut),

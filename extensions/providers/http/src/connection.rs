@@ -1,3 +1,5 @@
+//! An endpoint's connection settings, as an HTTP client and headers.
+
 use std::time::Duration;
 
 use reqwest::{
@@ -6,11 +8,12 @@ use reqwest::{
 };
 use turnhouse_sdk::{Error, protocol::extension::Endpoint};
 
-use crate::Failure;
+use crate::RequestError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A client with the endpoint's proxy, certificates and patience, and none from the environment.
+/// A client with the endpoint's proxy, certificates and timeout. It takes no proxy from the
+/// environment.
 pub fn client_builder(endpoint: &Endpoint) -> Result<ClientBuilder, Error> {
     let mut builder = Client::builder()
         .user_agent(concat!("turnhouse/", env!("CARGO_PKG_VERSION")))
@@ -31,13 +34,17 @@ pub fn client_builder(endpoint: &Endpoint) -> Result<ClientBuilder, Error> {
 }
 
 /// The headers that the user has given the endpoint.
-pub fn custom_headers(endpoint: &Endpoint) -> Result<HeaderMap, Failure> {
+pub fn custom_headers(endpoint: &Endpoint) -> Result<HeaderMap, RequestError> {
     endpoint.headers.iter().map(|(name, value)| secret_header(name, value)).collect()
 }
 
-pub(crate) fn secret_header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), Failure> {
+/// A header that is marked as sensitive, so that no debug output shows its value.
+pub(crate) fn secret_header(
+    name: &str,
+    value: &str,
+) -> Result<(HeaderName, HeaderValue), RequestError> {
     let parsed = name.parse().ok().zip(HeaderValue::from_str(value).ok());
-    let (name, mut value) = parsed.ok_or_else(|| Failure::Header(name.to_owned()))?;
+    let (name, mut value) = parsed.ok_or_else(|| RequestError::Header(name.to_owned()))?;
     value.set_sensitive(true);
     Ok((name, value))
 }

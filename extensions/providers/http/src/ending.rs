@@ -29,7 +29,7 @@ const REFUSED: &[&str] = &[
     "sensitive",                                // Z.ai
     "error_toxic",                              // Cohere
 ];
-/// The next sample is usually sound.
+/// The server gave up on the reply. Another try usually succeeds.
 #[rustfmt::skip]
 const ABANDONED: &[&str] = &[
     "error", "failed", "cancelled", "abort", "aborted", "network_error",
@@ -42,14 +42,15 @@ const ABANDONED: &[&str] = &[
 const EMPTY: &str = "the model's reply is empty";
 const CALL_IS_MISSING: &str = "the server announced a tool call, and sent none";
 
-pub struct Ending {
+/// Why a reply ended.
+pub struct ReplyEnding {
     /// One of the host's words, or else the server's.
     reason: String,
     detail: Option<String>,
 }
 
-impl Ending {
-    /// Gemini follows its word with a cause, as in `content_filter: RECITATION`.
+impl ReplyEnding {
+    /// Reads the server's word for it. Gemini adds a cause, as in `content_filter: RECITATION`.
     pub fn of(said: &str) -> Self {
         let word = said.split(':').next().unwrap_or_default().trim().to_lowercase();
         let is_in = |words: &[&str]| words.contains(&word.as_str());
@@ -69,12 +70,13 @@ impl Ending {
         Self { reason: reason.to_owned(), detail }
     }
 
-    /// `explanation` is the model's or the server's.
+    /// A refusal, with the model's or the server's explanation.
     pub fn refusal(explanation: String) -> Self {
         Self { reason: "refusal".into(), detail: Some(explanation) }
     }
 
-    /// If not, the reply's last call may lack the end of its input.
+    /// Whether the model ended the reply itself. If not, its last call may lack the end of its
+    /// input.
     pub fn is_complete(&self) -> bool {
         self.meaning() == StopReason::Complete
     }
@@ -83,6 +85,7 @@ impl Ending {
         matches!(self.meaning(), StopReason::Refusal | StopReason::Error)
     }
 
+    /// Sets the reply's stop reason, corrected by whether the reply really has a tool call.
     pub fn close(mut self, reply: &mut Reply) {
         let has = |kind: fn(&BlockKind) -> bool| reply.content.iter().any(|it| kind(&it.kind));
         let has_call = has(|kind| matches!(kind, BlockKind::ToolUse(_)));

@@ -22,20 +22,20 @@ use tokio_util::{
 };
 use turnhouse_sdk::protocol::{Block, BlockKind, extension::Reply};
 
-use crate::{Failure, ServerError};
+use crate::{RequestError, ServerError};
 
 const MAX_EVENT_MIB: usize = 16;
 /// The host has a limit of its own, but it sees tool calls only at the end.
 const MAX_REPLY_MIB: usize = 16;
 const WORKING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Puts the events of one API together.
+/// Builds a reply from a stream's events. Each API has one, and [`Events`] drives it.
 pub trait Assembly {
     /// Takes an event that is not an error.
-    fn add(&mut self, event: &Value) -> Result<Delta, Failure>;
+    fn add(&mut self, event: &Value) -> Result<Delta, RequestError>;
 
     /// `ended` is whether the stream was closed by `[DONE]` or by an event that `is_last`.
-    fn finish(self, ended: bool) -> Result<Reply, Failure>;
+    fn finish(self, ended: bool) -> Result<Reply, RequestError>;
 }
 
 /// What one event adds. The default is no progress, as with a ping.
@@ -48,13 +48,13 @@ pub struct Delta {
     pub is_last: bool,
 }
 
-/// For a finished reply that also had a whole piece of output of a kind that is not known. The user
-/// is told, and if that was all there was, the reply fails.
-pub fn not_kept(reply: &mut Reply, kind: &str) -> Result<(), Failure> {
+/// Deals with a finished reply that also had output of an unknown kind, which is dropped. The user
+/// gets a notice, and if there was no other output, the reply fails.
+pub fn note_dropped_output(reply: &mut Reply, kind: &str) -> Result<(), RequestError> {
     let says_something =
         |block: &Block| matches!(block.kind, BlockKind::Text { .. } | BlockKind::ToolUse(_));
     if reply.stop_detail.is_none() && !reply.content.iter().any(says_something) {
-        return Err(Failure::Unreadable(format!("only `{kind}`")));
+        return Err(RequestError::Unreadable(format!("only `{kind}`")));
     }
     reply
         .notices
@@ -62,15 +62,16 @@ pub fn not_kept(reply: &mut Reply, kind: &str) -> Result<(), Failure> {
     Ok(())
 }
 
+/// How a server marks the end of each event.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Framing {
+pub enum StreamFormat {
     /// Server-sent events.
     Sse,
     /// One JSON object a line.
     Lines,
 }
 
-impl Framing {
+impl StreamFormat {
     pub(crate) fn media_type(self) -> &'static str {
         match self {
             Self::Sse => "text/event-stream",
@@ -81,7 +82,7 @@ impl Framing {
 
 /// A reply's events, bounded in size.
 pub struct Events {
-    data: BoxStream<'static, Result<String, Failure>>,
+    data: BoxStream<'static, Result<String, RequestError>>,
     reply_bytes: usize,
     ended: bool,
 }
@@ -89,16 +90,17 @@ pub struct Events {
 impl Events {
     /// Reads server-sent events.
     pub fn new<B: AsRef<[u8]>>(
-        bytes: impl Stream<Item = Result<B, Failure>> + Send + 'static,
+        bytes: impl Stream<Item = Result<B, RequestError>> + Send + 'static,
     ) -> Self {
         // The parser has no limit of its own.
         let unparsed_bytes = Arc::new(AtomicUsize::new(0));
         let counter = unparsed_bytes.clone();
-        let (mut unfinished, mut at_start) = (Vec::new(), true);
+        let mut unfinished = Vec::new();
+        let mut at_start = true;
         let bounded = bytes.map(move |chunk| {
             let chunk = chunk?;
             if counter.fetch_add(chunk.as_ref().len(), Relaxed) > MAX_EVENT_MIB << 20 {
-                return Err(Failure::TooLarge("an event", MAX_EVENT_MIB));
+                return Err(RequestError::TooLarge("an event", MAX_EVENT_MIB));
             }
             let mut lines = whole_lines(&mut unfinished, chunk.as_ref());
             // The parser panics on a byte order mark at the start. Anywhere else it is text.
@@ -114,20 +116,23 @@ impl Events {
             unparsed_bytes.store(0, Relaxed);
             event.map(|event| event.data).map_err(|error| match error {
                 EventStreamError::Transport(failure) => failure,
-                EventStreamError::Utf8(_) | EventStreamError::Parser(_) => Failure::NotAStream,
+                EventStreamError::Utf8(_) | EventStreamError::Parser(_) => RequestError::NotAStream,
             })
         });
         Self { data: data.boxed(), reply_bytes: 0, ended: false }
     }
 
+    /// Reads one JSON object a line.
     pub fn from_lines<B: Buf + Send + 'static>(
-        bytes: impl Stream<Item = Result<B, Failure>> + Send + 'static,
+        bytes: impl Stream<Item = Result<B, RequestError>> + Send + 'static,
     ) -> Self {
         let reader = StreamReader::new(bytes.map_err(io::Error::other));
         let lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_EVENT_MIB << 20));
         let data = lines.map_err(|error| match error {
-            LinesCodecError::MaxLineLengthExceeded => Failure::TooLarge("an event", MAX_EVENT_MIB),
-            LinesCodecError::Io(error) => error.downcast().unwrap_or(Failure::NotAStream),
+            LinesCodecError::MaxLineLengthExceeded => {
+                RequestError::TooLarge("an event", MAX_EVENT_MIB)
+            }
+            LinesCodecError::Io(error) => error.downcast().unwrap_or(RequestError::NotAStream),
         });
         Self { data: data.boxed(), reply_bytes: 0, ended: false }
     }
@@ -137,7 +142,7 @@ impl Events {
         mut self,
         mut assembly: impl Assembly,
         stream: &turnhouse_sdk::Stream,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Reply, RequestError> {
         let mut next_report = Instant::now();
         while let Some(delta) = self.advance(&mut assembly).await? {
             if !delta.thinking.is_empty() {
@@ -158,13 +163,13 @@ impl Events {
     pub async fn advance(
         &mut self,
         assembly: &mut impl Assembly,
-    ) -> Result<Option<Delta>, Failure> {
+    ) -> Result<Option<Delta>, RequestError> {
         let Some(data) = self.next_data().await? else { return Ok(None) };
         let delta = match data.trim() {
             "" => Delta::default(),
             "[DONE]" => Delta { is_last: true, ..Delta::default() },
             json => {
-                let event = serde_json::from_str(json).map_err(Failure::Event)?;
+                let event = serde_json::from_str(json).map_err(RequestError::Event)?;
                 if let Some(error) = ServerError::within(&event) {
                     return Err(error.into());
                 }
@@ -173,17 +178,17 @@ impl Events {
         };
         self.reply_bytes += delta.text.len() + delta.thinking.len() + delta.hidden_bytes;
         if self.reply_bytes > MAX_REPLY_MIB << 20 {
-            return Err(Failure::TooLarge("the reply", MAX_REPLY_MIB));
+            return Err(RequestError::TooLarge("the reply", MAX_REPLY_MIB));
         }
         self.ended = delta.is_last;
         Ok(Some(delta))
     }
 
-    pub fn finish(self, assembly: impl Assembly) -> Result<Reply, Failure> {
+    pub fn finish(self, assembly: impl Assembly) -> Result<Reply, RequestError> {
         assembly.finish(self.ended)
     }
 
-    async fn next_data(&mut self) -> Result<Option<String>, Failure> {
+    async fn next_data(&mut self) -> Result<Option<String>, RequestError> {
         if self.ended { Ok(None) } else { self.data.try_next().await }
     }
 }
@@ -201,9 +206,7 @@ fn whole_lines(unfinished: &mut Vec<u8>, chunk: &[u8]) -> String {
     String::from_utf8_lossy(&lines).into_owned()
 }
 
-// The path is given for the sake of scripts/fuzz, which includes this file.
 #[cfg(test)]
-#[path = "events/properties.rs"]
 mod properties;
 
 #[cfg(test)]

@@ -7,10 +7,12 @@ use turnhouse_sdk::protocol::{Document, ImageSource};
 /// What most services take.
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
-pub fn filled(value: &Value) -> Option<&str> {
+/// The value, if it is a string that is not empty.
+pub fn non_empty(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 
+/// The items of an array. Any other value has none.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
@@ -28,7 +30,7 @@ pub fn data_url(source: &ImageSource) -> String {
     format!("data:{};base64,{}", source.media_type(), source.base64())
 }
 
-/// Servers tell a file's type by the end of its name.
+/// A name for a PDF that ends in `.pdf`, since servers tell a file's type by that.
 pub fn file_name(document: &Document) -> String {
     let title = document.title.as_deref().unwrap_or("document");
     format!("{}.pdf", title.strip_suffix(".pdf").unwrap_or(title))

@@ -8,12 +8,12 @@ const MAX_ID_BYTES: usize = 40;
 const MAX_NAME_BYTES: usize = 64;
 const MISTRAL_ID_BYTES: usize = 9;
 
-/// Gemini also wants it to start with a letter or `_`.
+/// A tool's name. Gemini also wants it to start with a letter or `_`.
 pub(crate) fn tool(name: &str) -> String {
     fit(name, MAX_NAME_BYTES, "_-", starts_as_an_identifier(name))
 }
 
-/// Anthropic's rule.
+/// A property's name, by Anthropic's rule.
 pub(crate) fn property(name: &str) -> String {
     fit(name, MAX_NAME_BYTES, "_-.", true)
 }
@@ -46,7 +46,8 @@ fn fit(text: &str, max_bytes: usize, punctuation: &str, starts_well: bool) -> St
         return text.to_owned();
     }
     let suffix = format!("_{}", hex::encode(&Sha256::digest(text)[..4]));
-    let stem = text.chars().map(|c| if is_allowed(c) { c } else { '_' });
-    let stem = (!starts_well).then_some('_').into_iter().chain(stem);
-    stem.take(max_bytes - suffix.len()).chain(suffix.chars()).collect()
+    let mut fitted = String::from(if starts_well { "" } else { "_" });
+    fitted.extend(text.chars().map(|c| if is_allowed(c) { c } else { '_' }));
+    fitted.truncate(max_bytes - suffix.len());
+    fitted + &suffix
 }

@@ -1,3 +1,5 @@
+//! A bounded memory of what servers have shown about their models.
+
 use std::collections::HashMap;
 
 use parking_lot::Mutex;

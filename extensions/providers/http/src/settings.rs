@@ -4,9 +4,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use turnhouse_sdk::protocol::extension::{Capabilities, Endpoint, Initialize, ProviderSpec};
 
-use crate::Failure;
+use crate::RequestError;
 
-/// The audit log and the hooks have seen these, so a setting must not change them.
+/// The fields that the audit log and the hooks have seen, which a setting therefore must not
+/// change.
 const RESERVED: [&str; 7] =
     ["input", "instructions", "messages", "model", "stream", "system", "tools"];
 
@@ -19,12 +20,13 @@ pub fn providers(host: &Initialize, description: &str) -> Capabilities {
     })
 }
 
-pub fn endpoint(endpoint: &Option<Endpoint>) -> Result<&Endpoint, Failure> {
-    endpoint.as_ref().ok_or(Failure::NoEndpoint)
+pub fn endpoint(endpoint: &Option<Endpoint>) -> Result<&Endpoint, RequestError> {
+    endpoint.as_ref().ok_or(RequestError::NoEndpoint)
 }
 
-pub fn options<T: DeserializeOwned>(endpoint: &Endpoint) -> Result<T, Failure> {
-    serde_path_to_error::deserialize(&endpoint.options).map_err(Failure::Options)
+/// An endpoint's `options`, as the provider's own type.
+pub fn options<T: DeserializeOwned>(endpoint: &Endpoint) -> Result<T, RequestError> {
+    serde_path_to_error::deserialize(&endpoint.options).map_err(RequestError::Options)
 }
 
 /// Fields that the user adds to every request.
@@ -33,9 +35,9 @@ pub fn options<T: DeserializeOwned>(endpoint: &Endpoint) -> Result<T, Failure> {
 pub struct ExtraBody(Map<String, Value>);
 
 impl TryFrom<Map<String, Value>> for ExtraBody {
-    type Error = Failure;
+    type Error = RequestError;
 
-    fn try_from(fields: Map<String, Value>) -> Result<Self, Failure> {
+    fn try_from(fields: Map<String, Value>) -> Result<Self, RequestError> {
         refuse_reserved(fields.keys())?;
         Ok(Self(fields))
     }
@@ -58,9 +60,9 @@ impl ExtraBody {
 pub struct Omit(Vec<String>);
 
 impl TryFrom<Vec<String>> for Omit {
-    type Error = Failure;
+    type Error = RequestError;
 
-    fn try_from(names: Vec<String>) -> Result<Self, Failure> {
+    fn try_from(names: Vec<String>) -> Result<Self, RequestError> {
         refuse_reserved(&names)?;
         Ok(Self(names))
     }
@@ -71,16 +73,16 @@ impl Omit {
         &self.0
     }
 
-    pub fn take_from(&self, body: &mut Value) {
+    pub fn remove_from(&self, body: &mut Value) {
         if let Some(fields) = body.as_object_mut() {
             fields.retain(|name, _| !self.0.contains(name));
         }
     }
 }
 
-fn refuse_reserved<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<(), Failure> {
+fn refuse_reserved<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<(), RequestError> {
     let reserved = names.into_iter().find_map(|name| RESERVED.into_iter().find(|it| it == name));
-    reserved.map_or(Ok(()), |name| Err(Failure::ReservedField(name)))
+    reserved.map_or(Ok(()), |name| Err(RequestError::ReservedField(name)))
 }
 
 fn merge(fields: &Map<String, Value>, into: &mut Value) {

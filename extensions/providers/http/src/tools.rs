@@ -8,9 +8,11 @@ use crate::{
     schema::{self, Style},
 };
 
+/// The tools of one request, in the order in which they are sent.
 #[derive(Default)]
 pub struct Toolset(Vec<FittedTool>);
 
+/// A tool with a name and a schema that its server takes.
 pub struct FittedTool {
     pub name: String,
     pub description: String,
@@ -74,12 +76,13 @@ impl FittedTool {
         &self.real_name
     }
 
+    /// Gives the properties in a model's input their real names back.
     pub(crate) fn restore(&self, input: &mut Map<String, Value>) {
         rename(input, self.renamed.iter().map(|(real, sent)| (sent, real)));
     }
 }
 
-/// At every depth. A sent name has a hash in it, so no other key is mistaken for one.
+/// Renames keys at every depth. A sent name has a hash in it, so no other key is mistaken for one.
 fn rename<'a>(
     object: &mut Map<String, Value>,
     pairs: impl ExactSizeIterator<Item = (&'a String, &'a String)> + Clone,

@@ -5,13 +5,14 @@ use serde_json::Value;
 
 use crate::ServerError;
 
+/// A field that can be left out of a request.
 struct Optional {
     /// The table that it is in, or none at the top.
     within: Option<&'static str>,
     name: &'static str,
     /// How an error may speak of it.
     mentions: &'static [&'static str],
-    /// The user asked for it, and so is told.
+    /// Whether the user asked for it, and so must be told when it is left out.
     is_the_users: bool,
 }
 
@@ -39,7 +40,8 @@ const fn field(name: &'static str, mentions: &'static [&'static str]) -> Optiona
 pub struct Unsupported([bool; OPTIONAL.len()]);
 
 impl Unsupported {
-    /// Gives whether the error names one that was sent, so that another try is worthwhile.
+    /// Remembers each field that was sent and that the error objects to. Gives whether there was a
+    /// new one, so that another try is worthwhile.
     pub fn learn(&mut self, error: &ServerError, sent: &Value) -> bool {
         let before = *self;
         for (field, is_unsupported) in OPTIONAL.iter().zip(&mut self.0) {
@@ -49,8 +51,9 @@ impl Unsupported {
         *self != before
     }
 
-    /// Gives a notice for each that the user had asked for.
-    pub fn take_from(self, body: &mut Value) -> Vec<String> {
+    /// Removes the unsupported fields from a request, and gives a notice for each that the user had
+    /// asked for.
+    pub fn remove_from(self, body: &mut Value) -> Vec<String> {
         let mut notices = Vec::new();
         let Some(top) = body.as_object_mut() else { return notices };
         for (field, _) in OPTIONAL.iter().zip(self.0).filter(|(_, is_unsupported)| *is_unsupported)
@@ -62,6 +65,7 @@ impl Unsupported {
             if table.and_then(|table| table.remove(field.name)).is_some() && field.is_the_users {
                 notices.push(format!("this model takes no {}, so none is sent", field.name));
             }
+            // A table that has lost its last field goes too.
             top.retain(|name, value| {
                 Some(name.as_str()) != field.within
                     || value.as_object().is_none_or(|it| !it.is_empty())

@@ -5,7 +5,7 @@ use turnhouse_sdk::protocol::extension::ModelSpec;
 
 use crate::{
     chat::Template,
-    fault::Fault,
+    error::LocalError,
     folder::{CHAT_TEMPLATE, CONFIG, Folder, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER_CONFIG},
     llama::Config,
     sampler::Sampling,
@@ -15,7 +15,8 @@ use crate::{
 pub(crate) const CARD_FILES: [&str; 5] =
     [CHAT_TEMPLATE, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER_CONFIG, CONFIG];
 
-pub(crate) struct Card {
+/// All that is needed of a model besides its weights and its tokenizer.
+pub(crate) struct ModelCard {
     pub(crate) config: Config,
     pub(crate) template: Template,
     pub(crate) sampling: Sampling,
@@ -37,8 +38,8 @@ enum TokenIds {
     Many(Vec<u32>),
 }
 
-impl Card {
-    pub(crate) fn read(folder: &Folder) -> Result<Self, Fault> {
+impl ModelCard {
+    pub(crate) fn read(folder: &Folder) -> Result<Self, LocalError> {
         let config = Config::read(folder)?;
         let fallback: Generation = folder.required_json(CONFIG)?;
         let generation: Generation = folder.json(GENERATION_CONFIG)?.unwrap_or_default();

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::fault::Fault;
+use crate::error::LocalError;
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
@@ -23,9 +23,10 @@ const WEIGHTS: &str = "model.safetensors";
 /// Bounds a file that is read whole. The largest tokenizers have about 35 MiB.
 const MAX_TEXT_BYTES: u64 = 128 * 1024 * 1024;
 
+/// The folder of one model. Any of its files may be missing.
 pub(crate) struct Folder(PathBuf);
 
-/// Differs when the tokenizer, the weights or their shape may have.
+/// The sizes and times of a model's files, which tell whether the one in memory is still current.
 #[derive(PartialEq)]
 pub(crate) struct Stamp(Vec<(PathBuf, u64, SystemTime)>);
 
@@ -35,12 +36,12 @@ impl Folder {
     }
 
     /// The folder that a `local:dir` model id names.
-    pub(crate) fn named(id: &str) -> Result<Self, Fault> {
+    pub(crate) fn named(id: &str) -> Result<Self, LocalError> {
         let path = Path::new(id);
         if path.is_absolute() && path.is_dir() {
             Ok(Self(path.to_owned()))
         } else {
-            Err(Fault::NoFolder(id.to_owned()))
+            Err(LocalError::NoFolder(id.to_owned()))
         }
     }
 
@@ -62,30 +63,32 @@ impl Folder {
             && self.weight_files().is_ok_and(|files| files.iter().all(|name| self.has(name)))
     }
 
-    pub(crate) fn text(&self, name: &str) -> Result<Option<String>, Fault> {
+    pub(crate) fn text(&self, name: &str) -> Result<Option<String>, LocalError> {
         let path = self.path(name);
         match fs::metadata(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Ok(found) if !found.is_file() || found.len() > MAX_TEXT_BYTES => {
-                Err(Fault::damaged(&path, "it is too large, or not a file"))
+                Err(LocalError::damaged(&path, "it is too large, or not a file"))
             }
             _ => {
-                let bytes = fs::read(&path).map_err(Fault::io(&path))?;
-                String::from_utf8(bytes).map(Some).map_err(|error| Fault::damaged(&path, error))
+                let bytes = fs::read(&path).map_err(LocalError::io(&path))?;
+                String::from_utf8(bytes)
+                    .map(Some)
+                    .map_err(|error| LocalError::damaged(&path, error))
             }
         }
     }
 
-    pub(crate) fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Fault> {
+    pub(crate) fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, LocalError> {
         let parsed = self.text(name)?.map(|text| serde_json::from_str(&text));
-        parsed.transpose().map_err(|error| Fault::damaged(&self.path(name), error))
+        parsed.transpose().map_err(|error| LocalError::damaged(&self.path(name), error))
     }
 
-    pub(crate) fn required_json<T: DeserializeOwned>(&self, name: &str) -> Result<T, Fault> {
-        self.json(name)?.ok_or_else(|| Fault::Missing(name.to_owned()))
+    pub(crate) fn required_json<T: DeserializeOwned>(&self, name: &str) -> Result<T, LocalError> {
+        self.json(name)?.ok_or_else(|| LocalError::Missing(name.to_owned()))
     }
 
-    pub(crate) fn weight_files(&self) -> Result<BTreeSet<String>, Fault> {
+    pub(crate) fn weight_files(&self) -> Result<BTreeSet<String>, LocalError> {
         #[derive(Deserialize)]
         struct Index {
             weight_map: BTreeMap<String, String>,
@@ -95,7 +98,7 @@ impl Folder {
             return Ok([WEIGHTS.to_owned()].into());
         };
         match weight_map.values().find(|name| !is_plain_name(name)) {
-            Some(name) => Err(Fault::damaged(
+            Some(name) => Err(LocalError::damaged(
                 &self.path(WEIGHTS_INDEX),
                 format!("{name:?} is not the name of a file beside it"),
             )),
@@ -103,15 +106,15 @@ impl Folder {
         }
     }
 
-    pub(crate) fn stamp(&self) -> Result<Stamp, Fault> {
+    pub(crate) fn stamp(&self) -> Result<Stamp, LocalError> {
         let names = [CONFIG, TOKENIZER].map(str::to_owned).into_iter().chain(self.weight_files()?);
         let stamp = |name: String| {
             let path = self.path(&name);
             if !path.is_file() {
-                return Err(Fault::Missing(name));
+                return Err(LocalError::Missing(name));
             }
-            let found = fs::metadata(&path).map_err(Fault::io(&path))?;
-            let modified = found.modified().map_err(Fault::io(&path))?;
+            let found = fs::metadata(&path).map_err(LocalError::io(&path))?;
+            let modified = found.modified().map_err(LocalError::io(&path))?;
             Ok((path, found.len(), modified))
         };
         names.map(stamp).collect::<Result<_, _>>().map(Stamp)

@@ -5,7 +5,7 @@
 
 mod card;
 mod chat;
-mod fault;
+mod error;
 mod folder;
 mod hub;
 mod llama;
@@ -24,12 +24,13 @@ use turnhouse_sdk::{
     },
 };
 
-use crate::{card::Card, fault::Fault, folder::Folder, hub::Hub, runner::Runner};
+use crate::{card::ModelCard, error::LocalError, folder::Folder, hub::Hub, runner::Runner};
 
 /// The provider whose model ids are paths. Every other one is a hub.
 const DIR: &str = "dir";
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
+/// The sidecar. It keeps at most one model in memory, and runs one call at a time.
 #[derive(Default)]
 pub struct Local {
     data_dir: OnceLock<PathBuf>,
@@ -68,28 +69,30 @@ impl Extension for Local {
         let Some(id) = request.model_id else {
             let cached = hub.iter().flat_map(Hub::cached_models);
             // Other programs keep other kinds of model in the same cache.
-            let runnable = |(id, folder)| Some(Card::read(&folder).ok()?.spec(id));
+            let runnable = |(id, folder)| Some(ModelCard::read(&folder).ok()?.spec(id));
             return Ok(cached.filter_map(runnable).collect());
         };
         let folder = match hub {
             Some(hub) => hub.fetch_card(&id.parse()?).await?,
             None => Folder::named(&id)?,
         };
-        Ok(vec![Card::read(&folder)?.spec(id)])
+        Ok(vec![ModelCard::read(&folder)?.spec(id)])
     }
 }
 
 impl Local {
-    fn hub(&self, provider: &str, endpoint: Option<&Endpoint>) -> Result<Option<Hub>, Fault> {
+    /// The hub that a provider stands for. `None` for the one whose models are folders.
+    fn hub(&self, provider: &str, endpoint: Option<&Endpoint>) -> Result<Option<Hub>, LocalError> {
         match (provider, endpoint, self.data_dir.get()) {
             (DIR, ..) => Ok(None),
             (_, Some(endpoint), Some(data_dir)) => Hub::new(endpoint, data_dir).map(Some),
-            _ => Err(Fault::NoEndpoint),
+            _ => Err(LocalError::NoEndpoint),
         }
     }
 }
 
-/// Waiting for the model, loading it and reading a prompt can each take minutes, and show nothing.
+/// Keeps the host from taking the call for stalled. Waiting for the model, loading it and reading a
+/// prompt can each take minutes, and show nothing.
 async fn heartbeat(stream: &Stream) -> ! {
     loop {
         tokio::time::sleep(HEARTBEAT).await;

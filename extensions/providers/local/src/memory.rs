@@ -2,17 +2,17 @@
 
 use std::{fs, path::Path};
 
-use crate::fault::Fault;
+use crate::error::LocalError;
 
 /// Checks that this process can grow to `needed` bytes. Where the system does not say, it can.
-pub(crate) fn require(needed: u64) -> Result<(), Fault> {
+pub(crate) fn require(needed: u64) -> Result<(), LocalError> {
     match free_or_ours().into_iter().chain(cgroup_limit()).min() {
-        Some(available) if available < needed => Err(Fault::TooLarge { needed, available }),
+        Some(available) if available < needed => Err(LocalError::TooLarge { needed, available }),
         _ => Ok(()),
     }
 }
 
-/// What we hold counts too: it is this model, or one that gives way to it.
+/// The free memory, plus what this process holds: that is this model, or one that gives way to it.
 fn free_or_ours() -> Option<u64> {
     Some(bytes("/proc/meminfo", "MemAvailable:")? + bytes("/proc/self/status", "RssAnon:")?)
 }

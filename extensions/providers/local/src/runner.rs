@@ -12,9 +12,9 @@ use turnhouse_sdk::{
 };
 
 use crate::{
-    card::Card,
+    card::ModelCard,
     chat::ReplyReader,
-    fault::Fault,
+    error::LocalError,
     folder::{Folder, Stamp},
     llama::Llama,
     memory,
@@ -29,9 +29,11 @@ const REPLY_SHARE: usize = 16;
 const MAX_BYTES_PER_TOKEN: usize = 64;
 const QUEUED_DELTAS: usize = 64;
 
+/// Owns the loaded model. Calls wait for its lock, in the order in which they came.
 #[derive(Default)]
 pub(crate) struct Runner(Arc<Mutex<Option<Loaded>>>);
 
+/// The model that is in memory.
 struct Loaded {
     stamp: Stamp,
     vocabulary: Vocabulary,
@@ -47,13 +49,14 @@ impl Runner {
         folder: Folder,
         request: ProviderRequest,
         stream: &Stream,
-    ) -> Result<Reply, Fault> {
+    ) -> Result<Reply, LocalError> {
         let mut slot = self.0.clone().lock_owned().await;
         let (sender, mut deltas) = mpsc::channel(QUEUED_DELTAS);
         let worker = tokio::task::spawn_blocking(move || {
             // From inside its pool, candle shares out an operation without putting us to sleep.
             candle_core::utils::with_threadpool(|| {
-                let (card, caller) = (Card::read(&folder)?, Caller(sender));
+                let card = ModelCard::read(&folder)?;
+                let caller = Caller(sender);
                 load(&mut slot, &folder, &card, &caller)?.reply(&card, &request, &caller)
             })
         });
@@ -64,12 +67,14 @@ impl Runner {
     }
 }
 
+/// The model in `folder`, which is read unless it is the one in the slot and its files are
+/// unchanged.
 fn load<'a>(
     slot: &'a mut Option<Loaded>,
     folder: &Folder,
-    card: &Card,
+    card: &ModelCard,
     caller: &Caller,
-) -> Result<&'a mut Loaded, Fault> {
+) -> Result<&'a mut Loaded, LocalError> {
     let stamp = folder.stamp()?;
     // Another model is dropped here, before this one is read.
     if let Some(loaded) = slot.take().filter(|loaded| loaded.stamp == stamp) {
@@ -77,17 +82,17 @@ fn load<'a>(
     }
     memory::require(card.config.bytes_needed(0))?;
     let vocabulary = Vocabulary::read(folder)?;
-    let llama = Llama::load(folder, &card.config, &|| caller.still_waiting())?;
+    let llama = Llama::load(folder, &card.config, &|| caller.check_canceled())?;
     Ok(slot.insert(Loaded { stamp, vocabulary, llama }))
 }
 
 impl Loaded {
     fn reply(
         &mut self,
-        card: &Card,
+        card: &ModelCard,
         request: &ProviderRequest,
         caller: &Caller,
-    ) -> Result<Reply, Fault> {
+    ) -> Result<Reply, LocalError> {
         let (mut tokens, limit) = self.prompt(card, request)?;
         let prompt_length = tokens.len();
         memory::require(card.config.bytes_needed(prompt_length + limit))?;
@@ -105,7 +110,7 @@ impl Loaded {
             } else if is_looping(written) {
                 break Some("repetition");
             }
-            let logits = self.llama.next_logits(&tokens, &|| caller.still_waiting())?;
+            let logits = self.llama.next_logits(&tokens, &|| caller.check_canceled())?;
             let token = sampler.pick(logits, &tokens);
             tokens.push(token);
             if card.end_tokens.contains(&token) || eos_token == Some(token) {
@@ -123,23 +128,28 @@ impl Loaded {
         usage.cache_read_input_tokens = cached as u64;
         usage.output_tokens = (tokens.len() - prompt_length) as u64;
         let mut reply = Reply::new(content);
-        (reply.stop_reason, reply.usage) = (Some(stop_reason.to_owned()), Some(usage));
+        reply.stop_reason = Some(stop_reason.to_owned());
+        reply.usage = Some(usage);
         Ok(reply)
     }
 
     /// The prompt's tokens, and how many may follow them.
-    fn prompt(&self, card: &Card, request: &ProviderRequest) -> Result<(Vec<u32>, usize), Fault> {
+    fn prompt(
+        &self,
+        card: &ModelCard,
+        request: &ProviderRequest,
+    ) -> Result<(Vec<u32>, usize), LocalError> {
         let window = card.config.window();
         let text = card.template.render(request, &|text| self.vocabulary.quote(text))?;
         if text.len() / MAX_BYTES_PER_TOKEN > window {
-            return Err(Fault::Overflow { window });
+            return Err(LocalError::Overflow { window });
         }
         let tokens = self.vocabulary.encode(&text)?;
         let asked = request.max_tokens.map(|asked| asked.try_into().unwrap_or(usize::MAX));
         let wanted = asked.unwrap_or(DEFAULT_MAX_TOKENS);
         match window.saturating_sub(tokens.len()) {
             room if room < wanted.min(window.div_ceil(REPLY_SHARE)) => {
-                Err(Fault::Overflow { window })
+                Err(LocalError::Overflow { window })
             }
             room => Ok((tokens, wanted.min(room))),
         }
@@ -147,14 +157,14 @@ impl Loaded {
 }
 
 impl Caller {
-    fn still_waiting(&self) -> Result<(), Fault> {
-        if self.0.is_closed() { Err(Fault::Canceled) } else { Ok(()) }
+    fn check_canceled(&self) -> Result<(), LocalError> {
+        if self.0.is_closed() { Err(LocalError::Canceled) } else { Ok(()) }
     }
 
-    fn show(&self, text: String) -> Result<(), Fault> {
+    fn show(&self, text: String) -> Result<(), LocalError> {
         if text.is_empty() {
             return Ok(());
         }
-        self.0.blocking_send(text).map_err(|_| Fault::Canceled)
+        self.0.blocking_send(text).map_err(|_| LocalError::Canceled)
     }
 }

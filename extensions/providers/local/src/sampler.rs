@@ -21,6 +21,7 @@ pub(crate) struct Sampling {
     repetition_penalty: Option<f32>,
 }
 
+/// The sampling settings of one call, and its source of randomness.
 pub(crate) struct Sampler {
     temperature: f64,
     top_k: usize,
@@ -42,7 +43,7 @@ impl Sampler {
         }
     }
 
-    /// `context` is the prompt and the reply so far.
+    /// Picks the next token. `context` is the prompt and the reply so far.
     pub(crate) fn pick(&mut self, mut logits: Vec<f32>, context: &[u32]) -> u32 {
         if let Some(penalty) = self.repetition_penalty {
             for &token in context.iter().collect::<HashSet<_>>() {
@@ -85,6 +86,8 @@ fn likeliest(logits: Vec<f32>, count: usize) -> Vec<(u32, f32)> {
     tokens
 }
 
+/// Whether the reply ends in a cycle that has repeated for long.
+///
 /// Small models fall into loops that they never leave. Stopping them there, unlike a penalty on
 /// every repeated token, does no harm to a reply that quotes a path or a line of code.
 pub(crate) fn is_looping(reply: &[u32]) -> bool {

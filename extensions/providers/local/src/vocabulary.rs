@@ -4,7 +4,7 @@ use tokenizers::{AddedToken, Model, OffsetType, PreTokenizer, Tokenizer};
 
 use crate::{
     chat::CALL_MARKERS,
-    fault::Fault,
+    error::LocalError,
     folder::{Folder, TOKENIZER},
 };
 
@@ -12,13 +12,15 @@ use crate::{
 /// token while those are looked for, and is taken out before the rest becomes tokens.
 const BREAK: char = '\u{FDD0}';
 
+/// A model's tokenizer. Quoted text cannot turn into a control token, so a prompt or a tool's
+/// result cannot pose as another speaker.
 pub(crate) struct Vocabulary {
     tokenizer: Tokenizer,
     controls: Vec<String>,
 }
 
 impl Vocabulary {
-    pub(crate) fn read(folder: &Folder) -> Result<Self, Fault> {
+    pub(crate) fn read(folder: &Folder) -> Result<Self, LocalError> {
         let tokenizer: Tokenizer = folder.required_json(TOKENIZER)?;
         // Tags such as `</tool_response>` are often added tokens that are not marked as special.
         let is_control =
@@ -49,7 +51,7 @@ impl Vocabulary {
 
     /// The steps of `Tokenizer::encode`, with the breaks removed in between. The template writes
     /// the start token, and a prompt is never padded or cut, so those steps are left out.
-    pub(crate) fn encode(&self, prompt: &str) -> Result<Vec<u32>, Fault> {
+    pub(crate) fn encode(&self, prompt: &str) -> Result<Vec<u32>, LocalError> {
         let Self { tokenizer, .. } = self;
         let added = tokenizer.get_added_vocabulary();
         let mut pieces = added.extract_and_normalize(tokenizer.get_normalizer(), prompt);

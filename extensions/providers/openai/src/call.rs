@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use turnhouse_http::{Events, Failure, Framing, IncomingCalls, Toolset};
+use turnhouse_http::{Events, IncomingCalls, RequestError, StreamFormat, Toolset};
 use turnhouse_sdk::{
     Error, Stream,
     protocol::extension::{ProviderRequest, Reply},
@@ -15,7 +15,7 @@ use crate::{
     ollama,
     quirks::Quirks,
     responses,
-    server::{Server, Wire},
+    server::{ApiKind, Server},
 };
 
 /// All that a request's body is made from.
@@ -29,7 +29,7 @@ pub(crate) struct Call<'a> {
 /// A call that the server has taken. The request is gone: it may be megabytes, and the stream may
 /// last for minutes.
 pub(crate) struct Accepted {
-    wire: Wire,
+    api_kind: ApiKind,
     events: Events,
     incoming: IncomingCalls,
     tools: Arc<Toolset>,
@@ -46,21 +46,25 @@ impl<'a> Call<'a> {
     /// Sends the request again for as long as a rejection teaches something new about its form.
     /// Gives the quirks with which it was accepted.
     pub(crate) async fn send(mut self) -> Result<(Accepted, Quirks), Error> {
+        // The error from an API that was given up for another. If that is missing too, this is the
+        // one to report.
         // From the API that was given up. If the other is missing too, this is the one to report.
         let mut first_failure = None;
         loop {
-            let wire = self.server.wire(self.quirks);
-            let (mut body, notices) = self.body(wire);
-            match self.post(wire, &mut body).await {
+            let api_kind = self.server.api_kind(self.quirks);
+            let (mut body, notices) = self.body(api_kind);
+            match self.post(api_kind, &mut body).await {
                 Ok(events) => {
                     let incoming = IncomingCalls::new(&self.request, self.tools.clone());
-                    let (tools, max_tokens) = (self.tools, self.request.max_tokens);
-                    let accepted = Accepted { wire, events, incoming, tools, max_tokens, notices };
-                    self.quirks.has_usual_api |= wire != Wire::Chat;
+                    let tools = self.tools;
+                    let max_tokens = self.request.max_tokens;
+                    let accepted =
+                        Accepted { api_kind, events, incoming, tools, max_tokens, notices };
+                    self.quirks.has_usual_api |= api_kind != ApiKind::Chat;
                     return Ok((accepted, self.quirks));
                 }
-                Err(failure) if self.quirks.learn(&failure, self.server, wire, &body) => {
-                    if self.server.wire(self.quirks) != wire {
+                Err(failure) if self.quirks.learn(&failure, self.server, api_kind, &body) => {
+                    if self.server.api_kind(self.quirks) != api_kind {
                         first_failure.get_or_insert(failure);
                     }
                 }
@@ -77,44 +81,46 @@ impl<'a> Call<'a> {
         self.server.dialect == dialect && !self.quirks.is_another_server
     }
 
-    fn body(&self, wire: Wire) -> (Value, Vec<String>) {
-        let mut body = match wire {
-            Wire::Responses => responses::body(self),
-            Wire::Chat => chat::body(self),
-            Wire::Ollama => ollama::body(self),
+    fn body(&self, api_kind: ApiKind) -> (Value, Vec<String>) {
+        let mut body = match api_kind {
+            ApiKind::Responses => responses::body(self),
+            ApiKind::Chat => chat::body(self),
+            ApiKind::Ollama => ollama::body(self),
         };
-        let notices = self.quirks.unsupported.take_from(&mut body);
-        self.server.omit.take_from(&mut body);
+        let notices = self.quirks.unsupported.remove_from(&mut body);
+        self.server.omit.remove_from(&mut body);
         self.server.extra_body.add_to(&mut body);
         // Last, since the host keeps to this window whatever the options say.
-        if wire == Wire::Ollama {
+        if api_kind == ApiKind::Ollama {
             ollama::set_window(&mut body, self.request.context_window);
         }
         (body, notices)
     }
 
-    async fn post(&self, wire: Wire, body: &mut Value) -> Result<Events, Failure> {
+    async fn post(&self, api_kind: ApiKind, body: &mut Value) -> Result<Events, RequestError> {
         let mut api = self.server.api.clone();
         if let Some(key) = self.request.cache_key.as_ref().filter(|_| self.is(Dialect::Xai)) {
             api = api.with_header("x-grok-conv-id", key)?;
         }
-        match wire {
-            Wire::Responses => api.at(&["responses"]).events(body, Framing::Sse).await,
-            Wire::Chat => api.at(&["chat", "completions"]).events(body, Framing::Sse).await,
-            Wire::Ollama => api.above("v1").at(&["api", "chat"]).events(body, Framing::Lines).await,
+        match api_kind {
+            ApiKind::Responses => api.at(&["responses"]).events(body, StreamFormat::Sse).await,
+            ApiKind::Chat => api.at(&["chat", "completions"]).events(body, StreamFormat::Sse).await,
+            ApiKind::Ollama => {
+                api.above("v1").at(&["api", "chat"]).events(body, StreamFormat::Lines).await
+            }
         }
     }
 }
 
 impl Accepted {
     pub(crate) async fn relay(self, stream: &Stream) -> Result<Reply, Error> {
-        let Self { wire, events, incoming, tools, max_tokens, notices } = self;
-        let reply = match wire {
-            Wire::Responses => {
-                events.relay(responses::Items::new(incoming, max_tokens), stream).await
+        let Self { api_kind, events, incoming, tools, max_tokens, notices } = self;
+        let reply = match api_kind {
+            ApiKind::Responses => {
+                events.relay(responses::ResponsesAssembly::new(incoming, max_tokens), stream).await
             }
-            Wire::Chat => events.relay(chat::Chunks::new(incoming), stream).await,
-            Wire::Ollama => events.relay(ollama::Lines::new(incoming), stream).await,
+            ApiKind::Chat => events.relay(chat::ChatAssembly::new(incoming), stream).await,
+            ApiKind::Ollama => events.relay(ollama::OllamaAssembly::new(incoming), stream).await,
         };
         let mut reply = reply.map_err(|failure| failure.into_error(&tools))?;
         reply.notices.extend(notices);

@@ -24,7 +24,8 @@ const HOSTS: [(&str, Dialect); 12] = [
     ("api.x.ai", Dialect::Xai),
 ];
 
-/// Each is spelled as its built-in provider is.
+/// The service whose rules a request follows. In the config, each is spelled as its built-in
+/// provider is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Dialect {
@@ -44,7 +45,8 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
-    /// An address says more than a name, which stays `openai` wherever OPENAI_BASE_URL leads.
+    /// Guesses from the address, and failing that from the provider's name. The name says less: it
+    /// stays `openai` wherever `OPENAI_BASE_URL` leads.
     pub(crate) fn guess(provider: &str, host: Option<&str>, port: Option<u16>) -> Self {
         match HOSTS.iter().find(|(end, _)| host.is_some_and(|host| host.ends_with(end))) {
             Some((_, dialect)) => *dialect,
@@ -98,12 +100,13 @@ impl Dialect {
         limits
     }
 
-    /// OpenRouter says so of each model.
+    /// Whether all of the service's models take PDFs. OpenRouter says it of each model instead.
     pub(crate) fn takes_pdfs(self) -> bool {
         matches!(self, Self::OpenAi | Self::Azure | Self::Gemini | Self::Mistral)
     }
 
-    /// A strict server refuses a message with a field that it does not know.
+    /// Whether a reply's reasoning may be sent back. A strict server refuses a message with a field
+    /// that it does not know.
     pub(crate) fn takes_reasoning_back(self) -> bool {
         !matches!(
             self,

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use turnhouse_http::{Api, Failure, items, seconds_since_1970};
+use turnhouse_http::{Api, RequestError, items, seconds_since_1970};
 use turnhouse_sdk::protocol::{
     Price,
     extension::{Lifecycle, ModelSpec},
@@ -12,23 +12,27 @@ use turnhouse_sdk::protocol::{
 
 use crate::{dialect::Dialect, ollama, server::Server};
 
-/// vLLM's; Groq's and DeepSeek's; OpenRouter's and xAI's; Mistral's; llama.cpp's.
+/// Where a model's entry gives its window: vLLM's field; Groq's and DeepSeek's; OpenRouter's and
+/// xAI's; Mistral's; llama.cpp's.
 const WINDOW_FIELDS: [&str; 5] =
     ["/max_model_len", "/context_window", "/context_length", "/max_context_length", "/meta/n_ctx"];
-/// OpenAI's, OpenRouter's and Mistral's.
+/// Where an entry says when its model is retired: OpenAI's field, OpenRouter's and Mistral's.
 const END_FIELDS: [&str; 3] = ["shutdown_date", "expiration_date", "deprecation"];
 /// What llama.cpp, vLLM, SGLang, Ollama and LM Studio give as a model's `owned_by`.
 const SELF_HOSTED: [&str; 5] = ["llamacpp", "vllm", "sglang", "library", "organization_owner"];
 
+/// A server's models.
 pub(crate) struct Found {
     pub(crate) specs: Vec<ModelSpec>,
-    /// The list shows that it is not the hosted service whose dialect it has.
+    /// Set if the list shows that the server is not the hosted service whose dialect it has.
     pub(crate) is_self_hosted: bool,
 }
 
-/// With `wanted`, gives just that model, also if it is not listed: the dialect says enough of it.
-pub(crate) async fn models(server: &Server, wanted: Option<&str>) -> Result<Found, Failure> {
-    let (dialect, root) = (server.dialect, server.api.above("v1"));
+/// Lists the server's models. With `wanted`, it gives just that one, even if the server does not
+/// list it.
+pub(crate) async fn models(server: &Server, wanted: Option<&str>) -> Result<Found, RequestError> {
+    let dialect = server.dialect;
+    let root = server.api.above("v1");
     let own_names =
         if dialect == Dialect::Ollama { ollama::discovery::names(server).await? } else { None };
     let has_own_api = own_names.is_some();
@@ -68,9 +72,10 @@ pub(crate) async fn models(server: &Server, wanted: Option<&str>) -> Result<Foun
     Ok(Found { specs, is_self_hosted })
 }
 
-/// None if the entry says that it is not a chat model.
+/// A list's entry as a spec. `None` if it says that it is not a chat model.
 fn listed(entry: &Value, dialect: Dialect) -> Option<ModelSpec> {
-    let (id, can) = (entry["id"].as_str()?, &entry["capabilities"]);
+    let id = entry["id"].as_str()?;
+    let can = &entry["capabilities"];
     let mut spec = ModelSpec::new(match dialect {
         Dialect::Gemini => id.trim_start_matches("models/"),
         _ => id,
@@ -96,7 +101,8 @@ fn listed(entry: &Value, dialect: Dialect) -> Option<ModelSpec> {
     (can["completion_chat"] != false).then_some(spec)
 }
 
-/// OpenRouter's are strings, for one token. A router's are -1.
+/// OpenRouter's prices, which are strings and are for one token. `None` for a router, whose prices
+/// are -1.
 fn price(pricing: &Value) -> Option<Price> {
     let rate = |name| {
         let for_one: f64 = pricing[name].as_str()?.parse().ok()?;
@@ -108,10 +114,14 @@ fn price(pricing: &Value) -> Option<Price> {
     Some(price)
 }
 
+/// Adds what llama.cpp's own API says.
 async fn llama_cpp(root: &Api, specs: &mut [ModelSpec], wanted: Option<&str>) {
     let [only] = specs else {
         // With several models it loads each on demand, and only then has a window for it.
-        return specs.iter_mut().for_each(|spec| spec.provisional = spec.context_window.is_none());
+        for spec in specs {
+            spec.provisional = spec.context_window.is_none();
+        }
+        return;
     };
     // With one, it answers to any name.
     if let Some(wanted) = wanted {
@@ -123,7 +133,7 @@ async fn llama_cpp(root: &Api, specs: &mut [ModelSpec], wanted: Option<&str>) {
     only.capabilities.images = props["modalities"]["vision"].as_bool();
 }
 
-/// The window is set when the model is loaded.
+/// Adds what LM Studio's own API says. A model has a window only once it is loaded.
 async fn lm_studio(root: &Api, mut specs: Vec<ModelSpec>) -> Vec<ModelSpec> {
     let own = root.at(&["api", "v1", "models"]).get().await.unwrap_or_default();
     for model in items(&own["models"]) {
@@ -143,7 +153,7 @@ async fn lm_studio(root: &Api, mut specs: Vec<ModelSpec>) -> Vec<ModelSpec> {
     specs
 }
 
-/// None if the server gave no list, or an empty one.
+/// Whether a list has the word. `None` if the server gave no list, or an empty one.
 pub(crate) fn includes(list: &Value, word: &str) -> Option<bool> {
     list.get(0).map(|_| items(list).any(|item| item == word))
 }

@@ -1,4 +1,8 @@
 //! The `openai` sidecar: any server with OpenAI's Responses or Chat Completions API, and Ollama.
+//!
+//! `chat`, `responses` and `ollama` each build one API's request and assemble its reply. `call`
+//! picks among them by the server's `dialect`, which is known beforehand, and by its `quirks`,
+//! which are learned from what it rejects.
 
 mod call;
 mod chat;
@@ -20,6 +24,7 @@ use turnhouse_sdk::{
 
 use crate::{call::Call, quirks::Quirks, server::Server};
 
+/// The sidecar. It keeps connections and what it has learned of each model, and no keys or prompts.
 #[derive(Default)]
 pub struct OpenAi {
     clients: Clients,

@@ -2,10 +2,11 @@
 //! name, so neither the address nor the listing can tell these.
 
 use serde_json::Value;
-use turnhouse_http::{Failure, Unsupported};
+use turnhouse_http::{RequestError, Unsupported};
 
-use crate::server::{Server, Wire};
+use crate::server::{ApiKind, Server};
 
+/// What has been learned of one model at one address.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Quirks {
     /// It is not the service whose dialect it has, and is sent plain Chat Completions.
@@ -24,28 +25,30 @@ pub(crate) struct Quirks {
 }
 
 impl Quirks {
-    /// Gives whether something new was learned. Nothing is unlearned, so the tries come to an end.
+    /// Learns from a failed request, and gives whether anything was new. Nothing is unlearned, so
+    /// the tries come to an end.
     pub(crate) fn learn(
         &mut self,
-        failure: &Failure,
+        failure: &RequestError,
         server: &Server,
-        wire: Wire,
+        api_kind: ApiKind,
         sent: &Value,
     ) -> bool {
-        let (before, may_switch) = (*self, server.chosen_wire.is_none());
-        if let Failure::Server(error) = failure
+        let before = *self;
+        let may_switch = server.chosen_api_kind.is_none();
+        if let RequestError::Server(error) = failure
             && self.unsupported.learn(error, sent)
         {
             return true;
         }
-        let may_lack_api = may_switch && wire != Wire::Chat && !self.has_usual_api;
+        let may_lack_api = may_switch && api_kind != ApiKind::Chat && !self.has_usual_api;
         self.is_another_server |= may_lack_api && failure.is_unknown_api();
-        let Failure::Server(error) = failure else { return *self != before };
-        match wire {
-            Wire::Responses if may_lack_api => {
+        let RequestError::Server(error) = failure else { return *self != before };
+        match api_kind {
+            ApiKind::Responses if may_lack_api => {
                 self.is_another_server |= error.objects_to(&["responses api", "v1/responses"]);
             }
-            Wire::Chat => {
+            ApiKind::Chat => {
                 self.needs_responses |= may_switch && error.rejects_with(&["v1/responses"]);
                 self.is_like_mistral |= error.rejects_with(&[
                     "after role 'tool'",

@@ -1,17 +1,18 @@
 //! An endpoint with its options read.
 
 use serde::Deserialize;
-use turnhouse_http::{Api, Clients, ExtraBody, Failure, Omit};
+use turnhouse_http::{Api, Clients, ExtraBody, Omit, RequestError};
 use turnhouse_sdk::protocol::extension::Endpoint;
 
 use crate::{dialect::Dialect, ollama, quirks::Quirks, responses};
 
+/// Where one call goes, and the user's options for it.
 pub(crate) struct Server {
     pub(crate) name: String,
     pub(crate) api: Api,
     pub(crate) dialect: Dialect,
-    /// The one that the user has named, which is never given up for another.
-    pub(crate) chosen_wire: Option<Wire>,
+    /// The API that the user has named, which is never given up for another.
+    pub(crate) chosen_api_kind: Option<ApiKind>,
     pub(crate) replays_reasoning: bool,
     pub(crate) extra_body: ExtraBody,
     pub(crate) omit: Omit,
@@ -20,7 +21,7 @@ pub(crate) struct Server {
 /// Which API a call is made with.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Wire {
+pub(crate) enum ApiKind {
     Responses,
     Chat,
     Ollama,
@@ -31,7 +32,7 @@ pub(crate) enum Wire {
 struct Options {
     dialect: Option<Dialect>,
     replay_reasoning: Option<bool>,
-    api: Option<Wire>,
+    api: Option<ApiKind>,
     extra_body: ExtraBody,
     omit: Omit,
 }
@@ -41,7 +42,7 @@ impl Server {
         clients: &Clients,
         provider: &str,
         endpoint: &Option<Endpoint>,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, RequestError> {
         let endpoint = turnhouse_http::endpoint(endpoint)?;
         let options: Options = turnhouse_http::options(endpoint)?;
         let api = clients.api(endpoint)?;
@@ -51,26 +52,29 @@ impl Server {
             name: provider.to_owned(),
             api: api.with_key(dialect.key_header(endpoint.api_key.as_deref()), endpoint)?,
             dialect,
-            chosen_wire: options.api,
+            chosen_api_kind: options.api,
             replays_reasoning: options.replay_reasoning.unwrap_or(dialect.takes_reasoning_back()),
             extra_body: options.extra_body,
             omit: options.omit,
         })
     }
 
-    pub(crate) fn wire(&self, quirks: Quirks) -> Wire {
-        self.chosen_wire.unwrap_or(match self.dialect {
-            _ if quirks.needs_responses => Wire::Responses,
-            _ if quirks.is_another_server => Wire::Chat,
+    /// The API to call: the user's choice, or else the dialect's own unless the quirks or the
+    /// options rule it out.
+    pub(crate) fn api_kind(&self, quirks: Quirks) -> ApiKind {
+        self.chosen_api_kind.unwrap_or(match self.dialect {
+            _ if quirks.needs_responses => ApiKind::Responses,
+            _ if quirks.is_another_server => ApiKind::Chat,
             Dialect::OpenAi | Dialect::Azure if self.changes_only(responses::FIELDS) => {
-                Wire::Responses
+                ApiKind::Responses
             }
-            Dialect::Ollama if self.changes_only(ollama::FIELDS) => Wire::Ollama,
-            _ => Wire::Chat,
+            Dialect::Ollama if self.changes_only(ollama::FIELDS) => ApiKind::Ollama,
+            _ => ApiKind::Chat,
         })
     }
 
-    /// Options that name other fields were written for Chat Completions, and work only there.
+    /// Whether the user's options touch only these fields. Options that name others were written
+    /// for Chat Completions, and work only there.
     fn changes_only(&self, fields: &[&str]) -> bool {
         let mut changed = self.extra_body.fields().keys().chain(self.omit.names());
         changed.all(|name| fields.contains(&name.as_str()))

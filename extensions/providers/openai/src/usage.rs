@@ -5,7 +5,8 @@ use turnhouse_sdk::protocol::Usage;
 
 const XAI_TICKS_IN_A_DOLLAR: f64 = 1e10;
 
-/// The prompt's count includes the cached tokens, which Turnhouse counts apart.
+/// A reply's token counts. The prompt's count includes the cached tokens, which Turnhouse counts
+/// apart.
 pub(crate) fn tokens(reported: &Value) -> Option<Usage> {
     let either = |chat, responses| reported.get(chat).unwrap_or(&reported[responses]);
     let count = |value: &Value| value.as_u64().unwrap_or(0);
@@ -22,7 +23,7 @@ pub(crate) fn tokens(reported: &Value) -> Option<Usage> {
     Some(usage)
 }
 
-/// OpenRouter's or xAI's.
+/// What the server says that it billed. Only OpenRouter and xAI say.
 pub(crate) fn cost_usd(reported: &Value) -> Option<f64> {
     let Some(cost) = reported["cost"].as_f64() else {
         return Some(reported["cost_in_usd_ticks"].as_f64()? / XAI_TICKS_IN_A_DOLLAR);

@@ -20,6 +20,8 @@ use crate::parse::Step;
 /// How the host starts the message that asks again for structured output.
 const CORRECTION: &str = "[The reply does not match the output schema";
 
+/// The scripted provider. It has no state: the round that it is in follows from the request's
+/// history.
 pub struct Script;
 
 impl Extension for Script {
@@ -34,22 +36,24 @@ impl Extension for Script {
     }
 
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
-        let scene = Scene::of(&request);
-        let rounds = parse::script(scene.script())
+        let conversation = Conversation::of(&request);
+        let rounds = parse::script(conversation.script())
             .map_err(|error| Error::new(error).with_kind(ErrorKind::InvalidRequest))?;
-        let steps = rounds.into_iter().nth(scene.round()).unwrap_or_else(|| vec![Step::Results]);
+        let steps =
+            rounds.into_iter().nth(conversation.round()).unwrap_or_else(|| vec![Step::Results]);
 
-        let (mut text, mut calls) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut calls = Vec::new();
         for step in steps {
             let said = match step {
                 Step::Say(said) => said,
-                Step::Results => scene.results(),
+                Step::Results => conversation.results(),
                 Step::Tools => {
                     request.tools.iter().map(|tool| &*tool.name).collect::<Vec<_>>().join(",")
                 }
-                Step::Body => scene.body().to_owned(),
+                Step::Body => conversation.body().to_owned(),
                 Step::Model => request.model.clone(),
-                Step::Find(needle) => yes_or_no(scene.has(&needle)),
+                Step::Find(needle) => yes_or_no(conversation.has(&needle)),
                 Step::Sys(needle) => {
                     yes_or_no(request.system_prompt.iter().any(|system| system.contains(&needle)))
                 }
@@ -82,11 +86,13 @@ impl Extension for Script {
 
 fn reply(request: &ProviderRequest, text: String, calls: Vec<Block>) -> Reply {
     let mut usage = Usage::default();
-    (usage.input_tokens, usage.output_tokens) = (request.messages.len() as u64, 1);
+    usage.input_tokens = request.messages.len() as u64;
+    usage.output_tokens = 1;
     let stop_reason = if calls.is_empty() { "end_turn" } else { "tool_use" };
     let text = (!text.is_empty()).then(|| Block::text(text));
     let mut reply = Reply::new(text.into_iter().chain(calls).collect());
-    (reply.stop_reason, reply.usage) = (Some(stop_reason.into()), Some(usage));
+    reply.stop_reason = Some(stop_reason.into());
+    reply.usage = Some(usage);
     reply
 }
 
@@ -95,13 +101,13 @@ fn yes_or_no(found: bool) -> String {
 }
 
 /// The conversation, split at the prompt of this turn.
-struct Scene<'a> {
+struct Conversation<'a> {
     before: &'a [Arc<Message>],
     prompt: String,
     after: &'a [Arc<Message>],
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Conversation<'a> {
     fn of(request: &'a ProviderRequest) -> Self {
         let messages = &request.messages;
         let is_prompt = |message: &Arc<Message>| {
@@ -137,7 +143,8 @@ impl<'a> Scene<'a> {
         last.map(Content::text).collect::<Vec<_>>().join("\n")
     }
 
-    /// The script itself does not count, or `find` would always find its own argument.
+    /// Whether the text is anywhere in the conversation. The script itself does not count, or
+    /// `find` would always find its own argument.
     fn has(&self, needle: &str) -> bool {
         let holds = |message: &Arc<Message>| {
             results_in(message)

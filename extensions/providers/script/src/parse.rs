@@ -1,3 +1,7 @@
+//! The script's language: steps joined by `&&`, and rounds by `;;`.
+//!
+//! Each function that takes `rest: &mut &str` reads from its start, and leaves what follows.
+
 use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
@@ -7,6 +11,7 @@ const NEXT_ROUND: &str = ";;";
 const NEXT_STEP: &str = "&&";
 const MAX_DELTA_BYTES: usize = 16 * 1024 * 1024;
 
+/// One thing that the provider does in a round.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {
     Say(String),
@@ -29,7 +34,8 @@ pub(crate) struct Malformed(&'static str);
 /// The steps of each round.
 pub(crate) fn script(line: &str) -> Result<Vec<Vec<Step>>, Malformed> {
     let mut rest = line;
-    let (mut rounds, mut steps) = (Vec::new(), Vec::new());
+    let mut rounds = Vec::new();
+    let mut steps = Vec::new();
     while !rest.trim().is_empty() {
         steps.push(step(&mut rest)?);
         rest = rest.trim_start();
@@ -45,7 +51,9 @@ pub(crate) fn script(line: &str) -> Result<Vec<Vec<Step>>, Malformed> {
             return Err(Malformed("STEP && STEP ;; STEP"));
         }
     }
-    rounds.extend((!steps.is_empty()).then_some(steps));
+    if !steps.is_empty() {
+        rounds.push(steps);
+    }
     Ok(rounds)
 }
 
@@ -56,11 +64,8 @@ fn step(rest: &mut &str) -> Result<Step, Malformed> {
         "tool" => {
             let malformed = || Malformed("tool NAME {JSON object}");
             let name = Some(word(rest)).filter(|name| !name.is_empty()).ok_or_else(malformed)?;
-            let input = if text(&mut &**rest).is_empty() {
-                Map::new()
-            } else {
-                json(rest).ok_or_else(malformed)?
-            };
+            let has_no_input = rest[..step_end(rest)].trim().is_empty();
+            let input = if has_no_input { Map::new() } else { json(rest).ok_or_else(malformed)? };
             Step::Tool { name: name.to_owned(), input }
         }
         "results" => Step::Results,

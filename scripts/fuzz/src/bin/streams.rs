@@ -21,17 +21,17 @@ use std::io::Cursor;
 
 use futures_util::{FutureExt, stream};
 use serde_json::{Value, json};
-use turnhouse_http::{Assembly, Events, Failure, Framing};
+use turnhouse_http::{Assembly, Events, RequestError, StreamFormat};
 
 fn assemble<A: Assembly + Default>(
     bytes: &[u8],
     chunk_bytes: usize,
-    framing: Framing,
-) -> Result<Value, Failure> {
+    framing: StreamFormat,
+) -> Result<Value, RequestError> {
     let chunks = bytes.chunks(chunk_bytes).map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter();
     let mut events = match framing {
-        Framing::Sse => Events::new(stream::iter(chunks.map(Ok))),
-        Framing::Lines => Events::from_lines(stream::iter(chunks.map(Cursor::new).map(Ok))),
+        StreamFormat::Sse => Events::new(stream::iter(chunks.map(Ok))),
+        StreamFormat::Lines => Events::from_lines(stream::iter(chunks.map(Cursor::new).map(Ok))),
     };
     let mut assembly = A::default();
     while events.advance(&mut assembly).now_or_never().unwrap()?.is_some() {}
@@ -41,14 +41,14 @@ fn assemble<A: Assembly + Default>(
     Ok(reply)
 }
 
-fn compare<A: Assembly + Default>(bytes: &[u8], framing: Framing) {
+fn compare<A: Assembly + Default>(bytes: &[u8], framing: StreamFormat) {
     let outcome = |size| assemble::<A>(bytes, size, framing).map_err(|failure| failure.to_string());
     assert_eq!(outcome(1 + bytes.len() % 61), outcome(usize::MAX));
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    compare::<chat::Chunks>(bytes, Framing::Sse);
-    compare::<responses::Items>(bytes, Framing::Sse);
-    compare::<anthropic::Blocks>(bytes, Framing::Sse);
-    compare::<ollama::Lines>(bytes, Framing::Lines);
+    compare::<chat::ChatAssembly>(bytes, StreamFormat::Sse);
+    compare::<responses::ResponsesAssembly>(bytes, StreamFormat::Sse);
+    compare::<anthropic::MessagesAssembly>(bytes, StreamFormat::Sse);
+    compare::<ollama::OllamaAssembly>(bytes, StreamFormat::Lines);
 });

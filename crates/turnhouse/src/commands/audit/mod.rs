@@ -1,4 +1,5 @@
-//! These read the log's files, so they need no daemon.
+//! `turnhouse audit`: reads and verifies the audit log. It uses the log's files, so it needs no
+//! daemon.
 
 mod summary;
 
@@ -62,7 +63,8 @@ fn snapshot(home: &Home) -> Result<Snapshot, Failure> {
 
 async fn tail(home: &Home, count: usize, follow: bool, json: bool) -> Result<(), Failure> {
     let log = snapshot(home)?;
-    let (mut lines, mut follower) = (log.last(count)?, Follower::after(&log)?);
+    let mut lines = log.last(count)?;
+    let mut follower = Follower::after(&log)?;
     loop {
         lines.iter().try_for_each(|line| print(line, None, json))?;
         if !follow {
@@ -73,7 +75,8 @@ async fn tail(home: &Home, count: usize, follow: bool, json: bool) -> Result<(),
     }
 }
 
-/// Changes nothing in the log, which may be evidence.
+/// Checks the log's hash chain, and its end against the store's checkpoint. It changes nothing in
+/// the log, which may be evidence.
 async fn verify(home: &Home, from: u64, json: bool) -> Result<(), Failure> {
     // Read before the log, so that the log is never the older of the two.
     let checkpoint = Records::open(home, bundled::NAMES, Writer::Command).await?.checkpoint;
@@ -83,8 +86,8 @@ async fn verify(home: &Home, from: u64, json: bool) -> Result<(), Failure> {
         audit::verify(&snapshot(home)?, checkpoint.as_ref().map(|known| &known.head), from)?;
     if json {
         let mut result = json!(report);
-        (result["ok"], result["checkpointed"]) =
-            (report.fault.is_none().into(), checkpoint.is_some().into());
+        result["ok"] = report.fault.is_none().into();
+        result["checkpointed"] = checkpoint.is_some().into();
         terminal::json(&result)?;
     } else {
         for Torn { after, set_aside, lost_record } in &report.torn {

@@ -13,9 +13,10 @@ use crate::ui::terminal;
 const BAR_CELLS: u64 = 20;
 const EIGHTHS: [char; 7] = ['▏', '▎', '▍', '▌', '▋', '▊', '▉'];
 
-/// Only a `provider_outcome` record has all of these.
+/// The fields of a `provider_outcome` record. No other kind has them all, so no other parses as
+/// this.
 #[derive(Deserialize)]
-struct Outcome {
+struct ProviderOutcome {
     timestamp: String,
     session_id: Option<String>,
     plugin_id: String,
@@ -28,6 +29,7 @@ struct Outcome {
     currency: Option<String>,
 }
 
+/// The running totals of a group of calls.
 #[derive(Default)]
 struct Tally {
     calls: u64,
@@ -35,10 +37,11 @@ struct Tally {
     refusals: u64,
     usage: Usage,
     costs: Costs,
-    /// Of the calls that succeeded.
+    /// The durations of the calls that succeeded, in milliseconds.
     durations: Vec<u64>,
 }
 
+/// A line of the summary. The total has neither a day nor a model.
 #[derive(Serialize)]
 struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,9 +67,10 @@ pub(super) fn print(
     json: bool,
 ) -> io::Result<()> {
     let since = since.map(|day| day.to_string()).unwrap_or_default();
-    let (mut tallies, mut total) = (BTreeMap::<_, Tally>::new(), Tally::default());
+    let mut tallies = BTreeMap::<_, Tally>::new();
+    let mut total = Tally::default();
     log.for_each(|line| {
-        if let Ok(call) = serde_json::from_slice::<Outcome>(line)
+        if let Ok(call) = serde_json::from_slice::<ProviderOutcome>(line)
             && call.timestamp >= since
             && session.is_none_or(|session| call.session_id.as_deref() == Some(session))
         {
@@ -97,9 +101,12 @@ pub(super) fn print(
 }
 
 impl Tally {
-    fn add(&mut self, call: &Outcome) {
+    fn add(&mut self, call: &ProviderOutcome) {
         match call.outcome.as_str() {
-            "blocked" => return self.refusals += 1,
+            "blocked" => {
+                self.refusals += 1;
+                return;
+            }
             "ok" => self.durations.push(call.duration_ms),
             "error" => self.errors += 1,
             _ => {}
@@ -144,7 +151,8 @@ impl Row {
     }
 }
 
-/// Anything but zero is visible.
+/// A bar whose length is `value`'s share of `most`. It is rounded up, so that only zero is
+/// invisible.
 fn bar(value: u64, most: u64) -> String {
     let eighths = (value as f64 / most.max(1) as f64 * (BAR_CELLS * 8) as f64).ceil() as usize;
     let mut bar = "█".repeat(eighths / 8);

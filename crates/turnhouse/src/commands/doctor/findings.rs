@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::{failure::Failure, ui::terminal};
 
+/// How bad a finding is. Only a problem makes `doctor` fail.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Level {
@@ -30,6 +31,7 @@ impl Findings {
         self.0.push(Finding { level, subject: subject.to_owned(), message: message.to_string() });
     }
 
+    /// Adds a result as a finding, and gives its value if it has one.
     pub(super) fn check<T>(
         &mut self,
         subject: &str,
@@ -62,6 +64,6 @@ impl Findings {
                 vec![label(finding.level).into(), finding.subject, finding.message]
             }))?;
         }
-        if problems == 0 { Ok(()) } else { Err(Failure::Unwell(problems)) }
+        if problems == 0 { Ok(()) } else { Err(Failure::ProblemsFound(problems)) }
     }
 }

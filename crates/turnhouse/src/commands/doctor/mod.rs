@@ -1,4 +1,4 @@
-//! `doctor`: each problem, in words that include its fix.
+//! `turnhouse doctor`: looks for problems, and says each in words that include its fix.
 
 mod findings;
 mod model;
@@ -48,16 +48,15 @@ pub(crate) async fn run(home: &Home, args: DoctorArgs, json: bool) -> Result<(),
 async fn check_installation(home: &Home, json: bool) -> Result<(), Failure> {
     let mut findings = Findings::default();
     let config = findings.check("config", check_config(&home.config_file()), "is valid");
-    let (trust, store) = check_records(home, &mut findings).await?;
+    let (trust, is_store_readable) = check_records(home, &mut findings).await?;
     check_sandbox(&mut findings);
-    // It cannot start without those, and would only say the same again.
-    if (config.is_some() && store)
-        || connect::running(home).await.is_ok_and(|daemon| daemon.is_some())
-    {
+    // Without its config or its store a daemon cannot start, and would only say the same again.
+    let can_start = config.is_some() && is_store_readable;
+    if can_start || connect::running(home).await.is_ok_and(|daemon| daemon.is_some()) {
         match connect::ensure(home, &connect::ON_DEMAND).await {
             Ok(daemon) => {
-                let unfollowed = connect::reload_config(&daemon.client).await;
-                match upgrade::mismatch(&daemon.info).or(unfollowed) {
+                let stale_config = connect::reload_config(&daemon.client).await;
+                match upgrade::mismatch(&daemon.info).or(stale_config) {
                     Some(staleness) => findings.add(Level::Warning, "daemon", staleness),
                     None => findings.add(
                         Level::Ok,
@@ -116,6 +115,7 @@ fn check_sandbox(findings: &mut Findings) {
     }
 }
 
+/// Starts each extension that is not bundled, and looks for grants that have lost their extension.
 async fn check_extensions(
     client: &Client,
     trust: &Trust,
@@ -135,9 +135,8 @@ async fn check_extensions(
         }
         check_extension(&details, trust.grants.get(&listed.id), findings);
     }
-    for (id, grant) in
-        trust.grants.iter().filter(|(id, _)| !listed.iter().any(|each| each.id == **id))
-    {
+    let is_listed = |id: &str| listed.iter().any(|extension| extension.id == id);
+    for (id, grant) in trust.grants.iter().filter(|(id, _)| !is_listed(id)) {
         let (level, effect) = if is_guard(grant) {
             (Level::Problem, ", so its tool hooks block every call that they match")
         } else {
@@ -156,8 +155,10 @@ async fn check_extensions(
 
 fn check_extension(details: &ExtensionDetails, grant: Option<&Grant>, findings: &mut Findings) {
     let ExtensionDetails { info, denial, last_failure, .. } = details;
-    let (id, before) = (&info.id, findings.count());
+    let id = &info.id;
+    let count_before = findings.count();
     if let Some(error) = &info.error {
+        // An extension that the user chose not to run deserves only a warning.
         let is_chosen = match info.state {
             ExtensionState::Untrusted => grant.is_none(),
             state => state == ExtensionState::Disabled && !grant.is_some_and(is_guard),
@@ -168,11 +169,8 @@ fn check_extension(details: &ExtensionDetails, grant: Option<&Grant>, findings: 
         } else {
             String::new()
         };
-        findings.add(
-            if is_chosen { Level::Warning } else { Level::Problem },
-            id,
-            format!("{error}{advice}"),
-        );
+        let level = if is_chosen { Level::Warning } else { Level::Problem };
+        findings.add(level, id, format!("{error}{advice}"));
     } else if let Some(failure) = last_failure.as_ref().filter(|failure| !failure.code.is_refusal())
     {
         findings.add(
@@ -198,10 +196,12 @@ fn check_extension(details: &ExtensionDetails, grant: Option<&Grant>, findings: 
         }
         let paths = grant.access.sandbox.read.iter().chain(&grant.access.sandbox.write);
         for path in paths.filter(|path| !paths::expand(path).is_some_and(|path| path.exists())) {
-            findings.add(Level::Warning, id, format!("is granted {path}, which does not exist; make it, then run `turnhouse ext reload {id}`"));
+            let advice = format!("make it, then run `turnhouse ext reload {id}`");
+            let message = format!("is granted {path}, which does not exist; {advice}");
+            findings.add(Level::Warning, id, message);
         }
     }
-    if findings.count() == before {
+    if findings.count() == count_before {
         findings.add(Level::Ok, id, "starts, sandboxed");
     }
 }

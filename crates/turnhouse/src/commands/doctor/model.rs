@@ -15,29 +15,32 @@ use turnhouse_protocol::{
 
 use super::{
     findings::{Findings, Level},
-    trial::{Outcome, Trial},
+    trial::{Trial, TrialOutcome},
 };
 use crate::{commands::models, connect, failure::Failure, ui::terminal};
 
 const GREEN_SQUARE: &[u8] = include_bytes!("green.png");
 const QUOTE_CHARS: usize = 60;
 
-struct Examination<'a> {
+/// Turns the outcome of each trial into findings.
+struct Diagnosis<'a> {
     model: &'a ModelId,
     findings: Findings,
     /// The notices that have been reported. Most come with every turn.
-    told: Vec<String>,
+    reported_notices: Vec<String>,
 }
 
 pub(super) async fn run(home: &Home, model: &ModelId, json: bool) -> Result<(), Failure> {
-    let (client, folder) = (&connect::client(home).await?, tempfile::tempdir()?);
+    let client = &connect::client(home).await?;
+    let folder = tempfile::tempdir()?;
     let attempt = |trial: Trial| trial.run(client, model, folder.path());
-    let mut examination = Examination { model, findings: Findings::default(), told: Vec::new() };
+    let mut diagnosis =
+        Diagnosis { model, findings: Findings::default(), reported_notices: Vec::new() };
 
     // If this fails, so would the rest, and for the same reason.
     let text = attempt(Trial::without_tools("What is the capital of France?")).await?;
-    if examination.text(&text) {
-        examination.streaming(&text);
+    if diagnosis.text(&text) {
+        diagnosis.streaming(&text);
         let code = (1000 + uuid::Uuid::new_v4().as_u128() % 9000).to_string();
         fs::write(folder.path().join("notes.txt"), format!("The door code is {code}.\n"))?;
         let read = Trial {
@@ -51,13 +54,13 @@ pub(super) async fn run(home: &Home, model: &ModelId, json: bool) -> Result<(), 
             attempt(structured_trial()),
             attempt(image_trial()),
         )?;
-        examination.tools(&tools);
-        examination.tool_round(&round, &code);
-        examination.structured_output(&structured);
-        examination.image(&image);
-        examination.figures(client).await?;
+        diagnosis.tools(&tools);
+        diagnosis.tool_round(&round, &code);
+        diagnosis.structured_output(&structured);
+        diagnosis.image(&image);
+        diagnosis.figures(client).await?;
     }
-    examination.findings.report(json)
+    diagnosis.findings.report(json)
 }
 
 fn structured_trial() -> Trial {
@@ -76,8 +79,9 @@ fn image_trial() -> Trial {
     Trial::without_tools(vec![image, Block::text("What colour is this image? Answer in one word.")])
 }
 
-impl Examination<'_> {
-    fn text(&mut self, outcome: &Outcome) -> bool {
+impl Diagnosis<'_> {
+    /// Gives whether the turn worked at all, so that the other trials are worth running.
+    fn text(&mut self, outcome: &TrialOutcome) -> bool {
         let advice = match outcome.error_code() {
             Some(ErrorCode::ProviderError) => format!(
                 "`turnhouse models {}:{}` lists the models' names; base_url, the key, headers and \
@@ -102,25 +106,23 @@ impl Examination<'_> {
         true
     }
 
-    fn streaming(&mut self, outcome: &Outcome) {
+    fn streaming(&mut self, outcome: &TrialOutcome) {
         let (level, message) = match outcome.first_delta {
             Some(time) => (Level::Ok, format!("the first piece came after {time:.1?}")),
             None => {
                 let table = self.provider_table();
-                (
-                    Level::Warning,
-                    format!(
-                        "the reply came whole; a long one may need a higher first_token_ms under {table}"
-                    ),
-                )
+                let advice = format!("a long one may need a higher first_token_ms under {table}");
+                (Level::Warning, format!("the reply came whole; {advice}"))
             }
         };
         self.findings.add(level, "streaming", message);
     }
 
-    fn tools(&mut self, outcome: &Outcome) {
+    fn tools(&mut self, outcome: &TrialOutcome) {
         let advice =
             format!("offer fewer with --tools, or set tools = false under {}", self.model_table());
+        // If the model called a tool, the trial's limit failed the turn, but the server has shown
+        // that it takes the tools.
         // A model that calls one all the same is stopped, but its server has taken them.
         if outcome.tool_results == 0 && self.failed("tools", outcome, &advice) {
             return;
@@ -134,7 +136,7 @@ impl Examination<'_> {
         }
     }
 
-    fn tool_round(&mut self, outcome: &Outcome, code: &str) {
+    fn tool_round(&mut self, outcome: &TrialOutcome, code: &str) {
         let subject = "tool round";
         let advice = format!(
             "try another options.api or options.dialect under {}, or set tools = false under {}",
@@ -165,7 +167,7 @@ impl Examination<'_> {
         self.findings.add(level, subject, message);
     }
 
-    fn structured_output(&mut self, outcome: &Outcome) {
+    fn structured_output(&mut self, outcome: &TrialOutcome) {
         let subject = "structured output";
         if outcome.error_code() == Some(ErrorCode::OutputInvalid) {
             let said = quote(outcome);
@@ -182,7 +184,7 @@ impl Examination<'_> {
         }
     }
 
-    fn image(&mut self, outcome: &Outcome) {
+    fn image(&mut self, outcome: &TrialOutcome) {
         let advice = format!("set images = false under {}", self.model_table());
         if self.failed("image", outcome, &advice) || self.warn_of_notices("image", outcome) {
             return;
@@ -196,6 +198,7 @@ impl Examination<'_> {
         }
     }
 
+    /// Reports the model's context window and price.
     async fn figures(&mut self, client: &Client) -> Result<(), Failure> {
         let mut request = ModelList::default();
         request.env = Some(Environment::current());
@@ -216,8 +219,8 @@ impl Examination<'_> {
         Ok(())
     }
 
-    /// Reports the turn's error, if it has one.
-    fn failed(&mut self, subject: &str, outcome: &Outcome, advice: &str) -> bool {
+    /// Reports the turn's error as a problem, and gives whether it had one.
+    fn failed(&mut self, subject: &str, outcome: &TrialOutcome, advice: &str) -> bool {
         let Some(TurnError { message, detail, .. }) = &outcome.ending.error else { return false };
         let cause =
             detail.as_ref().map_or(message.clone(), |detail| format!("{message} ({detail})"));
@@ -226,16 +229,17 @@ impl Examination<'_> {
         true
     }
 
-    /// Gives whether the turn had one that is new.
-    fn warn_of_notices(&mut self, subject: &str, outcome: &Outcome) -> bool {
-        let before = self.told.len();
+    /// Warns of each of the turn's notices that has not been reported yet, and gives whether it had
+    /// any.
+    fn warn_of_notices(&mut self, subject: &str, outcome: &TrialOutcome) -> bool {
+        let before = self.reported_notices.len();
         for notice in &outcome.notices {
-            if !self.told.contains(notice) {
+            if !self.reported_notices.contains(notice) {
                 self.findings.add(Level::Warning, subject, notice);
-                self.told.push(notice.clone());
+                self.reported_notices.push(notice.clone());
             }
         }
-        self.told.len() > before
+        self.reported_notices.len() > before
     }
 
     fn provider_table(&self) -> String {
@@ -247,6 +251,6 @@ impl Examination<'_> {
     }
 }
 
-fn quote(outcome: &Outcome) -> String {
+fn quote(outcome: &TrialOutcome) -> String {
     format!("\"{}\"", terminal::one_line(&outcome.ending.text, QUOTE_CHARS))
 }

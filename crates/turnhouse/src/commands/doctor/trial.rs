@@ -18,16 +18,19 @@ use crate::failure::Failure;
 const MAX_TOKENS: u64 = 2048;
 const MAX_ROUNDS: u64 = 3;
 
+/// A turn to try a model with.
 #[derive(Default)]
 pub(super) struct Trial {
     pub(super) prompt: Content,
-    /// None for the default ones. Then no call may run, since an extension's tool could do anything.
+    /// `None` offers the default tools. Then no call may run, since an extension's tool could do
+    /// anything.
     pub(super) tools: Option<Vec<String>>,
     pub(super) output_schema: Option<Map<String, Value>>,
 }
 
+/// How a trial's turn ended, and what was seen on the way.
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct TrialOutcome {
     pub(super) ending: Ending,
     pub(super) time: Duration,
     /// How long the first piece of the reply took, if it came in pieces.
@@ -38,7 +41,7 @@ pub(super) struct Outcome {
     pub(super) tool_results: usize,
 }
 
-impl Outcome {
+impl TrialOutcome {
     pub(super) fn error_code(&self) -> Option<ErrorCode> {
         self.ending.error.as_ref().map(|error| error.code)
     }
@@ -54,11 +57,12 @@ impl Trial {
         client: &Client,
         model: &ModelId,
         folder: &Path,
-    ) -> Result<Outcome, Failure> {
-        let (mut limits, mut sampling) = (Limits::default(), Sampling::default());
+    ) -> Result<TrialOutcome, Failure> {
+        let mut limits = Limits::default();
         limits.max_rounds = MAX_ROUNDS.try_into().ok();
         limits.max_retries = Some(1);
         limits.max_tool_calls = self.tools.is_none().then_some(0);
+        let mut sampling = Sampling::default();
         sampling.max_tokens = Some(MAX_TOKENS);
 
         let mut create = SessionCreate::default();
@@ -80,9 +84,10 @@ impl Trial {
     }
 }
 
-async fn watch(client: &Client, start: &TurnStart) -> Result<Outcome, Failure> {
+async fn watch(client: &Client, start: &TurnStart) -> Result<TrialOutcome, Failure> {
     let mut events = client.subscribe(&SessionSubscribe::new(&start.session_id, 0)).await?;
-    let (began, mut outcome) = (Instant::now(), Outcome::default());
+    let began = Instant::now();
+    let mut outcome = TrialOutcome::default();
     client.call(start).await?;
     loop {
         match events.next().await?.kind {
@@ -95,7 +100,7 @@ async fn watch(client: &Client, start: &TurnStart) -> Result<Outcome, Failure> {
             }
             EventKind::ToolFinished { .. } => outcome.tool_results += 1,
             EventKind::TurnFinished(ending) => {
-                return Ok(Outcome { ending, time: began.elapsed(), ..outcome });
+                return Ok(TrialOutcome { ending, time: began.elapsed(), ..outcome });
             }
             _ => {}
         }

@@ -22,7 +22,7 @@ use crate::{
     commands::{
         grant::{self, GrantOptions, Review, invalid},
         mcp,
-        trust::warn_unless,
+        trust::warn_if_unrecorded,
     },
     extension_files::copy,
     failure::Failure,
@@ -44,13 +44,15 @@ pub(crate) struct InstallArgs {
 
 pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Result<(), Failure> {
     let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
-    let source = Source::of(&args.source)?;
+    let source = Origin::parse(&args.source)?;
     let id = args.id.unwrap_or_else(|| source.name());
     manifest::check_id(home, &id, bundled::NAMES).map_err(invalid(&id))?;
     if !manifest::is_installed(home, &id) && mcp::is_configured(home, &id) {
         return Err(invalid(&id)(ManifestError::Clash).into());
     }
 
+    // The files are staged beside their final place, so that a rename puts them there. The leading
+    // dot keeps them out of listings.
     // Beside its place, so that it gets there by a rename; hidden, so that it is not listed.
     let staged = tempfile::Builder::new().prefix(".new-").tempdir_in(home.extensions())?;
     source.fetch(home, &id, staged.path())?;
@@ -74,12 +76,19 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
     if fs::symlink_metadata(&place).is_ok() {
         fs::rename(&place, &old_place)?;
     }
-    let swapped = async {
+    // The files and the grant change together: if either step fails, the old files go back.
+    let swap = async {
         fs::rename(staged.path(), &place)?;
         let granted = gate.grant(&id, grant.clone()).await;
-        granted.inspect_err(|_| drop(fs::rename(&place, staged.path()))).map_err(Failure::from)
+        if granted.is_err() {
+            let _ = fs::rename(&place, staged.path());
+        }
+        granted.map_err(Failure::from)
     };
-    swapped.await.inspect_err(|_| drop(fs::rename(&old_place, &place)))?;
+    if let Err(failure) = swap.await {
+        let _ = fs::rename(&old_place, &place);
+        return Err(failure);
+    }
     records.settle().await;
     let text = format!("{} {id}", if is_update { "updated" } else { "installed" });
     terminal::report(json, &json!({"installed": id, "grant": grant}), text)?;
@@ -96,7 +105,7 @@ pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Re
         )));
     }
     match records.gate.revoke(id).await {
-        Ok(recorded) => warn_unless(recorded),
+        Ok(recorded) => warn_if_unrecorded(recorded),
         Err(ChangeError::NotGranted(_)) if is_installed => {}
         Err(ChangeError::NotGranted(_)) if bundled::NAMES.contains(&id) => {
             return Err(Failure::Usage(format!(
@@ -108,14 +117,19 @@ pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Re
     }
     records.settle().await;
     tell_daemon(home, id).await;
-    // Of a link, this removes only the link.
+    // If the folder is a link, this removes only the link.
     if is_installed {
         fs::remove_dir_all(home.extensions().join(id))?;
     }
-    let (data, memory) = (home.extension_data(id), home.extension_memory(id));
+    let data = home.extension_data(id);
+    let memory = home.extension_memory(id);
     if purge && is_installed {
-        data.exists().then(|| fs::remove_dir_all(&data)).transpose()?;
-        memory.exists().then(|| fs::remove_file(&memory)).transpose()?;
+        if data.exists() {
+            fs::remove_dir_all(&data)?;
+        }
+        if memory.exists() {
+            fs::remove_file(&memory)?;
+        }
     }
     let kept = if data.exists() {
         format!("; its data stays in {}", data.display())
@@ -125,13 +139,14 @@ pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Re
     Ok(terminal::report(json, &json!({"removed": id}), format!("removed {id}{kept}"))?)
 }
 
-enum Source<'a> {
+/// Where an extension is installed from.
+enum Origin<'a> {
     Folder(PathBuf),
     Git(&'a str),
 }
 
-impl<'a> Source<'a> {
-    fn of(typed: &'a str) -> Result<Self, Failure> {
+impl<'a> Origin<'a> {
+    fn parse(typed: &'a str) -> Result<Self, Failure> {
         let path = Path::new(typed);
         let is_bare_repository = path.join("HEAD").is_file() && path.join("objects").is_dir();
         if path.is_dir() && !is_bare_repository {
@@ -143,6 +158,7 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// The id that the extension gets if none is given.
     fn name(&self) -> String {
         match self {
             Self::Folder(path) => {
@@ -190,6 +206,7 @@ impl<'a> Source<'a> {
     }
 }
 
+/// How an update differs from what is installed, as lines for the user who must agree to it.
 async fn changes(old: &Path, new: &Path, id: &str) -> Vec<String> {
     let (Ok(before), Ok(after)) = (trust::digests(old).await, trust::digests(new).await) else {
         return vec!["the files cannot be compared with those that are installed".into()];
@@ -212,11 +229,11 @@ async fn changes(old: &Path, new: &Path, id: &str) -> Vec<String> {
         .map(|(verb, paths)| {
             let names: Vec<_> =
                 paths.iter().take(NAMES_SHOWN).map(|path| path.display().to_string()).collect();
-            let more = paths
-                .len()
-                .checked_sub(NAMES_SHOWN + 1)
-                .map(|more| format!(" and {} more", more + 1));
-            format!("{verb} {}{}", names.join(", "), more.unwrap_or_default())
+            let more = match paths.len().saturating_sub(NAMES_SHOWN) {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            format!("{verb} {}{more}", names.join(", "))
         })
         .collect();
     let command = |folder| {

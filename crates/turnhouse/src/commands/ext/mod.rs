@@ -1,3 +1,5 @@
+//! `turnhouse ext`: installing, inspecting and managing extensions.
+
 mod install;
 mod new;
 
@@ -69,7 +71,8 @@ pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<
         ExtCommand::Logs { id } => logs(home, &id, json).await,
         ExtCommand::Invoke { id, command, args } => {
             let mut request = ExtensionInvoke::new(id, command);
-            (request.args, request.cwd) = (args, std::env::current_dir().ok());
+            request.args = args;
+            request.cwd = std::env::current_dir().ok();
             print_invoked(connect::client(home).await?.call(&request).await?, json)
         }
     }
@@ -80,11 +83,12 @@ pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<
 pub(super) async fn tell_daemon(home: &Home, id: &str) -> Option<Failure> {
     let daemon = connect::running(home).await.ok()??;
     connect::reload_config(&daemon.client).await;
-    let failed =
-        daemon.client.call(&reload_request(Some(id.to_owned()))).await.ok()?.failed.pop()?;
+    let reloaded = daemon.client.call(&reload_request(Some(id.to_owned()))).await;
+    let failed = reloaded.ok()?.failed.pop()?;
     (failed.error.code != ErrorCode::Untrusted).then_some(Failure::Turn(failed.error))
 }
 
+/// Starts an extension anew, and waits until it is ready or has failed.
 pub(super) async fn start(client: &Client, id: &str) -> Result<(), Failure> {
     let reloaded = client.call(&reload_request(Some(id.to_owned()))).await?;
     reloaded.failed.into_iter().next().map_or(Ok(()), |failed| Err(Failure::Turn(failed.error)))
@@ -92,7 +96,8 @@ pub(super) async fn start(client: &Client, id: &str) -> Result<(), Failure> {
 
 fn reload_request(id: Option<String>) -> ExtensionReload {
     let mut request = ExtensionReload::default();
-    (request.id, request.env) = (id, Some(Environment::current()));
+    request.id = id;
+    request.env = Some(Environment::current());
     request
 }
 
@@ -124,20 +129,19 @@ fn table(extensions: Vec<ExtensionInfo>) -> std::io::Result<()> {
 async fn reload(home: &Home, id: Option<String>, json: bool) -> Result<(), Failure> {
     let mut reloaded = connect::client(home).await?.call(&reload_request(id)).await?;
     if json { terminal::json(&reloaded) } else { table(reloaded.extensions) }?;
+    // The last failure is printed as the command's own, and decides the exit code.
     let last = reloaded.failed.pop();
-    reloaded
-        .failed
-        .into_iter()
-        .for_each(|failed| terminal::note(format!("turnhouse: {}", Failure::Turn(failed.error))));
+    for failed in reloaded.failed {
+        terminal::note(format!("turnhouse: {}", Failure::Turn(failed.error)));
+    }
     last.map_or(Ok(()), |failed| Err(Failure::Turn(failed.error)))
 }
 
 async fn details(home: &Home, id: &str) -> Result<(ExtensionDetails, Option<Grant>), Failure> {
     let details = connect::client(home).await?.call(&ExtensionGet::new(id)).await?;
-    Ok((
-        details,
-        Trust::read(&home.trust_file()).ok().and_then(|mut trust| trust.grants.remove(id)),
-    ))
+    let trust = Trust::read(&home.trust_file()).ok();
+    let grant = trust.and_then(|mut trust| trust.grants.remove(id));
+    Ok((details, grant))
 }
 
 async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
@@ -149,39 +153,33 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
     }
     let ExtensionDetails { info, .. } = &details;
     let pid = info.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
-    let folderless = if info.mcp { "none; it is an MCP server" } else { "none; it is bundled" };
+    let folder = match &details.folder {
+        Some(folder) => folder.display().to_string(),
+        None if info.mcp => "none; it is an MCP server".to_owned(),
+        None => "none; it is bundled".to_owned(),
+    };
+    let protocol = details.protocol_version.map(|version| format!("version {version}"));
     let mut fields = vec![
         ("state", format!("{}{pid}; starts: {}", info.state, details.starts)),
         ("problem", info.error.clone().unwrap_or_default()),
-        (
-            "folder",
-            details
-                .folder
-                .as_ref()
-                .map_or(folderless.into(), |folder| folder.display().to_string()),
-        ),
-        (
-            "protocol",
-            details
-                .protocol_version
-                .map(|version| format!("version {version}"))
-                .unwrap_or_default(),
-        ),
+        ("folder", folder),
+        ("protocol", protocol.unwrap_or_default()),
         ("providers", details.providers.join(", ")),
         ("tools", details.tools.join(", ")),
         ("commands", details.commands.join(", ")),
     ];
-    fields.extend(
-        grant.iter().map(|grant| ("granted", format!("{}, {}", grant.granted_at, grant.digest))),
-    );
-    fields.extend(grant.iter().flat_map(grant::describe).map(|allowed| ("may", allowed)));
-    let failure = details.last_failure.as_ref().map(|failure| failure.message.clone());
-    fields.extend(
-        failure
-            .filter(|failure| Some(failure) != info.error.as_ref())
-            .map(|failure| ("last fault", failure)),
-    );
-    fields.extend(details.stray_output.clone().map(|sample| ("on stdout", sample)));
+    if let Some(grant) = &grant {
+        fields.push(("granted", format!("{}, {}", grant.granted_at, grant.digest)));
+        fields.extend(grant::describe(grant).into_iter().map(|allowed| ("may", allowed)));
+    }
+    if let Some(failure) = &details.last_failure
+        && Some(&failure.message) != info.error.as_ref()
+    {
+        fields.push(("last fault", failure.message.clone()));
+    }
+    if let Some(sample) = &details.stray_output {
+        fields.push(("on stdout", sample.clone()));
+    }
     terminal::line(id)?;
     for (label, text) in fields.into_iter().filter(|(_, text)| !text.is_empty()) {
         terminal::line(terminal::field(label, &text))?;
@@ -193,7 +191,9 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
     for line in &lines[lines.len().saturating_sub(LINES_IN_SHOW)..] {
         terminal::line(format!("  {}", terminal::last_chars(line, 400)))?;
     }
-    details.denial.iter().try_for_each(|_| terminal::line(format!("\n{}", denial_advice(id))))?;
+    if details.denial.is_some() {
+        terminal::line(format!("\n{}", denial_advice(id)))?;
+    }
     Ok(())
 }
 
@@ -208,9 +208,9 @@ async fn logs(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
     }
     if let (Some(_), Some(grant)) = (denial, grant) {
         terminal::line(format!("\n{}\nIt may now:", denial_advice(id)))?;
-        grant::describe(&grant).iter().try_for_each(|allowed| {
-            terminal::line(format!("  {}", terminal::one_line(allowed, usize::MAX)))
-        })?;
+        for allowed in grant::describe(&grant) {
+            terminal::line(format!("  {}", terminal::one_line(&allowed, usize::MAX)))?;
+        }
     }
     Ok(())
 }

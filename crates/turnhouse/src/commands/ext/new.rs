@@ -83,7 +83,8 @@ pub(super) fn run(home: &Home, args: NewArgs, json: bool) -> Result<(), Failure>
     Ok(terminal::report(json, &json!({"folder": folder.to_string_lossy(), "next": next}), text)?)
 }
 
-/// Narrower than an id, so that it needs no quotes in a shell, and its tools keep their names.
+/// The rule is narrower than an id's, so that the name needs no quotes in a shell and the tools'
+/// names need no shortening.
 fn check_name(home: &Home, name: &str) -> Result<(), Failure> {
     let refuse = |why: &dyn std::fmt::Display| {
         Failure::Usage(format!("an extension cannot be named `{name}`: {why}"))
@@ -104,6 +105,9 @@ fn create(folder: &Path, files: &[File]) -> io::Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         fs::write(path, text)
     });
-    // Half a folder would be in the way of a second try.
-    written.inspect_err(|_| drop(fs::remove_dir_all(folder)))
+    if written.is_err() {
+        // Half a folder would be in the way of a second try.
+        let _ = fs::remove_dir_all(folder);
+    }
+    written
 }

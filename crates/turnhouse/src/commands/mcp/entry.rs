@@ -10,8 +10,9 @@ use turnhouse_host::mcp::{McpError, McpServer};
 const WORKSPACE: &str = "${workspace}";
 const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
 
+/// Why an entry is skipped. Each reads as a reason after the server's name.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unusable {
+pub(super) enum EntryError {
     #[error("it is not a table of settings")]
     NoTable,
     #[error("its `{0}` must be {1}")]
@@ -37,8 +38,8 @@ struct Fields {
     warnings: Vec<String>,
 }
 
-pub(super) fn translate(home: &Home, entry: &Value) -> Result<Translation, Unusable> {
-    let rest = entry.as_object().ok_or(Unusable::NoTable)?.clone();
+pub(super) fn translate(home: &Home, entry: &Value) -> Result<Translation, EntryError> {
+    let rest = entry.as_object().ok_or(EntryError::NoTable)?.clone();
     let mut fields = Fields { rest, warnings: Vec::new() };
     let mut server = fields.server()?;
     let Fields { rest, mut warnings } = fields;
@@ -50,15 +51,15 @@ pub(super) fn translate(home: &Home, entry: &Value) -> Result<Translation, Unusa
 }
 
 impl Fields {
-    fn server(&mut self) -> Result<McpServer, Unusable> {
+    fn server(&mut self) -> Result<McpServer, EntryError> {
         if self.take("disabled") == Some(true.into()) || self.take("enabled") == Some(false.into())
         {
-            return Err(Unusable::Disabled);
+            return Err(EntryError::Disabled);
         }
         let kind = self.text(&["type", "transport"])?.map(|kind| kind.to_lowercase());
         if let Some(kind) = kind.filter(|kind| ["sse", "ws", "websocket"].contains(&kind.as_str()))
         {
-            return Err(Unusable::Transport(kind));
+            return Err(EntryError::Transport(kind));
         }
         let mut words = self.command()?.into_iter();
         let mut server = McpServer {
@@ -68,8 +69,9 @@ impl Fields {
             headers: self.table(&["headers", "http_headers"])?,
             ..McpServer::default()
         };
-        (server.command, server.args) = (words.next(), words.chain(self.list("args")?).collect());
-        // Codex names variables, where the others refer to them.
+        server.command = words.next();
+        server.args = words.chain(self.list("args")?).collect();
+        // Codex lists the names of variables, where the other clients write `${NAME}`.
         let referred = |name: &str| format!("${{{name}}}");
         server.env.extend(self.list("env_vars")?.iter().map(|name| (name.clone(), referred(name))));
         let headers = self.table(&["env_http_headers"])?.into_iter();
@@ -83,14 +85,15 @@ impl Fields {
         Ok(server)
     }
 
-    fn command(&mut self) -> Result<Vec<String>, Unusable> {
+    /// The program and any arguments that stand with it, from a list or from a command line.
+    fn command(&mut self) -> Result<Vec<String>, EntryError> {
         let mut words = match self.rest.get("command") {
             Some(Value::Array(_)) => self.list("command")?,
             _ => match self.text(&["command"])? {
                 Some(path) if paths::expand(&path).is_some_and(|path| path.exists()) => vec![path],
                 // Cursor lets the arguments stand in the command.
                 line => shlex::split(&line.unwrap_or_default())
-                    .ok_or(Unusable::Shape("command", "a command line with its quotes closed"))?,
+                    .ok_or(EntryError::Shape("command", "a command line with its quotes closed"))?,
             },
         };
         if let Some(program) = words.first_mut() {
@@ -103,24 +106,25 @@ impl Fields {
         self.rest.remove(key).filter(|value| !value.is_null())
     }
 
-    fn text(&mut self, keys: &[&'static str]) -> Result<Option<String>, Unusable> {
+    /// The string under the first of these keys that is there.
+    fn text(&mut self, keys: &[&'static str]) -> Result<Option<String>, EntryError> {
         let found = keys.iter().find_map(|key| Some((*key, self.take(key)?)));
         found
-            .map(|(key, value)| self.scalar(&value).ok_or(Unusable::Shape(key, "a string")))
+            .map(|(key, value)| self.scalar(&value).ok_or(EntryError::Shape(key, "a string")))
             .transpose()
     }
 
-    fn list(&mut self, key: &'static str) -> Result<Vec<String>, Unusable> {
+    fn list(&mut self, key: &'static str) -> Result<Vec<String>, EntryError> {
         let Some(value) = self.take(key) else { return Ok(Vec::new()) };
         let items = value.as_array().and_then(|all| all.iter().map(|it| self.scalar(it)).collect());
-        items.ok_or(Unusable::Shape(key, "a list of strings"))
+        items.ok_or(EntryError::Shape(key, "a list of strings"))
     }
 
-    fn table(&mut self, keys: &[&'static str]) -> Result<BTreeMap<String, String>, Unusable> {
+    fn table(&mut self, keys: &[&'static str]) -> Result<BTreeMap<String, String>, EntryError> {
         let mut table = BTreeMap::new();
         for key in keys {
             let Some(value) = self.take(key) else { continue };
-            let misshapen = || Unusable::Shape(key, "a table of strings");
+            let misshapen = || EntryError::Shape(key, "a table of strings");
             for (name, value) in value.as_object().ok_or_else(misshapen)? {
                 if !value.is_null() {
                     table.insert(name.clone(), self.scalar(value).ok_or_else(misshapen)?);
@@ -138,7 +142,7 @@ impl Fields {
         }
     }
 
-    /// With every client's variables as Turnhouse writes them.
+    /// Rewrites the other clients' variables as Turnhouse writes them.
     fn respelled(&mut self, text: &str) -> String {
         let mut text = (text.replace("${env:", "${").replace("{env:", "${"))
             .replace("${userHome}", "${HOME}")
@@ -162,17 +166,21 @@ impl Fields {
     }
 }
 
-/// The other client ran it unconfined, so all that there is to go by is what its entry names.
+/// Guesses the sandbox that a server needs. The other client ran it unconfined, so the only
+/// evidence is the paths that its entry names.
 fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<String>) {
     let Some(command) = &server.command else { return };
     if ["docker", "podman"].iter().any(|engine| Path::new(command).ends_with(engine)) {
         warnings.push("a container engine cannot be sandboxed; grant it with --no-sandbox".into());
     }
     server.sandbox.network = Some(Network::Any(true));
-    let (private, mut folders) = (home.private_paths(), Vec::new());
+    let private = home.private_paths();
+    let mut folders = Vec::new();
     for text in server.args.iter().chain(server.env.values()).chain(&server.cwd) {
-        let text =
-            text.split_once('=').filter(|_| text.starts_with('-')).map_or(&**text, |it| it.1);
+        let text = match text.split_once('=') {
+            Some((_flag, value)) if text.starts_with('-') => value,
+            _ => text,
+        };
         if text.contains(WORKSPACE) || text == "." {
             server.sandbox.workspace = Some(WorkspaceAccess::Read);
             folders.push("the session's folder".to_owned());
@@ -192,13 +200,17 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
         let is_project = |above: &&Path| PROJECT_FILES.iter().any(|name| above.join(name).exists());
         let around = path.ancestors().skip(1).take(3).filter(|_| is_script(&path)).find(is_project);
         match around.into_iter().chain([&*path]).find(is_allowed) {
-            Some(root) => drop(server.sandbox.read.insert(root.display().to_string())),
+            Some(root) => {
+                server.sandbox.read.insert(root.display().to_string());
+            }
             None => warnings.push(format!(
                 "it names {}, which holds Turnhouse's own files, so no sandbox can have it",
                 path.display()
             )),
         }
-        folders.extend((path.is_dir() && is_allowed(&&*path)).then(|| path.display().to_string()));
+        if path.is_dir() && is_allowed(&path.as_path()) {
+            folders.push(path.display().to_string());
+        }
     }
     folders.dedup();
     if !folders.is_empty() {
@@ -208,6 +220,6 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
 }
 
 fn is_script(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| it == *known))
+    let extension = path.extension().and_then(|extension| extension.to_str());
+    matches!(extension, Some("js" | "mjs" | "cjs" | "ts" | "py"))
 }

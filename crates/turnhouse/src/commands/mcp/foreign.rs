@@ -7,7 +7,8 @@ use turnhouse_home::text;
 
 use super::ImportError;
 
-/// Where clients keep them. The second is VS Code's settings.json, whose `mcp` holds no server.
+/// Where each client keeps its servers, as JSON pointers. `/mcp/servers` is VS Code's, and must be
+/// tried before `/mcp`.
 const ROOTS: [&str; 6] =
     ["/mcpServers", "/mcp/servers", "/servers", "/mcp_servers", "/context_servers", "/mcp"];
 

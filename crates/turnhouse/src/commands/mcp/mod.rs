@@ -15,7 +15,7 @@ use turnhouse_daemon::{ConfigError, mcp_servers, read_config};
 use turnhouse_home::{Home, files, text};
 use turnhouse_host::{manifest, mcp::McpServer};
 
-use self::entry::{Translation, Unusable};
+use self::entry::{EntryError, Translation};
 use crate::{bundled, failure::Failure, ui::terminal};
 
 #[derive(Subcommand)]
@@ -43,7 +43,7 @@ pub(crate) enum ImportError {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct ImportReport {
     imported: Vec<String>,
     /// Those that config.toml already has, as they are.
     unchanged: Vec<String>,
@@ -57,6 +57,7 @@ struct Remark {
     message: String,
 }
 
+/// The servers that config.toml has now.
 pub(super) fn configured(home: &Home) -> Result<BTreeMap<String, McpServer>, ConfigError> {
     mcp_servers(&home.config_file(), read_config(&home.config_file())?)
 }
@@ -75,7 +76,9 @@ fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
     let found = foreign::servers(file).map_err(failed)?;
     home.create()?;
     let _importing = files::lock(&home.lock_file("config"), std::time::Duration::from_secs(10))?;
-    let (existing, mut added, mut report) = (configured(home)?, BTreeMap::new(), Report::default());
+    let existing = configured(home)?;
+    let mut added = BTreeMap::new();
+    let mut report = ImportReport::default();
     for (written, entry) in found {
         let name = usable_name(&written);
         let remark = |message: String| Remark { name: name.clone(), message };
@@ -86,7 +89,7 @@ fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
                 report.unchanged.push(name);
             }
             Ok(_) if earlier.is_some() || is_taken => {
-                report.skipped.push(remark(Unusable::NameTaken.to_string()));
+                report.skipped.push(remark(EntryError::NameTaken.to_string()));
             }
             Ok(Translation { server, warnings }) => {
                 report.warnings.extend(warnings.into_iter().map(remark));
@@ -104,12 +107,14 @@ fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
     if is_of_use { Ok(()) } else { Err(failed(ImportError::NoneUsable)) }
 }
 
-/// The user may well have changed the sandbox since the last import.
+/// Whether two entries differ at most in their sandbox, which the user may well have changed since
+/// the last import.
 fn is_same(earlier: &McpServer, now: &McpServer) -> bool {
     *earlier == McpServer { sandbox: earlier.sandbox.clone(), ..now.clone() }
 }
 
-/// Other clients allow any name. Here it is also a folder's, and the start of each tool's.
+/// The name with what Turnhouse cannot use taken out. Other clients allow any name, but here it
+/// also names a folder and starts each tool's name.
 fn usable_name(written: &str) -> String {
     let words = written.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
     let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
@@ -131,17 +136,16 @@ fn append(path: &Path, servers: BTreeMap<String, McpServer>) -> Result<(), Impor
     Ok(files::replace(&fs::canonicalize(path).unwrap_or(path.to_owned()), source.as_bytes())?)
 }
 
-fn print(home: &Home, report: &Report) -> io::Result<()> {
+fn print(home: &Home, report: &ImportReport) -> io::Result<()> {
     for Remark { name, message } in &report.skipped {
         terminal::note(terminal::one_line(&format!("skipped {name}: {message}"), usize::MAX));
     }
     for Remark { name, message } in &report.warnings {
         terminal::note(terminal::one_line(&format!("warning: {name}: {message}"), usize::MAX));
     }
-    report
-        .unchanged
-        .iter()
-        .try_for_each(|name| terminal::line(format!("{name} is there already")))?;
+    for name in &report.unchanged {
+        terminal::line(format!("{name} is there already"))?;
+    }
     if !report.imported.is_empty() {
         let path = home.config_file();
         terminal::line(format!(
@@ -149,8 +153,8 @@ fn print(home: &Home, report: &Report) -> io::Result<()> {
             path.display()
         ))?;
     }
-    report
-        .imported
-        .iter()
-        .try_for_each(|name| terminal::line(format!("  turnhouse trust grant {name}")))
+    for name in &report.imported {
+        terminal::line(format!("  turnhouse trust grant {name}"))?;
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::{Style, root};
 
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
-/// They say nothing that a model needs.
+/// Keywords that say nothing a model needs, so they are dropped without a trace.
 const ANNOTATIONS: [&str; 8] = [
     "$schema",
     "$id",
@@ -24,28 +24,41 @@ const MAX_INLINED_DEPTH: usize = 8;
 
 type Keywords = Map<String, Value>;
 
+/// The state of one schema's rewriting.
 pub(super) struct Fitter<'a> {
     original: &'a Value,
     style: Style,
     property_name: fn(&str) -> String,
+    /// The real and the sent name of each property that has been renamed.
     renamed: Vec<(String, String)>,
     /// The references that are being written out, outermost first.
     inlining: Vec<String>,
+    /// How many references have been written out in all.
     inlined: usize,
 }
 
 impl Fitter<'_> {
+    /// The rewritten schema, and the real and the sent name of each property that was renamed.
     pub(super) fn run(
         original: &Keywords,
         style: Style,
         property_name: fn(&str) -> String,
     ) -> (Value, Vec<(String, String)>) {
         let original = &Value::from(original.clone());
-        let (renamed, inlining) = (Vec::new(), vec!["#".to_owned()]);
-        let mut fitter = Fitter { original, style, property_name, renamed, inlining, inlined: 0 };
-        (fitter.fit(&root::as_plain_object(original)), fitter.renamed)
+        let mut fitter = Fitter {
+            original,
+            style,
+            property_name,
+            renamed: Vec::new(),
+            inlining: vec!["#".to_owned()],
+            inlined: 0,
+        };
+        let fitted = fitter.fit(&root::as_plain_object(original));
+        (fitted, fitter.renamed)
     }
 
+    /// Rewrites one schema. A keyword that the server may not read becomes words in the
+    /// description.
     fn fit(&mut self, schema: &Value) -> Value {
         let depth = self.inlining.len();
         let mut keywords = self.flattened(schema);
@@ -55,10 +68,13 @@ impl Fitter<'_> {
         if self.style == Style::Gemini {
             self.give_one_type(&mut keywords);
         }
-        let (mut fitted, mut rules) = (Keywords::new(), Vec::new());
+        let mut fitted = Keywords::new();
+        let mut rules = Vec::new();
         for (keyword, value) in &keywords {
             match self.keyword(keyword, value, &keywords) {
-                Some(value) => _ = fitted.insert(keyword.clone(), value),
+                Some(value) => {
+                    fitted.insert(keyword.clone(), value);
+                }
                 None if ANNOTATIONS.contains(&keyword.as_str()) && !is_a_map(keyword, value) => {}
                 None => rules.push(format!("{keyword}: {}", plainly(value))),
             }
@@ -103,6 +119,8 @@ impl Fitter<'_> {
         keywords
     }
 
+    /// The keywords of a reference's target. If it is recursive or over a limit, only its type and
+    /// description.
     fn inline(&mut self, reference: &str, target: &Value) -> Keywords {
         let is_recursive = self.inlining.iter().any(|outer| outer == reference);
         if is_recursive || self.inlined == MAX_INLINED || self.inlining.len() > MAX_INLINED_DEPTH {
@@ -135,7 +153,8 @@ impl Fitter<'_> {
         }
     }
 
-    /// Only a whole definition stays where a reference says that it is.
+    /// Whether the reference can be left for the server to follow. That holds only for a whole
+    /// definition, since anything inside one may move when it is rewritten.
     fn follows(&self, reference: &str) -> bool {
         let name = reference.strip_prefix("#/$defs/").or(reference.strip_prefix("#/definitions/"));
         self.style == Style::Standard
@@ -199,7 +218,7 @@ impl Fitter<'_> {
     }
 }
 
-/// Says with the keywords that all servers read what is said with others.
+/// Replaces `oneOf` and `const` with `anyOf` and `enum`, which all servers read.
 fn simplify(keywords: &mut Keywords) {
     if !keywords.contains_key("anyOf")
         && let Some(choices) = keywords.remove("oneOf")
@@ -211,6 +230,8 @@ fn simplify(keywords: &mut Keywords) {
     }
 }
 
+/// Adds a schema's keywords to another's. Properties and required names are pooled; otherwise
+/// `into` wins.
 fn merge(part: Keywords, into: &mut Keywords) {
     for (keyword, value) in part {
         match (keyword.as_str(), into.get_mut(&keyword), value) {
@@ -220,7 +241,9 @@ fn merge(part: Keywords, into: &mut Keywords) {
                 known.extend(more);
             }
             (_, Some(_), _) => {}
-            (_, None, value) => _ = into.insert(keyword, value),
+            (_, None, value) => {
+                into.insert(keyword, value);
+            }
         }
     }
 }

@@ -23,7 +23,8 @@ pub enum Style {
     Ollama,
 }
 
-/// Also gives the real and the sent name of each property that had to be renamed.
+/// A tool's input schema for this style of server, with the real and the sent name of each property
+/// that had to be renamed.
 pub(crate) fn for_tool(
     original: &Map<String, Value>,
     style: Style,
@@ -32,7 +33,7 @@ pub(crate) fn for_tool(
     Fitter::run(original, style, name)
 }
 
-/// None unless the reply is to be an object, which is all that servers can be asked for.
+/// A reply's schema. `None` unless it is of an object, which is all that servers can be asked for.
 pub fn for_reply(original: &Map<String, Value>) -> Option<Value> {
     original.get("type").filter(|kind| *kind == "object")?;
     Some(Fitter::run(original, Style::Standard, str::to_owned).0)

@@ -24,7 +24,8 @@ pub(super) fn as_plain_object(original: &Value) -> Value {
 
 fn pooled_properties(root: &Value) -> Map<String, Value> {
     let mut pooled = Map::new();
-    let (mut pending, mut followed) = (vec![root], HashSet::new());
+    let mut pending = vec![root];
+    let mut followed = HashSet::new();
     while let Some(schema) = pending.pop() {
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
             let known = pooled.entry(name).or_insert_with(|| property.clone());
@@ -36,11 +37,16 @@ fn pooled_properties(root: &Value) -> Map<String, Value> {
             pending.extend(schema[keyword].as_array().into_iter().flatten().rev());
         }
         let pointer = schema["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
-        pending.extend(pointer.filter(|&it| followed.insert(it)).and_then(|it| root.pointer(it)));
+        if let Some(pointer) = pointer
+            && followed.insert(pointer)
+        {
+            pending.extend(root.pointer(pointer));
+        }
     }
     pooled
 }
 
+/// Widens a property's schema, so that it also allows what `other` does.
 fn allow_too(known: &mut Value, other: &Value) {
     match known.get_mut("anyOf").and_then(Value::as_array_mut) {
         Some(choices) if choices.contains(other) => {}

@@ -17,6 +17,7 @@ use turnhouse_sdk::{
 use self::wording::Wording;
 use crate::Toolset;
 
+/// An error from a server, sorted by its status and its words.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ServerError {
@@ -86,12 +87,14 @@ impl ServerError {
         !is_understood && self.wording.says_no_such_path(self.status)
     }
 
-    /// Whether it is a rejection that has one of these phrases, which are in lower case.
+    /// Whether the server rejected the request with one of these phrases, which must be in lower
+    /// case.
     pub fn rejects_with(&self, phrases: &[&str]) -> bool {
         matches!(self.status, Some(400 | 404 | 422 | 500)) && self.says(phrases)
     }
 
-    /// Whether the server does not know a field at all. A value out of range is the user's to mend.
+    /// Whether the server does not know the field that has one of these names. A value that is only
+    /// out of range does not count, since that is the user's to correct.
     pub fn objects_to(&self, mentions: &[&str]) -> bool {
         self.kind == ErrorKind::InvalidRequest
             && self.says(mentions)
@@ -102,7 +105,8 @@ impl ServerError {
         self.wording.says(phrases)
     }
 
-    /// `tools` are those of the request.
+    /// The error as the host takes it. `tools` are those of the request, one of which may be to
+    /// blame.
     pub(crate) fn into_error(self, tools: &Toolset) -> Error {
         let advice = self.wording.advice().map(|it| format!("; {it}")).unwrap_or_default();
         let mut error = Error::new(format!("{}{advice}", self.message)).with_kind(self.kind);

@@ -14,7 +14,7 @@ const OVERFLOW: &[&str] = &[
     "prompt too long", "reduce the length of the messages", "exceeds the maximum number of tokens",
     "max_tokens must be at least 1, got -", // vLLM gives the room that the prompt has left
 ];
-/// These do only in a rejection, and only if it is not about something else.
+/// These mean an overflow only in a rejection that is not about something else.
 #[rustfmt::skip]
 const LIKE_OVERFLOW: &[&str] = &[
     "prompt length", "input length", "sequence length", "token limit", "token count",
@@ -48,10 +48,10 @@ const QUOTA_SPENT: &[&str] = &[
     "insufficient_quota", "spend_limit", "spending limit", "usage_limit", "usage limit",
     "credit balance", "insufficient balance", "perday", "per-day", "limit: 0,",
 ];
-/// Gemini's and xAI's, which come as 400.
+/// How Gemini and xAI reject a key, with the status 400.
 const BAD_KEY: &[&str] =
     &["api_key_invalid", "api key not valid", "pass a valid api key", "incorrect api key"];
-/// llama.cpp's and Ollama's, which come as 500 and will not pass.
+/// llama.cpp's and Ollama's lasting failures, which come as 500 although a retry cannot help.
 const CANNOT_BE_SERVED: &[&str] = &[
     "input is not supported",
     "failed to load image",
@@ -72,7 +72,7 @@ const ABOUT_TOOLS: &[&str] = &[
     "tools", "tool choice", "tool use", "tool calling", "function", "schema", "grammar", "parser",
     "contains an invalid argument", // All that Gemini says of some schemas
 ];
-/// Those of a call in the history, and not of a tool's definition.
+/// These show that an error is about a call in the history, and not about a tool's definition.
 const ABOUT_CALLS: &[&str] = &["messages[", "messages.", "input[", "tool_use_id", "tool_call_id"];
 #[rustfmt::skip]
 const ABOUT_SETTINGS: &[&str] = &[
@@ -101,7 +101,7 @@ impl Wording {
         self.says(UNSUPPORTED)
     }
 
-    /// Gateways say in many ways that they have no such path.
+    /// Whether the error says that the server has no such path, which gateways say in many ways.
     pub(super) fn says_no_such_path(&self, status: Option<u16>) -> bool {
         let no_path = [
             "operation is unsupported",
@@ -150,7 +150,8 @@ impl Wording {
         }
     }
 
-    /// A compaction is for good, so this errs toward no. The host tests what is left unexplained.
+    /// Whether the prompt was too long. A yes leads to a compaction, which cannot be undone, so
+    /// this errs toward no. The host tests what is left unexplained.
     fn is_overflow(&self, status: Option<u16>) -> bool {
         let is_otherwise =
             [NOT_THE_PROMPT, ABOUT_SETTINGS, QUOTA_SPENT].iter().any(|it| self.says(it));
@@ -158,7 +159,7 @@ impl Wording {
         self.says(OVERFLOW) || (is_rejection && self.says(LIKE_OVERFLOW) && !is_otherwise)
     }
 
-    /// For an invalid request.
+    /// Which part of an invalid request the server objects to, if its words tell.
     pub(super) fn blame(&self, status: Option<u16>, tools: &Toolset) -> Option<Blame> {
         let is_about_tools =
             !tools.tools().is_empty() && self.says(ABOUT_TOOLS) && !self.says(ABOUT_CALLS);
@@ -176,6 +177,7 @@ impl Wording {
         }
     }
 
+    /// The tool that the error points at, by its name or by its index.
     fn named_tool<'a>(&self, tools: &'a [FittedTool]) -> Option<&'a FittedTool> {
         let at_index = |before: &str| {
             let (_, rest) = self.0.split_once(before)?;
@@ -198,7 +200,8 @@ impl Wording {
     }
 }
 
-/// Some servers quote the request in an error, and its words must not pass for theirs.
+/// Removes the fields in which servers quote the request, whose words must not pass for the
+/// server's.
 fn forget_quotes(error: &mut Value) {
     match error {
         Value::Object(fields) => {

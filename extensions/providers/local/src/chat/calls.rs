@@ -12,6 +12,7 @@ const PYTHON_TAG: &str = "<|python_tag|>";
 /// The reader must see these, even where they are special tokens.
 pub(crate) const CALL_MARKERS: [&str; 3] = [OPEN, CLOSE, PYTHON_TAG];
 
+/// Reads a reply piece by piece, and holds back whatever may turn out to be a tool call.
 pub(crate) struct ReplyReader<'a> {
     tools: &'a [ToolSpec],
     written: String,
@@ -43,7 +44,9 @@ impl<'a> ReplyReader<'a> {
     /// The text that is still to be shown, and the whole reply. `cut` says that it was stopped.
     pub(crate) fn finish(mut self, cut: bool) -> (String, Vec<Block>) {
         let held = self.written.split_off(self.shown);
-        let (mut rest, mut text, mut calls) = (held.as_str(), String::new(), Vec::new());
+        let mut rest = held.as_str();
+        let mut text = String::new();
+        let mut calls = Vec::new();
         if self.shown == 0 && self.is_bare_call(rest) {
             rest = read_calls(rest, cut, &mut calls);
         }

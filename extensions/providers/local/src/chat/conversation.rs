@@ -11,6 +11,7 @@ use super::Quote;
 
 const PARAGRAPH: &str = "\n\n";
 
+/// A request's history, flattened to one entry for each message of a template.
 pub(super) struct Conversation<'a>(Vec<Entry<'a>>);
 
 struct Entry<'a> {

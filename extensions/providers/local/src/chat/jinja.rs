@@ -56,6 +56,7 @@ fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
     String::from_utf8(json).map_err(failure)
 }
 
+/// Writes JSON on one line with a space after each comma and colon, as Python does.
 struct Spaced;
 
 impl Formatter for Spaced {

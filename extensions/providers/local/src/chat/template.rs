@@ -15,7 +15,7 @@ use super::{
     jinja,
 };
 use crate::{
-    fault::Fault,
+    error::LocalError,
     folder::{CHAT_TEMPLATE, Folder, SPECIAL_TOKENS, TOKENIZER_CONFIG},
 };
 
@@ -24,6 +24,7 @@ const DEFAULT: &str = "default";
 const TOOL_USE: &str = "tool_use";
 const PROBE: &str = "turnhouse_probe";
 
+/// A model's compiled chat template, with what trying it has shown that it can express.
 pub(crate) struct Template {
     environment: Environment<'static>,
     /// The spellings of `bos_token`, `eos_token` and the like.
@@ -33,7 +34,7 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    pub(crate) fn read(folder: &Folder) -> Result<Self, Fault> {
+    pub(crate) fn read(folder: &Folder) -> Result<Self, LocalError> {
         let settings: Map<String, Json> = folder.required_json(TOKENIZER_CONFIG)?;
         let older: Map<String, Json> = folder.json(SPECIAL_TOKENS)?.unwrap_or_default();
         let tokens = (older.iter().chain(&settings))
@@ -48,7 +49,7 @@ impl Template {
         let mut environment = jinja::environment()?;
         for name in [DEFAULT, TOOL_USE] {
             let source = written.and_then(|written| source(written, name));
-            let source = jinja::without_generation_tags(source.ok_or(Fault::NoTemplate)?);
+            let source = jinja::without_generation_tags(source.ok_or(LocalError::NoTemplate)?);
             environment.add_template_owned(name, source)?;
         }
         let unknown = Self { environment, tokens, takes_system: false, takes_tools: false };
@@ -68,7 +69,11 @@ impl Template {
     }
 
     /// The prompt for the model's next reply. Tools that it cannot be offered are left out.
-    pub(crate) fn render(&self, request: &ProviderRequest, quote: Quote) -> Result<String, Fault> {
+    pub(crate) fn render(
+        &self,
+        request: &ProviderRequest,
+        quote: Quote,
+    ) -> Result<String, LocalError> {
         let conversation = || match Conversation::of(request) {
             whole if self.takes_system => whole,
             whole => whole.with_system_as_user(),
@@ -83,14 +88,16 @@ impl Template {
         self.fill(conversation().with_tools_as_text(), tools, quote)
     }
 
-    /// Only running a template tells: one may name a role and drop it, or raise an exception.
+    /// Whether a system prompt gets through. Only running a template tells: one may name the role
+    /// and drop it, or raise an exception.
     fn shows_system(&self) -> bool {
         let mut request = greeting();
         request.system_prompt = Some(PROBE.to_owned());
         self.sample(&request).is_some_and(|prompt| prompt.contains(PROBE))
     }
 
-    /// It must list tools, and write calls in a form that we can read, as its model then will.
+    /// Whether the template lists tools, and writes calls in a form that [`ReplyReader`] can read.
+    /// Its model will write them the same way.
     fn shows_tools(&self) -> bool {
         let properties = json!({"path": {"type": "string", "description": "A path"}});
         let schema = json!({"type": "object", "properties": properties, "required": ["path"]});
@@ -119,7 +126,7 @@ impl Template {
         conversation: Conversation,
         tools: &[ToolSpec],
         quote: Quote,
-    ) -> Result<String, Fault> {
+    ) -> Result<String, LocalError> {
         let (name, tools) = match tools {
             [] => (DEFAULT, Value::from(())),
             _ => (TOOL_USE, tools.iter().map(|tool| conversation::tool(tool, quote)).collect()),
@@ -130,7 +137,7 @@ impl Template {
             add_generation_prompt => true,
             ..Value::from_pairs(self.tokens.clone())
         })?;
-        if prompt.is_empty() { Err(Fault::NoTemplate) } else { Ok(prompt) }
+        if prompt.is_empty() { Err(LocalError::NoTemplate) } else { Ok(prompt) }
     }
 }
 
@@ -140,7 +147,7 @@ fn greeting() -> ProviderRequest {
     request
 }
 
-/// `written` is one template for every use, or a list of named ones.
+/// The template of this name. `written` is one template for every use, or a list of named ones.
 fn source<'a>(written: &'a Json, name: &str) -> Option<&'a str> {
     let named = |name| written.as_array()?.iter().find(|entry| entry["name"] == name);
     named(name).or(named(DEFAULT)).map_or(written, |entry| &entry["template"]).as_str()

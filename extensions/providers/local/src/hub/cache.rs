@@ -15,7 +15,7 @@ use std::{
 };
 
 use super::{ModelName, digest::Digest};
-use crate::{fault::Fault, folder::Folder};
+use crate::{error::LocalError, folder::Folder};
 
 const PREFIX: &str = "models--";
 
@@ -35,7 +35,8 @@ pub(super) fn models(cache: &Path) -> impl Iterator<Item = ModelName> {
 impl Cache {
     pub(super) fn new(cache: &Path, ModelName { owner, name, revision }: &ModelName) -> Self {
         let folder = format!("{PREFIX}{owner}--{name}");
-        let (root, locks) = (cache.join(&folder), cache.join(".locks").join(&folder));
+        let root = cache.join(&folder);
+        let locks = cache.join(".locks").join(&folder);
         Self { root, locks, revision: revision.clone() }
     }
 
@@ -46,14 +47,14 @@ impl Cache {
         Some(self.snapshot(&commit.to_owned().try_into().ok()?))
     }
 
-    pub(super) fn set_current(&self, commit: &Digest) -> Result<(), Fault> {
+    pub(super) fn set_current(&self, commit: &Digest) -> Result<(), LocalError> {
         if self.revision == commit.as_str() {
             return Ok(());
         }
         let path = self.root.join("refs").join(&self.revision);
         let draft = path.with_file_name(format!(".{}", uuid::Uuid::now_v7()));
         create(&draft, |draft| fs::write(draft, commit.as_str()))?;
-        fs::rename(&draft, &path).map_err(Fault::io(&path))
+        fs::rename(&draft, &path).map_err(LocalError::io(&path))
     }
 
     pub(super) fn snapshot(&self, commit: &Digest) -> Folder {
@@ -64,24 +65,24 @@ impl Cache {
         self.root.join("blobs").join(digest.as_str())
     }
 
-    pub(super) fn lock_file(&self, digest: &Digest) -> Result<File, Fault> {
+    pub(super) fn lock_file(&self, digest: &Digest) -> Result<File, LocalError> {
         open_to_append(&self.locks.join(digest.as_str()).with_extension("lock"))
     }
 }
 
 /// Puts a blob into a snapshot, as `path`.
-pub(super) fn link(path: &Path, digest: &Digest) -> Result<(), Fault> {
+pub(super) fn link(path: &Path, digest: &Digest) -> Result<(), LocalError> {
     create(path, |path| match symlink(Path::new("../../blobs").join(digest.as_str()), path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         outcome => outcome,
     })
 }
 
-pub(super) fn open_to_append(path: &Path) -> Result<File, Fault> {
+pub(super) fn open_to_append(path: &Path) -> Result<File, LocalError> {
     create(path, |path| File::options().create(true).append(true).open(path))
 }
 
-fn create<T>(path: &Path, make: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, Fault> {
+fn create<T>(path: &Path, make: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, LocalError> {
     let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
-    parent.and_then(|()| make(path)).map_err(Fault::io(path))
+    parent.and_then(|()| make(path)).map_err(LocalError::io(path))
 }

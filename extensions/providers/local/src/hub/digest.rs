@@ -48,7 +48,8 @@ impl Digest {
 }
 
 fn hash<Hasher: sha2::Digest>(mut content: impl Read) -> io::Result<String> {
-    let (mut hasher, mut buffer) = (Hasher::new(), vec![0; 1024 * 1024]);
+    let mut hasher = Hasher::new();
+    let mut buffer = vec![0; 1024 * 1024];
     loop {
         match content.read(&mut buffer)? {
             0 => return Ok(hex::encode(hasher.finalize())),

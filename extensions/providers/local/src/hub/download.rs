@@ -15,7 +15,7 @@ use super::{
     digest::Digest,
     remote::{Remote, RemoteFile},
 };
-use crate::fault::Fault;
+use crate::error::LocalError;
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 
@@ -54,12 +54,13 @@ impl<'a> Meter<'a> {
     }
 }
 
+/// Fetches a file unless the cache has it, and links it into the commit's snapshot.
 pub(super) async fn download(
     remote: &Remote<'_>,
     file: &RemoteFile,
     cache: &Cache,
     meter: &mut Meter<'_>,
-) -> Result<(), Fault> {
+) -> Result<(), LocalError> {
     let digest = remote.digest(file)?;
     let blob = cache.blob(&digest);
     let partial = blob.with_extension("incomplete");
@@ -67,7 +68,7 @@ pub(super) async fn download(
     // Polled, since a blocking wait could not be canceled. Meanwhile we show the holder's progress.
     while let Err(refusal) = lock.try_lock() {
         if let TryLockError::Error(error) = refusal {
-            return Err(Fault::io(&blob)(error));
+            return Err(LocalError::io(&blob)(error));
         }
         meter.report(size_of_file(&partial)).await;
         tokio::time::sleep(REPORT_EVERY).await;
@@ -75,10 +76,10 @@ pub(super) async fn download(
     if !blob.is_file() {
         receive(remote, file, &partial, meter).await?;
         if !is_intact(&partial, digest.clone()).await? {
-            fs::remove_file(&partial).map_err(Fault::io(&partial))?;
-            return Err(Fault::Checksum(file.path.clone()));
+            fs::remove_file(&partial).map_err(LocalError::io(&partial))?;
+            return Err(LocalError::Checksum(file.path.clone()));
         }
-        fs::rename(&partial, &blob).map_err(Fault::io(&blob))?;
+        fs::rename(&partial, &blob).map_err(LocalError::io(&blob))?;
     }
     cache::link(&cache.snapshot(&remote.commit).path(&file.path), &digest)?;
     meter.finish_file(file.size).await;
@@ -90,7 +91,7 @@ async fn receive(
     file: &RemoteFile,
     partial: &Path,
     meter: &mut Meter<'_>,
-) -> Result<(), Fault> {
+) -> Result<(), LocalError> {
     let mut output = cache::open_to_append(partial)?;
     let mut size = size_of_file(partial);
     if size >= file.size {
@@ -99,25 +100,26 @@ async fn receive(
     meter.report(size).await;
     let mut response = remote.content(file, size).await?;
     if response.status() != StatusCode::PARTIAL_CONTENT {
-        output.set_len(0).map_err(Fault::io(partial))?;
+        output.set_len(0).map_err(LocalError::io(partial))?;
         size = 0;
     }
     while size < file.size {
-        let ended_early = || Fault::Transport(format!("{} ended early", file.path));
+        let ended_early = || LocalError::Transport(format!("{} ended early", file.path));
         let chunk = response.chunk().await?.ok_or_else(ended_early)?;
         // Not on another thread, where a write could outlive a canceled call and its lock.
-        output.write_all(&chunk).map_err(Fault::io(partial))?;
+        output.write_all(&chunk).map_err(LocalError::io(partial))?;
         size += chunk.len() as u64;
         meter.report(size).await;
     }
     Ok(())
 }
 
-/// Also waits for the disk, so that a power cut leaves no hollow file under a verified name.
-async fn is_intact(path: &Path, digest: Digest) -> Result<bool, Fault> {
-    let file = File::open(path).map_err(Fault::io(path))?;
+/// Whether a file matches its digest. It also syncs the file, so that a power cut leaves no hollow
+/// one under a verified name.
+async fn is_intact(path: &Path, digest: Digest) -> Result<bool, LocalError> {
+    let file = File::open(path).map_err(LocalError::io(path))?;
     let check = move || file.sync_all().and_then(|()| digest.matches(&file));
-    tokio::task::spawn_blocking(check).await?.map_err(Fault::io(path))
+    tokio::task::spawn_blocking(check).await?.map_err(LocalError::io(path))
 }
 
 fn size_of_file(path: &Path) -> u64 {

@@ -21,12 +21,13 @@ use self::{
     remote::Remote,
 };
 use crate::{
-    card::{CARD_FILES, Card},
-    fault::Fault,
+    card::{CARD_FILES, ModelCard},
+    error::LocalError,
     folder::{Folder, TOKENIZER, WEIGHTS_INDEX},
     memory,
 };
 
+/// One hub and its cache, for one request.
 pub(crate) struct Hub {
     endpoint: Endpoint,
     cache: PathBuf,
@@ -42,12 +43,12 @@ struct Options {
 }
 
 impl Hub {
-    pub(crate) fn new(endpoint: &Endpoint, data_dir: &Path) -> Result<Self, Fault> {
+    pub(crate) fn new(endpoint: &Endpoint, data_dir: &Path) -> Result<Self, LocalError> {
         let Options { cache, offline } = serde_path_to_error::deserialize(&endpoint.options)
-            .map_err(|error| Fault::Settings(format!("the option {error}")))?;
+            .map_err(|error| LocalError::Settings(format!("the option {error}")))?;
         let cache = cache.unwrap_or_else(|| data_dir.join("hub"));
         if !cache.is_absolute() {
-            return Err(Fault::Settings("the option cache is not an absolute path".into()));
+            return Err(LocalError::Settings("the option cache is not an absolute path".into()));
         }
         Ok(Self { endpoint: endpoint.clone(), cache, offline })
     }
@@ -64,8 +65,8 @@ impl Hub {
         models
     }
 
-    /// A folder with at least the files that a [`Card`] is read from.
-    pub(crate) async fn fetch_card(&self, model: &ModelName) -> Result<Folder, Fault> {
+    /// A folder with at least the files that a [`ModelCard`] is read from.
+    pub(crate) async fn fetch_card(&self, model: &ModelName) -> Result<Folder, LocalError> {
         let cache = Cache::new(&self.cache, model);
         match cache.current().filter(Folder::has_card) {
             Some(folder) => Ok(folder),
@@ -78,7 +79,7 @@ impl Hub {
         &self,
         model: &ModelName,
         stream: &Stream,
-    ) -> Result<Folder, Fault> {
+    ) -> Result<Folder, LocalError> {
         let cache = Cache::new(&self.cache, model);
         if let Some(folder) = cache.current().filter(Folder::is_complete) {
             return Ok(folder);
@@ -87,11 +88,11 @@ impl Hub {
         let names = [&CARD_FILES[..], &[WEIGHTS_INDEX]].concat();
         let folder = small_files(&remote, &cache, &names).await?;
         // Nobody should wait for gigabytes of a model that cannot run here.
-        memory::require(Card::read(&folder)?.config.bytes_needed(0))?;
+        memory::require(ModelCard::read(&folder)?.config.bytes_needed(0))?;
 
         let files = ([TOKENIZER.to_owned()].into_iter().chain(folder.weight_files()?))
             .filter(|name| !folder.has(name))
-            .map(|name| remote.file(&name).ok_or(Fault::Missing(name)))
+            .map(|name| remote.file(&name).ok_or(LocalError::Missing(name)))
             .collect::<Result<Vec<_>, _>>()?;
         let total = files.iter().map(|file| file.size).fold(0, u64::saturating_add);
         let mut meter = Meter::new(stream, format!("Downloading {model}"), total);
@@ -101,16 +102,20 @@ impl Hub {
         Ok(folder)
     }
 
-    async fn connect<'a>(&'a self, model: &'a ModelName) -> Result<Remote<'a>, Fault> {
+    async fn connect<'a>(&'a self, model: &'a ModelName) -> Result<Remote<'a>, LocalError> {
         if self.offline {
-            return Err(Fault::Offline(model.to_string()));
+            return Err(LocalError::Offline(model.to_string()));
         }
         Remote::open(&self.endpoint, model).await
     }
 }
 
 /// Fetches those of `names` that the model has.
-async fn small_files(remote: &Remote<'_>, cache: &Cache, names: &[&str]) -> Result<Folder, Fault> {
+async fn small_files(
+    remote: &Remote<'_>,
+    cache: &Cache,
+    names: &[&str],
+) -> Result<Folder, LocalError> {
     let folder = cache.snapshot(&remote.commit);
     let missing = names.iter().filter(|name| !folder.has(name));
     let files: Vec<_> = missing.filter_map(|name| remote.file(name)).collect();

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{fault::Fault, folder::is_plain_name};
+use crate::{error::LocalError, folder::is_plain_name};
 
 const DEFAULT_REVISION: &str = "main";
 
@@ -14,16 +14,16 @@ pub(crate) struct ModelName {
 }
 
 impl FromStr for ModelName {
-    type Err = Fault;
+    type Err = LocalError;
 
-    fn from_str(id: &str) -> Result<Self, Fault> {
+    fn from_str(id: &str) -> Result<Self, LocalError> {
         let (repository, revision) = id.split_once('@').unwrap_or((id, DEFAULT_REVISION));
         let (owner, name) = repository.split_once('/').unwrap_or_default();
         // The cache joins the parts with two hyphens, so hubs allow those in no name.
         if [owner, name, revision].into_iter().all(is_plain_name) && !repository.contains("--") {
             Ok(Self { owner: owner.into(), name: name.into(), revision: revision.into() })
         } else {
-            Err(Fault::BadName(id.to_owned()))
+            Err(LocalError::BadName(id.to_owned()))
         }
     }
 }

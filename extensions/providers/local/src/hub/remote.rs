@@ -7,7 +7,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use turnhouse_sdk::protocol::extension::Endpoint;
 
 use super::{ModelName, digest::Digest};
-use crate::fault::Fault;
+use crate::error::LocalError;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_PAGES: usize = 100;
@@ -15,6 +15,7 @@ const MAX_LISTING_BYTES: usize = 8 * 1024 * 1024;
 /// Our heartbeat keeps the host from noticing a stalled download, so we must.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A model on a hub, pinned to one commit, with the list of its files.
 pub(super) struct Remote<'a> {
     connection: Connection<'a>,
     pub(super) commit: Digest,
@@ -38,7 +39,10 @@ struct LargeFile {
 
 impl<'a> Remote<'a> {
     /// Pins the revision to a commit, so that a push in mid-download cannot mix two versions.
-    pub(super) async fn open(endpoint: &'a Endpoint, model: &'a ModelName) -> Result<Self, Fault> {
+    pub(super) async fn open(
+        endpoint: &'a Endpoint,
+        model: &'a ModelName,
+    ) -> Result<Self, LocalError> {
         #[derive(Deserialize)]
         struct Revision {
             sha: Digest,
@@ -55,19 +59,24 @@ impl<'a> Remote<'a> {
         self.files.iter().find(|file| file.path == name)
     }
 
-    pub(super) fn digest(&self, file: &RemoteFile) -> Result<Digest, Fault> {
+    pub(super) fn digest(&self, file: &RemoteFile) -> Result<Digest, LocalError> {
         let Some(LargeFile { oid }) = &file.lfs else { return Ok(file.oid.clone()) };
-        oid.clone().try_into().map_err(|_| Fault::Gated(self.connection.model.to_string()))
+        oid.clone().try_into().map_err(|_| LocalError::Gated(self.connection.model.to_string()))
     }
 
     /// Asks for the file from `offset` on. A server is free to send all of it instead.
-    pub(super) async fn content(&self, file: &RemoteFile, offset: u64) -> Result<Response, Fault> {
+    pub(super) async fn content(
+        &self,
+        file: &RemoteFile,
+        offset: u64,
+    ) -> Result<Response, LocalError> {
         let ModelName { owner, name, .. } = self.connection.model;
         let path = format!("{owner}/{name}/resolve/{}/{}", self.commit.as_str(), file.path);
         self.connection.get(self.connection.url(&path), offset).await
     }
 }
 
+/// Makes the requests for one model. It sends the token only to the hub itself.
 struct Connection<'a> {
     client: Client,
     hub: Url,
@@ -77,21 +86,21 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    fn new(endpoint: &'a Endpoint, model: &'a ModelName) -> Result<Self, Fault> {
+    fn new(endpoint: &'a Endpoint, model: &'a ModelName) -> Result<Self, LocalError> {
         let hub = Url::parse(&endpoint.base_url).map_err(|error| {
-            Fault::Settings(format!("the hub's address is not a URL ({error})"))
+            LocalError::Settings(format!("the hub's address is not a URL ({error})"))
         })?;
         let token = endpoint.api_key.as_deref();
         if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(Fault::Settings("the token holds a space or is not ASCII".into()));
+            return Err(LocalError::Settings("the token holds a space or is not ASCII".into()));
         }
         let client = turnhouse_http::client_builder(endpoint)
-            .map_err(|error| Fault::Settings(error.to_string()))?
+            .map_err(|error| LocalError::Settings(error.to_string()))?
             .redirect(redirect::Policy::none())
             .read_timeout(READ_TIMEOUT)
             .build()?;
         let headers = turnhouse_http::custom_headers(endpoint)
-            .map_err(|error| Fault::Settings(error.to_string()))?;
+            .map_err(|error| LocalError::Settings(error.to_string()))?;
         Ok(Self { client, hub, token, headers, model })
     }
 
@@ -107,7 +116,7 @@ impl<'a> Connection<'a> {
     }
 
     /// A list, each page of which links to the next.
-    async fn pages<T: DeserializeOwned>(&self, mut url: Url) -> Result<Vec<T>, Fault> {
+    async fn pages<T: DeserializeOwned>(&self, mut url: Url) -> Result<Vec<T>, LocalError> {
         let mut all = Vec::new();
         for _ in 0..MAX_PAGES {
             let response = self.get(url, 0).await?;
@@ -116,13 +125,13 @@ impl<'a> Connection<'a> {
             let Some(next) = next else { return Ok(all) };
             url = next;
         }
-        Err(Fault::NotAHub(format!("its list of files has more than {MAX_PAGES} pages")))
+        Err(LocalError::NotAHub(format!("its list of files has more than {MAX_PAGES} pages")))
     }
 
     /// Follows redirects itself, to drop the token and the user's headers for good at the first one
     /// that leaves the hub. The hub needs them on those that stay, which is how it serves a gated
     /// model's small files.
-    async fn get(&self, mut url: Url, offset: u64) -> Result<Response, Fault> {
+    async fn get(&self, mut url: Url, offset: u64) -> Result<Response, LocalError> {
         let mut is_at_the_hub = true;
         for _ in 0..=MAX_REDIRECTS {
             is_at_the_hub &= url.origin() == self.hub.origin();
@@ -143,11 +152,13 @@ impl<'a> Connection<'a> {
                 _ => return Err(self.refusal(&response)),
             }
         }
-        Err(Fault::NotAHub("its redirects do not end".into()))
+        Err(LocalError::NotAHub("its redirects do not end".into()))
     }
 
-    fn refusal(&self, response: &Response) -> Fault {
-        let (status, model) = (response.status(), self.model.to_string());
+    /// Why the hub answered with an error.
+    fn refusal(&self, response: &Response) -> LocalError {
+        let status = response.status();
+        let model = self.model.to_string();
         let from_hub = response.url().origin() == self.hub.origin();
         // To someone without a token, a hub answers 401 for a model that does not exist.
         let is_gated = header(response, "x-error-code")
@@ -155,20 +166,20 @@ impl<'a> Connection<'a> {
                 code == "GatedRepo"
             });
         match status.as_u16() {
-            401 | 403 if from_hub && is_gated => Fault::Gated(model),
-            401 | 403 | 404 if from_hub => Fault::NoSuchModel(model),
+            401 | 403 if from_hub && is_gated => LocalError::Gated(model),
+            401 | 403 | 404 if from_hub => LocalError::NoSuchModel(model),
             _ => {
                 let asked = header(response, "retry-after").and_then(|wait| wait.parse().ok());
                 let seconds = rate_limit_ends(response).or(asked);
-                Fault::Status { status, retry_after: seconds.map(Duration::from_secs) }
+                LocalError::Status { status, retry_after: seconds.map(Duration::from_secs) }
             }
         }
     }
 }
 
-async fn parse<T: DeserializeOwned>(response: Response) -> Result<T, Fault> {
+async fn parse<T: DeserializeOwned>(response: Response) -> Result<T, LocalError> {
     let body = turnhouse_http::read_up_to(response, MAX_LISTING_BYTES).await?;
-    serde_json::from_slice(&body).map_err(|error| Fault::NotAHub(error.to_string()))
+    serde_json::from_slice(&body).map_err(|error| LocalError::NotAHub(error.to_string()))
 }
 
 /// From `Link: <URL>; rel="next"`.

@@ -5,17 +5,17 @@ use std::ops::Range;
 use candle_core::{DType, Device, Module, Result, Tensor};
 
 use super::{Config, projection::Projection, rope::Rotation, weights::Weights};
-use crate::fault::Fault;
+use crate::error::LocalError;
 
 /// What every layer needs to know of the tokens that are being read.
-pub(super) struct Span {
+pub(super) struct TokenSpan {
     positions: Range<usize>,
     rotation: Rotation,
     /// Keeps each token from seeing those after it. A lone token has none.
     mask: Option<Tensor>,
 }
 
-impl Span {
+impl TokenSpan {
     pub(super) fn new(config: &Config, positions: Range<usize>) -> Result<Self> {
         let mask = (positions.len() > 1).then(|| {
             let row =
@@ -28,6 +28,7 @@ impl Span {
     }
 }
 
+/// One layer's attention, with the keys and values of the tokens read so far.
 pub(super) struct Attention {
     query: Projection,
     key: Projection,
@@ -43,7 +44,7 @@ impl Attention {
         weights: &Weights,
         name: &str,
         config: &Config,
-    ) -> std::result::Result<Self, Fault> {
+    ) -> std::result::Result<Self, LocalError> {
         let &Config { hidden, heads, kv_heads, head_size, .. } = config;
         let projection = |part, from, to| weights.projection(&format!("{name}.{part}"), from, to);
         let empty = || Tensor::zeros((kv_heads, 0, head_size), DType::F32, &Device::Cpu);
@@ -71,7 +72,7 @@ impl Attention {
     }
 
     /// `input` has the shape (token, channel).
-    pub(super) fn forward(&mut self, input: &Tensor, span: &Span) -> Result<Tensor> {
+    pub(super) fn forward(&mut self, input: &Tensor, span: &TokenSpan) -> Result<Tensor> {
         let Range { start, end } = span.positions;
         let count = end - start;
         let (kv_heads, _, head_size) = self.keys.dims3()?;

@@ -7,13 +7,14 @@ use serde_json::Value;
 
 use super::{CHUNK_TOKENS, rope::Scaling};
 use crate::{
-    fault::Fault,
+    error::LocalError,
     folder::{CONFIG, Folder},
 };
 
 /// For the tokenizer, the program and small tensors.
 const OVERHEAD_BYTES: f64 = 128.0 * 1024.0 * 1024.0;
 
+/// The sizes and constants of a model.
 #[derive(Clone)]
 pub(crate) struct Config {
     pub(super) vocabulary: usize,
@@ -30,8 +31,9 @@ pub(crate) struct Config {
     window: usize,
 }
 
+/// The fields of `config.json`, under Transformers' names.
 #[derive(Deserialize)]
-struct Written {
+struct ConfigFile {
     vocab_size: NonZeroU32,
     hidden_size: NonZeroU32,
     intermediate_size: NonZeroU32,
@@ -45,18 +47,20 @@ struct Written {
 }
 
 impl Config {
-    pub(crate) fn read(folder: &Folder) -> Result<Self, Fault> {
+    pub(crate) fn read(folder: &Folder) -> Result<Self, LocalError> {
         let json: Value = folder.required_json(CONFIG)?;
         check_architecture(&json)?;
         let path = folder.path(CONFIG);
-        let written = Written::deserialize(&json).map_err(|error| Fault::damaged(&path, error))?;
+        let written =
+            ConfigFile::deserialize(&json).map_err(|error| LocalError::damaged(&path, error))?;
         // Transformers 5 moved both settings into one object.
         let rope = json.get("rope_parameters").filter(|rope| rope.is_object());
         let rope = rope.unwrap_or(&json["rope_scaling"]);
         let theta = rope["rope_theta"].as_f64().or(json["rope_theta"].as_f64());
 
         let size = |number: NonZeroU32| number.get() as usize;
-        let (hidden, heads) = (size(written.hidden_size), size(written.num_attention_heads));
+        let hidden = size(written.hidden_size);
+        let heads = size(written.num_attention_heads);
         let config = Self {
             vocabulary: size(written.vocab_size),
             hidden,
@@ -72,7 +76,7 @@ impl Config {
             window: size(written.max_position_embeddings),
         };
         if !heads.is_multiple_of(config.kv_heads) || !config.head_size.is_multiple_of(2) {
-            return Err(Fault::damaged(&path, "its attention heads do not divide evenly"));
+            return Err(LocalError::damaged(&path, "its attention heads do not divide evenly"));
         }
         Ok(config)
     }
@@ -98,9 +102,10 @@ impl Config {
     }
 }
 
-fn check_architecture(json: &Value) -> Result<(), Fault> {
-    let (architecture, activation) = (&json["model_type"], &json["hidden_act"]);
-    Err(Fault::Unsupported(if architecture != "llama" {
+fn check_architecture(json: &Value) -> Result<(), LocalError> {
+    let architecture = &json["model_type"];
+    let activation = &json["hidden_act"];
+    Err(LocalError::Unsupported(if architecture != "llama" {
         format!("the architecture {architecture}")
     } else if !activation.is_null() && activation != "silu" {
         format!("the activation {activation}")

@@ -14,18 +14,19 @@ use candle_nn::RmsNorm;
 pub(crate) use config::Config;
 
 use self::{
-    attention::{Attention, Span},
+    attention::{Attention, TokenSpan},
     projection::Projection,
     weights::Weights,
 };
-use crate::{fault::Fault, folder::Folder};
+use crate::{error::LocalError, folder::Folder};
 
 /// A prompt is read this many tokens at a time, which bounds both memory and the wait for a cancel.
 const CHUNK_TOKENS: usize = 128;
 
 /// Called between steps of long work, which ends if it fails.
-pub(crate) type Checkpoint<'a> = &'a dyn Fn() -> Result<(), Fault>;
+pub(crate) type CancelCheck<'a> = &'a dyn Fn() -> Result<(), LocalError>;
 
+/// A model's weights in memory, with its cache of the tokens that it last read.
 pub(crate) struct Llama {
     config: Config,
     embeddings: Tensor,
@@ -40,9 +41,9 @@ impl Llama {
     pub(crate) fn load(
         folder: &Folder,
         config: &Config,
-        checkpoint: Checkpoint,
-    ) -> Result<Self, Fault> {
-        let weights = Weights::open(folder, checkpoint)?;
+        check_canceled: CancelCheck,
+    ) -> Result<Self, LocalError> {
+        let weights = Weights::open(folder, check_canceled)?;
         let &Config { vocabulary, hidden, .. } = config;
         let embeddings = weights.tensor("model.embed_tokens.weight", &[vocabulary, hidden])?;
         let head = if config.tied_embeddings {
@@ -59,7 +60,7 @@ impl Llama {
 
     /// Makes room for `capacity` tokens that start with `prompt`. Returns how many of them the
     /// last call left in the cache.
-    pub(crate) fn begin(&mut self, prompt: &[u32], capacity: usize) -> Result<usize, Fault> {
+    pub(crate) fn begin(&mut self, prompt: &[u32], capacity: usize) -> Result<usize, LocalError> {
         let shared = self.cached.iter().zip(prompt).take_while(|(old, new)| old == new).count();
         // The last token is always read again, for its logits.
         let kept = shared.min(prompt.len().saturating_sub(1));
@@ -74,15 +75,15 @@ impl Llama {
     pub(crate) fn next_logits(
         &mut self,
         tokens: &[u32],
-        checkpoint: Checkpoint,
-    ) -> Result<Vec<f32>, Fault> {
+        check_canceled: CancelCheck,
+    ) -> Result<Vec<f32>, LocalError> {
         loop {
             let positions = self.cached.len()..tokens.len().min(self.cached.len() + CHUNK_TOKENS);
             let chunk = &tokens[positions.clone()];
-            let span = Span::new(&self.config, positions)?;
+            let span = TokenSpan::new(&self.config, positions)?;
             let mut state = self.embeddings.index_select(&Tensor::new(chunk, &Device::Cpu)?, 0)?;
             for layer in &mut self.layers {
-                checkpoint()?;
+                check_canceled()?;
                 state = layer.forward(&state, &span)?;
             }
             self.cached.extend(chunk);
@@ -104,7 +105,7 @@ struct Layer {
 }
 
 impl Layer {
-    fn load(weights: &Weights, name: &str, config: &Config) -> Result<Self, Fault> {
+    fn load(weights: &Weights, name: &str, config: &Config) -> Result<Self, LocalError> {
         let &Config { hidden, intermediate, .. } = config;
         Ok(Self {
             attention_norm: weights.norm(&format!("{name}.input_layernorm"), config)?,
@@ -116,7 +117,7 @@ impl Layer {
         })
     }
 
-    fn forward(&mut self, state: &Tensor, span: &Span) -> candle_core::Result<Tensor> {
+    fn forward(&mut self, state: &Tensor, span: &TokenSpan) -> candle_core::Result<Tensor> {
         let state =
             (state + self.attention.forward(&self.attention_norm.forward(state)?, span)?)?;
         let normed = self.mlp_norm.forward(&state)?;

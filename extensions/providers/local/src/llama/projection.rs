@@ -7,7 +7,8 @@ use rayon::prelude::*;
 /// Fewer weights than this are not worth handing to another thread.
 const MIN_BAND_WEIGHTS: usize = 32 * 1024;
 
-/// Candle multiplies a matrix by a vector on one thread, and writing a reply is little else.
+/// A linear layer, also cut into one band of rows for each thread. Candle multiplies a matrix by a
+/// vector on one thread, and writing a reply is little else.
 pub(super) struct Projection {
     whole: Linear,
     /// Views of `whole` that each give a run of its outputs.

@@ -6,7 +6,7 @@ use candle_core::{Device, Result, Tensor};
 use serde_json::Value;
 
 use super::Config;
-use crate::fault::Fault;
+use crate::error::LocalError;
 
 /// How a model was stretched beyond the window that it first learned.
 #[derive(Clone, Copy)]
@@ -17,12 +17,12 @@ pub(super) enum Scaling {
 }
 
 impl Scaling {
-    pub(super) fn read(settings: &Value) -> std::result::Result<Self, Fault> {
+    pub(super) fn read(settings: &Value) -> std::result::Result<Self, LocalError> {
         let kind = settings["rope_type"].as_str().or(settings["type"].as_str());
         let kind = kind.unwrap_or("default");
         let number = |key| {
             let found = settings[key].as_f64().filter(|number| *number > 0.0);
-            found.ok_or_else(|| Fault::Unsupported(format!("rope scaling without a {key}")))
+            found.ok_or_else(|| LocalError::Unsupported(format!("rope scaling without a {key}")))
         };
         match kind {
             // Dynamic scaling starts only past the window, where we never go.
@@ -34,7 +34,7 @@ impl Scaling {
                 high: number("high_freq_factor")?,
                 first_window: number("original_max_position_embeddings")?,
             }),
-            _ => Err(Fault::Unsupported(format!("the rope scaling {kind:?}"))),
+            _ => Err(LocalError::Unsupported(format!("the rope scaling {kind:?}"))),
         }
     }
 

@@ -15,17 +15,18 @@ use safetensors::{
     tensor::{Metadata, TensorInfo},
 };
 
-use super::{Checkpoint, Config, projection::Projection};
+use super::{CancelCheck, Config, projection::Projection};
 use crate::{
-    fault::Fault,
+    error::LocalError,
     folder::{CONFIG, Folder},
 };
 
 const MAX_HEADER_BYTES: u64 = 16 * 1024 * 1024;
 
+/// Where each of a model's tensors is stored. A tensor is read when it is asked for.
 pub(super) struct Weights<'a> {
     tensors: HashMap<String, Stored>,
-    checkpoint: Checkpoint<'a>,
+    check_canceled: CancelCheck<'a>,
 }
 
 struct Stored {
@@ -36,7 +37,10 @@ struct Stored {
 }
 
 impl<'a> Weights<'a> {
-    pub(super) fn open(folder: &Folder, checkpoint: Checkpoint<'a>) -> Result<Self, Fault> {
+    pub(super) fn open(
+        folder: &Folder,
+        check_canceled: CancelCheck<'a>,
+    ) -> Result<Self, LocalError> {
         let mut tensors = HashMap::new();
         for file in folder.weight_files()? {
             let path = folder.path(&file);
@@ -45,7 +49,7 @@ impl<'a> Weights<'a> {
                 (name, Stored { path: path.clone(), data_start, info: info.clone() })
             }));
         }
-        Ok(Self { tensors, checkpoint })
+        Ok(Self { tensors, check_canceled })
     }
 
     pub(super) fn projection(
@@ -53,58 +57,58 @@ impl<'a> Weights<'a> {
         name: &str,
         from: usize,
         to: usize,
-    ) -> Result<Projection, Fault> {
+    ) -> Result<Projection, LocalError> {
         let bias = format!("{name}.bias");
         let bias = self.tensors.contains_key(&bias).then(|| self.tensor(&bias, &[to]));
         let weight = self.tensor(&format!("{name}.weight"), &[to, from])?;
         Ok(Projection::new(weight, bias.transpose()?)?)
     }
 
-    pub(super) fn norm(&self, name: &str, config: &Config) -> Result<RmsNorm, Fault> {
+    pub(super) fn norm(&self, name: &str, config: &Config) -> Result<RmsNorm, LocalError> {
         let weight = self.tensor(&format!("{name}.weight"), &[config.hidden])?;
         Ok(RmsNorm::new(weight, config.norm_epsilon))
     }
 
-    /// Widened to 32 bits, since candle cannot multiply bfloat16 on a CPU.
-    pub(super) fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor, Fault> {
-        (self.checkpoint)()?;
+    /// Reads a tensor, widened to 32 bits, since candle cannot multiply bfloat16 on a CPU.
+    pub(super) fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor, LocalError> {
+        (self.check_canceled)()?;
         let Stored { path, data_start, info } =
-            self.tensors.get(name).ok_or_else(|| Fault::Missing(format!("tensor {name}")))?;
+            self.tensors.get(name).ok_or_else(|| LocalError::Missing(format!("tensor {name}")))?;
         let dtype = match info.dtype {
             Dtype::BF16 => DType::BF16,
             Dtype::F16 => DType::F16,
             Dtype::F32 => DType::F32,
-            other => return Err(Fault::Unsupported(format!("the weight type {other:?}"))),
+            other => return Err(LocalError::Unsupported(format!("the weight type {other:?}"))),
         };
         if info.shape != shape {
             let reason = format!("{name} is {:?}, but {CONFIG} implies {shape:?}", info.shape);
-            return Err(Fault::damaged(path, reason));
+            return Err(LocalError::damaged(path, reason));
         }
         let (start, end) = info.data_offsets;
         let mut bytes = vec![0; end - start];
-        let mut file = File::open(path).map_err(Fault::io(path))?;
-        file.seek(SeekFrom::Start(data_start + start as u64)).map_err(Fault::io(path))?;
-        file.read_exact(&mut bytes).map_err(Fault::io(path))?;
+        let mut file = File::open(path).map_err(LocalError::io(path))?;
+        file.seek(SeekFrom::Start(data_start + start as u64)).map_err(LocalError::io(path))?;
+        file.read_exact(&mut bytes).map_err(LocalError::io(path))?;
         Ok(Tensor::from_raw_buffer(&bytes, dtype, shape, &Device::Cpu)?.to_dtype(DType::F32)?)
     }
 }
 
-fn read_header(path: &Path) -> Result<(Metadata, u64), Fault> {
-    let mut file = File::open(path).map_err(Fault::io(path))?;
-    let size = file.metadata().map_err(Fault::io(path))?.len();
+fn read_header(path: &Path) -> Result<(Metadata, u64), LocalError> {
+    let mut file = File::open(path).map_err(LocalError::io(path))?;
+    let size = file.metadata().map_err(LocalError::io(path))?.len();
     let mut length = [0; 8];
-    file.read_exact(&mut length).map_err(|error| Fault::damaged(path, error))?;
+    file.read_exact(&mut length).map_err(|error| LocalError::damaged(path, error))?;
     let length = u64::from_le_bytes(length);
     if length > MAX_HEADER_BYTES {
-        return Err(Fault::damaged(path, "it is not safetensors; a Git LFS pointer, perhaps"));
+        return Err(LocalError::damaged(path, "it is not safetensors; a Git LFS pointer, perhaps"));
     }
     let mut header = vec![0; length as usize];
-    file.read_exact(&mut header).map_err(|error| Fault::damaged(path, error))?;
+    file.read_exact(&mut header).map_err(|error| LocalError::damaged(path, error))?;
     let header: Metadata =
-        serde_json::from_slice(&header).map_err(|error| Fault::damaged(path, error))?;
+        serde_json::from_slice(&header).map_err(|error| LocalError::damaged(path, error))?;
     let data_start = size_of::<u64>() as u64 + length;
     if size.checked_sub(data_start) != Some(header.data_len() as u64) {
-        return Err(Fault::damaged(path, "its size is not what its header says"));
+        return Err(LocalError::damaged(path, "its size is not what its header says"));
     }
     Ok((header, data_start))
 }

@@ -1,32 +1,36 @@
 //! A stream's chunks, put together into one reply. Servers differ, so every field is optional.
 
 use serde_json::{Value, json};
-use turnhouse_http::{Assembly, Delta, Ending, Failure, IncomingCalls, filled, not_kept};
+use turnhouse_http::{
+    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, filled, note_dropped_output,
+};
 use turnhouse_sdk::protocol::{Block, Usage, extension::Reply};
 
-use super::{calls::Calls, reasoning::Reasoning};
+use super::{calls::PartialCalls, reasoning::Reasoning};
 use crate::usage;
 
 /// Fields of a delta with output that has no place in a conversation.
-const NOT_KEPT: [&str; 2] = ["images", "audio"];
+const DROPPED_FIELDS: [&str; 2] = ["images", "audio"];
 
+/// The reply so far, from the chunks of Chat Completions.
 #[derive(Default)]
-pub(crate) struct Chunks {
+pub(crate) struct ChatAssembly {
     incoming: IncomingCalls,
     text: String,
     /// The model's words, if it declines.
     refusal: String,
     reasoning: Reasoning,
-    calls: Calls,
+    calls: PartialCalls,
     /// Gemini's signature, when it is not on a call.
     extra_content: Option<Value>,
-    ending: Option<Ending>,
+    ending: Option<ReplyEnding>,
     usage: Option<Usage>,
     cost_usd: Option<f64>,
-    not_kept: Option<&'static str>,
+    /// The first field of [`DROPPED_FIELDS`] that the server sent.
+    dropped_field: Option<&'static str>,
 }
 
-impl Chunks {
+impl ChatAssembly {
     pub(crate) fn new(incoming: IncomingCalls) -> Self {
         Self { incoming, ..Self::default() }
     }
@@ -34,8 +38,8 @@ impl Chunks {
     /// The first ending stands, since a chunk that only carries usage may have a made-up one. A
     /// failure is never made up, and OpenRouter may have it only in its provider's own word.
     fn note_ending(&mut self, choice: &Value) {
-        let ending = |field| filled(&choice[field]).map(Ending::of);
-        let native = ending("native_finish_reason").filter(Ending::discards_the_reply);
+        let ending = |field| non_empty(&choice[field]).map(ReplyEnding::of);
+        let native = ending("native_finish_reason").filter(ReplyEnding::discards_the_reply);
         if let Some(ending) = native.or(ending("finish_reason"))
             && (self.ending.is_none() || ending.discards_the_reply())
         {
@@ -43,8 +47,9 @@ impl Chunks {
         }
     }
 
-    /// Content is a string, or parts. With one left unread, the rest could mean the opposite.
-    fn add_content(&mut self, content: &Value, added: &mut Delta) -> Result<(), Failure> {
+    /// Takes in content, which is a string or a list of parts. An unknown part fails the reply:
+    /// without it, the rest could mean the opposite.
+    fn add_content(&mut self, content: &Value, added: &mut Delta) -> Result<(), RequestError> {
         match (content, content["type"].as_str()) {
             (Value::Null, _) => {}
             (Value::String(text), _) => added.text += text,
@@ -52,14 +57,16 @@ impl Chunks {
                 parts.iter().try_for_each(|part| self.add_content(part, added))?;
             }
             (_, Some("thinking")) => added.thinking += &self.reasoning.add_part(content),
-            (_, Some("refusal")) => self.refusal += filled(&content["refusal"]).unwrap_or_default(),
+            (_, Some("refusal")) => {
+                self.refusal += non_empty(&content["refusal"]).unwrap_or_default()
+            }
             // Mistral's marks for citations, which hold no words.
             (_, Some("reference")) => {}
             (_, None | Some("text" | "output_text")) if content["text"].is_string() => {
                 self.add_content(&content["text"], added)?;
             }
             (_, kind) => {
-                return Err(Failure::Unreadable(format!(
+                return Err(RequestError::Unreadable(format!(
                     "content of the type `{}`",
                     kind.unwrap_or("?")
                 )));
@@ -69,11 +76,12 @@ impl Chunks {
     }
 }
 
-impl Assembly for Chunks {
-    fn add(&mut self, chunk: &Value) -> Result<Delta, Failure> {
-        let (choice, groq) = (&chunk["choices"][0], &chunk["x_groq"]);
-        if let Some(reason) = filled(&groq["error"]) {
-            return Err(Failure::Abandoned(reason.to_owned()));
+impl Assembly for ChatAssembly {
+    fn add(&mut self, chunk: &Value) -> Result<Delta, RequestError> {
+        let choice = &chunk["choices"][0];
+        let groq = &chunk["x_groq"];
+        if let Some(reason) = non_empty(&groq["error"]) {
+            return Err(RequestError::Abandoned(reason.to_owned()));
         }
         let counted = usage::tokens(&chunk["usage"]).or_else(|| usage::tokens(&groq["usage"]));
         self.usage = counted.or(self.usage);
@@ -91,7 +99,7 @@ impl Assembly for Chunks {
             &mut added,
         )?;
         self.text += &added.text;
-        self.refusal += filled(&delta["refusal"]).unwrap_or_default();
+        self.refusal += non_empty(&delta["refusal"]).unwrap_or_default();
         added.hidden_bytes += self.refusal.len() - refused_before;
 
         let older_form = delta.get("function_call").filter(|it| it.is_object());
@@ -109,17 +117,17 @@ impl Assembly for Chunks {
             self.extra_content = Some(delta["extra_content"].clone());
         }
         let is_sent = |field: &&str| delta[*field].is_object() || delta[*field].get(0).is_some();
-        self.not_kept = self.not_kept.or(NOT_KEPT.into_iter().find(is_sent));
+        self.dropped_field = self.dropped_field.or(DROPPED_FIELDS.into_iter().find(is_sent));
         Ok(added)
     }
 
-    fn finish(mut self, ended: bool) -> Result<Reply, Failure> {
+    fn finish(mut self, ended: bool) -> Result<Reply, RequestError> {
         let is_empty = self.text.is_empty() && self.calls.is_empty();
         let ending = match self.ending {
-            _ if !self.refusal.is_empty() => Ending::refusal(self.refusal),
+            _ if !self.refusal.is_empty() => ReplyEnding::refusal(self.refusal),
             Some(ending) => ending,
-            None if !ended || is_empty => return Err(Failure::Cut),
-            None => Ending::of("stop"),
+            None if !ended || is_empty => return Err(RequestError::Cut),
+            None => ReplyEnding::of("stop"),
         };
         let extra_content = self.extra_content.and_then(|extra| self.calls.sign(extra));
         let text = (!self.text.is_empty()).then(|| {
@@ -133,7 +141,9 @@ impl Assembly for Chunks {
         reply.usage = self.usage;
         reply.cost_usd = self.cost_usd;
         ending.close(&mut reply);
-        self.not_kept.map_or(Ok(()), |field| not_kept(&mut reply, field))?;
+        if let Some(field) = self.dropped_field {
+            note_dropped_output(&mut reply, field)?;
+        }
         Ok(reply)
     }
 }
@@ -150,9 +160,9 @@ mod tests {
     const CALL: &[u8] =
         include_bytes!("../../../../../crates/turnhouse/tests/captures/openai-tool-call.sse");
 
-    fn replay(head: &'static [u8], tail: &'static [u8]) -> Result<Value, Failure> {
+    fn replay(head: &'static [u8], tail: &'static [u8]) -> Result<Value, RequestError> {
         let (mut events, mut chunks) =
-            (Events::new(stream::iter([Ok(head), Ok(tail)])), Chunks::default());
+            (Events::new(stream::iter([Ok(head), Ok(tail)])), ChatAssembly::default());
         while events.advance(&mut chunks).now_or_never().unwrap()?.is_some() {}
         events.finish(chunks).map(|reply| json!(reply))
     }
@@ -192,7 +202,7 @@ mod tests {
         for at in 0..CALL.len() {
             match replay(&CALL[..at], b"") {
                 Ok(reply) => assert_eq!(reply["content"], whole["content"], "at {at}"),
-                Err(failure) => assert!(matches!(failure, Failure::Cut), "at {at}: {failure}"),
+                Err(failure) => assert!(matches!(failure, RequestError::Cut), "at {at}: {failure}"),
             }
         }
     }

@@ -2,16 +2,17 @@
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use turnhouse_http::{Failure, IncomingCalls, filled};
+use turnhouse_http::{IncomingCalls, RequestError, non_empty};
 use turnhouse_sdk::protocol::Block;
 
 const MAX_CALLS: usize = 1024;
 
+/// The tool calls of one reply, in the order in which they began.
 #[derive(Default)]
-pub(crate) struct Calls(Vec<Call>);
+pub(crate) struct PartialCalls(Vec<PartialCall>);
 
 #[derive(Default)]
-struct Call {
+struct PartialCall {
     index: Option<u64>,
     id: String,
     name: String,
@@ -19,25 +20,31 @@ struct Call {
     extra_content: Option<Value>,
 }
 
-impl Calls {
+impl PartialCalls {
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// A new id starts a new call. Otherwise the index tells which it is, or else it is the last.
-    pub(crate) fn add(&mut self, piece: &Value) -> Result<(), Failure> {
-        if filled(&piece["type"]).is_some_and(|kind| kind != "function") || !piece.is_object() {
-            return Err(Failure::Unreadable("a tool call that is not a function's".into()));
+    /// Adds a piece to its call. A new id starts a new call; otherwise the index tells which it is,
+    /// or else it is the last.
+    pub(crate) fn add(&mut self, piece: &Value) -> Result<(), RequestError> {
+        if non_empty(&piece["type"]).is_some_and(|kind| kind != "function") || !piece.is_object() {
+            return Err(RequestError::Unreadable("a tool call that is not a function's".into()));
         }
-        let (id, index) = (filled(&piece["id"]), piece["index"].as_u64());
+        let id = non_empty(&piece["id"]);
+        let index = piece["index"].as_u64();
         let known = self.0.iter().rposition(|call| {
             id.is_none_or(|id| call.id == id) && (index.is_none() || call.index == index)
         });
         match known.filter(|&at| !self.0[at].is_followed_by(&piece["function"])) {
             Some(at) => self.0[at].add(piece),
-            None if self.0.len() == MAX_CALLS => return Err(Failure::TooManyCalls(MAX_CALLS)),
+            None if self.0.len() == MAX_CALLS => return Err(RequestError::TooManyCalls(MAX_CALLS)),
             None => {
-                let mut call = Call { index, id: id.unwrap_or_default().into(), ..Call::default() };
+                let mut call = PartialCall {
+                    index,
+                    id: id.unwrap_or_default().into(),
+                    ..PartialCall::default()
+                };
                 call.add(piece);
                 self.0.push(call);
             }
@@ -45,11 +52,14 @@ impl Calls {
         Ok(())
     }
 
-    /// Gemini wants its signature back on the first call, wherever in the stream it came. Gives it
-    /// back if there is no such place for it.
+    /// Puts Gemini's signature on the first call, where Gemini wants it back, wherever in the
+    /// stream it came. Returns it if there is no call, or the first has one.
     pub(crate) fn sign(&mut self, extra_content: Value) -> Option<Value> {
         match self.0.first_mut() {
-            Some(Call { extra_content: place @ None, .. }) => place.replace(extra_content),
+            Some(first) if first.extra_content.is_none() => {
+                first.extra_content = Some(extra_content);
+                None
+            }
             _ => Some(extra_content),
         }
     }
@@ -58,7 +68,7 @@ impl Calls {
         // Some servers send a piece with nothing in it under an index of its own.
         self.0.retain(|call| !call.name.is_empty() || !call.arguments.is_empty());
         let count = self.0.len();
-        let block = |(call, number): (Call, usize)| {
+        let block = |(call, number): (PartialCall, usize)| {
             let may_be_cut = was_cut && number == count;
             let mut block = incoming.block(&call.id, &call.name, &call.arguments, may_be_cut);
             block.provider_data = call.extra_content.map(|extra| json!({"extra_content": extra}));
@@ -68,9 +78,9 @@ impl Calls {
     }
 }
 
-impl Call {
+impl PartialCall {
     fn add(&mut self, piece: &Value) {
-        if let Some(name) = filled(&piece["function"]["name"]) {
+        if let Some(name) = non_empty(&piece["function"]["name"]) {
             name.clone_into(&mut self.name);
         }
         match &piece["function"]["arguments"] {
@@ -86,12 +96,12 @@ impl Call {
     /// Tells two calls apart when neither the id nor the index does. A name alone is not enough,
     /// since some servers repeat it in every piece.
     fn is_followed_by(&self, function: &Value) -> bool {
-        let Some(name) = filled(&function["name"]).filter(|_| !self.name.is_empty()) else {
+        let Some(name) = non_empty(&function["name"]).filter(|_| !self.name.is_empty()) else {
             return false;
         };
         let arguments = &function["arguments"];
         let opens =
-            arguments.is_object() || filled(arguments).is_some_and(|it| it.starts_with('{'));
+            arguments.is_object() || non_empty(arguments).is_some_and(|it| it.starts_with('{'));
         name != self.name || (opens && serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok())
     }
 }

@@ -11,8 +11,9 @@ use crate::{call::Call, dialect::Dialect};
 /// Wherever these are served, their chat templates have the rules of Mistral's API.
 const MISTRAL_MODELS: [&str; 7] =
     ["mistral", "mixtral", "ministral", "magistral", "devstral", "codestral", "pixtral"];
-/// Stands for the reply that a cancel, a failure or a steering prompt came in place of.
-const BRIDGE: &str = "I have the results.";
+/// Mistral wants a reply between a tool's result and the user's next words. This stands in when a
+/// cancel, a failure or a steering prompt has left none.
+const FILLER_REPLY: &str = "I have the results.";
 
 pub(super) fn translate(call: &Call<'_>) -> Vec<Value> {
     let model = call.request.model_id.to_lowercase();
@@ -20,22 +21,23 @@ pub(super) fn translate(call: &Call<'_>) -> Vec<Value> {
         || call.quirks.is_like_mistral
         || MISTRAL_MODELS.iter().any(|name| model.contains(name));
     let ids = if is_like_mistral { OutgoingIds::short() } else { OutgoingIds::default() };
-    let mut transcript =
-        Transcript { call, is_like_mistral, messages: Vec::new(), user_parts: Vec::new(), ids };
+    let mut list =
+        MessageList { call, is_like_mistral, messages: Vec::new(), user_parts: Vec::new(), ids };
     if let Some(system) = &call.request.system_prompt {
-        transcript.messages.push(json!({"role": "system", "content": system}));
+        list.messages.push(json!({"role": "system", "content": system}));
     }
     for message in &call.request.messages {
         match message.role {
-            Role::Assistant => transcript.add_assistant(&message.content),
-            _ => transcript.add_user(&message.content),
+            Role::Assistant => list.add_assistant(&message.content),
+            _ => list.add_user(&message.content),
         }
     }
-    transcript.close_user();
-    transcript.messages
+    list.close_user();
+    list.messages
 }
 
-struct Transcript<'a> {
+/// The request's messages, while they are being built.
+struct MessageList<'a> {
     call: &'a Call<'a>,
     is_like_mistral: bool,
     messages: Vec<Value>,
@@ -45,7 +47,7 @@ struct Transcript<'a> {
     ids: OutgoingIds,
 }
 
-impl Transcript<'_> {
+impl MessageList<'_> {
     fn add_assistant(&mut self, content: &Content) {
         let text = content.text();
         let calls: Vec<_> = content.blocks().iter().filter_map(|it| self.tool_call(it)).collect();
@@ -137,13 +139,14 @@ impl Transcript<'_> {
         self.messages.push(json!({"role": "tool", "tool_call_id": id, "content": text}));
     }
 
+    /// Sends what the user has said since the last reply, as one message.
     fn close_user(&mut self) {
         let parts = std::mem::take(&mut self.user_parts);
         if parts.is_empty() {
             return;
         }
         if self.is_like_mistral && self.messages.last().is_some_and(|last| last["role"] == "tool") {
-            self.push_reply(json!({"role": "assistant", "content": BRIDGE}));
+            self.push_reply(json!({"role": "assistant", "content": FILLER_REPLY}));
         }
         // A string is the one form that every server takes.
         let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();

@@ -8,5 +8,5 @@ mod properties;
 mod reasoning;
 mod request;
 
-pub(crate) use assembly::Chunks;
+pub(crate) use assembly::ChatAssembly;
 pub(crate) use request::body;

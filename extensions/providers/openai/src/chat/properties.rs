@@ -10,9 +10,9 @@ use proptest::{
     test_runner::RngSeed,
 };
 use serde_json::{Value, json};
-use turnhouse_http::{Events, Failure};
+use turnhouse_http::{Events, RequestError};
 
-use super::Chunks;
+use super::ChatAssembly;
 
 const WORDS: &str = "[ a{}\"\\\\\né日]{0,12}";
 
@@ -100,9 +100,9 @@ impl Written {
 }
 
 /// The blocks, the stop reason, and the thinking and text that were shown.
-fn assemble(bytes: &[u8], chunk_bytes: usize) -> Result<Value, Failure> {
+fn assemble(bytes: &[u8], chunk_bytes: usize) -> Result<Value, RequestError> {
     let reads: Vec<_> = bytes.chunks(chunk_bytes).map(|chunk| Ok(chunk.to_vec())).collect();
-    let (mut events, mut chunks) = (Events::new(stream::iter(reads)), Chunks::default());
+    let (mut events, mut chunks) = (Events::new(stream::iter(reads)), ChatAssembly::default());
     let (mut thinking, mut text) = (String::new(), String::new());
     while let Some(delta) = events.advance(&mut chunks).now_or_never().unwrap()? {
         thinking += &delta.thinking;
@@ -144,7 +144,7 @@ proptest! {
         let bytes = written.stream();
         match assemble(&bytes[..cut.index(bytes.len())], 64) {
             Ok(reply) => prop_assert_eq!(reply, written.reply()),
-            Err(failure) => prop_assert!(matches!(failure, Failure::Cut), "{failure}"),
+            Err(failure) => prop_assert!(matches!(failure, RequestError::Cut), "{failure}"),
         }
     }
 }

@@ -4,7 +4,7 @@
 //! Those are signed, so they are kept on this block to be dropped whenever thinking is.
 
 use serde_json::{Value, json};
-use turnhouse_http::{Delta, filled, items};
+use turnhouse_http::{Delta, items, non_empty};
 use turnhouse_sdk::protocol::Block;
 
 /// A server that sends both sends the same text twice.
@@ -12,6 +12,7 @@ const FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
 /// Mistral has it among the parts of the reply's text.
 const IN_CONTENT: &str = "content";
 
+/// The reasoning of one reply, in whichever form its server streams it.
 #[derive(Default)]
 pub(crate) struct Reasoning {
     text: String,
@@ -24,7 +25,7 @@ pub(crate) struct Reasoning {
 impl Reasoning {
     pub(crate) fn add(&mut self, delta: &Value) -> Delta {
         let mut added = Delta::default();
-        let spelled = FIELDS.into_iter().find_map(|field| Some((field, filled(&delta[field])?)));
+        let spelled = FIELDS.into_iter().find_map(|field| Some((field, non_empty(&delta[field])?)));
         if let Some((field, text)) = spelled {
             self.field = Some(field);
             self.text += text;
@@ -47,7 +48,7 @@ impl Reasoning {
         let text: String = thinking.as_str().into_iter().chain(inner).collect();
         self.field = Some(IN_CONTENT);
         self.text += &text;
-        if let Some(signature) = filled(&part["signature"]) {
+        if let Some(signature) = non_empty(&part["signature"]) {
             self.signature = Some(signature.to_owned());
         }
         text
@@ -68,7 +69,8 @@ impl Reasoning {
     }
 }
 
-/// The details hold the text too, so it is sent only in their absence.
+/// Puts a stored block's reasoning back into a message, in the form in which it came. The details
+/// hold the text too, so that is sent only without them.
 pub(crate) fn replay(text: Option<&str>, data: Option<&Value>, message: &mut Value) {
     let data = data.unwrap_or(&Value::Null);
     if let Some(details) = data.get("details") {
@@ -79,7 +81,7 @@ pub(crate) fn replay(text: Option<&str>, data: Option<&Value>, message: &mut Val
         if let Some(signature) = data.get("signature") {
             thinking["signature"] = signature.clone();
         }
-        let said = filled(&message["content"]).map(|text| json!({"type": "text", "text": text}));
+        let said = non_empty(&message["content"]).map(|text| json!({"type": "text", "text": text}));
         message["content"] = [thinking].into_iter().chain(said).collect();
     } else if let Some(text) = text {
         let field = FIELDS.into_iter().find(|field| data["field"] == *field);
@@ -87,11 +89,12 @@ pub(crate) fn replay(text: Option<&str>, data: Option<&Value>, message: &mut Val
     }
 }
 
-/// Text and summaries come in fragments, and a signature covers the whole.
+/// Whether a piece belongs to the detail before it. Text and summaries come in fragments, and a
+/// signature closes them.
 fn continues(detail: &Value, piece: &Value) -> bool {
     matches!(piece["type"].as_str(), Some("reasoning.text" | "reasoning.summary"))
         && (detail["type"] == piece["type"] && detail["index"] == piece["index"])
-        && filled(&detail["signature"]).is_none()
+        && non_empty(&detail["signature"]).is_none()
 }
 
 fn join(detail: &mut Value, piece: &Value) {

@@ -7,7 +7,8 @@ use super::messages;
 use crate::{call::Call, dialect::Dialect};
 
 pub(crate) fn body(call: &Call<'_>) -> Value {
-    let (request, dialect) = (&call.request, call.server.dialect);
+    let request = &call.request;
+    let dialect = call.server.dialect;
     let mut body = json!({"model": request.model_id, "stream": true});
     // Mistral refuses the field, and sends the usage unasked.
     if dialect != Dialect::Mistral {

@@ -2,48 +2,50 @@
 
 use futures_util::future::{join, join_all};
 use serde_json::{Value, json};
-use turnhouse_http::{Failure, filled, items};
+use turnhouse_http::{RequestError, items, non_empty};
 use turnhouse_sdk::protocol::extension::ModelSpec;
 
 use super::USUAL_WINDOW;
 use crate::{
     discovery::includes,
     quirks::Quirks,
-    server::{Server, Wire},
+    server::{ApiKind, Server},
 };
 
-/// None if the server does not have Ollama's own API.
-pub(crate) async fn names(server: &Server) -> Result<Option<Vec<ModelSpec>>, Failure> {
+/// The installed models, with nothing but their names. `None` if the server does not have Ollama's
+/// own API.
+pub(crate) async fn names(server: &Server) -> Result<Option<Vec<ModelSpec>>, RequestError> {
     let tags = match server.api.above("v1").at(&["api", "tags"]).get().await {
         Err(failure) if failure.is_missing() => return Ok(None),
         tags => tags?,
     };
     let spec = |entry: &Value| {
-        let mut spec = ModelSpec::new(filled(&entry["name"]).or(filled(&entry["model"]))?);
-        spec.remote = filled(&entry["remote_host"]).is_some();
+        let mut spec = ModelSpec::new(non_empty(&entry["name"]).or(non_empty(&entry["model"]))?);
+        spec.remote = non_empty(&entry["remote_host"]).is_some();
         Some(spec)
     };
     Ok(Some(items(&tags["models"]).filter_map(spec).collect()))
 }
 
-/// Leaves out the models that cannot chat.
+/// Adds each model's abilities and window, and leaves out those that cannot chat.
 pub(crate) async fn describe(
     server: &Server,
     specs: Vec<ModelSpec>,
     has_own_api: bool,
 ) -> Vec<ModelSpec> {
     let root = server.api.above("v1");
-    let (ps, show) = (root.at(&["api", "ps"]), root.at(&["api", "show"]));
+    let ps = root.at(&["api", "ps"]);
+    let show = root.at(&["api", "show"]);
     let questions: Vec<_> = specs.iter().map(|spec| json!({"model": spec.id})).collect();
     let (running, shown) = join(ps.get(), join_all(questions.iter().map(|it| show.post(it)))).await;
     let running = running.ok();
-    let sets_window = has_own_api && server.wire(Quirks::default()) == Wire::Ollama;
-    let describe = |(mut spec, shown): (ModelSpec, Result<Value, Failure>)| {
+    let sets_window = has_own_api && server.api_kind(Quirks::default()) == ApiKind::Ollama;
+    let describe = |(mut spec, shown): (ModelSpec, Result<Value, RequestError>)| {
         let shown = shown.unwrap_or_default();
         let can = |what| includes(&shown["capabilities"], what);
         spec.capabilities.tool_use = can("tools").unwrap_or(true);
         spec.capabilities.images = can("vision");
-        spec.remote |= filled(&shown["remote_host"]).is_some()
+        spec.remote |= non_empty(&shown["remote_host"]).is_some()
             || [":cloud", "-cloud"].iter().any(|tag| spec.id.ends_with(tag));
 
         let mut loaded = running.iter().flat_map(|running| items(&running["models"]));
@@ -64,14 +66,16 @@ pub(crate) async fn describe(
     specs.into_iter().zip(shown).filter_map(describe).collect()
 }
 
-/// Ollama lists a model with its tag, and runs it without.
+/// Whether two ids name one model. Ollama lists a model with the tag `:latest`, and also runs it
+/// without.
 pub(crate) fn is_same(one: &str, other: &str) -> bool {
     let [one, other] = [one, other].map(|id| id.strip_suffix(":latest").unwrap_or(id));
     one == other
 }
 
-/// What the user chose, in the options or the Modelfile. Otherwise the usual one, or the larger one
-/// that the model is loaded with, since any change makes Ollama load it again.
+/// The window to run a model with: what the user chose, in the options or the Modelfile. Otherwise
+/// the usual one, or the larger one that it is loaded with, since any change makes Ollama load it
+/// again.
 fn window(server: &Server, shown: &Value, loaded: Option<u64>) -> u64 {
     let options = server.extra_body.fields().get("options");
     let in_options = options.and_then(|options| options["num_ctx"].as_u64());

@@ -4,7 +4,7 @@
 mod assembly;
 pub(crate) mod discovery;
 
-pub(crate) use assembly::Lines;
+pub(crate) use assembly::OllamaAssembly;
 use serde_json::{Value, json};
 use turnhouse_http::{FittedTool, OutgoingIds, schema};
 use turnhouse_sdk::protocol::{Block, BlockKind, Content, Role};
@@ -40,12 +40,17 @@ pub(crate) fn body(call: &Call<'_>) -> Value {
     body
 }
 
-/// The host knows none if the server could not be asked about the model.
+/// Sets `num_ctx` to the window that the host knows. The host knows none if the server could not be
+/// asked about the model.
 pub(crate) fn set_window(body: &mut Value, known: Option<u64>) {
     let Some(options) = body["options"].as_object_mut() else { return };
     match known {
-        Some(window) => _ = options.insert("num_ctx".into(), window.into()),
-        None => _ = options.entry("num_ctx").or_insert(USUAL_WINDOW.into()),
+        Some(window) => {
+            options.insert("num_ctx".into(), window.into());
+        }
+        None => {
+            options.entry("num_ctx").or_insert(USUAL_WINDOW.into());
+        }
     }
 }
 
@@ -54,7 +59,7 @@ fn messages(call: &Call<'_>) -> Vec<Value> {
     let mut messages: Vec<_> =
         system.map(|text| json!({"role": "system", "content": text})).collect();
     let mut ids = OutgoingIds::default();
-    // Those of the latest reply, since a template names the tool that a result is from.
+    // The latest reply's calls, since a template names the tool that a result is from.
     let mut calls = Vec::new();
     for message in &call.request.messages {
         if message.role == Role::Assistant {

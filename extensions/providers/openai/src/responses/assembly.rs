@@ -4,7 +4,9 @@
 //! in for an item that the server never finishes.
 
 use serde_json::{Map, Value, json};
-use turnhouse_http::{Assembly, Delta, Ending, Failure, IncomingCalls, filled, items, not_kept};
+use turnhouse_http::{
+    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, filled, items, note_dropped_output,
+};
 use turnhouse_sdk::protocol::{Block, extension::Reply};
 
 use crate::usage;
@@ -14,8 +16,9 @@ const BETWEEN_SUMMARIES: &str = "\n\n";
 /// Put before each message but a reply's first, since its readers join text with nothing between.
 pub(super) const BETWEEN_MESSAGES: &str = "\n\n";
 
+/// The reply so far, from the events of the Responses API.
 #[derive(Default)]
-pub(crate) struct Items {
+pub(crate) struct ResponsesAssembly {
     incoming: IncomingCalls,
     max_tokens: Option<u64>,
     items: Vec<Item>,
@@ -24,6 +27,7 @@ pub(crate) struct Items {
     response: Option<Value>,
 }
 
+/// One piece of the output: a message, reasoning or a tool call.
 #[derive(Default)]
 struct Item {
     index: Option<u64>,
@@ -33,16 +37,17 @@ struct Item {
     is_done: bool,
 }
 
-impl Items {
+impl ResponsesAssembly {
     pub(crate) fn new(incoming: IncomingCalls, max_tokens: Option<u64>) -> Self {
         Self { incoming, max_tokens, ..Self::default() }
     }
 
     /// The open item that an event is about, which is added if there is none. llama.cpp numbers no
     /// items, and gives a call only a `call_id`.
-    fn item(&mut self, event: &Value, kind: &str) -> Result<&mut Item, Failure> {
-        let (index, own) = (event["output_index"].as_u64(), &event["item"]);
-        let id = [&event["item_id"], &own["id"], &own["call_id"]].into_iter().find_map(filled);
+    fn item(&mut self, event: &Value, kind: &str) -> Result<&mut Item, RequestError> {
+        let index = event["output_index"].as_u64();
+        let own = &event["item"];
+        let id = [&event["item_id"], &own["id"], &own["call_id"]].into_iter().find_map(non_empty);
         let is_meant = |item: &Item| match (index.zip(item.index), id) {
             (Some((index, known)), _) => index == known,
             (None, Some(id)) if item.json["id"] == id || item.json["call_id"] == id => true,
@@ -53,40 +58,42 @@ impl Items {
         };
         let at = self.items.iter().rposition(is_meant).unwrap_or(self.items.len());
         if at == MAX_ITEMS {
-            return Err(Failure::TooManyCalls(MAX_ITEMS));
+            return Err(RequestError::TooManyCalls(MAX_ITEMS));
         } else if at == self.items.len() {
             self.items.push(Item { index, json: json!({"type": kind}), ..Item::default() });
         }
         Ok(&mut self.items[at])
     }
 
-    fn ending(&self, response: &Value) -> Ending {
+    fn ending(&self, response: &Value) -> ReplyEnding {
         let mut parts = self.items.iter().flat_map(|item| items(&item.json["content"]));
-        if let Some(refusal) = parts.find_map(|part| filled(&part["refusal"])) {
-            return Ending::refusal(refusal.to_owned());
+        if let Some(refusal) = parts.find_map(|part| non_empty(&part["refusal"])) {
+            return ReplyEnding::refusal(refusal.to_owned());
         }
         let written = usage::tokens(&response["usage"]).map(|usage| usage.output_tokens);
         let said =
-            filled(&response["incomplete_details"]["reason"]).or(filled(&response["status"]));
+            non_empty(&response["incomplete_details"]["reason"]).or(non_empty(&response["status"]));
         match said.unwrap_or("completed") {
             // llama.cpp calls every response complete.
             "completed" if self.max_tokens.is_some() && written >= self.max_tokens => {
-                Ending::of("max_output_tokens")
+                ReplyEnding::of("max_output_tokens")
             }
-            said => Ending::of(said),
+            said => ReplyEnding::of(said),
         }
     }
 }
 
-impl Assembly for Items {
-    fn add(&mut self, event: &Value) -> Result<Delta, Failure> {
-        let (mut added, more) = (Delta::default(), event["delta"].as_str().unwrap_or_default());
+impl Assembly for ResponsesAssembly {
+    fn add(&mut self, event: &Value) -> Result<Delta, RequestError> {
+        let mut added = Delta::default();
+        let more = event["delta"].as_str().unwrap_or_default();
         let kind = event["type"].as_str().unwrap_or_default().trim_start_matches("response.");
         match kind {
             "output_item.added" | "output_item.done" if event["item"].is_object() => {
                 let json = &event["item"];
                 let item = self.item(event, json["type"].as_str().unwrap_or_default())?;
-                (item.json, item.is_done) = (json.clone(), kind == "output_item.done");
+                item.json = json.clone();
+                item.is_done = kind == "output_item.done";
                 // Reasoning may go on in silence for minutes, so its start is not yet progress.
                 if item.is_done || json["type"] != "reasoning" {
                     added.hidden_bytes = json.to_string().len().saturating_sub(item.streamed.len());
@@ -122,14 +129,14 @@ impl Assembly for Items {
                 self.response = Some(response);
                 added.is_last = true;
             }
-            "" if event["choices"].is_array() => return Err(Failure::ChatInstead),
+            "" if event["choices"].is_array() => return Err(RequestError::ChatInstead),
             _ => added.hidden_bytes = more.len(),
         }
         Ok(added)
     }
 
-    fn finish(mut self, _: bool) -> Result<Reply, Failure> {
-        let response = self.response.take().ok_or(Failure::Cut)?;
+    fn finish(mut self, _: bool) -> Result<Reply, RequestError> {
+        let response = self.response.take().ok_or(RequestError::Cut)?;
         // Some servers give the items whole only at the end.
         let output: Vec<_> = items(&response["output"]).collect();
         if output.len() >= self.items.len()
@@ -139,8 +146,10 @@ impl Assembly for Items {
                 |json: &Value| Item { json: json.clone(), is_done: true, ..Item::default() };
             self.items = output.into_iter().map(whole).collect();
         }
-        let (ending, count) = (self.ending(&response), self.items.len());
-        let (mut reply, mut unknown) = (Reply::new(Vec::new()), None);
+        let ending = self.ending(&response);
+        let count = self.items.len();
+        let mut reply = Reply::new(Vec::new());
+        let mut unknown = None;
         for (item, number) in self.items.into_iter().zip(1..) {
             let may_be_cut = !ending.is_complete() && number == count;
             match item.json["type"].as_str().unwrap_or_default() {
@@ -157,16 +166,19 @@ impl Assembly for Items {
         reply.usage = usage::tokens(&response["usage"]);
         reply.cost_usd = usage::cost_usd(&response["usage"]);
         ending.close(&mut reply);
-        unknown.map_or(Ok(()), |kind| not_kept(&mut reply, &kind))?;
+        if let Some(kind) = unknown {
+            note_dropped_output(&mut reply, &kind)?;
+        }
         Ok(reply)
     }
 }
 
 impl Item {
-    fn text(&self, before: &str) -> Result<Option<Block>, Failure> {
+    fn text(&self, before: &str) -> Result<Option<Block>, RequestError> {
         let mut text = self.json["content"].as_str().unwrap_or_default().to_owned();
         for part in items(&self.json["content"]).filter(|part| part["type"] != "refusal") {
-            let unread = || Failure::Unreadable(format!("content of the type {}", part["type"]));
+            let unread =
+                || RequestError::Unreadable(format!("content of the type {}", part["type"]));
             text += part["text"].as_str().ok_or_else(unread)?;
         }
         let text = self.or_streamed(&text);
@@ -181,7 +193,7 @@ impl Item {
             Vec::from_iter(parts.filter_map(|part| part["text"].as_str())).join(BETWEEN_SUMMARIES);
         let mut block = Block::thinking(self.or_streamed(&text), "");
         // With neither, only an id would go back, and the server has stored nothing under that.
-        let has_substance = filled(&self.json["encrypted_content"]).is_some()
+        let has_substance = non_empty(&self.json["encrypted_content"]).is_some()
             || self.json["content"].get(0).is_some();
         if self.is_done && has_substance {
             let mut item = self.fields(&["type", "id", "summary", "content", "encrypted_content"]);
@@ -229,8 +241,9 @@ mod tests {
     const CAPTURE: &[u8] =
         include_bytes!("../../../../../crates/turnhouse/tests/captures/responses-tool-call.sse");
 
-    fn replay(bytes: Vec<u8>) -> Result<Value, Failure> {
-        let (mut events, mut items) = (Events::new(stream::iter([Ok(bytes)])), Items::default());
+    fn replay(bytes: Vec<u8>) -> Result<Value, RequestError> {
+        let (mut events, mut items) =
+            (Events::new(stream::iter([Ok(bytes)])), ResponsesAssembly::default());
         while events.advance(&mut items).now_or_never().unwrap()?.is_some() {}
         events.finish(items).map(|reply| json!(reply))
     }
@@ -244,7 +257,7 @@ mod tests {
         for at in 0..CAPTURE.len() {
             match replay(CAPTURE[..at].into()) {
                 Ok(reply) => assert_eq!(reply, whole, "at {at}"),
-                Err(failure) => assert!(matches!(failure, Failure::Cut), "at {at}: {failure}"),
+                Err(failure) => assert!(matches!(failure, RequestError::Cut), "at {at}: {failure}"),
             }
         }
     }

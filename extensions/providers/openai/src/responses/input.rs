@@ -7,7 +7,8 @@ use turnhouse_sdk::protocol::{Block, BlockKind, Content, Role};
 use crate::call::Call;
 
 pub(super) fn translate(call: &Call<'_>) -> Vec<Value> {
-    let (mut items, mut ids) = (Vec::new(), OutgoingIds::default());
+    let mut items = Vec::new();
+    let mut ids = OutgoingIds::default();
     for message in &call.request.messages {
         match message.role {
             Role::Assistant => items.extend(reply(&message.content, call, &mut ids)),
@@ -87,12 +88,12 @@ fn results_and_prompt(content: &Content, ids: &OutgoingIds) -> Vec<Value> {
     items
 }
 
-/// A string where that is enough, since other servers take nothing else.
+/// A tool's result. It is a string where that is enough, since other servers take nothing else.
 fn output(content: &Content, is_error: bool) -> Value {
     let mut parts = parts(content);
     if parts.iter().any(|part| part["type"] != "input_text") {
         if is_error {
-            parts.splice(..0, text_part("Error:"));
+            parts.insert(0, json!({"type": "input_text", "text": "Error:"}));
         }
         return parts.into();
     }

@@ -4,7 +4,7 @@
 mod assembly;
 mod input;
 
-pub(crate) use assembly::Items;
+pub(crate) use assembly::ResponsesAssembly;
 use serde_json::{Value, json};
 use turnhouse_http::{FittedTool, schema};
 

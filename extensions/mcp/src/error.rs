@@ -1,3 +1,5 @@
+//! What can go wrong with a server, in words for the user.
+
 use std::{error::Error as StdError, io};
 
 use rmcp::{
@@ -8,7 +10,7 @@ use rmcp::{
 const UNAUTHORIZED: &str = "the server wants authorization; give it a token in `headers`, since Turnhouse does no OAuth sign-in";
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum BridgeError {
     #[error("the host named no server")]
     NoServer,
     #[error("cannot start the server: {0}")]
@@ -27,9 +29,9 @@ pub(crate) enum Fault {
     NeedsInput,
 }
 
-impl From<Fault> for turnhouse_sdk::Error {
-    fn from(fault: Fault) -> Self {
-        Self::new(fault)
+impl From<BridgeError> for turnhouse_sdk::Error {
+    fn from(error: BridgeError) -> Self {
+        Self::new(error)
     }
 }
 
@@ -57,7 +59,8 @@ fn describe(error: &ServiceError) -> String {
     }
 }
 
-/// An HTTP client's own message quotes the URL, which may hold a key, and hides the cause.
+/// The root cause of a transport's error. An HTTP client's own message hides that, and quotes the
+/// URL, which may hold a key.
 fn describe_link(error: &DynamicTransportError) -> String {
     match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
         Some(StreamableHttpError::Client(error)) => {

@@ -13,9 +13,9 @@ use turnhouse_protocol::{
 use turnhouse_rpc::RemoteError;
 
 use super::{
-    bench::Bench,
     link::{Conduct, GRACE, Link, Lost},
     report::{Check, Report},
+    test_home::TestHome,
 };
 
 const UNKNOWN: &str = "turnhouse.from_a_later_release";
@@ -42,9 +42,11 @@ pub(super) fn report_loss(lost: &Lost, check: Check, during: &str, report: &mut 
     report.fail(check, format!("during {during}, it {lost}"), fix);
 }
 
+/// Sends `initialize`, and gives what the extension registers. `None` if that fails, which is
+/// reported.
 pub(super) async fn handshake(
     link: &mut Link,
-    bench: &Bench,
+    test_home: &TestHome,
     report: &mut Report,
 ) -> Option<Capabilities> {
     let params = adapt(link.protocol, &link.greeting, &INITIALIZE_KEYS);
@@ -62,7 +64,7 @@ pub(super) async fn handshake(
             return None;
         }
     };
-    match check_handshake(&answer, &link.greeting, Some(&bench.grant)) {
+    match check_handshake(&answer, &link.greeting, Some(&test_home.grant)) {
         Ok(initialized) => {
             report.ran(Check::Handshake);
             return Some(initialized.capabilities);
@@ -84,10 +86,12 @@ pub(super) async fn handshake(
     None
 }
 
-/// Later releases add methods and notifications, and count on this.
+/// Checks that an unknown method gets an error. Later releases add methods and notifications, and
+/// count on that.
 pub(super) async fn unknown_method(link: &mut Link, report: &mut Report) {
     const FIX: &str = "answer a method that you do not know with the error -32601";
-    let (is_v2, mut during) = (link.protocol == Protocol::V2, "a request of an unknown method");
+    let is_v2 = link.protocol == Protocol::V2;
+    let mut during = "a request of an unknown method";
     if is_v2 {
         link.notify(UNKNOWN, &json!({})).await;
         link.notify(CANCEL_REQUEST, &CancelRequest::new(u32::MAX.into())).await;
@@ -112,6 +116,7 @@ pub(super) async fn unknown_method(link: &mut Link, report: &mut Report) {
     report.add(Check::UnknownMethod, is_v2, problem, FIX);
 }
 
+/// Checks that a request which is canceled at once is still answered.
 pub(super) async fn cancel(link: &mut Link, method: &str, params: &Value, report: &mut Report) {
     if link.is_lost {
         return;
@@ -160,6 +165,7 @@ pub(super) async fn shutdown(link: &mut Link, report: &mut Report) {
     }
 }
 
+/// Judges what the extension wrote besides its answers.
 pub(super) fn output(conduct: Conduct, report: &mut Report) {
     let Conduct { first_stray, stray_lines, unaddressed, log, .. } = conduct;
     report.ran(Check::Framing);

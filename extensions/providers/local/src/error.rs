@@ -12,8 +12,9 @@ use turnhouse_sdk::{Error, protocol::extension::ErrorKind};
 const MIB: u64 = 1024 * 1024;
 const USE_A_SERVER: &str = "serve it with llama.cpp or Ollama and use the openai provider";
 
+/// Why a model could not be fetched, loaded or run.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum LocalError {
     #[error("the host sent no endpoint")]
     NoEndpoint,
     #[error("{0}; correct this provider's settings")]
@@ -71,7 +72,7 @@ pub(crate) enum Fault {
     Canceled,
 }
 
-impl Fault {
+impl LocalError {
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         |source| Self::Io { path: path.to_owned(), source }
     }
@@ -98,17 +99,17 @@ impl Fault {
     }
 }
 
-impl From<reqwest::Error> for Fault {
+impl From<reqwest::Error> for LocalError {
     fn from(error: reqwest::Error) -> Self {
         Self::Transport(turnhouse_http::origin_and_cause(error).0)
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        let error = Self::new(&fault).with_kind(fault.kind());
-        match fault {
-            Fault::Status { retry_after: Some(wait), .. } => error.with_retry_after(wait),
+impl From<LocalError> for Error {
+    fn from(failure: LocalError) -> Self {
+        let error = Self::new(&failure).with_kind(failure.kind());
+        match failure {
+            LocalError::Status { retry_after: Some(wait), .. } => error.with_retry_after(wait),
             _ => error,
         }
     }

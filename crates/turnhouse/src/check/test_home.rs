@@ -28,7 +28,8 @@ use turnhouse_process::{Child, sandbox::SYSTEM_FOLDERS};
 use super::link::{Link, MAX_FRAME_BYTES};
 use crate::{bundled, extension_files, failure::Failure};
 
-pub(super) struct Bench {
+/// The temporary home of one check. Dropping it deletes the home, and the user's is never changed.
+pub(super) struct TestHome {
     pub(super) id: String,
     pub(super) manifest: Manifest,
     pub(super) grant: Grant,
@@ -38,8 +39,9 @@ pub(super) struct Bench {
     _root: TempDir,
 }
 
+/// Why the extension could not be started.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unstarted {
+pub(super) enum StartError {
     #[error("it needs the program `{0}`, which is not executable or not on the PATH")]
     NoProgram(String),
     #[error("it needs its config key `{0}`")]
@@ -54,9 +56,9 @@ pub(super) enum Unstarted {
     Refused(#[from] Refusal),
 }
 
-impl Bench {
+impl TestHome {
     pub(super) async fn new(
-        users: &Home,
+        user_home: &Home,
         source: &Path,
         id: String,
         manifest: Manifest,
@@ -75,7 +77,7 @@ impl Bench {
         extension_files::copy(
             source,
             &folder,
-            &[users.private_paths(), home.private_paths()].concat(),
+            &[user_home.private_paths(), home.private_paths()].concat(),
         )
         .map_err(|error| Failure::Copy { folder: source.to_owned(), source: error })?;
 
@@ -89,6 +91,7 @@ impl Bench {
         Ok(Self { id, manifest, grant, config, home, gate, _root: root })
     }
 
+    /// What the manifest asks for that a check never gives.
     pub(super) fn withheld(&self) -> Vec<&'static str> {
         let Access { sandbox, secrets, .. } = &self.manifest.access;
         let Sandbox { read, write, workspace, network } = sandbox;
@@ -101,7 +104,12 @@ impl Bench {
         asked.into_iter().filter_map(|(is_asked, what)| is_asked.then_some(what)).collect()
     }
 
-    pub(super) async fn start(&self, users: &Home, patience: Duration) -> Result<Link, Unstarted> {
+    /// Starts the extension as the host would. `patience` is the time that it has for each answer.
+    pub(super) async fn start(
+        &self,
+        user_home: &Home,
+        patience: Duration,
+    ) -> Result<Link, StartError> {
         let Self { id, manifest, grant, gate, .. } = self;
         let host =
             Host::new(self.home.clone(), gate.clone(), bundled::NAMES, self.settings(patience));
@@ -110,10 +118,12 @@ impl Bench {
         let cleared = gate.clear_spawn(id, &candidate).await?;
         let launch = Launch::prepare(&extension, Some((manifest, grant)), None)?;
         // The host has kept the throwaway home out of reach, and knows nothing of the user's.
-        let (system, private) = (SYSTEM_FOLDERS.map(PathBuf::from), users.private_paths());
-        let mut readable =
-            launch.program.sandbox.iter().flat_map(|policy| &policy.read).chain(&system);
-        readable.try_for_each(|root| check_apart(root, &private))?;
+        let system = SYSTEM_FOLDERS.map(PathBuf::from);
+        let private = user_home.private_paths();
+        let granted = launch.program.sandbox.iter().flat_map(|policy| &policy.read);
+        for root in granted.chain(&system) {
+            check_apart(root, &private)?;
+        }
         let _permit = gate.admit_spawn(cleared, launch.sandbox).await?;
         let started = Child::spawn(launch.program).await?;
         let services = Services::new(&extension, Some(grant));
@@ -136,7 +146,8 @@ impl Bench {
     }
 }
 
-impl Unstarted {
+impl StartError {
+    /// What the author should do about it.
     pub(super) fn fix(&self) -> String {
         match self {
             Self::NoProgram(_) => "install or build it, or mend `command` in the manifest".into(),
@@ -149,7 +160,7 @@ impl Unstarted {
     }
 }
 
-impl From<Fault> for Unstarted {
+impl From<Fault> for StartError {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::NoProgram(command) => Self::NoProgram(command),
@@ -160,7 +171,7 @@ impl From<Fault> for Unstarted {
     }
 }
 
-impl From<Overlap> for Unstarted {
+impl From<Overlap> for StartError {
     fn from(overlap: Overlap) -> Self {
         Self::Unconfinable(overlap.into())
     }

@@ -6,8 +6,9 @@ use turnhouse_sdk::{Error, protocol::extension::ErrorKind};
 
 use crate::{ServerError, Toolset};
 
+/// Why a request to a server gave no reply. Each message is for the user, and none holds a key.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum RequestError {
     #[error("the host sent no endpoint")]
     NoEndpoint,
     #[error("base_url is not a URL")]
@@ -52,7 +53,7 @@ pub enum Failure {
     Abandoned(String),
 }
 
-impl Failure {
+impl RequestError {
     /// Whether the server has nothing at that path for this client, so that asking again is no use.
     pub fn is_missing(&self) -> bool {
         match self {
@@ -81,13 +82,13 @@ impl Failure {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<RequestError> for Error {
+    fn from(failure: RequestError) -> Self {
         failure.into_error(&Toolset::default())
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for RequestError {
     fn from(error: reqwest::Error) -> Self {
         let (message, error) = origin_and_cause(error);
         // The type of this one is private to hyper-util.
