@@ -25,7 +25,7 @@ def unpacked(folder):
     assert run("sha256sum", "--check", f"{archive}.sha256", cwd=folder / "dist").endswith("OK\n")
     run("tar", "xf", archive, cwd=folder)
     root = folder / archive.name.removesuffix(".tar.gz")
-    for name in ["LICENSE", "README.md", "docs/editors.md", "config/config.toml"]:
+    for name in ["LICENSE", "README.md", "docs/reference/editors.md", "config/config.toml"]:
         assert (root / name).read_text() == (REPOSITORY / name).read_text()
     completions = [file.read_text() for file in root.glob("share/*/*/*turnhouse*")]
     assert len(completions) == 3 and all("gateway" in each for each in completions)

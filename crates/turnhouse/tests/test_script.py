@@ -1,4 +1,4 @@
-"""Each verb of the `script` provider gives the reply that docs/providers.md states."""
+"""Each verb of the `script` provider gives the reply that docs/reference/providers.md states."""
 
 from harness import BUILT_IN, SCRIPT
 

@@ -119,7 +119,7 @@ def test_openais_organization_and_project_are_sent(house, responses_mock):
 @pytest.fixture
 def recipe(house):
     """Runs a turn by an entry of the manual, with the mock as its host. Gives its request."""
-    manual = (REPOSITORY / "docs/clouds.md").read_text()
+    manual = (REPOSITORY / "docs/reference/clouds.md").read_text()
     blocks = re.findall(r"```toml\n(.*?)```", manual, re.S)
     entries = {name: it for each in blocks for name, it in tomllib.loads(each)["providers"].items()}
 

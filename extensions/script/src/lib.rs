@@ -1,5 +1,5 @@
 //! `script:mock:default`, a provider that does what the prompt's first line says.
-//! `docs/providers.md` gives each verb's reply.
+//! `docs/reference/providers.md` gives each verb's reply.
 
 mod parse;
 
