@@ -1,0 +1,143 @@
+//! Reaching the daemon, and starting it when it is not there.
+
+pub(crate) mod upgrade;
+
+use std::{
+    io::{self, Read},
+    time::Duration,
+};
+
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+use turnhouse_client::{Client, Error as ClientError};
+use turnhouse_home::{Home, Ownership, files};
+use turnhouse_protocol::api::{
+    self, DaemonInfo, DaemonReload, DaemonStatus, Environment, error_code::BAD_CONFIG,
+};
+
+use crate::{failure::Failure, ui::terminal};
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const POLL: Duration = Duration::from_millis(3);
+pub(crate) const ON_DEMAND: [&str; 2] = ["daemon", "--on-demand"];
+/// Far beyond the default drain, which the config may lengthen.
+const STOP_PATIENCE: Duration = Duration::from_secs(600);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
+const START_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Daemon {
+    pub(crate) client: Client,
+    pub(crate) info: DaemonInfo,
+}
+
+/// The daemon that a command works with, started if need be, and with config.toml as it is now.
+pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
+    let Daemon { client, info } = upgrade::offer(home, ensure(home, &ON_DEMAND).await?).await?;
+    if info.api_version != api::VERSION {
+        return Err(Failure::Incompatible { version: info.version, api_version: info.api_version });
+    }
+    reload_config(&client).await.iter().for_each(|why| terminal::note(format!("warning: {why}")));
+    Ok(client)
+}
+
+/// Gives why the daemon does not follow config.toml in full, if it does not.
+pub(crate) async fn reload_config(client: &Client) -> Option<String> {
+    let mut reload = DaemonReload::default();
+    reload.env = Some(Environment::current());
+    match client.call(&reload).await {
+        Ok(reloaded) => Some(reloaded.needs_restart.join(", "))
+            .filter(|keys| !keys.is_empty())
+            .map(|keys| format!("the change to {keys} holds only after `turnhouse restart`")),
+        Err(ClientError::Refused { code, message, .. }) if code == i64::from(BAD_CONFIG) => {
+            Some(format!("the daemon keeps its old config: {message}"))
+        }
+        Err(_) => None,
+    }
+}
+
+/// Waits for the daemon to end this connection, as it does when it stops or restarts.
+pub(crate) async fn outlive(client: &Client) {
+    while client.call(&DaemonStatus::default()).await.is_ok() {
+        sleep(POLL * 5).await;
+    }
+}
+
+/// Waits for the daemon with this pid to end. Another client may start the next one meanwhile.
+pub(crate) async fn ended(home: &Home, pid: Option<u32>) -> Result<(), Failure> {
+    let is_next = |daemon: Daemon| Some(daemon.info.pid) != pid;
+    let ended = async {
+        while Ownership::is_taken(home)
+            && !running(home).await.is_ok_and(|daemon| daemon.is_some_and(is_next))
+        {
+            sleep(POLL * 3).await;
+        }
+    };
+    timeout(STOP_PATIENCE, ended).await.map_err(|_| unresponsive(home))
+}
+
+/// None if nothing is listening.
+pub(crate) async fn running(home: &Home) -> Result<Option<Daemon>, Failure> {
+    let greet = async {
+        let client = Client::connect_to(Ownership::socket(home)).await?;
+        Ok(Daemon { info: client.call(&DaemonStatus::default()).await?, client })
+    };
+    match timeout(ANSWER_PATIENCE, greet).await.map_err(|_| unresponsive(home))? {
+        Ok(daemon) => Ok(Some(daemon)),
+        Err(ClientError::Connect { source, .. }) if nobody_listens(&source) => Ok(None),
+        Err(ClientError::Disconnected) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(crate) async fn ensure(home: &Home, daemon_args: &[&str]) -> Result<Daemon, Failure> {
+    if let Some(daemon) = running(home).await? {
+        return Ok(daemon);
+    }
+    home.create()?;
+    // Clients that arrive together take turns, so only the first starts a daemon.
+    let lock = home.lock_file("start");
+    let locked = spawn_blocking(move || files::lock(&lock, START_PATIENCE)).await;
+    let _starting = locked.map_err(io::Error::from)??;
+    timeout(START_PATIENCE, start(home, daemon_args)).await.map_err(|_| unresponsive(home))?
+}
+
+async fn start(home: &Home, daemon_args: &[&str]) -> Result<Daemon, Failure> {
+    let mut ours = None;
+    loop {
+        if let Some(daemon) = running(home).await? {
+            return Ok(daemon);
+        }
+        // An owner that does not answer is on its way up or down; either way, wait.
+        if !Ownership::is_taken(home) {
+            match &mut ours {
+                None => {
+                    ours =
+                        Some(turnhouse_process::spawn_detached(daemon_args, &Home::variables()?)?)
+                }
+                Some(child) => fail_if_ended(child)?,
+            }
+        }
+        sleep(POLL).await;
+    }
+}
+
+fn fail_if_ended(child: &mut std::process::Child) -> Result<(), Failure> {
+    let Some(status) = child.try_wait()? else { return Ok(()) };
+    let mut said = String::new();
+    if let Some(stderr) = &mut child.stderr {
+        stderr.read_to_string(&mut said)?;
+    }
+    let said = said.trim().trim_start_matches("turnhouse: ");
+    Err(Failure::NotStarted(if said.is_empty() { status.to_string() } else { said.to_owned() }))
+}
+
+fn nobody_listens(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory | ConnectionRefused | ConnectionReset)
+}
+
+pub(crate) fn unresponsive(home: &Home) -> Failure {
+    Failure::Unresponsive(home.data().to_owned())
+}

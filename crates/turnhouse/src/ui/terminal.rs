@@ -1,0 +1,93 @@
+//! Printing. Text from models, tools and sidecars may hold escape sequences; they are shown, never
+//! obeyed.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use serde::Serialize;
+pub(crate) use turnhouse_client::display::{escape_controls, one_line};
+use turnhouse_protocol::{Costs, Subtotal, Usage};
+
+/// Prints a line on stdout.
+pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", escape_controls(&text.to_string()))
+}
+
+/// As `note`, in a style if stderr is a terminal and `NO_COLOR` is not set.
+pub(crate) fn styled_note(text: &str, style: console::Style) {
+    let _ = writeln!(io::stderr(), "{}", style.for_stderr().apply_to(escape_controls(text)));
+}
+
+/// A line on stderr, which may be closed.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string()));
+}
+
+/// Asks on the terminal. Anything but a yes is a no.
+pub(crate) fn confirm(question: &str) -> io::Result<bool> {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+}
+
+/// Prints `value` with `--json`, and otherwise `text`.
+pub(crate) fn report(as_json: bool, value: &impl Serialize, text: impl Display) -> io::Result<()> {
+    if as_json { json(value) } else { line(text) }
+}
+
+/// A labelled line of a description.
+pub(crate) fn field(label: &str, text: &str) -> String {
+    format!("  {label:<11}{}", one_line(text, usize::MAX))
+}
+
+pub(crate) fn spending(usage: Usage, costs: &Costs) -> String {
+    let cost = money(costs).map(|cost| format!(", cost {cost}")).unwrap_or_default();
+    format!("{} tokens in, {} out{cost}", usage.all_input_tokens(), usage.output_tokens)
+}
+
+/// Such as `0.0090 USD + 0.0200 EUR`. One call often costs less than a hundredth of a unit.
+pub(crate) fn money(costs: &Costs) -> Option<String> {
+    let amount = |Subtotal { cost, currency, .. }: &Subtotal| {
+        let decimals = if *cost == 0.0 || *cost >= 0.001 { 4 } else { 6 };
+        let currency = currency.as_ref().map(|code| format!(" {code}")).unwrap_or_default();
+        format!("{cost:.decimals$}{currency}")
+    };
+    costs.subtotals().iter().map(amount).reduce(|first, second| format!("{first} + {second}"))
+}
+
+pub(crate) fn last_chars(text: &str, count: usize) -> &str {
+    text.char_indices().rev().nth(count).map_or(text, |(at, _)| &text[at..])
+}
+
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    columns([header.map(str::to_owned)].into_iter().chain(rows).map(Vec::from))
+}
+
+pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
+    let flatten = |row: Vec<String>| row.iter().map(|cell| one_line(cell, usize::MAX)).collect();
+    let rows: Vec<Vec<_>> = rows.into_iter().map(flatten).collect();
+    let width =
+        |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    rows.iter().try_for_each(|row| {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        line(padded.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}
+
+pub(crate) fn yes_or_no(flag: bool) -> String {
+    if flag { "yes" } else { "no" }.to_owned()
+}
