@@ -346,7 +346,7 @@ def test_ext_new_refuses_a_name_and_changes_nothing(house, name, says):
 
 
 def test_the_tutorial(house):
-    page = (REPOSITORY / "docs/reference/kits.md").read_text()
+    page = (REPOSITORY / "docs/guide/writing-an-extension.md").read_text()
     (house.work / "extensions").symlink_to(REPOSITORY / "extensions")
     blocks = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     assert len(blocks) == 3
