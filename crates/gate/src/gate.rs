@@ -1,43 +1,70 @@
-use std::{io, path::Path, sync::Arc};
+//! The one place that decides whether an operation may go ahead, and puts it on record.
 
-use tokio::sync::watch;
-use turnhouse_home::{Home, IsAlone};
-
-use crate::{
-    CallPermit, Cleared, Refusal, RequestPermit, SpawnPermit,
-    audit::{
-        self, Call, Checkpoint, Decision, Durability, HookRef, HookStep, Log, Outcome, OutcomeKind,
-        Record, ToolRecord,
-    },
-    trust::{self, Access, Grant, Pin, Sandbox, Trust},
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use tokio::sync::watch;
+use turnhouse_home::{Home, IsAlone, files};
+
+use crate::{
+    audit::{
+        head::Checkpoint,
+        log::Log,
+        record::{
+            Call, CallOutcome, Decision, HookRef, HookStep, OutcomeKind, Record, ToolRecord,
+            TrustAction,
+        },
+        writer::{Durability, Writer},
+    },
+    clock,
+    error::{ChangeError, Recorded, Refusal},
+    permit::{Action, CallPermit, Cleared, Operation, RequestPermit, SpawnPermit},
+    tool_permit::{ToolPermit, ToolScope},
+    trust::{
+        access::{Access, Sandbox},
+        digest,
+        file::{Disabled, Grant, Pin, Trust, TrustCache},
+    },
+};
+
+/// Checks operations against trust.json, records them in the audit log, and gives out permits.
+///
+/// It owns this process's end of the audit log, and guarantees three things:
+/// - A permit exists only once its operation is on record. One for a spawn, a provider, a hook or a
+///   command also needs trust.json to allow it.
+/// - It fails closed: if a file that a permit depends on cannot be used, there is no permit.
+/// - Each provider call that it admits gets exactly one outcome in the log, even after a crash.
 pub struct Gate {
-    pub(crate) home: Home,
-    pub(crate) log: Log,
+    home: Home,
+    log: Log,
     bundled: &'static [&'static str],
-    trust: trust::Reader,
+    trust: TrustCache,
 }
 
-/// What an extension is about to be started as.
+/// An extension as it is now, to be compared with its grant before it starts.
 #[derive(Default)]
 pub struct Candidate {
+    /// The access that its manifest asks for.
     pub asks: Access,
-    /// The digest of its entry in the config, if it has that in place of a folder.
+    /// For an MCP server, which has no folder: the digest of its entry in the config.
     pub entry: Option<String>,
 }
 
 impl Gate {
-    /// `bundled` names the sidecars that need no grant.
+    /// Starts the thread that writes the audit log. `bundled` names the sidecars that need no
+    /// grant, and `checkpoint` is the head of the log as the store last saved it.
     pub fn open(
         home: &Home,
         bundled: &'static [&'static str],
-        writer: audit::Writer,
+        writer: Writer,
         checkpoint: Option<Checkpoint>,
         is_alone: IsAlone,
     ) -> io::Result<Self> {
         let log = Log::start(home, writer, checkpoint, is_alone)?;
-        Ok(Self { home: home.clone(), log, bundled, trust: trust::Reader::default() })
+        Ok(Self { home: home.clone(), log, bundled, trust: TrustCache::default() })
     }
 
     /// trust.json as it is now. It is read each time, so an edit by any means holds at once.
@@ -48,7 +75,8 @@ impl Gate {
             .map_err(|source| Refusal::TrustUnreadable { path, source: source.into() })
     }
 
-    /// Whether a plugin, or one provider of it, may be used now. Gives the grant, if it needs one.
+    /// Checks that a plugin, or one provider of it, may be used now, and records nothing. Returns
+    /// its grant, or `None` for a bundled sidecar, which needs none.
     pub fn check(&self, plugin: &str, provider: Option<&str>) -> Result<Option<Grant>, Refusal> {
         let trust = self.trust()?;
         if let Some((target, reason)) = trust.disabled_entry(plugin, provider) {
@@ -57,15 +85,14 @@ impl Gate {
         if self.bundled.contains(&plugin) {
             return Ok(None);
         }
-        trust
-            .grants
-            .get(plugin)
-            .cloned()
-            .map(Some)
-            .ok_or_else(|| Refusal::NoGrant(plugin.to_owned()))
+        match trust.grants.get(plugin) {
+            Some(grant) => Ok(Some(grant.clone())),
+            None => Err(Refusal::NoGrant(plugin.to_owned())),
+        }
     }
 
-    /// Whether an extension's folder or entry, and what it asks for, are what was granted.
+    /// As [`check`](Self::check), and also checks that the extension's files and what it asks for
+    /// are still what the user granted.
     pub async fn check_files(&self, id: &str, now: &Candidate) -> Result<Option<Grant>, Refusal> {
         let Some(grant) = self.check(id, None)? else { return Ok(None) };
         if let Some(entry) = &now.entry {
@@ -73,7 +100,7 @@ impl Gate {
                 return Err(Refusal::EntryChanged(id.to_owned()));
             }
         } else if let Pin::Digest(granted) = &grant.digest
-            && *granted != digest(id, &self.home.extensions().join(id)).await?
+            && *granted != folder_digest(id, &self.home.extensions().join(id)).await?
         {
             return Err(Refusal::Changed(id.to_owned()));
         }
@@ -83,23 +110,24 @@ impl Gate {
         Ok(Some(grant))
     }
 
-    /// As `check_files`, for a start that is really meant, so a refusal goes on record.
+    /// The first step of a start: [`check_files`](Self::check_files), with a refusal recorded.
     pub async fn clear_spawn(&self, id: &str, now: &Candidate) -> Result<Cleared, Refusal> {
         let checked = self.check_files(id, now).await;
         if let Err(refusal) = &checked {
-            let (decision, error_class) = (Decision::Deny, Some(refusal.code()));
             let record = Record::Spawn {
                 plugin_id: id.into(),
-                decision,
-                error_class,
+                decision: Decision::Deny,
+                error_class: Some(refusal.code()),
                 digest: None,
                 sandbox: None,
             };
+            // The refusal stands whether or not it can be recorded.
             let _ = self.record(record, Durability::Written).await;
         }
         checked.map(|grant| Cleared { id: id.to_owned(), grant })
     }
 
+    /// The second step of a start: records it, with the sandbox that the process will run in.
     pub async fn admit_spawn(
         &self,
         cleared: Cleared,
@@ -111,57 +139,65 @@ impl Gate {
             decision: Decision::Allow,
             error_class: None,
             digest,
-            sandbox,
+            sandbox: sandbox.clone(),
         };
-        self.record(record, Durability::Synced).await.map(|()| SpawnPermit(cleared))
+        self.record(record, Durability::Synced).await?;
+        Ok(SpawnPermit::new(cleared, sandbox))
     }
 
-    /// Call this once the sidecar has room for the call, and send it at once.
+    /// Admits a provider call, once its intent is on disk.
+    ///
+    /// Wait for a slot in the sidecar first, and send the call at once: trust.json is not checked
+    /// again, so a permit that waited in a queue could be stale.
     pub async fn admit(&self, call: Call) -> Result<CallPermit, Refusal> {
         if let Err(refusal) = self.check(&call.plugin_id, Some(&call.provider_id)) {
             self.record_blocked(call, &refusal).await;
             return Err(refusal);
         }
-        let intent = self.log.promise(Durability::Synced).await;
-        let outcome = self.log.promise(Durability::Written).await;
+        let intent = self.log.reserve(Durability::Synced).await;
+        let outcome = self.log.reserve(Durability::Written).await;
         // The permit exists before the intent is sent, so that a caller who gives up while the
         // disk is busy still leaves an outcome.
         let permit = CallPermit::new(call.clone(), outcome);
-        match intent
-            .keep(Record::ProviderIntent(call))
-            .await
-            .map_err(|error| self.unavailable(error))
-        {
-            Ok(()) => Ok(permit),
-            Err(refusal) => {
-                permit.fail(refusal.code()).await;
-                Err(refusal)
-            }
+        if let Err(error) = intent.write(Record::ProviderIntent(call)).await {
+            let refusal = self.audit_unavailable(error);
+            permit.fail(refusal.code()).await;
+            return Err(refusal);
         }
+        Ok(permit)
     }
 
+    /// Admits a request for a provider's models.
     pub async fn admit_listing(
         &self,
         plugin: &str,
         provider: &str,
     ) -> Result<RequestPermit, Refusal> {
+        self.check(plugin, Some(provider))?;
         let record =
             Record::ProviderListing { plugin_id: plugin.into(), provider_id: provider.into() };
-        self.admit_request(plugin, Some(provider), record).await
+        self.admit_request(plugin, Action::Listing { provider: provider.into() }, record).await
     }
 
+    /// Admits a command that the user runs in an extension.
     pub async fn admit_command(&self, plugin: &str) -> Result<RequestPermit, Refusal> {
-        self.admit_request(plugin, None, Record::Command { plugin_id: plugin.into() }).await
+        self.check(plugin, None)?;
+        let record = Record::Command { plugin_id: plugin.into() };
+        self.admit_request(plugin, Action::Command, record).await
     }
 
+    /// Admits showing an event to an extension's hook.
     pub async fn admit_hook(
         &self,
         plugin: &str,
         event: &HookRef<'_>,
     ) -> Result<RequestPermit, Refusal> {
-        self.admit_request(plugin, None, event.record(plugin, HookStep::Shown)).await
+        self.check(plugin, None)?;
+        let record = event.record(plugin, HookStep::Shown);
+        self.admit_request(plugin, Action::Hook(event.kind), record).await
     }
 
+    /// Records what a hook did with an event that it was shown.
     pub async fn record_hook(
         &self,
         plugin: &str,
@@ -171,23 +207,25 @@ impl Gate {
         self.record(event.record(plugin, step), Durability::Written).await
     }
 
-    async fn admit_request(
-        &self,
-        plugin: &str,
-        provider: Option<&str>,
-        record: Record,
-    ) -> Result<RequestPermit, Refusal> {
-        self.check(plugin, provider)?;
-        self.record(record, Durability::Synced).await.map(|()| RequestPermit(()))
-    }
-
     /// Records a provider call that was refused before it came to `admit`.
     pub async fn record_blocked(&self, call: Call, refusal: &Refusal) {
-        let outcome = Outcome::new(OutcomeKind::Blocked, Some(refusal.code()));
+        let outcome = CallOutcome::new(OutcomeKind::Blocked, Some(refusal.code()));
         // The refusal stands whether or not it can be recorded.
         let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
     }
 
+    /// Puts an approved call on record. One that may have effects waits for the disk.
+    pub async fn admit_tool(
+        &self,
+        record: ToolRecord,
+        scope: ToolScope,
+    ) -> Result<ToolPermit, Refusal> {
+        let durability = if scope.is_read_only { Durability::Written } else { Durability::Synced };
+        self.record_tool(record, durability).await?;
+        Ok(ToolPermit(scope))
+    }
+
+    /// Records a decision on a tool call and gives no permit, as for a call that is denied.
     pub async fn record_tool(
         &self,
         tool: ToolRecord,
@@ -196,9 +234,9 @@ impl Gate {
         self.record(Record::Tool(tool), durability).await
     }
 
-    /// Waits for every record so far, those of dropped permits too.
+    /// Waits until every record so far has this durability, including those of dropped permits.
     pub async fn flush(&self, durability: Durability) -> Result<(), Refusal> {
-        self.log.flush(durability).await.map_err(|error| self.unavailable(error))
+        self.log.flush(durability).await.map_err(|error| self.audit_unavailable(error))
     }
 
     /// From now on a dropped permit records `interrupted`, not `canceled`.
@@ -206,7 +244,8 @@ impl Gate {
         self.log.begin_closing();
     }
 
-    /// Resolves once there are records that nobody has waited for the disk for.
+    /// Resolves once the log has records that are written but not synced, so that the caller can
+    /// schedule a [`flush`](Self::flush).
     pub async fn unsynced(&self) {
         self.log.unsynced().await;
     }
@@ -216,25 +255,114 @@ impl Gate {
         self.log.checkpoints()
     }
 
-    pub(crate) async fn record(
+    async fn admit_request(
         &self,
+        plugin: &str,
+        action: Action,
         record: Record,
-        durability: Durability,
-    ) -> Result<(), Refusal> {
-        self.log
-            .promise(durability)
-            .await
-            .keep(record)
-            .await
-            .map_err(|error| self.unavailable(error))
+    ) -> Result<RequestPermit, Refusal> {
+        self.record(record, Durability::Synced).await?;
+        Ok(RequestPermit::new(Operation::new(plugin, action)))
     }
 
-    fn unavailable(&self, source: Arc<io::Error>) -> Refusal {
+    async fn record(&self, record: Record, durability: Durability) -> Result<(), Refusal> {
+        let reserved = self.log.reserve(durability).await;
+        reserved.write(record).await.map_err(|error| self.audit_unavailable(error))
+    }
+
+    fn audit_unavailable(&self, source: Arc<io::Error>) -> Refusal {
         Refusal::AuditUnavailable { path: self.home.audit_log(), source }
     }
 }
 
-async fn digest(id: &str, folder: &Path) -> Result<String, Refusal> {
-    let digest = trust::digest(folder).await;
+/// The user's changes to trust.json.
+///
+/// A change that widens trust is recorded first, and fails if it cannot be. One that narrows trust
+/// is made first, and holds even if it cannot be recorded.
+impl Gate {
+    /// Gives an extension a grant, in place of any that it had.
+    pub async fn grant(&self, id: &str, grant: Grant) -> Result<(), ChangeError> {
+        let _lock = self.lock_trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        self.record_change(TrustAction::Grant, Some(id), Some(grant.digest.clone())).await?;
+        trust.grants.insert(id.to_owned(), grant);
+        self.save(&trust)
+    }
+
+    /// Takes an extension's grant away.
+    pub async fn revoke(&self, id: &str) -> Result<Recorded, ChangeError> {
+        let _lock = self.lock_trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        trust.grants.remove(id).ok_or_else(|| ChangeError::NotGranted(id.to_owned()))?;
+        self.save(&trust)?;
+        Ok(self.record_change(TrustAction::Revoke, Some(id), None).await)
+    }
+
+    /// Disables `target`, which is `plugin` or `plugin:provider`. Its grant stays.
+    pub async fn disable(
+        &self,
+        target: &str,
+        reason: Option<String>,
+    ) -> Result<Recorded, ChangeError> {
+        let _lock = self.lock_trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        trust.disabled.insert(target.to_owned(), Disabled::because(reason));
+        self.save(&trust)?;
+        Ok(self.record_change(TrustAction::Disable, Some(target), None).await)
+    }
+
+    /// Enables `target` again, and returns whether it had been disabled.
+    pub async fn enable(&self, target: &str) -> Result<bool, ChangeError> {
+        let _lock = self.lock_trust()?;
+        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        if trust.disabled.remove(target).is_none() {
+            return Ok(false);
+        }
+        self.record_change(TrustAction::Enable, Some(target), None).await?;
+        self.save(&trust)?;
+        Ok(true)
+    }
+
+    /// Starts anew with no grants. Returns where the old file went, if there was one.
+    pub async fn reset(&self) -> Result<Option<PathBuf>, ChangeError> {
+        let _lock = self.lock_trust()?;
+        self.record_change(TrustAction::Reset, None, None).await?;
+        let path = self.home.trust_file();
+        let aside = path.with_extension(format!("{}.json", clock::file_stamp()));
+        let aside = match fs::rename(&path, &aside) {
+            Ok(()) => Some(aside),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(source) => return Err(ChangeError::Write { path, source }),
+        };
+        self.save(&Trust::default())?;
+        Ok(aside)
+    }
+
+    async fn record_change(
+        &self,
+        action: TrustAction,
+        target: Option<&str>,
+        digest: Option<Pin>,
+    ) -> Recorded {
+        let record = Record::Trust { action, target: target.map(str::to_owned), digest };
+        self.record(record, Durability::Synced).await
+    }
+
+    fn lock_trust(&self) -> Result<fs::File, ChangeError> {
+        files::lock(&self.home.lock_file("trust"), clock::LOCK_TIMEOUT)
+            .map_err(|error| self.trust_unwritable(error))
+    }
+
+    fn save(&self, trust: &Trust) -> Result<(), ChangeError> {
+        trust.write(&self.home.trust_file()).map_err(|error| self.trust_unwritable(error))
+    }
+
+    fn trust_unwritable(&self, source: io::Error) -> ChangeError {
+        ChangeError::Write { path: self.home.trust_file(), source }
+    }
+}
+
+async fn folder_digest(id: &str, folder: &Path) -> Result<String, Refusal> {
+    let digest = digest::digest(folder).await;
     digest.map_err(|source| Refusal::Uncheckable { id: id.to_owned(), source: source.into() })
 }

@@ -1,25 +1,26 @@
-//! Trust, the audit log, and the permits that depend on both. It never sees a message's content.
+//! Trust, the audit log, and the permits that depend on both.
+//!
+//! The host starts no sidecar, and calls no provider, hook or command, without a permit. Only
+//! [`Gate`] makes one: after trust.json allows the operation, and its record is on disk. If either
+//! file cannot be used, the answer is a [`Refusal`]. A tool call needs a permit too, which says that
+//! its approval is on record.
+//!
+//! - [`trust`] is trust.json: what the user has granted, and what they have disabled.
+//! - [`audit`] is the hash-chained log, with its readers and its verifier.
+//!
+//! This crate starts no process, and never sees a message's content.
 
 pub mod audit;
-mod consent;
+mod clock;
+mod error;
 mod gate;
 mod permit;
-mod refusal;
+#[cfg(test)]
+mod tests;
+mod tool_permit;
 pub mod trust;
 
-pub use consent::{ChangeError, Recorded};
+pub use error::{ChangeError, Recorded, Refusal};
 pub use gate::{Candidate, Gate};
-pub use permit::{CallPermit, Cleared, RequestPermit, SpawnPermit};
-pub use refusal::Refusal;
-
-/// How long to wait for another process to finish with trust.json or the audit log.
-const LOCK_PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
-
-fn now() -> String {
-    format!("{:.6}", jiff::Timestamp::now())
-}
-
-/// The time, as part of the name of a file that is set aside.
-fn file_stamp() -> String {
-    jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string()
-}
+pub use permit::{Action, CallPermit, Cleared, PermitMismatch, RequestPermit, SpawnPermit};
+pub use tool_permit::{ToolPermit, ToolScope};

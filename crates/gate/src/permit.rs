@@ -1,24 +1,105 @@
-use std::time::Instant;
+//! Permits: proof that the gate has allowed one operation and recorded it.
+//!
+//! Each permit names its operation. Whoever carries an operation out checks the permit against what
+//! it is about to do, so a permit for one sidecar opens no other.
 
-use turnhouse_protocol::{Cost, ErrorCode, Usage};
+use std::{fmt, time::Instant};
+
+use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
 use crate::{
-    audit::{Call, Outcome, OutcomeKind, Promise, Record},
-    trust::Grant,
+    audit::{
+        log::ReservedRecord,
+        record::{Call, CallOutcome, OutcomeKind, Record},
+    },
+    trust::{access::Sandbox, file::Grant},
 };
 
-/// Proof that trust was checked and the intent is on disk.
-/// Dropped without `finish`, it records the call as canceled.
+/// What a permit allows: one action, on one plugin.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Operation {
+    plugin: String,
+    action: Action,
+}
+
+/// What a sidecar can be made to do with a permit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Starting a process in this sandbox, or unconfined if there is none.
+    Spawn { sandbox: Option<Sandbox> },
+    /// Calling a model.
+    Call { provider: String, model: String },
+    /// Asking a provider about its models.
+    Listing { provider: String },
+    /// Showing a hook an event.
+    Hook(HookKind),
+    /// Running a command for the user.
+    Command,
+}
+
+/// A permit was presented for another operation than the one that it names.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("a permit to {allowed} was used to {attempted}; this is a bug in Turnhouse")]
+pub struct PermitMismatch {
+    allowed: String,
+    attempted: String,
+}
+
+impl PermitMismatch {
+    /// A [`ToolPermit`](crate::ToolPermit) for the tool `allowed` was presented to `attempted`.
+    pub fn of_tools(allowed: &str, attempted: &str) -> Self {
+        let describe = |tool| format!("call the tool {tool}");
+        Self { allowed: describe(allowed), attempted: describe(attempted) }
+    }
+}
+
+impl Operation {
+    pub(crate) fn new(plugin: &str, action: Action) -> Self {
+        Self { plugin: plugin.to_owned(), action }
+    }
+
+    fn call(plugin: &str, provider: &str, model: &str) -> Self {
+        Self::new(plugin, Action::Call { provider: provider.to_owned(), model: model.to_owned() })
+    }
+
+    fn check(self, attempted: Self) -> Result<(), PermitMismatch> {
+        if self == attempted {
+            Ok(())
+        } else {
+            Err(PermitMismatch { allowed: self.to_string(), attempted: attempted.to_string() })
+        }
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plugin = &self.plugin;
+        match &self.action {
+            Action::Spawn { sandbox: Some(_) } => write!(f, "start {plugin} in a sandbox"),
+            Action::Spawn { sandbox: None } => write!(f, "start {plugin} with no sandbox"),
+            Action::Call { provider, model } => write!(f, "call {plugin}:{provider}:{model}"),
+            Action::Listing { provider } => write!(f, "list the models of {plugin}:{provider}"),
+            Action::Hook(kind) => write!(f, "call the {kind} hook of {plugin}"),
+            Action::Command => write!(f, "run a command of {plugin}"),
+        }
+    }
+}
+
+/// Proof that trust was checked for one provider call, and that its intent is on disk.
+///
+/// End it with [`succeed`](Self::succeed), [`discard`](Self::discard) or [`fail`](Self::fail). If
+/// it is dropped instead, it records the call as canceled.
 #[must_use]
 pub struct CallPermit {
     call: Call,
     admitted: Instant,
     first_event_ms: Option<u64>,
-    outcome: Option<Promise>,
+    /// The outcome's place in the log's queue, reserved so that `Drop` need not wait for one.
+    outcome: Option<ReservedRecord>,
 }
 
 impl CallPermit {
-    pub(crate) fn new(call: Call, outcome: Promise) -> Self {
+    pub(crate) fn new(call: Call, outcome: ReservedRecord) -> Self {
         Self { call, admitted: Instant::now(), first_event_ms: None, outcome: Some(outcome) }
     }
 
@@ -27,34 +108,49 @@ impl CallPermit {
         &self.call
     }
 
+    /// Checks that this permit is for a call to `model`.
+    pub fn check(&self, model: &ModelId) -> Result<(), PermitMismatch> {
+        let allowed =
+            Operation::call(&self.call.plugin_id, &self.call.provider_id, &self.call.model_id);
+        allowed.check(Operation::call(model.plugin(), model.provider(), model.model()))
+    }
+
+    /// Notes when the reply began, for the outcome's `first_event_ms`.
     pub fn saw_first_event(&mut self, at: Instant) {
         self.first_event_ms = Some(self.milliseconds_until(at));
     }
 
+    /// Records that the provider replied.
     pub async fn succeed(self, tools_requested: usize, usage: Option<Usage>, cost: Option<Cost>) {
-        let ok = Outcome::new(OutcomeKind::Ok, None);
-        self.finish(Outcome { tools_requested, usage, cost, ..ok }).await;
+        let ok = CallOutcome::new(OutcomeKind::Ok, None);
+        self.finish(CallOutcome { tools_requested, usage, cost, ..ok }).await;
     }
 
-    /// The provider replied, and will charge for that, but the reply cannot be used.
+    /// Records that the provider replied, and will charge for it, but the reply cannot be used.
     pub async fn discard(self, code: ErrorCode, usage: Option<Usage>, cost: Option<Cost>) {
-        self.finish(Outcome { usage, cost, ..Outcome::new(OutcomeKind::Error, Some(code)) }).await;
+        self.finish(CallOutcome {
+            usage,
+            cost,
+            ..CallOutcome::new(OutcomeKind::Error, Some(code))
+        })
+        .await;
     }
 
+    /// Records that the call ended with no reply.
     pub async fn fail(self, code: ErrorCode) {
-        self.finish(Outcome::new(OutcomeKind::Error, Some(code))).await;
+        self.finish(CallOutcome::new(OutcomeKind::Error, Some(code))).await;
     }
 
-    async fn finish(mut self, outcome: Outcome) {
-        if let Some(promise) = self.outcome.take() {
+    async fn finish(mut self, outcome: CallOutcome) {
+        if let Some(reserved) = self.outcome.take() {
             // The call has happened either way. The log keeps the record until it can be written.
-            let _ = promise.keep(self.record(outcome)).await;
+            let _ = reserved.write(self.record(outcome)).await;
         }
     }
 
-    fn record(&self, outcome: Outcome) -> Record {
+    fn record(&self, outcome: CallOutcome) -> Record {
         let duration_ms = self.milliseconds_until(Instant::now());
-        let outcome = Outcome { duration_ms, first_event_ms: self.first_event_ms, ..outcome };
+        let outcome = CallOutcome { duration_ms, first_event_ms: self.first_event_ms, ..outcome };
         Record::ProviderOutcome { call: self.call.clone(), outcome }
     }
 
@@ -65,41 +161,71 @@ impl CallPermit {
 
 impl Drop for CallPermit {
     fn drop(&mut self) {
-        if let Some(promise) = self.outcome.take() {
-            let outcome = if promise.log_is_closing() {
-                Outcome::interrupted()
+        if let Some(reserved) = self.outcome.take() {
+            let outcome = if reserved.log_is_closing() {
+                CallOutcome::interrupted()
             } else {
-                Outcome::new(OutcomeKind::Canceled, None)
+                CallOutcome::new(OutcomeKind::Canceled, None)
             };
-            drop(promise.keep(self.record(outcome)));
+            // `write` has queued the record by the time that it returns.
+            drop(reserved.write(self.record(outcome)));
         }
     }
 }
 
-/// Proof that an extension's files match its grant.
+/// Proof that an extension's files match its grant. [`Gate::admit_spawn`](crate::Gate::admit_spawn)
+/// exchanges it for a permit.
 pub struct Cleared {
     pub(crate) id: String,
     pub(crate) grant: Option<Grant>,
 }
 
 impl Cleared {
-    /// None for a bundled sidecar.
+    /// The grant that it was checked against, or `None` for a bundled sidecar.
     pub fn grant(&self) -> Option<&Grant> {
         self.grant.as_ref()
     }
 }
 
-/// Proof that an extension is cleared, and that its start is on record.
+/// Proof that one extension may be started in one sandbox, and that the start is on record.
 #[must_use]
-pub struct SpawnPermit(pub(crate) Cleared);
+pub struct SpawnPermit {
+    allowed: Operation,
+    grant: Option<Grant>,
+}
 
 impl SpawnPermit {
-    pub fn into_grant(self) -> Option<Grant> {
-        self.0.grant
+    pub(crate) fn new(cleared: Cleared, sandbox: Option<Sandbox>) -> Self {
+        let allowed = Operation::new(&cleared.id, Action::Spawn { sandbox });
+        Self { allowed, grant: cleared.grant }
+    }
+
+    /// Spends the permit on starting `plugin` in `sandbox`. Returns the grant that the process runs
+    /// under, or `None` for a bundled sidecar.
+    pub fn redeem(
+        self,
+        plugin: &str,
+        sandbox: Option<Sandbox>,
+    ) -> Result<Option<Grant>, PermitMismatch> {
+        self.allowed.check(Operation::new(plugin, Action::Spawn { sandbox }))?;
+        Ok(self.grant)
     }
 }
 
-/// Proof that a sidecar may be sent a hook's event, a command or a request for its models, and
-/// that the sending is on record.
+/// Proof that one sidecar may be sent one request, and that the request is on record. It is for a
+/// hook's event, a command, or a listing of models.
 #[must_use]
-pub struct RequestPermit(pub(crate) ());
+pub struct RequestPermit {
+    allowed: Operation,
+}
+
+impl RequestPermit {
+    pub(crate) fn new(allowed: Operation) -> Self {
+        Self { allowed }
+    }
+
+    /// Spends the permit on sending `plugin` this request.
+    pub fn redeem(self, plugin: &str, action: Action) -> Result<(), PermitMismatch> {
+        self.allowed.check(Operation::new(plugin, action))
+    }
+}

@@ -1,20 +1,28 @@
+//! Why a sidecar could not be started or called.
+
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use turnhouse_gate::Refusal;
-use turnhouse_home::text;
+use turnhouse_gate::{PermitMismatch, Refusal};
+use turnhouse_home::{paths::Overlap, text};
+use turnhouse_process::sandbox::Unenforceable;
 use turnhouse_protocol::{
     ErrorCode, TurnError,
     extension::{ErrorData, ErrorKind},
 };
 
-use crate::{DestinationError, confine::ConfineError, manifest::ManifestError};
+use crate::discovery::error::ManifestError;
 
 const MAX_DETAIL_BYTES: usize = 4096;
 
+/// Why the host could not do what it was asked. Its message is safe to log: whatever the sidecar
+/// wrote is in [`detail`](Self::detail).
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HostError {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// The caller's permit names another sidecar or another request. Nothing was sent.
+    #[error(transparent)]
+    WrongPermit(#[from] PermitMismatch),
     #[error("there is no extension named {0}; `turnhouse ext list` shows those that exist")]
     NoExtension(String),
     #[error(
@@ -39,6 +47,81 @@ pub enum HostError {
     BackingOff(Arc<HostError>),
     #[error("the daemon is stopping")]
     Stopping,
+}
+
+impl HostError {
+    /// What the sidecar wrote about the failure, with known secrets redacted.
+    pub fn detail(&self) -> Option<&str> {
+        match self {
+            Self::Sidecar { detail, .. } => Some(text::cut(detail.as_deref()?, MAX_DETAIL_BYTES)),
+            _ => None,
+        }
+    }
+
+    /// The kind of error that the sidecar answered with, if it answered.
+    pub fn reported(&self) -> Option<&ErrorData> {
+        match self {
+            Self::Sidecar { fault: Fault::Reported(data) | Fault::Abandoned(data), .. } => {
+                Some(data)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a process ran and failed, so that a restart after a pause may help. Other failures
+    /// are found cheaply before a spawn, so they need no pause.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Sidecar { fault, .. } if !fault.is_misconfiguration())
+    }
+
+    /// The code that clients and the audit log get for this.
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Refused(refusal) => refusal.code(),
+            Self::WrongPermit(_) => ErrorCode::Untrusted,
+            Self::NoExtension(_)
+            | Self::NoProvider { .. }
+            | Self::NoPlugin { .. }
+            | Self::NoModel(_) => ErrorCode::ModelUnknown,
+            Self::Manifest { .. } | Self::BackingOff(_) => ErrorCode::SidecarUnavailable,
+            Self::Destination { .. } => ErrorCode::ProviderError,
+            Self::Stopping => ErrorCode::Interrupted,
+            Self::Sidecar { fault, .. } => match fault {
+                Fault::Unconfinable { .. } => ErrorCode::Untrusted,
+                Fault::Spawn { .. }
+                | Fault::NoProgram(_)
+                | Fault::ConfigMissing { .. }
+                | Fault::ForeignKey(_)
+                | Fault::Unset(_)
+                | Fault::NotReady
+                | Fault::ToolChanged
+                | Fault::HeldByAncestor
+                | Fault::DataFolder { .. }
+                | Fault::DiedStarting(_)
+                | Fault::SilentStart(_)
+                | Fault::Version { .. }
+                | Fault::Handshake(_)
+                | Fault::Unpermitted(_) => ErrorCode::SidecarUnavailable,
+                Fault::Died(_) => ErrorCode::SidecarCrashed,
+                Fault::Reported(ErrorData { kind: ErrorKind::ContextOverflow, .. })
+                | Fault::RequestTooLarge(_) => ErrorCode::ContextOverflow,
+                Fault::Reported(ErrorData { kind: ErrorKind::Refused, .. }) => ErrorCode::Refused,
+                Fault::Reported(_) | Fault::Abandoned(_) | Fault::BadReply(_) => {
+                    ErrorCode::ProviderError
+                }
+                Fault::Idle(_) | Fault::Slow(_) | Fault::Hung => ErrorCode::Timeout,
+                Fault::Flood(_) => ErrorCode::BudgetExceeded,
+            },
+        }
+    }
+}
+
+impl From<HostError> for TurnError {
+    fn from(error: HostError) -> Self {
+        let mut turn_error = Self::new(error.code(), &error);
+        turn_error.detail = error.detail().map(str::to_owned);
+        turn_error
+    }
 }
 
 /// What went wrong with a sidecar. Each reads as the end of "the sidecar ID …".
@@ -107,6 +190,24 @@ pub enum Fault {
     RequestTooLarge(usize),
 }
 
+impl Fault {
+    pub(crate) fn spawn(command: &str, source: io::Error) -> Self {
+        Self::Spawn { command: command.to_owned(), source: source.into() }
+    }
+
+    /// Whether this is found while preparing a launch, before any process runs.
+    fn is_misconfiguration(&self) -> bool {
+        matches!(
+            self,
+            Self::NoProgram(_)
+                | Self::Unconfinable { .. }
+                | Self::ConfigMissing { .. }
+                | Self::ForeignKey(_)
+                | Self::Unset(_)
+        )
+    }
+}
+
 fn describe(kind: ErrorKind) -> &'static str {
     match kind {
         ErrorKind::RateLimited => "a rate limit; wait, then try again",
@@ -128,76 +229,33 @@ fn describe(kind: ErrorKind) -> &'static str {
     }
 }
 
-impl HostError {
-    /// What the sidecar wrote.
-    pub fn detail(&self) -> Option<&str> {
-        match self {
-            Self::Sidecar { detail, .. } => Some(text::cut(detail.as_deref()?, MAX_DETAIL_BYTES)),
-            _ => None,
-        }
-    }
-
-    /// The kind of error that the sidecar answered with, if it answered.
-    pub fn reported(&self) -> Option<&ErrorData> {
-        match self {
-            Self::Sidecar { fault: Fault::Reported(data) | Fault::Abandoned(data), .. } => {
-                Some(data)
-            }
-            _ => None,
-        }
-    }
-
-    /// Whether a process ran and failed, so that trying again later may help. Anything else is
-    /// found before a spawn, cheaply, and is looked at again whenever the sidecar is needed.
-    pub(crate) fn may_pass(&self) -> bool {
-        use Fault::{ConfigMissing, ForeignKey, NoProgram, Unconfinable, Unset};
-        matches!(self, Self::Sidecar { fault, .. } if !matches!(fault, NoProgram(_) | Unconfinable { .. } | ConfigMissing { .. } | ForeignKey(_) | Unset(_)))
-    }
-
-    pub fn code(&self) -> ErrorCode {
-        match self {
-            Self::Refused(refusal) => refusal.code(),
-            Self::NoExtension(_)
-            | Self::NoProvider { .. }
-            | Self::NoPlugin { .. }
-            | Self::NoModel(_) => ErrorCode::ModelUnknown,
-            Self::Manifest { .. } | Self::BackingOff(_) => ErrorCode::SidecarUnavailable,
-            Self::Destination { .. } => ErrorCode::ProviderError,
-            Self::Stopping => ErrorCode::Interrupted,
-            Self::Sidecar { fault, .. } => match fault {
-                Fault::Unconfinable { .. } => ErrorCode::Untrusted,
-                Fault::Spawn { .. }
-                | Fault::NoProgram(_)
-                | Fault::ConfigMissing { .. }
-                | Fault::ForeignKey(_)
-                | Fault::Unset(_)
-                | Fault::NotReady
-                | Fault::ToolChanged
-                | Fault::HeldByAncestor
-                | Fault::DataFolder { .. }
-                | Fault::DiedStarting(_)
-                | Fault::SilentStart(_)
-                | Fault::Version { .. }
-                | Fault::Handshake(_)
-                | Fault::Unpermitted(_) => ErrorCode::SidecarUnavailable,
-                Fault::Died(_) => ErrorCode::SidecarCrashed,
-                Fault::Reported(ErrorData { kind: ErrorKind::ContextOverflow, .. })
-                | Fault::RequestTooLarge(_) => ErrorCode::ContextOverflow,
-                Fault::Reported(ErrorData { kind: ErrorKind::Refused, .. }) => ErrorCode::Refused,
-                Fault::Reported(_) | Fault::Abandoned(_) | Fault::BadReply(_) => {
-                    ErrorCode::ProviderError
-                }
-                Fault::Idle(_) | Fault::Slow(_) | Fault::Hung => ErrorCode::Timeout,
-                Fault::Flood(_) => ErrorCode::BudgetExceeded,
-            },
-        }
-    }
+/// Why a grant cannot be turned into a sandbox.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ConfineError {
+    #[error(transparent)]
+    Unenforceable(#[from] Unenforceable),
+    #[error(transparent)]
+    Overlap(#[from] Overlap),
+    #[error("{0} no longer leads where it did at the grant, which has to be given anew")]
+    Moved(String),
 }
 
-impl From<HostError> for TurnError {
-    fn from(error: HostError) -> Self {
-        let mut turn_error = Self::new(error.code(), &error);
-        turn_error.detail = error.detail().map(str::to_owned);
-        turn_error
-    }
+/// Why a provider's endpoint cannot be used. Each reads as the end of "PLUGIN:PROVIDER …".
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum DestinationError {
+    #[error("has no key; export {0}")]
+    NoKey(String),
+    #[error("needs the variable {variable} for its header {header}; export it")]
+    HeaderUnset { header: String, variable: String },
+    #[error("cannot use {0}, each line of which must be `Name: value`")]
+    HeaderList(&'static str),
+    #[error(
+        "has headers in config.toml, which go to no address from a variable; put base_url beside \
+         them, or unset {0}"
+    )]
+    HeadersElsewhere(&'static str),
+    #[error("cannot use its {setting} {}: {source}", path.display())]
+    File { setting: &'static str, path: PathBuf, source: Arc<io::Error> },
+    #[error("got no key from its api_key_command: {0}; run it yourself to see why")]
+    Command(Arc<io::Error>),
 }

@@ -1,329 +1,310 @@
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+//! The crate's front door.
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
-use tokio::time::{Instant, timeout_at};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use turnhouse_gate::{Gate, Refusal, trust::Grant};
+use turnhouse_catalogue::Configured;
+use turnhouse_gate::{Gate, Refusal};
 use turnhouse_home::Home;
-use turnhouse_protocol::extension::ModelSpec;
+use turnhouse_protocol::{
+    Content, Message, ModelId,
+    api::{
+        Environment, ExtensionDetails, ExtensionInfo, ExtensionInvoke, Invoked, Reloaded,
+        Unavailable,
+    },
+    extension::{ModelSpec, ProviderSpec},
+};
 
 use crate::{
-    Fault, Folder, HostError,
-    extension::{Catalogue, Extension},
-    manifest::{self, Manifest, ManifestError, permission::REGISTER_TOOLS},
-    mcp::McpServer,
-    memo::Memo,
-    request::{HeldSlot, Slot},
-    supervisor::{Sidecar, State, Supervisor},
+    calls::{
+        commands::Commands,
+        destination::{Destination, EndpointResolver},
+        models::Models,
+        provider::ProviderSlot,
+        route::Route,
+        tool_call::ToolSlot,
+        tool_list::{ExtensionTool, Stock},
+        tools::Tools,
+    },
+    context::Context,
+    error::HostError,
+    extension::Extension,
+    hooks::{
+        compose::BeforeTool,
+        guards::{AfterTool, Guards, HookedTool},
+        observers::Observers,
+        subscriber::Subscriptions,
+    },
+    settings::Settings,
+    status::{inspector::Inspector, reloader::Reloader},
+    supervisor::{registry::Registry, scope::Scope},
 };
 
-/// A shorter wait for a sidecar is not worth a notice.
-const NOTICEABLE: Duration = Duration::from_millis(750);
-
-pub struct Settings {
-    pub plugins: BTreeMap<String, PluginSettings>,
-    pub timing: Timing,
-    pub max_frame_bytes: usize,
-}
-
-pub struct Timing {
-    pub handshake: Duration,
-    /// How long a round waits for the tools of a sidecar that is starting.
-    pub start_wait: Duration,
-    pub hook: Duration,
-    /// How long a sidecar has to answer a cancel, and to end after SIGTERM.
-    pub grace: Duration,
-    pub idle_stop: Duration,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub struct PluginSettings {
-    pub config: Map<String, Value>,
-    /// Its tool hooks may fail without blocking a call.
-    pub optional: bool,
-    pub server: Option<McpServer>,
-    pub endpoints: Vec<String>,
-    /// The variables that hold its endpoints' keys.
-    pub key_variables: Vec<String>,
-}
-
-/// On whose behalf the host is asked.
-#[derive(Clone, Copy)]
-pub struct Scope<'a> {
-    pub session_id: Option<&'a str>,
-    pub workspace: Option<&'a Path>,
-    /// What a bundled sidecar needs of the disk. The host sets it, from a `Destination`.
-    pub folder: Option<&'a Folder>,
-    /// The slots of the calls that are waiting for this request.
-    pub held: &'a [HeldSlot],
-    /// Tells the user something about the extension with this id. It must not wait.
-    pub notice: &'a (dyn Fn(&str, String) + Sync),
-}
-
-impl Scope<'static> {
-    pub const NONE: Self =
-        Self { session_id: None, workspace: None, folder: None, held: &[], notice: &|_, _| {} };
-}
-
+/// Runs all of a daemon's sidecars, and calls their providers, tools, hooks and commands.
+///
+/// It owns every sidecar's process, and guarantees that:
+/// - A process starts on demand, and only with the gate's permit for it and its sandbox.
+/// - A provider call, a listing, a tool call, a hook's event or a command is sent only with a permit
+///   that names it and its sidecar.
+/// - A sidecar that crashes, hangs or floods fails its own calls, and is restarted after a pause.
+/// - Dropping a call's future cancels the call.
+///
+/// This type only wires the parts together. Each method is passed on to the part that has the job.
 pub struct Host {
-    pub(crate) context: Arc<Context>,
-    pub(crate) descriptions: Memo<ModelSpec>,
-    pub(crate) command_keys: Memo<String>,
-    known: Mutex<HashMap<String, Known>>,
+    context: Arc<Context>,
+    registry: Arc<Registry>,
+    resolver: Arc<EndpointResolver>,
+    models: Models,
+    tools: Tools,
+    commands: Commands,
+    guards: Guards,
+    observers: Observers,
+    inspector: Inspector,
+    reloader: Reloader,
 }
 
-struct Known {
-    extension: Arc<Extension>,
-    /// A sandbox cannot be widened, so there is one for each folder that it is given.
-    supervisors: HashMap<Option<Folder>, Supervisor>,
-}
-
-pub(crate) struct Context {
-    pub(crate) home: Home,
-    pub(crate) gate: Arc<Gate>,
-    /// The sidecars that run as `turnhouse sidecar NAME`.
-    pub(crate) bundled: &'static [&'static str],
-    pub(crate) settings: ArcSwap<Settings>,
-    pub(crate) tasks: TaskTracker,
-    pub(crate) stopping: CancellationToken,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
-    Bundled,
-    Folder,
-    /// An `[mcp.NAME]` entry.
-    Config,
-}
-
-/// An extension that is trusted now, and the supervisor for the scope that asked.
-pub(crate) struct Trusted {
-    pub(crate) extension: Arc<Extension>,
-    pub(crate) supervisor: Supervisor,
-    pub(crate) grant: Option<Grant>,
-}
-
-impl Context {
-    pub(crate) fn is_bundled(&self, id: &str) -> bool {
-        self.bundled.contains(&id)
-    }
-
-    pub(crate) fn exists(&self, id: &str) -> bool {
-        self.origin(id).is_some()
-    }
-
-    /// Which of the things that have this id is meant by it. Any other is invalid.
-    pub(crate) fn origin(&self, id: &str) -> Option<Origin> {
-        if self.is_bundled(id) {
-            Some(Origin::Bundled)
-        } else if manifest::is_installed(&self.home, id) {
-            Some(Origin::Folder)
-        } else {
-            self.server(id).map(|_| Origin::Config)
-        }
-    }
-
-    /// None for a bundled sidecar.
-    pub(crate) fn manifest(&self, id: &str, origin: Origin) -> Result<Option<Manifest>, HostError> {
-        let manifest = match origin {
-            Origin::Bundled => return Ok(None),
-            Origin::Folder => Manifest::load(&self.home, id, self.bundled),
-            Origin::Config => (self.server(id).filter(|_| self.origin(id) == Some(origin)))
-                .map(|server| server.manifest())
-                .ok_or(ManifestError::Clash),
-        };
-        manifest
-            .map(Some)
-            .map_err(|source| HostError::Manifest { id: id.to_owned(), source: source.into() })
-    }
-
-    fn server(&self, id: &str) -> Option<McpServer> {
-        self.settings.load().plugins.get(id)?.server.clone()
-    }
-}
-
+/// Starting and stopping.
 impl Host {
+    /// Starts no process. `bundled` names the sidecars that run as `turnhouse sidecar NAME`.
     pub fn new(
         home: Home,
         gate: Arc<Gate>,
         bundled: &'static [&'static str],
         settings: Settings,
     ) -> Self {
-        let settings = ArcSwap::from_pointee(settings);
-        let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
+        let context = Arc::new(Context::new(home, gate, bundled, settings));
+        let Context { home, gate, discovery, settings, .. } = &*context;
+        let registry = Arc::new(Registry::new(context.clone()));
+        let resolver = Arc::new(EndpointResolver::new(home.clone()));
+        let subscriptions = Subscriptions {
+            registry: registry.clone(),
+            gate: gate.clone(),
+            settings: settings.clone(),
+        };
+        let inspector = Inspector {
+            registry: registry.clone(),
+            discovery: discovery.clone(),
+            gate: gate.clone(),
+            home: home.clone(),
+        };
         Self {
-            context: Arc::new(Context { home, gate, bundled, settings, tasks, stopping }),
-            descriptions: Memo::default(),
-            command_keys: Memo::default(),
-            known: Mutex::default(),
+            models: Models::new(
+                registry.clone(),
+                discovery.clone(),
+                gate.clone(),
+                settings.clone(),
+                resolver.clone(),
+            ),
+            tools: Tools { registry: registry.clone(), gate: gate.clone() },
+            commands: Commands {
+                registry: registry.clone(),
+                discovery: discovery.clone(),
+                gate: gate.clone(),
+            },
+            guards: Guards { subscriptions: subscriptions.clone() },
+            observers: Observers { subscriptions },
+            reloader: Reloader {
+                registry: registry.clone(),
+                discovery: discovery.clone(),
+                gate: gate.clone(),
+                inspector: inspector.clone(),
+            },
+            inspector,
+            resolver,
+            registry,
+            context,
         }
     }
 
-    /// A sidecar that would now be started differently finishes its calls and stops.
+    /// Takes new settings. A sidecar that they would start differently finishes its calls and stops.
     pub fn reconfigure(&self, settings: Settings) {
         let new = Arc::new(settings);
         let old = self.context.settings.swap(new.clone());
-        for (id, known) in self.known.lock().iter_mut() {
-            if old.plugins.get(id) != new.plugins.get(id)
-                || old.max_frame_bytes != new.max_frame_bytes
-            {
-                known.supervisors.clear();
-            }
-        }
-        self.descriptions.clear();
-        self.command_keys.clear();
+        self.registry.retire_changed(&old, &new);
+        self.models.forget_specs();
+        self.resolver.forget_keys();
     }
 
-    /// Starts, all at once, the extensions that most turns will need. The rest start on first use.
+    /// Starts, all at once, the extensions that every turn will need. The rest start on first use.
     pub async fn warm_up(&self) {
-        let ids = self.granted(is_needed_by_every_turn).unwrap_or_default();
-        futures_util::future::join_all(ids.iter().map(|id| self.sidecar(id, None, Scope::NONE)))
-            .await;
+        self.registry.warm_up().await;
     }
 
-    /// Returns when every sidecar has ended.
+    /// An extension that this host does not supervise, for a caller that starts its process itself.
+    pub fn unsupervised(&self, id: &str) -> Extension {
+        Extension::new(id, self.context.clone())
+    }
+
+    /// Stops every sidecar, and returns when all have ended.
     pub async fn stop(&self) {
-        self.context.stopping.cancel();
-        self.context.tasks.close();
-        self.context.tasks.wait().await;
-    }
-
-    /// Checks a plugin, and `provider` if one is named, against trust.json.
-    pub(crate) fn trusted(
-        &self,
-        id: &str,
-        provider: Option<&str>,
-        scope: Scope<'_>,
-    ) -> Result<Trusted, HostError> {
-        if !self.context.exists(id) {
-            return Err(HostError::NoExtension(id.to_owned()));
-        }
-        let grant = self.context.gate.check(id, provider)?;
-        let folder = match &grant {
-            Some(grant) => scope
-                .workspace
-                .filter(|_| runs_per_workspace(grant))
-                .map(|path| Folder::Workspace(path.to_owned())),
-            None => scope.folder.cloned(),
-        };
-        self.with_known(id, |Known { extension, supervisors }| {
-            supervisors.retain(|other, supervisor| {
-                other.is_none() || *other == folder || !supervisor.is_unused()
-            });
-            let supervisor = supervisors
-                .entry(folder)
-                .or_insert_with_key(|folder| Supervisor::spawn(extension, folder.clone()));
-            Ok(Trusted { extension: extension.clone(), supervisor: supervisor.clone(), grant })
-        })
-    }
-
-    /// The extension with all of its supervisors, whether or not it is trusted.
-    pub(crate) fn supervised(&self, id: &str) -> (Arc<Extension>, Vec<Supervisor>) {
-        self.with_known(id, |known| {
-            (known.extension.clone(), known.supervisors.values().cloned().collect())
-        })
-    }
-
-    pub(crate) fn is_known(&self, id: &str) -> bool {
-        self.context.exists(id) || self.known.lock().contains_key(id)
-    }
-
-    pub(crate) async fn sidecar(
-        &self,
-        id: &str,
-        provider: Option<&str>,
-        scope: Scope<'_>,
-    ) -> Result<Sidecar, HostError> {
-        let trusted = self.trusted(id, provider, scope)?;
-        trusted.awaited(scope, trusted.supervisor.sidecar(trusted.grant.as_ref())).await
-    }
-
-    /// Waits for room in `sidecar`, or in its successor if it is replaced meanwhile.
-    pub(crate) async fn slot(
-        &self,
-        mut sidecar: Sidecar,
-        scope: Scope<'_>,
-    ) -> Result<(Slot, Arc<Catalogue>), HostError> {
-        loop {
-            match Slot::wait(&sidecar.process, None, scope.held).await? {
-                Some(slot) => return Ok((slot, sidecar.catalogue)),
-                None => sidecar = self.sidecar(&sidecar.process.extension.id, None, scope).await?,
-            }
-        }
-    }
-
-    /// The installed extensions that have such a grant.
-    pub(crate) fn granted(&self, such: impl Fn(&Grant) -> bool) -> Result<Vec<String>, Refusal> {
-        let trust = self.context.gate.trust()?;
-        let granted = trust.grants.iter().filter(|(id, grant)| {
-            such(grant) && !self.context.is_bundled(id) && self.context.exists(id)
-        });
-        Ok(granted.map(|(id, _)| id.clone()).collect())
-    }
-
-    fn with_known<T>(&self, id: &str, act: impl FnOnce(&mut Known) -> T) -> T {
-        let new =
-            || Known { extension: Extension::new(id, self).into(), supervisors: HashMap::new() };
-        act(self.known.lock().entry(id.to_owned()).or_insert_with(new))
+        self.context.stop().await;
     }
 }
 
-impl Trusted {
-    /// What the extension has. Only if that is not remembered is it started.
-    pub(crate) async fn catalogue(&self, scope: Scope<'_>) -> Result<Arc<Catalogue>, HostError> {
-        match self.supervisor.catalogue_under(self.grant.as_ref()) {
-            Some(catalogue) => Ok(catalogue),
-            None => Ok(self
-                .awaited(scope, self.supervisor.sidecar(self.grant.as_ref()))
-                .await?
-                .catalogue),
-        }
-    }
-
-    /// As `catalogue`, but it gives up on a slow start, which goes on. The wait counts from the
-    /// start itself, so a later round does not wait again, and nobody waits for one that failed.
-    pub(crate) async fn catalogue_soon(
+/// Models.
+impl Host {
+    /// Finds a model: checks trust, starts its sidecar if need be, and resolves its endpoint.
+    pub async fn route(
         &self,
+        model: &ModelId,
+        destination: &Destination,
+        configured: &Configured,
         scope: Scope<'_>,
-    ) -> Result<Arc<Catalogue>, HostError> {
-        let wait = self.extension.context.settings.load().timing.start_wait;
-        let (deadline, failure) = match self.supervisor.state() {
-            State::Starting { after: Some(failure), .. }
-            | State::Backoff { after: failure, .. }
-                if self.supervisor.has_attempted(self.grant.as_ref()) =>
-            {
-                (Instant::now(), Some(failure))
-            }
-            State::Starting { since, .. } => (since + wait, None),
-            _ => (Instant::now() + wait, None),
-        };
-        let late = |_| Err(failure.unwrap_or_else(|| self.extension.fault(Fault::NotReady, None)));
-        timeout_at(deadline, self.catalogue(scope)).await.unwrap_or_else(late)
+    ) -> Result<Route, HostError> {
+        self.models.route(model, destination, configured, scope).await
     }
 
-    async fn awaited<T>(&self, scope: Scope<'_>, started: impl Future<Output = T>) -> T {
-        let mut started = std::pin::pin!(started);
-        if let Ok(started) = tokio::time::timeout(NOTICEABLE, &mut started).await {
-            return started;
-        }
-        (scope.notice)(&self.extension.id, format!("waiting for {} to start", self.extension.id));
-        started.await
+    /// Waits for room for one call on `route`. Returns `None` if the sidecar was replaced meanwhile:
+    /// its successor may have other models, so route again.
+    pub async fn reserve(
+        &self,
+        route: &Route,
+        scope: Scope<'_>,
+    ) -> Result<Option<ProviderSlot<'_>>, HostError> {
+        ProviderSlot::reserve(route, &self.resolver, scope).await
+    }
+
+    /// The plugins that may have providers.
+    pub fn provider_plugins(&self) -> Result<Vec<String>, HostError> {
+        self.models.provider_plugins()
+    }
+
+    /// The providers that a plugin registers. It is started only if they are not known yet.
+    pub async fn providers(&self, plugin: &str) -> Result<Vec<ProviderSpec>, HostError> {
+        self.models.providers(plugin).await
+    }
+
+    /// The models that a provider declared, and those that it lists when asked.
+    pub async fn models(
+        &self,
+        plugin: &str,
+        provider: &ProviderSpec,
+        destination: &Destination,
+    ) -> Result<Vec<ModelSpec>, HostError> {
+        self.models.models(plugin, provider, destination).await
     }
 }
 
-fn runs_per_workspace(grant: &Grant) -> bool {
-    grant.access.sandbox.workspace.is_some()
+/// Tools and commands.
+impl Host {
+    /// Every trusted extension's tools, and the extensions that had to be left out.
+    ///
+    /// With `wanted`, only extensions that could have one of those names are started. Without it, a
+    /// session goes on without any extension that is slow to start.
+    pub async fn tools(
+        &self,
+        wanted: Option<&[String]>,
+        scope: Scope<'_>,
+    ) -> (Stock, Vec<Unavailable>) {
+        self.tools.list(wanted, scope).await
+    }
+
+    /// Waits for room for one call to `tool`. It fails if the extension is no longer trusted by
+    /// then, or no longer has the tool as it was offered.
+    pub async fn reserve_tool(
+        &self,
+        tool: &ExtensionTool,
+        scope: Scope<'_>,
+    ) -> Result<ToolSlot, HostError> {
+        self.tools.reserve(tool, scope).await
+    }
+
+    /// Runs a command. If it fails, the error is part of the result, beside what it had printed.
+    pub async fn invoke(&self, request: &ExtensionInvoke) -> Result<Invoked, HostError> {
+        self.commands.invoke(request).await
+    }
 }
 
-pub(crate) fn is_needed_by_every_turn(grant: &Grant) -> bool {
-    let has_work =
-        grant.access.permissions.contains(REGISTER_TOOLS) || !grant.access.hooks.is_empty();
-    has_work && !runs_per_workspace(grant)
+/// Hooks.
+impl Host {
+    /// Asks the guards whether a call may run, and with what input.
+    pub async fn before_tool_call(
+        &self,
+        tool: HookedTool<'_>,
+        input: Map<String, Value>,
+        scope: Scope<'_>,
+    ) -> Result<BeforeTool, Refusal> {
+        self.guards.before_tool_call(tool, input, scope).await
+    }
+
+    /// Whether [`before_tool_call`](Self::before_tool_call) might change a call's input.
+    pub fn hooks_tool_calls(&self) -> bool {
+        self.guards.may_change_input()
+    }
+
+    /// Asks the guards about a call's output, and the `display` that clients would get beside it.
+    pub async fn after_tool_call(
+        &self,
+        tool: HookedTool<'_>,
+        input: &Map<String, Value>,
+        output: &Content,
+        display: Option<&Value>,
+        scope: Scope<'_>,
+    ) -> AfterTool {
+        self.guards.after_tool_call(tool, input, output, display, scope).await
+    }
+
+    /// Returns what hooks add to the session's system prompt.
+    pub async fn on_session_start(&self, scope: Scope<'_>) -> Option<String> {
+        self.observers.on_session_start(scope).await
+    }
+
+    /// Returns what hooks add to the prompt, for one request.
+    pub async fn before_message(&self, prompt: &Content, scope: Scope<'_>) -> Option<String> {
+        self.observers.before_message(prompt, scope).await
+    }
+
+    /// Shows hooks a model's reply.
+    pub async fn on_message_complete(&self, reply: &Content, scope: Scope<'_>) {
+        self.observers.on_message_complete(reply, scope).await;
+    }
+
+    /// Tells hooks that `summary` has taken the place of `message_count` messages.
+    pub async fn on_compaction(
+        &self,
+        summary: &str,
+        source: &str,
+        message_count: usize,
+        scope: Scope<'_>,
+    ) {
+        self.observers.on_compaction(summary, source, message_count, scope).await;
+    }
+
+    /// Whether it is worth loading a transcript for [`on_session_end`](Self::on_session_end).
+    pub fn watches_session_ends(&self) -> bool {
+        self.observers.watches_session_ends()
+    }
+
+    /// Tells all hooks at once that a session has ended.
+    pub async fn on_session_end(&self, transcript: Option<Vec<Arc<Message>>>, scope: Scope<'_>) {
+        self.observers.on_session_end(transcript, scope).await;
+    }
+}
+
+/// Status and reloading.
+impl Host {
+    /// The state of every extension, including those that are invalid or not trusted.
+    pub async fn extensions(&self) -> Vec<ExtensionInfo> {
+        self.inspector.list(None).await
+    }
+
+    /// All that is known of one extension. With `start`, it is started first if what it registers
+    /// is not known yet.
+    pub async fn details(&self, id: &str, start: bool) -> Result<ExtensionDetails, HostError> {
+        self.inspector.details(id, start).await
+    }
+
+    /// Restarts one extension, or all, with its current files and grant and the variables in `env`.
+    pub async fn reload(
+        &self,
+        id: Option<&str>,
+        env: Option<&Environment>,
+    ) -> Result<Reloaded, HostError> {
+        self.reloader.reload(id, env).await
+    }
+
+    /// Gives granted MCP servers the variables that they lack. Only a reload replaces a variable.
+    pub fn supply(&self, env: &Environment) {
+        self.reloader.supply(env);
+    }
 }

@@ -1,59 +1,89 @@
 //! Finds, starts, supervises and calls sidecars. It knows nothing of sessions or the turn loop.
+//!
+//! An *extension* is something with an id that can be run: a folder that the user installed, an MCP
+//! server in the config, or a program bundled with Turnhouse. Model ids and the audit log call it a
+//! *plugin*. A *sidecar* is a running process of one. Start reading at [`Host`].
+//!
+//! Each module imports only those below it in this table.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `host` | The facade, which wires the rest together |
+//! | `status` | Describes and reloads extensions |
+//! | `hooks` | Asks guards about tool calls, and tells observers about sessions |
+//! | `calls` | Requests to sidecars: models, tools and commands |
+//! | `supervisor` | Starts, watches, restarts and stops processes |
+//! | `services` | Requests from sidecars: memory, config and nested tool calls |
+//! | `launch` | What a process is started with: command, environment, sandbox, handshake |
+//! | `extension` | What is kept of one extension, and the connection to a process of it |
+//! | `context`, `error` | What all extensions share; what can go wrong |
+//! | `discovery` | Which extensions exist, and their manifests |
+//! | `settings` | The host's part of the config |
+//! | `mcp` | The config's entry for an MCP server |
+//! | `synaps` | Compatibility with Synaps: protocol version 1, its variables and files |
+//! | `depth`, `secrets` | The limit on nesting; what looks like a secret |
 
-mod backoff;
-mod command;
-mod config;
-pub mod confine;
-mod destination;
-mod ending;
+mod calls;
+mod context;
+mod depth;
+mod discovery;
 mod error;
 mod extension;
-mod handshake;
 mod hooks;
 mod host;
 mod launch;
-mod logbook;
-pub mod manifest;
 pub mod mcp;
-mod memo;
-mod models;
-mod nested;
-mod process;
-mod provider;
-mod reply;
-mod request;
 mod secrets;
 mod services;
-mod shares;
+mod settings;
 mod status;
-mod stream;
 mod supervisor;
-mod tool;
-mod v1;
+mod synaps;
 
-pub use backoff::jittered_pause;
-pub use destination::{Destination, DestinationError, Key};
-pub use error::{Fault, HostError};
-pub use hooks::{AfterTool, BeforeTool, HookedTool};
-pub use host::{Host, PluginSettings, Scope, Settings, Timing};
-pub use launch::Folder;
-pub use models::Route;
-pub use nested::{NestedRequest, NestedRequests, Responder};
-pub use provider::{Answer, ProviderSlot, ShownTools};
-pub use reply::nests_too_deep;
-pub use request::HeldSlot;
-pub use stream::{Delta, StreamLimits};
-pub use tool::{ExtensionTool, Stock, ToolSlot};
+pub use calls::{
+    destination::{Destination, Key},
+    provider::{Answer, ProviderSlot, ShownTools},
+    route::Route,
+    stream::{Delta, StreamLimits},
+    tool_call::ToolSlot,
+    tool_list::{ExtensionTool, Stock},
+};
+pub use depth::nests_too_deep;
+pub use error::{DestinationError, Fault, HostError};
+pub use hooks::{
+    compose::BeforeTool,
+    guards::{AfterTool, HookedTool},
+};
+pub use host::Host;
+pub use launch::{confine, folder::Folder};
+pub use services::nested::{NestedRequest, NestedRequests, Responder};
+pub use settings::{PluginSettings, Settings, Timing};
+pub use supervisor::{
+    backoff::jittered_pause,
+    scope::{HeldSlot, Scope},
+};
 
-/// The parts of a sidecar's life, for a conformance test that takes them one at a time.
+/// Installed extensions and their manifests, for commands that work without a daemon.
+pub mod manifest {
+    pub use crate::{
+        discovery::{
+            error::ManifestError,
+            folders::{check_id, installed, is_installed, is_segment},
+            manifest::{Manifest, schema},
+            permission,
+        },
+        synaps::Protocol,
+    };
+}
+
+/// The steps of a sidecar's life, for `turnhouse ext check`, which takes them one at a time.
 pub mod parts {
     pub use crate::{
+        calls::reply::is_sound,
         extension::Extension,
-        handshake::check as check_handshake,
         hooks::action::{Step, bounded, step},
-        launch::Launch,
-        reply::is_sound,
-        services::Services,
-        v1::{INITIALIZE_KEYS, TOOL_CALL_KEYS, adapt},
+        launch::{Launch, handshake::check as check_handshake},
+        services::storage::Services,
+        synaps::v1::{INITIALIZE_KEYS, TOOL_CALL_KEYS, adapt},
     };
 }

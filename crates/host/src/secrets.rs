@@ -1,10 +1,10 @@
 //! Telling which parts of a setting are likely to be secret, so that they can be kept out of sight.
 
-/// Hiding a shorter text would garble what it is hidden in, and keep no secret.
-pub(crate) const SHORTEST_SECRET: usize = 6;
+/// A shorter text is not redacted: it would match all over a message, and is no real secret.
+pub(crate) const MIN_SECRET_BYTES: usize = 6;
 const WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL"];
 
-/// Whether a variable, a header or a flag with this name is likely to hold one.
+/// Whether a variable, a header or a flag with this name is likely to hold a secret.
 pub(crate) fn names_a_secret(name: &str) -> bool {
     WORDS.iter().any(|word| name.to_uppercase().contains(word))
 }
@@ -18,9 +18,9 @@ pub(crate) fn in_url(url: &str) -> impl Iterator<Item = &str> {
     login.into_iter().chain(tokens.map(|(_, value)| value))
 }
 
-/// A header's value and its parts, since an error may quote a token without its `Bearer`.
-/// The whole comes last, so it is blanked only where no part of it was.
+/// A header's value and its parts, since an error may quote a token without its `Bearer`. The whole
+/// value comes last, so it is redacted only where none of its parts was.
 pub(crate) fn in_header(value: &str) -> impl Iterator<Item = &str> {
     let parts = value.split([' ', '=', ';', ',', ':', '"']).filter(|part| *part != "Bearer");
-    parts.chain([value]).filter(|secret| secret.len() >= SHORTEST_SECRET)
+    parts.chain([value]).filter(|secret| secret.len() >= MIN_SECRET_BYTES)
 }

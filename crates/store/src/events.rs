@@ -1,5 +1,7 @@
+//! Appending to a session's event log, and reading it back.
+//!
 //! Events are stored as they are sent, so replay copies bytes. The `turns` table and a session's
-//! title and model are indexes into them, kept in the same transaction.
+//! title and model are derived from them, and kept up to date in the same transaction.
 
 use std::sync::Arc;
 
@@ -11,10 +13,13 @@ use turnhouse_protocol::{Event, EventKind, ModelId, Retry};
 use crate::{Durability, Result, SessionRecord, Store, StoreError};
 
 const TITLE_BYTES: usize = 80;
+/// An append of up to this size may be made on the caller's thread.
 const SMALL_BYTES: usize = 64 * 1024;
 
+/// An event as it is in the log, and as clients are sent it.
 #[derive(Clone, Debug)]
 pub struct StoredEvent {
+    /// Its place in the session's log, from 1.
     pub seq: u64,
     pub json: Arc<RawValue>,
 }
@@ -25,12 +30,14 @@ impl StoredEvent {
     }
 }
 
+/// Consecutive results of a query for events.
 pub struct Page {
     pub events: Vec<StoredEvent>,
+    /// Whether the query has no more after these.
     pub is_last: bool,
 }
 
-/// An event made ready to be appended.
+/// An event that is serialized and ready to be appended.
 pub struct NewEvent {
     stored: StoredEvent,
     session_id: String,
@@ -38,11 +45,13 @@ pub struct NewEvent {
     index: Index,
 }
 
+/// What an event changes besides the log itself.
 enum Index {
     TurnQueued {
         title: String,
         key: Option<String>,
     },
+    /// Later turns need this event. A `model` becomes the session's.
     History {
         model: Option<ModelId>,
     },
@@ -53,15 +62,18 @@ enum Index {
     None,
 }
 
+/// Where a turn begins and ends in its session's log.
 pub struct TurnState {
     pub id: String,
     pub session_id: String,
     pub queued_seq: u64,
+    /// `None` while the turn is open, or if a crash left it so.
     pub finished_seq: Option<u64>,
 }
 
 impl NewEvent {
-    /// `key` is that of the turn, and is kept with its `turn_queued`.
+    /// `event` must have its `seq`. `key` is the turn's idempotency key, which is kept if this is its
+    /// `turn_queued`.
     pub fn new(event: &Event, key: Option<&str>) -> Result<Self> {
         let index = match &event.kind {
             EventKind::TurnQueued { prompt, .. } => {
@@ -93,12 +105,13 @@ impl NewEvent {
         })
     }
 
+    /// Makes the changes of `insert` to a session's record in memory.
     fn apply_to(&self, session: &mut SessionRecord) {
         match &self.index {
             Index::TurnQueued { title, .. } if session.last_seq == 0 => {
                 session.title.clone_from(title)
             }
-            Index::History { model: model @ Some(_) } => session.model.clone_from(model),
+            Index::History { model: Some(model) } => session.model = Some(model.clone()),
             _ => {}
         }
         session.last_seq = self.stored.seq;
@@ -156,12 +169,15 @@ impl Store {
         let events: Arc<[NewEvent]> = events.into();
         let inserted = events.clone();
         let insert = move |db: &Connection| inserted.iter().try_for_each(|event| event.insert(db));
-        if events.iter().map(|event| event.stored.json.get().len()).sum::<usize>() <= SMALL_BYTES {
+        let bytes: usize = events.iter().map(|event| event.stored.json.get().len()).sum();
+        if bytes <= SMALL_BYTES {
             self.writer.write_small(durability, insert).await?;
         } else {
             self.writer.write(durability, insert).await?;
         }
-        events.iter().for_each(|event| event.apply_to(session));
+        for event in events.iter() {
+            event.apply_to(session);
+        }
         Ok(stored)
     }
 
@@ -193,15 +209,15 @@ impl Store {
         self.read(move |db| page(db, sql, &session_id, after, bytes)).await
     }
 
+    /// The turn with this id, in whichever session.
     pub async fn turn(&self, id: &str) -> Result<Option<TurnState>> {
         Ok(self.turns("id = ?", [id.to_owned()]).await?.pop())
     }
 
+    /// The session's turn that was queued with this idempotency key.
     pub async fn turn_by_key(&self, session_id: &str, key: &str) -> Result<Option<TurnState>> {
-        Ok(self
-            .turns("session_id = ? AND key = ?", [session_id.to_owned(), key.to_owned()])
-            .await?
-            .pop())
+        let params = [session_id.to_owned(), key.to_owned()];
+        Ok(self.turns("session_id = ? AND key = ?", params).await?.pop())
     }
 
     /// The latest turn with this key among those of the session's children.
@@ -211,7 +227,8 @@ impl Store {
         Ok(self.turns(condition, [parent_id.to_owned(), key.to_owned()]).await?.pop())
     }
 
-    /// The newest session's first, so that a child's come before its parent's.
+    /// The turns that have no ending, for recovery. The newest session's come first, so a child's
+    /// come before its parent's.
     pub async fn unfinished_turns(&self) -> Result<Vec<TurnState>> {
         self.turns("finished_seq IS NULL ORDER BY session_id DESC, queued_seq", []).await
     }
@@ -249,6 +266,7 @@ impl Store {
 pub(crate) const ALL_EVENTS: &str =
     "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? ORDER BY seq";
 
+/// Runs `sql`, which selects a session's `seq` and `json` after a cursor, until the page is full.
 pub(crate) fn page(
     db: &Connection,
     sql: &str,
@@ -258,7 +276,8 @@ pub(crate) fn page(
 ) -> Result<Page> {
     let mut query = db.prepare_cached(sql)?;
     let mut rows = query.query(params![session_id, clamped(after)])?;
-    let (mut events, mut bytes) = (Vec::new(), 0);
+    let mut events = Vec::new();
+    let mut bytes = 0;
     while let Some(row) = rows.next()? {
         let json: String = row.get(1)?;
         bytes += json.len();

@@ -1,3 +1,5 @@
+//! Copying the start of a session into a new one.
+
 use std::collections::HashMap;
 
 use rusqlite::{Connection, params};
@@ -14,7 +16,8 @@ const PAGE_BYTES: usize = 1024 * 1024;
 impl Store {
     /// Copies a session's settings, and every turn that had finished by event `cut`.
     pub async fn fork(&self, from: &str, to: &str, cut: u64) -> Result<()> {
-        let (from, to) = (from.to_owned(), to.to_owned());
+        let from = from.to_owned();
+        let to = to.to_owned();
         self.writer.write(Durability::Synced, move |db| fork(db, &from, &to, cut)).await
     }
 }
@@ -31,7 +34,9 @@ fn fork(db: &Connection, from: &str, to: &str, cut: u64) -> Result<()> {
         .query_map(params![from, cut], |row| Ok((row.get(0)?, Uuid::now_v7().to_string())))?
         .collect::<rusqlite::Result<_>>()?;
 
-    let (mut read, mut written) = (0, 0);
+    // The copies are numbered anew, since a turn that is left out would leave gaps.
+    let mut read = 0;
+    let mut written = 0;
     while read < cut {
         let events = page(db, ALL_EVENTS, from, read, PAGE_BYTES)?.events;
         read = events.last().map_or(cut, |last| last.seq);
@@ -39,8 +44,9 @@ fn fork(db: &Connection, from: &str, to: &str, cut: u64) -> Result<()> {
             let mut event = stored.parse()?;
             let Some(turn_id) = new_ids.get(&event.turn_id) else { continue };
             written += 1;
-            (event.session_id, event.turn_id, event.seq) =
-                (to.to_owned(), turn_id.clone(), Some(written));
+            event.session_id = to.to_owned();
+            event.turn_id = turn_id.clone();
+            event.seq = Some(written);
             NewEvent::new(&event, None)?.insert(db)?;
         }
     }

@@ -1,10 +1,15 @@
 //! Sessions and their event logs in SQLite. It does not know how a turn runs.
+//!
+//! Start at [`Store`]. Its queries are grouped by table, in `sessions`, `events`, `fork` and
+//! `memory`. All of them write through `writer`, and `schema` has the tables and their migrations.
 
 mod events;
 mod fork;
 mod memory;
 mod schema;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::{
@@ -21,6 +26,7 @@ pub use sessions::{SessionRecord, Settings};
 use turnhouse_home::IsAlone;
 use writer::{Durability, Writer};
 
+/// Why the store could not be opened, read or written. No message quotes a conversation.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the disk that holds the sessions is full; free some space and try again")]
@@ -77,6 +83,14 @@ impl From<StoreError> for turnhouse_protocol::TurnError {
 
 type Result<T> = std::result::Result<T, StoreError>;
 
+/// A handle to `sessions.db`, which holds sessions, their events, memories and the audit log's
+/// checkpoint. Clones share one writer and one reader.
+///
+/// It guarantees that:
+/// - A write is all or nothing, and survives `kill -9` once it has returned.
+/// - Queueing or finishing a turn, forking and deleting also wait for the disk.
+/// - A write that fails does not fail those that were committed with it.
+/// - A file in a later format is refused, and left as it is.
 #[derive(Clone)]
 pub struct Store {
     writer: Writer,
@@ -85,6 +99,8 @@ pub struct Store {
 }
 
 impl Store {
+    /// Creates or migrates the database as needed, and starts the thread that writes it. While
+    /// `is_alone` holds, a small write may be made on the caller's thread.
     pub fn open(path: &Path, is_alone: IsAlone) -> Result<Self> {
         let open = || {
             let writer = Writer::start(schema::open(path)?, is_alone)?;
@@ -110,6 +126,7 @@ impl Store {
         self.writer.write_small(Durability::Written, save).await
     }
 
+    /// The audit log's checkpoint, if one has been saved.
     pub async fn checkpoint<T: DeserializeOwned + Send + 'static>(&self) -> Result<Option<T>> {
         self.read(|db| {
             let json: Option<String> = db
@@ -120,6 +137,7 @@ impl Store {
         .await
     }
 
+    /// Runs a query on the reader, off the async threads.
     async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Connection) -> Result<T> + Send + 'static,

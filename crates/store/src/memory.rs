@@ -43,7 +43,8 @@ impl Store {
             .map(|word| format!("\"{word}\""))
             .collect::<Vec<_>>()
             .join(" OR ");
-        let (workspace, query) = (key(workspace), query.trim().to_owned());
+        let workspace = key(workspace);
+        let query = query.trim().to_owned();
         self.read(move |db| {
             let by_word = "JOIN memory_index ON memory_index.rowid = memories.id
                            WHERE workspace = ? AND memory_index MATCH ? ORDER BY rank LIMIT ?";
@@ -63,6 +64,7 @@ impl Store {
         .await
     }
 
+    /// Up to `count` memories with an id above `after`, oldest first: one workspace's, or all.
     pub async fn memories(
         &self,
         workspace: Option<&Path>,
@@ -74,22 +76,23 @@ impl Store {
         self.read(move |db| select(db, sql, params![workspace, clamped(after), count])).await
     }
 
-    /// Gives how many of them there were.
+    /// Deletes the memories with these ids, and returns how many of them existed.
     pub async fn forget(&self, ids: &[u64]) -> Result<u64> {
         let condition = "FROM memories WHERE id IN (SELECT value FROM json_each(?))";
         let ids = serde_json::to_string(ids)?;
         let counted = ids.clone();
         let count = self
             .read(move |db| {
-                Ok(db.query_row(&format!("SELECT count(*) {condition}"), [counted], |row| {
-                    row.get(0)
-                })?)
+                let sql = format!("SELECT count(*) {condition}");
+                Ok(db.query_row(&sql, [counted], |row| row.get(0))?)
             })
             .await?;
         let delete = move |db: &Connection| {
-            Ok(db.execute(&format!("DELETE {condition}"), [&ids]).map(drop)?)
+            db.execute(&format!("DELETE {condition}"), [&ids])?;
+            Ok(())
         };
-        self.writer.write(Durability::Synced, delete).await.map(|()| count)
+        self.writer.write(Durability::Synced, delete).await?;
+        Ok(count)
     }
 }
 
@@ -97,14 +100,17 @@ fn select(db: &Connection, rest: &str, params: impl Params) -> Result<Vec<Memory
     let mut query = db.prepare_cached(&format!("SELECT {COLUMNS} FROM memories {rest}"))?;
     let memories = query.query_and_then(params, |row| {
         let mut memory = Memory::default();
-        let workspace: String;
-        (memory.id, workspace, memory.kind, memory.text, memory.created_at) = row.try_into()?;
-        memory.workspace = workspace.into();
+        memory.id = row.get(0)?;
+        memory.workspace = row.get::<_, String>(1)?.into();
+        memory.kind = row.get(2)?;
+        memory.text = row.get(3)?;
+        memory.created_at = row.get(4)?;
         Ok(memory)
     })?;
     memories.collect()
 }
 
+/// A workspace's path as the `workspace` column holds it.
 fn key(workspace: &Path) -> String {
     workspace.display().to_string()
 }

@@ -1,3 +1,5 @@
+//! The tables, their migrations, and opening the database.
+
 use std::{path::Path, time::Duration};
 
 use rusqlite::{
@@ -7,8 +9,11 @@ use turnhouse_home::files;
 
 use crate::{Result, StoreError};
 
+/// How long to wait for another process to finish with the database.
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// Each takes the format one version further. A released one is never edited.
-const MIGRATIONS: [&str; 2] = [
+pub(crate) const MIGRATIONS: [&str; 2] = [
     "
     CREATE TABLE sessions (
         number     INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -64,6 +69,7 @@ const MIGRATIONS: [&str; 2] = [
 ",
 ];
 
+/// The format that this build writes, as SQLite's `user_version`.
 pub(crate) const VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// Opens the database to write, creating or migrating it as needed.
@@ -72,18 +78,20 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
         // SQLite gives its other files the mode of this one.
         files::open_to_append(path)?;
     }
-    let has_log = path.with_extension("db-wal").exists();
+    let has_wal = path.with_extension("db-wal").exists();
     let mut db = connect(path)?;
     // If it is refused, closing it must not move a later release's write-ahead log into it.
-    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
+    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal)?;
     let found = version(&db, path)?;
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     if found < VERSION {
         // Processes that switch a new file to WAL together fail at once instead of waiting.
-        let _lock = files::lock(&path.with_file_name("run/migrate.lock"), PATIENCE)?;
+        let _lock = files::lock(&path.with_file_name("run/migrate.lock"), LOCK_TIMEOUT)?;
         db.pragma_update(None, "journal_mode", "WAL")?;
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for migration in &MIGRATIONS[version(&transaction, path)? as usize..] {
+        // Another process may have migrated it while this one waited.
+        let applied = version(&transaction, path)? as usize;
+        for migration in &MIGRATIONS[applied..] {
             transaction.execute_batch(migration)?;
         }
         transaction.pragma_update(None, "user_version", VERSION)?;
@@ -95,14 +103,14 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
     Ok(db)
 }
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-
+/// A connection with no migration, as for the reader.
 pub(crate) fn connect(path: &Path) -> Result<Connection> {
     let db = Connection::open(path)?;
-    db.busy_timeout(PATIENCE)?;
+    db.busy_timeout(LOCK_TIMEOUT)?;
     Ok(db)
 }
 
+/// The file's format, unless it is later than this build knows.
 fn version(db: &Connection, path: &Path) -> Result<u32> {
     match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
         found if found > VERSION => Err(StoreError::Newer { path: path.to_owned(), found }),

@@ -32,21 +32,26 @@ pub struct Settings {
     pub profile: Option<String>,
 }
 
+/// A session without its events.
 #[derive(Clone, Debug)]
 pub struct SessionRecord {
     /// Counts up in the order of creation.
     pub number: u64,
     pub id: String,
     pub created_at: String,
+    /// The start of its first prompt. Empty until it has one.
     pub title: String,
     /// The model that replied last, or else the one that the session was created with.
     pub model: Option<ModelId>,
     pub settings: Settings,
+    /// The `seq` of its latest event, or 0 if it has none.
     pub last_seq: u64,
+    /// For a child agent, the session that started it.
     pub parent_id: Option<String>,
 }
 
 impl Store {
+    /// Adds a session with no events.
     pub async fn create_session(
         &self,
         id: &str,
@@ -54,9 +59,10 @@ impl Store {
         model: Option<&ModelId>,
         settings: &Settings,
     ) -> Result<()> {
-        let (id, model) = (id.to_owned(), model.map(ModelId::to_string));
-        let (parent_id, settings) =
-            (parent_id.map(str::to_owned), serde_json::to_string(settings)?);
+        let id = id.to_owned();
+        let parent_id = parent_id.map(str::to_owned);
+        let model = model.map(ModelId::to_string);
+        let settings = serde_json::to_string(settings)?;
         let insert = move |db: &Connection| {
             db.prepare_cached(
                 "INSERT INTO sessions (id, created_at, model, settings, parent_id)
@@ -68,6 +74,7 @@ impl Store {
         self.writer.write(Durability::Written, insert).await
     }
 
+    /// The session with this id, if there is one.
     pub async fn session(&self, id: &str) -> Result<Option<SessionRecord>> {
         let id = id.to_owned();
         self.read(move |db| {
@@ -113,9 +120,10 @@ impl Store {
         .await
     }
 
-    /// The sessions that clients started, and that neither they nor any child have used since, to
-    /// judge by their last events. With `only`, at most that one, and all of its events are read:
-    /// the clock may have been wrong for the last.
+    /// The top-level sessions in which nothing has happened since `time`, their children included.
+    ///
+    /// Each session is judged by its last event. With `only`, just that one is checked, but by all
+    /// of its events, since the clock may have been wrong for the last.
     pub async fn unused_since(
         &self,
         time: SystemTime,
@@ -156,7 +164,8 @@ impl Store {
                  WHERE turns.session_id = ? AND json_valid(json)",
             )?;
             let mut rows = query.query([id])?;
-            let (mut usage, mut costs) = (Usage::default(), Costs::default());
+            let mut usage = Usage::default();
+            let mut costs = Costs::default();
             while let Some(row) = rows.next()? {
                 usage += serde_json::from_str(&row.get::<_, String>(0)?)?;
                 costs.add(row.get(1)?, row.get(2)?);
@@ -166,7 +175,8 @@ impl Store {
         .await
     }
 
-    /// All of them or none. A child must come before its parent.
+    /// Deletes all of these sessions or none. A child must come before its parent, as in
+    /// [`family`](Self::family).
     pub async fn delete_sessions(&self, ids: Vec<String>) -> Result<()> {
         let delete = move |db: &Connection| {
             for id in &ids {
@@ -178,10 +188,12 @@ impl Store {
     }
 }
 
+/// The current time, as the `created_at` columns hold it.
 pub(crate) fn now() -> String {
     format!("{:.0}", jiff::Timestamp::now())
 }
 
+/// Reads a row of `SELECT`.
 fn record(row: &Row<'_>) -> Result<SessionRecord> {
     let model = row.get::<_, Option<String>>(4)?.map(ModelId::try_from).transpose();
     Ok(SessionRecord {

@@ -20,7 +20,10 @@ use std::{
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::audit::{Decision, Durability, ToolRecord};
+use turnhouse_gate::{
+    ToolPermit, ToolScope,
+    audit::{Decision, Durability, ToolRecord},
+};
 use turnhouse_host::{AfterTool, BeforeTool, HookedTool, Scope};
 use turnhouse_protocol::{EventKind, ToolUse, TurnError, extension::ToolOutput};
 use turnhouse_tools::Ran;
@@ -303,20 +306,29 @@ impl<J: Journal> Turn<'_, J> {
         by: &str,
         reason: String,
     ) -> Result<ToolOutput, Halt> {
-        self.audit(on, Decision::Deny, by, Durability::Written).await?;
+        let record = self.audit_record(on, Decision::Deny, by);
+        let recorded = self.engine.gate.record_tool(record, Durability::Written);
+        self.unless_stopped_or(&on.stop, recorded).await??;
+        self.announce(on).await?;
         Ok(ToolOutput::error(reason))
     }
 
-    /// Puts the decision on record, and then announces a call of the model's.
-    async fn audit(
+    async fn permit(
         &self,
         on: &Dispatch<'_>,
-        decision: Decision,
         by: &str,
-        durability: Durability,
-    ) -> Result<(), Halt> {
+        scope: ToolScope,
+    ) -> Result<ToolPermit, Halt> {
+        let record = self.audit_record(on, Decision::Allow, by);
+        let admitted = self.engine.gate.admit_tool(record, scope);
+        let permit = self.unless_stopped_or(&on.stop, admitted).await??;
+        self.announce(on).await?;
+        Ok(permit)
+    }
+
+    fn audit_record(&self, on: &Dispatch<'_>, decision: Decision, by: &str) -> ToolRecord {
         let ToolUse { id, name, .. } = on.call;
-        let record = ToolRecord {
+        ToolRecord {
             call_id: identifier(id),
             parent_id: self.parent_id(on).as_deref().map(identifier),
             session_id: self.spec.session_id.clone(),
@@ -330,9 +342,12 @@ impl<J: Journal> Turn<'_, J> {
                 .map(|tool| tool.runtime_name.clone()),
             decision,
             decided_by: by.to_owned(),
-        };
-        self.unless_stopped_or(&on.stop, self.engine.gate.record_tool(record, durability))
-            .await??;
+        }
+    }
+
+    /// Announces a call of the model's, once its decision is on record.
+    async fn announce(&self, on: &Dispatch<'_>) -> Result<(), Halt> {
+        let ToolUse { id, name, .. } = on.call;
         if on.parent.is_none() && !on.is_announced.swap(true, Relaxed) {
             self.record([EventKind::tool_started(id, name)]).await?;
         }

@@ -10,7 +10,7 @@ use std::{
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::audit::{Decision, Durability};
+use turnhouse_gate::{ToolPermit, ToolScope};
 use turnhouse_host::{Fault, HostError, ToolSlot, jittered_pause};
 use turnhouse_protocol::{
     ErrorCode, EventKind,
@@ -83,16 +83,19 @@ impl<J: Journal> Turn<'_, J> {
                 }
             };
             self.spent.lock().check_total(&self.spec.budget)?;
-            let durability =
-                if tool.spec.read_only { Durability::Written } else { Durability::Synced };
-            self.audit(on, Decision::Allow, decided_by, durability).await?;
+            let scope = ToolScope {
+                tool: tool.runtime_name.clone(),
+                subject: target.subject.clone(),
+                is_read_only: tool.spec.read_only,
+            };
+            let permit = self.permit(on, decided_by, scope).await?;
             // Only now may the next call come forward, so calls that do not wait are
             // announced in their order.
             on.ticket.start();
             on.has_run.store(true, Ordering::Relaxed);
 
             let began = Instant::now();
-            let ran = AssertUnwindSafe(self.run_once(on, tool, runner, input, target))
+            let ran = AssertUnwindSafe(self.run_once(on, tool, runner, permit, input, target))
                 .catch_unwind()
                 .await;
             let outcome = ran.unwrap_or_else(|_| {
@@ -152,6 +155,7 @@ impl<J: Journal> Turn<'_, J> {
         on: &Dispatch<'_>,
         tool: &Tool,
         runner: Runner,
+        permit: ToolPermit,
         input: &Input,
         target: &Target,
     ) -> Result<Outcome, Halt> {
@@ -176,7 +180,7 @@ impl<J: Journal> Turn<'_, J> {
             Runner::Workflow => Box::pin(self.use_workflow(origin, input)).await?,
             Runner::Code => Box::pin(self.run_script(on, tool, input, limit)).await?,
             Runner::Sidecar(slot) => {
-                let call = (slot, self.params(on, input));
+                let call = (slot, permit, self.params(on, input));
                 return Ok(match Box::pin(self.run_in_sidecar(on, tool, call, limit)).await? {
                     Some(result) => result.map_or_else(|error| classify(&error), Outcome::Answered),
                     None => self.sidecar_timed_out(tool, limit),

@@ -10,16 +10,24 @@ use std::{
 use serde::Serialize;
 use turnhouse_home::{Home, files};
 
-use super::{Head, Link, Record, Snapshot, lines::Backwards, segments, starts_record};
+use super::{
+    head::{Head, Link, starts_record},
+    lines::Backwards,
+    record::Record,
+    segments::{self, Snapshot},
+};
+use crate::clock;
 
+/// What this process knows of the log between appends. Other processes may append too.
 pub(super) struct Chain {
     pub(super) home: Home,
     head: Head,
     rotate_bytes: Option<u64>,
     /// The file as we left it. If it differs, someone else has written, and the head is read anew.
-    left_as: Option<FileState>,
+    last_seen: Option<FileState>,
 }
 
+/// Enough of the metadata to tell that a file has been written to or replaced.
 #[derive(PartialEq, Eq)]
 struct FileState {
     inode: u64,
@@ -27,6 +35,7 @@ struct FileState {
     modified: (i64, i64),
 }
 
+/// A last line that a crash cut short, and the name of the file that it was moved to.
 struct TornLine {
     text: Vec<u8>,
     set_aside: String,
@@ -43,7 +52,7 @@ pub(super) struct Appender<'a> {
 
 impl Chain {
     pub(super) fn new(home: Home, head: Head, rotate_bytes: Option<u64>) -> Self {
-        Self { home, head, rotate_bytes, left_as: None }
+        Self { home, head, rotate_bytes, last_seen: None }
     }
 
     /// Opens the file anew each time, so that one that was replaced, removed or mended is noticed.
@@ -53,7 +62,7 @@ impl Chain {
         if !meta.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let untouched = self.left_as.take() == Some(FileState::of(&meta));
+        let untouched = self.last_seen.take() == Some(FileState::of(&meta));
         let mut appender = Appender { chain: self, file, length: meta.len(), _lock: lock };
         if !untouched {
             appender.find_head()?;
@@ -90,11 +99,12 @@ impl Appender<'_> {
             record: &'a Record,
         }
 
-        let timestamp = &crate::now();
+        let timestamp = &clock::now();
         let mut head = self.chain.head.clone();
         let mut bytes = Vec::new();
         for record in records {
-            let (start, seq) = (bytes.len(), head.seq.saturating_add(1));
+            let start = bytes.len();
+            let seq = head.seq.saturating_add(1);
             serde_json::to_writer(&mut bytes, &Line { seq, timestamp, prev: &head.hash, record })?;
             head = Head::of(seq, &bytes[start..]);
             bytes.push(b'\n');
@@ -121,10 +131,11 @@ impl Appender<'_> {
     }
 
     fn remember_file(&mut self) -> io::Result<()> {
-        self.chain.left_as = Some(FileState::of(&self.file.metadata()?));
+        self.chain.last_seen = Some(FileState::of(&self.file.metadata()?));
         Ok(())
     }
 
+    /// Reads the head from the file, and records the repair of a torn last line.
     fn find_head(&mut self) -> io::Result<()> {
         let torn = self.mend_last_line()?;
         let found = self.last_record()?;
@@ -145,7 +156,8 @@ impl Appender<'_> {
         }
     }
 
-    /// Moves a torn last line to a file of its own.
+    /// Moves a torn last line to a file of its own. A whole record that lacks only its newline gets
+    /// one.
     fn mend_last_line(&mut self) -> io::Result<Option<TornLine>> {
         let Some((start, text)) = Backwards::new(&self.file, self.length).next()? else {
             return Ok(None);
@@ -156,14 +168,15 @@ impl Appender<'_> {
         if Link::parse(&text).is_some() {
             return self.write(b"\n").map(|()| None);
         }
-        let name = format!("audit.{}.torn", crate::file_stamp());
+        let name = format!("audit.{}.torn", clock::file_stamp());
         let path = self.chain.home.data().join(&name);
         let mut aside = files::open_to_append(&path)?;
         self.file.seek(SeekFrom::Start(start))?;
         let copied = io::copy(&mut self.file, &mut aside).and_then(|_| aside.sync_all());
         copied.inspect_err(|_| drop(fs::remove_file(&path)))?;
         self.file.set_len(start)?;
-        let bytes = std::mem::replace(&mut self.length, start) - start;
+        let bytes = self.length - start;
+        self.length = start;
         tracing::warn!(bytes, file = name, "set aside a torn last line of the audit log");
         Ok(Some(TornLine { text, set_aside: name, bytes }))
     }
@@ -176,6 +189,7 @@ impl Appender<'_> {
         Ok(found.unwrap_or_default())
     }
 
+    /// Renames the file after its last record, and starts a new one.
     fn rotate(&mut self) -> io::Result<()> {
         let Chain { home, head, .. } = &self.chain;
         let rotated = segments::rotated_path(home, head.seq);

@@ -1,3 +1,5 @@
+//! Reading a file's lines in either direction, with bounded memory.
+
 use std::{
     fs::File,
     io::{self, BufRead, Read},
@@ -55,7 +57,8 @@ impl<'a> Backwards<'a> {
             let mut chunk = vec![0; size as usize];
             self.file.read_exact_at(&mut chunk, self.start)?;
             self.buffer.truncate(MAX_LINE_BYTES);
-            self.buffer.splice(..0, chunk);
+            chunk.append(&mut self.buffer);
+            self.buffer = chunk;
         }
         Ok(None)
     }

@@ -11,40 +11,29 @@ use std::{
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use turnhouse_home::{Home, IsAlone, SharedWriter};
 
-use super::{Checkpoint, Record, Writer, writer::BatchWriter};
+use super::{
+    head::Checkpoint,
+    record::Record,
+    writer::{BatchWriter, Durability, Entry, WriteResult, Writer},
+};
 
-/// Each call in flight holds a place for its outcome.
+/// Large, because each provider call in flight holds a place in the queue for its outcome.
 const QUEUE_RECORDS: usize = 65_536;
 const BATCH_RECORDS: usize = 1024;
 
-pub(super) type Written = Result<(), Arc<io::Error>>;
-
-/// When an append returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Durability {
-    /// The record would survive `kill -9`. It reaches the disk a moment later.
-    Written,
-    /// The record would survive a power cut.
-    Synced,
-}
-
-pub(super) struct Entry {
-    pub(super) record: Option<Record>,
-    pub(super) durability: Durability,
-    pub(super) done: oneshot::Sender<Written>,
-}
-
+/// A handle to the thread that appends to the log.
 pub(crate) struct Log {
     queue: mpsc::Sender<Entry>,
     writer: Arc<SharedWriter<BatchWriter>>,
     checkpoints: watch::Receiver<Option<Checkpoint>>,
     unsynced: Arc<Notify>,
+    /// Set once the daemon has begun to stop.
     closing: Arc<AtomicBool>,
 }
 
 /// A place in the queue, so that a record can be sent without waiting, as from `Drop`.
-pub(crate) struct Promise {
-    place: Option<mpsc::OwnedPermit<Entry>>,
+pub(crate) struct ReservedRecord {
+    queue_permit: Option<mpsc::OwnedPermit<Entry>>,
     writer: Arc<SharedWriter<BatchWriter>>,
     durability: Durability,
     closing: Arc<AtomicBool>,
@@ -58,9 +47,10 @@ impl Log {
         is_alone: IsAlone,
     ) -> io::Result<Self> {
         let (queue, mut entries) = mpsc::channel(QUEUE_RECORDS);
-        let (announce, checkpoints) = watch::channel(None);
+        let (checkpoint_sender, checkpoints) = watch::channel(None);
         let unsynced = Arc::<Notify>::default();
-        let writer = BatchWriter::new(home.clone(), writer, checkpoint, announce, unsynced.clone());
+        let writer =
+            BatchWriter::new(home.clone(), writer, checkpoint, checkpoint_sender, unsynced.clone());
         let writer = Arc::new(SharedWriter::new(writer, is_alone));
         let shared = writer.clone();
         std::thread::Builder::new().name("audit".into()).spawn(move || {
@@ -69,20 +59,26 @@ impl Log {
                 // A flush may find nothing to sync, and so says nothing of the disk.
                 let syncs = batch
                     .iter()
-                    .any(|it| it.record.is_some() && it.durability == Durability::Synced);
+                    .any(|entry| entry.record.is_some() && entry.durability == Durability::Synced);
                 shared.in_turn(batch.len(), syncs, |writer| writer.write(&mut batch));
             }
         })?;
         Ok(Self { queue, writer, checkpoints, unsynced, closing: Arc::default() })
     }
 
-    pub(crate) async fn promise(&self, durability: Durability) -> Promise {
-        let place = self.queue.clone().reserve_owned().await.ok();
-        Promise { place, writer: self.writer.clone(), durability, closing: self.closing.clone() }
+    /// Waits for room in the queue for one record.
+    pub(crate) async fn reserve(&self, durability: Durability) -> ReservedRecord {
+        let queue_permit = self.queue.clone().reserve_owned().await.ok();
+        ReservedRecord {
+            queue_permit,
+            writer: self.writer.clone(),
+            durability,
+            closing: self.closing.clone(),
+        }
     }
 
-    pub(crate) async fn flush(&self, durability: Durability) -> Written {
-        self.promise(durability).await.send(None).await
+    pub(crate) async fn flush(&self, durability: Durability) -> WriteResult {
+        self.reserve(durability).await.send(None).await
     }
 
     pub(crate) async fn unsynced(&self) {
@@ -98,9 +94,9 @@ impl Log {
     }
 }
 
-impl Promise {
+impl ReservedRecord {
     /// Writes or queues the record at once. The future only reports how the write went.
-    pub(crate) fn keep(self, record: Record) -> impl Future<Output = Written> {
+    pub(crate) fn write(self, record: Record) -> impl Future<Output = WriteResult> {
         self.send(Some(record))
     }
 
@@ -108,16 +104,17 @@ impl Promise {
         self.closing.load(Ordering::SeqCst)
     }
 
-    fn send(self, record: Option<Record>) -> impl Future<Output = Written> {
+    fn send(self, record: Option<Record>) -> impl Future<Output = WriteResult> {
         let (done, written) = oneshot::channel();
         let is_flush = record.is_none();
         let mut unwritten = vec![Entry { record, durability: self.durability, done }];
         if !is_flush {
             self.writer.try_here(|writer| writer.write_at_once(&mut unwritten));
         }
-        if let Some((place, entry)) = self.place.zip(unwritten.pop()) {
+        // The entry is still here unless this thread has just written it.
+        if let Some((queue_permit, entry)) = self.queue_permit.zip(unwritten.pop()) {
             self.writer.queue();
-            place.send(entry);
+            queue_permit.send(entry);
         }
         async {
             written.await.unwrap_or_else(|_| Err(io::Error::other("its writer has stopped").into()))

@@ -1,10 +1,12 @@
-//! No field here can hold a prompt, a tool's input or output, or a secret.
+//! The records of the audit log. No field here can hold a prompt, a tool's input or output, or a
+//! secret.
 
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
-use crate::trust::{Pin, Sandbox};
+use crate::trust::{access::Sandbox, file::Pin};
 
+/// One line of the log, without the `seq`, time and hash that the chain adds.
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(crate) enum Record {
@@ -13,7 +15,7 @@ pub(crate) enum Record {
         #[serde(flatten)]
         call: Call,
         #[serde(flatten)]
-        outcome: Outcome,
+        outcome: CallOutcome,
     },
     ProviderListing {
         plugin_id: String,
@@ -72,23 +74,28 @@ pub struct Call {
     pub losses: Vec<Loss>,
 }
 
-/// Something that the model could not take.
+/// Something that a call went without, because the model could not take it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     Tools,
     Images,
-    /// Their text was sent.
+    /// The PDFs were replaced by their text.
     Pdfs,
     Streaming,
 }
 
 impl Call {
+    /// A call that a turn makes, with a new id.
     pub fn in_turn(session_id: &str, turn_id: &str, model: &ModelId) -> Self {
-        let (session_id, turn_id) = (Some(session_id.to_owned()), Some(turn_id.to_owned()));
-        Self { session_id, turn_id, ..Self::new(model) }
+        Self {
+            session_id: Some(session_id.to_owned()),
+            turn_id: Some(turn_id.to_owned()),
+            ..Self::new(model)
+        }
     }
 
+    /// A call outside any turn, with a new id.
     pub fn new(model: &ModelId) -> Self {
         Self {
             call_id: uuid::Uuid::now_v7().to_string(),
@@ -108,8 +115,9 @@ impl Call {
     }
 }
 
+/// How a provider call ended.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Outcome {
+pub(crate) struct CallOutcome {
     #[serde(rename = "outcome")]
     pub(crate) kind: OutcomeKind,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,11 +138,13 @@ pub(crate) enum OutcomeKind {
     Ok,
     Error,
     Canceled,
+    /// The gate refused the call, so it has no intent.
     Blocked,
+    /// The daemon stopped or crashed during the call.
     Interrupted,
 }
 
-impl Outcome {
+impl CallOutcome {
     pub(crate) fn new(kind: OutcomeKind, error_class: Option<ErrorCode>) -> Self {
         Self {
             kind,
@@ -152,6 +162,7 @@ impl Outcome {
     }
 }
 
+/// The decision on one attempt at a tool call, and who made it.
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolRecord {
     pub call_id: String,

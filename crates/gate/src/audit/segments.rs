@@ -12,12 +12,13 @@ use std::{
 use turnhouse_home::{Home, files};
 
 use super::{
-    Link,
+    head::Link,
     lines::{Backwards, Line, read_line},
 };
+use crate::clock;
 
 pub(super) fn lock(home: &Home) -> io::Result<File> {
-    files::lock(&home.lock_file("audit"), crate::LOCK_PATIENCE)
+    files::lock(&home.lock_file("audit"), clock::LOCK_TIMEOUT)
 }
 
 pub(super) fn try_lock(home: &Home) -> Option<File> {
@@ -28,7 +29,7 @@ pub(super) fn rotated_path(home: &Home, last_seq: u64) -> PathBuf {
     home.data().join(format!("audit.{last_seq:012}.jsonl"))
 }
 
-/// None unless it is a `rotated_path`.
+/// The `seq` in the name of a rotated file, or `None` for any other file.
 fn last_seq_of(path: &Path) -> Option<u64> {
     path.file_name()?.to_str()?.strip_prefix("audit.")?.strip_suffix(".jsonl")?.parse().ok()
 }
@@ -52,10 +53,14 @@ impl Snapshot {
         Self::take_locked(home)
     }
 
+    /// As `take`, for a caller that holds the log's lock.
     pub(super) fn take_locked(home: &Home) -> io::Result<Self> {
         let mut rotated = Vec::new();
         for entry in fs::read_dir(home.data())? {
-            rotated.extend(Some(entry?.path()).filter(|path| last_seq_of(path).is_some()));
+            let path = entry?.path();
+            if last_seq_of(&path).is_some() {
+                rotated.push(path);
+            }
         }
         rotated.sort();
         let current = match Segment::open(&home.audit_log()) {
@@ -107,6 +112,7 @@ impl Snapshot {
         Ok(lines)
     }
 
+    /// Visits every line with its file and line number, oldest first, until `visit` breaks.
     pub(super) fn forwards<T>(
         &self,
         mut visit: impl FnMut(&Path, u64, Line) -> ControlFlow<T>,
@@ -144,6 +150,7 @@ impl Snapshot {
         Ok(None)
     }
 
+    /// The rotated files in order, and then the current one if it exists.
     fn segment(&self, index: usize) -> io::Result<Option<Segment>> {
         match (self.rotated.get(index), &self.current) {
             (Some(path), _) => Segment::open(path).map(Some),

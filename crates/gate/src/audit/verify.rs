@@ -1,3 +1,5 @@
+//! Checking that no record was edited, moved or removed.
+
 use std::{
     fmt, io,
     ops::ControlFlow,
@@ -6,8 +8,13 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Head, Link, Snapshot, lines::Line, starts_record};
+use super::{
+    head::{Head, Link, starts_record},
+    lines::Line,
+    segments::Snapshot,
+};
 
+/// What [`verify`] found.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     /// How many records chain up, before the fault if there is one.
@@ -40,6 +47,7 @@ pub struct Fault {
     pub line: Option<u64>,
 }
 
+/// What is wrong with a bad record.
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum FaultKind {
@@ -58,29 +66,33 @@ pub enum FaultKind {
 /// Checks the chain from record `from` on, and its end against the checkpointed head.
 pub fn verify(log: &Snapshot, checkpoint: Option<&Head>, from: u64) -> io::Result<Report> {
     let head = (from <= 1).then(Head::default);
-    let mut walk = Walk { checkpoint, from, head, place: None, report: Report::default() };
-    let fault = log.forwards(|file, number, line| match walk.step(file, number, &line) {
+    let mut verifier =
+        Verifier { checkpoint, from, head, previous_line: None, report: Report::default() };
+    let fault = log.forwards(|file, number, line| match verifier.step(file, number, &line) {
         Ok(()) => ControlFlow::Continue(()),
         Err(fault) => ControlFlow::Break(fault),
     })?;
-    walk.report.fault = fault.or_else(|| walk.cut_tail());
-    Ok(walk.report)
+    verifier.report.fault = fault.or_else(|| verifier.cut_tail());
+    Ok(verifier.report)
 }
 
-struct Walk<'a> {
+struct Verifier<'a> {
     checkpoint: Option<&'a Head>,
     from: u64,
     /// None until record `from` is reached.
     head: Option<Head>,
-    place: Option<(PathBuf, u64)>,
+    /// The file and line number of the head's record.
+    previous_line: Option<(PathBuf, u64)>,
     report: Report,
 }
 
-impl Walk<'_> {
+impl Verifier<'_> {
+    /// Checks one line against the head so far, and makes it the head.
     fn step(&mut self, file: &Path, number: u64, line: &Line) -> Result<(), Fault> {
         let here = |seq, kind| Fault { seq, kind, file: Some(file.to_owned()), line: Some(number) };
         let (link, head) = match (Link::parse(&line.text), &self.head) {
             (Some(link), Some(head)) => (link, head.clone()),
+            // The first record to be checked is taken at its word about the one before it.
             (Some(link), None) if link.seq >= self.from => {
                 let hash = link.prev.clone();
                 (link, Head { seq: self.from - 1, hash })
@@ -89,6 +101,7 @@ impl Walk<'_> {
             (None, Some(head)) if line.has_newline => {
                 return Err(here(head.seq + 1, FaultKind::Unreadable));
             }
+            // A last line with no newline was being written when the process died.
             (None, Some(head)) => {
                 let lost_record = self.checkpoint.is_some_and(|known| {
                     known.seq == head.seq + 1 && starts_record(&line.text, known.seq)
@@ -101,7 +114,7 @@ impl Walk<'_> {
             return Err(here(head.seq + 1, FaultKind::OutOfPlace { found: link.seq }));
         }
         if link.prev != head.hash {
-            return Err(match self.place.take() {
+            return Err(match self.previous_line.take() {
                 Some((file, line)) => Fault {
                     seq: head.seq,
                     kind: FaultKind::Edited,
@@ -127,10 +140,11 @@ impl Walk<'_> {
         }
         self.report.records += 1;
         self.head = Some(next);
-        self.place = Some((file.to_owned(), number));
+        self.previous_line = Some((file.to_owned(), number));
         Ok(())
     }
 
+    /// The fault of a log that ends before the checkpoint.
     fn cut_tail(&self) -> Option<Fault> {
         let checkpoint = self.checkpoint?.seq;
         let last = self.head.as_ref().map_or(self.from.saturating_sub(1), |head| head.seq);

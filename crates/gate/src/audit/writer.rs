@@ -8,39 +8,68 @@ use std::{
     sync::Arc,
 };
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use turnhouse_home::Home;
 
 use super::{
-    Call, Checkpoint, Durability, Link, Outcome, OutcomeKind, Record, Snapshot, Writer,
     chain::{Appender, Chain},
-    log::Entry,
-    segments,
+    head::{Checkpoint, Link},
+    record::{Call, CallOutcome, OutcomeKind, Record},
+    segments::{self, Snapshot},
 };
 
+/// Which kind of process is appending to the log.
+#[derive(Clone, Copy, Debug)]
+pub enum Writer {
+    /// Rotates the log, and closes the intents that the daemon before it left open.
+    Daemon { rotate_bytes: u64 },
+    /// A `trust` command, perhaps beside a running daemon.
+    Command,
+}
+
+pub(super) type WriteResult = Result<(), Arc<io::Error>>;
+
+/// How safe a record is by the time that its append returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// The record would survive `kill -9`. It reaches the disk a moment later.
+    Written,
+    /// The record would survive a power cut.
+    Synced,
+}
+
+/// One item of the queue. With no record it is a flush.
+pub(super) struct Entry {
+    pub(super) record: Option<Record>,
+    pub(super) durability: Durability,
+    pub(super) done: oneshot::Sender<WriteResult>,
+}
+
+/// Appends each batch with one write, and at most one sync.
 pub(super) struct BatchWriter {
     chain: Chain,
-    intents: Intents,
+    intents: OpenIntents,
     checkpoints: watch::Sender<Option<Checkpoint>>,
     unsynced: Arc<Notify>,
 }
 
-struct Intents {
+/// The provider calls whose outcomes the log still lacks.
+struct OpenIntents {
     /// The `seq` of each intent that has no outcome in the log, by call id.
     open: HashMap<String, u64>,
     /// Outcomes that could not be written yet.
-    owed: Vec<Record>,
-    knowledge: Knowledge,
+    unwritten_outcomes: Vec<Record>,
+    recovery: Recovery,
 }
 
-/// What is known of the intents that others wrote.
+/// Whether the intents that an earlier process left open have been closed.
 #[derive(Clone, Copy)]
-enum Knowledge {
-    /// Those after this record may be open, and are ours to close.
-    ToRecover(u64),
-    /// Those after this record may be open, and are a daemon's to close.
-    NotOurs(u64),
-    Recovered,
+enum Recovery {
+    /// Intents after this `seq` may be open, and this process must close them.
+    Due(u64),
+    /// Intents after this `seq` may be open, but a running daemon may yet finish them.
+    LeftToDaemon(u64),
+    Done,
 }
 
 impl BatchWriter {
@@ -53,11 +82,12 @@ impl BatchWriter {
     ) -> Self {
         let (head, settled) =
             checkpoint.map(|known| (known.head, known.settled)).unwrap_or_default();
-        let (rotate_bytes, knowledge) = match writer {
-            Writer::Daemon { rotate_bytes } => (Some(rotate_bytes), Knowledge::ToRecover(settled)),
-            Writer::Command => (None, Knowledge::NotOurs(settled)),
+        let (rotate_bytes, recovery) = match writer {
+            Writer::Daemon { rotate_bytes } => (Some(rotate_bytes), Recovery::Due(settled)),
+            Writer::Command => (None, Recovery::LeftToDaemon(settled)),
         };
-        let intents = Intents { open: HashMap::new(), owed: Vec::new(), knowledge };
+        let intents =
+            OpenIntents { open: HashMap::new(), unwritten_outcomes: Vec::new(), recovery };
         Self { chain: Chain::new(home, head, rotate_bytes), intents, checkpoints, unsynced }
     }
 
@@ -65,7 +95,7 @@ impl BatchWriter {
         self.write_with(segments::lock(&self.chain.home), batch);
     }
 
-    /// None, with nothing done, if another process is writing.
+    /// As `write`, but returns `None` and does nothing if another process holds the lock.
     pub(super) fn write_at_once(&mut self, batch: &mut Vec<Entry>) -> Option<()> {
         segments::try_lock(&self.chain.home).map(|lock| self.write_with(Ok(lock), batch))
     }
@@ -87,14 +117,14 @@ impl BatchWriter {
         let appender = match append(&mut self.chain, lock, &mut self.intents, &records) {
             Ok(appender) => appender,
             Err(error) => {
-                self.intents.owe(records);
+                self.intents.retry_later(records);
                 return Err(error);
             }
         };
         for entry in batch.extract_if(.., |entry| entry.durability == Durability::Written) {
             let _ = entry.done.send(Ok(()));
         }
-        // A sync that nobody waits for would be in the way of the next one that somebody does.
+        // Nobody waits for the disk, and a sync now would only delay the next caller who does.
         if batch.is_empty() {
             self.unsynced.notify_one();
             return Ok(());
@@ -107,16 +137,17 @@ impl BatchWriter {
     }
 }
 
+/// Opens the log and appends `records`, after closing an earlier daemon's intents if that is due.
 fn append<'a>(
     chain: &'a mut Chain,
     lock: io::Result<File>,
-    intents: &mut Intents,
+    intents: &mut OpenIntents,
     records: &[Record],
 ) -> io::Result<Appender<'a>> {
     let mut appender = chain.open(lock?)?;
-    if let Knowledge::ToRecover(settled) = intents.knowledge {
+    if let Recovery::Due(settled) = intents.recovery {
         appender.append(&interrupted_outcomes(&appender.snapshot()?, settled)?)?;
-        intents.knowledge = Knowledge::Recovered;
+        intents.recovery = Recovery::Done;
     }
     let before = appender.head().seq;
     appender.append(records)?;
@@ -130,11 +161,12 @@ fn append<'a>(
     Ok(appender)
 }
 
-impl Intents {
-    /// The owed outcomes and then `records`, less any outcome whose intent was never written.
+impl OpenIntents {
+    /// What to append: the outcomes left from a failed write and then `records`, without any
+    /// outcome whose intent never reached the log.
     fn paired(&mut self, records: Vec<Record>) -> Vec<Record> {
         let mut in_batch = HashSet::new();
-        let mut paired = std::mem::take(&mut self.owed);
+        let mut paired = std::mem::take(&mut self.unwritten_outcomes);
         paired.extend(records.into_iter().filter(|record| match record {
             Record::ProviderIntent(call) => in_batch.insert(call.id().to_owned()),
             Record::ProviderOutcome { call, outcome } => {
@@ -147,17 +179,20 @@ impl Intents {
         paired
     }
 
-    fn owe(&mut self, mut unwritten: Vec<Record>) {
+    /// Keeps the outcomes of open intents from a failed write. Its other records are dropped, since
+    /// their callers are told of the failure.
+    fn retry_later(&mut self, mut unwritten: Vec<Record>) {
         unwritten.retain(|record| {
             matches!(record, Record::ProviderOutcome { call, .. } if self.open.contains_key(call.id()))
         });
-        self.owed = unwritten;
+        self.unwritten_outcomes = unwritten;
     }
 
+    /// The highest `seq` up to which every intent has its outcome.
     fn settled(&self, head: u64) -> u64 {
-        match self.knowledge {
-            Knowledge::ToRecover(settled) | Knowledge::NotOurs(settled) => settled,
-            Knowledge::Recovered => self.open.values().min().map_or(head, |oldest| oldest - 1),
+        match self.recovery {
+            Recovery::Due(settled) | Recovery::LeftToDaemon(settled) => settled,
+            Recovery::Done => self.open.values().min().map_or(head, |oldest| oldest - 1),
         }
     }
 }
@@ -176,9 +211,12 @@ fn interrupted_outcomes(log: &Snapshot, mut settled: u64) -> io::Result<Vec<Reco
             settled = 0;
         }
         match (link.event.as_str(), serde_json::from_slice::<Call>(&line)) {
-            ("provider_outcome", Ok(call)) => drop(closed.insert(call.id().to_owned())),
+            ("provider_outcome", Ok(call)) => {
+                closed.insert(call.id().to_owned());
+            }
             ("provider_intent", Ok(call)) if !closed.remove(call.id()) => {
-                outcomes.push(Record::ProviderOutcome { call, outcome: Outcome::interrupted() });
+                outcomes
+                    .push(Record::ProviderOutcome { call, outcome: CallOutcome::interrupted() });
             }
             _ => {}
         }

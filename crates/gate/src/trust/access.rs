@@ -1,3 +1,5 @@
+//! What an extension may do, in the terms that manifests and grants share.
+
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
@@ -11,13 +13,14 @@ use turnhouse_protocol::extension::HookKind;
 pub struct Access {
     pub permissions: BTreeSet<String>,
     pub sandbox: Sandbox,
-    /// In the grant, so that a guard whose manifest is changed or gone is still known to be one.
+    /// Kept in the grant, so that a guard whose manifest has changed or gone is still known to be a
+    /// guard, and fails closed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Hook>,
     /// The environment variables whose values it is sent.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub secrets: BTreeSet<String>,
-    /// It may read the whole project that a session's folder is in.
+    /// Whether it may read the whole project that a session's folder is in.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub project: bool,
 }
@@ -71,6 +74,7 @@ pub enum Network {
 }
 
 impl Access {
+    /// Whether this gives everything that `asked` asks for.
     pub fn covers(&self, asked: &Self) -> bool {
         let (given, wanted) = (&self.sandbox, &asked.sandbox);
         self.permissions.is_superset(&asked.permissions)

@@ -13,6 +13,7 @@ use std::{
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
+/// Why a folder has no digest.
 #[derive(Debug, thiserror::Error)]
 pub enum DigestError {
     #[error("cannot read {}: {source}", path.display())]
@@ -44,6 +45,8 @@ pub async fn digests(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>, Digest
     digests.map_err(|error| unreadable(folder)(error.into()))?
 }
 
+/// Whether a file or folder of this name is left out of the digest, because it changes in normal
+/// use.
 pub fn is_undigested(name: &OsStr) -> bool {
     name == ".git" || name == "__pycache__"
 }

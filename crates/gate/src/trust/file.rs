@@ -1,3 +1,5 @@
+//! The format of trust.json, and reading and writing it.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt, fs,
@@ -11,11 +13,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use turnhouse_home::{Home, files, text};
 
-use super::{Access, Sandbox};
+use super::access::{Access, Sandbox};
+use crate::clock;
 
 const VERSION: u32 = 1;
 const UNPINNED: &str = "unpinned";
 
+/// Why trust.json cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum TrustFileError {
     #[error(transparent)]
@@ -28,6 +32,7 @@ pub enum TrustFileError {
     Version(u32),
 }
 
+/// The contents of trust.json.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trust {
@@ -37,6 +42,7 @@ pub struct Trust {
     pub disabled: BTreeMap<String, Disabled>,
 }
 
+/// The user's consent to one extension: which files it consists of, and what it may do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub digest: Pin,
@@ -44,7 +50,7 @@ pub struct Grant {
     pub access: Access,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_sandbox: bool,
-    /// The part of `sandbox` that the user gave unasked, which the next grant keeps.
+    /// The part of `sandbox` that the user added beyond the manifest. The next grant keeps it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub added: Sandbox,
     /// Where each path in `sandbox` led when the user agreed to it.
@@ -60,6 +66,7 @@ pub struct Grant {
     other: Map<String, Value>,
 }
 
+/// The files that a grant is for: those with this digest, or any.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum Pin {
@@ -67,6 +74,7 @@ pub enum Pin {
     Unpinned,
 }
 
+/// An entry that switches a plugin or a provider off, whatever its grant says.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Disabled {
     pub disabled: bool,
@@ -78,9 +86,9 @@ pub struct Disabled {
 
 /// Reads trust.json whenever it is asked, and parses it only when its bytes have changed.
 #[derive(Default)]
-pub(crate) struct Reader(Mutex<Option<(Vec<u8>, Arc<Trust>)>>);
+pub(crate) struct TrustCache(Mutex<Option<(Vec<u8>, Arc<Trust>)>>);
 
-impl Reader {
+impl TrustCache {
     pub(crate) fn read(&self, path: &Path) -> Result<Arc<Trust>, TrustFileError> {
         let saved = text::settings_bytes(path)?;
         match &mut *self.0.lock() {
@@ -103,7 +111,7 @@ impl Trust {
         if !is_due() {
             return Ok(());
         }
-        let _lock = files::lock(&home.lock_file("trust"), crate::LOCK_PATIENCE)?;
+        let _lock = files::lock(&home.lock_file("trust"), clock::LOCK_TIMEOUT)?;
         if is_due() { Self::default().write(&path) } else { Ok(()) }
     }
 
@@ -182,7 +190,7 @@ impl Grant {
             added: Sandbox::default(),
             resolved: BTreeMap::new(),
             programs: BTreeSet::new(),
-            granted_at: crate::now(),
+            granted_at: clock::now(),
             other: Map::new(),
         }
     }

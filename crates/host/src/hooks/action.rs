@@ -3,16 +3,21 @@
 use turnhouse_gate::{audit::HookStep, trust::Grant};
 use turnhouse_protocol::extension::{HookAction, HookKind};
 
-use crate::{manifest::permission::TRANSFORM_OUTPUT, reply::nests_too_deep};
+use crate::{depth::nests_too_deep, discovery::permission::TRANSFORM_OUTPUT};
 
 const MAX_ACTION_TEXT_BYTES: usize = 1024 * 1024;
 
+/// What a hook's action amounts to.
 pub enum Step {
+    /// It leaves everything as it is.
     Nothing,
+    /// This kind of hook, or this grant, may not take it.
     NotAllowed,
+    /// It has an effect, which the audit log records as this.
     Change(HookStep),
 }
 
+/// Classifies the action that a hook of `kind` answered with.
 pub fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
     use {HookAction as Action, HookKind as Kind};
     Step::Change(match (action, kind) {
@@ -32,6 +37,8 @@ pub fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
     })
 }
 
+/// Cuts an action's text to its limit and sorts its input's keys. An error reads as the end of
+/// "sent a reply that …".
 pub fn bounded(mut action: HookAction) -> Result<HookAction, &'static str> {
     match &mut action {
         HookAction::Modify { input } if !input.is_object() => {
@@ -40,7 +47,7 @@ pub fn bounded(mut action: HookAction) -> Result<HookAction, &'static str> {
         HookAction::Modify { input } if nests_too_deep(input) => {
             return Err("is nested too deeply");
         }
-        // As the dispatcher does, for the rules and filters that come next.
+        // Rules and hook filters match the input as text, so its keys must be in one order.
         HookAction::Modify { input } => input.sort_all_objects(),
         HookAction::Block { reason: text }
         | HookAction::Confirm { message: text }

@@ -1,151 +1,164 @@
-//! Asking one extension's hook: whether it wants the event, and what follows if it fails.
+//! Asking one extension's hook, and what follows if it fails.
 
-use serde_json::Value;
+use std::sync::Arc;
+
 use tokio::time::timeout;
+use tracing::{Instrument, debug_span};
 use turnhouse_gate::{
-    Refusal,
+    Action, Gate, Refusal,
     audit::{HookRef, HookStep},
-    trust::{Grant, Hook},
+    trust::Grant,
 };
 use turnhouse_protocol::{
     Method,
     extension::{HookAction, HookEvent, HookKind},
 };
 
-use super::action::{Step, bounded, step};
-use crate::{Fault, Host, HostError, Scope, manifest::permission, tool::clean};
+use super::{
+    action::{Step, bounded, step},
+    filter,
+};
+use crate::{
+    calls::slot::Slot,
+    discovery::permission,
+    error::{Fault, HostError},
+    settings::LiveSettings,
+    supervisor::{registry::Registry, scope::Scope},
+};
 
-pub(super) struct Subscriber {
+/// Finds the extensions that have a hook of some kind.
+#[derive(Clone)]
+pub(crate) struct Subscriptions {
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) settings: LiveSettings,
+}
+
+impl Subscriptions {
+    /// In the order of their ids. This reads the grants and not the manifests, so that a guard
+    /// whose files are gone fails, and does not drop out unnoticed.
+    pub(super) fn to<'a>(
+        &'a self,
+        kind: HookKind,
+        scope: Scope<'a>,
+    ) -> Result<Vec<Subscriber<'a>>, Refusal> {
+        let trust = self.gate.trust()?;
+        let has_hook = |grant: &Grant| grant.access.hooks.iter().any(|hook| hook.kind == kind);
+        let subscribed = trust.grants.iter().filter(|(_, grant)| has_hook(grant));
+        let subscribers = subscribed.map(|(id, grant)| Subscriber {
+            id: id.clone(),
+            grant: grant.clone(),
+            scope,
+            registry: &self.registry,
+            gate: &self.gate,
+            settings: &self.settings,
+        });
+        Ok(subscribers.collect())
+    }
+}
+
+/// One extension's hooks, ready to be asked on behalf of one scope.
+pub(super) struct Subscriber<'a> {
     pub(super) id: String,
     grant: Grant,
+    scope: Scope<'a>,
+    registry: &'a Registry,
+    gate: &'a Gate,
+    settings: &'a LiveSettings,
 }
 
-impl Host {
-    /// From the grants and not the folders, so that a guard cannot drop out unnoticed.
-    pub(super) fn subscribers(&self, kind: HookKind) -> Result<Vec<Subscriber>, Refusal> {
-        let trust = self.context.gate.trust()?;
-        let grants = trust.grants.iter();
-        let subscribed =
-            grants.filter(|(_, grant)| grant.access.hooks.iter().any(|hook| hook.kind == kind));
-        Ok(subscribed
-            .map(|(id, grant)| Subscriber { id: id.clone(), grant: grant.clone() })
-            .collect())
-    }
-
-    /// The hook's action if it is one that it may take. An error means that a guard has failed.
-    pub(super) async fn consult(
-        &self,
-        subscriber: &Subscriber,
-        event: &HookEvent,
-        scope: Scope<'_>,
-    ) -> Result<HookAction, HostError> {
-        let (id, gate) = (&subscriber.id, &self.context.gate);
-        let on_record = HookRef { kind: event.kind, session_id: scope.session_id };
-        if !subscriber.wants(event) {
-            return Ok(HookAction::Continue);
-        }
-        let is_optional =
-            self.context.settings.load().plugins.get(id).is_some_and(|plugin| plugin.optional);
-        let is_guard = permission::is_guard(event.kind) && !is_optional;
-        let acted = async {
-            let action = self.ask_hook(id, event, &on_record, is_guard, scope).await?;
-            match step(&action, event.kind, &subscriber.grant) {
-                Step::Nothing => {}
-                Step::NotAllowed => {
-                    return Err(HostError::Sidecar {
-                        id: id.clone(),
-                        fault: Fault::BadReply("has an action that this hook may not take"),
-                        detail: None,
-                    });
-                }
-                Step::Change(step) => {
-                    return Ok(gate.record_hook(id, &on_record, step).await.map(|()| action)?);
-                }
-            }
-            Ok::<_, HostError>(HookAction::Continue)
-        };
-        match acted.await {
-            Err(HostError::Refused(Refusal::Disabled { .. })) if !is_guard => {
-                Ok(HookAction::Continue)
-            }
-            Err(error) => {
-                let _ = gate.record_hook(id, &on_record, HookStep::Failed).await;
-                if is_guard {
-                    return Err(error);
-                }
-                (scope.notice)(
-                    id,
-                    format!("going on without the {} hook of {id}: {error}", event.kind),
-                );
-                Ok(HookAction::Continue)
-            }
-            acted => acted,
-        }
-    }
-
-    /// Waiting for a slot counts against the hook's time. Starting does not, but only a guard is
-    /// given all the time that a start may take.
-    async fn ask_hook(
-        &self,
-        id: &str,
-        event: &HookEvent,
-        on_record: &HookRef<'_>,
-        is_guard: bool,
-        scope: Scope<'_>,
-    ) -> Result<HookAction, HostError> {
-        if !is_guard {
-            self.trusted(id, None, scope)?.catalogue_soon(scope).await?;
-        }
-        let sidecar = self.sidecar(id, None, scope).await?;
-        let extension = sidecar.process.extension.clone();
-        let asked = async {
-            let (slot, _) = self.slot(sidecar, scope).await?;
-            slot.ask(
-                self.context.gate.admit_hook(id, on_record).await?,
-                HookEvent::NAME,
-                event,
-                None,
-            )
-            .await
-        };
-        let patience = self.context.settings.load().timing.hook;
-        let action = timeout(patience, asked)
-            .await
-            .map_err(|_| extension.fault(Fault::Slow(patience), None))??;
-        bounded(action).map_err(|problem| extension.fault(Fault::BadReply(problem), None))
-    }
-}
-
-impl Subscriber {
+impl Subscriber<'_> {
     pub(super) fn may_replace_output(&self) -> bool {
         self.grant.access.permissions.contains(permission::TRANSFORM_OUTPUT)
     }
 
     pub(super) fn wants(&self, event: &HookEvent) -> bool {
-        let input = event.tool_input.as_ref().unwrap_or(&Value::Null);
-        let matches = |Hook { kind, tool, input: filter }: &Hook| {
-            *kind == event.kind
-                && tool.as_ref().is_none_or(|tool| names_the_tool(tool, event))
-                && filter.as_ref().is_none_or(|filter| {
-                    filter.input_equals.as_ref().is_none_or(|wanted| wanted == input)
-                        && filter
-                            .input_contains
-                            .as_ref()
-                            .is_none_or(|wanted| input.to_string().contains(wanted))
-                })
+        self.grant.access.hooks.iter().any(|hook| filter::matches(hook, event))
+    }
+
+    /// Shows the hook `event` if it wants it, and returns its action, which is on record by then.
+    ///
+    /// Only a hook that fails closed gives an error. Any other counts as having said `Continue`.
+    pub(super) async fn consult(&self, event: &HookEvent) -> Result<HookAction, HostError> {
+        if !self.wants(event) {
+            return Ok(HookAction::Continue);
+        }
+        let id = &self.id;
+        let fails_closed = permission::is_guard(event.kind) && !self.is_optional();
+        let span = debug_span!("hook", sidecar = id, kind = %event.kind);
+        match self.recorded_action(event, fails_closed).instrument(span).await {
+            Ok(action) => Ok(action),
+            // The user switched it off, and needs no notice of that.
+            Err(HostError::Refused(Refusal::Disabled { .. })) if !fails_closed => {
+                Ok(HookAction::Continue)
+            }
+            Err(error) => {
+                let _ = self.gate.record_hook(id, &self.audited(event), HookStep::Failed).await;
+                if fails_closed {
+                    return Err(error);
+                }
+                let notice = format!("going on without the {} hook of {id}: {error}", event.kind);
+                (self.scope.notice)(id, notice);
+                Ok(HookAction::Continue)
+            }
+        }
+    }
+
+    /// Calls the hook, checks that it may take the action that it answers with, and records that.
+    async fn recorded_action(
+        &self,
+        event: &HookEvent,
+        fails_closed: bool,
+    ) -> Result<HookAction, HostError> {
+        let action = self.call(event, fails_closed).await?;
+        match step(&action, event.kind, &self.grant) {
+            Step::Nothing => Ok(HookAction::Continue),
+            Step::NotAllowed => {
+                Err(self.fault(Fault::BadReply("has an action that this hook may not take")))
+            }
+            Step::Change(step) => {
+                self.gate.record_hook(&self.id, &self.audited(event), step).await?;
+                Ok(action)
+            }
+        }
+    }
+
+    /// The wait for a slot counts against the hook's time limit, and starting the sidecar does not.
+    /// But only a hook that fails closed is worth waiting out a slow start for.
+    async fn call(&self, event: &HookEvent, fails_closed: bool) -> Result<HookAction, HostError> {
+        let Self { id, scope, registry, gate, .. } = self;
+        if !fails_closed {
+            registry.trusted(id, None, *scope)?.registration_soon(*scope).await?;
+        }
+        let sidecar = registry.sidecar(id, None, *scope).await?;
+        let response = async {
+            let (slot, _) = Slot::acquire_or_follow(registry, sidecar, *scope).await?;
+            let permit = gate.admit_hook(id, &self.audited(event)).await?;
+            slot.request(permit, Action::Hook(event.kind), HookEvent::NAME, event, None).await
         };
-        self.grant.access.hooks.iter().any(matches)
+        let time_limit = self.settings.load().timing.hook;
+        let response = timeout(time_limit, response).await;
+        let action = response.map_err(|_| self.fault(Fault::Slow(time_limit)))??;
+        bounded(action).map_err(|problem| self.fault(Fault::BadReply(problem)))
+    }
+
+    fn is_optional(&self) -> bool {
+        self.settings.load().plugins.get(&self.id).is_some_and(|plugin| plugin.optional)
+    }
+
+    /// What the audit log says of `event`.
+    fn audited(&self, event: &HookEvent) -> HookRef<'_> {
+        HookRef { kind: event.kind, session_id: self.scope.session_id }
+    }
+
+    fn fault(&self, fault: Fault) -> HostError {
+        HostError::Sidecar { id: self.id.clone(), fault, detail: None }
     }
 }
 
-/// A guard must not miss its tool because a newcomer took the plain name, or because it was written
-/// for Synaps, whose `shell` is `bash`.
-fn names_the_tool(filter: &str, event: &HookEvent) -> bool {
-    let (Some(name), Some(runtime_name)) = (&event.tool_name, &event.tool_runtime_name) else {
-        return false;
-    };
-    filter == name
-        || filter == runtime_name
-        || filter == clean(runtime_name)
-        || (filter, name.as_str()) == ("bash", "shell")
+/// An event of this kind in the scope's session, with nothing else filled in.
+pub(super) fn new_event(kind: HookKind, scope: Scope<'_>) -> HookEvent {
+    let mut event = HookEvent::new(kind);
+    event.session_id = scope.session_id.map(str::to_owned);
+    event
 }

@@ -1,62 +1,80 @@
-//! Reading a process's requests, and sending each where it belongs.
+//! Reads a process's requests, and sends each where it belongs.
 
 use std::sync::Arc;
 
 use serde_json::{Value, value::RawValue};
-use tokio::time::timeout;
+use tokio::sync::SetOnce;
+use turnhouse_gate::trust::Grant;
 use turnhouse_protocol::{Method, extension::ReplaceTools};
-use turnhouse_rpc::{CallError, Inbox, Incoming, RemoteError, RequestId};
+use turnhouse_rpc::{Inbox, Incoming, RemoteError, RequestId};
 
-use super::Services;
-use crate::{handshake, process::Process};
+use super::{
+    nested::ParentCalls,
+    params::{invalid, parse},
+    storage::Services,
+};
+use crate::{
+    extension::{connection::Connection, registration::Registration},
+    launch::handshake,
+};
 
-impl Process {
-    /// One request at a time, so a sidecar that floods the host only ever waits for itself.
-    pub(crate) async fn serve(self: Arc<Self>, mut inbox: Inbox) {
-        let mut services = Services::new(&self.extension, self.grant.as_ref());
+/// The task that serves one process's requests.
+pub(crate) struct InboxServer {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) parents: Arc<ParentCalls>,
+    /// Set when the handshake is over. The sidecar may send requests before that.
+    pub(crate) registration: Arc<SetOnce<Arc<Registration>>>,
+    pub(crate) grant: Option<Grant>,
+}
+
+impl InboxServer {
+    /// Serves one request at a time, so a sidecar that floods the host delays only itself.
+    pub(crate) async fn run(self, mut inbox: Inbox) {
+        let extension = &self.connection.extension;
+        let mut services = Services::new(extension, self.grant.as_ref());
         while let Some(incoming) = inbox.recv().await {
             match incoming {
-                Incoming::Request { id, method, params } if method == ReplaceTools::NAME => {
-                    self.respond(&id, self.replace_tools(&params).await).await;
-                }
-                Incoming::Request { id, method, params } if method.starts_with("tools.") => {
-                    if let Err(refusal) = self.pass_to_parent(&id, &method, &params) {
-                        self.respond(&id, Err(refusal)).await;
-                    }
-                }
                 Incoming::Request { id, method, params } => {
-                    self.respond(&id, services.answer(&method, &params).await).await;
+                    self.serve(&mut services, &id, &method, &params).await;
                 }
                 Incoming::Notification { .. } => {}
-                Incoming::Stray(text) => self.extension.logbook.stray(&text),
+                Incoming::Stray(text) => extension.log.stray(&text),
             }
         }
+    }
+
+    async fn serve(
+        &self,
+        services: &mut Services,
+        id: &RequestId,
+        method: &str,
+        params: &RawValue,
+    ) {
+        let answer = if method == ReplaceTools::NAME {
+            self.replace_tools(params).await
+        } else if method.starts_with("tools.") {
+            match self.parents.forward(id, method, params) {
+                // The turn answers it, through its `Responder`.
+                Ok(()) => return,
+                Err(error) => Err(error),
+            }
+        } else {
+            services.answer(method, params).await
+        };
+        self.connection.respond(id, answer).await;
     }
 
     async fn replace_tools(&self, params: &RawValue) -> Result<Value, RemoteError> {
-        let catalogue = tokio::select! {
-            catalogue = self.catalogue.wait() => catalogue,
-            closed = self.peer.closed() => return Err(RemoteError::new(RemoteError::SERVER_ERROR, closed)),
-        };
-        let invalid = |why: String| RemoteError::new(RemoteError::INVALID_PARAMS, why);
-        let ReplaceTools { tools, .. } =
-            serde_json::from_str(params.get()).map_err(|error| invalid(error.to_string()))?;
-        handshake::check_tools(&tools, self.grant.as_ref())
-            .map_err(|fault| invalid(format!("the sidecar {fault}")))?;
-        catalogue.tools.store(tools.into());
-        Ok(Value::Null)
-    }
-
-    pub(crate) async fn respond(&self, id: &RequestId, answer: Result<Value, RemoteError>) {
-        let sent = async {
-            if let Err(error @ CallError::TooLarge(_)) = self.peer.respond(id, answer).await {
-                let error = RemoteError::new(RemoteError::SERVER_ERROR, error);
-                let _ = self.peer.respond::<()>(id, Err(error)).await;
+        let registration = tokio::select! {
+            registration = self.registration.wait() => registration,
+            closed = self.connection.peer.closed() => {
+                return Err(RemoteError::new(RemoteError::SERVER_ERROR, closed));
             }
         };
-        if timeout(self.extension.context.settings.load().timing.handshake, sent).await.is_err() {
-            self.note("sends requests and does not read the answers");
-            self.peer.close();
-        }
+        let ReplaceTools { tools, .. } = parse(params)?;
+        handshake::check_tools(&tools, self.grant.as_ref())
+            .map_err(|fault| invalid(format!("the sidecar {fault}")))?;
+        registration.tools.store(tools.into());
+        Ok(Value::Null)
     }
 }

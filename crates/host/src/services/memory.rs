@@ -16,6 +16,7 @@ pub(super) const MAX_NOTE_BYTES: usize = 128 * 1024;
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 const DEFAULT_LIMIT: usize = 50;
 
+/// The file that holds one extension's notes.
 #[derive(Clone)]
 pub(super) struct Memory(pub(super) PathBuf);
 
@@ -41,27 +42,29 @@ pub(super) struct Query {
 }
 
 impl Memory {
-    /// Gives the note's time.
+    /// Returns the note's timestamp.
     pub(super) fn append(&self, mut note: Note) -> io::Result<i64> {
         note.timestamp_ms = jiff::Timestamp::now().as_millisecond();
         note.tags.get_or_insert_default();
-        self.0.parent().map(files::create_folder).transpose()?;
+        if let Some(folder) = self.0.parent() {
+            files::create_folder(folder)?;
+        }
         let mut file = files::open_to_append(&self.0)?;
         let length = file.metadata()?.len();
-        // A line that a crash cut short must not take this one with it.
+        // If a crash cut the last line short, end it, or this note would be unreadable too.
         let mut last = [b'\n'];
-        length.checked_sub(1).map(|end| file.read_exact_at(&mut last, end)).transpose()?;
-        let line = format!(
-            "{}{}\n",
-            if last == *b"\n" { "" } else { "\n" },
-            serde_json::to_string(&note)?
-        );
+        if length > 0 {
+            file.read_exact_at(&mut last, length - 1)?;
+        }
+        let separator = if last == *b"\n" { "" } else { "\n" };
+        let line = format!("{separator}{}\n", serde_json::to_string(&note)?);
         if length + line.len() as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other(
                 "this extension's memory has reached its limit of 16 MiB",
             ));
         }
-        file.write_all(line.as_bytes()).map(|()| note.timestamp_ms)
+        file.write_all(line.as_bytes())?;
+        Ok(note.timestamp_ms)
     }
 
     /// Newest first.

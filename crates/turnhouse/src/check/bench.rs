@@ -101,7 +101,7 @@ impl Bench {
         let Self { id, manifest, grant, gate, .. } = self;
         let host =
             Host::new(self.home.clone(), gate.clone(), bundled::NAMES, self.settings(patience));
-        let extension = Extension::new(id, &host);
+        let extension = host.unsupervised(id);
         let candidate = Candidate { asks: grant.access.clone(), entry: None };
         let cleared = gate.clear_spawn(id, &candidate).await?;
         let launch = Launch::prepare(&extension, Some((manifest, grant)), None)?;

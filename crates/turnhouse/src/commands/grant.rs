@@ -54,7 +54,9 @@ impl Review<'_> {
                 let why = "an MCP server's grant pins only its entry, so leave out --unpinned";
                 return Err(Failure::Usage(why.into()));
             }
-            Source::Server(server) => (None, Pin::Digest(server.digest()), server.manifest()),
+            Source::Server(server) => {
+                (None, Pin::Digest(server.digest()), Manifest::of_server(server))
+            }
         };
         let mut grant = propose(&manifest, pin, old.as_ref().filter(|_| !options.fresh), options)?;
         if !grant.no_sandbox {

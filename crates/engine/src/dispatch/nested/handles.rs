@@ -6,6 +6,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{sync::SetOnce, time::timeout};
 use tokio_util::sync::CancellationToken;
+use turnhouse_gate::ToolPermit;
 use turnhouse_home::text;
 use turnhouse_host::{HostError, NestedRequest, Responder, ToolSlot};
 use turnhouse_protocol::{
@@ -65,7 +66,7 @@ impl<J: Journal> Turn<'_, J> {
         &self,
         on: &Dispatch<'_>,
         tool: &Tool,
-        (mut slot, params): (ToolSlot, ToolCall),
+        (mut slot, permit, params): (ToolSlot, ToolPermit, ToolCall),
         limit: Duration,
     ) -> Result<Option<Result<ToolOutput, HostError>>, Halt> {
         let (parent, limits) =
@@ -78,7 +79,7 @@ impl<J: Journal> Turn<'_, J> {
                 self.serve(handles, request, responder)
             });
         let (mut stopped, process) = (pin!(slot.stopped()), slot.held());
-        let call = slot.call(params, self.progress_of(on));
+        let call = slot.call(permit, params, self.progress_of(on));
         let result = self.with_children(parent, limit, call, children.boxed()).await;
         // A process that ignores a cancel is stopped once its other requests have ended, but one of
         // those may be an ancestor's, which is waiting for this.

@@ -1,0 +1,98 @@
+//! The hooks that follow a session, and may add to its prompts.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde_json::json;
+use turnhouse_protocol::{
+    Content, Message,
+    extension::{HookEvent, HookKind},
+};
+
+use super::{
+    compose::injected_context,
+    subscriber::{Subscriptions, new_event},
+};
+use crate::supervisor::scope::Scope;
+
+/// Tells hooks what happens in a session. None of them can make a turn fail.
+pub(crate) struct Observers {
+    pub(crate) subscriptions: Subscriptions,
+}
+
+impl Observers {
+    pub(crate) async fn on_session_start(&self, scope: Scope<'_>) -> Option<String> {
+        self.notify(&new_event(HookKind::OnSessionStart, scope), scope).await
+    }
+
+    pub(crate) async fn before_message(
+        &self,
+        prompt: &Content,
+        scope: Scope<'_>,
+    ) -> Option<String> {
+        let mut event = new_event(HookKind::BeforeMessage, scope);
+        event.message = Some(match prompt {
+            Content::Text(text) => text.clone(),
+            blocks => blocks.blocks().iter().find_map(|block| block.as_text())?.to_owned(),
+        });
+        self.notify(&event, scope).await
+    }
+
+    pub(crate) async fn on_message_complete(&self, reply: &Content, scope: Scope<'_>) {
+        let mut event = new_event(HookKind::OnMessageComplete, scope);
+        event.message = Some(reply.text());
+        event.data = Some(json!({
+            "content_block_count": reply.blocks().len(),
+            "has_tool_use": reply.tool_uses().next().is_some(),
+            "context_management": {"enabled": false, "band": null, "phase": "unknown"},
+        }));
+        self.notify(&event, scope).await;
+    }
+
+    pub(crate) async fn on_compaction(
+        &self,
+        summary: &str,
+        source: &str,
+        message_count: usize,
+        scope: Scope<'_>,
+    ) {
+        let mut event = new_event(HookKind::OnCompaction, scope);
+        event.message = Some(summary.to_owned());
+        event.data = Some(json!({
+            "source": source,
+            // The session keeps its id, where Synaps would start a new one.
+            "old_session_id": scope.session_id,
+            "new_session_id": scope.session_id,
+            "message_count": message_count,
+        }));
+        self.notify(&event, scope).await;
+    }
+
+    pub(crate) fn watches_session_ends(&self) -> bool {
+        self.subscriptions
+            .to(HookKind::OnSessionEnd, Scope::NONE)
+            .is_ok_and(|subscribers| !subscribers.is_empty())
+    }
+
+    pub(crate) async fn on_session_end(
+        &self,
+        transcript: Option<Vec<Arc<Message>>>,
+        scope: Scope<'_>,
+    ) {
+        let mut event = new_event(HookKind::OnSessionEnd, scope);
+        event.transcript = transcript;
+        let subscribers = self.subscriptions.to(event.kind, scope).unwrap_or_default();
+        join_all(subscribers.iter().map(|subscriber| subscriber.consult(&event))).await;
+    }
+
+    /// Shows `event` to each hook in turn. Returns what they inject, marked as not the user's.
+    async fn notify(&self, event: &HookEvent, scope: Scope<'_>) -> Option<String> {
+        let mut actions = Vec::new();
+        for subscriber in self.subscriptions.to(event.kind, scope).ok()? {
+            if let Ok(action) = subscriber.consult(event).await {
+                actions.push(action);
+            }
+        }
+        injected_context(actions)
+    }
+}

@@ -1,0 +1,61 @@
+//! Works out what a sidecar is started with, and checks what it answers. Nothing here starts one.
+//!
+//! There is a module for each kind of extension: `bundled`, `installed` and `mcp`.
+
+mod bundled;
+mod config;
+pub mod confine;
+pub(crate) mod folder;
+pub(crate) mod handshake;
+mod installed;
+mod invocation;
+mod mcp;
+
+use turnhouse_gate::trust::{Grant, Sandbox};
+use turnhouse_process::Program;
+use turnhouse_protocol::extension::Initialize;
+
+use self::{folder::Folder, invocation::Invocation};
+use crate::{discovery::manifest::Manifest, error::Fault, extension::Extension, synaps::Protocol};
+
+/// All that one process is started with.
+pub struct Launch {
+    pub program: Program,
+    /// The sandbox of `program`, as the audit log records it. `None` if it is not confined.
+    pub sandbox: Option<Sandbox>,
+    pub(crate) protocol: Protocol,
+    /// The params of `initialize`.
+    pub greeting: Initialize,
+    /// The secrets that it is given, to be redacted from whatever it writes.
+    pub(crate) secrets: Vec<String>,
+}
+
+impl Launch {
+    /// `granted` is `None` for a bundled sidecar. This has no effects, so it also serves to find
+    /// out whether an extension could start.
+    pub fn prepare(
+        extension: &Extension,
+        granted: Option<(&Manifest, &Grant)>,
+        folder: Option<&Folder>,
+    ) -> Result<Self, Fault> {
+        let Some((manifest, grant)) = granted else {
+            let (invocation, sandbox) = bundled::prepare(extension, folder)?;
+            return Ok(Self::new(invocation, sandbox, Protocol::V2));
+        };
+        let workspace = match folder {
+            Some(Folder::Workspace(path)) => Some(path.as_path()),
+            _ => None,
+        };
+        let invocation = match &manifest.server {
+            Some(server) => mcp::prepare(extension, server, &manifest.command, grant, workspace)?,
+            None => installed::prepare(extension, manifest, grant, workspace)?,
+        };
+        let sandbox = (!grant.no_sandbox).then(|| grant.access.sandbox.clone());
+        Ok(Self::new(invocation, sandbox, manifest.protocol))
+    }
+
+    fn new(invocation: Invocation, sandbox: Option<Sandbox>, protocol: Protocol) -> Self {
+        let Invocation { program, greeting, secrets } = invocation;
+        Self { program, sandbox, protocol, greeting, secrets }
+    }
+}

@@ -1,0 +1,190 @@
+//! An `[mcp.NAME]` entry of the config. The server runs under a bundled bridge, in one sandbox with
+//! it, so that to the rest of the host it is a version 2 sidecar like any other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
+    path::Path,
+    time::Duration,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use turnhouse_gate::trust::{Network, WorkspaceAccess};
+use turnhouse_home::{paths, template};
+
+use crate::secrets::{self, MIN_SECRET_BYTES, names_a_secret};
+
+/// The bridge runs as `turnhouse sidecar` with this name.
+pub const BRIDGE: &str = "mcp";
+/// Long, because a launcher downloads the server the first time that it starts.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// The first words of commands that fetch the code which they run.
+const LAUNCHERS: [&[&str]; 11] = [
+    &["npx"],
+    &["npm", "exec"],
+    &["pnpx"],
+    &["pnpm", "dlx"],
+    &["yarn", "dlx"],
+    &["bunx"],
+    &["deno", "run"],
+    &["uvx"],
+    &["uv", "run"],
+    &["uv", "tool"],
+    &["pipx", "run"],
+];
+
+/// Why an entry is invalid.
+#[derive(Debug, thiserror::Error)]
+pub enum McpError {
+    #[error("an MCP server needs either `command` or `url`")]
+    Kind,
+    #[error("`{0}` is only for a server that has a `{1}`")]
+    Misplaced(&'static str, &'static str),
+    #[error("`command` is a program's name, or a path from / or ~/; its arguments go in `args`")]
+    Command,
+    #[error("`url` must start with http:// or https://")]
+    Url,
+    #[error("the path `{0}` must start with / or ~/ and hold no `..`")]
+    Path(String),
+    #[error("${{workspace}} needs `sandbox.workspace`, set to \"read\" or \"write\"")]
+    Workspace,
+}
+
+// Its digest is that of its JSON, so a new key must be left out of that while it is unset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpServer {
+    /// The program that serves MCP on its stdio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// Where it serves streamable HTTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "McpSandbox::is_empty")]
+    pub sandbox: McpSandbox,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_timeout_ms: Option<NonZeroU32>,
+}
+
+/// As a manifest's, but a network that is not set depends on the server.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpSandbox {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub read: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub write: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspaceAccess>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+}
+
+impl McpSandbox {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl McpServer {
+    /// Checks the rules that its shape cannot express.
+    pub fn check(&self) -> Result<(), McpError> {
+        match (&self.command, &self.url) {
+            (Some(command), None) => self.check_program(command),
+            (None, Some(url)) => self.check_address(url),
+            _ => Err(McpError::Kind),
+        }?;
+        let cwd = self.cwd.iter().filter(|cwd| !cwd.starts_with("${"));
+        let mut paths = self.sandbox.read.iter().chain(&self.sandbox.write).chain(cwd);
+        if let Some(path) = paths.find(|path| paths::expand(path).is_none()) {
+            return Err(McpError::Path(path.clone()));
+        }
+        let uses_workspace = self.variables().any(|name| name == template::WORKSPACE);
+        if uses_workspace && self.sandbox.workspace.is_none() {
+            return Err(McpError::Workspace);
+        }
+        Ok(())
+    }
+
+    fn check_program(&self, command: &str) -> Result<(), McpError> {
+        let is_name = !command.is_empty() && !command.contains(['/', ' ']);
+        if !is_name && paths::expand(command).is_none() {
+            return Err(McpError::Command);
+        }
+        if self.headers.is_empty() { Ok(()) } else { Err(McpError::Misplaced("headers", "url")) }
+    }
+
+    fn check_address(&self, url: &str) -> Result<(), McpError> {
+        if !["http://", "https://", "${"].iter().any(|start| url.starts_with(start)) {
+            return Err(McpError::Url);
+        }
+        let set = [
+            ("args", !self.args.is_empty()),
+            ("env", !self.env.is_empty()),
+            ("cwd", self.cwd.is_some()),
+        ];
+        let misplaced = set.into_iter().find(|(_, is_set)| *is_set);
+        misplaced.map_or(Ok(()), |(key, _)| Err(McpError::Misplaced(key, "command")))
+    }
+
+    /// What a grant pins, as it does the digest of another extension's folder.
+    pub fn digest(&self) -> String {
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        format!("sha256:{}", hex::encode(Sha256::digest(json)))
+    }
+
+    /// The launcher that it is started with, such as `npx`.
+    pub fn launcher(&self) -> Option<String> {
+        let program = Path::new(self.command.as_ref()?).file_name()?.to_str()?;
+        let starts = |words: &&[&str]| {
+            words[0] == program
+                && words[1..].iter().all(|word| self.args.iter().any(|arg| arg == word))
+        };
+        LAUNCHERS.into_iter().find(starts).map(|words| words.join(" "))
+    }
+
+    /// The values that look like secrets, and are written in the entry itself and not in a
+    /// variable.
+    pub fn written_secrets(&self) -> impl Iterator<Item = &str> {
+        let is_flag = |word: &str| word.starts_with('-') && names_a_secret(word);
+        let pairs = self.env.iter().chain(&self.headers).map(|(name, value)| (&**name, &**value));
+        let pairs = pairs.chain(self.args.iter().filter_map(|arg| arg.split_once('=')));
+        let named = pairs.filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value);
+        let flagged =
+            self.args.windows(2).filter(move |pair| is_flag(&pair[0]) && !pair[0].contains('='));
+        // An error may quote a token without its `Bearer`.
+        let values =
+            named.chain(flagged.map(|pair| &*pair[1])).filter_map(|value| value.rsplit(' ').next());
+        let texts = self.args.iter().chain(self.env.values()).chain(&self.url);
+        let in_urls =
+            texts.filter(|text| text.contains("://")).flat_map(|url| secrets::in_url(url));
+        // A path or a variable is for the user to see.
+        let is_literal = |text: &&str| !text.contains("${") && !text.starts_with(['/', '~', '-']);
+        values.chain(in_urls).filter(is_literal).filter(|text| text.len() >= MIN_SECRET_BYTES)
+    }
+
+    pub(crate) fn start_timeout(&self) -> Duration {
+        self.start_timeout_ms.map_or(START_TIMEOUT, |ms| Duration::from_millis(ms.get().into()))
+    }
+
+    /// Whether it is reached over HTTP, or is downloaded as it starts.
+    pub(crate) fn needs_network(&self) -> bool {
+        self.url.is_some() || self.launcher().is_some()
+    }
+
+    /// The names in its `${NAME}` templates.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
+        let texts = self.args.iter().chain(self.env.values()).chain(self.headers.values());
+        texts.chain(&self.cwd).chain(&self.url).flat_map(|text| template::variables(text))
+    }
+}

@@ -1,0 +1,138 @@
+//! Describing extensions to the user.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use futures_util::future::join_all;
+use turnhouse_gate::{Gate, Refusal};
+use turnhouse_home::Home;
+use turnhouse_protocol::api::{ExtensionDetails, ExtensionInfo, ExtensionState};
+
+use crate::{
+    discovery::{Discovery, Origin, manifest::Manifest},
+    error::{Fault, HostError},
+    extension::Extension,
+    launch::Launch,
+    supervisor::{
+        registry::Registry,
+        scope::Scope,
+        task::{State, Supervisor},
+    },
+};
+
+/// Reports each extension's state, and what would stop it from starting.
+#[derive(Clone)]
+pub(crate) struct Inspector {
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) discovery: Discovery,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) home: Home,
+}
+
+impl Inspector {
+    /// Describes every extension, or those with the id `only`. Describing one hashes its folder.
+    pub(crate) async fn list(&self, only: Option<&str>) -> Vec<ExtensionInfo> {
+        let all = self.discovery.all().into_iter();
+        let wanted = all.filter(|(id, _)| only.is_none_or(|only| id == only));
+        join_all(wanted.map(|(id, origin)| self.describe(id, origin))).await
+    }
+
+    pub(crate) async fn details(
+        &self,
+        id: &str,
+        start: bool,
+    ) -> Result<ExtensionDetails, HostError> {
+        if !self.discovery.exists(id) {
+            return Err(HostError::NoExtension(id.to_owned()));
+        }
+        let trusted = self.registry.trusted(id, None, Scope::NONE).ok();
+        if start && let Some(trusted) = &trusted {
+            // A failure shows below, as `last_failure`.
+            let _ = trusted.registration(Scope::NONE).await;
+        }
+
+        let (extension, _) = self.registry.supervised(id);
+        let origin = extension.origin();
+        let mut details = ExtensionDetails::default();
+        details.info = self.describe(id.to_owned(), origin).await;
+        if origin == Origin::Folder {
+            details.folder = Some(self.home.extensions().join(id));
+            if let Ok(Some(manifest)) = extension.manifest(origin) {
+                details.protocol_version = Some(manifest.protocol as u32);
+                details.commands = manifest.commands;
+            }
+        }
+        if let Some(registration) = trusted.and_then(|trusted| trusted.known_registration()) {
+            details.providers =
+                registration.providers.iter().map(|provider| provider.id.clone()).collect();
+            details.tools =
+                registration.tools.load().iter().map(|tool| tool.name.clone()).collect();
+        }
+        details.starts = extension.starts.load(Ordering::Relaxed);
+        details.last_failure = extension.last_failure.lock().clone().map(Into::into);
+        details.stray_output = extension.log.stray_sample();
+        if details.info.sandboxed && !details.info.bundled {
+            details.denial = extension.log.denial();
+        }
+        details.log = extension.log.text();
+        Ok(details)
+    }
+
+    async fn describe(&self, id: String, origin: Origin) -> ExtensionInfo {
+        let (extension, supervisors) = self.registry.supervised(&id);
+        let mut info = ExtensionInfo::default();
+        info.id = id;
+        info.bundled = origin == Origin::Bundled;
+        info.mcp = origin == Origin::Config;
+        // If two extensions have this id, the processes belong to the one that the id means.
+        if origin == extension.origin() {
+            describe_processes(&mut info, &supervisors);
+        }
+        match self.dry_run(&extension, origin).await {
+            Ok(launch) => info.sandboxed = launch.sandbox.is_some(),
+            Err(obstacle) => {
+                info.state = match &obstacle {
+                    HostError::Refused(Refusal::Disabled { .. }) => ExtensionState::Disabled,
+                    HostError::Refused(_)
+                    | HostError::Sidecar { fault: Fault::Unconfinable { .. }, .. } => {
+                        ExtensionState::Untrusted
+                    }
+                    _ => ExtensionState::Invalid,
+                };
+                info.error = Some(obstacle.to_string());
+            }
+        }
+        info
+    }
+
+    /// Goes through all that comes before a spawn, and records nothing.
+    async fn dry_run(&self, extension: &Extension, origin: Origin) -> Result<Launch, HostError> {
+        let manifest = extension.manifest(origin)?;
+        let candidate = manifest.as_ref().map(Manifest::candidate).unwrap_or_default();
+        let grant = self.gate.check_files(&extension.id, &candidate).await?;
+        Launch::prepare(extension, manifest.as_ref().zip(grant.as_ref()), None)
+            .map_err(|fault| extension.fault(fault, None))
+    }
+}
+
+/// Sums up an extension's processes. It counts as running if any one of them is.
+fn describe_processes(info: &mut ExtensionInfo, supervisors: &[Supervisor]) {
+    for supervisor in supervisors {
+        match supervisor.state() {
+            State::Running(sidecar) if sidecar.process.is_usable() => {
+                info.state = ExtensionState::Running;
+                info.pid = Some(sidecar.process.connection.pid);
+                info.error = None;
+                return;
+            }
+            State::Starting { after, .. } => {
+                info.state = ExtensionState::Starting;
+                info.error = after.map(|failure| failure.to_string());
+            }
+            State::Backoff { after, .. } => {
+                info.state = ExtensionState::Backoff;
+                info.error = Some(after.to_string());
+            }
+            State::Running(_) | State::Stopped => {}
+        }
+    }
+}

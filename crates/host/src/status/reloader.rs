@@ -1,0 +1,102 @@
+//! Restarting extensions when the user asks, and giving them a client's variables.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+use turnhouse_gate::{Gate, Refusal};
+use turnhouse_protocol::api::{Environment, Reloaded, Unavailable};
+
+use super::inspector::Inspector;
+use crate::{
+    discovery::{Discovery, Origin},
+    error::HostError,
+    supervisor::{
+        registry::{Registry, is_needed_by_every_turn},
+        scope::Scope,
+        task::{State, Supervisor},
+    },
+    synaps::variables,
+};
+
+/// How long a reload waits for the processes of a revoked extension to end.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Brings extensions' processes in line with their files, grants and variables.
+pub(crate) struct Reloader {
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) discovery: Discovery,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) inspector: Inspector,
+}
+
+impl Reloader {
+    pub(crate) async fn reload(
+        &self,
+        only: Option<&str>,
+        env: Option<&Environment>,
+    ) -> Result<Reloaded, HostError> {
+        let ids = match only {
+            Some(id) if self.registry.is_known(id) => vec![id.to_owned()],
+            Some(id) => return Err(HostError::NoExtension(id.to_owned())),
+            None => self.registry.granted(|_| true)?,
+        };
+        let results = join_all(ids.iter().map(|id| self.reload_one(id, only.is_some(), env))).await;
+        let mut reloaded = Reloaded::default();
+        for (id, result) in ids.iter().zip(results) {
+            if let Err(error) = result {
+                reloaded.failed.push(Unavailable::new(id, error));
+            }
+        }
+        reloaded.extensions = self.inspector.list(only).await;
+        Ok(reloaded)
+    }
+
+    pub(crate) fn supply(&self, env: &Environment) {
+        let Ok(trust) = self.gate.trust() else { return };
+        let is_server = |id: &str| self.discovery.origin(id) == Some(Origin::Config);
+        for (id, grant) in trust.grants.iter().filter(|(id, _)| is_server(id)) {
+            let (extension, _) = self.registry.supervised(id);
+            let known = extension.environment(grant);
+            let offered = variables::relevant(env, id, &grant.access.secrets);
+            let missing = offered.iter().filter(|(name, _)| known.get(name).is_none()).collect();
+            extension.add_client_env(&missing);
+        }
+    }
+
+    /// `is_named` says that the user asked for this extension, and not for all. It is then started
+    /// even if nothing needs it yet, and it is an error if it is disabled.
+    async fn reload_one(
+        &self,
+        id: &str,
+        is_named: bool,
+        env: Option<&Environment>,
+    ) -> Result<(), HostError> {
+        let (extension, mut supervisors) = self.registry.supervised(id);
+        let grant = match self.gate.check(id, None) {
+            Ok(grant) => grant,
+            Err(Refusal::Disabled { .. }) if !is_named => return Ok(()),
+            Err(refusal) => {
+                extension.recheck_trust.notify_waiters();
+                if matches!(refusal, Refusal::NoGrant(_)) {
+                    let _ = timeout(KILL_TIMEOUT, extension.processes.wait()).await;
+                    extension.clear_client_env();
+                }
+                return Err(refusal.into());
+            }
+        };
+        if let (Some(env), Some(grant)) = (env, &grant) {
+            extension.add_client_env(&variables::relevant(env, id, &grant.access.secrets));
+        }
+
+        supervisors.retain(|supervisor| !matches!(supervisor.state(), State::Stopped));
+        let should_run = is_named || grant.as_ref().is_some_and(is_needed_by_every_turn);
+        if supervisors.is_empty() && should_run {
+            supervisors.push(self.registry.trusted(id, None, Scope::NONE)?.supervisor);
+        }
+        for started in join_all(supervisors.iter().map(Supervisor::reload)).await {
+            started?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,260 @@
+//! The store on a real database, in a temporary folder.
+
+use std::{fs, path::Path, sync::Arc};
+
+use rusqlite::Connection;
+use tempfile::TempDir;
+use turnhouse_protocol::{Ending, Event, EventKind};
+
+use crate::{
+    NewEvent, Result, Store, StoreError, StoredEvent,
+    schema::{MIGRATIONS, VERSION},
+};
+
+/// Names a turn, and what happens in it.
+type Step = (&'static str, EventKind);
+
+fn new_folder() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    fs::create_dir(folder.path().join("run")).unwrap();
+    folder
+}
+
+fn open(folder: &TempDir) -> Result<Store> {
+    Store::open(&folder.path().join("sessions.db"), Arc::new(|| false))
+}
+
+/// A new store with these top-level sessions. It lasts as long as its folder.
+async fn store_with(sessions: &[&str]) -> (TempDir, Store) {
+    let folder = new_folder();
+    let store = open(&folder).unwrap();
+    for id in sessions {
+        create(&store, id, None).await;
+    }
+    (folder, store)
+}
+
+async fn create(store: &Store, id: &str, parent: Option<&str>) {
+    store.create_session(id, parent, None, &Default::default()).await.unwrap();
+}
+
+/// Appends the steps in one write. Each turn's idempotency key is its id.
+async fn append(store: &Store, id: &str, steps: impl IntoIterator<Item = Step>) -> Result<()> {
+    let mut session = store.session(id).await?.unwrap();
+    let mut events = Vec::new();
+    for (seq, (turn, kind)) in (session.last_seq + 1..).zip(steps) {
+        events.push(NewEvent::new(&Event::new(id, turn, Some(seq), kind), Some(turn))?);
+    }
+    store.append(&mut session, events).await?;
+    let stored = store.session(id).await?.unwrap();
+    assert_eq!((session.last_seq, session.title), (stored.last_seq, stored.title));
+    Ok(())
+}
+
+fn queued(turn: &'static str, prompt: &str) -> Step {
+    (turn, EventKind::turn_queued(prompt.to_owned().into()))
+}
+
+fn started(turn: &'static str) -> Step {
+    (turn, EventKind::turn_started())
+}
+
+fn finished(turn: &'static str) -> Step {
+    (turn, EventKind::TurnFinished(Ending::default()))
+}
+
+async fn all_events(store: &Store, id: &str) -> Vec<StoredEvent> {
+    store.events(id, 0, usize::MAX).await.unwrap()
+}
+
+#[tokio::test]
+async fn the_title_is_the_start_of_the_first_prompt() {
+    let cases = [
+        ("Hello".to_owned(), "Hello".to_owned()),
+        ("\n  First line\nSecond line".into(), "First line".into()),
+        (String::new(), String::new()),
+        ("x".repeat(81), "x".repeat(80)),
+        ("語".repeat(27), "語".repeat(26)),
+    ];
+    for (prompt, title) in cases {
+        let (_folder, store) = store_with(&["s"]).await;
+        append(&store, "s", [queued("a", &prompt), queued("b", "Later")]).await.unwrap();
+        assert_eq!(store.session("s").await.unwrap().unwrap().title, title);
+    }
+}
+
+#[tokio::test]
+async fn a_page_has_the_events_that_fit_and_at_least_one() {
+    let (_folder, store) = store_with(&["s"]).await;
+    append(&store, "s", [started("a"), started("a"), started("a")]).await.unwrap();
+    let size = all_events(&store, "s").await[0].json.get().len();
+    let cases: [(u64, usize, &[u64]); 7] = [
+        (0, 3 * size, &[1, 2, 3]),
+        (0, 3 * size - 1, &[1, 2]),
+        (0, 0, &[1]),
+        (1, size, &[2]),
+        (1, usize::MAX, &[2, 3]),
+        (3, usize::MAX, &[]),
+        (u64::MAX, usize::MAX, &[]),
+    ];
+    for (after, bytes, expected) in cases {
+        let events = store.events("s", after, bytes).await.unwrap();
+        let found: Vec<_> = events.iter().map(|event| event.seq).collect();
+        assert_eq!(found, expected, "{bytes} bytes after {after}");
+    }
+}
+
+#[tokio::test]
+async fn turns_are_found_again_after_a_restart() {
+    let (folder, store) = store_with(&["s"]).await;
+    append(&store, "s", [queued("a", ""), queued("b", ""), finished("a")]).await.unwrap();
+    drop(store);
+
+    let store = open(&folder).unwrap();
+    for (id, expected) in [("a", Some((1, Some(3)))), ("b", Some((2, None))), ("c", None)] {
+        for turn in [store.turn(id).await, store.turn_by_key("s", id).await] {
+            let found = turn.unwrap().map(|turn| (turn.queued_seq, turn.finished_seq));
+            assert_eq!(found, expected, "{id}");
+        }
+    }
+    let unfinished = store.unfinished_turns().await.unwrap();
+    assert_eq!(Vec::from_iter(unfinished.into_iter().map(|turn| turn.id)), ["b"]);
+    assert_eq!(store.last_ending("s").await.unwrap(), Some(3));
+}
+
+#[tokio::test]
+async fn an_append_that_fails_stores_none_of_its_events() {
+    let (_folder, store) = store_with(&["s"]).await;
+    let queued_twice = [queued("a", "Hello"), started("a"), queued("a", "Again")];
+    assert!(append(&store, "s", queued_twice).await.is_err());
+    assert!(all_events(&store, "s").await.is_empty());
+    assert!(store.turn("a").await.unwrap().is_none());
+    assert_eq!(store.session("s").await.unwrap().unwrap().title, "");
+}
+
+#[tokio::test]
+async fn a_fork_has_the_turns_that_had_finished_by_the_cut() {
+    let (_folder, store) = store_with(&["s"]).await;
+    let steps = [queued("a", ""), queued("b", ""), finished("a"), queued("c", ""), finished("b")];
+    append(&store, "s", steps).await.unwrap();
+    for (cut, count) in [(0, 0), (2, 0), (3, 2), (4, 2), (5, 4)] {
+        let id = format!("fork-{cut}");
+        store.fork("s", &id, cut).await.unwrap();
+        let events = all_events(&store, &id).await;
+        assert_eq!(events.len(), count, "{id}");
+        for (seq, stored) in (1..).zip(events) {
+            let event = stored.parse().unwrap();
+            assert_eq!((event.seq, &event.session_id), (Some(seq), &id));
+            let turn = store.turn(&event.turn_id).await.unwrap().unwrap();
+            assert_eq!(turn.session_id, id);
+            assert!(turn.finished_seq.is_some());
+        }
+    }
+}
+
+/// The sessions `root`, `other`, `child` and `grandchild`, numbered from 1 in that order.
+async fn store_with_a_family() -> (TempDir, Store) {
+    let (folder, store) = store_with(&["root", "other"]).await;
+    create(&store, "child", Some("root")).await;
+    create(&store, "grandchild", Some("child")).await;
+    (folder, store)
+}
+
+async fn listed(store: &Store, parent: Option<&str>, before: Option<u64>, count: usize) -> String {
+    let sessions = store.sessions(parent.map(str::to_owned), before, count).await.unwrap();
+    Vec::from_iter(sessions.into_iter().map(|session| session.id)).join(" ")
+}
+
+#[tokio::test]
+async fn sessions_are_listed_newest_first() {
+    let (_folder, store) = store_with_a_family().await;
+    let cases = [
+        (None, None, 9, "grandchild child other root"),
+        (None, None, 1, "grandchild"),
+        (None, Some(3), 9, "other root"),
+        (None, Some(u64::MAX), 1, "grandchild"),
+        (Some("root"), None, 9, "child"),
+        (Some("other"), None, 9, ""),
+    ];
+    for (parent, before, count, expected) in cases {
+        assert_eq!(listed(&store, parent, before, count).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_family_is_deleted_whole_or_not_at_all() {
+    let (_folder, store) = store_with_a_family().await;
+    append(&store, "child", [queued("a", "")]).await.unwrap();
+    assert!(store.delete_sessions(vec!["other".into(), "root".into()]).await.is_err());
+    assert_eq!(listed(&store, None, None, 9).await, "grandchild child other root");
+
+    let family = store.family("root").await.unwrap();
+    assert_eq!(family, ["grandchild", "child", "root"]);
+    store.delete_sessions(family).await.unwrap();
+    assert_eq!(listed(&store, None, None, 9).await, "other");
+    assert!(all_events(&store, "child").await.is_empty());
+    assert!(store.turn("a").await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn what_a_query_recalls() {
+    let (_folder, store) = store_with(&[]).await;
+    let here = Path::new("/here");
+    for text in
+        ["Dropped as the oldest", "Tests run nightly", "東京に住んでいる", "Tests run nightly"]
+    {
+        store.remember(here, "note", text.into(), 2).await.unwrap();
+    }
+    store.remember(Path::new("/there"), "note", "Tests are slow".into(), 2).await.unwrap();
+    let cases: [(&str, &[&str]); 6] = [
+        ("tests", &["Tests run nightly"]),
+        ("running or walking", &["Tests run nightly"]),
+        ("\"nightly* NOT (", &["Tests run nightly"]),
+        ("東京", &["東京に住んでいる"]),
+        ("oldest", &[]),
+        ("slow", &[]),
+    ];
+    for (query, expected) in cases {
+        let found = store.recall(here, query, 9).await.unwrap();
+        assert_eq!(Vec::from_iter(found.into_iter().map(|it| it.text)), expected, "{query}");
+    }
+}
+
+#[tokio::test]
+async fn the_checkpoint_never_goes_back() {
+    let (_folder, store) = store_with(&[]).await;
+    assert_eq!(store.checkpoint::<u64>().await.unwrap(), None);
+    for (saved, kept) in [(2, 2), (1, 2), (3, 3)] {
+        store.save_checkpoint(saved, &saved).await.unwrap();
+        assert_eq!(store.checkpoint::<u64>().await.unwrap(), Some(kept));
+    }
+}
+
+#[tokio::test]
+async fn every_earlier_format_is_migrated() {
+    for version in 1..=VERSION {
+        let folder = new_folder();
+        let db = Connection::open(folder.path().join("sessions.db")).unwrap();
+        db.execute_batch(&MIGRATIONS[..version as usize].concat()).unwrap();
+        db.pragma_update(None, "user_version", version).unwrap();
+        db.execute_batch(
+            "INSERT INTO sessions (id, created_at, settings) VALUES ('old', '', '{}')",
+        )
+        .unwrap();
+        drop(db);
+
+        let store = open(&folder).unwrap();
+        create(&store, "new", Some("old")).await;
+        assert_eq!(listed(&store, None, None, 9).await, "new old", "{version}");
+    }
+}
+
+#[test]
+fn a_later_format_is_refused_and_left_as_it_is() {
+    let folder = new_folder();
+    let path = folder.path().join("sessions.db");
+    Connection::open(&path).unwrap().pragma_update(None, "user_version", VERSION + 1).unwrap();
+    let before = fs::read(&path).unwrap();
+    assert!(matches!(open(&folder), Err(StoreError::Newer { found, .. }) if found == VERSION + 1));
+    assert!(fs::read(&path).unwrap() == before);
+}
