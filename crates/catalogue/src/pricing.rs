@@ -11,7 +11,7 @@ pub const USD: &str = "USD";
 ///
 /// Currencies are never converted: if the config names another than [`USD`], only the config's own
 /// prices count.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Pricing {
     currency: Option<String>,
     rates: Option<Rates>,

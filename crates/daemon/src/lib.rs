@@ -1,16 +1,28 @@
-//! The Turnhouse daemon: config, wiring, the socket API and the relay. It never uses the terminal.
+//! The Turnhouse daemon: it reads the config, wires the other crates together, and serves the socket
+//! API. It never uses the terminal.
+//!
+//! Each module imports only those after it:
+//!
+//! - `lifecycle` goes from start to stop.
+//! - `api` is the socket's methods. To add one, start in `api/methods`.
+//! - `daemon` is the parts that those methods call, wired together.
+//! - `session_config` answers what sessions ask of the config.
+//! - `models` says where each model is reached, lists models, and picks one.
+//! - `records`, `socket`, `logging` and `stop` each own one thing for the daemon's life.
+//! - `config` is config.toml.
 
 mod api;
 mod config;
-mod endpoints;
+mod daemon;
 mod lifecycle;
-mod listing;
 mod logging;
-mod pick;
+mod models;
 mod records;
-mod sessions;
+mod session_config;
 mod socket;
+mod stop;
 
 pub use config::{ConfigError, check_config, config_schema, mcp_servers, node_config, read_config};
-pub use lifecycle::{DaemonError, Options, Stopped, run};
+pub use daemon::Options;
+pub use lifecycle::{DaemonError, Stopped, run};
 pub use records::{Records, RecordsError};

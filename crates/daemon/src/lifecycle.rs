@@ -2,37 +2,29 @@
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{Engine, Health, Library, Offers, Rejections};
 use turnhouse_gate::audit::Writer;
 use turnhouse_home::{Home, HomeError, Ownership};
-use turnhouse_host::Host;
-use turnhouse_protocol::api::Environment;
+use turnhouse_sessions::keep_pruning;
 use turnhouse_store::StoreError;
 
 use crate::{
-    ConfigError, Records, RecordsError, api::Server, config::Config, logging, sessions::Sessions,
+    api::Server,
+    config::{Config, ConfigError},
+    daemon::{Daemon, Options},
+    logging::Logging,
+    records::{Records, RecordsError},
     socket::Socket,
 };
 
 /// How long clients have to read the endings of their turns.
 const FAREWELL: Duration = Duration::from_secs(1);
 const OPEN_FILES: u64 = 16_384;
-
-pub struct Options {
-    /// The sidecars that run as `turnhouse sidecar NAME`.
-    pub bundled: &'static [&'static str],
-    /// Keys and proxies for clients that bring none.
-    pub environment: Environment,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -61,27 +53,6 @@ pub struct Stopped {
     pub successor: Option<PathBuf>,
 }
 
-/// How the daemon has been asked to end.
-#[derive(Default)]
-pub(crate) struct Stop {
-    asked: CancellationToken,
-    /// Turns have only `drain_ms` from here on, and nothing takes the daemon's place.
-    hurried: CancellationToken,
-    successor: Mutex<Option<PathBuf>>,
-}
-
-impl Stop {
-    pub(crate) fn soon(&self) {
-        self.hurried.cancel();
-        self.asked.cancel();
-    }
-
-    pub(crate) fn as_program(&self, program: PathBuf) {
-        *self.successor.lock() = Some(program);
-        self.asked.cancel();
-    }
-}
-
 /// Serves until a signal, `daemon.shutdown` or `daemon.restart`. Calls `ready` once clients can
 /// connect.
 pub async fn run(
@@ -98,38 +69,16 @@ pub async fn run(
         Ownership::acquire(home)?.ok_or_else(|| DaemonError::AlreadyRunning(home.data().into()))?;
     // What a power cut left; a warden removes its own folder otherwise.
     let _ = std::fs::remove_dir_all(home.scratch());
-    logging::start(home, config.daemon.log_rotate_bytes.get());
+    let logging = Logging::start(home, &config.daemon);
 
     let writer = Writer::Daemon { rotate_bytes: config.daemon.audit_rotate_bytes.get() };
     let records = Records::open(home, options.bundled, writer).await?;
-    let store = records.store.clone()?;
+    let daemon = Arc::new(Daemon::new(home, options, config, &records, logging)?);
     // The first write closes the intents that a crash left open.
     records.settle().await;
-    let gate = records.gate.clone();
-    let host = Arc::new(Host::new(home.clone(), gate.clone(), options.bundled, config.for_host()));
-    let engine = Engine {
-        gate,
-        host,
-        policy: ArcSwap::from_pointee(config.tool_policy()),
-        health: Health::default(),
-        library: Library::new(home),
-        offers: Offers::default(),
-        rejections: Rejections::default(),
-        scratch: home.scratch(),
-        interrupt: CancellationToken::new(),
-    };
-    let sessions = Sessions::new(
-        home.clone(),
-        store,
-        engine,
-        config,
-        options.environment,
-        records.work.clone(),
-    );
-    sessions.recover().await?;
+    daemon.turns.recover().await?;
 
-    let stop = Arc::<Stop>::default();
-    let server = Server::new(sessions.clone(), stop.clone())?;
+    let server = Server::new(daemon.clone())?;
     let socket = Socket::bind(home, &ownership).await;
     let socket =
         socket.map_err(|source| DaemonError::Listen { path: home.socket().into(), source })?;
@@ -140,28 +89,27 @@ pub async fn run(
     let chores = async {
         let reloads = async {
             while hangups.recv().await.is_some() {
-                reload(&sessions);
+                reload(&daemon);
             }
         };
         tokio::join!(
             records.keep_checkpoints(),
-            sessions.engine.host.warm_up(),
-            sessions.keep_pruning(),
+            daemon.host.warm_up(),
+            keep_pruning(&daemon.sessions),
             reloads
         );
         std::future::pending().await
     };
     // The socket stays open to the end, so that a draining turn can still be watched or canceled.
     tokio::select! {
-        () = stop_when_asked(&sessions, &stop, &mut signals) => {}
+        () = stop_when_asked(&daemon, &mut signals) => {}
         () = server.serve(socket) => {}
         () = chores => {}
     }
-    let _ = tokio::join!(sessions.engine.host.stop(), timeout(FAREWELL, server.close()));
+    let _ = tokio::join!(daemon.host.stop(), timeout(FAREWELL, server.close()));
     records.settle().await;
     tracing::info!("stopped");
-    let successor = stop.successor.lock().take().filter(|_| !stop.hurried.is_cancelled());
-    Ok(Stopped { ownership, successor })
+    Ok(Stopped { ownership, successor: daemon.stop.successor() })
 }
 
 /// Each running turn holds its folder open, and the usual soft limit is 1,024.
@@ -173,8 +121,8 @@ fn allow_many_open_files() {
     }
 }
 
-fn reload(sessions: &Sessions) {
-    match sessions.reload_config() {
+fn reload(daemon: &Daemon) {
+    match daemon.reload_config() {
         Ok(reloaded) if reloaded.needs_restart.is_empty() => {}
         Ok(reloaded) => tracing::warn!(keys = ?reloaded.needs_restart, "these need a restart"),
         Err(error) => tracing::warn!(%error, "the old config stays in force"),
@@ -188,32 +136,35 @@ fn tell_systemd(state: NotifyState<'_>) {
     }
 }
 
-async fn stop_when_asked(sessions: &Sessions, stop: &Stop, signals: &mut Signals) {
+/// Lets running turns end, until `drain_ms` after a signal or a shutdown, and then interrupts the rest.
+/// A second signal does so at once.
+async fn stop_when_asked(daemon: &Daemon, signals: &mut Signals) {
+    let stop = &daemon.stop;
     let patience = async {
         tokio::select! {
             () = stop.hurried.cancelled() => {}
-            () = signals.next() => stop.soon(),
+            () = signals.next() => stop.shut_down(),
         }
         tell_systemd(NotifyState::Stopping);
         tokio::select! {
-            () = sleep(sessions.config().daemon.drain_ms.duration()) => {}
+            () = sleep(daemon.config().daemon.drain_ms.duration()) => {}
             () = signals.next() => {}
         }
     };
     let drained = async {
         stop.asked.cancelled().await;
         tracing::info!("draining");
-        sessions.drain().await;
+        daemon.turns.drain().await;
     };
     tokio::select! {
         biased;
         () = patience => {}
         () = drained => {}
     }
-    sessions.engine.gate.begin_shutdown();
-    sessions.engine.interrupt.cancel();
-    sessions.drain().await;
-    sessions.end_all().await;
+    daemon.gate.begin_shutdown();
+    daemon.engine.interrupt().cancel();
+    daemon.turns.drain().await;
+    daemon.sessions.end_all().await;
 }
 
 struct Signals {

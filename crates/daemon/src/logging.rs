@@ -1,3 +1,5 @@
+//! The daemon's log. It never holds a conversation, a tool's input or a key.
+
 use std::{
     fs::{self, File},
     io::{self, Write},
@@ -6,22 +8,51 @@ use std::{
 };
 
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::{Registry, filter::Targets, fmt::format::FmtSpan, prelude::*, reload};
 use turnhouse_home::{Home, files};
+
+use crate::config::{DaemonSection, LogLevel};
 
 const OLD_FILES: u32 = 3;
 
-pub(crate) fn start(home: &Home, rotate_bytes: usize) {
-    let file = RotatingFile { path: home.daemon_log(), open: None, rotate_bytes };
-    let lines =
-        tracing_subscriber::fmt::layer().log_internal_errors(false).with_writer(Mutex::new(file));
-    // Libraries log the requests that pass through them.
-    let only_ours = Targets::new().with_target("turnhouse", Level::INFO);
-    tracing_subscriber::registry().with(lines).with(only_ours).init();
-    // A panic's message may quote a conversation.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(at = panic.location().map(ToString::to_string), "panicked");
-    }));
+pub(crate) struct Logging {
+    filter: reload::Handle<Targets, Registry>,
+}
+
+impl Logging {
+    /// Takes over the process's tracing events, and its panics.
+    pub(crate) fn start(home: &Home, config: &DaemonSection) -> Self {
+        let rotate_bytes = config.log_rotate_bytes.get();
+        let file = RotatingFile { path: home.daemon_log(), open: None, rotate_bytes };
+        let lines = tracing_subscriber::fmt::layer()
+            .log_internal_errors(false)
+            // Each span gives a line with its duration as it ends. All spans are at the debug level.
+            .with_span_events(FmtSpan::CLOSE)
+            .with_writer(Mutex::new(file));
+        let (filter, handle) = reload::Layer::new(only_ours(config.log_level));
+        tracing_subscriber::registry().with(filter).with(lines).init();
+        // A panic's message may quote a conversation.
+        std::panic::set_hook(Box::new(|panic| {
+            tracing::error!(at = panic.location().map(ToString::to_string), "panicked");
+        }));
+        Self { filter: handle }
+    }
+
+    pub(crate) fn set_level(&self, level: LogLevel) {
+        // It fails only if the subscriber has been dropped, and the global one never is.
+        let _ = self.filter.reload(only_ours(level));
+    }
+}
+
+/// Libraries log the requests that pass through them, so they are left out at every level.
+fn only_ours(level: LogLevel) -> Targets {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    Targets::new().with_target("turnhouse", level)
 }
 
 /// Rotates by size, and outlasts a full disk: a line that cannot be written is lost, no more.

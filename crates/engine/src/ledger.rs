@@ -2,30 +2,20 @@
 //! here, so each tool call gets exactly one result however the turn stopped.
 
 use turnhouse_protocol::{
-    Block, ChildTurn, Content, Ending, ErrorCode, EventKind, Role, TurnError, TurnStatus, Usage,
-    api::Decision, extension::ToolOutput,
+    Block, ChildTurn, Content, Ending, EventKind, Role, TurnStatus, Usage, api::Decision,
+    extension::ToolOutput,
 };
 
-/// Why a turn stopped short.
-#[derive(Clone, Debug)]
-pub enum Halt {
-    Canceled,
-    Failed(TurnError),
+use crate::halt::Halt;
+
+/// The last events of a turn, and its ending. They are stored together.
+pub struct Closing {
+    pub events: Vec<EventKind>,
+    pub ending: Ending,
 }
 
-impl Halt {
-    pub fn interrupted() -> Self {
-        let message = "the daemon stopped before the turn ended; the session can go on from here";
-        Self::Failed(TurnError::new(ErrorCode::Interrupted, message))
-    }
-}
-
-impl<E: Into<TurnError>> From<E> for Halt {
-    fn from(error: E) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
+/// Follows a turn's stored events, and keeps its totals and what it still owes: results for calls,
+/// answers to approvals, and the endings of child turns.
 #[derive(Default)]
 pub struct Ledger {
     pub(crate) ending: Ending,
@@ -57,6 +47,7 @@ impl Ledger {
                 let currency = cost.as_ref().and_then(|cost| cost.currency.as_deref());
                 self.add(Some(*usage), cost.as_ref().map(|cost| cost.amount), currency);
             }
+            EventKind::ToolUsage { usage, .. } => self.add(Some(*usage), None, None),
             EventKind::Compacted(compaction) => {
                 self.add(compaction.usage, compaction.cost, compaction.currency.as_deref());
             }
@@ -85,13 +76,13 @@ impl Ledger {
         }
     }
 
-    /// Only a crash leaves any.
+    /// The child turns that have started and not finished. Only a crash leaves any.
     pub fn open_children(&self) -> Vec<ChildTurn> {
         self.open_children.clone()
     }
 
-    /// The events that must be stored before the turn's ending, and the ending.
-    pub fn close(mut self, outcome: Result<(), Halt>) -> (Vec<EventKind>, Ending) {
+    /// Settles all that is still owed.
+    pub fn close(mut self, outcome: Result<(), Halt>) -> Closing {
         let unanswered = self.calls.iter().filter(|call| call.result.is_none());
         let withdrawn = self
             .open_approvals
@@ -100,12 +91,15 @@ impl Ledger {
         let mut events: Vec<_> = withdrawn.chain(unanswered.map(OpenCall::abandoned)).collect();
         events.iter().for_each(|event| self.observe(event));
         events.extend(self.results(&[]));
-        (self.ending.status, self.ending.error) = match outcome {
-            Ok(()) => (TurnStatus::Completed, None),
-            Err(Halt::Canceled) => (TurnStatus::Canceled, None),
-            Err(Halt::Failed(error)) => (TurnStatus::Failed, Some(error)),
+        self.ending.status = match outcome {
+            Ok(()) => TurnStatus::Completed,
+            Err(Halt::Canceled) => TurnStatus::Canceled,
+            Err(Halt::Failed(error)) => {
+                self.ending.error = Some(error);
+                TurnStatus::Failed
+            }
         };
-        (events, self.ending)
+        Closing { events, ending: self.ending }
     }
 
     fn add(&mut self, usage: Option<Usage>, cost: Option<f64>, currency: Option<&str>) {
@@ -143,5 +137,106 @@ impl OpenCall {
             "The turn ended before this call, so it did not run."
         };
         EventKind::tool_finished(&self.id, ToolOutput::error(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::tests::outline;
+
+    fn ledger(events: Value) -> Ledger {
+        let mut ledger = Ledger::default();
+        let events: Vec<EventKind> = serde_json::from_value(events).unwrap();
+        events.iter().for_each(|event| ledger.observe(event));
+        ledger
+    }
+
+    fn reply_with_calls(ids: &[&str]) -> Value {
+        let call = |id| json!({"type": "tool_use", "id": id, "name": "look", "input": {}});
+        let content: Vec<_> = ids.iter().map(call).collect();
+        json!({"type": "message", "message": {"role": "assistant", "content": content}})
+    }
+
+    /// The events that close the turn, a line each.
+    fn owed(events: Value) -> Vec<String> {
+        let describe = |event: &EventKind| match event {
+            EventKind::Message { message, .. } => outline(message),
+            EventKind::ToolFinished { call_id, .. } => format!("finished {call_id}"),
+            EventKind::ApprovalAnswered { approval_id, decided_by, .. } => {
+                format!("{approval_id} by {decided_by}")
+            }
+            other => panic!("{other:?}"),
+        };
+        ledger(events).close(Err(Halt::Canceled)).events.iter().map(describe).collect()
+    }
+
+    #[test]
+    fn closing_gives_each_call_one_result_in_the_order_of_the_calls() {
+        let started = |id| EventKind::tool_started(id, "look");
+        let finished = |id: &str| EventKind::tool_finished(id, ToolOutput::new(id));
+        let unknown =
+            "error(The turn ended while this call was running, so its outcome is unknown.)";
+        let not_run = "error(The turn ended before this call, so it did not run.)";
+        let reply = reply_with_calls(&["a", "b"]);
+        let results = EventKind::user_message("stands for the results".into());
+        let rows = [
+            (json!([]), vec![]),
+            (
+                json!([reply, started("a")]),
+                vec![
+                    "finished a".into(),
+                    "finished b".into(),
+                    format!("user: {unknown} + {not_run}"),
+                ],
+            ),
+            (
+                json!([reply, started("a"), started("b"), finished("b")]),
+                vec!["finished a".into(), format!("user: {unknown} + result(b)")],
+            ),
+            (
+                json!([reply, finished("b"), finished("a")]),
+                vec!["user: result(a) + result(b)".into()],
+            ),
+            (json!([reply, finished("a"), finished("b"), results]), vec![]),
+        ];
+        for (events, expected) in rows {
+            assert_eq!(owed(events), expected);
+        }
+    }
+
+    #[test]
+    fn closing_withdraws_only_the_requests_that_have_no_answer() {
+        let asked = |id: &str| {
+            let mut request = turnhouse_protocol::ApprovalRequest::default();
+            request.approval_id = id.to_owned();
+            EventKind::ApprovalRequested(request)
+        };
+        let answered = EventKind::approval_answered("1", Decision::Allow, "user", None);
+        assert_eq!(owed(json!([asked("1"), asked("2"), answered])), ["2 by turn_ended"]);
+    }
+
+    #[test]
+    fn all_usage_is_added_up_and_two_currencies_never_are() {
+        let usage =
+            |tokens: u64| serde_json::from_value::<Usage>(json!({"input_tokens": tokens})).unwrap();
+        let reply = |tokens, cost: f64, currency: &str| {
+            let message = json!({"role": "assistant", "content": "hi"});
+            json!({"type": "message", "message": message, "usage": usage(tokens), "cost": cost, "currency": currency})
+        };
+        let events = json!([
+            reply(1, 0.5, "USD"),
+            EventKind::reply_discarded("a:b:c".parse().unwrap(), usage(10), None),
+            EventKind::tool_usage("a", usage(100)),
+            reply(1000, 0.25, "USD"),
+            reply(10_000, 7.0, "EUR"),
+        ]);
+        let Ending { usage, cost, currency, rounds, .. } = ledger(events).close(Ok(())).ending;
+        assert_eq!(
+            (usage.input_tokens, cost, currency.as_deref(), rounds),
+            (11_111, Some(0.75), Some("USD"), 3)
+        );
     }
 }

@@ -15,7 +15,7 @@ const ONLY_JSON: &str = "one JSON value and nothing else";
 
 #[derive(Clone)]
 pub struct OutputSchema {
-    pub(crate) json: Map<String, Value>,
+    pub json: Map<String, Value>,
     validator: Validator,
 }
 
@@ -33,8 +33,9 @@ impl OutputSchema {
         Ok(Self { validator: compile(&json)?, json })
     }
 
-    /// A model writes the reply as well, so it may use only what takes no more than linear time.
-    pub(crate) fn of_a_model(json: Map<String, Value>) -> Result<Self, InvalidSchema> {
+    /// For a schema that a model wrote. It writes the reply too, and could make the two take ages to
+    /// check, so it may use only keywords that are checked in linear time.
+    pub fn written_by_a_model(json: Map<String, Value>) -> Result<Self, InvalidSchema> {
         let whole = Value::from(json.clone());
         let (mut pending, mut values) = (vec![(&whole, 0)], 0);
         while let Some((value, depth)) = pending.pop() {

@@ -84,6 +84,12 @@ pub enum EventKind {
         call_id: String,
         name: String,
     },
+    /// A tool has reported tokens that it spent on a model of its own. They count toward the turn's.
+    #[non_exhaustive]
+    ToolUsage {
+        call_id: String,
+        usage: Usage,
+    },
     #[non_exhaustive]
     ToolFinished {
         call_id: String,
@@ -392,6 +398,10 @@ impl EventKind {
 
     pub fn tool_started(call_id: &str, name: &str) -> Self {
         Self::ToolStarted { call_id: call_id.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn tool_usage(call_id: &str, usage: Usage) -> Self {
+        Self::ToolUsage { call_id: call_id.to_owned(), usage }
     }
 
     pub fn tool_finished(call_id: &str, output: ToolOutput) -> Self {

@@ -6,6 +6,7 @@
 pub mod api;
 mod cost;
 mod event;
+mod event_class;
 pub mod extension;
 mod limits;
 mod message;
@@ -18,6 +19,7 @@ pub use event::{
     ApprovalRequest, ChildEnding, ChildTurn, Compaction, Event, EventKind, NestedProgress, Phase,
     Retry, SummarySource,
 };
+pub use event_class::EventClass;
 pub use limits::Limits;
 pub use message::{
     Block, BlockKind, Content, Document, ImageSource, InputFault, Message, Role, ToolUse,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde_json::value::RawValue;
 use turnhouse_home::text;
-use turnhouse_protocol::{Event, EventKind, ModelId, Retry};
+use turnhouse_protocol::{Event, EventClass, EventKind, ModelId};
 
 use crate::{Durability, Result, SessionRecord, Store, StoreError};
 
@@ -42,6 +42,7 @@ pub struct NewEvent {
     stored: StoredEvent,
     session_id: String,
     turn_id: String,
+    class: EventClass,
     index: Index,
 }
 
@@ -51,14 +52,9 @@ enum Index {
         title: String,
         key: Option<String>,
     },
-    /// Later turns need this event. A `model` becomes the session's.
-    History {
-        model: Option<ModelId>,
-    },
-    /// A turn that the provider or the gate refused takes messages back out of the history.
-    TurnFinished {
-        was_refused: bool,
-    },
+    /// A reply from the model that the session goes on with.
+    Model(ModelId),
+    TurnFinished,
     None,
 }
 
@@ -82,17 +78,10 @@ impl NewEvent {
                     text::cut(prompt.trim_start(), TITLE_BYTES).lines().next().unwrap_or("");
                 Index::TurnQueued { title: title.to_owned(), key: key.map(str::to_owned) }
             }
-            EventKind::Message { model, fallback, .. } => {
-                Index::History { model: model.clone().filter(|_| !fallback) }
+            EventKind::Message { model: Some(model), fallback: false, .. } => {
+                Index::Model(model.clone())
             }
-            EventKind::Injected { .. }
-            | EventKind::Compacted(_)
-            | EventKind::Retrying(Retry { drops_thinking: true, .. })
-            | EventKind::ApprovalAnswered { covers: Some(_), .. } => Index::History { model: None },
-            EventKind::TurnFinished(ending) => {
-                let was_refused = ending.was_refused() || ending.was_stopped_by_the_gate();
-                Index::TurnFinished { was_refused }
-            }
+            EventKind::TurnFinished(_) => Index::TurnFinished,
             _ => Index::None,
         };
         let seq = event.seq.ok_or(StoreError::Unreadable)?;
@@ -101,6 +90,7 @@ impl NewEvent {
             stored,
             session_id: event.session_id.clone(),
             turn_id: event.turn_id.clone(),
+            class: event.kind.class(),
             index,
         })
     }
@@ -111,20 +101,18 @@ impl NewEvent {
             Index::TurnQueued { title, .. } if session.last_seq == 0 => {
                 session.title.clone_from(title)
             }
-            Index::History { model: Some(model) } => session.model = Some(model.clone()),
+            Index::Model(model) => session.model = Some(model.clone()),
             _ => {}
         }
         session.last_seq = self.stored.seq;
     }
 
     pub(crate) fn insert(&self, db: &Connection) -> Result<()> {
-        let Self { stored: StoredEvent { seq, json }, session_id, turn_id, index } = self;
-        let in_history =
-            matches!(index, Index::History { .. } | Index::TurnFinished { was_refused: true });
+        let Self { stored: StoredEvent { seq, json }, session_id, turn_id, class, index } = self;
         run(
             db,
             "INSERT INTO events VALUES (?, ?, ?, ?)",
-            params![session_id, seq, in_history, json.get()],
+            params![session_id, seq, class.is_history, json.get()],
         )?;
         match index {
             Index::TurnQueued { title, key } => {
@@ -139,32 +127,29 @@ impl NewEvent {
                     [title, session_id],
                 )
             }
-            Index::History { model: Some(model) } => run(
+            Index::Model(model) => run(
                 db,
                 "UPDATE sessions SET model = ?1 WHERE id = ?2 AND model IS NOT ?1",
                 [&model.to_string(), session_id],
             ),
-            Index::TurnFinished { .. } => {
+            Index::TurnFinished => {
                 run(db, "UPDATE turns SET finished_seq = ? WHERE id = ?", params![seq, turn_id])
             }
-            Index::History { model: None } | Index::None => Ok(()),
+            Index::None => Ok(()),
         }
     }
 }
 
 impl Store {
-    /// Appends all of the events or none. Accepting a turn and finishing one wait for the disk.
+    /// Appends all of the events or none. It waits for the disk if their class says so.
     /// `session` is brought up to date.
     pub async fn append(
         &self,
         session: &mut SessionRecord,
         events: Vec<NewEvent>,
     ) -> Result<Vec<StoredEvent>> {
-        let is_boundary = |event: &NewEvent| {
-            matches!(event.index, Index::TurnQueued { .. } | Index::TurnFinished { .. })
-        };
-        let durability =
-            if events.iter().any(is_boundary) { Durability::Synced } else { Durability::Written };
+        let is_synced = events.iter().any(|event| event.class.is_synced);
+        let durability = if is_synced { Durability::Synced } else { Durability::Written };
         let stored = events.iter().map(|event| event.stored.clone()).collect();
         let events: Arc<[NewEvent]> = events.into();
         let inserted = events.clone();

@@ -22,7 +22,7 @@ pub use events::{NewEvent, Page, StoredEvent, TurnState};
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};
-pub use sessions::{SessionRecord, Settings};
+pub use sessions::SessionRecord;
 use turnhouse_home::IsAlone;
 use writer::{Durability, Writer};
 

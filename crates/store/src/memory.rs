@@ -9,16 +9,12 @@ use crate::{Durability, Result, Store, events::clamped, sessions::now};
 
 const COLUMNS: &str = "memories.id, workspace, kind, memories.text, created_at";
 const MAX_QUERY_WORDS: usize = 64;
+/// Of each kind, for each workspace, so that a record of calls never pushes out a note.
+pub(crate) const MEMORIES_KEPT: usize = 1000;
 
 impl Store {
-    /// Keeps the workspace's newest `keep` memories of this kind. The same text is kept once.
-    pub async fn remember(
-        &self,
-        workspace: &Path,
-        kind: &'static str,
-        text: String,
-        keep: usize,
-    ) -> Result<()> {
+    /// Adds a memory, and drops the oldest of its kind if there are too many. The same text is kept once.
+    pub async fn remember(&self, workspace: &Path, kind: &'static str, text: String) -> Result<()> {
         let workspace = key(workspace);
         let insert = move |db: &Connection| {
             let same = "DELETE FROM memories WHERE workspace = ? AND kind = ? AND text = ?";
@@ -29,7 +25,7 @@ impl Store {
                 "DELETE FROM memories WHERE id IN (SELECT id FROM memories
                  WHERE workspace = ? AND kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
             )?
-            .execute(params![workspace, kind, keep])?;
+            .execute(params![workspace, kind, MEMORIES_KEPT])?;
             Ok(())
         };
         self.writer.write(Durability::Written, insert).await

@@ -1,11 +1,8 @@
-use std::{
-    path::PathBuf,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rusqlite::{Connection, Row, params};
-use serde::{Deserialize, Serialize};
-use turnhouse_protocol::{Costs, Limits, ModelId, Sampling, Usage, api::Approval};
+use turnhouse_protocol::{Costs, ModelId, Usage};
+use turnhouse_settings::Settings;
 
 use crate::{Durability, Result, Store, StoreError};
 
@@ -13,24 +10,6 @@ const SELECT: &str = "
     SELECT number, id, created_at, title, model, settings,
            (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id), parent_id
     FROM sessions";
-
-/// What a session was created with. The environment is not here, since it holds keys.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    pub cwd: PathBuf,
-    /// The name of a configured workspace, whose root `cwd` was when the session was created.
-    pub workspace: Option<String>,
-    pub system: Option<String>,
-    pub sampling: Sampling,
-    pub effort: Option<String>,
-    pub fallback_models: Option<Vec<ModelId>>,
-    pub tools: Option<Vec<String>>,
-    pub approval: Approval,
-    pub limits: Limits,
-    /// A child agent's.
-    pub profile: Option<String>,
-}
 
 /// A session without its events.
 #[derive(Clone, Debug)]

@@ -200,12 +200,12 @@ async fn a_family_is_deleted_whole_or_not_at_all() {
 async fn what_a_query_recalls() {
     let (_folder, store) = store_with(&[]).await;
     let here = Path::new("/here");
-    for text in
-        ["Dropped as the oldest", "Tests run nightly", "東京に住んでいる", "Tests run nightly"]
-    {
-        store.remember(here, "note", text.into(), 2).await.unwrap();
+    let fillers = (3..=crate::memory::MEMORIES_KEPT).map(|number| number.to_string());
+    let latest = ["Tests run nightly", "東京に住んでいる", "Tests run nightly"].map(String::from);
+    for text in ["Dropped as the oldest".to_owned()].into_iter().chain(fillers).chain(latest) {
+        store.remember(here, "note", text).await.unwrap();
     }
-    store.remember(Path::new("/there"), "note", "Tests are slow".into(), 2).await.unwrap();
+    store.remember(Path::new("/there"), "note", "Tests are slow".into()).await.unwrap();
     let cases: [(&str, &[&str]); 6] = [
         ("tests", &["Tests run nightly"]),
         ("running or walking", &["Tests run nightly"]),

@@ -19,7 +19,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 use turnhouse_home::Home;
 use turnhouse_process::warden;
-use turnhouse_tools::{code, pdf};
+use turnhouse_tools::script;
+use turnhouse_workspace::pdf;
 
 use crate::{
     commands::{
@@ -129,10 +130,10 @@ enum Command {
     #[command(name = warden::COMMAND, hide = true)]
     Warden { lifeline: i32 },
     /// Run one script of the `code` tool
-    #[command(name = turnhouse_tools::code::COMMAND, hide = true)]
+    #[command(name = script::COMMAND, hide = true)]
     RunScript,
     /// Read the text of one PDF
-    #[command(name = turnhouse_tools::pdf::COMMAND, hide = true)]
+    #[command(name = pdf::COMMAND, hide = true)]
     PdfText,
 }
 
@@ -149,7 +150,7 @@ fn start(cli: Cli) -> Result<(), Failure> {
     let mut runtime = match &cli.command {
         Command::Sidecar { name } => return bundled::serve(name),
         Command::Warden { lifeline } => return Ok(warden::run(*lifeline)?),
-        Command::RunScript => return Ok(code::serve()?),
+        Command::RunScript => return Ok(script::serve()?),
         Command::PdfText => return Ok(pdf::serve()?),
         Command::Daemon(_) => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use interprocess::local_socket::tokio::Stream;
 use jsonrpsee::{
-    core::server::{BoundedSubscriptions, ConnectionId, MethodSink},
+    core::server::{BoundedSubscriptions, ConnectionId, MethodSink, Methods},
     types::Id,
 };
 use parking_lot::Mutex;
@@ -17,11 +17,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use turnhouse_rpc::{ByteBudget, Frame, FrameReader, Framing};
 
 use super::{
-    ApiError, Server,
     caller::Caller,
-    request::{Router, refusal},
+    error::ApiError,
+    router::{Router, error_reply},
 };
-use crate::socket::Client;
+use crate::{config::DaemonSection, socket::Client};
 
 /// What waits here has left the relay's bounded queue, and can be neither merged nor dropped.
 const SINK_MESSAGES: usize = 2;
@@ -38,15 +38,17 @@ struct Connection {
     gone: CancellationToken,
 }
 
+/// Serves the client until it leaves. Once `closing` is canceled, it only sends what is owed.
 pub(super) fn serve(
-    server: &Server,
     client: Client,
     id: usize,
+    methods: Methods,
+    limits: &DaemonSection,
+    closing: CancellationToken,
 ) -> impl Future<Output = ()> + use<> {
-    let limits = &server.sessions.config().daemon;
     let (sender, outgoing) = mpsc::channel(SINK_MESSAGES);
     let router = Router {
-        methods: server.methods.clone(),
+        methods,
         connection: ConnectionId(id),
         sink: MethodSink::new(sender),
         subscriptions: BoundedSubscriptions::new(limits.max_subscriptions),
@@ -60,10 +62,11 @@ pub(super) fn serve(
         finished: CancellationToken::new(),
         gone: CancellationToken::new(),
     };
-    let (closing, max_line_bytes) = (server.closing.clone(), limits.max_frame_bytes.0);
+    let max_line_bytes = limits.max_frame_bytes.0;
 
     async move {
-        let (input_ended, gone) = (CancellationToken::new(), connection.gone.clone());
+        let input_ended = CancellationToken::new();
+        let gone = connection.gone.clone();
         let read = async {
             closing.run_until_cancelled(connection.read(&client.stream, max_line_bytes)).await;
             input_ended.cancel();
@@ -77,16 +80,18 @@ pub(super) fn serve(
     }
 }
 
+/// Tells a client that there is no room for it.
 pub(super) async fn turn_away(Client { mut stream, .. }: Client) {
-    let line = format!("{}\n", refusal(Id::Null, ApiError::Busy("connections")));
+    let line = format!("{}\n", error_reply(Id::Null, ApiError::Busy("connections")));
     let _ = stream.write_all(line.as_bytes()).await;
 }
 
 impl Connection {
     async fn read(&self, reader: &Stream, max_line_bytes: usize) {
         let mut lines = FrameReader::new(reader, Framing::Lines, max_line_bytes);
-        let (floor, way_back) = (Arc::new(Semaphore::new(1)), Arc::new(Semaphore::new(1)));
-        while let Ok(held) = floor.clone().acquire_owned().await {
+        let read_permit = Arc::new(Semaphore::new(1));
+        let reply_permit = Arc::new(Semaphore::new(1));
+        while let Ok(held) = read_permit.clone().acquire_owned().await {
             let line = match lines.next().await {
                 Ok(Some(Frame::Message(line) | Frame::Stray(line))) => Ok(line),
                 Ok(Some(Frame::Oversized)) => Err(ApiError::TooLong(max_line_bytes)),
@@ -96,20 +101,21 @@ impl Connection {
                 pid: self.pid,
                 finished: self.finished.clone(),
                 gone: self.gone.clone(),
-                floor: Arc::new(Mutex::new(Some(held))),
-                way_back: way_back.clone(),
+                permit: Arc::new(Mutex::new(Some(held))),
+                reply_permit: reply_permit.clone(),
             };
             let overloaded = self.requests.len() >= MAX_OPEN_REQUESTS;
-            let (router, unread_replies) = (self.router.clone(), self.unread_replies.clone());
+            let router = self.router.clone();
+            let unread_replies = self.unread_replies.clone();
             // A task of its own is never dropped half way, so a request takes effect whole.
             self.requests.spawn(async move {
                 let reply = match line {
                     Ok(line) => router.answer(line, &caller, overloaded).await,
-                    Err(error) => Some(refusal(Id::Null, error)),
+                    Err(error) => Some(error_reply(Id::Null, error)),
                 };
                 let _room =
                     unread_replies.take(reply.as_ref().map_or(0, |reply| reply.get().len())).await;
-                caller.yield_floor();
+                caller.release();
                 if let Some(reply) = reply {
                     let _ = router.sink.send(reply).await;
                 }

@@ -6,13 +6,15 @@ use jsonrpsee::types::{
     },
 };
 use serde_json::json;
-use turnhouse_engine::LibraryError;
+use turnhouse_agents::LibraryError;
 use turnhouse_host::HostError;
 use turnhouse_protocol::api::error_code::{BAD_CONFIG, BUSY, NOT_FOUND, REFUSED, STORAGE};
+use turnhouse_sessions::SessionError;
 use turnhouse_store::StoreError;
 
-use crate::ConfigError;
+use crate::{config::ConfigError, models::PickError};
 
+/// Why a request failed. Its message is for the user, and the code that it maps to for programs.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
     #[error("the line is not JSON ({0}); send one JSON-RPC 2.0 object a line")]
@@ -27,18 +29,12 @@ pub(crate) enum ApiError {
     NoMethod(String),
     #[error("invalid params: {0}")]
     Params(String),
-    #[error("there is no session with that id; `turnhouse session list` shows those that exist")]
-    NoSession,
-    #[error(
-        "there is no model to pick; export a provider's key, start Ollama, or name one with -m"
-    )]
-    NoModel,
-    #[error(
-        "{0} has a key, but no model of it can be picked: {1}; mend that, or name a model with -m"
-    )]
-    Unpickable(String, String),
-    #[error("there is no turn with that id")]
-    NoTurn,
+    #[error("busy: there are too many {0}; try again when some have ended")]
+    Busy(&'static str),
+    #[error(transparent)]
+    Session(SessionError),
+    #[error(transparent)]
+    Pick(PickError),
     #[error(transparent)]
     Extension(#[from] HostError),
     #[error(transparent)]
@@ -47,62 +43,55 @@ pub(crate) enum ApiError {
     Audit(std::io::Error),
     #[error(transparent)]
     Library(#[from] LibraryError),
-    #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
-    NoApproval,
-    #[error("that turn has ended, or is not one that can be steered; start another")]
-    TurnEnded,
-    #[error("that turn has not finished; wait for it, or cancel it")]
-    TurnUnfinished,
-    #[error(
-        "the session, or a child of it, has a turn that has not ended; wait for it, or cancel it"
-    )]
-    SessionActive,
-    #[error("busy: there are too many {0}; try again when some have ended")]
-    Busy(&'static str),
-    #[error("busy: the daemon is stopping; try again in a moment")]
-    Stopping,
     #[error(transparent)]
     Storage(#[from] StoreError),
     #[error("the daemon failed on this request; `turnhouse logs` says where")]
     Panicked,
 }
 
+impl From<SessionError> for ApiError {
+    fn from(error: SessionError) -> Self {
+        match error {
+            SessionError::Prompt(invalid) => Self::Params(invalid.to_string()),
+            error => Self::Session(error),
+        }
+    }
+}
+
+impl From<PickError> for ApiError {
+    fn from(error: PickError) -> Self {
+        match error {
+            PickError::Host(error) => Self::Extension(error),
+            error => Self::Pick(error),
+        }
+    }
+}
+
 impl From<ApiError> for ErrorObjectOwned {
     fn from(error: ApiError) -> Self {
         use ApiError as E;
-        let (code, name) = match error {
+        use SessionError as S;
+        let named = |code: i32, name: &str| (code, Some(json!({"code": name})));
+        let (code, data) = match &error {
             E::NotJson(_) => (PARSE_ERROR_CODE, None),
             E::TooLong(_) | E::TooDeep(_) | E::Request(_) => (INVALID_REQUEST_CODE, None),
             E::NoMethod(_) => (METHOD_NOT_FOUND_CODE, None),
-            E::Params(_) => (INVALID_PARAMS_CODE, None),
-            E::Extension(HostError::Refused(ref refusal)) => {
-                return Self::owned(
-                    REFUSED,
-                    refusal.to_string(),
-                    Some(json!({"code": refusal.code()})),
-                );
+            E::Extension(HostError::Refused(refusal)) => {
+                (REFUSED, Some(json!({"code": refusal.code()})))
             }
-            E::NoSession
-            | E::NoModel
-            | E::Unpickable(..)
-            | E::NoTurn
-            | E::NoApproval
-            | E::TurnEnded
+            E::Session(S::NoSession | S::NoTurn | S::NoApproval | S::TurnEnded)
+            | E::Pick(_)
             | E::Library(LibraryError::Unknown { .. })
-            | E::Extension(_) => (NOT_FOUND, Some("not_found")),
-            E::Library(_) => (INVALID_PARAMS_CODE, None),
-            E::TurnUnfinished | E::SessionActive | E::Busy(_) => (BUSY, Some("busy")),
-            E::Stopping => {
-                return Self::owned(
-                    BUSY,
-                    error.to_string(),
-                    Some(json!({"code": "busy", "stopping": true})),
-                );
+            | E::Extension(_) => named(NOT_FOUND, "not_found"),
+            E::Params(_) | E::Session(S::Prompt(_)) | E::Library(_) => (INVALID_PARAMS_CODE, None),
+            E::Busy(_) | E::Session(S::Busy(_) | S::TurnUnfinished | S::SessionActive) => {
+                named(BUSY, "busy")
             }
-            E::Config(_) => (BAD_CONFIG, Some("config")),
-            E::Storage(_) | E::Audit(_) => (STORAGE, Some("storage")),
+            E::Session(S::Stopping) => (BUSY, Some(json!({"code": "busy", "stopping": true}))),
+            E::Config(_) => named(BAD_CONFIG, "config"),
+            E::Storage(_) | E::Session(S::Storage(_)) | E::Audit(_) => named(STORAGE, "storage"),
             E::Panicked => (INTERNAL_ERROR_CODE, None),
         };
-        Self::owned(code, error.to_string(), name.map(|name| json!({"code": name})))
+        Self::owned(code, error.to_string(), data)
     }
 }

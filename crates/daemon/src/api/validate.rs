@@ -7,20 +7,19 @@ use serde::de::DeserializeOwned;
 use turnhouse_home::text;
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
-    Block, Content, ModelId, Sampling,
+    ModelId, Sampling,
     api::{Environment, ModelStream, SessionCreate, TurnStart},
 };
+use turnhouse_sessions::environment_size;
 
-use super::ApiError;
-use crate::{config::Config, sessions::environment_size};
+use super::error::ApiError;
+use crate::config::Config;
 
 const MAX_MESSAGE_BYTES: usize = 300;
 const MAX_ENV_BYTES: usize = 1024 * 1024;
 const MAX_SCHEMA_BYTES: usize = 256 * 1024;
 const MAX_FALLBACKS: usize = 16;
 const MAX_KEY_BYTES: usize = 256;
-/// Room for the event around a prompt, which has to fit in a line too.
-const ENVELOPE_BYTES: usize = 4096;
 
 pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiError> {
     let json = params.as_str().filter(|json| !["null", "[]"].contains(json)).unwrap_or("{}");
@@ -77,7 +76,7 @@ pub(super) fn folder(cwd: PathBuf) -> Result<PathBuf, ApiError> {
         .ok_or_else(|| invalid("cwd must be a folder that exists"))
 }
 
-pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), ApiError> {
+pub(super) fn turn(params: &TurnStart) -> Result<(), ApiError> {
     sampling(params.sampling)?;
     model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
     environment(params.env.as_ref())?;
@@ -86,8 +85,7 @@ pub(super) fn turn(params: &TurnStart, max_frame_bytes: usize) -> Result<(), Api
     require(
         params.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
         "key must be at most 256 bytes",
-    )?;
-    prompt(&params.prompt, max_frame_bytes)
+    )
 }
 
 pub(super) fn stream(params: &ModelStream) -> Result<(), ApiError> {
@@ -95,19 +93,6 @@ pub(super) fn stream(params: &ModelStream) -> Result<(), ApiError> {
     sampling(params.sampling)?;
     model_choices(params.effort.as_deref(), None)?;
     environment(params.env.as_ref())
-}
-
-pub(crate) fn prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), ApiError> {
-    let blocks = prompt.blocks();
-    require(
-        blocks.iter().all(Block::is_plain),
-        "prompt may hold only text blocks and base64 image blocks, and PDFs as base64 document blocks",
-    )?;
-    let has_attachment = blocks.iter().any(|block| block.as_text().is_none());
-    require(has_attachment || !prompt.text().trim().is_empty(), "prompt is empty")?;
-    let limit = max_frame_bytes - ENVELOPE_BYTES;
-    let fits = serde_json::to_vec(prompt).is_ok_and(|json| json.len() <= limit);
-    require(fits, &format!("prompt is larger than the limit of {limit} bytes"))
 }
 
 fn model_choices(effort: Option<&str>, fallbacks: Option<&[ModelId]>) -> Result<(), ApiError> {

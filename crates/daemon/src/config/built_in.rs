@@ -1,6 +1,6 @@
 //! The endpoints that need no config.
 
-use super::providers::{Provider, Variables};
+use super::provider::{Preference, Provider, SignIn, Variables};
 
 struct BuiltIn {
     plugin: &'static str,
@@ -11,26 +11,6 @@ struct BuiltIn {
     sign_in: SignIn,
     needs_key: bool,
     preference: Preference,
-}
-
-/// Further variables that a service's own SDK reads.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct SignIn {
-    /// A bearer token, used if the key is not set.
-    pub(crate) token: Option<&'static str>,
-    /// Lines of `Name: value`.
-    pub(crate) header_list: Option<&'static str>,
-    /// Each header with the variable that holds its value.
-    pub(crate) headers: &'static [(&'static str, &'static str)],
-}
-
-/// What `model.pick` looks for in a service's list.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Preference {
-    /// A name that the service itself keeps on a current model.
-    pub(crate) alias: Option<&'static str>,
-    /// What comes before the version in the names of its general models.
-    pub(crate) line: Option<&'static str>,
 }
 
 pub(crate) const OLLAMA: &str = "ollama";

@@ -8,23 +8,23 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use turnhouse_engine::{Breaker, ToolPolicy};
+use turnhouse_engine::Breaker;
 use turnhouse_gate::trust::Network;
 use turnhouse_home::paths::UserPath;
 use turnhouse_protocol::ModelId;
-use turnhouse_tools::{Restrictions, SecretFiles, ShellSettings, WorkspaceTool, remote::Remote};
+use turnhouse_workspace::{OperationKind, Remote, Restrictions, SecretFiles, ShellSettings};
 
-use super::{Config, Milliseconds, ValueError, Words};
+use super::values::{Milliseconds, ValueError, Words};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Tools {
     pub(crate) secret_files: SecretFiles,
     pub(crate) reflection_model: Option<ModelId>,
-    retries: u32,
+    pub(super) retries: u32,
     breaker_failures: NonZeroU32,
     breaker_ms: Milliseconds,
-    record_calls: bool,
+    pub(super) record_calls: bool,
 }
 
 impl Default for Tools {
@@ -42,7 +42,7 @@ impl Default for Tools {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Shell {
+pub(crate) struct Shell {
     read: Vec<UserPath>,
     write: Vec<UserPath>,
     network: Network,
@@ -58,7 +58,7 @@ pub(crate) struct Workspace {
     /// What `via` runs, in place of `turnhouse node`.
     node_command: Option<Words>,
     silence_ms: Option<NonZeroU32>,
-    operations: Option<Vec<WorkspaceTool>>,
+    operations: Option<Vec<OperationKind>>,
     #[serde(default)]
     env_allow: Vec<String>,
     #[serde(default)]
@@ -68,23 +68,16 @@ pub(crate) struct Workspace {
     timeout_ms: Option<Milliseconds>,
 }
 
-impl Config {
-    pub(crate) fn tool_policy(&self) -> ToolPolicy {
-        let Tools { retries, record_calls, breaker_failures, breaker_ms, .. } = self.tools;
-        ToolPolicy {
-            rules: self.approval.clone(),
-            retries,
-            breaker: Breaker { threshold: breaker_failures.get(), pause: breaker_ms.duration() },
-            record_calls,
-            grace: self.daemon.grace_ms.duration(),
-            nested: self.nested,
-            code: self.code,
-            agents: self.agents,
-        }
+impl Tools {
+    pub(super) fn breaker(&self) -> Breaker {
+        Breaker { threshold: self.breaker_failures.get(), pause: self.breaker_ms.duration() }
     }
+}
 
-    pub(crate) fn shell(&self, is_remote: bool) -> ShellSettings {
-        let Shell { read, write, network, env, sandbox } = &self.shell;
+impl Shell {
+    /// For a remote workspace the paths stay as they were written, since `~` is the node's to expand.
+    pub(crate) fn settings(&self, is_remote: bool) -> ShellSettings {
+        let Self { read, write, network, env, sandbox } = self;
         let path =
             |user: &UserPath| if is_remote { user.written.clone() } else { user.path.clone() };
         let paths = |paths: &[UserPath]| paths.iter().map(path).collect();

@@ -1,22 +1,24 @@
 //! What a turn has learned of what its model takes.
 
-use super::Size;
+use crate::size::Size;
 
 const MAX_REPLY_RESERVE: u64 = 20_000;
 const MAX_SUMMARY_TOKENS: u64 = 4000;
 const MIN_RESULT_BYTES: u64 = 512;
-/// Of a round, the calls and the notes on cut results.
+/// What a round takes besides its results: the calls, and the notes on results that were cut.
 const ROUND_TOKENS: u64 = 200;
 /// Below this, a chat template's own tokens would swamp a comparison.
 const COMPARABLE_TOKENS: u64 = 1000;
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Gauge {
+/// Reckons how much room a request has. All of its token counts are our own estimates, which it
+/// corrects by what the provider counts and by what the provider finds too long.
+#[derive(Default)]
+pub(super) struct Gauge {
     /// As the provider or the config gives it.
     pub(super) window: Option<u64>,
     pub(super) max_tokens: Option<u64>,
     pub(super) max_bytes: u64,
-    /// Of the latest request, the part that is not history.
+    /// The part of the latest request that is not history: the system prompt and the tools.
     pub(super) fixed: Size,
     pub(super) prompt: Size,
     /// The estimate of the latest request.
@@ -56,7 +58,7 @@ impl Gauge {
 
     /// Keeps a round's results to about a third of the window, and within `round_room` even at two
     /// bytes to a token.
-    pub(crate) fn result_bytes(&self, calls: usize) -> usize {
+    pub(super) fn result_bytes(&self, calls: usize) -> usize {
         let most = self.round_room().tokens.saturating_sub(ROUND_TOKENS).saturating_mul(2);
         let share = |window: u64| (window.min(most) / calls.max(1) as u64).max(MIN_RESULT_BYTES);
         self.estimated_window()

@@ -6,8 +6,10 @@ use serde_json::json;
 use turnhouse_home::text;
 use turnhouse_protocol::{BlockKind, Content, Message, Role};
 
-use super::Size;
-use crate::attachments::{as_text, with_documents_as_text};
+use crate::{
+    documents::{as_text, with_documents_as_text},
+    size::Size,
+};
 
 const MIN_PASSAGE_BYTES: usize = 160;
 
@@ -56,8 +58,8 @@ fn passages(message: &Message) -> Vec<String> {
     message.content.blocks().iter().filter_map(|block| passage(&block.kind)).collect()
 }
 
-/// None unless it is a call or a result.
-pub(crate) fn tool_passage(kind: &BlockKind) -> Option<String> {
+/// A tool call or its result, as text. None for any other block.
+pub(super) fn tool_passage(kind: &BlockKind) -> Option<String> {
     match kind {
         BlockKind::ToolUse(call) => Some(format!("Tool call: {} {}", call.name, json!(call.input))),
         BlockKind::ToolResult { content, is_error, .. } => {

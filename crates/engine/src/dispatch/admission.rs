@@ -1,10 +1,14 @@
-//! Whether a call names a tool that its caller may use.
+//! Whether a call names a tool that its caller may use, with an input that the tool takes.
 
+use serde_json::Value;
 use turnhouse_home::text;
 use turnhouse_protocol::InputFault;
 
-use super::Dispatch;
-use crate::{Journal, offer::Tool, turn::Turn};
+use super::call::PendingCall;
+use crate::{
+    schema,
+    tool::{Input, Registered},
+};
 
 /// What is wrong with a call as the model wrote it.
 #[derive(Clone, Copy)]
@@ -14,7 +18,7 @@ pub(super) enum Flaw {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Refusal {
+pub(super) enum NotAdmitted {
     #[error("This call did not run: an earlier one had its id.")]
     RepeatedId,
     #[error("There is no tool named {name}. {}", hint(nearest.as_deref()))]
@@ -32,7 +36,7 @@ pub(super) enum Refusal {
     TooDeep(usize),
 }
 
-impl Refusal {
+impl NotAdmitted {
     /// For the audit log.
     pub(super) fn code(&self) -> &'static str {
         match self {
@@ -45,30 +49,52 @@ impl Refusal {
     }
 }
 
-impl<J: Journal> Turn<'_, J> {
-    pub(super) fn admit<'a>(
-        &self,
-        on: &Dispatch<'a>,
-        flaw: Option<Flaw>,
-    ) -> Result<&'a Tool, Refusal> {
-        let (offer, name) = (on.round.offer, &on.call.name);
-        let max_depth = self.engine.policy.load().nested.max_depth;
-        match (flaw, offer.find(name)) {
-            (Some(Flaw::RepeatedId), _) => Err(Refusal::RepeatedId),
-            (_, None) => {
-                let nearest =
-                    text::nearest(name, offer.tools().map(|tool| tool.spec.name.as_str()));
-                Err(Refusal::NotOffered { name: name.clone(), nearest: nearest.map(str::to_owned) })
-            }
-            (Some(Flaw::Input(InputFault::Cut)), _) => Err(Refusal::Cut),
-            (Some(Flaw::Input(_)), _) => Err(Refusal::Malformed),
-            (_, Some(tool)) if on.parent.is_some_and(|parent| parent.is_within(tool)) => {
-                Err(Refusal::Recursive)
-            }
-            _ if on.ticket.depth() > max_depth => Err(Refusal::TooDeep(max_depth)),
-            (None, Some(tool)) => Ok(tool),
+pub(super) fn admit<'a>(
+    call: &PendingCall<'a>,
+    flaw: Option<Flaw>,
+) -> Result<&'a Registered, NotAdmitted> {
+    let tools = call.round.tools;
+    let name = &call.request.name;
+    let max_depth = call.tree.limits.max_depth;
+    match (flaw, tools.find(name)) {
+        (Some(Flaw::RepeatedId), _) => Err(NotAdmitted::RepeatedId),
+        (_, None) => {
+            let names = tools.all().iter().map(|tool| tool.spec().name.as_str());
+            let nearest = text::nearest(name, names).map(str::to_owned);
+            Err(NotAdmitted::NotOffered { name: name.clone(), nearest })
         }
+        (Some(Flaw::Input(InputFault::Cut)), _) => Err(NotAdmitted::Cut),
+        (Some(Flaw::Input(_)), _) => Err(NotAdmitted::Malformed),
+        (_, Some(tool)) if call.parent.is_some_and(|parent| parent.is_within(&tool.definition)) => {
+            Err(NotAdmitted::Recursive)
+        }
+        _ if call.ticket.depth() > max_depth => Err(NotAdmitted::TooDeep(max_depth)),
+        (None, Some(tool)) => Ok(tool),
     }
+}
+
+/// What the caller is told if the input does not match the tool's schema.
+pub(super) fn schema_problems(
+    call: &PendingCall<'_>,
+    tool: &Registered,
+    input: &Input,
+) -> Option<String> {
+    let spec = tool.spec();
+    // A schema that is itself faulty cannot judge, and the tool may well work.
+    let Some(validator) = tool.validator() else {
+        let owner = tool.definition.extension.as_ref().unwrap_or(&spec.name);
+        let notice =
+            format!("the schema of {} is not valid, so its input is not checked", spec.name);
+        call.turn().recorder.notice(owner, notice);
+        return None;
+    };
+    let problems = schema::problems(validator, &input.clone().into())?;
+    let properties = spec.input_schema.get("properties").and_then(Value::as_object);
+    let keys: Vec<_> = properties.into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+    Some(match keys[..] {
+        [] => format!("The input is invalid: {problems}."),
+        _ => format!("The input is invalid: {problems}. Its keys are: {}.", keys.join(", ")),
+    })
 }
 
 fn hint(nearest: Option<&str>) -> String {

@@ -1,174 +1,267 @@
-//! Who decides that a call may run, from the strictest down.
+//! Who decides that a call may run, and asking the user when that is who.
 
 use tokio::time::timeout;
+use tracing::{Instrument, debug_span};
 use turnhouse_protocol::{
     ApprovalRequest, EventKind,
     api::{Approval, Decision},
 };
-use turnhouse_tools::{Target, WorkspaceTool};
+use turnhouse_workspace::Target;
 
-use super::{Dispatch, Input};
+use super::call::PendingCall;
+use crate::rules::Ruling;
 use crate::{
-    Answer, Halt, Journal,
-    offer::{Kind, Tool},
-    rules::Ruling,
-    turn::Turn,
+    halt::Halt,
+    journal::ApprovalAnswer,
+    tool::{Definition, Input, Registered, Subject},
 };
 
+/// Who denies a call that nobody answered in time.
+const TIMEOUT: &str = "timeout";
+
+/// `by` names who decided, for the audit log.
+#[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
     Allowed { by: String },
     Denied { by: String, reason: String },
 }
 
-/// Why the user is asked.
-struct Question {
-    reason: Option<String>,
-    /// Who denies it if there is nobody to ask, and what the user could do about that.
-    unasked: (String, String),
+impl Verdict {
+    fn allowed(by: impl Into<String>) -> Self {
+        Self::Allowed { by: by.into() }
+    }
+
+    fn denied(by: impl Into<String>, why: &str) -> Self {
+        Self::Denied { by: by.into(), reason: format!("Denied: {why}.") }
+    }
 }
 
-impl<J: Journal> Turn<'_, J> {
-    /// `confirm` is a hook's id and its question.
-    pub(super) async fn approve(
-        &self,
-        on: &Dispatch<'_>,
-        tool: &Tool,
-        input: &Input,
-        Target { subject, path }: &Target,
-        confirm: Option<(String, String)>,
-    ) -> Result<Verdict, Halt> {
-        let (name, mode) = (&tool.spec.name, self.spec.approval);
-        let covers = match tool.kind {
-            Kind::Workspace(WorkspaceTool::Shell) => format!("shell({subject})"),
-            _ => tool.runtime_name.clone(),
-        };
-        let allowed = |by: &str| Ok(Verdict::Allowed { by: by.to_owned() });
-        let denied = |by: &str, why: String| {
-            Ok(Verdict::Denied { by: by.to_owned(), reason: format!("Denied: {why}.") })
-        };
+/// A hook wants the user asked.
+pub(super) struct HookQuestion {
+    pub(super) hook: String,
+    pub(super) text: String,
+}
 
-        let policy = self.engine.policy.load_full();
-        let ruling = policy.rules.ruling([name, &tool.runtime_name], subject);
+/// All that bears on whether a call may run.
+struct Facts<'a> {
+    name: &'a str,
+    is_read_only: bool,
+    mode: Approval,
+    ruling: Option<Ruling<'a>>,
+    hook: Option<&'a HookQuestion>,
+    is_allowed_for_session: bool,
+}
+
+/// The user has to decide.
+#[derive(Debug, PartialEq)]
+struct Question {
+    /// Why the user is asked, unless it is only the session's mode.
+    reason: Option<String>,
+    /// Who denies the call if there is nobody to ask.
+    unasked_by: String,
+    /// What the user could then do about it.
+    fix: String,
+}
+
+pub(super) async fn approve(
+    call: &PendingCall<'_>,
+    tool: &Registered,
+    input: &Input,
+    target: &Target,
+    hook: Option<&HookQuestion>,
+) -> Result<Verdict, Halt> {
+    let turn = call.turn();
+    let Definition { spec, runtime_name, subject, .. } = &tool.definition;
+    let policy = call.services().policy.load_full();
+    let ruling = policy.rules.ruling([&spec.name, runtime_name], *subject, &target.subject);
+    let covers = what_always_covers(&tool.definition, target, ruling.as_ref());
+    let facts = Facts {
+        name: &spec.name,
+        is_read_only: spec.read_only,
+        mode: turn.spec.settings.approval(),
+        ruling,
+        hook,
+        is_allowed_for_session: turn.lineage.family.allowed.borrow().contains(&covers),
+    };
+    let question = match decide(facts) {
+        Ok(verdict) => return Ok(verdict),
+        Err(question) => question,
+    };
+
+    let is_child = turn.spec.parent.is_some();
+    let mut request = ApprovalRequest::default();
+    request.approval_id = uuid::Uuid::now_v7().to_string();
+    request.call_id = call.id.to_string();
+    request.name = spec.name.clone();
+    request.input = input.clone();
+    request.path = target.path.clone();
+    request.reason = question.reason;
+    request.parent_id = call.parent_id().map(ToString::to_string);
+    request.child_session_id = is_child.then(|| turn.spec.session_id.to_string());
+    tool.tool.preview(&mut request, &turn.workspace);
+
+    let asked = ask(call, request, covers, hook.is_some()).instrument(debug_span!("approval"));
+    Ok(match asked.await? {
+        Some(ApprovalAnswer { decision: Decision::Allow | Decision::AllowSession, by }) => {
+            Verdict::allowed(by)
+        }
+        Some(ApprovalAnswer { by, .. }) if by == TIMEOUT => {
+            Verdict::denied(by, "nobody answered the request for approval in time")
+        }
+        Some(ApprovalAnswer { by, .. }) => Verdict::denied(by, "the user refused this call"),
+        None => {
+            let why = format!(
+                "{} needs approval, and there is nobody to ask. {}",
+                spec.name, question.fix
+            );
+            // The user sees the results of the model's own calls, but not of those beneath.
+            if call.parent.is_some() || is_child {
+                turn.recorder.notice("turnhouse", why.clone());
+            }
+            Verdict::denied(question.unasked_by, &why)
+        }
+    })
+}
+
+/// What an answer of `allow_session` to this call would allow. It is stored with the answer.
+fn what_always_covers(tool: &Definition, target: &Target, ruling: Option<&Ruling<'_>>) -> String {
+    let calls = match tool.subject {
+        Subject::CommandLine => format!("{}({})", tool.runtime_name, target.subject),
+        Subject::Text | Subject::Path => tool.runtime_name.clone(),
+    };
+    match ruling {
         // Allowing a tool for the session lifts an ask rule only if that rule was the question.
-        let covers = match &ruling {
-            Some(Ruling::Ask(rule)) => format!("{covers} despite {rule}"),
-            _ => covers,
-        };
-        let is_a_hooks = confirm.is_some();
-        let question = match (ruling, confirm) {
-            (Some(Ruling::Deny(rule)), _) => {
-                return denied(
-                    &format!("rule:deny:{rule}"),
-                    format!("the user's rule `{rule}` forbids this call"),
-                );
-            }
-            _ if mode == Approval::ReadOnly && !tool.spec.read_only => {
-                return denied(
-                    "mode:read_only",
-                    format!("{name} is not read-only, and this session is"),
-                );
-            }
-            (_, Some((hook, question))) => Question {
-                unasked: (
-                    format!("hook:{hook}"),
-                    format!("{hook} asks: {question} The user can answer that in a terminal"),
-                ),
-                reason: Some(format!("{hook}: {question}")),
-            },
-            _ if self.lineage.family.allowed.borrow().contains(&covers) => {
-                return allowed("allow_session");
-            }
-            (Some(Ruling::Ask(rule)), _) => Question {
-                unasked: (
-                    format!("rule:ask:{rule}"),
-                    format!(
-                        "The user can answer in a terminal, or drop the rule `{rule}` from [approval]"
-                    ),
-                ),
-                reason: Some(format!("the rule {rule}")),
-            },
-            (Some(Ruling::Allow(rule)), _) => return allowed(&format!("rule:allow:{rule}")),
-            _ if tool.spec.read_only => return allowed("read_only"),
-            _ if mode == Approval::Auto => return allowed("mode:auto"),
-            _ => Question {
-                unasked: (
-                    "no_approver".into(),
-                    format!(
-                        "The user can allow it with `--approval auto`, or with allow = [\"{name}\"] under [approval] in config.toml"
-                    ),
-                ),
-                reason: None,
-            },
-        };
+        Some(Ruling::Ask(rule)) => format!("{calls} despite {rule}"),
+        _ => calls,
+    }
+}
 
-        let mut request = ApprovalRequest::default();
-        request.approval_id = uuid::Uuid::now_v7().to_string();
-        (request.call_id, request.name, request.input) =
-            (on.call.id.clone(), name.clone(), input.clone());
-        (request.path, request.reason) = (path.clone(), question.reason);
-        let is_local_write = matches!(tool.kind, Kind::Workspace(WorkspaceTool::Write))
-            && self.workspace.local_path().is_some();
-        request.replaces_bytes =
-            path.as_ref().filter(|_| is_local_write).and_then(|it| Some(it.metadata().ok()?.len()));
-        request.parent_id = self.parent_id(on);
-        request.child_session_id = self.spec.lineage.as_ref().map(|_| self.spec.session_id.clone());
-        match self.ask(on, request, covers, is_a_hooks).await? {
-            Some(Answer { decision: Decision::Allow | Decision::AllowSession, by }) => allowed(&by),
-            Some(Answer { by, .. }) if by == TIMEOUT => {
-                denied(&by, "nobody answered the request for approval in time".into())
+/// The first of these that applies decides, so they are in order from the strictest down.
+fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
+    let Facts { name, is_read_only, mode, ruling, hook, is_allowed_for_session } = facts;
+    match (ruling, hook) {
+        (Some(Ruling::Deny(rule)), _) => {
+            let why = format!("the user's rule `{rule}` forbids this call");
+            Ok(Verdict::denied(format!("rule:deny:{rule}"), &why))
+        }
+        _ if mode == Approval::ReadOnly && !is_read_only => {
+            let why = format!("{name} is not read-only, and this session is");
+            Ok(Verdict::denied("mode:read_only", &why))
+        }
+        (_, Some(HookQuestion { hook, text })) => Err(Question {
+            reason: Some(format!("{hook}: {text}")),
+            unasked_by: format!("hook:{hook}"),
+            fix: format!("{hook} asks: {text} The user can answer that in a terminal"),
+        }),
+        _ if is_allowed_for_session => Ok(Verdict::allowed("allow_session")),
+        (Some(Ruling::Ask(rule)), _) => Err(Question {
+            reason: Some(format!("the rule {rule}")),
+            unasked_by: format!("rule:ask:{rule}"),
+            fix: format!(
+                "The user can answer in a terminal, or drop the rule `{rule}` from [approval]"
+            ),
+        }),
+        (Some(Ruling::Allow(rule)), _) => Ok(Verdict::allowed(format!("rule:allow:{rule}"))),
+        _ if is_read_only => Ok(Verdict::allowed("read_only")),
+        _ if mode == Approval::Auto => Ok(Verdict::allowed("mode:auto")),
+        _ => Err(Question {
+            reason: None,
+            unasked_by: "no_approver".into(),
+            fix: format!(
+                "The user can allow it with `--approval auto`, or with allow = [\"{name}\"] under \
+                 [approval] in config.toml"
+            ),
+        }),
+    }
+}
+
+/// Stores the request, and then its answer, however that comes. None if there is nobody to ask.
+async fn ask(
+    call: &PendingCall<'_>,
+    request: ApprovalRequest,
+    covers: String,
+    is_for_a_hook: bool,
+) -> Result<Option<ApprovalAnswer>, Halt> {
+    let turn = call.turn();
+    let id = request.approval_id.clone();
+    let Some(answer) = turn.recorder.journal().expect_answer(&id).await else { return Ok(None) };
+    turn.recorder.record(&[EventKind::ApprovalRequested(request)]).await?;
+
+    let _pause = call.tree.clock.pause();
+    let denial = |by: &str| ApprovalAnswer { decision: Decision::Deny, by: by.into() };
+    let allowed = &turn.lineage.family.allowed;
+    let answered = async {
+        let mut allowed = allowed.subscribe();
+        tokio::select! {
+            biased;
+            answer = timeout(turn.spec.budget.approval_timeout, answer) => {
+                answer.ok().and_then(Result::ok).unwrap_or_else(|| denial(TIMEOUT))
             }
-            Some(Answer { by, .. }) => denied(&by, "the user refused this call".into()),
-            None => {
-                let (by, fix) = question.unasked;
-                let why = format!("{name} needs approval, and there is nobody to ask. {fix}");
-                // The user sees the results of the model's own calls, but not of those beneath.
-                if on.parent.is_some() || self.spec.lineage.is_some() {
-                    (self.scope().notice)("turnhouse", why.clone());
-                }
-                denied(&by, why)
+            // "Always" to another call's request answers this one too.
+            _ = allowed.wait_for(|allowed| allowed.contains(&covers)), if !is_for_a_hook => {
+                ApprovalAnswer { decision: Decision::Allow, by: "allow_session".into() }
             }
         }
-    }
+    };
+    let (answer, halt) = match call.guard(answered).await {
+        Ok(answer) => (answer, None),
+        Err(halt) if call.stop.is_cancelled() => (denial("call_ended"), Some(halt)),
+        Err(halt) => (denial("turn_ended"), Some(halt)),
+    };
 
-    /// None if there is nobody to ask.
-    async fn ask(
-        &self,
-        on: &Dispatch<'_>,
-        request: ApprovalRequest,
-        covers: String,
-        is_a_hooks: bool,
-    ) -> Result<Option<Answer>, Halt> {
-        let id = request.approval_id.clone();
-        let Some(answer) = self.journal.await_answer(&id) else { return Ok(None) };
-        self.record([EventKind::ApprovalRequested(request)]).await?;
-        let _pause = on.tree.clock.pause();
-        let denial = |by: &str| Answer { decision: Decision::Deny, by: by.into() };
-        let allowed = &self.lineage.family.allowed;
-        let answered = async {
-            let mut allowed = allowed.subscribe();
-            tokio::select! {
-                biased;
-                answer = timeout(self.spec.budget.approval_timeout, answer) => {
-                    answer.ok().and_then(Result::ok).unwrap_or_else(|| denial(TIMEOUT))
-                }
-                // "Always" to another agent's request answers this one too.
-                _ = allowed.wait_for(|allowed| allowed.contains(&covers)), if !is_a_hooks => {
-                    Answer { decision: Decision::Allow, by: "allow_session".into() }
-                }
-            }
-        };
-        let (answer, halt) = match self.unless_stopped_or(&on.stop, answered).await {
-            Ok(answer) => (answer, None),
-            Err(halt) if on.stop.is_cancelled() => (denial("call_ended"), Some(halt)),
-            Err(halt) => (denial("turn_ended"), Some(halt)),
-        };
-        let covers = (answer.decision == Decision::AllowSession).then_some(covers);
-        let event = EventKind::approval_answered(&id, answer.decision, &answer.by, covers.clone());
-        self.record([event]).await?;
-        // Only now, so that no other agent acts on an answer that a crash would forget.
-        allowed.send_modify(|allowed| allowed.extend(covers));
-        halt.map_or(Ok(Some(answer)), Err)
-    }
+    let covers = (answer.decision == Decision::AllowSession).then_some(covers);
+    let event = EventKind::approval_answered(&id, answer.decision, &answer.by, covers.clone());
+    turn.recorder.record(&[event]).await?;
+    // Only now, so that no other call acts on an answer that a crash would forget.
+    allowed.send_modify(|allowed| allowed.extend(covers));
+    halt.map_or(Ok(Some(answer)), Err)
 }
 
-const TIMEOUT: &str = "timeout";
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Rule;
+
+    #[test]
+    fn the_strictest_voice_decides() {
+        let rule: &Rule = &"t".parse().unwrap();
+        let hook = HookQuestion { hook: "h".into(), text: "Sure?".into() };
+        let rows = [
+            ("", "ask no_approver"),
+            ("auto", "allow mode:auto"),
+            ("reads", "allow read_only"),
+            ("allow", "allow rule:allow:t"),
+            ("ask auto reads", "ask rule:ask:t"),
+            ("ask always", "allow allow_session"),
+            ("hook always allow auto reads", "ask hook:h"),
+            ("read_only reads", "allow read_only"),
+            ("read_only hook always allow", "deny mode:read_only"),
+            ("deny hook always auto reads", "deny rule:deny:t"),
+        ];
+        for (facts, expected) in rows {
+            let has = |word| facts.split(' ').any(|fact| fact == word);
+            let rulings = [
+                ("allow", Ruling::Allow(rule)),
+                ("ask", Ruling::Ask(rule)),
+                ("deny", Ruling::Deny(rule)),
+            ];
+            let modes = [("auto", Approval::Auto), ("read_only", Approval::ReadOnly)];
+            let decided = match decide(Facts {
+                name: "t",
+                is_read_only: has("reads"),
+                mode: modes
+                    .into_iter()
+                    .find(|(word, _)| has(word))
+                    .map_or(Approval::Ask, |it| it.1),
+                ruling: rulings.into_iter().find(|(word, _)| has(word)).map(|it| it.1),
+                hook: has("hook").then_some(&hook),
+                is_allowed_for_session: has("always"),
+            }) {
+                Ok(Verdict::Allowed { by }) => format!("allow {by}"),
+                Ok(Verdict::Denied { by, .. }) => format!("deny {by}"),
+                Err(question) => format!("ask {}", question.unasked_by),
+            };
+            assert_eq!(decided, expected, "{facts}");
+        }
+    }
+}

@@ -5,85 +5,26 @@
 //! one. The calls that a tool makes are in order among themselves, and share the round's room with
 //! all others.
 
-use std::path::PathBuf;
-
-use serde_json::Value;
 use tokio::sync::watch;
 
-/// What a call touches.
-#[derive(Clone, Debug)]
-pub(super) enum Footprint {
-    Exclusive,
-    /// Child agents may touch anything, but are meant to run beside each other.
-    Agents,
-    /// All that is at or under a resolved path.
-    Files {
-        path: PathBuf,
-        writes: bool,
-    },
-    /// A tool that declared itself parallel. `resource` is its plugin and the value that it named.
-    Sidecar {
-        resource: Option<(String, Value)>,
-        sees_files: bool,
-        writes: bool,
-    },
-}
+use crate::tool::Footprint;
 
-impl Footprint {
-    /// Against another parent's child, a parent that waits keeps only what it has by name, or what
-    /// no other parent can have had beside it. Otherwise each could block the other's child.
-    fn holds_while_waiting(&self, wanted: &Self) -> bool {
-        match (self, wanted) {
-            (Self::Sidecar { .. }, Self::Sidecar { .. }) | (Self::Exclusive, _) => {
-                self.conflicts_with(wanted)
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether it could make or change a link, and so change what another call's path means.
-    fn may_change_links(&self) -> bool {
-        match self {
-            Self::Exclusive | Self::Agents => true,
-            Self::Files { .. } => false,
-            Self::Sidecar { sees_files, writes, .. } => *sees_files && *writes,
-        }
-    }
-
-    fn conflicts_with(&self, other: &Self) -> bool {
-        use Footprint::{Agents, Exclusive, Files, Sidecar};
-        match (self, other) {
-            (Agents, Agents) => false,
-            (Exclusive | Agents, _) | (_, Exclusive | Agents) => true,
-            (Files { path: a, writes: x }, Files { path: b, writes: y }) => {
-                (*x || *y) && (a.starts_with(b) || b.starts_with(a))
-            }
-            (Sidecar { resource: a, writes: x, .. }, Sidecar { resource: b, writes: y, .. }) => {
-                (*x || *y) && a.is_some() && a == b
-            }
-            // Which files a sidecar uses cannot be told.
-            (Files { writes: x, .. }, Sidecar { sees_files, writes: y, .. })
-            | (Sidecar { sees_files, writes: y, .. }, Files { writes: x, .. }) => {
-                (*x || *y) && *sees_files
-            }
-        }
-    }
-}
-
+/// The calls of one round that have not ended.
 pub(super) struct Schedule(watch::Sender<State>);
 
 struct State {
     /// Those that have not ended, in their order.
     calls: Vec<Call>,
+    /// How many have been given out.
     tickets: usize,
     max_parallel: usize,
-    /// Beneath one call of the model's.
+    /// How many may run at once beneath one call of the model's.
     max_nested: usize,
 }
 
 struct Call {
     number: usize,
-    /// From the model's call down to its parent.
+    /// The numbers of the calls above it, from the model's down to its parent.
     ancestors: Vec<usize>,
     /// What it has been cleared for, which holds back others from then on.
     claim: Option<Footprint>,
@@ -153,7 +94,7 @@ impl State {
         let mut others =
             self.calls.iter().flat_map(|call| call.claim.iter().chain(&call.reservation));
         match wanted {
-            Footprint::Exclusive | Footprint::Agents => false,
+            Footprint::Exclusive | Footprint::Turns => false,
             Footprint::Files { .. } => !others.any(Footprint::may_change_links),
             Footprint::Sidecar { .. } => true,
         }
@@ -164,6 +105,8 @@ impl State {
         if reserved.any(|reservation| reservation.conflicts_with(wanted)) {
             return Some(Obstacle::Conflict);
         }
+        // Of the calls that have a claim: its siblings, those that are not waiting for children, and
+        // those among them that are beneath the same call of the model's.
         let (mut siblings, mut active, mut nested) = (0, 0, 0);
         for other in &self.calls {
             let is_own = other.number == ticket.number || ticket.ancestors.contains(&other.number);

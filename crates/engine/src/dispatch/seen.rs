@@ -10,31 +10,42 @@ use turnhouse_protocol::{
     extension::{Reply, ToolOutput},
 };
 
-use super::{Flaw, Requested};
+use super::admission::Flaw;
 
 const WARN_AT: u32 = 3;
 const END_AT: u32 = 10;
 
+/// A call that the model made.
+pub(crate) struct Requested {
+    pub(super) call: ToolUse,
+    pub(super) flaw: Option<Flaw>,
+}
+
 #[derive(Default)]
-pub(crate) struct Seen {
-    ids: HashSet<String>,
+pub(super) struct SeenIds(HashSet<String>);
+
+/// Finds a model that is going round in circles.
+#[derive(Default)]
+pub(super) struct Repetitions {
     hasher: RandomState,
-    /// For each tool and input, its latest result and how often it has given that.
+    /// By the hash of a tool and an input: the hash of its latest result, and how often it has
+    /// given that.
     results: HashMap<u64, (u64, u32)>,
 }
 
+/// How often a call has given the same result.
 pub(super) struct Repeats(u32);
 
-impl Seen {
+impl SeenIds {
     /// The reply's calls. A repeated id is changed in the reply, since providers refuse a history
     /// that has one twice.
-    pub(crate) fn calls_of(&mut self, reply: &mut Reply) -> Vec<Requested> {
+    pub(super) fn calls_of(&mut self, reply: &mut Reply) -> Vec<Requested> {
         let calls = reply.content.iter_mut().filter_map(|block| match &mut block.kind {
             BlockKind::ToolUse(call) => Some(call),
             _ => None,
         });
         let requested = calls.map(|call| {
-            let is_repeat = !self.ids.insert(call.id.clone());
+            let is_repeat = !self.0.insert(call.id.clone());
             if is_repeat {
                 call.id = format!("repeat_{}", uuid::Uuid::now_v7().simple());
             }
@@ -43,10 +54,12 @@ impl Seen {
         });
         requested.collect()
     }
+}
 
+impl Repetitions {
     /// Anything new is progress, and starts every count again. Otherwise a test run that fails the
     /// same way after each of ten different edits would pass for a loop.
-    pub(super) fn repeats(&mut self, call: &ToolUse, output: &ToolOutput) -> Repeats {
+    pub(super) fn count(&mut self, call: &ToolUse, output: &ToolOutput) -> Repeats {
         // A JSON object's hash does not depend on the order of its keys.
         let key = self.hasher.hash_one((&call.name, &call.input));
         let result = self
@@ -56,14 +69,21 @@ impl Seen {
             self.results.values_mut().for_each(|(_, count)| *count = 0);
         }
         let (latest, count) = self.results.entry(key).or_default();
-        (*latest, *count) = (result, *count + 1);
+        *latest = result;
+        *count += 1;
         Repeats(*count)
     }
 }
 
 impl Repeats {
     pub(super) fn warning(&self) -> Option<String> {
-        (self.0 >= WARN_AT).then(|| format!("Warning: you have repeated this call {} times with the same result. Try something else; at {END_AT} the turn ends.", self.0))
+        let times = self.0;
+        (times >= WARN_AT).then(|| {
+            format!(
+                "Warning: you have repeated this call {times} times with the same result. Try \
+                 something else; at {END_AT} the turn ends."
+            )
+        })
     }
 
     pub(super) fn check(&self) -> Result<(), TurnError> {

@@ -1,192 +1,214 @@
 //! The turn loop.
 
-mod state;
+mod recovery;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
-use turnhouse_gate::audit::Durability;
-use turnhouse_host::Answer;
-use turnhouse_protocol::{Content, Ending, ErrorCode, EventKind, TurnError};
+use futures_util::future::BoxFuture;
+use tracing::{Instrument, debug_span};
+use turnhouse_host::{Answer, Host};
+use turnhouse_protocol::{Content, ErrorCode, EventKind, TurnError};
 
-pub(crate) use self::state::Turn;
 use crate::{
-    Engine, Halt, Journal, Task, TurnSpec,
-    agents::Origin,
-    context::{Size, json_bytes},
-    dispatch::Requested,
-    offer::Offer,
+    context::Context,
+    dispatch::{Dispatcher, Requested},
+    halt::Halt,
+    model::ModelCaller,
+    running::RunningTurn,
     schema::Mismatch,
-    workflow::Report,
+    size::json_bytes,
+    tool::ToolSet,
 };
 
 /// How often a reply that misses the output schema is asked for again.
 const MAX_CORRECTIONS: u32 = 2;
 
-impl Engine {
-    /// Runs a turn. The caller stores what is returned: the last events, then the ending.
-    pub async fn run(&self, spec: &TurnSpec, journal: &impl Journal) -> (Vec<EventKind>, Ending) {
-        let ledger = Mutex::default();
-        let outcome =
-            async { Turn::prepare(self, spec, journal, &ledger).await?.run().await }.await;
-        if outcome.is_err() {
-            // A call that was dropped has queued its outcome, which belongs before the ending.
-            let _ = self.gate.flush(Durability::Written).await;
-        }
-        ledger.into_inner().close(outcome)
-    }
-
-    /// Resolves when the turn is canceled, or the daemon stops.
-    pub async fn stopped(&self, cancel: &CancellationToken) -> Halt {
-        tokio::select! {
-            biased;
-            () = cancel.cancelled() => Halt::Canceled,
-            () = self.interrupt.cancelled() => Halt::interrupted(),
-        }
-    }
+/// What a turn is to do.
+pub enum Task {
+    /// Answer a prompt, with as many rounds of tool calls as that takes.
+    Answer(Content),
+    /// Summarise the whole history.
+    Compact,
+    /// Run something else in place of the loop, such as a workflow.
+    Run(Box<dyn Procedure>),
 }
 
-impl<'a, J: Journal> Turn<'a, J> {
-    async fn run(self) -> Result<(), Halt> {
-        let outcome = self.perform().await;
-        if self.spec.lineage.is_none() {
-            self.lineage.family.link.close().await;
-        }
-        outcome
-    }
+/// A turn's work, where that is not a conversation with one model.
+pub trait Procedure: Send + Sync {
+    fn run<'a>(
+        &'a self,
+        turn: &'a RunningTurn,
+        caller: &'a ModelCaller<'a>,
+    ) -> BoxFuture<'a, Result<(), Halt>>;
+}
 
-    async fn perform(&self) -> Result<(), Halt> {
-        self.record([EventKind::turn_started()]).await?;
-        match &self.spec.task {
+/// Drives a turn's parts. It keeps no state of its own, and none of the parts knows of it.
+pub(crate) struct TurnLoop<'a> {
+    pub(crate) turn: &'a RunningTurn,
+    pub(crate) host: &'a Host,
+    pub(crate) caller: ModelCaller<'a>,
+    pub(crate) context: Context<'a>,
+    pub(crate) dispatcher: Dispatcher<'a>,
+}
+
+/// What is left to do after a round.
+enum Next {
+    /// Another round, with these prompts new to the model.
+    Round(Vec<Content>),
+    Done,
+}
+
+impl TurnLoop<'_> {
+    pub(crate) async fn run(mut self, task: Task) -> Result<(), Halt> {
+        self.turn.recorder.record(&[EventKind::turn_started()]).await?;
+        match task {
             Task::Answer(prompt) => self.answer(prompt).await,
-            Task::Staged(prompt, stages, models) => self.run_stages(prompt, stages, models).await,
             Task::Compact => {
-                let route = self.route(&self.spec.model).await.map_err(|failure| failure.halt)?;
-                let summary = self.compact_all(&route).await?;
-                self.ledger.lock().ending.text = summary;
+                let summary = self.context.compact_all(&self.caller).await?;
+                self.turn.recorder.set_text(summary);
                 Ok(())
             }
-            Task::Workflow(run) => {
-                let origin = Origin { call_id: None, held: &[], stop: &self.spec.cancel };
-                let Report { text, outputs, error } = self.run_workflow(origin, run).await?;
-                let ending = &mut self.ledger.lock().ending;
-                (ending.text, ending.output) = (text, Some(outputs.into()));
-                error.map_or(Ok(()), |error| Err(error.into()))
-            }
+            Task::Run(procedure) => procedure.run(self.turn, &self.caller).await,
         }
     }
 
-    async fn answer(&self, prompt: &Content) -> Result<(), Halt> {
-        let mut prompt = prompt.clone();
-        self.unless_stopped(self.read_documents(&mut prompt)).await?;
-        self.begin(&prompt).await?;
-        let mut prompts = [vec![prompt], self.steered(false).await?].concat();
+    async fn answer(&mut self, prompt: Content) -> Result<(), Halt> {
+        let mut prompts = vec![self.add_prompt(prompt).await?];
+        prompts.extend(self.add_steering(false).await?);
         let mut corrections = 0;
-        loop {
-            let (offer, calls) = self.round(&prompts).await?;
-            if !calls.is_empty() {
-                self.spent.lock().check_another_round(&self.spec.budget)?;
-                let terminate = self.dispatch_all(&offer, &calls).await?;
-                prompts = self.steering(terminate).await;
-                // In the message with the results, so that the roles still alternate.
-                let results = self.ledger.lock().results(&prompts);
-                self.record(results).await?;
-                if terminate && prompts.is_empty() {
-                    return Ok(self.take_output().map_err(invalid_output)?);
-                }
-                continue;
+        for number in 1_u64.. {
+            let round = self.round(&prompts, &mut corrections);
+            match round.instrument(debug_span!("round", number)).await? {
+                Next::Round(new) => prompts = new,
+                Next::Done => break,
             }
-            match self.take_output() {
-                Ok(()) => {
-                    prompts = self.steered(true).await?;
-                    if prompts.is_empty() {
-                        return Ok(());
-                    }
-                    self.ledger.lock().ending.output = None;
-                }
-                Err(mismatch) if corrections < MAX_CORRECTIONS => {
-                    (corrections, prompts) = (corrections + 1, Vec::new());
-                    self.record([EventKind::user_message(mismatch.to_string().into())]).await?;
-                }
-                Err(mismatch) => return Err(invalid_output(mismatch).into()),
-            }
-            self.spent.lock().check_another_round(&self.spec.budget)?;
         }
-    }
-
-    /// Gets the model's next reply and stores it. `prompts` are those that are new to it.
-    async fn round(&self, prompts: &[Content]) -> Result<(Arc<Offer>, Vec<Requested>), Halt> {
-        let context = self.hooks_context(prompts).await?;
-        let (Answer { mut reply, cost, .. }, offer) = self.ask_model(&context).await?;
-        let calls = self.seen.lock().calls_of(&mut reply);
-        let (content, usage) = (Content::from(reply.content.clone()), reply.usage);
-        let model = self.model().id.clone();
-        let is_fallback = model != self.spec.model.id;
-        let message = EventKind::assistant_message(model, reply, None, is_fallback);
-        self.record([message.costing(cost.clone())]).await?;
-        self.unless_stopped(self.engine.host.on_message_complete(&content, self.scope())).await?;
-        self.spent.lock().round(&self.spec.budget, usage, cost.as_ref(), json_bytes(&content))?;
-        Ok((offer, calls))
-    }
-
-    /// Reads the last reply as the turn's output, if it is to have one.
-    fn take_output(&self) -> Result<(), Mismatch> {
-        let ending = &mut self.ledger.lock().ending;
-        let output = self.spec.output_schema.as_ref().map(|schema| schema.read(&ending.text));
-        ending.output = output.transpose()?;
         Ok(())
     }
 
-    /// Adds the prompt to the history.
-    async fn begin(&self, prompt: &Content) -> Result<(), Halt> {
+    /// One reply, and then its tool calls. `prompts` are those that the model has not seen yet.
+    async fn round(&mut self, prompts: &[Content], corrections: &mut u32) -> Result<Next, Halt> {
+        let (tools, calls) = self.add_reply(prompts).await?;
+        if !calls.is_empty() {
+            // No call runs unless the model will get to see its result.
+            self.turn.meter.check_another_round()?;
+            return self.add_results(&tools, &calls).await;
+        }
+
+        let prompts = match self.read_output() {
+            Ok(()) => {
+                let steered = self.add_steering(true).await?;
+                if steered.is_empty() {
+                    return Ok(Next::Done);
+                }
+                self.turn.recorder.set_output(None);
+                steered
+            }
+            Err(mismatch) if *corrections < MAX_CORRECTIONS => {
+                *corrections += 1;
+                self.context.record([EventKind::user_message(mismatch.to_string().into())]).await?;
+                Vec::new()
+            }
+            Err(mismatch) => return Err(invalid_output(mismatch)),
+        };
+        self.turn.meter.check_another_round()?;
+        Ok(Next::Round(prompts))
+    }
+
+    /// Adds the turn's prompt to the history, and gives it with its PDFs read.
+    async fn add_prompt(&mut self, mut prompt: Content) -> Result<Content, Halt> {
+        let turn = self.turn;
+        turn.stop.guard(turn.read_documents(&mut prompt)).await?;
         // A prompt that the gate refuses stays out, or the next turn would send it after all.
         // So does one that is too long, or the next turn would have to summarise it.
-        if let Some(route) = self.sole_route(&self.spec.model).await? {
-            self.check_prompt(&route, Size::of_content(prompt), Size::of(&self.system))?;
+        if let Some(route) = self.caller.sole_route().await? {
+            self.context.check_prompt(&self.caller, &route, &prompt)?;
         }
-        let mut injected = None;
-        if self.history.lock().is_empty() {
-            injected = self.unless_stopped(self.engine.host.on_session_start(self.scope())).await?;
+        let mut events = Vec::new();
+        if self.context.history().is_empty() {
+            let injected = turn.stop.guard(self.host.on_session_start(turn.scope())).await?;
+            events.extend(injected.map(EventKind::injected));
         }
-        let prompt = EventKind::user_message(prompt.clone());
-        self.record(injected.map(EventKind::injected).into_iter().chain([prompt])).await
+        events.push(EventKind::user_message(prompt.clone()));
+        self.context.record(events).await?;
+        Ok(prompt)
     }
 
-    /// Takes the steering prompts. They are accepted already, so a cancel must not lose them.
-    async fn steering(&self, is_ending: bool) -> Vec<Content> {
-        let mut prompts = self.journal.steering(is_ending).await;
-        for prompt in &mut prompts {
-            let _ = self.unless_stopped(self.read_documents(prompt)).await;
+    /// Adds the model's next reply to the history. Gives its calls, and the tools that they may use.
+    async fn add_reply(
+        &mut self,
+        prompts: &[Content],
+    ) -> Result<(Arc<ToolSet>, Vec<Requested>), Halt> {
+        let turn = self.turn;
+        let mut additions = Vec::new();
+        for prompt in prompts {
+            additions
+                .extend(turn.stop.guard(self.host.before_message(prompt, turn.scope())).await?);
         }
-        prompts
+        let (Answer { mut reply, cost, .. }, tools) =
+            recovery::ask(turn, &mut self.caller, &mut self.context, &additions).await?;
+
+        let calls = self.dispatcher.calls_of(&mut reply);
+        let content = Content::from(reply.content.clone());
+        let usage = reply.usage;
+        let model = self.caller.model().id.clone();
+        let is_fallback = model != turn.spec.model.id;
+        let message = EventKind::assistant_message(model, reply, None, is_fallback);
+        self.context.record([message.costing(cost.clone())]).await?;
+        turn.stop.guard(self.host.on_message_complete(&content, turn.scope())).await?;
+
+        turn.meter.add_round();
+        turn.meter.add_usage(usage, cost.as_ref())?;
+        turn.meter.add_output(json_bytes(&content))?;
+        Ok((tools, calls))
     }
 
-    /// Adds the steering prompts to the history, and gives them.
-    async fn steered(&self, is_ending: bool) -> Result<Vec<Content>, Halt> {
-        let prompts = self.steering(is_ending).await;
+    /// Runs the reply's calls, and adds their results to the history.
+    async fn add_results(&mut self, tools: &ToolSet, calls: &[Requested]) -> Result<Next, Halt> {
+        let room = |calls| self.context.room_for_each_result(calls);
+        let asked_to_end = self.dispatcher.run_round(tools, calls, room).await?;
+        let steered = self.take_steering(asked_to_end).await;
+        // They go in the message with the results, so that the roles still alternate.
+        self.context.record(self.turn.recorder.results(&steered)).await?;
+        if asked_to_end && steered.is_empty() {
+            self.read_output().map_err(invalid_output)?;
+            return Ok(Next::Done);
+        }
+        Ok(Next::Round(steered))
+    }
+
+    /// Adds the prompts that clients have steered the turn with to the history, and gives them.
+    async fn add_steering(&mut self, is_ending: bool) -> Result<Vec<Content>, Halt> {
+        let prompts = self.take_steering(is_ending).await;
         if !prompts.is_empty() {
-            self.record(prompts.iter().cloned().map(EventKind::user_message)).await?;
+            self.context.record(prompts.iter().cloned().map(EventKind::user_message)).await?;
         }
         Ok(prompts)
     }
 
-    /// What hooks add to new prompts, for the next request only.
-    async fn hooks_context(&self, prompts: &[Content]) -> Result<Vec<String>, Halt> {
-        let mut context = Vec::new();
-        for prompt in prompts {
-            context.extend(
-                self.unless_stopped(self.engine.host.before_message(prompt, self.scope())).await?,
-            );
+    /// These prompts are accepted already, so a cancel must not lose them.
+    async fn take_steering(&self, is_ending: bool) -> Vec<Content> {
+        let mut prompts = self.turn.recorder.journal().take_steering(is_ending).await;
+        for prompt in &mut prompts {
+            let _ = self.turn.stop.guard(self.turn.read_documents(prompt)).await;
         }
-        Ok(context)
+        prompts
+    }
+
+    /// Reads the last reply as the turn's structured output, if it is to have one.
+    fn read_output(&self) -> Result<(), Mismatch> {
+        let RunningTurn { spec, recorder, .. } = self.turn;
+        if let Some(schema) = &spec.output_schema {
+            recorder.set_output(Some(schema.read(&recorder.text())?));
+        }
+        Ok(())
     }
 }
 
-fn invalid_output(Mismatch(problems): Mismatch) -> TurnError {
+fn invalid_output(Mismatch(problems): Mismatch) -> Halt {
     let message = "the reply does not match output_schema; simplify it, or use a stronger model";
     let mut error = TurnError::new(ErrorCode::OutputInvalid, message);
-    // It may name keys that the model wrote.
+    // They may name keys that the model wrote, which no error message does.
     error.detail = Some(problems);
-    error
+    error.into()
 }

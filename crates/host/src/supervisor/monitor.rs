@@ -42,13 +42,14 @@ impl Monitor {
 
     async fn run(mut self) {
         let cause = self.stop_cause().await;
-        self.process.retire(match cause {
+        let process = self.process.clone();
+        process.retire(match cause {
             StopCause::Died => Retirement::Died,
             StopCause::Unneeded | StopCause::Revoked(_) => Retirement::Unneeded,
         });
         let how = self.stop(&cause).await;
-        self.process.connection.note(&format!("ended: {how}"));
-        self.process.set_exit(match cause {
+        process.connection.note(&format!("ended: {how}"));
+        process.set_exit(match cause {
             StopCause::Revoked(refusal) => Exit::Revoked(refusal),
             StopCause::Died | StopCause::Unneeded => Exit::Ended(how),
         });
@@ -71,7 +72,7 @@ impl Monitor {
     }
 
     /// Ends the child, as gently as `cause` allows. Returns how it ended, in words.
-    async fn stop(&mut self, cause: &StopCause) -> String {
+    async fn stop(mut self, cause: &StopCause) -> String {
         let extension = self.process.extension();
         let peer = &self.process.connection.peer;
         let mut grace = extension.context.settings.load().timing.grace;

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Content, is_false};
+use crate::{Content, Usage, is_false};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -86,6 +86,10 @@ pub struct ToolOutput {
     /// The handles of nested calls whose results, kept by reference, are to follow `content`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<String>,
+    /// Tokens that the tool spent on a model of its own. Leave out those of its nested calls, which
+    /// are counted already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 impl ToolOutput {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use turnhouse_engine::{InvalidSchema, compile_schema};
+use turnhouse_engine::schema::{self, InvalidSchema};
 use turnhouse_gate::trust::{Access, Hook};
 use turnhouse_home::{Home, text};
 use turnhouse_host::manifest::{self, Manifest, permission};
@@ -81,7 +81,7 @@ pub(super) fn permissions(access: &Access, registered: &Capabilities, report: &m
 pub(super) fn schemas(tools: &[ToolSpec], report: &mut Report) {
     for ToolSpec { name, input_schema, resource, .. } in tools {
         report.ran(Check::Schemas);
-        if let Err(InvalidSchema(why)) = compile_schema(input_schema) {
+        if let Err(InvalidSchema(why)) = schema::compile(input_schema) {
             let problem = format!("the input_schema of {name} is not a JSON Schema: {why}");
             report.fail(Check::Schemas, problem, "mend it; until then, no input is checked");
         } else if input_schema.get("type").is_some_and(|kind| kind != "object") {

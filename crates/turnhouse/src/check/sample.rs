@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use turnhouse_engine::compile_schema;
+use turnhouse_engine::schema;
 use turnhouse_gate::trust::Hook;
 use turnhouse_protocol::{
     Message, Role,
@@ -17,7 +17,7 @@ const MAX_DEPTH: usize = 8;
 
 /// The smallest input that the schema asks for. `None` if what is made up does not satisfy it.
 pub(super) fn input(schema: &Map<String, Value>) -> Option<Map<String, Value>> {
-    let validator = compile_schema(schema).ok()?;
+    let validator = schema::compile(schema).ok()?;
     let root = Value::from(schema.clone());
     let mut budget = 1000;
     match value(&root, &root, 0, &mut budget) {

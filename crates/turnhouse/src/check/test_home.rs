@@ -21,7 +21,7 @@ use turnhouse_home::{
 use turnhouse_host::{
     Fault, Host, PluginSettings, Settings, Timing, confine,
     manifest::Manifest,
-    parts::{Extension, Launch, Services},
+    parts::{Launch, Services},
 };
 use turnhouse_process::{Child, sandbox::SYSTEM_FOLDERS};
 

@@ -4,7 +4,7 @@ use clap::Args;
 use turnhouse_home::Home;
 use turnhouse_protocol::{
     ModelId,
-    api::{Environment, KeySource, ModelInfo, ModelList, ToolList, Unavailable},
+    api::{Environment, KeySource, ModelInfo, ModelList, Unavailable},
     extension::Lifecycle,
 };
 

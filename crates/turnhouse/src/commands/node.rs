@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use turnhouse_daemon::{DaemonError, node_config};
 use turnhouse_home::Home;
-use turnhouse_tools::remote;
+use turnhouse_workspace::remote;
 
 use crate::failure::Failure;
 

@@ -51,7 +51,7 @@ fn attachment(path: &Path) -> Result<Block, Failure> {
     if bytes.len() as u64 > MAX_ATTACHMENT_BYTES {
         return Err(unusable(path, "it is larger than the limit of 20 MiB"));
     }
-    let media_type = turnhouse_tools::attachment_type(&bytes)
+    let media_type = turnhouse_workspace::attachment_type(&bytes)
         .ok_or_else(|| unusable(path, "it is not a PNG, JPEG, GIF or WebP image, or a PDF"))?;
     let data = STANDARD.encode(bytes);
     Ok(if media_type == Document::MEDIA_TYPE {
@@ -73,7 +73,7 @@ fn piped_input() -> Result<String, Failure> {
     if bytes.len() as u64 > MAX_INPUT_BYTES {
         return Err(Failure::Usage("the piped input is larger than the limit of 32 MiB".into()));
     }
-    if turnhouse_tools::attachment_type(&bytes).is_some() {
+    if turnhouse_workspace::attachment_type(&bytes).is_some() {
         let advice = "the piped input is a PDF or an image; give it as --attach /dev/stdin";
         return Err(Failure::Usage(advice.into()));
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use serde_json::{Map, Value, json};
 use turnhouse_http::{
-    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, filled, note_dropped_output,
+    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, non_empty, note_dropped_output,
 };
 use turnhouse_sdk::protocol::{Block, BlockKind, Usage, extension::Reply};
 

@@ -4,20 +4,18 @@
 #[path = "../../../../crates/engine/src/rules.rs"]
 mod rules;
 
-use turnhouse_home::template;
-
-use rules::{Rules, Ruling};
-use serde_json::json;
-use turnhouse_home::text;
+use rules::{Rule, Rules, Ruling, Subject};
+use turnhouse_home::{template, text};
 
 fn approval_rules(input: &str) {
     let (rule, command) = input.split_once('\n').unwrap_or((input, input));
-    let rules = |json| serde_json::from_value::<Rules>(json);
-    let Ok(allowing) = rules(json!({"allow": [rule]})) else { return };
-    if allowing.ruling(["shell"; 2], command).is_some() {
+    let Ok(rule) = rule.parse::<Rule>() else { return };
+    let mut rules = Rules { allow: vec![rule.clone()], ..Rules::default() };
+    if rules.ruling(["shell"; 2], Subject::CommandLine, command).is_some() {
         // What a rule would allow, it also denies, and denying wins.
-        let both = rules(json!({"allow": [rule], "deny": [rule]})).unwrap();
-        assert!(matches!(both.ruling(["shell"; 2], command), Some(Ruling::Deny(_))));
+        rules.deny.push(rule);
+        let ruling = rules.ruling(["shell"; 2], Subject::CommandLine, command);
+        assert!(matches!(ruling, Some(Ruling::Deny(_))));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use turnhouse_http::{
-    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, filled, note_dropped_output,
+    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, non_empty, note_dropped_output,
 };
 use turnhouse_sdk::protocol::{Block, Usage, extension::Reply};
 

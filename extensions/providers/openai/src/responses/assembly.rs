@@ -5,7 +5,8 @@
 
 use serde_json::{Map, Value, json};
 use turnhouse_http::{
-    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, filled, items, note_dropped_output,
+    Assembly, Delta, IncomingCalls, ReplyEnding, RequestError, items, non_empty,
+    note_dropped_output,
 };
 use turnhouse_sdk::protocol::{Block, extension::Reply};
 

@@ -1,0 +1,65 @@
+//! `daemon.*`.
+
+use std::sync::Arc;
+
+use turnhouse_protocol::api::{
+    ConfigReloaded, DaemonInfo, DaemonReload, DaemonRestart, DaemonShutdown, DaemonStatus,
+};
+
+use crate::{
+    api::{
+        caller::Caller,
+        error::ApiError,
+        table::{Registered, Table},
+        validate,
+    },
+    daemon::Daemon,
+};
+
+pub(super) fn register(table: &mut Table) -> Registered {
+    table.method(status)?;
+    table.method(shut_down)?;
+    table.method(restart)?;
+    table.method(reload)
+}
+
+async fn status(_: Arc<Daemon>, _: DaemonStatus, _: Caller) -> Result<DaemonInfo, ApiError> {
+    Ok(info())
+}
+
+async fn shut_down(
+    daemon: Arc<Daemon>,
+    _: DaemonShutdown,
+    _: Caller,
+) -> Result<DaemonInfo, ApiError> {
+    daemon.stop.shut_down();
+    Ok(info())
+}
+
+async fn restart(
+    daemon: Arc<Daemon>,
+    params: DaemonRestart,
+    _: Caller,
+) -> Result<DaemonInfo, ApiError> {
+    let program = validate::program(params.program)?;
+    // The next daemon could not start with a bad config.
+    daemon.reload_config()?;
+    daemon.stop.restart_as(program);
+    Ok(info())
+}
+
+async fn reload(
+    daemon: Arc<Daemon>,
+    params: DaemonReload,
+    _: Caller,
+) -> Result<ConfigReloaded, ApiError> {
+    let reloaded = daemon.reload_config();
+    if let Some(env) = &params.env {
+        daemon.host.supply(env);
+    }
+    Ok(reloaded?)
+}
+
+fn info() -> DaemonInfo {
+    DaemonInfo::new(env!("CARGO_PKG_VERSION"), std::process::id())
+}

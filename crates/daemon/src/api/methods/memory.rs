@@ -1,0 +1,41 @@
+//! `memory.*`.
+
+use std::sync::Arc;
+
+use turnhouse_protocol::api::{Memories, MemoriesDeleted, MemoryDelete, MemoryList};
+
+use crate::{
+    api::{
+        caller::Caller,
+        error::ApiError,
+        table::{Registered, Table},
+    },
+    daemon::Daemon,
+};
+
+const PAGE_MEMORIES: usize = 200;
+
+pub(super) fn register(table: &mut Table) -> Registered {
+    table.method(list)?;
+    table.method(delete)
+}
+
+async fn list(daemon: Arc<Daemon>, params: MemoryList, _: Caller) -> Result<Memories, ApiError> {
+    // The folder may be gone, and its memories not.
+    let workspace = params.cwd.map(|cwd| cwd.canonicalize().unwrap_or(cwd));
+    let after = params.after.unwrap_or(0);
+    let mut page = Memories::default();
+    page.memories = daemon.store.memories(workspace.as_deref(), after, PAGE_MEMORIES).await?;
+    page.next = page.memories.get(PAGE_MEMORIES - 1).map(|last| last.id);
+    Ok(page)
+}
+
+async fn delete(
+    daemon: Arc<Daemon>,
+    params: MemoryDelete,
+    _: Caller,
+) -> Result<MemoriesDeleted, ApiError> {
+    let mut result = MemoriesDeleted::default();
+    result.deleted = daemon.store.forget(&params.ids).await?;
+    Ok(result)
+}

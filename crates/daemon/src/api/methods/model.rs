@@ -1,0 +1,36 @@
+//! `model.list` and `model.pick`.
+
+use std::sync::Arc;
+
+use turnhouse_protocol::api::{ModelList, ModelPick, Models, PickedModel};
+
+use crate::{
+    api::{
+        caller::Caller,
+        error::ApiError,
+        table::{Registered, Table},
+    },
+    daemon::Daemon,
+    models::{self, Listing},
+};
+
+pub(super) fn register(table: &mut Table) -> Registered {
+    table.method(list)?;
+    table.method(pick)
+}
+
+async fn list(daemon: Arc<Daemon>, params: ModelList, caller: Caller) -> Result<Models, ApiError> {
+    let endpoints = &daemon.endpoints(params.env.as_ref());
+    let listing = Listing { host: &daemon.host, endpoints };
+    caller.wait(listing.models(params.only.as_deref())).await
+}
+
+async fn pick(
+    daemon: Arc<Daemon>,
+    params: ModelPick,
+    caller: Caller,
+) -> Result<PickedModel, ApiError> {
+    let endpoints = &daemon.endpoints(params.env.as_ref());
+    let listing = Listing { host: &daemon.host, endpoints };
+    Ok(caller.wait(models::pick(&listing, &daemon.gate)).await??)
+}

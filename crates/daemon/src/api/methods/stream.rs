@@ -1,0 +1,89 @@
+//! `model.stream`: one call to a model, as a subscription.
+
+use std::sync::Arc;
+
+use jsonrpsee::core::{SubscriptionResult, server::SubscriptionSink};
+use serde_json::value::to_raw_value;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use turnhouse_protocol::{
+    EventKind, Limits,
+    api::{MODEL_EVENT, MODEL_UNSUBSCRIBE, ModelEnding, ModelEvent, ModelStream},
+};
+use turnhouse_sessions::LiveFeed;
+
+use crate::{
+    api::{
+        caller::Caller,
+        error::ApiError,
+        table::{Feed, Registered, Table},
+        validate,
+    },
+    daemon::Daemon,
+};
+
+pub(super) fn register(table: &mut Table) -> Registered {
+    table.subscription(MODEL_EVENT, MODEL_UNSUBSCRIBE, accept)
+}
+
+struct ModelCall {
+    daemon: Arc<Daemon>,
+    asked: ModelStream,
+    caller: Caller,
+    /// Makes a drain wait for the call.
+    counted: TaskTrackerToken,
+}
+
+async fn accept(
+    daemon: Arc<Daemon>,
+    asked: ModelStream,
+    caller: Caller,
+) -> Result<ModelCall, ApiError> {
+    validate::stream(&asked)?;
+    let counted = daemon.turns.admit_work()?;
+    Ok(ModelCall { daemon, asked, caller, counted })
+}
+
+impl Feed for ModelCall {
+    async fn send_to(self, sink: SubscriptionSink) -> SubscriptionResult {
+        let Self { daemon, asked, caller, counted } = self;
+        let deltas = Arc::new(LiveFeed::new(daemon.config().daemon.relay_bytes));
+        let called = async {
+            let ending = call(&daemon, asked, deltas.clone()).await;
+            deltas.close();
+            // A subscriber that reads nothing must not hold up the daemon's stop.
+            drop(counted);
+            Ok(ending)
+        };
+        let sent = async {
+            let (ending, ()) = tokio::try_join!(called, forward(&deltas, &sink))?;
+            Ok(sink.send(to_raw_value(&ModelEvent::Finished(ending.into()))?).await?)
+        };
+        tokio::select! {
+            () = sink.closed() => Ok(()),
+            () = caller.gone.cancelled() => Ok(()),
+            sent = sent => sent,
+        }
+    }
+}
+
+async fn call(daemon: &Daemon, asked: ModelStream, deltas: Arc<LiveFeed>) -> ModelEnding {
+    let model = daemon.endpoints(asked.env.as_ref()).model(asked.model.clone());
+    let budget = daemon.config().budget(&Limits::default());
+    daemon.engine.stream(&model, asked, &budget, move |event| deltas.show(&event)).await
+}
+
+/// It ends at `lagged`: the ending has the whole reply, so deltas after a gap would be of no use.
+async fn forward(deltas: &LiveFeed, sink: &SubscriptionSink) -> SubscriptionResult {
+    while let Some(event) = deltas.next().await {
+        let event = match event {
+            EventKind::TextDelta { text, .. } => ModelEvent::text_delta(text),
+            EventKind::ThinkingDelta { text, .. } => ModelEvent::thinking_delta(text),
+            EventKind::Lagged { .. } => {
+                return Ok(sink.send(to_raw_value(&ModelEvent::lagged())?).await?);
+            }
+            _ => continue,
+        };
+        sink.send(to_raw_value(&event)?).await?;
+    }
+    Ok(())
+}

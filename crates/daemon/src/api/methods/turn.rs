@@ -1,0 +1,165 @@
+//! The methods that start, wait for and act on turns, including workflows and compactions.
+
+use std::sync::Arc;
+
+use turnhouse_engine::{TurnId, schema::OutputSchema};
+use turnhouse_protocol::{
+    TurnResult,
+    api::{
+        ApprovalAnswer, SessionCompact, TurnCancel, TurnRef, TurnRun, TurnStart, TurnSteer,
+        TurnWait, WorkflowRun, WorkflowStart,
+    },
+};
+use turnhouse_sessions::{TurnRequest, Work};
+use turnhouse_settings::Settings;
+
+use crate::{
+    api::{
+        caller::Caller,
+        error::ApiError,
+        table::{Registered, Table},
+        validate,
+    },
+    daemon::Daemon,
+};
+
+pub(super) fn register(table: &mut Table) -> Registered {
+    table.method(start)?;
+    table.method(run)?;
+    table.method(wait)?;
+    table.method(cancel)?;
+    table.method(steer)?;
+    table.method(answer_approval)?;
+    table.method(compact)?;
+    table.method(start_workflow)?;
+    table.method(run_workflow)
+}
+
+async fn start(daemon: Arc<Daemon>, params: TurnStart, _: Caller) -> Result<TurnRef, ApiError> {
+    Ok(TurnRef::new(daemon.turns.start(prompt_request(params)?).await?))
+}
+
+async fn run(
+    daemon: Arc<Daemon>,
+    TurnRun(params): TurnRun,
+    caller: Caller,
+) -> Result<TurnResult, ApiError> {
+    let turn_id = daemon.turns.start(prompt_request(params)?).await?;
+    result(&daemon, &turn_id, &caller).await
+}
+
+async fn wait(
+    daemon: Arc<Daemon>,
+    params: TurnWait,
+    caller: Caller,
+) -> Result<TurnResult, ApiError> {
+    result(&daemon, &params.turn_id.into(), &caller).await
+}
+
+async fn cancel(daemon: Arc<Daemon>, params: TurnCancel, _: Caller) -> Result<TurnRef, ApiError> {
+    daemon.turns.cancel(&params.turn_id.as_str().into()).await?;
+    Ok(TurnRef::new(params.turn_id))
+}
+
+async fn steer(daemon: Arc<Daemon>, params: TurnSteer, _: Caller) -> Result<TurnRef, ApiError> {
+    daemon.turns.steer(params.turn_id.as_str().into(), params.prompt).await?;
+    Ok(TurnRef::new(params.turn_id))
+}
+
+async fn answer_approval(
+    daemon: Arc<Daemon>,
+    params: ApprovalAnswer,
+    caller: Caller,
+) -> Result<ApprovalAnswer, ApiError> {
+    let by = caller.pid.map_or("client".into(), |pid| format!("client:{pid}"));
+    let answer = turnhouse_engine::ApprovalAnswer { decision: params.decision, by };
+    daemon.sessions.answer(&params.approval_id, answer).await?;
+    Ok(params)
+}
+
+async fn compact(
+    daemon: Arc<Daemon>,
+    params: SessionCompact,
+    caller: Caller,
+) -> Result<TurnResult, ApiError> {
+    validate::environment(params.env.as_ref())?;
+    let mut request = TurnRequest::new(params.session_id.into(), "/compact".into(), Work::Compact);
+    request.settings.model = params.model;
+    request.env = params.env;
+    let turn_id = daemon.turns.start(request).await?;
+    result(&daemon, &turn_id, &caller).await
+}
+
+async fn start_workflow(
+    daemon: Arc<Daemon>,
+    params: WorkflowStart,
+    _: Caller,
+) -> Result<TurnRef, ApiError> {
+    Ok(TurnRef::new(daemon.turns.start(workflow_request(&daemon, params)?).await?))
+}
+
+async fn run_workflow(
+    daemon: Arc<Daemon>,
+    WorkflowRun(params): WorkflowRun,
+    caller: Caller,
+) -> Result<TurnResult, ApiError> {
+    let turn_id = daemon.turns.start(workflow_request(&daemon, params)?).await?;
+    result(&daemon, &turn_id, &caller).await
+}
+
+/// The result may be large, so it is fetched only after the wait.
+async fn result(
+    daemon: &Daemon,
+    turn_id: &TurnId,
+    caller: &Caller,
+) -> Result<TurnResult, ApiError> {
+    caller.wait(daemon.turns.ended(turn_id)).await?;
+    Ok(daemon.turns.result(turn_id).await?)
+}
+
+fn prompt_request(params: TurnStart) -> Result<TurnRequest, ApiError> {
+    validate::turn(&params)?;
+    let output_schema = params.output_schema.map(OutputSchema::new).transpose();
+    let settings = Settings {
+        model: params.model,
+        system: params.system,
+        sampling: params.sampling.unwrap_or_default(),
+        effort: params.effort,
+        fallback_models: params.fallback_models,
+        tools: params.tools,
+        approval: params.approval,
+        // A client cannot set these for one turn.
+        cwd: None,
+        workspace: None,
+        inspect_only: false,
+        limits: None,
+        profile: None,
+    };
+    Ok(TurnRequest {
+        session_id: params.session_id.into(),
+        prompt: params.prompt,
+        work: params.stages.map_or(Work::Answer, |stages| Work::Stages(stages.into())),
+        settings,
+        env: params.env,
+        output_schema: output_schema.map_err(|error| ApiError::Params(error.to_string()))?,
+        key: params.key,
+    })
+}
+
+fn workflow_request(daemon: &Daemon, params: WorkflowStart) -> Result<TurnRequest, ApiError> {
+    let WorkflowStart { session_id, name, input, resume, model, approval, env, .. } = params;
+    let services = daemon.turns.tools().services();
+    let workflow = services.library.workflow(&name, services.agents.max_steps())?;
+    validate::environment(env.as_ref())?;
+    let prompt = match &input {
+        Some(input) => format!("/workflow {name} {input}"),
+        None => format!("/workflow {name}"),
+    };
+    let run =
+        turnhouse_agents::WorkflowRun { agents: services.agents.clone(), workflow, input, resume };
+    let mut request = TurnRequest::new(session_id.into(), prompt.into(), Work::Workflow(run));
+    request.settings.model = model;
+    request.settings.approval = approval;
+    request.env = env;
+    Ok(request)
+}

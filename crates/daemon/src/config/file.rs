@@ -1,0 +1,217 @@
+//! The file as a whole: reading it, and what other crates are given from it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+use turnhouse_agents::AgentLimits;
+use turnhouse_catalogue::{Configured, ConfiguredPrice, Overrides, USD};
+use turnhouse_engine::{Budget, ToolPolicy, tool::NestedLimits};
+use turnhouse_home::{Home, text};
+use turnhouse_host::{PluginSettings, mcp::McpServer};
+use turnhouse_protocol::{Limits, ModelId};
+use turnhouse_sessions::Retention;
+use turnhouse_tools::script::ScriptLimits;
+use turnhouse_workspace::remote::{Node, NodePolicy};
+
+use super::{
+    approval::ApprovalRules,
+    daemon::DaemonSection,
+    merge,
+    provider::{Entry, Provider},
+    tools::{Shell, Tools, Workspace},
+    values::{Currency, Name},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{}, line {line}: {message}", path.display())]
+    Invalid { path: PathBuf, line: usize, message: String },
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) model: Option<ModelId>,
+    pub(crate) fallback_models: Vec<ModelId>,
+    pub(crate) limits: Limits,
+    pub(crate) daemon: DaemonSection,
+    pub(crate) retention: Retention,
+    approval: ApprovalRules,
+    pub(crate) tools: Tools,
+    pub(crate) shell: Shell,
+    nested: NestedLimits,
+    pub(crate) code: ScriptLimits,
+    pub(crate) agents: AgentLimits,
+    #[schemars(with = "BTreeMap<String, Workspace>")]
+    workspaces: BTreeMap<String, Spanned<Workspace>>,
+    node: NodePolicy,
+    /// Of `prices`.
+    currency: Option<Currency>,
+    prices: HashMap<ModelId, ConfiguredPrice>,
+    models: HashMap<ModelId, Overrides>,
+    // As they are written. Loading moves them to `providers`.
+    #[serde(rename = "providers")]
+    #[schemars(with = "BTreeMap<String, Entry>")]
+    entries: BTreeMap<Spanned<Name>, Entry>,
+    #[serde(skip)]
+    pub(crate) providers: Vec<Provider>,
+    extensions: BTreeMap<Name, Extension>,
+    #[schemars(with = "BTreeMap<String, McpServer>")]
+    mcp: BTreeMap<Spanned<Name>, McpServer>,
+    /// The text that this was read from.
+    #[serde(skip)]
+    source: String,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Extension {
+    config: Map<String, Value>,
+    optional: bool,
+}
+
+pub fn config_schema() -> Value {
+    turnhouse_protocol::schema::of_file::<Config>("config.toml")
+}
+
+/// Whether the daemon could start with this file.
+pub fn check_config(path: &Path) -> Result<(), ConfigError> {
+    Config::load(path).map(drop)
+}
+
+/// The `[mcp.NAME]` entries of `source`, which is or would be the config at `path`.
+pub fn mcp_servers(
+    path: &Path,
+    source: String,
+) -> Result<BTreeMap<String, McpServer>, ConfigError> {
+    let entries = Config::parse(path, source)?.mcp.into_iter();
+    Ok(entries.map(|(name, server)| (name.into_inner().0, server)).collect())
+}
+
+/// What this machine allows a daemon that uses it as a node.
+pub fn node_config(home: &Home) -> Result<Node, ConfigError> {
+    let config = Config::load(&home.config_file())?;
+    Ok(Node { home: home.clone(), key_files: config.key_files(), policy: config.node })
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(path, read_config(path)?)
+    }
+
+    /// None if the file is still what this was read from.
+    pub(crate) fn successor(&self, path: &Path) -> Result<Option<Self>, ConfigError> {
+        let source = read_config(path)?;
+        (source != self.source).then(|| Self::parse(path, source)).transpose()
+    }
+
+    fn parse(path: &Path, source: String) -> Result<Self, ConfigError> {
+        let invalid = |at: usize, message: &str| ConfigError::Invalid {
+            path: path.to_owned(),
+            line: text::line_at(&source, at),
+            message: text::suggest_key(message),
+        };
+        // The parser's own report quotes the line, which may hold a secret.
+        let mut config: Self = toml::from_str(&source)
+            .map_err(|error| invalid(error.span().map_or(0, |span| span.start), error.message()))?;
+        config.providers = merge::with_built_in(std::mem::take(&mut config.entries))
+            .map_err(|(at, error)| invalid(at, &error.to_string()))?;
+        for workspace in config.workspaces.values() {
+            workspace
+                .get_ref()
+                .check()
+                .map_err(|error| invalid(workspace.span().start, &error.to_string()))?;
+        }
+        for (name, server) in &config.mcp {
+            server.check().map_err(|error| invalid(name.span().start, &error.to_string()))?;
+        }
+        Ok(Self { source, ..config })
+    }
+
+    pub(crate) fn workspace(&self, name: &str) -> Option<&Workspace> {
+        self.workspaces.get(name).map(Spanned::get_ref)
+    }
+
+    pub(crate) fn workspace_names(&self) -> impl Iterator<Item = &str> {
+        self.workspaces.keys().map(String::as_str)
+    }
+
+    /// Only the plugin that an entry names gets that entry's endpoint, and so its key.
+    pub(crate) fn provider(&self, plugin: &str, name: &str) -> Option<&Provider> {
+        self.providers.iter().find(|provider| provider.plugin == plugin && provider.name == name)
+    }
+
+    /// What the config says of a model's window and prices.
+    pub(crate) fn of_model(&self, id: &ModelId) -> Configured {
+        let named = self.currency.clone().map(|Currency(code)| code);
+        Configured {
+            overrides: self.models.get(id).copied().unwrap_or_default(),
+            price: self.prices.get(id).copied(),
+            currency: if self.prices.is_empty() { Some(USD.to_owned()) } else { named },
+        }
+    }
+
+    pub(crate) fn budget(&self, session: &Limits) -> Budget {
+        Budget::new(session, &self.limits, self.daemon.max_frame_bytes.0)
+    }
+
+    /// The files that hold providers' keys, which no tool may read.
+    pub(crate) fn key_files(&self) -> Vec<PathBuf> {
+        let files = self.providers.iter().filter_map(|it| it.setting(|it| &it.api_key_file));
+        files.filter_map(|file| file.path.canonicalize().ok()).collect()
+    }
+
+    pub(crate) fn for_host(&self) -> turnhouse_host::Settings {
+        let mut plugins = BTreeMap::<String, PluginSettings>::new();
+        for (Name(id), extension) in &self.extensions {
+            let plugin = plugins.entry(id.clone()).or_default();
+            plugin.config = extension.config.clone();
+            plugin.optional = extension.optional;
+        }
+        for (name, server) in &self.mcp {
+            plugins.entry(name.get_ref().0.clone()).or_default().server = Some(server.clone());
+        }
+        for provider in &self.providers {
+            let plugin = plugins.entry(provider.plugin.clone()).or_default();
+            plugin.endpoints.push(provider.name.clone());
+            // A grant names the secrets that an extension may have, built-in endpoints' too. Only
+            // one that the user has given to an endpoint is kept from every other.
+            if provider.entry.is_some() {
+                plugin.key_variables.extend(provider.secret_variables());
+            }
+        }
+        turnhouse_host::Settings {
+            plugins,
+            timing: self.daemon.timing(),
+            max_frame_bytes: self.daemon.max_frame_bytes.0,
+        }
+    }
+
+    pub(crate) fn tool_policy(&self) -> ToolPolicy {
+        ToolPolicy {
+            rules: self.approval.rules(),
+            retries: self.tools.retries,
+            breaker: self.tools.breaker(),
+            record_calls: self.tools.record_calls,
+            grace: self.daemon.timing().grace,
+            nested: self.nested,
+        }
+    }
+}
+
+/// No file is an empty one.
+pub fn read_config(path: &Path) -> Result<String, ConfigError> {
+    match text::read_settings(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        read => read.map_err(|source| ConfigError::Read { path: path.to_owned(), source }),
+    }
+}

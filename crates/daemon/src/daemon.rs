@@ -1,0 +1,135 @@
+//! The daemon's parts, wired together.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use turnhouse_agents::{Agents, Library};
+use turnhouse_engine::Engine;
+use turnhouse_gate::Gate;
+use turnhouse_home::Home;
+use turnhouse_host::Host;
+use turnhouse_protocol::api::{ConfigReloaded, Environment};
+use turnhouse_sessions::{ChildSessions, Sessions, Turns};
+use turnhouse_store::{Store, StoreError};
+use turnhouse_tools::{Registry, Services, misspelt};
+
+use crate::{
+    config::{Config, ConfigError},
+    logging::Logging,
+    models::Endpoints,
+    records::Records,
+    session_config::ConfigInForce,
+    stop::StopRequest,
+};
+
+pub struct Options {
+    /// The sidecars that run as `turnhouse sidecar NAME`.
+    pub bundled: &'static [&'static str],
+    /// Keys and proxies for clients that bring none.
+    pub environment: Environment,
+}
+
+/// What the API's methods call. No part knows of this type: each is given the parts that it uses,
+/// and its own share of the config.
+pub(crate) struct Daemon {
+    pub(crate) home: Home,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) store: Store,
+    pub(crate) host: Arc<Host>,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) turns: Arc<Turns>,
+    pub(crate) stop: StopRequest,
+    logging: Logging,
+    env: Arc<Environment>,
+    config: ArcSwap<Config>,
+    /// The config that the daemon started with. It is locked for the length of a reload.
+    first_config: Mutex<Arc<Config>>,
+}
+
+impl Daemon {
+    pub(crate) fn new(
+        home: &Home,
+        options: Options,
+        config: Config,
+        records: &Records,
+        logging: Logging,
+    ) -> Result<Self, StoreError> {
+        let config = Arc::new(config);
+        let env = Arc::new(options.environment);
+        let gate = records.gate.clone();
+        let store = records.store.clone()?;
+        let host =
+            Arc::new(Host::new(home.clone(), gate.clone(), options.bundled, config.for_host()));
+        let providers = host.clone();
+        let policy = config.tool_policy();
+        let engine =
+            Arc::new(Engine::new(gate.clone(), host.clone(), providers, policy, home.scratch()));
+        let in_force =
+            ConfigInForce { config: config.clone(), home: home.clone(), daemon_env: env.clone() };
+        let sessions =
+            Arc::new(Sessions::new(home.clone(), store.clone(), host.clone(), Arc::new(in_force)));
+        // A turn has tools, and the `agent` tool starts turns.
+        let turns = Arc::new_cyclic(|turns| {
+            let services = Services {
+                store: store.clone(),
+                agents: Agents::new(ChildSessions(turns.clone()), config.agents).into(),
+                library: Library::new(home, misspelt),
+                script_limits: ArcSwap::from_pointee(config.code),
+            };
+            let tools = Registry::new(host.clone(), services);
+            Turns::new(sessions.clone(), engine.clone(), tools, records.work.clone())
+        });
+        Ok(Self {
+            home: home.clone(),
+            gate,
+            store,
+            host,
+            engine,
+            sessions,
+            turns,
+            stop: StopRequest::default(),
+            logging,
+            env,
+            config: config.clone().into(),
+            first_config: config.into(),
+        })
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    /// `client` is the environment that a request brought.
+    pub(crate) fn endpoints<'a>(&'a self, client: Option<&'a Environment>) -> Endpoints<'a> {
+        Endpoints { config: self.config(), client, daemon: &self.env }
+    }
+
+    /// An error leaves the old config in force.
+    pub(crate) fn reload_config(&self) -> Result<ConfigReloaded, ConfigError> {
+        let first = self.first_config.lock();
+        let mut reloaded = ConfigReloaded::default();
+        if let Some(config) = self.config().successor(&self.home.config_file())? {
+            self.apply(config.into());
+            reloaded.changed = true;
+            tracing::info!("reloaded the config");
+        }
+        reloaded.needs_restart = first.daemon.needs_restart(&self.config().daemon);
+        Ok(reloaded)
+    }
+
+    /// Gives each part its share.
+    fn apply(&self, config: Arc<Config>) {
+        let services = self.turns.tools().services();
+        self.logging.set_level(config.daemon.log_level);
+        self.host.reconfigure(config.for_host());
+        self.engine.set_policy(config.tool_policy());
+        services.agents.set_limits(config.agents);
+        services.script_limits.store(config.code.into());
+        self.config.store(config.clone());
+        let in_force =
+            ConfigInForce { config, home: self.home.clone(), daemon_env: self.env.clone() };
+        self.sessions.set_config(Arc::new(in_force));
+    }
+}

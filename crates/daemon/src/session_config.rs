@@ -1,0 +1,118 @@
+//! The config, as sessions and turns see it.
+
+use std::sync::Arc;
+
+use turnhouse_engine::{Budget, Model};
+use turnhouse_home::Home;
+use turnhouse_protocol::{ErrorCode, Limits, ModelId, TurnError, api::Environment};
+use turnhouse_sessions::{Retention, SessionConfig, SessionLimits};
+use turnhouse_settings::Settings;
+use turnhouse_store::SessionRecord;
+use turnhouse_workspace::{Remote, WorkspaceSettings};
+
+use crate::{
+    config::{Config, Provider},
+    models::{Endpoints, overlaid},
+};
+
+/// One version of the config, with what it is read against.
+pub(crate) struct ConfigInForce {
+    pub(crate) config: Arc<Config>,
+    pub(crate) home: Home,
+    /// Keys and proxies for clients that bring none.
+    pub(crate) daemon_env: Arc<Environment>,
+}
+
+impl ConfigInForce {
+    fn remote(&self, session: &SessionRecord) -> Option<Remote> {
+        let name = session.settings.workspace.as_ref()?;
+        self.config.workspace(name)?.remote(name)
+    }
+
+    /// The variables that commands must not see.
+    fn key_variables(&self) -> Vec<String> {
+        let providers = self.config.providers.iter();
+        let with_secrets = providers.filter(|it| it.entry.is_some() || it.needs_key);
+        with_secrets.flat_map(Provider::secret_variables).collect()
+    }
+}
+
+impl SessionConfig for ConfigInForce {
+    fn limits(&self) -> SessionLimits {
+        let daemon = &self.config.daemon;
+        SessionLimits {
+            max_queued_turns: daemon.max_queued_turns,
+            max_frame_bytes: daemon.max_frame_bytes.0,
+            relay_bytes: daemon.relay_bytes,
+            hook_timeout: daemon.hook_ms.duration(),
+        }
+    }
+
+    fn retention(&self) -> Retention {
+        self.config.retention
+    }
+
+    fn defaults(&self) -> Settings {
+        Settings {
+            model: self.config.model.clone(),
+            fallback_models: Some(self.config.fallback_models.clone()),
+            ..Settings::default()
+        }
+    }
+
+    fn budget(&self, session: &Limits) -> Budget {
+        self.config.budget(session)
+    }
+
+    fn reflection_model(&self) -> Option<ModelId> {
+        self.config.tools.reflection_model.clone()
+    }
+
+    fn model(&self, id: ModelId, env: Option<&Environment>) -> Model {
+        Endpoints { config: self.config.clone(), client: env, daemon: &self.daemon_env }.model(id)
+    }
+
+    fn overlay_env(&self, session: &Environment, turn: &Environment) -> Environment {
+        overlaid(&self.config, session, turn)
+    }
+
+    fn workspace(
+        &self,
+        session: &SessionRecord,
+        env: Option<&Environment>,
+    ) -> Result<WorkspaceSettings, TurnError> {
+        let Self { config, home, daemon_env } = self;
+        let configured = match &session.settings.workspace {
+            // Without its entry it would have no restrictions, so it does not run at all.
+            Some(name) => Some(config.workspace(name).ok_or_else(|| workspace_is_gone(name))?),
+            None => None,
+        };
+        let remote = self.remote(session);
+        // A node knows its own private files.
+        let is_local = remote.is_none();
+        Ok(WorkspaceSettings {
+            root: configured.map_or(session.settings.cwd(), |it| &it.root.path).to_owned(),
+            private: if is_local { home.private_paths() } else { Vec::new() },
+            key_files: if is_local { config.key_files() } else { Vec::new() },
+            key_variables: self.key_variables(),
+            secret_files: config.tools.secret_files.clone(),
+            spill: home.spill(&session.id),
+            scratch: home.scratch(),
+            locks: None,
+            shell: config.shell.settings(!is_local),
+            restrictions: configured.map(|workspace| workspace.restrictions()),
+            env: env.unwrap_or(daemon_env).clone(),
+            remote,
+        })
+    }
+
+    fn is_remote(&self, session: &SessionRecord) -> bool {
+        self.remote(session).is_some()
+    }
+}
+
+fn workspace_is_gone(name: &str) -> TurnError {
+    let message =
+        format!("the session's [workspaces.{name}] is no longer in config.toml; put it back");
+    TurnError::new(ErrorCode::WorkspaceUnavailable, message)
+}

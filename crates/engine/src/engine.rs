@@ -1,0 +1,202 @@
+//! Puts a turn's parts together.
+
+use std::{path::PathBuf, sync::Arc};
+
+use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
+use turnhouse_gate::{
+    Gate,
+    audit::{Call, Durability},
+};
+use turnhouse_host::{Answer, Host, HostError, Scope, ShownTools};
+use turnhouse_protocol::{
+    EventKind,
+    api::{ModelEnding, ModelStream},
+};
+
+use crate::{
+    budget::Budget,
+    context::{Context, Exclusion, Rejections, adapt, request},
+    dispatch::{Dispatcher, Health, Services, ToolPolicy},
+    documents,
+    halt::Halt,
+    history::History,
+    journal::Journal,
+    ledger::{Closing, Ledger},
+    model::{GatedProviders, ModelCaller, Outgoing, Providers},
+    running::RunningTurn,
+    spec::{Model, TurnSpec},
+    stop::Stop,
+    tool::ToolSource,
+    turn::{Task, TurnLoop},
+};
+
+/// Runs turns, any number at once. It owns what they all share: the policy for tools, each tool's
+/// health, and what servers have lately rejected.
+pub struct Engine {
+    host: Arc<Host>,
+    providers: GatedProviders,
+    policy: ArcSwap<ToolPolicy>,
+    health: Health,
+    rejections: Rejections,
+    /// Where child processes get their temporary folders.
+    scratch: PathBuf,
+    interrupt: CancellationToken,
+}
+
+impl Engine {
+    /// `host` runs the hooks.
+    pub fn new(
+        gate: Arc<Gate>,
+        host: Arc<Host>,
+        providers: impl Providers + 'static,
+        policy: ToolPolicy,
+        scratch: PathBuf,
+    ) -> Self {
+        Self {
+            host,
+            providers: GatedProviders { gate, providers: Box::new(providers) },
+            policy: ArcSwap::from_pointee(policy),
+            health: Health::default(),
+            rejections: Rejections::default(),
+            scratch,
+            interrupt: CancellationToken::new(),
+        }
+    }
+
+    /// It holds from each turn's next tool call.
+    pub fn set_policy(&self, policy: ToolPolicy) {
+        self.policy.store(policy.into());
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    /// Canceling it ends every turn as `interrupted`.
+    pub fn interrupt(&self) -> &CancellationToken {
+        &self.interrupt
+    }
+
+    /// Runs a turn. It never fails: how it went is in the closing, which the caller stores.
+    pub async fn run(
+        &self,
+        spec: TurnSpec,
+        task: Task,
+        journal: Arc<dyn Journal>,
+        tools: &dyn ToolSource,
+    ) -> Closing {
+        let (turn, history) = match self.open(spec, journal).await {
+            Ok(opened) => opened,
+            Err(halt) => return Ledger::default().close(Err(halt)),
+        };
+        let outcome = self.assemble(&turn, history, tools).run(task).await;
+        if turn.spec.parent.is_none() {
+            turn.lineage.family.link.close().await;
+        }
+        if outcome.is_err() {
+            // A call that was dropped has queued its outcome, which belongs before the ending.
+            let _ = self.providers.gate.flush(Durability::Written).await;
+        }
+        turn.recorder.close(outcome)
+    }
+
+    /// Makes one call for a client that runs its own loop. `show` is given the reply's live events,
+    /// and must not wait. Dropping the future cancels the call.
+    pub async fn stream(
+        &self,
+        model: &Model,
+        asked: ModelStream,
+        budget: &Budget,
+        show: impl Fn(EventKind) + Clone + Send + 'static,
+    ) -> ModelEnding {
+        let mut ending = ModelEnding::default();
+        let answered = self.interrupt.run_until_cancelled(self.call(model, asked, budget, show));
+        let error = match answered.await.unwrap_or(Err(HostError::Stopping)) {
+            Ok(Answer { reply, cost, discarded }) => {
+                ending.content = reply.content;
+                ending.stop_reason = reply.stop_reason;
+                ending.usage = reply.usage;
+                ending.cost = cost.as_ref().map(|cost| cost.amount);
+                ending.currency = cost.and_then(|cost| cost.currency);
+                ending.notices = reply.notices;
+                discarded
+            }
+            Err(error) => Some(error),
+        };
+        ending.reported = error.as_ref().and_then(|error| error.reported().cloned());
+        ending.error = error.map(Into::into);
+        ending
+    }
+
+    async fn open(
+        &self,
+        spec: TurnSpec,
+        journal: Arc<dyn Journal>,
+    ) -> Result<(RunningTurn, History), Halt> {
+        let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), &spec.budget);
+        let mut history = journal.history().await?;
+        let allowed = std::mem::take(&mut history.allowed);
+        Ok((RunningTurn::open(spec, journal, stop, allowed).await?, history))
+    }
+
+    fn assemble<'a>(
+        &'a self,
+        turn: &'a RunningTurn,
+        history: History,
+        tools: &'a dyn ToolSource,
+    ) -> TurnLoop<'a> {
+        let Self { host, providers, policy, health, rejections, .. } = self;
+        let TurnSpec { model, fallbacks, reflection, .. } = &turn.spec;
+        let reflection = reflection.as_ref().map(|it| ModelCaller::new(providers, turn, it, &[]));
+        let services = Services { turn, gate: &providers.gate, host, policy, health, reflection };
+        TurnLoop {
+            turn,
+            host,
+            caller: ModelCaller::new(providers, turn, model, fallbacks),
+            context: Context::new(turn, history, tools, host, rejections),
+            dispatcher: Dispatcher::new(services),
+        }
+    }
+
+    /// The reply has the notices on what was taken out of the request.
+    async fn call(
+        &self,
+        model: &Model,
+        asked: ModelStream,
+        budget: &Budget,
+        show: impl Fn(EventKind) + Clone + Send + 'static,
+    ) -> Result<Answer, HostError> {
+        let sampling = asked.sampling.unwrap_or_default();
+        let mut whole = request::new(&asked.system, sampling, asked.effort, asked.output_schema);
+        let mut notices = Vec::new();
+        for mut message in asked.messages {
+            let read =
+                documents::read(&mut message.content, budget.max_request_bytes, &self.scratch);
+            notices.extend(read.await);
+            whole.messages.push(message.into());
+        }
+        loop {
+            let route = &self.providers.route(model, Call::new(&model.id), Scope::NONE).await?;
+            let mut request = whole.clone();
+            let wants_tools = !asked.tools.is_empty();
+            let losses = adapt::fit(
+                &mut request.messages,
+                &model.id,
+                route,
+                &Exclusion::default(),
+                wants_tools,
+            );
+            let tools = &ShownTools::new(if route.takes_tools() { &asked.tools } else { &[] });
+            let show = show.clone();
+            let show = Box::new(move |delta| show(request::live_event(delta)));
+            let outgoing = Outgoing { model, route, request, tools, losses: losses.kinds, show };
+            let sent =
+                self.providers.send(outgoing, Call::new(&model.id), budget.stream, Scope::NONE);
+            if let Some(mut answer) = sent.await? {
+                answer.reply.notices = [notices, losses.notices, answer.reply.notices].concat();
+                return Ok(answer);
+            }
+        }
+    }
+}

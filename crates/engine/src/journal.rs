@@ -1,0 +1,44 @@
+//! A turn's session, as the engine sees it.
+
+use std::path::Path;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+use turnhouse_protocol::{Content, EventKind, TurnError, api::Decision};
+
+use crate::history::History;
+
+/// Where a turn's events go, and what reaches it from clients.
+pub trait Journal: Send + Sync {
+    /// The session's messages so far.
+    fn history(&self) -> BoxFuture<'_, Result<History, TurnError>>;
+
+    /// Stores all of the events or none, and only then shows them.
+    fn record<'a>(&'a self, events: &'a [EventKind]) -> BoxFuture<'a, Result<(), TurnError>>;
+
+    /// Shows a live-only event. It never waits.
+    fn show(&self, event: EventKind);
+
+    /// Takes the prompts that clients have steered the turn with. If there are none and `is_ending`,
+    /// no more are accepted.
+    fn take_steering(&self, is_ending: bool) -> BoxFuture<'_, Vec<Content>>;
+
+    /// Where the answer to a request for approval will come. None if there is nobody to ask.
+    fn expect_answer<'a>(
+        &'a self,
+        approval_id: &'a str,
+    ) -> BoxFuture<'a, Option<oneshot::Receiver<ApprovalAnswer>>>;
+
+    /// Adds a tool call that succeeded to the workspace's memories.
+    fn remember_call<'a>(
+        &'a self,
+        workspace: &'a Path,
+        call: String,
+    ) -> BoxFuture<'a, Result<(), TurnError>>;
+}
+
+pub struct ApprovalAnswer {
+    pub decision: Decision,
+    /// Who decided, for the audit log.
+    pub by: String,
+}

@@ -1,0 +1,79 @@
+//! The steps of every call to a model, in a turn or outside one.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use tracing::{Instrument, debug_span};
+use turnhouse_gate::{
+    Gate,
+    audit::{Call, Loss},
+};
+use turnhouse_host::{Answer, Delta, HostError, Scope, ShownTools, StreamLimits};
+use turnhouse_protocol::extension::ProviderRequest;
+
+use super::providers::{ProviderCall, Providers, Route};
+use crate::spec::Model;
+
+/// The providers, behind the gate. Every call and every refusal leaves an audit record.
+pub(crate) struct GatedProviders {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) providers: Box<dyn Providers>,
+}
+
+/// A request that is ready for its route.
+pub(crate) struct Outgoing<'a> {
+    pub(crate) model: &'a Model,
+    pub(crate) route: &'a Route,
+    pub(crate) request: ProviderRequest,
+    pub(crate) tools: &'a ShownTools,
+    /// What was taken out of the request because the model cannot take it.
+    pub(crate) losses: Vec<Loss>,
+    pub(crate) show: Box<dyn FnMut(Delta) + Send>,
+}
+
+impl GatedProviders {
+    /// Finds the model. If the gate refuses it, that goes on record as `call`.
+    pub(crate) async fn route(
+        &self,
+        model: &Model,
+        call: Call,
+        scope: Scope<'_>,
+    ) -> Result<Route, HostError> {
+        let span = debug_span!("route", model = %model.id);
+        let route = self.providers.route(model, scope).instrument(span).await;
+        if let Err(HostError::Refused(refusal)) = &route {
+            self.gate.record_blocked(call, refusal).await;
+        }
+        route
+    }
+
+    /// None if the provider was replaced first, and the model has to be found again.
+    pub(crate) async fn send(
+        &self,
+        outgoing: Outgoing<'_>,
+        mut call: Call,
+        mut limits: StreamLimits,
+        scope: Scope<'_>,
+    ) -> Result<Option<Answer>, HostError> {
+        let Outgoing { model, route, mut request, tools, losses, show } = outgoing;
+        if model.destination.endpoint.is_some() {
+            request.context_window = route.spec.context_window;
+            // A digest, so that the provider learns no id of ours.
+            request.cache_key = scope.session_id.map(|id| hex::encode(&Sha256::digest(id)[..16]));
+        }
+        call.tools_exposed = !tools.is_empty();
+        call.streamed = route.provider.streams(call.tools_exposed);
+        call.losses = losses;
+        if !call.streamed {
+            call.losses.push(Loss::Streaming);
+        }
+        limits.first_event = model.first_token.unwrap_or(limits.first_event);
+        limits.idle = model.idle.unwrap_or(limits.idle);
+
+        let span = debug_span!("provider_call", model = %model.id);
+        let permit =
+            Box::pin(self.gate.admit(call).instrument(debug_span!(parent: &span, "audit")));
+        let call = ProviderCall { permit, request, tools, limits, scope, show };
+        route.provider.call(call).instrument(span).await
+    }
+}

@@ -1,0 +1,108 @@
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value, json};
+use turnhouse_gate::ToolPermit;
+use turnhouse_host::{HeldSlot, HostError, Scope};
+use turnhouse_protocol::{ApprovalRequest, extension::ToolSpec};
+use turnhouse_workspace::{Target, Workspace};
+
+use super::{
+    call::{Call, Outcome},
+    footprint::Footprint,
+};
+use crate::halt::Halt;
+use crate::rules::Subject;
+
+pub type Input = Map<String, Value>;
+
+/// What a tool does with a call. The dispatcher has checked the input against the tool's schema, and
+/// asks these in order. Only what `reserve` gives may have effects, and that takes a permit.
+///
+/// One value serves every turn, so it keeps no state of any turn's.
+pub trait Tool: Send + Sync {
+    /// Why the call cannot run, if that is known before anyone is asked to approve it.
+    fn refusal(&self, _input: &Input, _workspace: &Workspace) -> Option<String> {
+        None
+    }
+
+    /// What the call touches, which decides what it may run beside.
+    fn footprint(&self, _input: &Input, _workspace: &Workspace) -> Footprint {
+        Footprint::Exclusive
+    }
+
+    /// What the call is approved for. None stands for its whole input.
+    fn target(&self, _input: &Input, _workspace: &Workspace) -> Option<Target> {
+        None
+    }
+
+    /// Adds what helps the user to decide.
+    fn preview(&self, _request: &mut ApprovalRequest, _workspace: &Workspace) {}
+
+    /// Waits for whatever the call needs, so that its permit is fresh when it runs.
+    fn reserve<'a>(&'a self, scope: Scope<'a>)
+    -> BoxFuture<'a, Result<Reservation<'a>, HostError>>;
+}
+
+type Run<'a> = dyn for<'c> FnOnce(ToolPermit, &'c Call<'c>) -> BoxFuture<'c, Result<Outcome, Halt>>
+    + Send
+    + 'a;
+
+/// A call that has nothing left to wait for.
+pub struct Reservation<'a> {
+    /// The slot in a sidecar that it holds while its nested calls run.
+    pub(crate) held: Option<HeldSlot>,
+    pub(crate) run: Box<Run<'a>>,
+}
+
+impl<'a> Reservation<'a> {
+    /// `run` has to end soon after the call is stopped or its time is up. The dispatcher never drops
+    /// it, so that it can clean up.
+    pub fn new(
+        held: Option<HeldSlot>,
+        run: impl for<'c> FnOnce(ToolPermit, &'c Call<'c>) -> BoxFuture<'c, Result<Outcome, Halt>>
+        + Send
+        + 'a,
+    ) -> Self {
+        Self { held, run: Box::new(run) }
+    }
+}
+
+/// What is known of a tool without an input.
+pub struct Definition {
+    pub spec: ToolSpec,
+    /// `ID:tool` for an extension's, and otherwise the name that the model sees.
+    pub runtime_name: String,
+    /// The id of the extension that has it. None for a built-in tool.
+    pub extension: Option<String>,
+    pub subject: Subject,
+    pub delegation: Delegation,
+    /// Whether `record_calls` in the config adds its calls to the workspace's memories.
+    pub is_remembered: bool,
+}
+
+/// Whether a tool has others do its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delegation {
+    Never,
+    /// It may make nested calls, besides what it does itself.
+    Sometimes,
+    /// It acts only through nested calls, each of which is approved.
+    ToCalls,
+    /// It acts only through child turns, whose time does not count as tool time.
+    ToTurns,
+}
+
+impl Definition {
+    /// Whether it does nothing itself. Then `read_only` says nothing of what comes of a call.
+    pub fn only_delegates(&self) -> bool {
+        matches!(self.delegation, Delegation::ToCalls | Delegation::ToTurns)
+    }
+
+    /// Whether a call that may already have run can be made again.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        !self.only_delegates() && (self.spec.read_only || self.spec.idempotent)
+    }
+}
+
+pub(super) fn whole_input(input: &Input) -> Target {
+    Target { subject: json!(input).to_string(), path: None }
+}

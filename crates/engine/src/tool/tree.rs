@@ -1,0 +1,164 @@
+//! What all of the calls beneath one call of the model's share: their limits and their clock.
+
+use std::{
+    num::NonZeroUsize,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+
+/// `[nested]` in the config.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NestedLimits {
+    pub(crate) max_active: NonZeroUsize,
+    pub max_handles: usize,
+    pub(crate) max_starts: usize,
+    pub(crate) max_depth: usize,
+    timeout_ms: u32,
+    max_timeout_ms: u32,
+    pub max_message_bytes: usize,
+    pub max_reference_bytes: usize,
+}
+
+impl Default for NestedLimits {
+    fn default() -> Self {
+        Self {
+            max_active: const { NonZeroUsize::new(8).unwrap() },
+            max_handles: 16,
+            max_starts: 128,
+            max_depth: 16,
+            timeout_ms: 30_000,
+            max_timeout_ms: 120_000,
+            max_message_bytes: 1 << 20,
+            max_reference_bytes: 64 << 20,
+        }
+    }
+}
+
+impl NestedLimits {
+    pub(crate) fn timeout(&self, asked_ms: Option<u64>) -> Duration {
+        let ms = asked_ms.unwrap_or(self.timeout_ms.into());
+        Duration::from_millis(ms.min(self.max_timeout_ms.into()))
+    }
+}
+
+/// One call of the model's, and all the calls beneath it.
+pub struct CallTree {
+    pub limits: NestedLimits,
+    pub(crate) clock: Clock,
+    /// How many nested calls have started, and have ended.
+    pub(crate) started: AtomicUsize,
+    pub(crate) ended: AtomicUsize,
+    handles: Pool,
+    reference_bytes: Pool,
+}
+
+impl CallTree {
+    pub(crate) fn new(limits: NestedLimits) -> Self {
+        let (clock, started, ended, handles, reference_bytes) = Default::default();
+        Self { limits, clock, started, ended, handles, reference_bytes }
+    }
+
+    /// Room for one more handle to a nested call. None at `max_handles`.
+    pub fn take_handle(&self) -> Option<Share<'_>> {
+        self.handles.take(1, self.limits.max_handles)
+    }
+
+    /// Room for a result that is kept by reference. None past `max_reference_bytes`.
+    pub fn take_reference_bytes(&self, bytes: usize) -> Option<Share<'_>> {
+        self.reference_bytes.take(bytes, self.limits.max_reference_bytes)
+    }
+}
+
+/// Tool time, which stands still while a call waits for the user or for a child turn. It holds
+/// the number of pauses that are in force.
+#[derive(Default)]
+pub(crate) struct Clock(watch::Sender<usize>);
+
+pub(crate) struct Pause<'a>(&'a Clock);
+
+impl Clock {
+    pub(crate) fn pause(&self) -> Pause<'_> {
+        self.0.send_modify(|pauses| *pauses += 1);
+        Pause(self)
+    }
+
+    pub(crate) async fn elapse(&self, mut left: Duration) {
+        let mut pauses = self.0.subscribe();
+        while pauses.wait_for(|pauses| *pauses == 0).await.is_ok() {
+            let began = Instant::now();
+            if timeout(left, pauses.wait_for(|pauses| *pauses > 0)).await.is_err() {
+                return;
+            }
+            left = left.saturating_sub(began.elapsed());
+        }
+    }
+
+    /// None if the time ran out first.
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.elapse(limit) => None,
+        }
+    }
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|pauses| *pauses -= 1);
+    }
+}
+
+/// How much of something is in use.
+#[derive(Default)]
+struct Pool(AtomicUsize);
+
+/// A part of a pool, which goes back when this is dropped.
+pub struct Share<'a>(&'a Pool, usize);
+
+impl Pool {
+    fn take(&self, amount: usize, limit: usize) -> Option<Share<'_>> {
+        let more = |used: usize| used.checked_add(amount).filter(|used| *used <= limit);
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).ok()?;
+        Some(Share(self, amount))
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_uses_no_time_and_gives_none_back() {
+        let (clock, began, seconds) = (Clock::default(), Instant::now(), Duration::from_secs);
+        let work = async {
+            sleep(seconds(2)).await;
+            let pause = clock.pause();
+            sleep(seconds(100)).await;
+            drop(pause);
+            sleep(seconds(100)).await;
+        };
+        assert_eq!(clock.within(seconds(3), work).await, None);
+        assert_eq!(began.elapsed(), seconds(103));
+    }
+}

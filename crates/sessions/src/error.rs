@@ -1,0 +1,51 @@
+use turnhouse_protocol::{ErrorCode, TurnError};
+use turnhouse_store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SessionError {
+    #[error("there is no session with that id; `turnhouse session list` shows those that exist")]
+    NoSession,
+    #[error("there is no turn with that id")]
+    NoTurn,
+    #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
+    NoApproval,
+    #[error("that turn has ended, or is not one that can be steered; start another")]
+    TurnEnded,
+    #[error("that turn has not finished; wait for it, or cancel it")]
+    TurnUnfinished,
+    #[error(
+        "the session, or a child of it, has a turn that has not ended; wait for it, or cancel it"
+    )]
+    SessionActive,
+    #[error("busy: there are too many {0}; try again when some have ended")]
+    Busy(&'static str),
+    #[error("busy: the daemon is stopping; try again in a moment")]
+    Stopping,
+    #[error(transparent)]
+    Prompt(#[from] InvalidPrompt),
+    #[error(transparent)]
+    Storage(#[from] StoreError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidPrompt {
+    #[error(
+        "prompt may hold only text blocks and base64 image blocks, and PDFs as base64 document blocks"
+    )]
+    Block,
+    #[error("prompt is empty")]
+    Empty,
+    #[error("prompt is larger than the limit of {0} bytes")]
+    TooLarge(usize),
+}
+
+impl From<SessionError> for TurnError {
+    fn from(error: SessionError) -> Self {
+        let code = match error {
+            SessionError::Busy(_) => ErrorCode::BudgetExceeded,
+            SessionError::Prompt(_) => ErrorCode::ContextOverflow,
+            _ => ErrorCode::Storage,
+        };
+        Self::new(code, error)
+    }
+}

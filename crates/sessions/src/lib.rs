@@ -1,0 +1,34 @@
+//! Sessions, and the turns that run in them.
+//!
+//! A session is always in the store. While anything uses it, it also has a task, which owns its log,
+//! history, queue and approvals, and handles one message at a time. From the top:
+//!
+//! - `turn` takes a turn from its request to its one ending, and starts child agents' turns.
+//! - [`Sessions`] creates, reads, forks and deletes sessions, and `retention` deletes old ones.
+//! - `session` is one session's task, and the handle through which all of those reach it.
+//! - `relay` carries a session's events to its subscribers.
+//!
+//! The crate knows nothing of JSON-RPC, or of how the config is written.
+
+mod config;
+mod end_hooks;
+mod environments;
+mod error;
+mod relay;
+mod retention;
+mod session;
+mod sessions;
+mod turn;
+
+pub use config::{Retention, SessionConfig, SessionLimits};
+pub use end_hooks::SessionEnd;
+pub use environments::size as environment_size;
+pub use error::{InvalidPrompt, SessionError};
+pub use relay::{LiveFeed, Subscriber};
+pub use retention::keep_pruning;
+pub use session::Subscription;
+pub use sessions::Sessions;
+pub use turn::{ChildSessions, TurnRequest, Turns, Work};
+
+/// How much of a session's log is read from the store at once.
+const PAGE_BYTES: usize = 1024 * 1024;

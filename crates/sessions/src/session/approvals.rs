@@ -1,0 +1,127 @@
+//! A session's requests for approval, and whether it has anyone to answer them.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use turnhouse_engine::{ApprovalAnswer, SessionId, TurnId};
+use turnhouse_protocol::{ApprovalRequest, Event, EventKind};
+
+use crate::error::SessionError;
+
+/// The session of each request that is waiting, since a client's answer names only the request.
+#[derive(Default)]
+pub(super) struct ApprovalIndex(Mutex<HashMap<String, SessionId>>);
+
+impl ApprovalIndex {
+    pub(super) fn session_of(&self, approval_id: &str) -> Option<SessionId> {
+        self.0.lock().get(approval_id).cloned()
+    }
+}
+
+pub(super) struct Approvals {
+    session_id: SessionId,
+    index: Arc<ApprovalIndex>,
+    /// The calls of this session's turns that wait for an answer, by the id of their request.
+    waiting: HashMap<String, oneshot::Sender<ApprovalAnswer>>,
+    /// The requests in this session's log that have no answer there. They include its descendants'.
+    unanswered: Vec<Unanswered>,
+    approvers: Arc<Mutex<Approvers>>,
+}
+
+struct Unanswered {
+    seq: Option<u64>,
+    turn_id: TurnId,
+    request: ApprovalRequest,
+}
+
+#[derive(Default)]
+struct Approvers {
+    count: usize,
+    last_left: Option<Instant>,
+}
+
+/// Counts a subscriber as one who answers requests, until it is dropped.
+pub(super) struct Approver(Arc<Mutex<Approvers>>);
+
+impl Drop for Approver {
+    fn drop(&mut self) {
+        let mut approvers = self.0.lock();
+        approvers.count -= 1;
+        approvers.last_left = Some(Instant::now());
+    }
+}
+
+impl Approvals {
+    pub(super) fn new(session_id: SessionId, index: Arc<ApprovalIndex>) -> Self {
+        Self {
+            session_id,
+            index,
+            waiting: HashMap::new(),
+            unanswered: Vec::new(),
+            approvers: Arc::default(),
+        }
+    }
+
+    pub(super) fn add_approver(&self) -> Approver {
+        self.approvers.lock().count += 1;
+        Approver(self.approvers.clone())
+    }
+
+    /// One who has left may only have lost the connection, and come back.
+    pub(super) fn has_approver(&self, since: Instant) -> bool {
+        let approvers = self.approvers.lock();
+        approvers.count > 0 || approvers.last_left.is_some_and(|left| left >= since)
+    }
+
+    pub(super) fn expect_answer(
+        &mut self,
+        approval_id: String,
+    ) -> oneshot::Receiver<ApprovalAnswer> {
+        let (sender, answer) = oneshot::channel();
+        self.index.0.lock().insert(approval_id.clone(), self.session_id.clone());
+        self.waiting.insert(approval_id, sender);
+        answer
+    }
+
+    pub(super) fn answer(
+        &mut self,
+        approval_id: &str,
+        answer: ApprovalAnswer,
+    ) -> Result<(), SessionError> {
+        let waiting = self.waiting.remove(approval_id).ok_or(SessionError::NoApproval)?;
+        self.index.0.lock().remove(approval_id);
+        waiting.send(answer).map_err(|_| SessionError::NoApproval)
+    }
+
+    /// Follows the log.
+    pub(super) fn observe(&mut self, turn_id: &TurnId, event: Event) {
+        match event.kind {
+            EventKind::ApprovalRequested(request) => {
+                self.unanswered.push(Unanswered {
+                    seq: event.seq,
+                    turn_id: turn_id.clone(),
+                    request,
+                });
+            }
+            EventKind::ApprovalAnswered { approval_id, .. } => {
+                self.unanswered.retain(|it| it.request.approval_id != approval_id);
+            }
+            _ => {}
+        }
+    }
+
+    /// Forgets the requests of a turn that has ended.
+    pub(super) fn withdraw(&mut self, turn_id: &TurnId) {
+        self.unanswered.retain(|it| it.turn_id != *turn_id);
+        for (approval_id, _) in self.waiting.extract_if(|_, sender| sender.is_closed()) {
+            self.index.0.lock().remove(&approval_id);
+        }
+    }
+
+    /// The unanswered requests that a replay of the events after `after` would not bring.
+    pub(super) fn unanswered(&self, after: u64) -> impl Iterator<Item = (TurnId, EventKind)> {
+        let skipped = self.unanswered.iter().filter(move |it| it.seq <= Some(after));
+        skipped.map(|it| (it.turn_id.clone(), EventKind::ApprovalRequested(it.request.clone())))
+    }
+}

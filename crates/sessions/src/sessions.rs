@@ -1,0 +1,203 @@
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use turnhouse_engine::{ApprovalAnswer, SessionId, TurnId};
+use turnhouse_home::Home;
+use turnhouse_host::Host;
+use turnhouse_protocol::{
+    EventKind,
+    api::{self, Environment, SessionInfo, SessionPage},
+};
+use turnhouse_settings::Settings;
+use turnhouse_store::{SessionRecord, Store};
+
+use crate::{
+    PAGE_BYTES,
+    config::SessionConfig,
+    end_hooks::{EndHooks, SessionEnd},
+    environments::Environments,
+    error::SessionError,
+    session::{OpenSessions, Session, Subscription},
+};
+
+const PAGE_SESSIONS: usize = 200;
+const END_HOOKS_AT_ONCE: usize = 8;
+
+/// All of the user's sessions: it creates, reads, forks and deletes them. Running turns in them is
+/// the job of [`crate::Turns`].
+pub struct Sessions {
+    pub(crate) home: Home,
+    pub(crate) store: Store,
+    config: Mutex<Arc<dyn SessionConfig>>,
+    /// Wakes the pruning of old sessions.
+    pub(crate) reconfigured: Notify,
+    pub(crate) open: OpenSessions,
+    pub(crate) environments: Environments,
+    pub(crate) end_hooks: EndHooks,
+}
+
+impl Sessions {
+    /// `host` runs the hooks.
+    pub fn new(home: Home, store: Store, host: Arc<Host>, config: Arc<dyn SessionConfig>) -> Self {
+        Self {
+            home,
+            open: OpenSessions::new(store.clone()),
+            store,
+            config: config.into(),
+            reconfigured: Notify::new(),
+            environments: Environments::default(),
+            end_hooks: EndHooks::new(host),
+        }
+    }
+
+    /// A turn that is running keeps the models, limits and workspace that it began with.
+    pub fn set_config(&self, config: Arc<dyn SessionConfig>) {
+        *self.config.lock() = config;
+        self.reconfigured.notify_one();
+    }
+
+    pub async fn create(
+        &self,
+        settings: Settings,
+        env: Option<Environment>,
+    ) -> Result<SessionId, SessionError> {
+        let id = SessionId::generate();
+        if let Some(env) = env {
+            self.environments.set(&id, env)?;
+        }
+        let model = settings.model.clone().or(self.config().defaults().model);
+        let created = self.store.create_session(&id, None, model.as_ref(), &settings).await;
+        created.inspect_err(|_| self.environments.remove(&id))?;
+        Ok(id)
+    }
+
+    /// The session, with a page of its messages after event `after`.
+    pub async fn get(&self, id: &SessionId, after: u64) -> Result<SessionPage, SessionError> {
+        let mut page = SessionPage::default();
+        page.info = self.info(self.session(id).describe().await?);
+        (page.usage, page.costs) = self.store.spending(id).await?;
+        (page.cost, page.currency) = page.costs.total();
+        let stored = self.store.history(id, after, PAGE_BYTES).await?;
+        for event in &stored.events {
+            if let EventKind::Message { message, .. } = event.parse()?.kind {
+                page.messages.push(message);
+            }
+        }
+        page.next = stored.events.last().filter(|_| !stored.is_last).map(|last| last.seq);
+        Ok(page)
+    }
+
+    pub async fn list(&self, asked: api::SessionList) -> Result<api::Sessions, SessionError> {
+        let mut records =
+            self.store.sessions(asked.parent_id, asked.after, PAGE_SESSIONS + 1).await?;
+        let mut page = api::Sessions::default();
+        if records.len() > PAGE_SESSIONS {
+            records.pop();
+            page.next = records.last().map(|record| record.number);
+        }
+        page.sessions = records.into_iter().map(|record| self.info(record)).collect();
+        Ok(page)
+    }
+
+    /// Copies the session up to the end of the turn `at`, or of the latest that has ended.
+    pub async fn fork(
+        &self,
+        id: &SessionId,
+        at: Option<TurnId>,
+    ) -> Result<SessionId, SessionError> {
+        let copy = SessionId::generate();
+        self.session(id).fork(copy.clone(), at).await?;
+        if let Some(env) = self.environments.get(id) {
+            self.environments.set(&copy, Environment::clone(&env))?;
+        }
+        Ok(copy)
+    }
+
+    /// Deletes the session and those of its child agents, all or none. The caller tells the hooks.
+    pub async fn delete(&self, id: &SessionId) -> Result<Vec<SessionEnd>, SessionError> {
+        let ids = self.store.family(id).await?;
+        let family: Vec<_> = ids.iter().map(|id| self.session(&id.as_str().into())).collect();
+        // Freezing checks this too. Here it saves reading their transcripts.
+        if family.iter().any(|session| !session.active_turns().is_empty()) {
+            return Err(SessionError::SessionActive);
+        }
+        let mut ends = Vec::new();
+        for session in &family {
+            ends.extend(self.end_hooks.prepare(session, &*self.config()).await);
+        }
+
+        // From the top down, so that two deletes in one family cannot each wait for the other.
+        let mut frozen = Vec::new();
+        for session in family.iter().rev() {
+            frozen.push(session.freeze().await?);
+        }
+        self.store.delete_sessions(ids).await?;
+        frozen.into_iter().for_each(|session| session.deleted());
+
+        for Session { id, .. } in family.iter().map(Arc::as_ref) {
+            self.environments.remove(id);
+            self.end_hooks.forget(id);
+            let _ = std::fs::remove_dir_all(self.home.spill(id));
+        }
+        Ok(ends)
+    }
+
+    pub async fn subscribe(
+        &self,
+        id: &SessionId,
+        after: u64,
+        is_approver: bool,
+    ) -> Result<Subscription, SessionError> {
+        self.session(id).subscribe(after, is_approver).await
+    }
+
+    /// Answers a request for approval. The first answer counts.
+    pub async fn answer(
+        &self,
+        approval_id: &str,
+        answer: ApprovalAnswer,
+    ) -> Result<(), SessionError> {
+        let session = self.open.asking(approval_id).ok_or(SessionError::NoApproval)?;
+        session.answer(approval_id.to_owned(), answer).await
+    }
+
+    /// Tells the hooks of each session that has run a turn, as the daemon stops. All of them
+    /// together get the time of one hook.
+    pub async fn end_all(&self) {
+        let config = &*self.config();
+        let tell = |id| async move {
+            if let Some(end) = self.end_hooks.prepare(&self.session(&id), config).await {
+                end.tell_hooks().await;
+            }
+        };
+        let told =
+            stream::iter(self.end_hooks.take_used()).for_each_concurrent(END_HOOKS_AT_ONCE, tell);
+        let _ = tokio::time::timeout(config.limits().hook_timeout, told).await;
+    }
+
+    pub(crate) fn config(&self) -> Arc<dyn SessionConfig> {
+        self.config.lock().clone()
+    }
+
+    pub(crate) fn session(&self, id: &SessionId) -> Arc<Session> {
+        self.open.open(id, self.config().limits().relay_bytes)
+    }
+
+    fn info(&self, record: SessionRecord) -> SessionInfo {
+        let turns = self.open.get(&record.id).map(|session| session.active_turns());
+        let mut info = SessionInfo::default();
+        info.session_id = record.id;
+        info.parent_id = record.parent_id;
+        info.title = record.title;
+        info.created_at = record.created_at;
+        info.last_seq = record.last_seq;
+        info.model = record.model;
+        info.cwd = record.settings.cwd().to_owned();
+        info.approval = record.settings.approval();
+        info.profile = record.settings.profile;
+        info.active_turns = turns.into_iter().flatten().map(Into::into).collect();
+        info
+    }
+}

@@ -1,0 +1,125 @@
+//! What is asked of a turn, and the spec that comes of that, its session and the config.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use turnhouse_agents::{Agents, StagedTask, WorkflowRun, stage_models};
+use turnhouse_engine::{
+    Lineage, SessionId, Task, TurnId, TurnSpec, json_bytes, schema::OutputSchema,
+};
+use turnhouse_protocol::{
+    Block, Content, ErrorCode, ModelId, TurnError,
+    api::{Environment, Stages},
+};
+use turnhouse_settings::Settings;
+use turnhouse_store::SessionRecord;
+
+use crate::{config::SessionConfig, error::InvalidPrompt};
+
+/// Room for the event around a prompt, which has to fit in a frame too.
+const ENVELOPE_BYTES: usize = 4096;
+const NO_MODEL: &str = "no model is set; name one with the session, or as `model` in config.toml \
+    (`model.pick` proposes one)";
+
+pub struct TurnRequest {
+    pub session_id: SessionId,
+    /// For a compaction or a workflow it is only for clients to show, and reaches no model.
+    pub prompt: Content,
+    pub work: Work,
+    /// Laid over the session's.
+    pub settings: Settings,
+    pub env: Option<Environment>,
+    pub output_schema: Option<OutputSchema>,
+    /// A request with the key of an earlier one in the session starts nothing, and gives that turn.
+    pub key: Option<String>,
+}
+
+pub enum Work {
+    Answer,
+    Stages(Box<Stages>),
+    Compact,
+    Workflow(WorkflowRun),
+}
+
+/// What a turn has besides its request, once it is at the front of its session's queue.
+pub(super) struct Circumstances<'a> {
+    pub(super) turn_id: TurnId,
+    pub(super) session: &'a SessionRecord,
+    pub(super) config: &'a dyn SessionConfig,
+    pub(super) agents: &'a Arc<Agents>,
+    pub(super) cancel: CancellationToken,
+    pub(super) parent: Option<Lineage>,
+}
+
+impl TurnRequest {
+    pub fn new(session_id: SessionId, prompt: Content, work: Work) -> Self {
+        let settings = Settings::default();
+        Self { session_id, prompt, work, settings, env: None, output_schema: None, key: None }
+    }
+
+    /// Lays the request's settings over the session's, over the config's, and finds its models.
+    pub(super) fn resolve(self, now: Circumstances<'_>) -> Result<(TurnSpec, Task), TurnError> {
+        let Circumstances { turn_id, session, config, agents, cancel, parent } = now;
+        let of_session = Settings { model: session.model.clone(), ..session.settings.clone() };
+        let mut settings = config.defaults().overlay(of_session).overlay(self.settings);
+        let model_id = settings.model.take().or_else(|| self.work.own_model());
+        let model_id = model_id.ok_or_else(|| TurnError::new(ErrorCode::ModelUnknown, NO_MODEL))?;
+        let fallback_ids = settings.fallback_models.get_or_insert_default();
+        fallback_ids.retain(|id| *id != model_id);
+        settings.model = Some(model_id.clone());
+
+        let env = self.env.as_ref();
+        let model = |id| config.model(id, env);
+        let task = match self.work {
+            Work::Answer => Task::Answer(self.prompt),
+            Work::Compact => Task::Compact,
+            Work::Workflow(run) => Task::Run(Box::new(run)),
+            Work::Stages(stages) => Task::Run(Box::new(StagedTask {
+                agents: agents.clone(),
+                request: self.prompt,
+                models: stage_models(&stages).flatten().map(model).collect(),
+                stages: *stages,
+            })),
+        };
+        let spec = TurnSpec {
+            session_id: self.session_id,
+            turn_id,
+            model: model(model_id),
+            fallbacks: fallback_ids.iter().cloned().map(model).collect(),
+            reflection: config.reflection_model().map(model),
+            workspace: config.workspace(session, env)?,
+            output_schema: self.output_schema,
+            budget: config.budget(&settings.limits()),
+            settings,
+            cancel,
+            parent,
+        };
+        Ok((spec, task))
+    }
+}
+
+impl Work {
+    /// One of its models, if every step or stage has its own and so needs none of the session.
+    fn own_model(&self) -> Option<ModelId> {
+        match self {
+            Self::Workflow(run) => run.workflow.own_model(),
+            Self::Stages(stages) => stage_models(stages).collect::<Option<Vec<_>>>()?.pop(),
+            Self::Answer | Self::Compact => None,
+        }
+    }
+}
+
+pub(super) fn check_prompt(prompt: &Content, max_frame_bytes: usize) -> Result<(), InvalidPrompt> {
+    let blocks = prompt.blocks();
+    if !blocks.iter().all(Block::is_plain) {
+        return Err(InvalidPrompt::Block);
+    }
+    let has_attachment = blocks.iter().any(|block| block.as_text().is_none());
+    if !has_attachment && prompt.text().trim().is_empty() {
+        return Err(InvalidPrompt::Empty);
+    }
+    match max_frame_bytes - ENVELOPE_BYTES {
+        limit if json_bytes(prompt) > limit => Err(InvalidPrompt::TooLarge(limit)),
+        _ => Ok(()),
+    }
+}

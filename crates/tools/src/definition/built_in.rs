@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use turnhouse_agents::{Agents, Index, Library};
+use turnhouse_engine::{
+    Halt,
+    tool::{Call, Delegation, Footprint, Outcome, Subject},
+};
+use turnhouse_gate::ToolPermit;
+use turnhouse_protocol::{ApprovalRequest, extension::ToolSpec};
+use turnhouse_store::Store;
+use turnhouse_workspace::{Restrictions, Target, Workspace};
+
+use crate::script::ScriptLimits;
+
+/// One of Turnhouse's own tools. The type is the tool's input: its fields make the schema, and
+/// their doc comments are what the model reads. `remember.rs` is a small example.
+///
+/// The defaults are the careful ones: a call needs approval, and runs alone.
+pub(crate) trait BuiltIn: DeserializeOwned + JsonSchema + Send + 'static {
+    /// It has no underscore, which marks an extension's tool.
+    const NAME: &'static str;
+    /// For the model.
+    const DESCRIPTION: &'static str;
+    /// A read-only tool runs without approval.
+    const IS_READ_ONLY: bool = false;
+    const SUBJECT: Subject = Subject::Text;
+    const DELEGATION: Delegation = Delegation::Never;
+    /// Whether a stage that only inspects, such as a review, has it.
+    const INSPECTS: bool = Self::IS_READ_ONLY && matches!(Self::DELEGATION, Delegation::Never);
+    /// Whether `record_calls` in the config adds its calls to the workspace's memories.
+    const IS_REMEMBERED: bool = true;
+
+    /// Fits the spec to a turn. None leaves the tool out.
+    fn offer(spec: ToolSpec, _listing: &Listing<'_>) -> Option<ToolSpec> {
+        Some(spec)
+    }
+
+    /// Why the call cannot run, if that is known before anyone is asked to approve it.
+    fn refusal(self, _workspace: &Workspace) -> Option<String> {
+        None
+    }
+
+    /// What the call touches, which decides what it may run beside.
+    fn footprint(self, _workspace: &Workspace) -> Footprint {
+        Footprint::Exclusive
+    }
+
+    /// What the call is approved for. None stands for its whole input.
+    fn target(self, _workspace: &Workspace) -> Option<Target> {
+        None
+    }
+
+    /// Adds what helps the user to decide.
+    fn preview(_request: &mut ApprovalRequest, _workspace: &Workspace) {}
+
+    /// Runs a call that has been approved. An error that the model should hear of is an
+    /// `Outcome::Answered` with `ToolOutput::error`; a `Halt` ends the turn. Wrap any long wait in
+    /// `call.within_time`, so that a cancel or a timeout ends it.
+    fn run(
+        self,
+        permit: ToolPermit,
+        call: &Call<'_>,
+        services: &Services,
+    ) -> impl Future<Output = Result<Outcome, Halt>> + Send;
+}
+
+/// What built-in tools use besides their turn.
+pub struct Services {
+    pub store: Store,
+    pub agents: Arc<Agents>,
+    pub library: Library,
+    pub script_limits: ArcSwap<ScriptLimits>,
+}
+
+/// What a tool's spec may depend on.
+pub(crate) struct Listing<'a> {
+    pub(crate) restrictions: &'a Restrictions,
+    /// The user's profiles and workflows.
+    pub(crate) index: &'a Index,
+    /// The built-in tools before this one, and then extensions' tools.
+    pub(crate) others: Vec<&'a ToolSpec>,
+}

@@ -1,0 +1,156 @@
+//! What a command may read and write.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+};
+
+use turnhouse_home::{paths::check_apart, text};
+use turnhouse_process::sandbox::{self, Network, Policy, SYSTEM_FOLDERS};
+
+use crate::{error::OperationError, settings::WorkspaceSettings};
+
+/// Under the user's home. Files that hold tokens, such as `.npmrc`, are not among these.
+const TOOLCHAINS: [&str; 19] = [
+    ".pyenv",
+    ".nvm",
+    ".volta",
+    ".bun",
+    ".deno",
+    ".asdf",
+    ".rbenv",
+    ".sdkman",
+    ".m2/repository",
+    "go",
+    ".local/bin",
+    ".local/lib",
+    ".local/share/uv/python",
+    ".local/share/uv/tools",
+    ".local/share/pipx",
+    ".local/share/mise",
+    ".local/share/pnpm",
+    ".python-version",
+    ".tool-versions",
+];
+const PACKAGE_CACHES: [&str; 2] = [".npm", "go/pkg/mod"];
+const IN_CARGO_HOME: [&str; 3] = ["bin", "config", "config.toml"];
+const CARGO_CACHES: [&str; 5] =
+    ["registry", "git", ".package-cache", ".package-cache-mutate", ".global-cache"];
+/// Variables that name something that a toolchain reads.
+const NAMED_BY: [&str; 8] = [
+    "PYENV_ROOT",
+    "NVM_DIR",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "JAVA_HOME",
+    "GOROOT",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
+const GIT_SETTINGS_WITH_PATHS: [&str; 5] =
+    ["path", "excludesfile", "attributesfile", "templatedir", "hookspath"];
+
+pub(super) fn for_command(
+    settings: &WorkspaceSettings,
+    env: &BTreeMap<String, String>,
+) -> Result<Policy, OperationError> {
+    let WorkspaceSettings { root, shell, private, .. } = settings;
+    sandbox::check(&shell.network)?;
+    let system = SYSTEM_FOLDERS.map(PathBuf::from);
+    [root]
+        .into_iter()
+        .chain(&shell.read)
+        .chain(&shell.write)
+        .chain(&system)
+        .try_for_each(|path| check_apart(path, private))?;
+
+    let variable = |name: &str| env.get(name).map(PathBuf::from);
+    let home = variable("HOME").unwrap_or_default();
+    let cargo = variable("CARGO_HOME").unwrap_or_else(|| home.join(".cargo"));
+    let mut caches: Vec<_> = PACKAGE_CACHES
+        .iter()
+        .map(|path| home.join(path))
+        .chain(CARGO_CACHES.map(|path| cargo.join(path)))
+        .collect();
+    let mut read: Vec<_> = TOOLCHAINS
+        .iter()
+        .map(|path| home.join(path))
+        .chain(IN_CARGO_HOME.map(|path| cargo.join(path)))
+        .collect();
+    read.push(variable("RUSTUP_HOME").unwrap_or_else(|| home.join(".rustup")));
+    read.extend(NAMED_BY.into_iter().filter_map(variable));
+    for folder in env.get("PATH").into_iter().flat_map(env::split_paths) {
+        read.extend(turnhouse_process::beside(&folder));
+        read.push(folder);
+    }
+    // A command can write in the workspace, and so could turn a path there into a link to anywhere.
+    let writable: Vec<_> = [root]
+        .into_iter()
+        .chain(&shell.write)
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
+    let is_planted = |path: &Path| {
+        path.ancestors()
+            .filter_map(|part| part.canonicalize().ok())
+            .any(|part| writable.iter().any(|root| part.starts_with(root)))
+    };
+    read.extend(git_files(
+        &home,
+        variable("XDG_CONFIG_HOME"),
+        variable("GIT_CONFIG_GLOBAL"),
+        &is_planted,
+    ));
+    let is_sound = |path: &PathBuf| {
+        let holds_home = || path.canonicalize().is_ok_and(|path| home.starts_with(path));
+        path.is_absolute()
+            && path.exists()
+            && !is_planted(path)
+            && !holds_home()
+            && check_apart(path, private).is_ok()
+    };
+    read.retain(is_sound);
+    caches.retain(is_sound);
+    read.extend(shell.read.iter().filter(|path| !is_planted(path)).cloned());
+
+    let mut write: Vec<_> =
+        shell.write.iter().filter(|path| !path.parent().is_some_and(is_planted)).cloned().collect();
+    // With no network there is nothing to add to a cache, and so no reason to risk its poisoning.
+    if shell.network == Network::None { &mut read } else { &mut write }.extend(caches);
+    let canonical =
+        |paths: Vec<PathBuf>| paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    Ok(Policy {
+        read: canonical(read),
+        write: canonical(write),
+        own: vec![root.clone()],
+        network: shell.network.clone(),
+    })
+}
+
+/// git stops if it finds a file of its config and cannot read it.
+fn git_files(
+    home: &Path,
+    config_home: Option<PathBuf>,
+    global: Option<PathBuf>,
+    is_planted: &impl Fn(&Path) -> bool,
+) -> Vec<PathBuf> {
+    let folder = config_home.unwrap_or_else(|| home.join(".config")).join("git");
+    let configs: Vec<_> =
+        [home.join(".gitconfig"), folder.join("config")].into_iter().chain(global).collect();
+    let mut files = vec![folder.join("ignore"), folder.join("attributes")];
+    for config in configs.into_iter().filter(|config| !is_planted(config)) {
+        for line in text::read_settings(&config).unwrap_or_default().lines() {
+            let Some((key, value)) = line.split_once('=') else { continue };
+            let value = Path::new(value.trim().trim_matches('"'));
+            if GIT_SETTINGS_WITH_PATHS.contains(&key.trim().to_lowercase().as_str()) {
+                files.push(
+                    value
+                        .strip_prefix("~")
+                        .map_or_else(|_| config.with_file_name(value), |rest| home.join(rest)),
+                );
+            }
+        }
+        files.push(config);
+    }
+    files
+}

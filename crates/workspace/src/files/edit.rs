@@ -1,0 +1,91 @@
+//! `edit` matches on a view with LF endings and splices the file's own bytes, so all that is outside
+//! a match stays as it was, whatever its encoding.
+
+use memchr::memmem;
+use turnhouse_protocol::extension::ToolOutput;
+
+use super::change::Change;
+use crate::{
+    call::Call,
+    error::OperationError,
+    folder::{Folder, Resolved},
+    operation::Edit,
+};
+
+pub(crate) fn edit(
+    folder: &Folder,
+    path: Resolved,
+    input: Edit,
+    _: &Call,
+) -> Result<ToolOutput, OperationError> {
+    let change = Change::begin(folder, path, &input.path)?;
+    let (file, _) = change.old.as_ref().ok_or(OperationError::NotFound)?;
+    if file.contains(&0) {
+        return Err(OperationError::Binary);
+    }
+    let view = View::of(file);
+    let (old, new) = (input.old.replace("\r\n", "\n"), input.new.replace("\r\n", "\n"));
+    let starts: Vec<_> = memmem::find_iter(&view.text, &old).collect();
+    let overlaps = |start: usize| memmem::find(&view.text[start + 1..], old.as_bytes()).is_some();
+    match starts[..] {
+        [] => return Err(OperationError::NoMatch),
+        [first, ..] if !input.all && overlaps(first) => {
+            return Err(OperationError::Ambiguous(starts.len().max(2)));
+        }
+        _ => {}
+    }
+    let limit = folder.settings().max_file_bytes();
+    if (starts.len() as u64).saturating_mul(new.len() as u64) > limit {
+        return Err(OperationError::TooLarge(limit));
+    }
+
+    let with_crlf = new.replace('\n', "\r\n");
+    let (mut edited, mut copied) = (Vec::new(), 0);
+    for &start in &starts {
+        edited.extend_from_slice(&file[copied..view.in_file(start)]);
+        edited
+            .extend_from_slice(if view.uses_crlf_at(start) { &with_crlf } else { &new }.as_bytes());
+        copied = view.in_file(start + old.len());
+    }
+    edited.extend_from_slice(&file[copied..]);
+    let places =
+        if starts.len() == 1 { "1 place".to_owned() } else { format!("{} places", starts.len()) };
+    change.commit(&edited, format!("Edited {} in {places}.", input.path))
+}
+
+struct View {
+    text: Vec<u8>,
+    /// The offset in `text` of each LF, and of each that had a CR before it.
+    line_ends: Vec<usize>,
+    crlf_ends: Vec<usize>,
+}
+
+impl View {
+    fn of(file: &[u8]) -> Self {
+        let mut view = Self {
+            text: Vec::with_capacity(file.len()),
+            line_ends: Vec::new(),
+            crlf_ends: Vec::new(),
+        };
+        for line in file.split_inclusive(|byte| *byte == b'\n') {
+            let bare = line.strip_suffix(b"\r\n");
+            view.text.extend(bare.unwrap_or(line).iter().chain(bare.map(|_| &b'\n')));
+            view.line_ends.extend(line.ends_with(b"\n").then(|| view.text.len() - 1));
+            view.crlf_ends.extend(bare.map(|_| view.text.len() - 1));
+        }
+        view
+    }
+
+    fn in_file(&self, offset: usize) -> usize {
+        offset + self.crlf_ends.partition_point(|end| *end < offset)
+    }
+
+    /// New text takes the ending of the line where it starts, or of the last line that has one.
+    fn uses_crlf_at(&self, offset: usize) -> bool {
+        let line = self.line_ends.partition_point(|end| *end < offset);
+        self.line_ends
+            .get(line)
+            .or(self.line_ends.last())
+            .is_some_and(|end| self.crlf_ends.binary_search(end).is_ok())
+    }
+}

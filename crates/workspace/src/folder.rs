@@ -1,0 +1,166 @@
+//! Paths in a folder on this machine: where each leads, and whether it may be used.
+
+use std::{
+    ffi::OsStr,
+    fs, io,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
+use rustix::fs::OFlags;
+
+use crate::{
+    call::Target,
+    error::OperationError,
+    operation::{Operand, Operation},
+    settings::{Restrictions, WorkspaceSettings},
+};
+
+const MAX_LINKS: u32 = 40;
+
+/// A folder on this machine, which operations cannot leave.
+#[derive(Clone)]
+pub(crate) struct Folder {
+    settings: Arc<WorkspaceSettings>,
+    /// Every access goes through this handle, which has the last word on what is inside.
+    dir: Arc<Dir>,
+}
+
+/// A path beneath the folder that had no link in it when it was resolved. It is opened without
+/// following any, so a link that appears later cannot send the operation elsewhere.
+pub(crate) struct Resolved(PathBuf);
+
+impl Resolved {
+    /// For a path that was found by a walk which follows no link.
+    pub(crate) fn found(relative: PathBuf) -> Self {
+        Self(relative)
+    }
+
+    /// From the folder's root. Empty for the root itself.
+    pub(crate) fn relative(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Folder {
+    pub(crate) fn open(mut settings: WorkspaceSettings) -> io::Result<Self> {
+        settings.root = fs::canonicalize(&settings.root)?;
+        let dir = Dir::open_ambient_dir(&settings.root, cap_std::ambient_authority())?;
+        Ok(Self { settings: settings.into(), dir: dir.into() })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.settings.root
+    }
+
+    pub(crate) fn restrictions(&self) -> Option<&Restrictions> {
+        self.settings.restrictions.as_ref()
+    }
+
+    pub(crate) fn settings(&self) -> &Arc<WorkspaceSettings> {
+        &self.settings
+    }
+
+    pub(crate) fn has(&self, path: &Path) -> io::Result<()> {
+        self.dir.symlink_metadata(Path::new(".").join(path)).map(drop)
+    }
+
+    /// What the operation would act on now, with every link followed.
+    pub(crate) fn target(&self, operation: &Operation) -> Target {
+        match operation.operand() {
+            Operand::Command(command) => Target { subject: command.to_owned(), path: None },
+            Operand::Path(path) => {
+                self.settings.target_at(self.locate(path, operation.follows_last_link()).ok())
+            }
+        }
+    }
+
+    /// Admits a file operation's path. `located` is where `target` found that it leads.
+    pub(crate) fn admit(&self, path: &str, located: &Path) -> Result<Resolved, OperationError> {
+        if path.starts_with("~/") {
+            return Err(OperationError::Outside);
+        }
+        self.settings.admit(located, located.is_dir())?;
+        // A secret's name may be that of a link to a file with a harmless one.
+        if let Err(OperationError::Secret) = self.settings.admit(&self.locate(path, false)?, false)
+        {
+            return Err(OperationError::Secret);
+        }
+        Ok(Resolved(located.strip_prefix(self.path()).unwrap_or(located).to_owned()))
+    }
+
+    /// Where a path leads, whether or not anything is there. cap-std refuses absolute paths and
+    /// links even inside the root, and models send both, so they are followed here first.
+    pub(crate) fn locate(&self, path: &str, follow_last: bool) -> io::Result<PathBuf> {
+        let path = self.path().join(path);
+        let mut links = 0;
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) if !follow_last => {
+                Ok(follow(parent, &mut links)?.join(name))
+            }
+            _ => follow(&path, &mut links),
+        }
+    }
+
+    pub(crate) fn open_file(&self, path: &Resolved) -> Result<File, OperationError> {
+        let (parent, name) = self.open_parent(path)?;
+        let mut options = OpenOptions::new();
+        // Opening a FIFO would otherwise wait for a writer.
+        options.read(true).custom_flags((OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed());
+        let file = parent.open_with(name, &options)?;
+        match file.metadata()?.file_type() {
+            kind if kind.is_file() => Ok(file),
+            kind if kind.is_dir() => Err(OperationError::Folder),
+            _ => Err(OperationError::Special),
+        }
+    }
+
+    /// The folder that holds the path, and its name in there.
+    pub(crate) fn open_parent<'a>(&self, path: &'a Resolved) -> io::Result<(Dir, &'a OsStr)> {
+        self.descend(path, |_, _| Ok(()))
+    }
+
+    /// As `open_parent`, but makes the folders that are missing.
+    pub(crate) fn create_parent<'a>(&self, path: &'a Resolved) -> io::Result<(Dir, &'a OsStr)> {
+        self.descend(path, |dir, name| match dir.create_dir(name) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            created => created,
+        })
+    }
+
+    fn descend<'a>(
+        &self,
+        Resolved(path): &'a Resolved,
+        before_entering: impl Fn(&Dir, &OsStr) -> io::Result<()>,
+    ) -> io::Result<(Dir, &'a OsStr)> {
+        let mut dir = self.dir.try_clone()?;
+        for name in path.parent().into_iter().flatten() {
+            before_entering(&dir, name)?;
+            dir = dir.open_dir_nofollow(name)?;
+        }
+        Ok((dir, path.file_name().unwrap_or(".".as_ref())))
+    }
+}
+
+/// As `canonicalize`, but the path, or a link's target, need not exist.
+fn follow(path: &Path, links: &mut u32) -> io::Result<PathBuf> {
+    let mut located = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => _ = located.pop(),
+            part => located.push(part),
+        }
+        if let Ok(target) = fs::read_link(&located) {
+            *links += 1;
+            if *links > MAX_LINKS {
+                return Err(rustix::io::Errno::LOOP.into());
+            }
+            located.pop();
+            located = follow(&located.join(target), links)?;
+        }
+    }
+    Ok(located)
+}

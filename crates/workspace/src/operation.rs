@@ -1,0 +1,153 @@
+//! All that a workspace can be asked to do. A node is sent these, so their fields only grow.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// An operation's name, as `operations` in the config lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "WorkspaceTool")]
+pub enum OperationKind {
+    Read,
+    List,
+    Search,
+    Write,
+    Edit,
+    Delete,
+    Shell,
+    Command,
+}
+
+impl OperationKind {
+    pub const fn is_read_only(self) -> bool {
+        matches!(self, Self::Read | Self::List | Self::Search)
+    }
+}
+
+/// It serialises as its arguments alone.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Operation {
+    Read(Read),
+    List(List),
+    Search(Search),
+    Write(Write),
+    Edit(Edit),
+    Delete(Delete),
+    Shell(Shell),
+    Command(Command),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Read {
+    pub path: String,
+    /// The first line, from 1.
+    pub offset: Option<u64>,
+    pub limit: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct List {
+    pub path: Option<String>,
+    pub glob: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Search {
+    pub pattern: String,
+    #[serde(flatten)]
+    pub among: List,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Write {
+    pub path: String,
+    pub content: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Edit {
+    pub path: String,
+    pub old: String,
+    pub new: String,
+    #[serde(default)]
+    pub all: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Delete {
+    pub path: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shell {
+    pub command: String,
+}
+
+/// One of the workspace's named commands.
+#[derive(Serialize, Deserialize)]
+pub struct Command {
+    pub id: String,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+/// What an operation acts on, as its caller wrote it.
+pub(crate) enum Operand<'a> {
+    Path(&'a str),
+    /// A command line, or the id of a named command.
+    Command(&'a str),
+}
+
+impl Operation {
+    /// Reads an operation as a node is sent it.
+    pub(crate) fn parse(kind: OperationKind, arguments: Value) -> serde_json::Result<Self> {
+        use serde_json::from_value;
+        match kind {
+            OperationKind::Read => from_value(arguments).map(Self::Read),
+            OperationKind::List => from_value(arguments).map(Self::List),
+            OperationKind::Search => from_value(arguments).map(Self::Search),
+            OperationKind::Write => from_value(arguments).map(Self::Write),
+            OperationKind::Edit => from_value(arguments).map(Self::Edit),
+            OperationKind::Delete => from_value(arguments).map(Self::Delete),
+            OperationKind::Shell => from_value(arguments).map(Self::Shell),
+            OperationKind::Command => from_value(arguments).map(Self::Command),
+        }
+    }
+
+    pub fn kind(&self) -> OperationKind {
+        match self {
+            Self::Read(_) => OperationKind::Read,
+            Self::List(_) => OperationKind::List,
+            Self::Search(_) => OperationKind::Search,
+            Self::Write(_) => OperationKind::Write,
+            Self::Edit(_) => OperationKind::Edit,
+            Self::Delete(_) => OperationKind::Delete,
+            Self::Shell(_) => OperationKind::Shell,
+            Self::Command(_) => OperationKind::Command,
+        }
+    }
+
+    pub(crate) fn operand(&self) -> Operand<'_> {
+        match self {
+            Self::Read(Read { path, .. })
+            | Self::Write(Write { path, .. })
+            | Self::Edit(Edit { path, .. })
+            | Self::Delete(Delete { path }) => Operand::Path(path),
+            Self::List(among) | Self::Search(Search { among, .. }) => {
+                Operand::Path(among.path.as_deref().unwrap_or("."))
+            }
+            Self::Shell(Shell { command }) | Self::Command(Command { id: command, .. }) => {
+                Operand::Command(command)
+            }
+        }
+    }
+
+    /// Whether a path that ends in a link means the link's target. `Delete` removes the link itself.
+    pub(crate) fn follows_last_link(&self) -> bool {
+        self.kind() != OperationKind::Delete
+    }
+}

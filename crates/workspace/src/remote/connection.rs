@@ -1,0 +1,325 @@
+//! The daemon's end of a link to a node.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::{io::AsyncReadExt, process::ChildStderr, sync::SetOnce, time::timeout};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+use turnhouse_home::text;
+use turnhouse_process::{Child, Program, Tail, new_scratch};
+use turnhouse_protocol::{
+    Block, ErrorCode, TurnError,
+    extension::{ToolOutput, ToolProgress},
+};
+use turnhouse_rpc::{
+    CallError, Inbox, Incoming, Listener, Options, Peer, Route, nests_deeper_than,
+};
+
+use super::{
+    pulse::Pulse,
+    wire::{self, CallIds, Greeting, Opening, Outcome, PROTOCOL, Reply, Request, VERSION},
+};
+use crate::{
+    call::{Call, Ran},
+    commands::environment,
+    operation::Operation,
+    settings::{Remote, WorkspaceSettings},
+};
+
+/// How long a node has to end its commands, and itself, once its input has closed.
+const PARTING: Duration = Duration::from_secs(2);
+const MAX_DETAIL_BYTES: usize = 2048;
+const MAX_PROGRESS_BYTES: usize = 1024;
+const MAX_REPLY_DEPTH: usize = 100;
+
+/// Dropping it ends the command.
+pub(crate) struct Connection {
+    peer: Peer,
+    ending: Arc<SetOnce<LinkEnding>>,
+    _close: DropGuard,
+}
+
+#[derive(Clone)]
+struct LinkEnding {
+    how: String,
+    /// The end of what the command printed, apart from its messages.
+    said: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LinkError {
+    #[error("its `via` command could not be started: {0}")]
+    Spawn(#[from] std::io::Error),
+    #[error("the link was lost ({how})")]
+    Lost { how: String, said: String },
+    #[error(
+        "the node is version {version} (node protocol {protocol}), and this is version {VERSION} \
+         (node protocol {PROTOCOL}); install the same version on both machines"
+    )]
+    Version { version: String, protocol: u32 },
+    #[error("the node refused")]
+    Refused(String),
+    #[error("the node sent a reply that {0}")]
+    BadReply(&'static str),
+    #[error("the request is too large to send")]
+    TooLarge,
+}
+
+impl Connection {
+    pub(super) async fn open(
+        settings: &WorkspaceSettings,
+        remote: &Remote,
+        ids: &CallIds,
+        commands: &TaskTracker,
+    ) -> Result<Self, TurnError> {
+        let opened = async {
+            let connection = Self::start(settings, remote, commands).await?;
+            match timeout(remote.silence, connection.greet(settings, remote, ids)).await {
+                Ok(greeted) => greeted.map(|()| connection),
+                Err(_) => {
+                    connection.peer.close();
+                    let said = connection.ending.wait().await.said.clone();
+                    Err(LinkError::Lost {
+                        how: format!("no node answered within {:?}", remote.silence),
+                        said,
+                    })
+                }
+            }
+        };
+        opened.await.map_err(|error| error.of(remote))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.peer.is_closed()
+    }
+
+    pub(crate) async fn run(
+        &self,
+        operation: &Operation,
+        approved: &str,
+        ids: CallIds,
+        timeout: Duration,
+        call: Call,
+    ) -> Ran {
+        let request = Request {
+            ids,
+            tool: operation.kind(),
+            input: serde_json::json!(operation),
+            approved: approved.to_owned(),
+            max_bytes: call.max_bytes,
+            timeout,
+        };
+        let failed = |text: String| Ran::Done(ToolOutput::error(text.trim_end()));
+        match self.call(&request, call).await {
+            Ok(Outcome::Done(output)) => Ran::Done(output),
+            Ok(Outcome::Elsewhere(target)) => Ran::Redirected(target),
+            Err(error @ LinkError::TooLarge) => failed(format!("The call did not run: {error}.")),
+            Err(error) => {
+                failed(format!("The call's outcome is unknown: {error}.\n{}", error.detail()))
+            }
+        }
+    }
+
+    async fn start(
+        settings: &WorkspaceSettings,
+        remote: &Remote,
+        commands: &TaskTracker,
+    ) -> Result<Self, LinkError> {
+        // It is the user's own command, so it is not confined.
+        let env = environment::for_via(settings);
+        let program = Program::on_path(&remote.command, env, new_scratch(&settings.scratch));
+        let (child, pipes) = Child::spawn(program).await?;
+        let (pulse, stdout) = Pulse::of(pipes.stdout);
+        let (peer, inbox) =
+            Peer::start(Box::pin(stdout), pipes.stdin, Options { route, ..wire::options() });
+        let (close, ending) = (CancellationToken::new(), Arc::new(SetOnce::new()));
+        let connection =
+            Self { peer: peer.clone(), ending: ending.clone(), _close: close.clone().drop_guard() };
+        let silence = remote.silence;
+        commands.spawn(async move {
+            let said = Mutex::new(Tail::new(MAX_DETAIL_BYTES));
+            let kept = keep(child, &peer, &pulse, silence, &close);
+            let (how, ..) =
+                tokio::join!(kept, drain(pipes.stderr, &said), drain_stray(inbox, &said));
+            let _ = ending.set(LinkEnding { how, said: said.lock().after(0) });
+        });
+        Ok(connection)
+    }
+
+    async fn greet(
+        &self,
+        settings: &WorkspaceSettings,
+        remote: &Remote,
+        ids: &CallIds,
+    ) -> Result<(), LinkError> {
+        let opening = Opening {
+            root: settings.root.clone(),
+            restrictions: settings.restrictions.clone().unwrap_or_default(),
+            shell: settings.shell.clone(),
+            secret_files: settings.secret_files.patterns().to_vec(),
+            env: environment::for_node(settings),
+            silence: remote.silence,
+        };
+        let greeting =
+            Greeting::new(ids.clone(), serde_json::to_value(opening).unwrap_or_default());
+        let answer: Greeting = self.read(self.peer.call(wire::OPEN, &greeting).await).await?;
+        match answer {
+            Greeting { protocol, version, .. } if protocol != PROTOCOL => {
+                let version = text::cut(&version, 64).escape_debug().to_string();
+                Err(LinkError::Version { version, protocol })
+            }
+            answer if answer.ids != *ids => Err(LinkError::BadReply("names another call")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn call(
+        &self,
+        request: &Request,
+        Call { stop, progress, .. }: Call,
+    ) -> Result<Outcome, LinkError> {
+        let listener: Listener = Box::new(move |_, params| {
+            if let Ok(ToolProgress { message, .. }) = serde_json::from_str(params.get()) {
+                progress(text::cut(&message, MAX_PROGRESS_BYTES).to_owned());
+            }
+        });
+        // Without a sound reply, only closing the link is sure to end what the call started.
+        let unsettled = Unsettled(Some(&self.peer));
+        let sent = async {
+            let mut pending =
+                self.peer.request(self.peer.new_id(), wire::CALL, request, Some(listener)).await?;
+            if let Some(response) = stop.run_until_cancelled(pending.response()).await {
+                return response;
+            }
+            self.peer.notify(wire::CANCEL, &request.ids).await?;
+            pending.response().await
+        };
+        let Reply { ids, mut outcome } = self.read(sent.await).await?;
+        if ids != request.ids {
+            return Err(LinkError::BadReply("names another call"));
+        }
+        if let Outcome::Done(output) = &mut outcome {
+            if !output.content.blocks().iter().all(Block::is_plain) {
+                return Err(LinkError::BadReply(
+                    "has a block that is neither text nor an image nor a PDF",
+                ));
+            }
+            // Only an extension's tool may end a turn, or add to its usage.
+            output.terminate = false;
+            output.usage = None;
+        }
+        unsettled.settle();
+        Ok(outcome)
+    }
+
+    async fn read<T: DeserializeOwned>(
+        &self,
+        response: Result<Box<RawValue>, CallError>,
+    ) -> Result<T, LinkError> {
+        let wrong_shape = LinkError::BadReply("has the wrong shape");
+        match response {
+            Ok(json) if nests_deeper_than(json.get().as_bytes(), MAX_REPLY_DEPTH) => {
+                Err(wrong_shape)
+            }
+            Ok(json) => serde_json::from_str(json.get()).map_err(|_| wrong_shape),
+            Err(CallError::Shape(_)) => Err(wrong_shape),
+            Err(CallError::TooLarge(_)) => Err(LinkError::TooLarge),
+            Err(CallError::Remote(error)) => Err(LinkError::Refused(error.message)),
+            Err(CallError::Closed(_)) => {
+                let LinkEnding { how, said } = self.ending.wait().await.clone();
+                Err(LinkError::Lost { how, said })
+            }
+        }
+    }
+}
+
+struct Unsettled<'a>(Option<&'a Peer>);
+
+impl Unsettled<'_> {
+    fn settle(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Unsettled<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|peer| peer.close());
+    }
+}
+
+impl LinkError {
+    /// What the other end said.
+    fn detail(&self) -> &str {
+        match self {
+            Self::Lost { said, .. } | Self::Refused(said) => {
+                text::cut(said.trim(), MAX_DETAIL_BYTES)
+            }
+            _ => "",
+        }
+    }
+
+    fn of(self, Remote { name, .. }: &Remote) -> TurnError {
+        let fix = match self {
+            Self::Spawn(_) | Self::Lost { .. } | Self::BadReply(_) => {
+                "; check that its `via` command, followed by `turnhouse node`, runs with no prompt"
+            }
+            _ => "",
+        };
+        let message = format!("the workspace {name} cannot be opened: {self}{fix}");
+        let mut error = TurnError::new(ErrorCode::WorkspaceUnavailable, message);
+        error.detail = Some(self.detail().to_owned()).filter(|detail| !detail.is_empty());
+        error
+    }
+}
+
+/// Owns the command until it has ended, and gives how the link did.
+async fn keep(
+    mut child: Child,
+    peer: &Peer,
+    pulse: &Pulse,
+    silence: Duration,
+    close: &CancellationToken,
+) -> String {
+    let is_silent = tokio::select! {
+        _ = peer.closed() => false,
+        () = close.cancelled() => false,
+        () = pulse.keep(peer, silence) => true,
+    };
+    peer.close();
+    if !is_silent {
+        let _ = timeout(PARTING, child.wait()).await;
+    }
+    match child.terminate(Duration::ZERO).await {
+        Some(status) if !is_silent => format!("`via` ended with {status}"),
+        _ => format!("nothing came for {silence:?}"),
+    }
+}
+
+async fn drain_stray(mut inbox: Inbox, tail: &Mutex<Tail>) {
+    while let Some(incoming) = inbox.recv().await {
+        if let Incoming::Stray(line) = incoming {
+            tail.lock().push(&[&line[..], b"\n"].concat());
+        }
+    }
+}
+
+async fn drain(mut stderr: ChildStderr, tail: &Mutex<Tail>) {
+    let mut buffer = [0; 4096];
+    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
+        tail.lock().push(&buffer[..read]);
+    }
+}
+
+fn route(method: &str, params: &RawValue) -> Route {
+    match serde_json::from_str(params.get()) {
+        Ok(ToolProgress { request_id, .. }) if method == wire::PROGRESS => {
+            Route::Request(request_id)
+        }
+        _ => Route::Inbox,
+    }
+}

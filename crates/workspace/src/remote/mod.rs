@@ -1,0 +1,16 @@
+//! Workspaces on another machine: `connection` is the daemon's end, and `node` the other.
+//!
+//! They speak JSON-RPC, framed by `Content-Length` so that a login banner does no harm.
+
+mod connection;
+mod link;
+mod node;
+mod policy;
+mod pulse;
+mod wire;
+
+pub(crate) use connection::Connection;
+pub use link::{Link, Unreachable};
+pub use node::{Node, serve};
+pub use policy::NodePolicy;
+pub use wire::CallIds;

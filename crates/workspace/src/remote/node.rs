@@ -1,0 +1,256 @@
+//! `turnhouse node`: one workspace's tools, served on stdio.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io,
+    path::PathBuf,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, value::RawValue};
+use tokio::{sync::SetOnce, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use turnhouse_home::{Home, files, paths, text};
+use turnhouse_protocol::extension::{ToolOutput, ToolProgress};
+use turnhouse_rpc::{CallError, Inbox, Incoming, Peer, RemoteError, RequestId};
+
+use super::{
+    policy::NodePolicy,
+    pulse::Pulse,
+    wire::{self, CallIds, Greeting, Opening, Outcome, PROTOCOL, Reply, Request},
+};
+use crate::{
+    call::{Call, Ran, timed_out},
+    error::OperationError,
+    folder::Folder,
+    local,
+    operation::Operation,
+    settings::{SecretFiles, WorkspaceSettings},
+};
+
+/// What this machine's own config says.
+pub struct Node {
+    pub home: Home,
+    pub policy: NodePolicy,
+    pub key_files: Vec<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum RequestError {
+    #[error(transparent)]
+    Params(#[from] serde_json::Error),
+    #[error(transparent)]
+    Pattern(#[from] ignore::Error),
+    #[error("{} cannot be opened on the node: {source}", root.display())]
+    Root { root: PathBuf, source: io::Error },
+    #[error("{} is not within `roots` under [node] in the node's config.toml", .0.display())]
+    NotWithinRoots(PathBuf),
+    #[error("a node serves one workspace, which is opened before any call")]
+    Order,
+    #[error("a call with those ids is running")]
+    Repeated,
+}
+
+struct Server {
+    node: Node,
+    scratch: PathBuf,
+    peer: Peer,
+    folder: SetOnce<Folder>,
+    silence: SetOnce<Duration>,
+    running: Mutex<HashMap<CallIds, CancellationToken>>,
+    calls: TaskTracker,
+    ending: CancellationToken,
+}
+
+/// Returns when the link has ended, and every command with it.
+pub async fn serve(node: Node) {
+    // Its own folders must exist to be kept from the tools. Where they cannot, as in a read-only
+    // container, no tool can make them either.
+    let claim =
+        node.home.create().map_err(io::Error::other).and_then(|()| claim_scratch(&node.home));
+    let scratch = if claim.is_ok() { node.home.node_scratch() } else { std::env::temp_dir() };
+    let (pulse, stdin) = Pulse::of(tokio::io::stdin());
+    let (peer, inbox) = Peer::start(Box::pin(stdin), tokio::io::stdout(), wire::options());
+    let (folder, silence, running, calls, ending) = Default::default();
+    let server = Arc::new(Server { node, scratch, peer, folder, silence, running, calls, ending });
+    tokio::select! {
+        () = server.listen(inbox) => {}
+        () = async { pulse.keep(&server.peer, *server.silence.wait().await).await } => {}
+    }
+    server.peer.close();
+    server.ending.cancel();
+    server.calls.close();
+    server.calls.wait().await;
+}
+
+impl Server {
+    async fn listen(self: &Arc<Self>, mut inbox: Inbox) {
+        while let Some(incoming) = inbox.recv().await {
+            match incoming {
+                Incoming::Request { id, method, params } => {
+                    let answer = match method.as_str() {
+                        wire::OPEN => self.greet(&params).map_err(refused),
+                        wire::CALL => match self.start(&id, &params) {
+                            Ok(()) => continue,
+                            Err(refusal) => Err(refused(refusal)),
+                        },
+                        _ => Err(RemoteError::method_not_found()),
+                    };
+                    let _ = self.peer.respond(&id, answer).await;
+                }
+                Incoming::Notification { method, params } if method == wire::CANCEL => {
+                    let stop = parse(&params)
+                        .ok()
+                        .and_then(|ids: CallIds| self.running.lock().get(&ids).cloned());
+                    stop.inspect(CancellationToken::cancel);
+                }
+                Incoming::Notification { .. } | Incoming::Stray(_) => {}
+            }
+        }
+    }
+
+    /// To another protocol it only says its own, for the daemon to report.
+    fn greet(&self, params: &RawValue) -> Result<Greeting, RequestError> {
+        let Greeting { ids, protocol, workspace, .. } = parse(params)?;
+        if protocol == PROTOCOL {
+            let opening: Opening = serde_json::from_value(workspace)?;
+            let silence = opening.silence;
+            self.folder
+                .set(self.node.open(opening, self.scratch.clone())?)
+                .map_err(|_| RequestError::Order)?;
+            let _ = self.silence.set(silence);
+        }
+        Ok(Greeting::new(ids, Value::Null))
+    }
+
+    fn start(self: &Arc<Self>, id: &RequestId, params: &RawValue) -> Result<(), RequestError> {
+        let (request, stop): (Request, _) = (parse(params)?, self.ending.child_token());
+        let folder = self.folder.get().ok_or(RequestError::Order)?.clone();
+        let (ids, mut running) = (request.ids.clone(), self.running.lock());
+        if running.contains_key(&ids) {
+            return Err(RequestError::Repeated);
+        }
+        running.insert(ids.clone(), stop.clone());
+        let (server, id) = (self.clone(), id.clone());
+        self.calls.spawn(async move {
+            let outcome = server.run(&folder, request, &id, stop).await;
+            server.running.lock().remove(&ids);
+            let reply = |outcome| Ok(Reply { ids: ids.clone(), outcome });
+            if let Err(CallError::TooLarge(_)) = server.peer.respond(&id, reply(outcome)).await {
+                let output =
+                    ToolOutput::error("The call ran, but its result is too large to send.");
+                let _ = server.peer.respond(&id, reply(Outcome::Done(output))).await;
+            }
+        });
+        Ok(())
+    }
+
+    async fn run(
+        &self,
+        folder: &Folder,
+        request: Request,
+        id: &RequestId,
+        stop: CancellationToken,
+    ) -> Outcome {
+        let Request { tool, input, approved, max_bytes, timeout: limit, .. } = request;
+        let operation = match Operation::parse(tool, input) {
+            Ok(operation) => operation,
+            Err(error) => return Outcome::Done(OperationError::Input(error).into()),
+        };
+        if let Err(refusal) = folder.settings().check(&operation) {
+            let mut refusal = refusal.to_string();
+            text::push_note(&mut refusal, "The node refused it; see [node] in its config.toml.");
+            return Outcome::Done(ToolOutput::error(refusal));
+        }
+        let (peer, request_id) = (self.peer.clone(), id.as_number().unwrap_or(0));
+        let progress = Arc::new(move |message: String| {
+            let (peer, progress) = (peer.clone(), ToolProgress::new(request_id, message));
+            tokio::spawn(async move { peer.notify(wire::PROGRESS, &progress).await });
+        });
+        let own_bytes = self.node.policy.max_output_bytes.unwrap_or(usize::MAX);
+        let asked_bytes =
+            folder.restrictions().and_then(|it| it.max_output_bytes).unwrap_or(max_bytes);
+        let max_bytes = max_bytes.min(asked_bytes).min(own_bytes);
+        let call = Call { max_bytes, stop: stop.clone(), progress };
+        let limit = folder.restrictions().and_then(|it| it.timeout).unwrap_or(limit).min(limit);
+        let mut running = pin!(local::perform(folder, operation, &approved, call));
+        let in_time = timeout(limit, &mut running).await;
+        let is_late = in_time.is_err();
+        let ran = match in_time {
+            Ok(ran) => ran,
+            Err(_) => {
+                stop.cancel();
+                running.await
+            }
+        };
+        let mut output = match ran {
+            Ran::Done(partial) if is_late => timed_out(partial, limit, ""),
+            Ran::Done(output) => output,
+            Ran::Redirected(target) => return Outcome::Elsewhere(target),
+        };
+        let whole = output.content.text();
+        if whole.len() > own_bytes {
+            let note = |bytes| format!("{bytes} bytes are left out by the node.");
+            output.content = text::abridged(&whole, own_bytes, note).into();
+        }
+        output.display.take_if(|display| display.to_string().len() > max_bytes);
+        Outcome::Done(output)
+    }
+}
+
+impl Node {
+    fn open(&self, opening: Opening, scratch: PathBuf) -> Result<Folder, RequestError> {
+        let Opening { root, mut restrictions, mut shell, secret_files, env, .. } = opening;
+        for paths in [&mut shell.read, &mut shell.write] {
+            *paths = paths.iter().filter_map(|path| paths::expand(path.to_str()?)).collect();
+        }
+        self.policy.narrow(&mut restrictions);
+        self.policy.narrow_shell(&mut shell);
+        let settings = WorkspaceSettings {
+            root: root.clone(),
+            private: self.home.private_paths(),
+            spill: PathBuf::new(),
+            scratch,
+            locks: Some(self.home.lock_file("files")),
+            secret_files: SecretFiles::try_from(secret_files)?
+                .and(self.policy.secret_files.as_ref()),
+            shell,
+            env: env
+                .iter()
+                .filter(|(name, _)| restrictions.env_allow.iter().any(|allowed| allowed == name))
+                .collect(),
+            restrictions: Some(restrictions),
+            key_variables: Vec::new(),
+            key_files: self.key_files.clone(),
+            remote: None,
+        };
+        match Folder::open(settings) {
+            Ok(folder) if self.policy.allows_root(folder.path()) => Ok(folder),
+            Ok(_) => Err(RequestError::NotWithinRoots(root)),
+            Err(source) => Err(RequestError::Root { root, source }),
+        }
+    }
+}
+
+/// Every node shares the folder, and one that finds itself alone clears what others have left.
+fn claim_scratch(home: &Home) -> io::Result<File> {
+    let lock = files::open_to_append(&home.lock_file("nodes"))?;
+    if lock.try_lock().is_ok() {
+        let _ = fs::remove_dir_all(home.node_scratch());
+        lock.unlock()?;
+    }
+    lock.lock_shared().map(|()| lock)
+}
+
+fn parse<T: DeserializeOwned>(params: &RawValue) -> serde_json::Result<T> {
+    serde_json::from_str(params.get())
+}
+
+fn refused(refusal: RequestError) -> RemoteError {
+    RemoteError::new(RemoteError::INVALID_PARAMS, refusal)
+}

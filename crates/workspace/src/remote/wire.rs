@@ -1,0 +1,91 @@
+use std::{path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use turnhouse_protocol::{api::Environment, extension::ToolOutput};
+use turnhouse_rpc::{Framing, Options};
+
+use crate::{
+    call::Target,
+    operation::OperationKind,
+    settings::{Restrictions, ShellSettings},
+};
+
+/// Goes up with every change that an older node could not follow, such as a new restriction.
+pub(super) const PROTOCOL: u32 = 1;
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(super) const MAX_FRAME_BYTES: usize = 128 << 20;
+
+pub(super) const OPEN: &str = "node.open";
+pub(super) const CALL: &str = "node.call";
+/// The notification of the `CallIds` of a call that is to stop, and then be answered.
+pub(super) const CANCEL: &str = "node.cancel";
+pub(super) const PROGRESS: &str = "node.progress";
+pub(super) const ALIVE: &str = "node.alive";
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CallIds {
+    pub turn_id: String,
+    /// None outside a staged task.
+    pub stage: Option<String>,
+    pub call_id: String,
+}
+
+/// Both the params and the result of `node.open`. Every version reads this much.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Greeting {
+    pub(super) ids: CallIds,
+    pub(super) protocol: u32,
+    pub(super) version: String,
+    /// In the params, an `Opening`, to be read only if `protocol` is ours.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(super) workspace: Value,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Opening {
+    pub(super) root: PathBuf,
+    pub(super) restrictions: Restrictions,
+    /// With its paths as they were written, since `~` is the node's.
+    pub(super) shell: ShellSettings,
+    pub(super) secret_files: Vec<String>,
+    /// Only what `env_allow` names.
+    pub(super) env: Environment,
+    pub(super) silence: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Request {
+    pub(super) ids: CallIds,
+    pub(super) tool: OperationKind,
+    pub(super) input: Value,
+    /// The `subject` of the target that the operation was approved for.
+    pub(super) approved: String,
+    pub(super) max_bytes: usize,
+    pub(super) timeout: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reply {
+    pub(super) ids: CallIds,
+    pub(super) outcome: Outcome,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Outcome {
+    Done(ToolOutput),
+    Elsewhere(Target),
+}
+
+impl Greeting {
+    pub(super) fn new(ids: CallIds, workspace: Value) -> Self {
+        Self { ids, protocol: PROTOCOL, version: VERSION.to_owned(), workspace }
+    }
+}
+
+pub(super) fn options() -> Options {
+    Options { max_frame_bytes: MAX_FRAME_BYTES, ..Options::new(Framing::ContentLength) }
+}

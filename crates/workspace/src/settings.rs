@@ -1,0 +1,210 @@
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use turnhouse_process::sandbox::Network;
+use turnhouse_protocol::api::Environment;
+
+use crate::{
+    call::Target,
+    error::OperationError,
+    operation::{Operation, OperationKind},
+};
+
+const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+const DEFAULT_SECRETS: [&str; 15] = [
+    ".env",
+    ".env.*",
+    "!.env.example",
+    "!.env.sample",
+    "*.pem",
+    "*.key",
+    "*.p12",
+    "*.pfx",
+    "id_rsa",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ed25519",
+    ".netrc",
+    ".git-credentials",
+    "**/.aws/credentials",
+];
+
+/// All that is decided about a workspace before a turn opens it.
+#[derive(Clone, Default)]
+pub struct WorkspaceSettings {
+    pub root: PathBuf,
+    /// Canonical paths that no tool may reach, even inside `root`.
+    pub private: Vec<PathBuf>,
+    /// Where output that was too long is kept. `read` can read this one private folder.
+    pub spill: PathBuf,
+    /// Where each command gets a temporary folder.
+    pub scratch: PathBuf,
+    /// The stem of the lock files through which several processes take turns to write.
+    pub locks: Option<PathBuf>,
+    pub secret_files: SecretFiles,
+    pub shell: ShellSettings,
+    /// Those of a configured workspace.
+    pub restrictions: Option<Restrictions>,
+    /// The client's environment, unfiltered.
+    pub env: Environment,
+    /// The variables that hold providers' keys.
+    pub key_variables: Vec<String>,
+    /// The canonical paths of the files that do.
+    pub key_files: Vec<PathBuf>,
+    /// How to reach the machine that `root` is on, if it is not this one.
+    pub remote: Option<Remote>,
+}
+
+impl WorkspaceSettings {
+    /// The most that is written, edited or sent as an image or a PDF.
+    pub(crate) fn max_file_bytes(&self) -> u64 {
+        self.restrictions.as_ref().and_then(|it| it.max_file_bytes).unwrap_or(MAX_FILE_BYTES)
+    }
+
+    /// Whether a file tool may use what is at this path.
+    pub(crate) fn admit(&self, located: &Path, is_folder: bool) -> Result<(), OperationError> {
+        let relative = located.strip_prefix(&self.root).map_err(|_| OperationError::Outside)?;
+        if self.private.iter().any(|private| located.starts_with(private)) {
+            return Err(OperationError::Private);
+        }
+        let is_key = self.key_files.iter().any(|file| file == located);
+        if is_key || self.secret_files.covers(relative, is_folder) {
+            Err(OperationError::Secret)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// What can be refused without a look at the folder. Both ends of a link check it.
+    pub(crate) fn check(&self, operation: &Operation) -> Result<(), OperationError> {
+        let Some(restrictions) = &self.restrictions else { return Ok(()) };
+        if !restrictions.allows(operation.kind()) {
+            return Err(OperationError::Operation);
+        }
+        let check_size = |text: &str| match self.max_file_bytes() {
+            limit if text.len() as u64 > limit => Err(OperationError::TooLarge(limit)),
+            _ => Ok(()),
+        };
+        match operation {
+            Operation::Write(write) => check_size(&write.content),
+            Operation::Edit(edit) => check_size(&edit.new),
+            Operation::Command(command) if !restrictions.commands.contains_key(&command.id) => {
+                Err(OperationError::NoCommand)
+            }
+            Operation::Command(command) => {
+                match command.env.keys().find(|name| !restrictions.env_allow.contains(name)) {
+                    Some(name) => Err(OperationError::Variable(name.clone())),
+                    None => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The target of a file operation whose path leads to `path`.
+    pub(crate) fn target_at(&self, path: Option<PathBuf>) -> Target {
+        let relative = path.as_deref().map(|path| path.strip_prefix(&self.root).unwrap_or(path));
+        let subject = relative.map(|path| path.display().to_string()).unwrap_or_default();
+        Target { subject, path }
+    }
+}
+
+/// How to reach a workspace on another machine.
+#[derive(Clone)]
+pub struct Remote {
+    /// The workspace's name in the config.
+    pub name: String,
+    /// The whole command that starts a node and carries its stdio.
+    pub command: Vec<String>,
+    /// After this long with nothing from the other end, the link is taken to be lost.
+    pub silence: Duration,
+}
+
+/// What commands get beyond the defaults.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShellSettings {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub network: Network,
+    /// Variables that are passed on although their names suggest a secret.
+    pub env: Vec<String>,
+    pub sandbox: bool,
+}
+
+impl Default for ShellSettings {
+    fn default() -> Self {
+        Self { read: vec![], write: vec![], network: Network::None, env: vec![], sandbox: true }
+    }
+}
+
+/// What a `[workspaces.NAME]` of the config takes away.
+#[derive(Clone, Default, Serialize, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub struct Restrictions {
+    /// Unset, all are allowed.
+    pub operations: Option<Vec<OperationKind>>,
+    pub env_allow: Vec<String>,
+    pub commands: BTreeMap<String, Vec<String>>,
+    pub max_file_bytes: Option<u64>,
+    pub max_output_bytes: Option<usize>,
+    pub timeout: Option<Duration>,
+}
+
+impl Restrictions {
+    pub fn allows(&self, tool: OperationKind) -> bool {
+        self.operations.as_ref().is_none_or(|allowed| allowed.contains(&tool))
+    }
+}
+
+/// Patterns as in a `.gitignore`.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<String>")]
+#[schemars(with = "Vec<String>")]
+pub struct SecretFiles {
+    patterns: Arc<[String]>,
+    /// Kept apart, so that a `!` in one list lifts nothing in another.
+    lists: Vec<Arc<Gitignore>>,
+}
+
+impl SecretFiles {
+    pub(crate) fn covers(&self, relative: &Path, is_folder: bool) -> bool {
+        let covers = |list: &Arc<Gitignore>| {
+            list.matched_path_or_any_parents(relative, is_folder).is_ignore()
+        };
+        !relative.as_os_str().is_empty() && self.lists.iter().any(covers)
+    }
+
+    pub(crate) fn patterns(&self) -> &[String] {
+        &self.patterns
+    }
+
+    pub(crate) fn and(mut self, other: Option<&Self>) -> Self {
+        self.lists.extend(other.into_iter().flat_map(|other| other.lists.clone()));
+        self
+    }
+}
+
+impl TryFrom<Vec<String>> for SecretFiles {
+    type Error = ignore::Error;
+
+    fn try_from(patterns: Vec<String>) -> Result<Self, ignore::Error> {
+        let mut builder = GitignoreBuilder::new("");
+        patterns.iter().try_for_each(|pattern| builder.add_line(None, pattern).map(drop))?;
+        Ok(Self { patterns: patterns.into(), lists: vec![builder.build()?.into()] })
+    }
+}
+
+impl Default for SecretFiles {
+    #[expect(clippy::expect_used, reason = "the patterns are constants, and every test loads them")]
+    fn default() -> Self {
+        DEFAULT_SECRETS.map(str::to_owned).to_vec().try_into().expect("valid patterns")
+    }
+}

@@ -1,0 +1,195 @@
+//! A session's folder as a turn uses it, whether it is on this machine or another.
+
+use std::{
+    io,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use turnhouse_gate::ToolPermit;
+
+use crate::{
+    call::{Call, Ran, Target},
+    error::OperationError,
+    files,
+    folder::Folder,
+    local,
+    operation::{Operand, Operation, OperationKind, Read},
+    remote::{CallIds, Connection, Link, Unreachable},
+    settings::{Remote, Restrictions, WorkspaceSettings},
+    spill,
+};
+
+const INSTRUCTIONS: &str = "AGENTS.md";
+
+/// Says what an operation would touch, and performs it. No operation leaves the folder, or reaches
+/// Turnhouse's own files.
+#[derive(Clone)]
+pub struct Workspace {
+    settings: Arc<WorkspaceSettings>,
+    location: Location,
+}
+
+#[derive(Clone)]
+enum Location {
+    Local(Folder),
+    Remote(Remote, Link),
+}
+
+/// An operation with nothing left to wait for.
+pub struct Ready {
+    operation: Operation,
+    ids: CallIds,
+    runner: Runner,
+}
+
+enum Runner {
+    /// It reads this file of spilled output, which is here even if the workspace is not.
+    Spill(PathBuf),
+    Folder(Folder),
+    Node(Arc<Connection>),
+}
+
+impl Workspace {
+    /// A remote one is not reached until an operation runs, and then through `link`.
+    pub fn open(settings: WorkspaceSettings, link: &Link) -> io::Result<Self> {
+        Ok(if let Some(remote) = settings.remote.clone() {
+            Self { settings: settings.into(), location: Location::Remote(remote, link.clone()) }
+        } else {
+            let folder = Folder::open(settings)?;
+            Self { settings: folder.settings().clone(), location: Location::Local(folder) }
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.settings.root
+    }
+
+    /// None if it is on another machine.
+    pub fn local_path(&self) -> Option<&Path> {
+        self.settings.remote.is_none().then(|| self.path())
+    }
+
+    /// Its path, kept apart from the same path on any other machine.
+    pub fn identity(&self) -> PathBuf {
+        match &self.settings.remote {
+            Some(remote) => format!("{}:{}", remote.name, self.path().display()).into(),
+            None => self.path().to_owned(),
+        }
+    }
+
+    pub fn restrictions(&self) -> Option<&Restrictions> {
+        self.settings.restrictions.as_ref()
+    }
+
+    /// Where child processes on this machine get their temporary folders.
+    pub fn scratch(&self) -> &Path {
+        &self.settings.scratch
+    }
+
+    /// In a remote workspace this follows no links, since only the node can see them.
+    pub fn target(&self, operation: &Operation) -> Target {
+        match (&self.location, operation.operand()) {
+            (Location::Local(folder), _) => folder.target(operation),
+            (_, Operand::Path(path)) => self.settings.target_at(Some(self.normalised(path))),
+            (_, Operand::Command(command)) => Target { subject: command.to_owned(), path: None },
+        }
+    }
+
+    /// The path at or under which is all that the operation touches. None if it may touch anything,
+    /// or change what another operation's path means.
+    pub fn extent(&self, operation: &Operation) -> Option<PathBuf> {
+        if operation.kind() == OperationKind::Delete {
+            return None;
+        }
+        let path = self.target(operation).path?;
+        // An ignore file decides what `List` and `Search` find beneath it.
+        let is_ignore_file = files::IGNORE_FILES.iter().any(|name| path.ends_with(name));
+        match self.location {
+            Location::Local(_) => (!is_ignore_file).then_some(path),
+            Location::Remote(..) => Some(self.path().to_owned()),
+        }
+    }
+
+    /// Refuses what can be refused without a look at the folder, so that nobody is asked about it.
+    pub fn check(&self, operation: &Operation) -> Result<(), OperationError> {
+        self.settings.check(operation)?;
+        match (&self.location, operation.operand()) {
+            // An absolute path may lead inside through a link that only the node can see.
+            (Location::Remote(..), Operand::Path(path)) if Path::new(path).is_relative() => {
+                self.settings.admit(&self.normalised(path), false)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Opens the link to a remote workspace, if this operation needs that.
+    pub async fn ready(&self, operation: Operation, ids: CallIds) -> Result<Ready, Unreachable> {
+        let runner = match (spill::file_read_by(&operation, &self.settings.spill), &self.location) {
+            (Some(file), _) => Runner::Spill(file),
+            (None, Location::Local(folder)) => Runner::Folder(folder.clone()),
+            (None, Location::Remote(remote, link)) => {
+                Runner::Node(link.connection(&self.settings, remote, &ids).await?)
+            }
+        };
+        Ok(Ready { operation, ids, runner })
+    }
+
+    /// The folder's AGENTS.md as `Read` would give it, if it is here and can be read.
+    pub async fn instructions(&self, max_bytes: usize) -> Option<String> {
+        let Location::Local(folder) = &self.location else { return None };
+        folder.has(INSTRUCTIONS.as_ref()).ok()?;
+        let read = Operation::Read(Read { path: INSTRUCTIONS.into(), offset: None, limit: None });
+        let target = folder.target(&read);
+        let call = Call { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
+        match local::perform(folder, read, &target.subject, call).await {
+            Ran::Done(output) if !output.is_error => Some(output.content.text()),
+            _ => None,
+        }
+    }
+
+    /// Keeps output that is too long for the history in a file. `Read` pages that by line, so a line
+    /// longer than `max_line_bytes` is broken.
+    pub async fn spill(&self, output: String, max_line_bytes: usize) -> io::Result<PathBuf> {
+        let folder = self.settings.spill.clone();
+        tokio::task::spawn_blocking(move || spill::write(&folder, &output, max_line_bytes.max(4)))
+            .await?
+    }
+
+    fn normalised(&self, path: &str) -> PathBuf {
+        let mut normal = PathBuf::new();
+        for part in self.path().join(path).components() {
+            match part {
+                Component::ParentDir => _ = normal.pop(),
+                part => normal.push(part),
+            }
+        }
+        normal
+    }
+}
+
+impl Ready {
+    /// Every failure is a result that the model can act on. `timeout` is for a node, which keeps to
+    /// it even if the link is lost.
+    pub async fn run(self, permit: ToolPermit, call: Call, timeout: Duration) -> Ran {
+        let Self { operation, ids, runner } = self;
+        let scope = permit.scope();
+        if scope.is_read_only && !operation.kind().is_read_only() {
+            return Ran::Done(OperationError::BeyondPermit.into());
+        }
+        match (runner, operation) {
+            (Runner::Spill(file), Operation::Read(read)) => {
+                let page = local::blocking(move || files::read_spilled(&file, &read, &call));
+                Ran::Done(page.await.unwrap_or_else(Into::into))
+            }
+            (Runner::Spill(_), _) => Ran::Done(OperationError::Private.into()),
+            (Runner::Folder(folder), operation) => {
+                local::perform(&folder, operation, &scope.subject, call).await
+            }
+            (Runner::Node(connection), operation) => {
+                connection.run(&operation, &scope.subject, ids, timeout, call).await
+            }
+        }
+    }
+}
