@@ -157,7 +157,7 @@ mod tests {
     fn reply_with_calls(ids: &[&str]) -> Value {
         let call = |id| json!({"type": "tool_use", "id": id, "name": "look", "input": {}});
         let content: Vec<_> = ids.iter().map(call).collect();
-        json!({"type": "message", "message": {"role": "assistant", "content": content}})
+        json!({"type": "message", "role": "assistant", "content": content})
     }
 
     /// The events that close the turn, a line each.
@@ -223,8 +223,10 @@ mod tests {
         let usage =
             |tokens: u64| serde_json::from_value::<Usage>(json!({"input_tokens": tokens})).unwrap();
         let reply = |tokens, cost: f64, currency: &str| {
-            let message = json!({"role": "assistant", "content": "hi"});
-            json!({"type": "message", "message": message, "usage": usage(tokens), "cost": cost, "currency": currency})
+            json!({
+                "type": "message", "role": "assistant", "content": "hi",
+                "usage": usage(tokens), "cost": cost, "currency": currency,
+            })
         };
         let events = json!([
             reply(1, 0.5, "USD"),

@@ -61,6 +61,7 @@ export interface ToolResult {
   display?: unknown;
   terminate?: boolean;
   attach?: string[];
+  usage?: Record<string, number>;
 }
 
 /** A call of your tool. Every method but `progress` needs the permission `tools.invoke`. */

@@ -43,6 +43,7 @@ class ToolResult(TypedDict):
     display: NotRequired[Any]
     terminate: NotRequired[bool]
     attach: NotRequired[list[str]]
+    usage: NotRequired[dict[str, int]]
 
 
 class HookEvent(TypedDict):

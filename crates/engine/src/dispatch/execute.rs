@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{Instrument, debug_span};
 use turnhouse_gate::{ToolPermit, ToolScope};
 use turnhouse_host::{HostError, jittered_pause};
-use turnhouse_protocol::{ErrorCode, EventKind, extension::ToolOutput};
+use turnhouse_protocol::{ErrorCode, EventKind, Usage, extension::ToolOutput};
 use turnhouse_workspace::{Ran, Target};
 
 use super::{
@@ -139,7 +139,8 @@ async fn run_once(
 /// Stores the tokens that the tool says it spent, and takes them out of its output. So they count
 /// once, whether a hook withholds that output or a calling tool passes it on.
 async fn count_usage(call: &PendingCall<'_>, output: &mut ToolOutput) -> Result<(), Halt> {
-    let Some(usage) = output.usage.take() else { return Ok(()) };
+    let reported = output.usage.take().filter(|usage| *usage != Usage::default());
+    let Some(usage) = reported else { return Ok(()) };
     let turn = call.turn();
     turn.recorder.record(&[EventKind::tool_usage(&call.id, usage)]).await?;
     // The call has run, so it gets its result. If this passes a limit, the next call is refused.

@@ -1,6 +1,6 @@
 //! Calls that a running tool makes. Each is a future within its parent's, so it cannot outlive that.
 //!
-//! They go back to the top of `pipeline`, which is the dispatcher's one circle of modules.
+//! They go back to the top of `pipeline`, so a tool reaches them only through the [`Nesting`] trait.
 
 use std::{future::poll_fn, pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 

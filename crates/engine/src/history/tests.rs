@@ -15,8 +15,7 @@ fn user(text: &str) -> EventKind {
 }
 
 fn reply(content: Value) -> EventKind {
-    let message = json!({"role": "assistant", "content": content});
-    event(json!({"type": "message", "message": message, "model": MODEL}))
+    event(json!({"type": "message", "role": "assistant", "content": content, "model": MODEL}))
 }
 
 fn says(text: &str) -> EventKind {

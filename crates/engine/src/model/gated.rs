@@ -71,8 +71,9 @@ impl GatedProviders {
         limits.idle = model.idle.unwrap_or(limits.idle);
 
         let span = debug_span!("provider_call", model = %model.id);
+        // Its span begins when it is awaited, so that the wait for room is not blamed on the disk.
         let permit =
-            Box::pin(self.gate.admit(call).instrument(debug_span!(parent: &span, "audit")));
+            Box::pin(async { self.gate.admit(call).instrument(debug_span!("audit")).await });
         let call = ProviderCall { permit, request, tools, limits, scope, show };
         route.provider.call(call).instrument(span).await
     }

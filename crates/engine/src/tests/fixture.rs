@@ -10,7 +10,7 @@ use turnhouse_gate::{Gate, audit::Writer, trust::Trust};
 use turnhouse_home::Home;
 use turnhouse_host::{Answer, Host, HostError, Scope, Timing};
 use turnhouse_protocol::{
-    BlockKind, Content, Ending, ErrorCode, EventKind, Limits, Message, TurnError,
+    Block, BlockKind, Content, Ending, ErrorCode, EventKind, Limits, Message, TurnError,
     api::Decision,
     extension::{ModelSpec, ToolOutput, ToolSpec},
 };
@@ -154,7 +154,10 @@ impl ScriptedModel {
 
 /// A message on one line.
 pub(crate) fn outline(message: &Message) -> String {
-    let blocks = message.content.blocks();
+    let blocks = match &message.content {
+        Content::Text(text) => &[Block::text(text)],
+        content => content.blocks(),
+    };
     let parts = blocks.iter().map(|block| match (&block.kind, json!(block)) {
         (BlockKind::ToolResult { content, .. }, json) => {
             let label = if json["is_error"] == true { "error" } else { "result" };

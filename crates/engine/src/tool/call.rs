@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join};
+use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use turnhouse_host::HeldSlot;
@@ -12,8 +13,10 @@ use turnhouse_protocol::{
 };
 use turnhouse_workspace::Target;
 
-use super::{definition::Input, tree::CallTree};
+use super::tree::CallTree;
 use crate::{halt::Halt, ids::CallId, running::RunningTurn};
+
+pub type Input = Map<String, Value>;
 
 /// One approved call.
 pub struct Call<'a> {

@@ -1,18 +1,15 @@
 use futures_util::future::BoxFuture;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use turnhouse_gate::ToolPermit;
 use turnhouse_host::{HeldSlot, HostError, Scope};
 use turnhouse_protocol::{ApprovalRequest, extension::ToolSpec};
 use turnhouse_workspace::{Target, Workspace};
 
 use super::{
-    call::{Call, Outcome},
+    call::{Call, Input, Outcome},
     footprint::Footprint,
 };
-use crate::halt::Halt;
-use crate::rules::Subject;
-
-pub type Input = Map<String, Value>;
+use crate::{halt::Halt, rules::Subject};
 
 /// What a tool does with a call. The dispatcher has checked the input against the tool's schema, and
 /// asks these in order. Only what `reserve` gives may have effects, and that takes a permit.

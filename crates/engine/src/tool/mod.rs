@@ -7,8 +7,8 @@ mod set;
 mod tree;
 
 pub use crate::rules::Subject;
-pub use call::{Call, NestedCall, NestedRequest, Nesting, NotStarted, Outcome, with_text};
-pub use definition::{Definition, Delegation, Input, Reservation, Tool};
+pub use call::{Call, Input, NestedCall, NestedRequest, Nesting, NotStarted, Outcome, with_text};
+pub use definition::{Definition, Delegation, Reservation, Tool};
 pub use footprint::Footprint;
 pub(crate) use set::Encoded;
 pub use set::{Registered, ToolSet, ToolSource};

@@ -8,7 +8,10 @@ use turnhouse_host::{Scope, ShownTools};
 use turnhouse_protocol::extension::ToolSpec;
 use turnhouse_workspace::{Target, Workspace};
 
-use super::definition::{Definition, Input, Tool, whole_input};
+use super::{
+    call::Input,
+    definition::{Definition, Tool, whole_input},
+};
 use crate::{schema, size::Size};
 
 /// Where a turn's tools come from. It is asked before each round, since extensions' can change.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Content, Usage, is_false};
+use crate::{Content, Usage, is_false, or_default};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -88,7 +88,7 @@ pub struct ToolOutput {
     pub attach: Vec<String>,
     /// Tokens that the tool spent on a model of its own. Leave out those of its nested calls, which
     /// are counted already.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 }
 

@@ -1,6 +1,7 @@
 """One daemon for each home: starting, finding, upgrading and stopping it."""
 
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -163,6 +164,32 @@ def test_the_log_rotates(house):
     sizes = {path.name: path.stat().st_size for path in (house.home / "logs").iterdir()}
     assert sorted(sizes) == ["daemon.log", "daemon.log.1", "daemon.log.2", "daemon.log.3"]
     assert max(sizes.values()) <= 500
+
+
+def test_at_the_debug_level_the_log_times_each_step_and_quotes_nothing(house):
+    def steps(turn):
+        house.cli("stop")
+        log = house.cli("logs", "-n", "1000").stdout
+        assert "PRIVATE" not in log
+        ended = [line for line in log.splitlines() if turn in line and "time.busy=" in line]
+        names = (re.sub(r"{.*?}", "", line).split()[2].strip(":") for line in ended)
+        return set(names)
+
+    prompt = 'tool write {"path": "PRIVATE", "content": "PRIVATE"} ;; say PRIVATE'
+    assert steps(house.connect().once(SCRIPT, prompt, approval="auto")["turn_id"]) == set()
+
+    client = house.connect()
+    house.configure('[daemon]\nlog_level = "debug"\n')
+    client.call("daemon.reload")
+    assert steps(client.once(SCRIPT, prompt, approval="auto")["turn_id"]) >= {
+        "turn",
+        "turn:commit",
+        "turn:round",
+        "turn:round:provider_call",
+        "turn:round:provider_call:audit",
+        "turn:round:tool_call",
+        "turn:round:tool_call:run",
+    }
 
 
 def test_connections_leave_no_descriptor_behind(house):

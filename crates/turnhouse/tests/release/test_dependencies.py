@@ -7,10 +7,15 @@ import pytest
 
 from harness.house import REPOSITORY
 
-# A bridge is an ordinary client: it can do nothing that anyone else's program could not.
 ALLOWED = {
-    "turnhouse-acp": {"turnhouse-client", "turnhouse-protocol"},
-    "turnhouse-gateway": {"turnhouse-client", "turnhouse-protocol"},
+    # A bridge is an ordinary client: it can do nothing that anyone else's program could not.
+    "acp": {"client", "protocol"},
+    "gateway": {"client", "protocol"},
+    "protocol": set(),
+    "gate": {"home", "protocol"},
+    "store": {"home", "protocol", "settings"},
+    # It knows no tool by name, and no agents, SQL or sessions.
+    "engine": {"catalogue", "gate", "home", "host", "protocol", "settings", "workspace"},
 }
 
 
@@ -18,5 +23,6 @@ ALLOWED = {
 def test_a_crate_depends_only_on_what_it_is_allowed(crate):
     command = ["cargo", "metadata", "--no-deps", "--format-version=1"]
     packages = json.loads(subprocess.check_output(command, cwd=REPOSITORY))["packages"]
-    needs = {each["name"]: {need["name"] for need in each["dependencies"]} for each in packages}
-    assert needs[crate] & needs.keys() <= ALLOWED[crate]
+    [package] = (each for each in packages if each["name"] == f"turnhouse-{crate}")
+    ours = {need["name"] for need in package["dependencies"] if "path" in need}
+    assert {name.removeprefix("turnhouse-") for name in ours} <= ALLOWED[crate]

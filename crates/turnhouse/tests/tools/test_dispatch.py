@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from harness import PROBE, SCRIPT, eventually, rounds, script
+from harness import PROBE, SCRIPT, eventually, of_type, rounds, script
 
 
 @pytest.fixture
@@ -341,6 +341,16 @@ def test_the_reflection_models_tokens_are_in_an_event_and_counted_once(house, re
     events = house.connect().watched(SCRIPT, script(("read", {"path": "ntoes"})))
     *calls, total = (event["usage"]["input_tokens"] for event in events if event.get("usage"))
     assert (7000 in calls, sum(calls)) == (True, total)
+
+
+@pytest.mark.parametrize(("usage", "counted"), [({"input_tokens": 7000}, [7000]), ("free", [])])
+def test_a_tools_own_tokens_are_in_an_event_and_counted_once(declare, usage, counted):
+    call = ("acme_peek", {"result": {"content": "done", "usage": usage}})
+    events = declare().watched(SCRIPT, script(call))
+    assert of_type(events, "tool_finished")[0]["content"] == "done"
+    assert [each["usage"]["input_tokens"] for each in of_type(events, "tool_usage")] == counted
+    *calls, total = (event["usage"]["input_tokens"] for event in events if event.get("usage"))
+    assert sum(calls) == total
 
 
 def test_a_corrected_input_passes_schema_and_approval_again_and_is_tried_once(house, reflect):
