@@ -16,6 +16,6 @@ pub use agents::{AgentLimits, Agents};
 pub use child::{Child, Children, Origin, RunningChild, SpawnError};
 pub use library::{Index, Library};
 pub use profile::{Profile, SpellCheck};
-pub use shelf::{Entry, LibraryError};
+pub use shelf::{LibraryError, ShelfEntry};
 pub use stages::{StagedTask, stage_models};
 pub use workflow::{Report, Workflow, WorkflowRun};

@@ -4,7 +4,7 @@ use turnhouse_home::Home;
 
 use crate::{
     profile::{Profile, SpellCheck},
-    shelf::{Entry, LibraryError, Shelf},
+    shelf::{LibraryError, Shelf, ShelfEntry},
     workflow::{self, Workflow},
 };
 
@@ -18,8 +18,8 @@ pub struct Library {
 /// What a model may choose from.
 #[derive(Default, PartialEq)]
 pub struct Index {
-    pub profiles: Vec<Entry>,
-    pub workflows: Vec<Entry>,
+    pub profiles: Vec<ShelfEntry>,
+    pub workflows: Vec<ShelfEntry>,
 }
 
 impl Library {

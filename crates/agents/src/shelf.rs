@@ -19,7 +19,7 @@ pub(crate) struct Shelf {
 
 /// A file, as a model is told of it.
 #[derive(PartialEq)]
-pub struct Entry {
+pub struct ShelfEntry {
     pub name: String,
     pub description: String,
 }
@@ -67,10 +67,13 @@ impl Shelf {
     }
 
     /// A faulty file is listed too, with no description, so that its use says what is wrong.
-    pub(crate) fn entries(&self, describe: impl Fn(&str) -> Result<String, Mistake>) -> Vec<Entry> {
+    pub(crate) fn entries(
+        &self,
+        describe: impl Fn(&str) -> Result<String, Mistake>,
+    ) -> Vec<ShelfEntry> {
         let entry = |name: String| {
             let description = self.load(&name, &describe).unwrap_or_default();
-            Entry { name, description }
+            ShelfEntry { name, description }
         };
         self.names().into_iter().take(MAX_ENTRIES_SHOWN).map(entry).collect()
     }

@@ -92,8 +92,7 @@ impl<'a> StageState<'a> {
     fn child(&self, turn: &RunningTurn, prompt: Content) -> Child {
         let StageKind { name, inspect_only, brief } = self.kind;
         let mut limits = Limits::default();
-        limits.max_tool_calls =
-            self.settings.max_tool_calls.map(|own| own.min(turn.spec.budget.max_tool_calls));
+        limits.max_tool_calls = self.settings.max_tool_calls;
         let settings = Settings {
             model: self.settings.model.clone(),
             system: Some(format!("{}\n\n{brief}", turn.system_prompt)),

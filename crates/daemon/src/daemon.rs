@@ -12,7 +12,7 @@ use turnhouse_host::Host;
 use turnhouse_protocol::api::{ConfigReloaded, Environment};
 use turnhouse_sessions::{ChildSessions, Sessions, Turns};
 use turnhouse_store::{Store, StoreError};
-use turnhouse_tools::{Registry, Services, misspelt};
+use turnhouse_tools::{Registry, ToolServices, misspelt};
 
 use crate::{
     config::{Config, ConfigError},
@@ -72,7 +72,7 @@ impl Daemon {
             Arc::new(Sessions::new(home.clone(), store.clone(), host.clone(), Arc::new(in_force)));
         // A turn has tools, and the `agent` tool starts turns.
         let turns = Arc::new_cyclic(|turns| {
-            let services = Services {
+            let services = ToolServices {
                 store: store.clone(),
                 agents: Agents::new(ChildSessions(turns.clone()), config.agents).into(),
                 library: Library::new(home, misspelt),

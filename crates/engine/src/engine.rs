@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::{
     Gate,
-    audit::{Call, Durability},
+    audit::{Durability, Intent},
 };
 use turnhouse_host::{Answer, Host, HostError, Scope, ShownTools};
 use turnhouse_protocol::{
@@ -17,7 +17,7 @@ use turnhouse_protocol::{
 use crate::{
     budget::Budget,
     context::{Context, Exclusion, Rejections, adapt, request},
-    dispatch::{Dispatcher, Health, Services, ToolPolicy},
+    dispatch::{DispatchParts, Dispatcher, Health, ToolPolicy},
     documents,
     halt::Halt,
     history::History,
@@ -149,7 +149,8 @@ impl Engine {
         let Self { host, providers, policy, health, rejections, .. } = self;
         let TurnSpec { model, fallbacks, reflection, .. } = &turn.spec;
         let reflection = reflection.as_ref().map(|it| ModelCaller::new(providers, turn, it, &[]));
-        let services = Services { turn, gate: &providers.gate, host, policy, health, reflection };
+        let services =
+            DispatchParts { turn, gate: &providers.gate, host, policy, health, reflection };
         TurnLoop {
             turn,
             host,
@@ -177,7 +178,7 @@ impl Engine {
             whole.messages.push(message.into());
         }
         loop {
-            let route = &self.providers.route(model, Call::new(&model.id), Scope::NONE).await?;
+            let route = &self.providers.route(model, Intent::new(&model.id), Scope::NONE).await?;
             let mut request = whole.clone();
             let wants_tools = !asked.tools.is_empty();
             let losses = adapt::fit(
@@ -192,7 +193,7 @@ impl Engine {
             let show = Box::new(move |delta| show(request::live_event(delta)));
             let outgoing = Outgoing { model, route, request, tools, losses: losses.kinds, show };
             let sent =
-                self.providers.send(outgoing, Call::new(&model.id), budget.stream, Scope::NONE);
+                self.providers.send(outgoing, Intent::new(&model.id), budget.stream, Scope::NONE);
             if let Some(mut answer) = sent.await? {
                 answer.reply.notices = [notices, losses.notices, answer.reply.notices].concat();
                 return Ok(answer);

@@ -61,3 +61,16 @@ id!(
     /// Of a tool call. The model writes it, unless the call is a nested one.
     CallId
 );
+
+const MAX_IDENTIFIER_BYTES: usize = 64;
+
+/// A name or an id, as a log may have it. The model wrote it, and could have put the conversation in
+/// it, so anything but a plain word becomes `?`.
+pub(crate) fn identifier(written: &str) -> &str {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
+    if written.len() <= MAX_IDENTIFIER_BYTES && written.chars().all(is_plain) {
+        written
+    } else {
+        "?"
+    }
+}

@@ -14,7 +14,7 @@ use crate::{
         head::Checkpoint,
         log::Log,
         record::{
-            Call, CallOutcome, Decision, HookRef, HookStep, OutcomeKind, Record, ToolRecord,
+            Decision, HookRef, HookStep, Intent, IntentOutcome, OutcomeKind, Record, ToolRecord,
             TrustAction,
         },
         writer::{Durability, Writer},
@@ -149,7 +149,7 @@ impl Gate {
     ///
     /// Wait for a slot in the sidecar first, and send the call at once: trust.json is not checked
     /// again, so a permit that waited in a queue could be stale.
-    pub async fn admit(&self, call: Call) -> Result<CallPermit, Refusal> {
+    pub async fn admit(&self, call: Intent) -> Result<CallPermit, Refusal> {
         if let Err(refusal) = self.check(&call.plugin_id, Some(&call.provider_id)) {
             self.record_blocked(call, &refusal).await;
             return Err(refusal);
@@ -208,8 +208,8 @@ impl Gate {
     }
 
     /// Records a provider call that was refused before it came to `admit`.
-    pub async fn record_blocked(&self, call: Call, refusal: &Refusal) {
-        let outcome = CallOutcome::new(OutcomeKind::Blocked, Some(refusal.code()));
+    pub async fn record_blocked(&self, call: Intent, refusal: &Refusal) {
+        let outcome = IntentOutcome::new(OutcomeKind::Blocked, Some(refusal.code()));
         // The refusal stands whether or not it can be recorded.
         let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
     }

@@ -10,7 +10,7 @@ use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 use crate::{
     audit::{
         log::ReservedRecord,
-        record::{Call, CallOutcome, OutcomeKind, Record},
+        record::{Intent, IntentOutcome, OutcomeKind, Record},
     },
     trust::{access::Sandbox, file::Grant},
 };
@@ -47,7 +47,7 @@ pub struct PermitMismatch {
 
 impl PermitMismatch {
     /// A [`ToolPermit`](crate::ToolPermit) for the tool `allowed` was presented to `attempted`.
-    pub fn of_tools(allowed: &str, attempted: &str) -> Self {
+    pub(crate) fn of_tools(allowed: &str, attempted: &str) -> Self {
         let describe = |tool| format!("call the tool {tool}");
         Self { allowed: describe(allowed), attempted: describe(attempted) }
     }
@@ -91,7 +91,7 @@ impl fmt::Display for Operation {
 /// it is dropped instead, it records the call as canceled.
 #[must_use]
 pub struct CallPermit {
-    call: Call,
+    call: Intent,
     admitted: Instant,
     first_event_ms: Option<u64>,
     /// The outcome's place in the log's queue, reserved so that `Drop` need not wait for one.
@@ -99,12 +99,12 @@ pub struct CallPermit {
 }
 
 impl CallPermit {
-    pub(crate) fn new(call: Call, outcome: ReservedRecord) -> Self {
+    pub(crate) fn new(call: Intent, outcome: ReservedRecord) -> Self {
         Self { call, admitted: Instant::now(), first_event_ms: None, outcome: Some(outcome) }
     }
 
     /// The call that this permit is for.
-    pub fn call(&self) -> &Call {
+    pub fn call(&self) -> &Intent {
         &self.call
     }
 
@@ -122,35 +122,35 @@ impl CallPermit {
 
     /// Records that the provider replied.
     pub async fn succeed(self, tools_requested: usize, usage: Option<Usage>, cost: Option<Cost>) {
-        let ok = CallOutcome::new(OutcomeKind::Ok, None);
-        self.finish(CallOutcome { tools_requested, usage, cost, ..ok }).await;
+        let ok = IntentOutcome::new(OutcomeKind::Ok, None);
+        self.finish(IntentOutcome { tools_requested, usage, cost, ..ok }).await;
     }
 
     /// Records that the provider replied, and will charge for it, but the reply cannot be used.
     pub async fn discard(self, code: ErrorCode, usage: Option<Usage>, cost: Option<Cost>) {
-        self.finish(CallOutcome {
+        self.finish(IntentOutcome {
             usage,
             cost,
-            ..CallOutcome::new(OutcomeKind::Error, Some(code))
+            ..IntentOutcome::new(OutcomeKind::Error, Some(code))
         })
         .await;
     }
 
     /// Records that the call ended with no reply.
     pub async fn fail(self, code: ErrorCode) {
-        self.finish(CallOutcome::new(OutcomeKind::Error, Some(code))).await;
+        self.finish(IntentOutcome::new(OutcomeKind::Error, Some(code))).await;
     }
 
-    async fn finish(mut self, outcome: CallOutcome) {
+    async fn finish(mut self, outcome: IntentOutcome) {
         if let Some(reserved) = self.outcome.take() {
             // The call has happened either way. The log keeps the record until it can be written.
             let _ = reserved.write(self.record(outcome)).await;
         }
     }
 
-    fn record(&self, outcome: CallOutcome) -> Record {
+    fn record(&self, outcome: IntentOutcome) -> Record {
         let duration_ms = self.milliseconds_until(Instant::now());
-        let outcome = CallOutcome { duration_ms, first_event_ms: self.first_event_ms, ..outcome };
+        let outcome = IntentOutcome { duration_ms, first_event_ms: self.first_event_ms, ..outcome };
         Record::ProviderOutcome { call: self.call.clone(), outcome }
     }
 
@@ -163,9 +163,9 @@ impl Drop for CallPermit {
     fn drop(&mut self) {
         if let Some(reserved) = self.outcome.take() {
             let outcome = if reserved.log_is_closing() {
-                CallOutcome::interrupted()
+                IntentOutcome::interrupted()
             } else {
-                CallOutcome::new(OutcomeKind::Canceled, None)
+                IntentOutcome::new(OutcomeKind::Canceled, None)
             };
             // `write` has queued the record by the time that it returns.
             drop(reserved.write(self.record(outcome)));

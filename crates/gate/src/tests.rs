@@ -9,7 +9,7 @@ use turnhouse_protocol::{ErrorCode, ModelId, extension::HookKind};
 
 use crate::{
     Action, Candidate, Gate, Refusal, ToolScope,
-    audit::{self, Call, Decision, Durability, Head, HookRef, Snapshot, ToolRecord, Writer},
+    audit::{self, Decision, Durability, Head, HookRef, Intent, Snapshot, ToolRecord, Writer},
     trust::{self, Access, Grant, Network, Pin, Sandbox, Trust},
 };
 
@@ -54,8 +54,8 @@ fn model(id: &str) -> ModelId {
     id.parse().unwrap()
 }
 
-fn call() -> Call {
-    Call::new(&model("acme:one:small"))
+fn call() -> Intent {
+    Intent::new(&model("acme:one:small"))
 }
 
 /// Everything that there is a permit for.

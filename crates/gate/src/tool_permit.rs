@@ -1,3 +1,5 @@
+use crate::permit::PermitMismatch;
+
 /// What one tool call was approved for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ToolScope {
@@ -12,8 +14,8 @@ pub struct ToolScope {
 
 /// Proof that a tool call was approved, and that the decision is on record.
 ///
-/// Whatever performs the call checks that it is within the permit's scope: a sidecar's slot, that
-/// the tool is its own; a workspace, that the path still leads where it did.
+/// Whatever performs the call checks that it is within the permit's scope: a tool, that
+/// the name is its own; a workspace, that the path still leads where it did.
 #[must_use]
 #[derive(Debug)]
 pub struct ToolPermit(pub(crate) ToolScope);
@@ -21,5 +23,10 @@ pub struct ToolPermit(pub(crate) ToolScope);
 impl ToolPermit {
     pub fn scope(&self) -> &ToolScope {
         &self.0
+    }
+
+    /// Checks that this permit is for the tool with this runtime name.
+    pub fn check(&self, tool: &str) -> Result<(), PermitMismatch> {
+        if self.0.tool == tool { Ok(()) } else { Err(PermitMismatch::of_tools(&self.0.tool, tool)) }
     }
 }

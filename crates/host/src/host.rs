@@ -21,7 +21,7 @@ use crate::{
         destination::{Destination, EndpointResolver},
         models::Models,
         provider::ProviderSlot,
-        route::Route,
+        route::SidecarRoute,
         tool_call::ToolSlot,
         tool_list::{ExtensionTool, Stock},
         tools::Tools,
@@ -150,7 +150,7 @@ impl Host {
         destination: &Destination,
         configured: &Configured,
         scope: Scope<'_>,
-    ) -> Result<Route, HostError> {
+    ) -> Result<SidecarRoute, HostError> {
         self.models.route(model, destination, configured, scope).await
     }
 
@@ -158,7 +158,7 @@ impl Host {
     /// its successor may have other models, so route again.
     pub async fn reserve(
         &self,
-        route: &Route,
+        route: &SidecarRoute,
         scope: Scope<'_>,
     ) -> Result<Option<ProviderSlot<'_>>, HostError> {
         ProviderSlot::reserve(route, &self.resolver, scope).await
@@ -228,7 +228,7 @@ impl Host {
     }
 
     /// Whether [`before_tool_call`](Self::before_tool_call) might change a call's input.
-    pub fn hooks_tool_calls(&self) -> bool {
+    pub fn may_change_input(&self) -> bool {
         self.guards.may_change_input()
     }
 
@@ -304,7 +304,7 @@ impl Host {
     }
 
     /// Gives granted MCP servers the variables that they lack. Only a reload replaces a variable.
-    pub fn supply(&self, env: &Environment) {
-        self.reloader.supply(env);
+    pub fn fill_in_variables(&self, env: &Environment) {
+        self.reloader.fill_in_variables(env);
     }
 }

@@ -43,7 +43,7 @@ mod synaps;
 pub use calls::{
     destination::{Destination, Key},
     provider::{Answer, ProviderSlot, ShownTools},
-    route::Route,
+    route::SidecarRoute,
     stream::{Delta, StreamLimits},
     tool_call::ToolSlot,
     tool_list::{ExtensionTool, Stock},
@@ -83,7 +83,7 @@ pub mod parts {
         extension::Extension,
         hooks::action::{Step, bounded, step},
         launch::{Launch, handshake::check as check_handshake},
-        services::storage::Services,
+        services::storage::StorageService,
         synaps::v1::{INITIALIZE_KEYS, TOOL_CALL_KEYS, adapt},
     };
 }

@@ -39,3 +39,27 @@ pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turn_cost: Option<f64>,
 }
+
+impl Limits {
+    /// A child agent's limits, from its parent's and those that were `asked` for it.
+    #[doc(hidden)]
+    pub fn narrow(self, asked: Self) -> Self {
+        // No `..`, so that a new limit does not compile until it says what a child gets.
+        Self {
+            max_tool_calls: self.max_tool_calls.into_iter().chain(asked.max_tool_calls).min(),
+            max_rounds: self.max_rounds,
+            tool_timeout_ms: self.tool_timeout_ms,
+            max_tool_output_bytes: self.max_tool_output_bytes,
+            max_turn_output_bytes: self.max_turn_output_bytes,
+            stream_idle_ms: self.stream_idle_ms,
+            max_response_bytes: self.max_response_bytes,
+            max_parallel_tools: self.max_parallel_tools,
+            approval_timeout_ms: self.approval_timeout_ms,
+            turn_timeout_ms: self.turn_timeout_ms,
+            stage_timeout_ms: self.stage_timeout_ms,
+            max_turn_tokens: self.max_turn_tokens,
+            max_retries: self.max_retries,
+            max_turn_cost: self.max_turn_cost,
+        }
+    }
+}

@@ -81,6 +81,17 @@ pub struct Sampling {
     pub max_tokens: Option<u64>,
 }
 
+impl Sampling {
+    /// These, with whatever `upper` sets in their place.
+    #[doc(hidden)]
+    pub fn overlay(self, upper: Self) -> Self {
+        Self {
+            temperature: upper.temperature.or(self.temperature),
+            max_tokens: upper.max_tokens.or(self.max_tokens),
+        }
+    }
+}
+
 /// Token counts. `input_tokens` leaves out what was read from or written to a cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Value")]

@@ -44,7 +44,14 @@ impl From<SessionError> for TurnError {
         let code = match error {
             SessionError::Busy(_) => ErrorCode::BudgetExceeded,
             SessionError::Prompt(_) => ErrorCode::ContextOverflow,
-            _ => ErrorCode::Storage,
+            SessionError::Stopping | SessionError::TurnEnded => ErrorCode::Interrupted,
+            // Within a turn, these mean that the store lacks what the turn left there.
+            SessionError::NoSession
+            | SessionError::NoTurn
+            | SessionError::NoApproval
+            | SessionError::TurnUnfinished
+            | SessionError::SessionActive
+            | SessionError::Storage(_) => ErrorCode::Storage,
         };
         Self::new(code, error)
     }

@@ -1,7 +1,8 @@
 //! The one type that holds a session's settings, a turn's, and the config's defaults for both.
 //!
-//! Every method here names every field, with no `..`. So a new setting does not compile until it
-//! has said how a turn overrides it, and how a child agent narrows it.
+//! `overlay`, `narrow` and `bounds` name every field, with no `..`. So a new setting does not compile until it
+//! has said how a turn overrides it, and how a child agent narrows it. The same holds for
+//! the fields of [`Sampling`] and [`Limits`], whose methods are beside them.
 
 use std::path::{Path, PathBuf};
 
@@ -58,7 +59,7 @@ impl Settings {
             workspace: upper.workspace.or(self.workspace),
             model: upper.model.or(self.model),
             system: upper.system.or(self.system),
-            sampling: overlay_sampling(self.sampling, upper.sampling),
+            sampling: self.sampling.overlay(upper.sampling),
             effort: upper.effort.or(self.effort),
             fallback_models: upper.fallback_models.or(self.fallback_models),
             tools: intersection(self.tools, upper.tools),
@@ -76,8 +77,7 @@ impl Settings {
     /// `asked` for it. The child gets no authority that its parent lacks.
     pub fn narrow(self, asked: Self) -> Self {
         let keeps_model = asked.model.is_none() || asked.model == self.model;
-        let mut limits = self.limits();
-        limits.max_tool_calls = least(limits.max_tool_calls, asked.limits().max_tool_calls);
+        let limits = self.limits().narrow(asked.limits());
         Self {
             // Authority: never more than the parent's.
             cwd: self.cwd,
@@ -89,7 +89,7 @@ impl Settings {
             // Preferences: the child's own, or else the parent's.
             model: asked.model.or(self.model),
             system: asked.system.or(self.system),
-            sampling: overlay_sampling(self.sampling, asked.sampling),
+            sampling: self.sampling.overlay(asked.sampling),
             // An effort is chosen for one model, and another may not have it.
             effort: asked.effort.or(self.effort.filter(|_| keeps_model)),
             fallback_models: asked.fallback_models.or(self.fallback_models),
@@ -119,12 +119,6 @@ impl Settings {
     }
 }
 
-fn overlay_sampling(lower: Sampling, mut upper: Sampling) -> Sampling {
-    upper.temperature = upper.temperature.or(lower.temperature);
-    upper.max_tokens = upper.max_tokens.or(lower.max_tokens);
-    upper
-}
-
 /// The `wanted` tools that are `allowed`. None stands for all tools.
 fn intersection(allowed: Option<Vec<String>>, wanted: Option<Vec<String>>) -> Option<Vec<String>> {
     match (allowed, wanted) {
@@ -134,10 +128,6 @@ fn intersection(allowed: Option<Vec<String>>, wanted: Option<Vec<String>>) -> Op
         }
         (allowed, wanted) => allowed.or(wanted),
     }
-}
-
-fn least(a: Option<u64>, b: Option<u64>) -> Option<u64> {
-    a.into_iter().chain(b).min()
 }
 
 #[cfg(test)]

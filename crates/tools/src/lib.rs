@@ -12,5 +12,5 @@ pub mod script;
 mod sidecar;
 
 pub use built_in::{misspelt, takes_a_path};
-pub use definition::Services;
+pub use definition::ToolServices;
 pub use registry::Registry;

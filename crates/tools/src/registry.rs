@@ -18,7 +18,7 @@ use turnhouse_workspace::Restrictions;
 
 use crate::{
     built_in,
-    definition::{Listing, Services},
+    definition::{Listing, ToolServices},
     sidecar,
 };
 
@@ -28,7 +28,7 @@ const SETS_KEPT: usize = 8;
 /// same set, so it keeps the latest few, with their encoded and compiled schemas.
 pub struct Registry {
     host: Arc<Host>,
-    services: Arc<Services>,
+    services: Arc<ToolServices>,
     /// Newest first.
     recent: Mutex<VecDeque<(ToolListKey, Arc<ToolSet>)>>,
 }
@@ -60,11 +60,11 @@ struct TurnTools<'a> {
 }
 
 impl Registry {
-    pub fn new(host: Arc<Host>, services: Services) -> Self {
+    pub fn new(host: Arc<Host>, services: ToolServices) -> Self {
         Self { host, services: services.into(), recent: Mutex::default() }
     }
 
-    pub fn services(&self) -> &Services {
+    pub fn services(&self) -> &ToolServices {
         &self.services
     }
 

@@ -9,7 +9,7 @@ use turnhouse_protocol::extension::ToolOutput;
 
 /// The terms on which one operation runs.
 #[derive(Clone)]
-pub struct Call {
+pub struct Terms {
     /// Operations that can stop at a sensible place keep their output within this.
     pub max_bytes: usize,
     /// Asks the operation to clean up and return what it has.
@@ -17,7 +17,7 @@ pub struct Call {
     pub progress: Arc<dyn Fn(String) + Send + Sync>,
 }
 
-impl Call {
+impl Terms {
     /// What is left of `max_bytes` once there is room for a note that says there is more.
     pub(crate) fn room(&self) -> usize {
         const NOTE_BYTES: usize = 96;

@@ -43,6 +43,8 @@ pub enum OperationError {
     Operation,
     #[error("The call did not run: it was approved as one that changes nothing.")]
     BeyondPermit,
+    #[error("The command did not run: the workspace's path has become a link to another folder.")]
+    RootMoved,
     #[error("There is no such command.")]
     NoCommand,
     #[error("The variable {0} may not be set: it is not in the workspace's `env_allow`.")]

@@ -63,6 +63,14 @@ impl Folder {
         &self.settings
     }
 
+    /// A command is given the folder by its path, which must not have become a way to another.
+    pub(crate) fn check_root(&self) -> Result<(), OperationError> {
+        match fs::canonicalize(self.path()) {
+            Ok(real) if real != self.path() => Err(OperationError::RootMoved),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn has(&self, path: &Path) -> io::Result<()> {
         self.dir.symlink_metadata(Path::new(".").join(path)).map(drop)
     }

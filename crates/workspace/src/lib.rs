@@ -17,7 +17,7 @@ mod settings;
 mod spill;
 mod workspace;
 
-pub use call::{Call, Ran, Target, timed_out};
+pub use call::{Ran, Target, Terms, timed_out};
 pub use error::OperationError;
 pub use files::attachment_type;
 pub use operation::{Operation, OperationKind};

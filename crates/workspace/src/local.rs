@@ -5,7 +5,7 @@ use std::{io, path::PathBuf};
 use turnhouse_protocol::extension::ToolOutput;
 
 use crate::{
-    call::{Call, Ran},
+    call::{Ran, Terms},
     commands,
     error::OperationError,
     files,
@@ -21,7 +21,7 @@ pub(crate) async fn perform(
     folder: &Folder,
     operation: Operation,
     approved: &str,
-    call: Call,
+    call: Terms,
 ) -> Ran {
     let target = folder.target(&operation);
     if target.subject != approved {
@@ -48,14 +48,14 @@ struct FileCall<'a> {
     written: String,
     /// None if the path's links go round in a circle.
     located: Option<PathBuf>,
-    call: &'a Call,
+    call: &'a Terms,
 }
 
 impl FileCall<'_> {
     async fn run<A: Send + 'static>(
         self,
         arguments: A,
-        act: fn(&Folder, Resolved, A, &Call) -> Performed,
+        act: fn(&Folder, Resolved, A, &Terms) -> Performed,
     ) -> Performed {
         let located = self.located.ok_or(io::Error::from(rustix::io::Errno::LOOP))?;
         let folder = self.folder.clone();
@@ -94,8 +94,8 @@ mod tests {
         Write { path: "docs/a".into(), content: "x".into() }
     }
 
-    fn call() -> Call {
-        Call { max_bytes: 1000, stop: Default::default(), progress: Arc::new(drop) }
+    fn call() -> Terms {
+        Terms { max_bytes: 1000, stop: Default::default(), progress: Arc::new(drop) }
     }
 
     #[tokio::test]

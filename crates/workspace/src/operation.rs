@@ -23,7 +23,10 @@ pub enum OperationKind {
 
 impl OperationKind {
     pub const fn is_read_only(self) -> bool {
-        matches!(self, Self::Read | Self::List | Self::Search)
+        match self {
+            Self::Read | Self::List | Self::Search => true,
+            Self::Write | Self::Edit | Self::Delete | Self::Shell | Self::Command => false,
+        }
     }
 }
 

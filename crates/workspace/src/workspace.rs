@@ -10,7 +10,7 @@ use std::{
 use turnhouse_gate::ToolPermit;
 
 use crate::{
-    call::{Call, Ran, Target},
+    call::{Ran, Target, Terms},
     error::OperationError,
     files,
     folder::Folder,
@@ -142,19 +142,20 @@ impl Workspace {
         folder.has(INSTRUCTIONS.as_ref()).ok()?;
         let read = Operation::Read(Read { path: INSTRUCTIONS.into(), offset: None, limit: None });
         let target = folder.target(&read);
-        let call = Call { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
+        let call = Terms { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
         match local::perform(folder, read, &target.subject, call).await {
             Ran::Done(output) if !output.is_error => Some(output.content.text()),
             _ => None,
         }
     }
 
-    /// Keeps output that is too long for the history in a file. `Read` pages that by line, so a line
-    /// longer than `max_line_bytes` is broken.
-    pub async fn spill(&self, output: String, max_line_bytes: usize) -> io::Result<PathBuf> {
+    /// Keeps output that is too long for the history in a file, and gives the words that tell a model
+    /// where. `Read` pages that by line, so a line longer than `max_line_bytes` is broken.
+    pub async fn spill(&self, output: String, max_line_bytes: usize) -> io::Result<String> {
         let folder = self.settings.spill.clone();
-        tokio::task::spawn_blocking(move || spill::write(&folder, &output, max_line_bytes.max(4)))
-            .await?
+        let write = move || spill::write(&folder, &output, max_line_bytes.max(4));
+        let path = tokio::task::spawn_blocking(write).await??;
+        Ok(format!("`read` can page the whole output in {}", path.display()))
     }
 
     fn normalised(&self, path: &str) -> PathBuf {
@@ -172,7 +173,7 @@ impl Workspace {
 impl Ready {
     /// Every failure is a result that the model can act on. `timeout` is for a node, which keeps to
     /// it even if the link is lost.
-    pub async fn run(self, permit: ToolPermit, call: Call, timeout: Duration) -> Ran {
+    pub async fn run(self, permit: ToolPermit, call: Terms, timeout: Duration) -> Ran {
         let Self { operation, ids, runner } = self;
         let scope = permit.scope();
         if scope.is_read_only && !operation.kind().is_read_only() {

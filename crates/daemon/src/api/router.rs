@@ -43,7 +43,7 @@ enum Arrival {
 }
 
 /// A request, or a notification, which has no id and gets no reply.
-struct Call<'a> {
+struct Invocation<'a> {
     id: Option<Id<'static>>,
     method: String,
     params: Option<&'a RawValue>,
@@ -106,7 +106,7 @@ impl Router {
         caller: &Caller,
         arrival: Arrival,
     ) -> Option<MethodResponse> {
-        let Some(call) = Call::parse(json) else {
+        let Some(call) = Invocation::parse(json) else {
             let error = ApiError::Request(
                 r#"it needs "jsonrpc": "2.0", a method, and as its id a string or a whole number from 0"#,
             );
@@ -121,7 +121,7 @@ impl Router {
     /// None if the method has replied by itself, as a subscription does.
     async fn invoke(
         &self,
-        call: &Call<'_>,
+        call: &Invocation<'_>,
         caller: &Caller,
         arrival: Arrival,
     ) -> Result<Option<MethodResponse>, ApiError> {
@@ -166,7 +166,7 @@ impl Router {
     }
 }
 
-impl<'a> Call<'a> {
+impl<'a> Invocation<'a> {
     fn parse(json: &'a RawValue) -> Option<Self> {
         #[derive(Deserialize)]
         struct Parts<'a> {

@@ -15,7 +15,7 @@ use super::{caller::Caller, error::ApiError, validate};
 use crate::daemon::Daemon;
 
 /// It fails only if two methods have one name.
-pub(super) type Registered = Result<(), RegisterMethodError>;
+pub(super) type RegisterResult = Result<(), RegisterMethodError>;
 
 pub(super) struct Table(RpcModule<Daemon>);
 
@@ -34,7 +34,7 @@ impl Table {
     pub(super) fn method<M, Reply>(
         &mut self,
         handle: fn(Arc<Daemon>, M, Caller) -> Reply,
-    ) -> Registered
+    ) -> RegisterResult
     where
         M: Method<Output: Clone + Send + 'static> + Send + 'static,
         Reply: Future<Output = Result<M::Output, ApiError>> + Send + 'static,
@@ -55,7 +55,7 @@ impl Table {
         event: &'static str,
         unsubscribe: &'static str,
         open: fn(Arc<Daemon>, M, Caller) -> Opened,
-    ) -> Registered
+    ) -> RegisterResult
     where
         M: Method + Send + 'static,
         F: Feed,

@@ -24,7 +24,7 @@ use super::{
     approval::ApprovalRules,
     daemon::DaemonSection,
     merge,
-    provider::{Entry, Provider},
+    provider::{Provider, ProviderSection},
     tools::{Shell, Tools, Workspace},
     values::{Currency, Name},
 };
@@ -60,8 +60,8 @@ pub(crate) struct Config {
     models: HashMap<ModelId, Overrides>,
     // As they are written. Loading moves them to `providers`.
     #[serde(rename = "providers")]
-    #[schemars(with = "BTreeMap<String, Entry>")]
-    entries: BTreeMap<Spanned<Name>, Entry>,
+    #[schemars(with = "BTreeMap<String, ProviderSection>")]
+    entries: BTreeMap<Spanned<Name>, ProviderSection>,
     #[serde(skip)]
     pub(crate) providers: Vec<Provider>,
     extensions: BTreeMap<Name, Extension>,

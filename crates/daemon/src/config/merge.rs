@@ -6,7 +6,7 @@ use toml::Spanned;
 
 use super::{
     built_in,
-    provider::{Entry, Preference, Provider, Variables},
+    provider::{Preference, Provider, ProviderSection, Variables},
     values::{BaseUrl, HeaderName, Name, Variable},
 };
 
@@ -22,7 +22,7 @@ pub(super) enum EntryError {
 
 /// The config's providers, then the other built-in ones. An error comes with its place in the file.
 pub(super) fn with_built_in(
-    entries: BTreeMap<Spanned<Name>, Entry>,
+    entries: BTreeMap<Spanned<Name>, ProviderSection>,
 ) -> Result<Vec<Provider>, (usize, EntryError)> {
     let mut providers = Vec::new();
     let mut built_in = built_in::providers();
@@ -43,7 +43,11 @@ pub(super) fn with_built_in(
 }
 
 /// An entry with both `plugin` and `base_url` stands alone, and so is never sent a built-in key.
-fn merge(name: String, entry: Entry, base: Option<Provider>) -> Result<Provider, EntryError> {
+fn merge(
+    name: String,
+    entry: ProviderSection,
+    base: Option<Provider>,
+) -> Result<Provider, EntryError> {
     let keys = [
         entry.api_key_env.is_some(),
         entry.api_key_file.is_some(),

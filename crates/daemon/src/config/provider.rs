@@ -11,7 +11,7 @@ use super::values::{BaseUrl, HeaderName, Milliseconds, Name, Variable, Words};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Entry {
+pub(crate) struct ProviderSection {
     pub(super) plugin: Option<Name>,
     pub(super) base_url: Option<BaseUrl>,
     pub(super) api_key_env: Option<Variable>,
@@ -44,7 +44,7 @@ pub(crate) struct Provider {
     pub(crate) needs_key: bool,
     pub(crate) preference: Preference,
     /// None for a built-in one that the config does not mention.
-    pub(crate) entry: Option<Entry>,
+    pub(crate) entry: Option<ProviderSection>,
 }
 
 /// The environment variables that an endpoint reads.
@@ -112,7 +112,7 @@ impl Provider {
 
     pub(crate) fn setting<'a, T>(
         &'a self,
-        of: impl Fn(&'a Entry) -> &'a Option<T>,
+        of: impl Fn(&'a ProviderSection) -> &'a Option<T>,
     ) -> Option<&'a T> {
         self.entry.as_ref().and_then(|entry| of(entry).as_ref())
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tracing::{Instrument, debug_span};
 use turnhouse_host::{Answer, Host};
 use turnhouse_protocol::{
     Block, BlockKind, Content, ErrorCode, EventKind, Message, TurnError, Usage,
@@ -218,7 +219,11 @@ impl<'a> Context<'a> {
 
     async fn offer(&mut self, route: &Route, excluded: &Exclusions) -> Result<Arc<Offer>, Halt> {
         let tools = match route.takes_tools() {
-            true => self.turn.stop.guard(self.tools.tools(self.turn.scope())).await?,
+            true => {
+                let listed =
+                    self.tools.tools(self.turn.scope()).instrument(debug_span!("list_tools"));
+                self.turn.stop.guard(listed).await?
+            }
             false => Arc::default(),
         };
         let mut excluded = excluded.tools.clone();

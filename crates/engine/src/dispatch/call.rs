@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     halt::Halt,
-    ids::CallId,
+    ids::{CallId, identifier},
     model::ModelCaller,
     running::RunningTurn,
     tool::{CallTree, Definition, ToolSet},
@@ -30,10 +30,9 @@ use crate::{
 
 /// No ticket has this number.
 const NOBODY: usize = usize::MAX;
-const MAX_IDENTIFIER_BYTES: usize = 64;
 
 /// What the dispatcher is given to work with.
-pub(crate) struct Services<'a> {
+pub(crate) struct DispatchParts<'a> {
     pub(crate) turn: &'a RunningTurn,
     pub(crate) gate: &'a Gate,
     /// Runs the hooks.
@@ -46,7 +45,7 @@ pub(crate) struct Services<'a> {
 
 /// The calls of one reply, and all the calls that they make.
 pub(super) struct Round<'a> {
-    pub(super) services: &'a Services<'a>,
+    pub(super) services: &'a DispatchParts<'a>,
     pub(super) tools: &'a ToolSet,
     pub(super) schedule: Schedule,
     /// Ends the turn once each call has its result.
@@ -56,7 +55,7 @@ pub(super) struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub(super) fn new(services: &'a Services<'a>, tools: &'a ToolSet) -> Self {
+    pub(super) fn new(services: &'a DispatchParts<'a>, tools: &'a ToolSet) -> Self {
         let max_parallel = services.turn.spec.budget.max_parallel_tools;
         let schedule = Schedule::new(max_parallel, services.policy.load().nested.max_active.get());
         Self { services, tools, schedule, failure: OnceLock::new(), terminated_by: NOBODY.into() }
@@ -76,7 +75,7 @@ impl<'a> Round<'a> {
 }
 
 /// A running call, as its nested calls see it.
-pub(super) struct Parent<'a> {
+pub(super) struct ParentCall<'a> {
     pub(super) call: &'a PendingCall<'a>,
     pub(super) tool: &'a Definition,
     /// Its slot in a sidecar, and those of the calls above it.
@@ -85,9 +84,9 @@ pub(super) struct Parent<'a> {
     pub(super) ended: CancellationToken,
 }
 
-impl<'a> Parent<'a> {
+impl<'a> ParentCall<'a> {
     /// Itself, and then each call above it.
-    pub(super) fn ancestry(&self) -> impl Iterator<Item = &Parent<'a>> {
+    pub(super) fn ancestry(&self) -> impl Iterator<Item = &ParentCall<'a>> {
         std::iter::successors(Some(self), |parent| parent.call.parent)
     }
 
@@ -107,7 +106,7 @@ pub(super) struct PendingCall<'a> {
     pub(super) tree: &'a CallTree,
     pub(super) max_output_bytes: usize,
     /// None for a call of the model's.
-    pub(super) parent: Option<&'a Parent<'a>>,
+    pub(super) parent: Option<&'a ParentCall<'a>>,
     /// Withdraws this call, while the turn goes on.
     pub(super) stop: CancellationToken,
     pub(super) has_run: AtomicBool,
@@ -143,11 +142,11 @@ impl<'a> PendingCall<'a> {
     }
 
     /// Makes it a nested call, which `stop` withdraws.
-    pub(super) fn beneath(self, parent: &'a Parent<'a>, stop: CancellationToken) -> Self {
+    pub(super) fn beneath(self, parent: &'a ParentCall<'a>, stop: CancellationToken) -> Self {
         Self { parent: Some(parent), stop, ..self }
     }
 
-    pub(super) fn services(&self) -> &'a Services<'a> {
+    pub(super) fn services(&self) -> &'a DispatchParts<'a> {
         self.round.services
     }
 
@@ -231,16 +230,5 @@ impl<'a> PendingCall<'a> {
             decision,
             decided_by: by.to_owned(),
         }
-    }
-}
-
-/// A name or an id, as a log may have it. The model wrote it, and could have put the conversation in
-/// it, so anything but a plain word becomes `?`.
-pub(super) fn identifier(written: &str) -> &str {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
-    if written.len() <= MAX_IDENTIFIER_BYTES && written.chars().all(is_plain) {
-        written
-    } else {
-        "?"
     }
 }

@@ -6,7 +6,7 @@ use tracing::Instrument;
 use turnhouse_protocol::{EventKind, extension::Reply};
 
 use super::{
-    call::{PendingCall, Round, Services},
+    call::{DispatchParts, PendingCall, Round},
     output::{self, RoundOutput},
     pipeline,
     seen::{Repetitions, Requested, SeenIds},
@@ -20,13 +20,13 @@ use crate::{
 /// Runs a turn's tool calls, and stores exactly one result for each that it finishes. It owns what
 /// the turn has seen of them: their ids, and which keep giving the same result.
 pub(crate) struct Dispatcher<'a> {
-    services: Services<'a>,
+    services: DispatchParts<'a>,
     ids: SeenIds,
     repetitions: Mutex<Repetitions>,
 }
 
 impl<'a> Dispatcher<'a> {
-    pub(crate) fn new(services: Services<'a>) -> Self {
+    pub(crate) fn new(services: DispatchParts<'a>) -> Self {
         Self { services, ids: SeenIds::default(), repetitions: Mutex::default() }
     }
 

@@ -11,7 +11,7 @@ use turnhouse_protocol::{ErrorCode, EventKind, Usage, extension::ToolOutput};
 use turnhouse_workspace::{Ran, Target};
 
 use super::{
-    call::{Parent, PendingCall},
+    call::{ParentCall, PendingCall},
     health::CallOutcome,
 };
 use crate::{
@@ -113,7 +113,7 @@ async fn run_once(
     permit: ToolPermit,
 ) -> Result<Outcome, Halt> {
     let held = call.scope().held.iter().cloned().chain(reservation.held).collect();
-    let parent = Parent { call, tool, held, ended: call.stop.child_token() };
+    let parent = ParentCall { call, tool, held, ended: call.stop.child_token() };
     let own_timeout = tool.spec.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
     let running = Call {
         turn: call.turn(),

@@ -15,7 +15,7 @@ mod reflection;
 mod schedule;
 mod seen;
 
-pub(crate) use self::{call::Services, dispatcher::Dispatcher, seen::Requested};
+pub(crate) use self::{call::DispatchParts, dispatcher::Dispatcher, seen::Requested};
 pub use self::{
     health::{Breaker, Health},
     policy::ToolPolicy,

@@ -13,24 +13,25 @@ use turnhouse_protocol::{
 };
 
 use super::{
-    call::{Parent, PendingCall, identifier},
+    call::{ParentCall, PendingCall},
     pipeline,
 };
 use crate::{
     halt::Halt,
-    tool::{Delegation, NestedCall, NestedRequest, Nesting, NotStarted},
+    ids::identifier,
+    tool::{Delegation, NestedCall, NestedStart, Nesting, NotStarted},
 };
 
 const STACK_FOR_A_CALL: usize = 1024 * 1024;
 
-impl Nesting for Parent<'_> {
+impl Nesting for ParentCall<'_> {
     fn callable(&self) -> Vec<&ToolSpec> {
         let tools = self.call.round.tools.all().iter().map(|tool| &tool.definition);
         tools.filter(|tool| !self.is_within(tool)).map(|tool| &tool.spec).collect()
     }
 
-    fn enqueue(&self, nested: NestedRequest) -> Result<NestedCall<'_>, NotStarted> {
-        let NestedRequest { name, input, timeout_ms, counts_the_queue, max_output_bytes } = nested;
+    fn enqueue(&self, nested: NestedStart) -> Result<NestedCall<'_>, NotStarted> {
+        let NestedStart { name, input, timeout_ms, counts_the_queue, max_output_bytes } = nested;
         let PendingCall { tree, round, .. } = self.call;
         if self.ended.is_cancelled() {
             return Err(NotStarted::ParentEnded);
@@ -139,7 +140,7 @@ fn dispatch<'a>(call: &'a PendingCall<'a>) -> BoxFuture<'a, Option<ToolOutput>> 
 }
 
 /// Clients see nested calls as the progress of the model's call that they are beneath.
-fn show_phase(parent: &Parent<'_>, request: &ToolUse, phase: Phase) {
+fn show_phase(parent: &ParentCall<'_>, request: &ToolUse, phase: Phase) {
     let tree = parent.call.tree;
     let mut progress = NestedProgress::default();
     progress.call_id = request.id.clone();

@@ -36,10 +36,8 @@ pub(super) async fn bound(
 ) -> ToolOutput {
     let whole = output.content.text();
     if whole.len() > limit {
-        let rest = match workspace.spill(whole.clone(), limit / 2).await {
-            Ok(path) => format!("`read` can page the whole output in {}", path.display()),
-            Err(error) => format!("They could not be kept: {error}"),
-        };
+        let rest = workspace.spill(whole.clone(), limit / 2).await;
+        let rest = rest.unwrap_or_else(|error| format!("They could not be kept: {error}"));
         let kept =
             text::abridged(&whole, limit, |bytes| format!("{bytes} bytes are left out. {rest}"));
         output.content = with_text(&output.content, kept);

@@ -118,7 +118,7 @@ async fn wait_for_place(
         if tool.definition.delegation == Delegation::Sometimes {
             call.ticket.earlier_ones_started().await;
         }
-        let is_final = || !call.services().host.hooks_tool_calls();
+        let is_final = || !call.services().host.may_change_input();
         call.ticket.clear(&footprint(call, tool, input), is_final).await;
     };
     call.guard(waited).instrument(debug_span!("schedule")).await?;

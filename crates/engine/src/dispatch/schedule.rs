@@ -14,7 +14,7 @@ pub(super) struct Schedule(watch::Sender<State>);
 
 struct State {
     /// Those that have not ended, in their order.
-    calls: Vec<Call>,
+    calls: Vec<Scheduled>,
     /// How many have been given out.
     tickets: usize,
     max_parallel: usize,
@@ -22,7 +22,7 @@ struct State {
     max_nested: usize,
 }
 
-struct Call {
+struct Scheduled {
     number: usize,
     /// The numbers of the calls above it, from the model's down to its parent.
     ancestors: Vec<usize>,
@@ -63,7 +63,7 @@ impl Schedule {
             state.tickets += 1;
             ticket.number = state.tickets;
             let (number, ancestors) = (ticket.number, ticket.ancestors.clone());
-            state.calls.push(Call {
+            state.calls.push(Scheduled {
                 number,
                 ancestors,
                 claim: None,
@@ -76,7 +76,7 @@ impl Schedule {
 }
 
 impl State {
-    fn earlier_siblings(&self, ticket: &Ticket<'_>) -> impl Iterator<Item = &Call> {
+    fn earlier_siblings(&self, ticket: &Ticket<'_>) -> impl Iterator<Item = &Scheduled> {
         let earlier = self.calls.iter().take_while(|call| call.number != ticket.number);
         earlier.filter(|call| call.ancestors == ticket.ancestors)
     }
@@ -132,7 +132,7 @@ impl State {
         (!has_room).then_some(Obstacle::NoRoom)
     }
 
-    fn call(&mut self, ticket: &Ticket<'_>) -> Option<&mut Call> {
+    fn call(&mut self, ticket: &Ticket<'_>) -> Option<&mut Scheduled> {
         self.calls.iter_mut().find(|call| call.number == ticket.number)
     }
 }
@@ -187,7 +187,7 @@ impl Ticket<'_> {
     }
 
     pub(super) async fn started(&self) {
-        let is_started = |call: &Call| call.number == self.number && call.has_started;
+        let is_started = |call: &Scheduled| call.number == self.number && call.has_started;
         self.wait_for(|state| state.calls.iter().any(is_started)).await;
     }
 
@@ -200,7 +200,7 @@ impl Ticket<'_> {
         self.ancestors.len()
     }
 
-    fn update(&self, change: impl FnOnce(&mut Call)) {
+    fn update(&self, change: impl FnOnce(&mut Scheduled)) {
         self.schedule.0.send_modify(|state| _ = state.call(self).map(change));
     }
 

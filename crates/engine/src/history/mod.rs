@@ -22,7 +22,7 @@ const ENTRY_BYTES: usize = 512;
 #[derive(Clone, Default)]
 pub struct History {
     summary: Option<Summary>,
-    entries: Vec<Entry>,
+    entries: Vec<StoredMessage>,
     /// The newest turn.
     turn_id: String,
     /// Where that turn's prompt is, which is never summarised away.
@@ -41,7 +41,7 @@ pub struct History {
 #[derive(Clone)]
 struct Snapshot {
     summary: Option<Summary>,
-    entries: Vec<Entry>,
+    entries: Vec<StoredMessage>,
 }
 
 #[derive(Clone)]
@@ -52,7 +52,7 @@ struct Summary {
 }
 
 #[derive(Clone)]
-struct Entry {
+struct StoredMessage {
     message: Arc<Message>,
     author: Option<ModelId>,
     size: Size,
@@ -89,13 +89,15 @@ impl History {
         self.enter_turn(turn_id);
         match event {
             EventKind::TurnFinished(ending) if ending.was_refused() => self.withdraw_turn(),
-            EventKind::TurnFinished(_) => self.withdraw_unanswered_prompts(),
+            EventKind::TurnFinished(ending) if ending.was_stopped_by_the_gate() => {
+                self.withdraw_unanswered_prompts();
+            }
             EventKind::Message { message, model, .. } => {
                 self.has_reply |= message.role == Role::Assistant;
-                self.entries.push(Entry::new(message, model));
+                self.entries.push(StoredMessage::new(message, model));
             }
             EventKind::Compacted(compaction) => self.compact(compaction),
-            EventKind::Retrying(_) => self.drop_thinking(),
+            EventKind::Retrying(retry) if retry.drops_thinking => self.drop_thinking(),
             EventKind::Injected { text, .. } => self.injected = Some(text),
             EventKind::ApprovalAnswered { covers, .. } => self.allowed.extend(covers),
             _ => {}
@@ -104,8 +106,9 @@ impl History {
 
     /// The messages as `model` may see them; with none, as a hook may.
     pub fn for_model(&self, model: Option<&ModelId>) -> Vec<Arc<Message>> {
-        let shown =
-            |entry: &Entry| messages::to_reader(&entry.message, entry.author.as_ref(), model);
+        let shown = |entry: &StoredMessage| {
+            messages::to_reader(&entry.message, entry.author.as_ref(), model)
+        };
         let mut messages: Vec<_> = self.entries.iter().map(shown).collect();
         let Some(Summary { text, follows_prompt }) = &self.summary else { return messages };
         match messages.first_mut() {
@@ -237,13 +240,13 @@ impl History {
             let mut results = entry.message.content.blocks().to_vec();
             results.retain(|block| matches!(block.kind, BlockKind::ToolResult { .. }));
             if !results.is_empty() {
-                self.entries.push(Entry::new(Message::new(Role::User, results), None));
+                self.entries.push(StoredMessage::new(Message::new(Role::User, results), None));
             }
         }
     }
 }
 
-impl Entry {
+impl StoredMessage {
     fn new(message: Message, author: Option<ModelId>) -> Self {
         Self { size: Size::of_message(&message), message: message.into(), author }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tracing::{Instrument, debug_span};
-use turnhouse_gate::audit::Call;
+use turnhouse_gate::audit::Intent;
 use turnhouse_host::{Answer, ShownTools};
 use turnhouse_protocol::{
     EventKind, Retry,
@@ -73,12 +73,17 @@ impl<'a> ModelCaller<'a> {
         ModelCaller { model, ..*self }.sole_route().await.map(drop)
     }
 
-    /// The model's route, if it has no fallback and so is sure to be the one that answers.
+    /// The model's route, if it has no fallback and so is sure to be the one that answers. It fails if
+    /// the gate or the budget would refuse the call.
     pub(crate) async fn sole_route(&self) -> Result<Option<Route>, Halt> {
         let is_sole = self.fallbacks.is_empty();
         match self.route().await {
             Err(failure) if is_sole || failure.provider_fault().is_none() => Err(failure.halt),
-            routed => Ok(routed.ok().filter(|_| is_sole)),
+            Err(_) => Ok(None),
+            Ok(route) => {
+                self.turn.meter.check_another_call(&self.model.id, &route.pricing)?;
+                Ok(is_sole.then_some(route))
+            }
         }
     }
 
@@ -163,7 +168,7 @@ impl<'a> ModelCaller<'a> {
         Ok(self.turn.meter.add_usage(Some(usage), cost.as_ref())?)
     }
 
-    fn audited_call(&self) -> Call {
-        Call::in_turn(&self.turn.spec.session_id, &self.turn.spec.turn_id, &self.model.id)
+    fn audited_call(&self) -> Intent {
+        Intent::in_turn(&self.turn.spec.session_id, &self.turn.spec.turn_id, &self.model.id)
     }
 }

@@ -6,13 +6,13 @@ use sha2::{Digest, Sha256};
 use tracing::{Instrument, debug_span};
 use turnhouse_gate::{
     Gate,
-    audit::{Call, Loss},
+    audit::{Intent, Loss},
 };
 use turnhouse_host::{Answer, Delta, HostError, Scope, ShownTools, StreamLimits};
-use turnhouse_protocol::extension::ProviderRequest;
+use turnhouse_protocol::{ModelId, extension::ProviderRequest};
 
 use super::providers::{ProviderCall, Providers, Route};
-use crate::spec::Model;
+use crate::{ids::identifier, spec::Model};
 
 /// The providers, behind the gate. Every call and every refusal leaves an audit record.
 pub(crate) struct GatedProviders {
@@ -36,10 +36,10 @@ impl GatedProviders {
     pub(crate) async fn route(
         &self,
         model: &Model,
-        call: Call,
+        call: Intent,
         scope: Scope<'_>,
     ) -> Result<Route, HostError> {
-        let span = debug_span!("route", model = %model.id);
+        let span = debug_span!("route", model = %for_the_log(&model.id));
         let route = self.providers.route(model, scope).instrument(span).await;
         if let Err(HostError::Refused(refusal)) = &route {
             self.gate.record_blocked(call, refusal).await;
@@ -51,7 +51,7 @@ impl GatedProviders {
     pub(crate) async fn send(
         &self,
         outgoing: Outgoing<'_>,
-        mut call: Call,
+        mut call: Intent,
         mut limits: StreamLimits,
         scope: Scope<'_>,
     ) -> Result<Option<Answer>, HostError> {
@@ -70,11 +70,16 @@ impl GatedProviders {
         limits.first_event = model.first_token.unwrap_or(limits.first_event);
         limits.idle = model.idle.unwrap_or(limits.idle);
 
-        let span = debug_span!("provider_call", model = %model.id);
+        let span = debug_span!("provider_call", model = %for_the_log(&model.id));
         // Its span begins when it is awaited, so that the wait for room is not blamed on the disk.
         let permit =
             Box::pin(async { self.gate.admit(call).instrument(debug_span!("audit")).await });
         let call = ProviderCall { permit, request, tools, limits, scope, show };
         route.provider.call(call).instrument(span).await
     }
+}
+
+/// A model chooses the model of its child agents, so an id is no safer than a tool's name.
+fn for_the_log(id: &ModelId) -> String {
+    Vec::from_iter(id.to_string().split('/').map(identifier)).join("/")
 }

@@ -90,7 +90,7 @@ impl Providers for Arc<Host> {
 
 struct Sidecar {
     host: Arc<Host>,
-    route: turnhouse_host::Route,
+    route: turnhouse_host::SidecarRoute,
 }
 
 impl Provider for Sidecar {

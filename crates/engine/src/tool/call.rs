@@ -104,13 +104,13 @@ pub trait Nesting: Sync {
     fn callable(&self) -> Vec<&ToolSpec>;
 
     /// Gives the call its place in the schedule. It goes no further until it is run.
-    fn enqueue(&self, request: NestedRequest) -> Result<NestedCall<'_>, NotStarted>;
+    fn enqueue(&self, request: NestedStart) -> Result<NestedCall<'_>, NotStarted>;
 
     /// Stops every nested call, and accepts no more.
     fn end(&self);
 }
 
-pub struct NestedRequest {
+pub struct NestedStart {
     pub name: String,
     pub input: Input,
     pub timeout_ms: Option<u64>,

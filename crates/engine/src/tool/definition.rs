@@ -90,7 +90,7 @@ pub enum Delegation {
 
 impl Definition {
     /// Whether it does nothing itself. Then `read_only` says nothing of what comes of a call.
-    pub fn only_delegates(&self) -> bool {
+    pub(crate) fn only_delegates(&self) -> bool {
         matches!(self.delegation, Delegation::ToCalls | Delegation::ToTurns)
     }
 

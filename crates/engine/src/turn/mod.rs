@@ -119,7 +119,7 @@ impl TurnLoop<'_> {
     async fn add_prompt(&mut self, mut prompt: Content) -> Result<Content, Halt> {
         let turn = self.turn;
         turn.stop.guard(turn.read_documents(&mut prompt)).await?;
-        // A prompt that the gate refuses stays out, or the next turn would send it after all.
+        // A prompt that the gate or the budget refuses stays out, or a later turn would send it.
         // So does one that is too long, or the next turn would have to summarise it.
         if let Some(route) = self.caller.sole_route().await? {
             self.context.check_prompt(&self.caller, &route, &prompt)?;

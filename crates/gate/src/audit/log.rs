@@ -14,7 +14,7 @@ use turnhouse_home::{Home, IsAlone, SharedWriter};
 use super::{
     head::Checkpoint,
     record::Record,
-    writer::{BatchWriter, Durability, Entry, WriteResult, Writer},
+    writer::{BatchWriter, Durability, QueuedRecord, WriteResult, Writer},
 };
 
 /// Large, because each provider call in flight holds a place in the queue for its outcome.
@@ -23,7 +23,7 @@ const BATCH_RECORDS: usize = 1024;
 
 /// A handle to the thread that appends to the log.
 pub(crate) struct Log {
-    queue: mpsc::Sender<Entry>,
+    queue: mpsc::Sender<QueuedRecord>,
     writer: Arc<SharedWriter<BatchWriter>>,
     checkpoints: watch::Receiver<Option<Checkpoint>>,
     unsynced: Arc<Notify>,
@@ -33,7 +33,7 @@ pub(crate) struct Log {
 
 /// A place in the queue, so that a record can be sent without waiting, as from `Drop`.
 pub(crate) struct ReservedRecord {
-    queue_permit: Option<mpsc::OwnedPermit<Entry>>,
+    queue_permit: Option<mpsc::OwnedPermit<QueuedRecord>>,
     writer: Arc<SharedWriter<BatchWriter>>,
     durability: Durability,
     closing: Arc<AtomicBool>,
@@ -54,7 +54,7 @@ impl Log {
         let writer = Arc::new(SharedWriter::new(writer, is_alone));
         let shared = writer.clone();
         std::thread::Builder::new().name("audit".into()).spawn(move || {
-            let mut batch = Vec::<Entry>::new();
+            let mut batch = Vec::<QueuedRecord>::new();
             while entries.blocking_recv_many(&mut batch, BATCH_RECORDS) > 0 {
                 // A flush may find nothing to sync, and so says nothing of the disk.
                 let syncs = batch
@@ -107,7 +107,7 @@ impl ReservedRecord {
     fn send(self, record: Option<Record>) -> impl Future<Output = WriteResult> {
         let (done, written) = oneshot::channel();
         let is_flush = record.is_none();
-        let mut unwritten = vec![Entry { record, durability: self.durability, done }];
+        let mut unwritten = vec![QueuedRecord { record, durability: self.durability, done }];
         if !is_flush {
             self.writer.try_here(|writer| writer.write_at_once(&mut unwritten));
         }

@@ -13,7 +13,7 @@ mod verify;
 pub(crate) mod writer;
 
 pub use head::{Checkpoint, Head};
-pub use record::{Call, Decision, HookRef, HookStep, Loss, ToolRecord};
+pub use record::{Decision, HookRef, HookStep, Intent, Loss, ToolRecord};
 pub use segments::{Follower, Snapshot};
 pub use verify::{Fault, FaultKind, Report, Torn, verify};
 pub use writer::{Durability, Writer};

@@ -10,12 +10,12 @@ use crate::trust::{access::Sandbox, file::Pin};
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(crate) enum Record {
-    ProviderIntent(Call),
+    ProviderIntent(Intent),
     ProviderOutcome {
         #[serde(flatten)]
-        call: Call,
+        call: Intent,
         #[serde(flatten)]
-        outcome: CallOutcome,
+        outcome: IntentOutcome,
     },
     ProviderListing {
         plugin_id: String,
@@ -59,7 +59,7 @@ pub(crate) enum Record {
 
 /// One provider call, as its intent and its outcome both describe it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
+pub struct Intent {
     call_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     session_id: Option<String>,
@@ -85,7 +85,7 @@ pub enum Loss {
     Streaming,
 }
 
-impl Call {
+impl Intent {
     /// A call that a turn makes, with a new id.
     pub fn in_turn(session_id: &str, turn_id: &str, model: &ModelId) -> Self {
         Self {
@@ -117,7 +117,7 @@ impl Call {
 
 /// How a provider call ended.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct CallOutcome {
+pub(crate) struct IntentOutcome {
     #[serde(rename = "outcome")]
     pub(crate) kind: OutcomeKind,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -144,7 +144,7 @@ pub(crate) enum OutcomeKind {
     Interrupted,
 }
 
-impl CallOutcome {
+impl IntentOutcome {
     pub(crate) fn new(kind: OutcomeKind, error_class: Option<ErrorCode>) -> Self {
         Self {
             kind,

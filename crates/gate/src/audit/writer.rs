@@ -14,7 +14,7 @@ use turnhouse_home::Home;
 use super::{
     chain::{Appender, Chain},
     head::{Checkpoint, Link},
-    record::{Call, CallOutcome, OutcomeKind, Record},
+    record::{Intent, IntentOutcome, OutcomeKind, Record},
     segments::{self, Snapshot},
 };
 
@@ -39,7 +39,7 @@ pub enum Durability {
 }
 
 /// One item of the queue. With no record it is a flush.
-pub(super) struct Entry {
+pub(super) struct QueuedRecord {
     pub(super) record: Option<Record>,
     pub(super) durability: Durability,
     pub(super) done: oneshot::Sender<WriteResult>,
@@ -91,16 +91,16 @@ impl BatchWriter {
         Self { chain: Chain::new(home, head, rotate_bytes), intents, checkpoints, unsynced }
     }
 
-    pub(super) fn write(&mut self, batch: &mut Vec<Entry>) {
+    pub(super) fn write(&mut self, batch: &mut Vec<QueuedRecord>) {
         self.write_with(segments::lock(&self.chain.home), batch);
     }
 
     /// As `write`, but returns `None` and does nothing if another process holds the lock.
-    pub(super) fn write_at_once(&mut self, batch: &mut Vec<Entry>) -> Option<()> {
+    pub(super) fn write_at_once(&mut self, batch: &mut Vec<QueuedRecord>) -> Option<()> {
         segments::try_lock(&self.chain.home).map(|lock| self.write_with(Ok(lock), batch))
     }
 
-    fn write_with(&mut self, lock: io::Result<File>, batch: &mut Vec<Entry>) {
+    fn write_with(&mut self, lock: io::Result<File>, batch: &mut Vec<QueuedRecord>) {
         let result = self.commit(lock, batch).map_err(Arc::new);
         if let Err(error) = &result {
             tracing::error!(%error, "cannot write the audit log");
@@ -111,7 +111,7 @@ impl BatchWriter {
     }
 
     /// Answers the entries that do not wait for the disk, and leaves the rest in `batch`.
-    fn commit(&mut self, lock: io::Result<File>, batch: &mut Vec<Entry>) -> io::Result<()> {
+    fn commit(&mut self, lock: io::Result<File>, batch: &mut Vec<QueuedRecord>) -> io::Result<()> {
         let records = batch.iter_mut().filter_map(|entry| entry.record.take()).collect();
         let records = self.intents.paired(records);
         let appender = match append(&mut self.chain, lock, &mut self.intents, &records) {
@@ -210,13 +210,13 @@ fn interrupted_outcomes(log: &Snapshot, mut settled: u64) -> io::Result<Vec<Reco
             // The record that was lost may have been the outcome of any intent.
             settled = 0;
         }
-        match (link.event.as_str(), serde_json::from_slice::<Call>(&line)) {
+        match (link.event.as_str(), serde_json::from_slice::<Intent>(&line)) {
             ("provider_outcome", Ok(call)) => {
                 closed.insert(call.id().to_owned());
             }
             ("provider_intent", Ok(call)) if !closed.remove(call.id()) => {
                 outcomes
-                    .push(Record::ProviderOutcome { call, outcome: CallOutcome::interrupted() });
+                    .push(Record::ProviderOutcome { call, outcome: IntentOutcome::interrupted() });
             }
             _ => {}
         }

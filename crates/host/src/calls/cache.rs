@@ -12,14 +12,14 @@ use tokio::time::Instant;
 
 const MAX_ENTRIES: usize = 256;
 
-type Entry<T> = Arc<tokio::sync::Mutex<Option<(T, Instant)>>>;
+type Cached<T> = Arc<tokio::sync::Mutex<Option<(T, Instant)>>>;
 
 /// Keeps each value for a time, and computes it only once for callers that ask together. Errors are
 /// not kept. When it is full it forgets everything.
 pub(super) struct TtlCache<T> {
     /// A cache key may hold an API key, so only its hash is kept.
     hasher: RandomState,
-    entries: Mutex<HashMap<u64, Entry<T>>>,
+    entries: Mutex<HashMap<u64, Cached<T>>>,
 }
 
 impl<T> Default for TtlCache<T> {

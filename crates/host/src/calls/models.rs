@@ -13,7 +13,7 @@ use turnhouse_protocol::{
 use super::{
     cache::TtlCache,
     destination::{Destination, EndpointResolver},
-    route::Route,
+    route::SidecarRoute,
     slot::Slot,
 };
 use crate::{
@@ -32,7 +32,7 @@ const UNKNOWN_SPEC_TTL: Duration = Duration::from_secs(60);
 /// A failure that comes this fast is not cached, since asking again costs little.
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 
-/// Lists providers and models, and finds the [`Route`] to one. It caches what providers say of the
+/// Lists providers and models, and finds the [`SidecarRoute`] to one. It caches what providers say of the
 /// models that they did not declare in their handshake.
 pub(crate) struct Models {
     registry: Arc<Registry>,
@@ -64,7 +64,7 @@ impl Models {
         destination: &Destination,
         configured: &Configured,
         scope: Scope<'_>,
-    ) -> Result<Route, HostError> {
+    ) -> Result<SidecarRoute, HostError> {
         let base_url = destination.base_url();
         if let Some(url) = base_url {
             turnhouse_catalogue::preload(url);
@@ -90,7 +90,7 @@ impl Models {
             None => return Err(HostError::NoModel(model.to_string())),
         };
         let figures = turnhouse_catalogue::complete(&mut spec, configured, base_url).await;
-        Ok(Route { spec, figures, model: model.clone(), sidecar, endpoint: params.endpoint })
+        Ok(SidecarRoute { spec, figures, model: model.clone(), sidecar, endpoint: params.endpoint })
     }
 
     /// The plugins that may have providers.

@@ -15,7 +15,7 @@ use turnhouse_protocol::{
 use super::{
     destination::EndpointResolver,
     reply::read_reply,
-    route::Route,
+    route::SidecarRoute,
     slot::Slot,
     stop_reason,
     stream::{Delta, StreamLimits, StreamWatch},
@@ -109,7 +109,7 @@ pub struct ProviderSlot<'a> {
 impl<'a> ProviderSlot<'a> {
     /// Waits for room on `route`, or returns `None` if its process is retired first.
     pub(crate) async fn reserve(
-        route: &Route,
+        route: &SidecarRoute,
         resolver: &'a EndpointResolver,
         scope: Scope<'_>,
     ) -> Result<Option<Self>, HostError> {

@@ -9,7 +9,7 @@ use turnhouse_protocol::{
 use crate::{supervisor::process::Sidecar, synaps::Protocol};
 
 /// A model that exists, with the running process that serves it and its resolved endpoint.
-pub struct Route {
+pub struct SidecarRoute {
     pub spec: ModelSpec,
     pub figures: Figures,
     pub(super) model: ModelId,
@@ -17,11 +17,7 @@ pub struct Route {
     pub(super) endpoint: Option<Endpoint>,
 }
 
-impl Route {
-    pub fn takes_tools(&self) -> bool {
-        self.spec.capabilities.tool_use
-    }
-
+impl SidecarRoute {
     pub fn takes_images(&self) -> bool {
         self.sidecar.process.protocol() == Protocol::V2
             && self.spec.capabilities.images != Some(false)

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use turnhouse_catalogue::Configured;
 use turnhouse_gate::{
     Action, Candidate, Gate, ToolScope,
-    audit::{Call, Decision, ToolRecord, Writer},
+    audit::{Decision, Intent, ToolRecord, Writer},
     trust::Trust,
 };
 use turnhouse_home::Home;
@@ -19,7 +19,7 @@ use turnhouse_rpc::{Framing, Inbox, Incoming, Options, Peer};
 use super::{
     destination::EndpointResolver,
     provider::{ProviderSlot, ShownTools},
-    route::Route,
+    route::SidecarRoute,
     slot::Slot,
     stream::StreamLimits,
     tool_call::ToolSlot,
@@ -88,16 +88,22 @@ impl Fixture {
     }
 
     /// The route to `MODEL` at this address, which nothing connects to.
-    async fn route(&self, base_url: &str) -> Route {
+    async fn route(&self, base_url: &str) -> SidecarRoute {
         let mut spec = ModelSpec::new("small");
         let figures = turnhouse_catalogue::complete(&mut spec, &Configured::default(), None).await;
         let mut endpoint = Endpoint::default();
         endpoint.base_url = base_url.to_owned();
         let model = MODEL.parse().unwrap();
-        Route { spec, figures, model, sidecar: self.sidecar.clone(), endpoint: Some(endpoint) }
+        SidecarRoute {
+            spec,
+            figures,
+            model,
+            sidecar: self.sidecar.clone(),
+            endpoint: Some(endpoint),
+        }
     }
 
-    async fn reserve(&self, route: &Route) -> ProviderSlot<'_> {
+    async fn reserve(&self, route: &SidecarRoute) -> ProviderSlot<'_> {
         ProviderSlot::reserve(route, &self.resolver, Scope::NONE).await.unwrap().unwrap()
     }
 
@@ -141,7 +147,7 @@ async fn a_provider_call_needs_a_permit_for_its_model() {
     let tools = ShownTools::default();
     let cases = [("other:one:small", false), ("acme:two:small", false), (MODEL, true)];
     for (permitted, is_allowed) in cases {
-        let permit = fixture.gate.admit(Call::new(&permitted.parse().unwrap())).await.unwrap();
+        let permit = fixture.gate.admit(Intent::new(&permitted.parse().unwrap())).await.unwrap();
         let request = (ProviderRequest::default(), &tools);
         let result = fixture.reserve(&route).await.call(permit, request, limits, drop).await;
         fixture.assert_sent(result, is_allowed);

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use turnhouse_gate::{PermitMismatch, ToolPermit};
+use turnhouse_gate::ToolPermit;
 use turnhouse_home::text;
 use turnhouse_process::sandbox::looks_like_denial;
 use turnhouse_protocol::{
@@ -74,10 +74,7 @@ impl ToolSlot {
     ) -> Result<ToolOutput, HostError> {
         // The guard is named, so that nested requests are accepted until the call ends.
         let Self { slot, own_name, runtime_name, as_parent: _guard } = self;
-        let permitted = &permit.scope().tool;
-        if *permitted != runtime_name {
-            return Err(PermitMismatch::of_tools(permitted, &runtime_name).into());
-        }
+        permit.check(&runtime_name)?;
         let connection = slot.process.connection.clone();
         call.name = own_name;
         let params = v1::adapt(connection.protocol, &call, &v1::TOOL_CALL_KEYS);

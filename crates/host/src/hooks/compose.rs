@@ -2,8 +2,8 @@
 //!
 //! A guard may change the value that it is asked about, so guards are asked through a chain: the
 //! caller takes `next_guard`, shows that guard the current value, and hands its action to `apply`.
-//! After a guard's first change, all the others are asked about the new value. Only its first
-//! starts such a round, so two guards that each always add something still come to an end.
+//! After a change, all the other guards are asked about the new value. Each chain limits which
+//! changes count, so two guards that each always add something still come to an end.
 
 use std::collections::VecDeque;
 
@@ -12,6 +12,7 @@ use turnhouse_home::text;
 use turnhouse_protocol::extension::HookAction;
 
 const MAX_SHOWN_OUTPUT_BYTES: usize = 256 * 1024;
+const MAX_REPLACEMENTS_EACH: usize = 4;
 
 /// What the guards have decided about a tool call.
 #[derive(Debug, PartialEq)]
@@ -60,7 +61,7 @@ impl InputChain {
                 self.confirm = Some((id.to_owned(), message));
             }
             HookAction::Modify { input: Value::Object(modified) }
-                if modified != self.input && !self.order.has_changed(position) =>
+                if modified != self.input && self.order.changes[position] == 0 =>
             {
                 self.order.restart_after(position);
                 self.input = modified;
@@ -79,8 +80,8 @@ impl InputChain {
 /// Composes the answers about a tool's output.
 ///
 /// A guard's first `replace` is taken. A later one is taken only if it is new and takes something
-/// out, as when another guard has decoded a secret. It starts no further round, so a guard that has
-/// already been asked in this one does not see the result.
+/// out, as when another guard has decoded a secret. Unless the chain fails as [`Unsettled`], every
+/// guard has been shown the final text, or wrote it.
 pub(super) struct OutputChain {
     order: Order,
     text: String,
@@ -88,6 +89,11 @@ pub(super) struct OutputChain {
     /// By position, the text that each guard put in when it first changed the output.
     first_replacements: Vec<Option<String>>,
 }
+
+/// A guard keeps changing what the others make of an output, so no text is known to satisfy all.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("it and another hook keep changing each other's text")]
+pub(super) struct Unsettled;
 
 impl OutputChain {
     pub(super) fn new(guards: usize, output: &str) -> Self {
@@ -113,23 +119,23 @@ impl OutputChain {
     }
 
     /// Takes in the action of the guard at `position`.
-    pub(super) fn apply(&mut self, position: usize, action: HookAction) {
-        let HookAction::Replace { output } = action else { return };
+    pub(super) fn apply(&mut self, position: usize, action: HookAction) -> Result<(), Unsettled> {
+        let HookAction::Replace { output } = action else { return Ok(()) };
         // This holds for the same text too: a replacement drops the images, which no guard sees.
         self.is_replaced = true;
-        if output == self.text {
-            return;
+        let first = &mut self.first_replacements[position];
+        // A guard that frames all output, or always answers the same, does so when asked again.
+        let is_habit = |first: &String| output.contains(&self.text) || output == *first;
+        if output == self.text || first.as_ref().is_some_and(is_habit) {
+            return Ok(());
         }
-        match &self.first_replacements[position] {
-            None => {
-                self.order.restart_after(position);
-                self.first_replacements[position] = Some(output.clone());
-                self.text = output;
-            }
-            // A guard that frames all output, or always answers the same, does so when asked again.
-            Some(first) if output.contains(&self.text) || output == *first => {}
-            Some(_) => self.text = output,
+        if self.order.changes[position] == MAX_REPLACEMENTS_EACH {
+            return Err(Unsettled);
         }
+        first.get_or_insert_with(|| output.clone());
+        self.order.restart_after(position);
+        self.text = output;
+        Ok(())
     }
 
     /// The text that takes the output's place, or `None` if the output stays as it is.
@@ -161,27 +167,23 @@ pub(super) fn injected_context(actions: Vec<HookAction>) -> Option<String> {
 struct Order {
     /// Their positions, in the order in which they will be asked.
     unasked: VecDeque<usize>,
-    /// By position.
-    has_changed: Vec<bool>,
+    /// By position, how often each has changed the value.
+    changes: Vec<usize>,
 }
 
 impl Order {
     fn new(guards: usize) -> Self {
-        Self { unasked: (0..guards).collect(), has_changed: vec![false; guards] }
+        Self { unasked: (0..guards).collect(), changes: vec![0; guards] }
     }
 
     fn next(&mut self) -> Option<usize> {
         self.unasked.pop_front()
     }
 
-    fn has_changed(&self, position: usize) -> bool {
-        self.has_changed[position]
-    }
-
     /// Notes a change by this guard, and queues all the others, starting with the next.
     fn restart_after(&mut self, position: usize) {
-        self.has_changed[position] = true;
-        self.unasked = (position + 1..self.has_changed.len()).chain(0..position).collect();
+        self.changes[position] += 1;
+        self.unasked = (position + 1..self.changes.len()).chain(0..position).collect();
     }
 }
 
@@ -243,7 +245,7 @@ mod tests {
         let mut asked = Vec::new();
         while let Some(position) = chain.next_guard() {
             asked.push(format!("{}:{}", IDS[position], chain.text()));
-            chain.apply(position, guards[position].answer(chain.text(), replace));
+            chain.apply(position, guards[position].answer(chain.text(), replace)).unwrap();
         }
         (chain.finish(), asked)
     }
@@ -304,7 +306,8 @@ mod tests {
             ("the same text still replaces", &[Pass, Always("xy")], Some("xy"), "a:xy b:xy"),
             ("an earlier guard sees a change", &[Pass, Swap("x", "#")], Some("#y"), "a:xy b:xy a:#y"),
             ("both redact", &[Swap("x", "#"), Swap("y", "#")], Some("##"), "a:xy b:#y a:##"),
-            ("a decoded secret is redacted", &[Swap("x", "#"), Swap("y", "x")], Some("##"), "a:xy b:#y a:#x"),
+            ("a decoded secret is redacted", &[Swap("x", "#"), Swap("y", "x")], Some("##"), "a:xy b:#y a:#x b:##"),
+            ("so is one decoded twice", &[Swap("z", "#"), Swap("w", "z"), Swap("y", "w")], Some("x#"), "a:xy b:xy c:xy a:xw b:xw c:xz a:xz b:x# c:x#"),
             ("each frames once", &[Append("1"), Append("2")], Some("xy12"), "a:xy b:xy1 a:xy12"),
             ("a fixed answer undoes nothing", &[Always("key"), Swap("key", "#")], Some("#"), "a:xy b:key a:#"),
         ];
@@ -316,6 +319,16 @@ mod tests {
                 "{name}"
             );
         }
+    }
+
+    #[test]
+    fn guards_that_never_agree_settle_on_nothing() {
+        let mut chain = OutputChain::new(2, "x");
+        let mut answers = (0..).map_while(|number| {
+            let position = chain.next_guard()?;
+            Some(chain.apply(position, HookAction::Replace { output: number.to_string() }))
+        });
+        assert_eq!(answers.position(|answer| answer.is_err()), Some(2 * MAX_REPLACEMENTS_EACH));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The hooks that see a tool call before it runs, and its output afterwards.
 
+use std::error::Error;
+
 use serde_json::{Map, Value, json};
 use turnhouse_gate::Refusal;
 use turnhouse_protocol::{
@@ -11,7 +13,7 @@ use super::{
     compose::{BeforeTool, InputChain, OutputChain},
     subscriber::{Subscriber, Subscriptions, new_event},
 };
-use crate::{error::HostError, supervisor::scope::Scope};
+use crate::supervisor::scope::Scope;
 
 /// The tool that a hook is told about.
 #[derive(Clone, Copy)]
@@ -41,7 +43,7 @@ pub enum AfterTool {
 )]
 struct Unanswered {
     id: String,
-    source: Box<HostError>,
+    source: Box<dyn Error + Send + Sync>,
 }
 
 /// Puts tool calls and their output before the guards, and fails closed.
@@ -126,7 +128,9 @@ async fn filter_output(
     let mut chain = OutputChain::new(guards.len(), output);
     while let Some(position) = chain.next_guard() {
         event.tool_output = Some(chain.text().to_owned());
-        chain.apply(position, ask(&guards[position], &event).await?);
+        let guard = &guards[position];
+        let applied = chain.apply(position, ask(guard, &event).await?);
+        applied.map_err(|source| Unanswered { id: guard.id.clone(), source: source.into() })?;
     }
     Ok(chain.finish())
 }

@@ -11,7 +11,7 @@ use turnhouse_rpc::{Inbox, Incoming, RemoteError, RequestId};
 use super::{
     nested::ParentCalls,
     params::{invalid, parse},
-    storage::Services,
+    storage::StorageService,
 };
 use crate::{
     extension::{connection::Connection, registration::Registration},
@@ -31,7 +31,7 @@ impl InboxServer {
     /// Serves one request at a time, so a sidecar that floods the host delays only itself.
     pub(crate) async fn run(self, mut inbox: Inbox) {
         let extension = &self.connection.extension;
-        let mut services = Services::new(extension, self.grant.as_ref());
+        let mut services = StorageService::new(extension, self.grant.as_ref());
         while let Some(incoming) = inbox.recv().await {
             match incoming {
                 Incoming::Request { id, method, params } => {
@@ -45,7 +45,7 @@ impl InboxServer {
 
     async fn serve(
         &self,
-        services: &mut Services,
+        services: &mut StorageService,
         id: &RequestId,
         method: &str,
         params: &RawValue,

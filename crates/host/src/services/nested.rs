@@ -52,10 +52,10 @@ pub(crate) struct ParentCalls {
     connection: Arc<Connection>,
     may_invoke: bool,
     /// By the JSON-RPC id of their `tool.call`.
-    running: Mutex<HashMap<u64, Parent>>,
+    running: Mutex<HashMap<u64, ParentRequest>>,
 }
 
-struct Parent {
+struct ParentRequest {
     requests: mpsc::Sender<(NestedRequest, Responder)>,
     unanswered: Arc<Semaphore>,
     max_message_bytes: usize,
@@ -85,7 +85,9 @@ impl ParentCalls {
     ) -> (ParentGuard, NestedRequests) {
         let (requests, received) = mpsc::channel(MAX_UNANSWERED);
         let unanswered = Arc::new(Semaphore::new(MAX_UNANSWERED));
-        self.running.lock().insert(request_id, Parent { requests, unanswered, max_message_bytes });
+        self.running
+            .lock()
+            .insert(request_id, ParentRequest { requests, unanswered, max_message_bytes });
         (ParentGuard { parents: self.clone(), request_id }, received)
     }
 

@@ -20,7 +20,7 @@ use crate::{
 
 /// Answers one process's requests for its extension's notes and config, as far as its grant
 /// permits.
-pub struct Services {
+pub struct StorageService {
     id: String,
     permissions: BTreeSet<String>,
     config: ConfigFiles,
@@ -35,7 +35,7 @@ struct ConfigParams {
     value: Option<String>,
 }
 
-impl Services {
+impl StorageService {
     pub fn new(Extension { id, context, .. }: &Extension, grant: Option<&Grant>) -> Self {
         Self {
             id: id.clone(),

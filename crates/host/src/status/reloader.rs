@@ -52,7 +52,7 @@ impl Reloader {
         Ok(reloaded)
     }
 
-    pub(crate) fn supply(&self, env: &Environment) {
+    pub(crate) fn fill_in_variables(&self, env: &Environment) {
         let Ok(trust) = self.gate.trust() else { return };
         let is_server = |id: &str| self.discovery.origin(id) == Some(Origin::Config);
         for (id, grant) in trust.grants.iter().filter(|(id, _)| is_server(id)) {

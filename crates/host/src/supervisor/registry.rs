@@ -30,10 +30,10 @@ const NOTICE_AFTER: Duration = Duration::from_millis(750);
 /// trust.json each time that a process is asked for.
 pub(crate) struct Registry {
     context: Arc<Context>,
-    entries: Mutex<HashMap<String, Entry>>,
+    entries: Mutex<HashMap<String, Supervised>>,
 }
 
-struct Entry {
+struct Supervised {
     extension: Arc<Extension>,
     /// A sandbox cannot be widened, so there is a process for each folder that it is given.
     supervisors: HashMap<Option<Folder>, Supervisor>,
@@ -62,7 +62,7 @@ impl Registry {
             Some(_) => None,
             None => scope.folder.cloned(),
         };
-        self.with_entry(id, |Entry { extension, supervisors }| {
+        self.with_entry(id, |Supervised { extension, supervisors }| {
             // Forget other folders' idle supervisors, or there would be one for every folder ever.
             supervisors.retain(|other, supervisor| {
                 other.is_none() || *other == folder || !supervisor.is_unused()
@@ -127,9 +127,9 @@ impl Registry {
         }
     }
 
-    fn with_entry<T>(&self, id: &str, act: impl FnOnce(&mut Entry) -> T) -> T {
+    fn with_entry<T>(&self, id: &str, act: impl FnOnce(&mut Supervised) -> T) -> T {
         let mut entries = self.entries.lock();
-        let entry = entries.entry(id.to_owned()).or_insert_with(|| Entry {
+        let entry = entries.entry(id.to_owned()).or_insert_with(|| Supervised {
             extension: Arc::new(Extension::new(id, self.context.clone())),
             supervisors: HashMap::new(),
         });

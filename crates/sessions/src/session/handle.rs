@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::{mpsc, oneshot, watch};
 use turnhouse_engine::{ApprovalAnswer, Closing, History, SessionId, TurnId};
 use turnhouse_protocol::{Content, EventKind};
-use turnhouse_store::{SessionRecord, StoreError};
+use turnhouse_store::{SessionRecord, Store, StoreError};
 
 use super::{
     approvals::Approver,
@@ -21,6 +21,7 @@ type Result<T> = std::result::Result<T, SessionError>;
 /// session exists is found out at the first message.
 pub(crate) struct Session {
     pub(crate) id: SessionId,
+    pub(super) store: Store,
     pub(super) messages: mpsc::Sender<Envelope>,
     /// Live events go straight here, since a provider's stream must never wait for the task.
     pub(super) relay: Arc<Relay>,
@@ -80,8 +81,12 @@ impl Session {
         let _ = self.turns.clone().wait_for(|turns| turns.first() == Some(turn_id)).await;
     }
 
+    /// The caller reads what is new from the store, so that the task is free meanwhile.
     pub(crate) async fn history(self: &Arc<Self>) -> Result<History> {
-        self.ask(|reply| Message::History { reply }).await
+        let (mut history, last_seq) = self.ask(|reply| Message::LendHistory { reply }).await?;
+        let copy = history.read(&self.store, &self.id, last_seq).await?;
+        self.ask(|reply| Message::ReturnHistory { history, reply }).await?;
+        Ok(copy)
     }
 
     /// Stores all of the events or none, and only then shows them.

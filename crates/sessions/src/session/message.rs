@@ -1,13 +1,13 @@
-//! All that can be asked of a session's task. The handle's method of the same name says what each does.
+//! All that can be asked of a session's task. The handle's methods say what each is for.
 
 use std::{sync::Arc, time::Instant};
 
 use tokio::sync::oneshot;
-use turnhouse_engine::{ApprovalAnswer, Closing, History, SessionId, TurnId};
+use turnhouse_engine::{ApprovalAnswer, Closing, SessionId, TurnId};
 use turnhouse_protocol::{Content, Ending, EventKind};
 use turnhouse_store::SessionRecord;
 
-use super::approvals::Approver;
+use super::{approvals::Approver, history::LoadedHistory};
 use crate::{config::SessionLimits, error::SessionError, relay::Subscriber};
 
 pub(super) type Reply<T> = oneshot::Sender<T>;
@@ -19,7 +19,8 @@ pub(super) enum Message {
     Freeze { reply: Reply<Frozen> },
 
     Enqueue { turn: NewTurn, limits: SessionLimits, reply: Reply<TurnId> },
-    History { reply: Reply<History> },
+    LendHistory { reply: Reply<(LoadedHistory, u64)> },
+    ReturnHistory { history: LoadedHistory, reply: Reply<()> },
     Record { turn_id: TurnId, events: Vec<EventKind>, reply: Reply<()> },
     Finish { turn_id: TurnId, closing: Box<Closing>, reply: Reply<Finished> },
     Settle { reply: Reply<()> },

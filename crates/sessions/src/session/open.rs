@@ -56,7 +56,8 @@ impl OpenSessions {
         let relay = Arc::new(Relay::new(relay_bytes));
         let running =
             task::run(id.clone(), self.shared.clone(), relay.clone(), publish_turns, inbox);
-        let session = Arc::new(Session { id: id.clone(), messages, relay, turns });
+        let store = self.shared.store.clone();
+        let session = Arc::new(Session { id: id.clone(), store, messages, relay, turns });
         let by_id = self.by_id.clone();
         tokio::spawn(async move {
             running.await;

@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
-use turnhouse_engine::{Closing, History, SessionId, TurnId};
+use turnhouse_engine::{Closing, SessionId, TurnId};
 use turnhouse_protocol::{Content, EventKind};
 use turnhouse_store::Store;
 
@@ -24,7 +24,7 @@ use crate::{
 
 /// What all sessions' tasks draw on.
 pub(super) struct Shared {
-    store: Store,
+    pub(super) store: Store,
     idle_histories: IdleHistories,
     waiting_room: WaitingRoom,
     pub(super) approvals: Arc<ApprovalIndex>,
@@ -98,7 +98,11 @@ impl SessionTask {
             Message::Enqueue { turn, limits, reply } => {
                 send(reply, self.enqueue(turn, limits).await?)
             }
-            Message::History { reply } => send(reply, self.history().await?),
+            Message::LendHistory { reply } => send(reply, self.lend_history().await?),
+            Message::ReturnHistory { history, reply } => {
+                self.history = Some(history);
+                send(reply, ());
+            }
             Message::Record { turn_id, events, reply } => {
                 send(reply, self.record(&turn_id, events).await?);
             }
@@ -179,14 +183,14 @@ impl SessionTask {
         Ok(id)
     }
 
-    async fn history(&mut self) -> Result<History, SessionError> {
+    /// The history as far as it has been read, and the `seq` that it has to catch up with.
+    async fn lend_history(&mut self) -> Result<(LoadedHistory, u64), SessionError> {
         let log = self.log()?;
         // Results that an earlier turn still owes belong in it.
         log.settle().await?;
         let last_seq = log.record().last_seq;
-        let Shared { store, idle_histories, .. } = &*self.shared;
-        let parked = || idle_histories.take(&self.id).unwrap_or_default();
-        Ok(self.history.get_or_insert_with(parked).read(store, &self.id, last_seq).await?)
+        let history = self.history.take().or_else(|| self.shared.idle_histories.take(&self.id));
+        Ok((history.unwrap_or_default(), last_seq))
     }
 
     async fn record(

@@ -5,14 +5,14 @@ use std::sync::{Arc, Weak};
 use futures_util::future::BoxFuture;
 use turnhouse_agents::{Child, Children, RunningChild, SpawnError};
 use turnhouse_engine::{Lineage, RunningTurn, SessionId, TurnSpec};
-use turnhouse_protocol::{ChildTurn, TurnError, TurnResult, api::Approval};
+use turnhouse_protocol::{ChildTurn, Limits, TurnError, TurnResult, api::Approval};
 use turnhouse_settings::Settings;
 use turnhouse_store::Store;
 
 use super::{
     active::{ActiveTurn, Inheritance},
     request::{TurnRequest, Work, check_prompt},
-    turns::{Parent, Turns},
+    turns::{ParentTurn, Turns},
 };
 use crate::error::SessionError;
 
@@ -96,7 +96,7 @@ async fn start(
     let request =
         TurnRequest { session_id, prompt, work: Work::Answer, settings, env, output_schema, key };
     let active = Arc::<ActiveTurn>::default();
-    let parent = Parent { lineage, root: root.clone() };
+    let parent = ParentTurn { lineage, root: root.clone() };
     turn.child_turn_id = turns.enqueue(request, Some(parent), active.clone()).await?.into();
     let cancel = active.cancel.clone();
     Ok(RunningChild {
@@ -123,9 +123,13 @@ async fn profile_of_child(
 async fn create(
     store: &Store,
     parent: &TurnSpec,
-    asked: Settings,
+    mut asked: Settings,
     session_approval: Approval,
 ) -> Result<SessionId, SessionError> {
+    // The parent's limit may be the config's, which its settings do not hold.
+    if let Some(Limits { max_tool_calls: Some(calls), .. }) = &mut asked.limits {
+        *calls = parent.budget.max_tool_calls.min(*calls);
+    }
     let mut settings = parent.settings.clone().narrow(asked);
     // A client can start turns of its own in the child's session. Those must not keep an `auto`
     // that was given for one turn of the parent's.

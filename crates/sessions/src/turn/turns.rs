@@ -7,6 +7,7 @@ use std::{
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use tracing::{Instrument, debug_span};
 use turnhouse_engine::{Closing, Engine, Halt, Ledger, Lineage, Task, TurnId, TurnSpec};
@@ -40,7 +41,7 @@ pub struct Turns {
 }
 
 /// What a child agent's turn has from the turn that starts it.
-pub(super) struct Parent {
+pub(super) struct ParentTurn {
     pub(super) lineage: Lineage,
     pub(super) root: Arc<TurnJournal>,
 }
@@ -118,7 +119,8 @@ impl Turns {
                 close_interrupted(store, &turn.session_id, &turn.id, turn.queued_seq).await?;
             let turn_id = TurnId::from(turn.id);
             self.active.lock().insert(turn_id.clone(), Arc::default());
-            self.conclude(self.sessions.session(&turn.session_id.into()), turn_id, closing).await;
+            self.conclude(self.sessions.session(&turn.session_id.into()), turn_id, closing, None)
+                .await;
         }
         Ok(())
     }
@@ -129,14 +131,47 @@ impl Turns {
 
     /// The one way that a turn starts, for a client or for a parent. A drain does not refuse it: a
     /// turn that is being waited for may still need its children.
+    ///
+    /// The turn's own task queues it, so that a caller who gives up leaves no turn that nothing runs.
     pub(super) async fn enqueue(
         self: &Arc<Self>,
         request: TurnRequest,
-        parent: Option<Parent>,
+        parent: Option<ParentTurn>,
         turn: Arc<ActiveTurn>,
     ) -> Result<TurnId, SessionError> {
-        let session = self.sessions.session(&request.session_id);
-        let turn_id = TurnId::generate();
+        let (lineage, root) = parent.map(|parent| (parent.lineage, parent.root)).unzip();
+        let journal = Arc::new(TurnJournal {
+            session: self.sessions.session(&request.session_id),
+            turn_id: TurnId::generate(),
+            store: self.sessions.store.clone(),
+            accepted: Instant::now(),
+            root,
+        });
+        let span = debug_span!("turn", session = &*journal.session.id, id = &*journal.turn_id);
+        let (reply, replied) = oneshot::channel();
+        let turns = self.clone();
+        let life = async move {
+            let queued = turns.accept(&journal, &request, turn.clone()).await;
+            let is_new = queued.as_ref().is_ok_and(|id| *id == journal.turn_id);
+            if !is_new {
+                turns.active.lock().remove(&journal.turn_id);
+            }
+            let _ = reply.send(queued);
+            if is_new {
+                turns.run_to_its_ending(journal, request, lineage, turn).await;
+            }
+        };
+        self.work.spawn(life.instrument(span));
+        replied.await.unwrap_or(Err(SessionError::Stopping))
+    }
+
+    /// Stores the turn. Gives its id, or that of an earlier turn with the same key.
+    async fn accept(
+        &self,
+        TurnJournal { session, turn_id, .. }: &TurnJournal,
+        request: &TurnRequest,
+        turn: Arc<ActiveTurn>,
+    ) -> Result<TurnId, SessionError> {
         let new = NewTurn {
             id: turn_id.clone(),
             prompt: request.prompt.clone(),
@@ -144,23 +179,11 @@ impl Turns {
             can_be_steered: matches!(request.work, Work::Answer),
         };
         // It is active before it is stored, since a subscriber who sees it may cancel it at once.
-        self.active.lock().insert(turn_id.clone(), turn.clone());
-        let accepted = Instant::now();
-        match session.enqueue(new, self.sessions.config().limits()).await {
-            Ok(queued) if queued == turn_id => {}
-            refused_or_repeated => {
-                self.active.lock().remove(&turn_id);
-                return refused_or_repeated;
-            }
-        }
-
-        let span = debug_span!("turn", session = &*session.id, id = &*turn_id);
-        let (lineage, root) = parent.map(|parent| (parent.lineage, parent.root)).unzip();
-        let store = self.sessions.store.clone();
-        let journal = TurnJournal { session, turn_id: turn_id.clone(), store, accepted, root };
-        let running = self.clone().run_to_its_ending(journal.into(), request, lineage, turn);
-        self.work.spawn(running.instrument(span));
-        Ok(turn_id)
+        self.active.lock().insert(turn_id.clone(), turn);
+        session
+            .enqueue(new, self.sessions.config().limits())
+            .instrument(debug_span!("commit"))
+            .await
     }
 
     async fn run_to_its_ending(
@@ -170,7 +193,7 @@ impl Turns {
         parent: Option<Lineage>,
         turn: Arc<ActiveTurn>,
     ) {
-        let TurnJournal { session, turn_id, store, .. } = &*journal;
+        let TurnJournal { session, turn_id, store, accepted, .. } = &*journal;
         let ran = AssertUnwindSafe(self.run(&journal, request, parent, &turn)).catch_unwind();
         let closing = match ran.await {
             Ok(closing) => closing,
@@ -178,7 +201,7 @@ impl Turns {
                 .await
                 .unwrap_or_else(|_| Ledger::default().close(Err(Halt::interrupted()))),
         };
-        self.conclude(session.clone(), turn_id.clone(), closing).await;
+        self.conclude(session.clone(), turn_id.clone(), closing, Some(accepted.elapsed())).await;
     }
 
     async fn run(
@@ -239,13 +262,27 @@ impl Turns {
     }
 
     /// Stores the turn's ending, and gives its result to those who wait.
-    async fn conclude(self: &Arc<Self>, session: Arc<Session>, turn_id: TurnId, closing: Closing) {
+    async fn conclude(
+        self: &Arc<Self>,
+        session: Arc<Session>,
+        turn_id: TurnId,
+        closing: Closing,
+        took: Option<Duration>,
+    ) {
         // If the session is gone, there is nowhere to store it.
         let if_gone = Finished { ending: closing.ending.clone(), is_stored: true };
         let finished = session.finish(&turn_id, closing).instrument(debug_span!("commit")).await;
         let Finished { ending, is_stored } = finished.unwrap_or(if_gone);
         let code = ending.error.as_ref().map(|error| error.code.to_string());
-        tracing::info!(session = &*session.id, turn = &*turn_id, status = ?ending.status, code, "turn ended");
+        tracing::info!(
+            session = &*session.id,
+            turn = &*turn_id,
+            status = ?ending.status,
+            code,
+            rounds = ending.rounds,
+            took_ms = took.map(|took| took.as_millis()),
+            "turn ended"
+        );
         if let Some(turn) = self.active(&turn_id) {
             let _ = turn.result.set(TurnResult::new(
                 session.id.to_string(),

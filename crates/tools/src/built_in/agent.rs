@@ -16,7 +16,7 @@ use turnhouse_protocol::{
 use turnhouse_settings::Settings;
 use turnhouse_workspace::Workspace;
 
-use crate::definition::{BuiltIn, Listing, Services, list_choices, property};
+use crate::definition::{BuiltIn, Listing, ToolServices, list_choices, property};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Agent {
@@ -66,7 +66,7 @@ impl BuiltIn for Agent {
         self,
         _: ToolPermit,
         call: &Call<'_>,
-        services: &Services,
+        services: &ToolServices,
     ) -> Result<Outcome, Halt> {
         let result = match self.child(&services.library) {
             Ok(child) => {

@@ -3,13 +3,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use turnhouse_engine::{
     Halt,
-    tool::{Call, Delegation, NestedRequest, Outcome},
+    tool::{Call, Delegation, NestedStart, Outcome},
 };
 use turnhouse_gate::ToolPermit;
 use turnhouse_protocol::extension::{ToolOutput, ToolSpec};
 
 use crate::{
-    definition::{BuiltIn, Listing, Services},
+    definition::{BuiltIn, Listing, ToolServices},
     script::{Log, Responder, Script, ScriptCall, ScriptLimits, ScriptProcess, signatures},
 };
 
@@ -37,7 +37,7 @@ impl BuiltIn for Code {
         self,
         _: ToolPermit,
         call: &Call<'_>,
-        services: &Services,
+        services: &ToolServices,
     ) -> Result<Outcome, Halt> {
         let limits = **services.script_limits.load();
         let tools = call.nesting.callable().iter().map(|tool| tool.name.clone()).collect();
@@ -56,7 +56,7 @@ impl BuiltIn for Code {
 
 /// Runs one of the script's calls.
 async fn serve(call: &Call<'_>, asked: ScriptCall, responder: Responder, limits: ScriptLimits) {
-    let request = NestedRequest {
+    let request = NestedStart {
         name: asked.name,
         input: asked.input,
         timeout_ms: asked.timeout_ms,

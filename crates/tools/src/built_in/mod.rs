@@ -3,14 +3,14 @@
 use turnhouse_engine::tool::Subject;
 use turnhouse_home::text;
 
-use crate::definition::Entry;
+use crate::definition::Registration;
 
 /// Declares each module, and lists its tool. `cargo fmt` does not follow a macro, so format these
 /// files with `scripts/format`.
 macro_rules! built_in_tools {
     ($($module:ident::$tool:ident,)*) => {
         $(mod $module;)*
-        pub(crate) const ALL: &[Entry] = &[$(Entry::of::<$module::$tool>()),*];
+        pub(crate) const ALL: &[Registration] = &[$(Registration::of::<$module::$tool>()),*];
     };
 }
 

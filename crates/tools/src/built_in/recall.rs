@@ -8,7 +8,7 @@ use turnhouse_gate::ToolPermit;
 use turnhouse_home::text;
 use turnhouse_protocol::{api::Memory, extension::ToolOutput};
 
-use crate::definition::{BuiltIn, Services};
+use crate::definition::{BuiltIn, ToolServices};
 
 const MAX_RECALLED: usize = 10;
 
@@ -28,7 +28,7 @@ impl BuiltIn for Recall {
         self,
         _: ToolPermit,
         call: &Call<'_>,
-        services: &Services,
+        services: &ToolServices,
     ) -> Result<Outcome, Halt> {
         let workspace = call.turn.workspace.identity();
         let found = services.store.recall(&workspace, &self.query, MAX_RECALLED).await?;

@@ -7,7 +7,7 @@ use turnhouse_engine::{
 use turnhouse_gate::ToolPermit;
 use turnhouse_protocol::extension::ToolOutput;
 
-use crate::definition::{BuiltIn, Services};
+use crate::definition::{BuiltIn, ToolServices};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Remember {
@@ -24,7 +24,7 @@ impl BuiltIn for Remember {
         self,
         _: ToolPermit,
         call: &Call<'_>,
-        services: &Services,
+        services: &ToolServices,
     ) -> Result<Outcome, Halt> {
         let workspace = call.turn.workspace.identity();
         services.store.remember(&workspace, "note", self.text).await?;

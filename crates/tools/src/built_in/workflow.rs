@@ -10,7 +10,7 @@ use turnhouse_gate::ToolPermit;
 use turnhouse_protocol::extension::{ToolOutput, ToolSpec};
 use turnhouse_workspace::Workspace;
 
-use crate::definition::{BuiltIn, Listing, Services, list_choices, property};
+use crate::definition::{BuiltIn, Listing, ToolServices, list_choices, property};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Workflow {
@@ -43,10 +43,10 @@ impl BuiltIn for Workflow {
         self,
         _: ToolPermit,
         call: &Call<'_>,
-        services: &Services,
+        services: &ToolServices,
     ) -> Result<Outcome, Halt> {
         let Self { name, input, resume } = self;
-        let Services { library, agents, .. } = services;
+        let ToolServices { library, agents, .. } = services;
         let workflow = match library.workflow(&name, agents.max_steps()) {
             Ok(workflow) => workflow,
             Err(error) => {

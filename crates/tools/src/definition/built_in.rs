@@ -63,12 +63,12 @@ pub(crate) trait BuiltIn: DeserializeOwned + JsonSchema + Send + 'static {
         self,
         permit: ToolPermit,
         call: &Call<'_>,
-        services: &Services,
+        services: &ToolServices,
     ) -> impl Future<Output = Result<Outcome, Halt>> + Send;
 }
 
 /// What built-in tools use besides their turn.
-pub struct Services {
+pub struct ToolServices {
     pub store: Store,
     pub agents: Arc<Agents>,
     pub library: Library,

@@ -3,6 +3,7 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use futures_util::future::BoxFuture;
+use serde_json::Value;
 use turnhouse_engine::tool::{
     Definition, Footprint, Input, Outcome, Registered, Reservation, Subject, Tool,
 };
@@ -14,26 +15,26 @@ use turnhouse_protocol::{
 use turnhouse_workspace::{Target, Workspace};
 
 use super::{
-    built_in::{BuiltIn, Listing, Services},
+    built_in::{BuiltIn, Listing, ToolServices},
     schema,
 };
 
 /// A built-in tool's line in the registry.
-pub(crate) struct Entry {
+pub(crate) struct Registration {
     pub(crate) name: &'static str,
     pub(crate) subject: Subject,
     pub(crate) inspects: bool,
     /// None if the tool leaves itself out of this listing.
-    pub(crate) register: fn(&Listing<'_>, &Arc<Services>) -> Option<Registered>,
+    pub(crate) register: fn(&Listing<'_>, &Arc<ToolServices>) -> Option<Registered>,
 }
 
-impl Entry {
+impl Registration {
     pub(crate) const fn of<T: BuiltIn>() -> Self {
         Self { name: T::NAME, subject: T::SUBJECT, inspects: T::INSPECTS, register: register::<T> }
     }
 }
 
-fn register<T: BuiltIn>(listing: &Listing<'_>, services: &Arc<Services>) -> Option<Registered> {
+fn register<T: BuiltIn>(listing: &Listing<'_>, services: &Arc<ToolServices>) -> Option<Registered> {
     let mut spec = ToolSpec::new(T::NAME, T::DESCRIPTION, schema::of::<T>());
     spec.read_only = T::IS_READ_ONLY;
     let definition = Definition {
@@ -50,24 +51,24 @@ fn register<T: BuiltIn>(listing: &Listing<'_>, services: &Arc<Services>) -> Opti
 
 /// Reads each call's JSON as a `T`, and passes it on.
 struct Typed<T> {
-    services: Arc<Services>,
+    services: Arc<ToolServices>,
     input: PhantomData<fn() -> T>,
 }
 
 impl<T: BuiltIn> Tool for Typed<T> {
     fn refusal(&self, input: &Input, workspace: &Workspace) -> Option<String> {
-        match T::deserialize(input) {
+        match parse::<T>(input) {
             Ok(input) => input.refusal(workspace),
             Err(error) => Some(invalid(&error)),
         }
     }
 
     fn footprint(&self, input: &Input, workspace: &Workspace) -> Footprint {
-        T::deserialize(input).map_or(Footprint::Exclusive, |input| input.footprint(workspace))
+        parse::<T>(input).map_or(Footprint::Exclusive, |input| input.footprint(workspace))
     }
 
     fn target(&self, input: &Input, workspace: &Workspace) -> Option<Target> {
-        T::deserialize(input).ok()?.target(workspace)
+        parse::<T>(input).ok()?.target(workspace)
     }
 
     fn preview(&self, request: &mut ApprovalRequest, workspace: &Workspace) {
@@ -78,7 +79,8 @@ impl<T: BuiltIn> Tool for Typed<T> {
         let services = self.services.clone();
         let reservation = Reservation::new(None, |permit, call| {
             Box::pin(async move {
-                match T::deserialize(call.input) {
+                permit.check(T::NAME).map_err(HostError::from)?;
+                match parse::<T>(call.input) {
                     Ok(input) => input.run(permit, call, &services).await,
                     Err(error) => Ok(Outcome::Answered(ToolOutput::error(invalid(&error)))),
                 }
@@ -88,7 +90,25 @@ impl<T: BuiltIn> Tool for Typed<T> {
     }
 }
 
-/// The input has passed its schema, which allows a little more than the type: `1.0` as an integer.
+/// JSON Schema takes `5.0` for an integer, and models write it so, but serde does not.
+fn parse<T: BuiltIn>(input: &Input) -> serde_json::Result<T> {
+    T::deserialize(input).or_else(|_| T::deserialize(with_integers(input.clone().into())))
+}
+
+fn with_integers(value: Value) -> Value {
+    match value {
+        Value::Number(number) => match number.as_f64() {
+            Some(whole) if number.is_f64() && whole.fract() == 0.0 => (whole as i64).into(),
+            _ => number.into(),
+        },
+        Value::Array(items) => items.into_iter().map(with_integers).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, value)| (name, with_integers(value))).collect()
+        }
+        other => other,
+    }
+}
+
 fn invalid(error: &serde_json::Error) -> String {
     format!("The input is invalid: {error}.")
 }

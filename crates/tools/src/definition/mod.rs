@@ -6,8 +6,8 @@ mod entry;
 mod schema;
 mod workspace;
 
-pub use built_in::Services;
+pub use built_in::ToolServices;
 pub(crate) use built_in::{BuiltIn, Listing};
-pub(crate) use entry::Entry;
+pub(crate) use entry::Registration;
 pub(crate) use schema::{list_choices, property};
 pub(crate) use workspace::WorkspaceTool;

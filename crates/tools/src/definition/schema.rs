@@ -2,7 +2,7 @@
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
-use turnhouse_agents::Entry;
+use turnhouse_agents::ShelfEntry;
 use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolSpec;
 
@@ -35,6 +35,12 @@ fn simplify(property: &mut Value) {
     {
         keywords["type"] = only.clone();
     }
+    if let Some(items) = keywords.get_mut("items") {
+        simplify(items);
+    }
+    if let Some(Value::Object(properties)) = keywords.get_mut("properties") {
+        properties.values_mut().for_each(simplify);
+    }
 }
 
 /// The schema of one field, for `offer` to add what is known only at run time.
@@ -43,7 +49,7 @@ pub(crate) fn property<'a>(spec: &'a mut ToolSpec, name: &str) -> &'a mut Value 
 }
 
 /// Describes a field that names one of the user's files, by listing them.
-pub(crate) fn list_choices(property: &mut Value, entries: &[Entry]) {
+pub(crate) fn list_choices(property: &mut Value, entries: &[ShelfEntry]) {
     let mut description =
         String::from(if entries.is_empty() { "There are none" } else { "One of:" });
     for entry in entries {
@@ -73,12 +79,14 @@ mod tests {
             #[serde(default)]
             all: bool,
             extra: Option<Map<String, Value>>,
+            lines: Option<Vec<u32>>,
         }
         let properties = json!({
             "text": {"type": "string", "description": "What to find"},
             "count": {"type": "integer", "minimum": 1},
             "all": {"type": "boolean"},
             "extra": {"type": "object"},
+            "lines": {"type": "array", "items": {"type": "integer", "minimum": 0}},
         });
         let schema = of::<Input>();
         assert_eq!(schema["properties"], properties);

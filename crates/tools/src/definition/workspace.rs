@@ -20,7 +20,7 @@ use turnhouse_workspace::{
     remote::{CallIds, Unreachable},
 };
 
-use super::built_in::{BuiltIn, Listing, Services};
+use super::built_in::{BuiltIn, Listing, ToolServices};
 
 /// A built-in tool that is one [`Operation`]. The workspace says what a call touches, whether it
 /// is allowed there, and performs it, here or on a node.
@@ -82,7 +82,12 @@ impl<T: WorkspaceTool> BuiltIn for T {
         <T as WorkspaceTool>::preview(request, workspace);
     }
 
-    async fn run(self, permit: ToolPermit, call: &Call<'_>, _: &Services) -> Result<Outcome, Halt> {
+    async fn run(
+        self,
+        permit: ToolPermit,
+        call: &Call<'_>,
+        _: &ToolServices,
+    ) -> Result<Outcome, Halt> {
         let limit = self.timeout().map_or(call.timeout, |own| own.min(call.timeout));
         let turn = call.turn;
         let ids = CallIds {
@@ -108,7 +113,7 @@ async fn perform(
     // An operation that was never polled must not begin during the cleanup.
     call.turn.stop.check_part(call.stop)?;
     let stop = CancellationToken::new();
-    let terms = turnhouse_workspace::Call {
+    let terms = turnhouse_workspace::Terms {
         max_bytes: call.max_output_bytes,
         stop: stop.clone(),
         progress: call.progress.clone(),

@@ -118,7 +118,8 @@ fn begin<'js>(
     let source = format!("(async () => {{{}\n}})", script.source);
     let compile = Function::new(ctx.clone(), move |ctx: Ctx<'js>| {
         let mut options = EvalOptions::default();
-        (options.filename, options.strict) = (Some("source".into()), false);
+        options.filename = Some("source".into());
+        options.strict = false;
         ctx.eval_with_options::<Value<'js>, _>(source.as_str(), options)
     });
     entries.get::<_, Function>("run")?.call::<_, Value>((compile,))?;

@@ -99,13 +99,8 @@ impl<'a> Handles<'a> {
             true => self.limits.max_reference_bytes,
             false => self.limits.max_message_bytes,
         };
-        let request = tool::NestedRequest {
-            name,
-            input,
-            timeout_ms,
-            counts_the_queue: true,
-            max_output_bytes,
-        };
+        let request =
+            tool::NestedStart { name, input, timeout_ms, counts_the_queue: true, max_output_bytes };
         let (nested, result) = match self.open(request) {
             Ok(opened) => opened,
             Err(error) => return responder.answer(Err::<(), _>(error)),
@@ -133,7 +128,7 @@ impl<'a> Handles<'a> {
     /// Gives the call a handle, and where its result is to be put.
     fn open(
         &self,
-        request: tool::NestedRequest,
+        request: tool::NestedStart,
     ) -> Result<(NestedCall<'a>, Arc<SetOnce<NestedResult>>), HandleError> {
         let mut calls = self.calls.lock();
         let counted = self.parent.tree.take_handle().or_else(|| {

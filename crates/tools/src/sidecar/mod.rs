@@ -91,7 +91,8 @@ async fn run(
     // A process that ignores a cancel is stopped once its other requests have ended. But one of
     // those may be an ancestor's, which is waiting for this call.
     let stop = &call.turn.stop;
-    let patience = call.turn.spec.budget.tool_timeout;
+    // The kill ends other sessions' calls too, so no session's own limit may bring it forward.
+    let patience = call.turn.spec.budget.usual_tool_timeout;
     if call.is_nested && stop.guard(timeout(patience, &mut stopped)).await?.is_err() {
         process.kill();
         stop.guard(stopped).await?;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::{io::AsyncReadExt, process::ChildStderr, task::JoinHandle, time::timeout};
 use tokio_util::{io::InspectReader, sync::CancellationToken};
-use turnhouse_host::{manifest::Protocol, parts::Services};
+use turnhouse_host::{manifest::Protocol, parts::StorageService};
 use turnhouse_process::{Child, Pipes, Report, Tail};
 use turnhouse_protocol::{
     Method,
@@ -89,7 +89,7 @@ impl Link {
         (child, pipes): (Child, Pipes),
         protocol: Protocol,
         greeting: Initialize,
-        services: Services,
+        services: StorageService,
         patience: Duration,
     ) -> Self {
         let watch = Arc::new(Watch {
@@ -236,7 +236,7 @@ impl Watch {
         self: Arc<Self>,
         peer: Peer,
         mut inbox: Inbox,
-        mut services: Services,
+        mut services: StorageService,
         protocol: Protocol,
     ) {
         while let Some(incoming) = inbox.recv().await {

@@ -21,7 +21,7 @@ use turnhouse_home::{
 use turnhouse_host::{
     Fault, Host, PluginSettings, Settings, Timing, confine,
     manifest::Manifest,
-    parts::{Launch, Services},
+    parts::{Launch, StorageService},
 };
 use turnhouse_process::{Child, sandbox::SYSTEM_FOLDERS};
 
@@ -126,7 +126,7 @@ impl TestHome {
         }
         let _permit = gate.admit_spawn(cleared, launch.sandbox).await?;
         let started = Child::spawn(launch.program).await?;
-        let services = Services::new(&extension, Some(grant));
+        let services = StorageService::new(&extension, Some(grant));
         Ok(Link::new(started, manifest.protocol, launch.greeting, services, patience))
     }
 

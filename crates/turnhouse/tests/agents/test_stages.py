@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import NARROW, SCRIPT, RpcError, eventually, is_alive, of_type
+from harness import BUILT_IN, NARROW, READ_ONLY, SCRIPT, RpcError, eventually, is_alive, of_type
 
 PLAN, REPORT = {"say": "the plan"}, {"say": "the report"}
 WRITE = {"calls": [["write", {"path": "f", "content": "hush-hush"}]]}
@@ -59,7 +59,9 @@ def test_plan_and_review_can_only_look_and_run_named_commands(house, narrow):
     narrow.tell("plan", [WRITE, PLAN, REPORT, WRITE, verdict(True)])
     assert task(house, workspace="w")[-1]["status"] == "completed"
     offers = [[tool["name"] for tool in request["tools"]] for request in narrow.requests()]
-    assert offers[0] == offers[3] == ["read", "list", "search", "command", "recall", "acme_peek"]
+    tools = ["command" if name == "shell" else name for name in [*BUILT_IN, "acme_peek"]]
+    looking = [name for name in tools if name in {*READ_ONLY, "command", "acme_peek"}]
+    assert offers[0] == offers[3] == looking
     assert {"write", "shell", "agent"} < set(offers[2])
     assert list(house.work.iterdir()) == []
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BINARY, PROBE, SCRIPT, eventually, is_alive, rounds
+from harness import BINARY, PROBE, SCRIPT, eventually, is_alive, rounds, script
 
 
 def test_status_starts_nothing_and_start_and_stop_can_be_repeated(house):
@@ -171,11 +171,13 @@ def test_at_the_debug_level_the_log_times_each_step_and_quotes_nothing(house):
         house.cli("stop")
         log = house.cli("logs", "-n", "1000").stdout
         assert "PRIVATE" not in log
+        assert re.search(rf'turn="{turn}" status=Completed rounds=3 took_ms=\d+', log)
         ended = [line for line in log.splitlines() if turn in line and "time.busy=" in line]
         names = (re.sub(r"{.*?}", "", line).split()[2].strip(":") for line in ended)
         return set(names)
 
-    prompt = 'tool write {"path": "PRIVATE", "content": "PRIVATE"} ;; say PRIVATE'
+    child = ("agent", {"prompt": "say hi", "model": "script:mock:a PRIVATE name"})
+    prompt = script(("write", {"path": "PRIVATE", "content": "PRIVATE"}), child, "say PRIVATE")
     assert steps(house.connect().once(SCRIPT, prompt, approval="auto")["turn_id"]) == set()
 
     client = house.connect()

@@ -1,7 +1,9 @@
 """A sidecar's tool that calls other tools."""
 
 import json
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -186,13 +188,26 @@ def test_a_stop_is_reported_at_once_and_the_slot_is_held_until_it_is_real(house,
 
 
 def test_a_call_that_ignores_its_cancel_under_its_own_sidecar_is_killed_in_the_end(house, nesting):
-    nesting("[daemon]\ngrace_ms = 100")
+    nesting("[daemon]\ngrace_ms = 100\n[limits]\ntool_timeout_ms = 1500")
     source = f"await tools.acme_b({json.dumps({'parent': DEAF})}, {{timeout_ms: 300}})"
     child = {"prompt": script(("code", {"source": source}))}
-    result = house.connect().tool(
-        *parent(f'call("agent", {child})'), limits={"tool_timeout_ms": 1500}
-    )
+    result = house.connect().tool(*parent(f'call("agent", {child})'))
     assert "outcome is unknown" in result["content"]
+
+
+def test_a_sessions_own_timeout_kills_no_sidecar_under_another_sessions_call(house, nesting):
+    probe = nesting()
+    other = house.connect()
+    session = other.session(SCRIPT)
+    other.subscribe(session)
+    other.start(session, script(("acme_a", {"hold": True})))
+    other.until("tool_progress")
+
+    slow = json.dumps({"python": "import time; time.sleep(3)"})
+    source = f"await tools.acme_b({slow}, {{timeout_ms: 100}})"
+    house.connect().tool("code", {"source": source}, limits={"tool_timeout_ms": 1000})
+    os.kill(probe.starts()[0]["pid"], signal.SIGUSR1)
+    assert other.until("tool_finished")[-1]["content"] == "done"
 
 
 def test_a_parent_does_not_finish_before_its_children(house, nesting):

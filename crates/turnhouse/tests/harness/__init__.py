@@ -4,9 +4,11 @@ from .client import Client, RpcError
 from .house import (
     BINARY,
     BUILT_IN,
+    FILE_TOOLS,
     NARROW,
     PROBE,
     PYTHON,
+    READ_ONLY,
     SCRIPT,
     TARGET,
     House,
@@ -22,9 +24,11 @@ from .openai_mock import OpenAiMock, chunk
 __all__ = [
     "BINARY",
     "BUILT_IN",
+    "FILE_TOOLS",
     "NARROW",
     "PROBE",
     "PYTHON",
+    "READ_ONLY",
     "SCRIPT",
     "TARGET",
     "Client",

@@ -20,8 +20,10 @@ PYTHON = os.path.realpath(sys.executable)
 SCRIPT = "script:mock:default"
 PROBE = "acme:lab:m1"
 NARROW = "narrow:lab:m"
+# In the order that a model is shown them. `command` and `workflow` are offered only if configured.
 FILE_TOOLS = ["read", "list", "search", "write", "edit", "delete"]
 BUILT_IN = [*FILE_TOOLS, "shell", "remember", "recall", "agent", "code"]
+READ_ONLY = {"read", "list", "search", "recall"}
 
 
 def rounds(*steps):

@@ -365,3 +365,9 @@ def test_a_corrected_input_passes_schema_and_approval_again_and_is_tried_once(ho
 def test_a_call_that_had_effects_is_not_reflected_on(house, reflect, openai_mock):
     assert house.connect().results(script(("shell", {"command": "exit 1"}))) == ["[exit status: 1]"]
     assert openai_mock.requests == []
+
+
+@pytest.mark.parametrize("milliseconds", [5000.0, 1e30])
+def test_a_whole_number_may_be_written_as_a_float(house, milliseconds):
+    call = ("shell", {"command": "echo hi", "timeout_ms": milliseconds})
+    assert house.connect().results(script(call)) == ["hi\n"]

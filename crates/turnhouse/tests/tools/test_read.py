@@ -32,6 +32,7 @@ def test_offset_and_limit_page_by_line(house, read):
     (house.work / "a").write_text("1\n2\n3\n4\n")
     assert read("a", offset=2, limit=2) == "2\n3\n[There is more. Read on with offset 4.]"
     assert read("a", offset=3, limit=2) == "3\n4\n"
+    assert read("a", offset=3.0, limit=2.0) == "3\n4\n"
     assert read("a", offset=5) == "error: The offset is past the end: the file has 4 lines."
 
 

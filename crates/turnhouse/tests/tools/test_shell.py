@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, SCRIPT, RpcError, eventually, is_alive, script
+from harness import BUILT_IN, FILE_TOOLS, PYTHON, SCRIPT, RpcError, eventually, is_alive, script
 
 HINT = "under [shell] in config.toml"
 IDENTITY = "[user]\nname = Test\nemail = test@example.com\n"
@@ -276,10 +276,9 @@ def build(house):
 
 
 def test_a_workspace_offers_its_operations_and_runs_its_commands(house, build):
-    assert (
-        house.cli("run", "-m", SCRIPT, "-w", "build", "tools").stdout
-        == "read,write,command,remember,recall,agent,code\n"
-    )
+    others = [name for name in BUILT_IN if name not in [*FILE_TOOLS, "shell"]]
+    offered = house.cli("run", "-m", SCRIPT, "-w", "build", "tools").stdout
+    assert offered == ",".join(["read", "write", "command", *others]) + "\n"
     assert "no tool named shell" in build("shell", {"command": "true"})
     shown = build(
         "command", {"id": "show", "env": {"MODE": "$(x)"}}, env={"LEVEL": "3", "OTHER": "no"}

@@ -93,6 +93,16 @@ def test_an_approval_does_not_follow_a_link_that_was_made_meanwhile(house, asked
     assert (house.work / "src/a").read_text() == "old"
 
 
+def test_a_command_does_not_follow_a_link_that_has_replaced_the_workspace(house, asked):
+    client, request = asked(shell("touch a"))
+    (house.root / "other").mkdir()
+    house.work.rename(house.root / "moved")
+    house.work.symlink_to("other")
+    answer(client, request, "allow")
+    assert "has become a link" in client.until("tool_finished")[-1]["content"]
+    assert not (house.root / "other/a").exists()
+
+
 def test_a_request_survives_a_reconnect_and_a_later_one_waits_for_it(house, asked):
     client, request = asked(write("a"), write("b"))
     client.close()

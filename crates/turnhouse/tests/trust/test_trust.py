@@ -182,6 +182,17 @@ def test_whatever_refuses_a_prompt_no_later_turn_sends_it(house, probe, obstacle
     assert {"role": "user", "content": "private"} not in probe.requests()[-1]["messages"]
 
 
+@pytest.mark.parametrize("fallbacks", [[], [PROBE]])
+def test_a_prompt_that_the_budget_refused_is_not_sent_later(house, fallbacks):
+    house.configure("[limits]\nmax_turn_cost = 5.0\n")
+    client = house.connect()
+    refused = client.once(SCRIPT, "say private", fallback_models=fallbacks)
+    assert refused["error"]["code"] == "budget_exceeded"
+    house.configure("")
+    client.call("daemon.reload")
+    assert client.run(refused["session_id"], "find private")["text"] == "no"
+
+
 def test_a_refused_steering_prompt_stays_out_and_the_results_beside_it_stay_in(house, probe):
     client = house.connect()
     session = client.session(SCRIPT)

@@ -37,7 +37,8 @@ def test_a_known_limit_on_tools_is_kept_to_and_the_rest_are_named(
     assert (events[-1]["text"], len(mock.bodies)) == ("fine", 1)
     assert tools(mock.bodies[0])[: len(BUILT_IN)] == BUILT_IN
     [notice] = notices(events)
-    assert notice.startswith("the server takes 128 tools, so 12 more are left out (acme_t")
+    left_out = len(BUILT_IN) + 1
+    assert notice.startswith(f"the server takes 128 tools, so {left_out} more are left out (acme_t")
 
 
 def test_an_unknown_limit_is_found_once(house, mock, with_tools):

@@ -14,7 +14,7 @@ use turnhouse_protocol::extension::ToolOutput;
 
 use self::capture::Capture;
 use crate::{
-    call::Call,
+    call::Terms,
     error::OperationError,
     folder::Folder,
     operation::{Command, Shell},
@@ -27,7 +27,7 @@ const DRAIN: Duration = Duration::from_millis(250);
 pub(crate) async fn shell(
     folder: &Folder,
     input: Shell,
-    call: &Call,
+    call: &Terms,
 ) -> Result<ToolOutput, OperationError> {
     let shell = find_program("bash", "/".as_ref()).unwrap_or_else(|| "/bin/sh".into());
     run(folder, &[shell.display().to_string(), "-c".into(), input.command], BTreeMap::new(), call)
@@ -37,7 +37,7 @@ pub(crate) async fn shell(
 pub(crate) async fn named(
     folder: &Folder,
     input: Command,
-    call: &Call,
+    call: &Terms,
 ) -> Result<ToolOutput, OperationError> {
     let restrictions = folder.restrictions().ok_or(OperationError::NoCommand)?;
     let words = restrictions.commands.get(&input.id).ok_or(OperationError::NoCommand)?;
@@ -48,8 +48,9 @@ async fn run(
     folder: &Folder,
     words: &[String],
     set: BTreeMap<String, String>,
-    call: &Call,
+    call: &Terms,
 ) -> Result<ToolOutput, OperationError> {
+    folder.check_root()?;
     let settings = folder.settings();
     let scratch = new_scratch(&settings.scratch);
     let mut env = environment::for_command(settings, &scratch);

@@ -16,7 +16,7 @@ use turnhouse_home::files;
 use turnhouse_protocol::extension::ToolOutput;
 
 use crate::{
-    call::Call,
+    call::Terms,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::{Delete, Write},
@@ -29,7 +29,7 @@ pub(crate) fn write(
     folder: &Folder,
     path: Resolved,
     input: Write,
-    _: &Call,
+    _: &Terms,
 ) -> Result<ToolOutput, OperationError> {
     let change = Change::begin(folder, path, &input.path)?;
     let verb = if change.old.is_some() { "Replaced" } else { "Created" };
@@ -43,7 +43,7 @@ pub(crate) fn delete(
     folder: &Folder,
     path: Resolved,
     input: Delete,
-    _: &Call,
+    _: &Terms,
 ) -> Result<ToolOutput, OperationError> {
     let _lock = lock(folder, &path);
     let (parent, name) = folder.open_parent(&path)?;

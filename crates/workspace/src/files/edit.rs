@@ -6,7 +6,7 @@ use turnhouse_protocol::extension::ToolOutput;
 
 use super::change::Change;
 use crate::{
-    call::Call,
+    call::Terms,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::Edit,
@@ -16,7 +16,7 @@ pub(crate) fn edit(
     folder: &Folder,
     path: Resolved,
     input: Edit,
-    _: &Call,
+    _: &Terms,
 ) -> Result<ToolOutput, OperationError> {
     let change = Change::begin(folder, path, &input.path)?;
     let (file, _) = change.old.as_ref().ok_or(OperationError::NotFound)?;

@@ -9,7 +9,7 @@ use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolOutput;
 
 use crate::{
-    call::Call,
+    call::Terms,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::{List, Search},
@@ -22,7 +22,7 @@ pub(crate) fn list(
     folder: &Folder,
     start: Resolved,
     list: List,
-    call: &Call,
+    call: &Terms,
 ) -> Result<ToolOutput, OperationError> {
     let mut lines = Lines::new(call);
     for (path, is_folder) in walk(folder, &start, list.glob.as_deref(), list.glob.is_some(), call)?
@@ -38,7 +38,7 @@ pub(crate) fn search(
     folder: &Folder,
     start: Resolved,
     input: Search,
-    call: &Call,
+    call: &Terms,
 ) -> Result<ToolOutput, OperationError> {
     let matcher = RegexMatcherBuilder::new()
         .multi_line(true)
@@ -74,7 +74,7 @@ fn walk(
     start: &Resolved,
     glob: Option<&str>,
     deep: bool,
-    call: &Call,
+    call: &Terms,
 ) -> Result<impl Iterator<Item = (PathBuf, bool)>, OperationError> {
     folder.has(start.relative())?;
     let start: PathBuf = folder.path().join(start.relative()).components().collect();
@@ -114,7 +114,7 @@ struct Lines {
 }
 
 impl Lines {
-    fn new(call: &Call) -> Self {
+    fn new(call: &Terms) -> Self {
         Self { text: String::new(), room: call.room(), is_full: false }
     }
 

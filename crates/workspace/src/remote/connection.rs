@@ -25,7 +25,7 @@ use super::{
     wire::{self, CallIds, Greeting, Opening, Outcome, PROTOCOL, Reply, Request, VERSION},
 };
 use crate::{
-    call::{Call, Ran},
+    call::{Ran, Terms},
     commands::environment,
     operation::Operation,
     settings::{Remote, WorkspaceSettings},
@@ -104,7 +104,7 @@ impl Connection {
         approved: &str,
         ids: CallIds,
         timeout: Duration,
-        call: Call,
+        call: Terms,
     ) -> Ran {
         let request = Request {
             ids,
@@ -181,7 +181,7 @@ impl Connection {
     async fn call(
         &self,
         request: &Request,
-        Call { stop, progress, .. }: Call,
+        Terms { stop, progress, .. }: Terms,
     ) -> Result<Outcome, LinkError> {
         let listener: Listener = Box::new(move |_, params| {
             if let Ok(ToolProgress { message, .. }) = serde_json::from_str(params.get()) {

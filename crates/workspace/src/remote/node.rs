@@ -25,7 +25,7 @@ use super::{
     wire::{self, CallIds, Greeting, Opening, Outcome, PROTOCOL, Reply, Request},
 };
 use crate::{
-    call::{Call, Ran, timed_out},
+    call::{Ran, Terms, timed_out},
     error::OperationError,
     folder::Folder,
     local,
@@ -176,7 +176,7 @@ impl Server {
         let asked_bytes =
             folder.restrictions().and_then(|it| it.max_output_bytes).unwrap_or(max_bytes);
         let max_bytes = max_bytes.min(asked_bytes).min(own_bytes);
-        let call = Call { max_bytes, stop: stop.clone(), progress };
+        let call = Terms { max_bytes, stop: stop.clone(), progress };
         let limit = folder.restrictions().and_then(|it| it.timeout).unwrap_or(limit).min(limit);
         let mut running = pin!(local::perform(folder, operation, &approved, call));
         let in_time = timeout(limit, &mut running).await;

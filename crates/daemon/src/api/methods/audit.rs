@@ -11,14 +11,14 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
-        table::{Registered, Table},
+        table::{RegisterResult, Table},
     },
     daemon::Daemon,
 };
 
 const PAGE_RECORDS: usize = 1000;
 
-pub(super) fn register(table: &mut Table) -> Registered {
+pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(list)
 }
 

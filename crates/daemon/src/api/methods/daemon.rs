@@ -10,13 +10,13 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
-        table::{Registered, Table},
+        table::{RegisterResult, Table},
         validate,
     },
     daemon::Daemon,
 };
 
-pub(super) fn register(table: &mut Table) -> Registered {
+pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(status)?;
     table.method(shut_down)?;
     table.method(restart)?;
@@ -55,7 +55,7 @@ async fn reload(
 ) -> Result<ConfigReloaded, ApiError> {
     let reloaded = daemon.reload_config();
     if let Some(env) = &params.env {
-        daemon.host.supply(env);
+        daemon.host.fill_in_variables(env);
     }
     Ok(reloaded?)
 }

@@ -11,13 +11,13 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
-        table::{Registered, Table},
+        table::{RegisterResult, Table},
         validate,
     },
     daemon::Daemon,
 };
 
-pub(super) fn register(table: &mut Table) -> Registered {
+pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(list)?;
     table.method(get)?;
     table.method(reload)?;

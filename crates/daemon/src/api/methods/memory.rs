@@ -8,14 +8,14 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
-        table::{Registered, Table},
+        table::{RegisterResult, Table},
     },
     daemon::Daemon,
 };
 
 const PAGE_MEMORIES: usize = 200;
 
-pub(super) fn register(table: &mut Table) -> Registered {
+pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(list)?;
     table.method(delete)
 }

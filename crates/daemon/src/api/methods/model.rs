@@ -8,13 +8,13 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
-        table::{Registered, Table},
+        table::{RegisterResult, Table},
     },
     daemon::Daemon,
     models::{self, Listing},
 };
 
-pub(super) fn register(table: &mut Table) -> Registered {
+pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(list)?;
     table.method(pick)
 }

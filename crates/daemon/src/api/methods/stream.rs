@@ -15,13 +15,13 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
-        table::{Feed, Registered, Table},
+        table::{Feed, RegisterResult, Table},
         validate,
     },
     daemon::Daemon,
 };
 
-pub(super) fn register(table: &mut Table) -> Registered {
+pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.subscription(MODEL_EVENT, MODEL_UNSUBSCRIBE, accept)
 }
 

@@ -10,12 +10,12 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
-        table::{Feed, Registered, Table},
+        table::{Feed, RegisterResult, Table},
     },
     daemon::Daemon,
 };
 
-pub(super) fn register(table: &mut Table) -> Registered {
+pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.subscription(SESSION_EVENT, SESSION_UNSUBSCRIBE, subscribe)
 }
 
