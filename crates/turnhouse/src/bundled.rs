@@ -22,7 +22,7 @@ pub(crate) fn serve(name: &str) -> Result<(), Failure> {
         "local" => Ok(turnhouse_sdk::serve(turnhouse_local::Local::default())?),
         "openai" => Ok(turnhouse_sdk::serve(OpenAi::default())?),
         "script" => Ok(turnhouse_sdk::serve(Script)?),
-        turnhouse_host::mcp::BRIDGE => Ok(turnhouse_sdk::serve(turnhouse_mcp::Bridge::default())?),
+        turnhouse_host::mcp::BRIDGE => Ok(turnhouse_mcp::serve()?),
         _ => Err(Failure::Usage(format!("the bundled sidecars are {}", NAMES.join(", ")))),
     }
 }

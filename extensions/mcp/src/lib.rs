@@ -9,7 +9,10 @@ mod listener;
 mod listing;
 mod output;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
 
 use rmcp::{Peer, RoleClient};
 use turnhouse_sdk::{
@@ -19,10 +22,15 @@ use turnhouse_sdk::{
 
 use crate::{error::BridgeError, listener::Listener};
 
+/// Serves the bridge on stdio, until the host closes it.
+pub fn serve() -> io::Result<()> {
+    turnhouse_sdk::serve(Bridge::default())
+}
+
 /// The sidecar for one MCP server. It offers the server's tools as its own, keeps that list
 /// current, and exits when the server does.
 #[derive(Default)]
-pub struct Bridge(OnceLock<Connected>);
+struct Bridge(OnceLock<Connected>);
 
 struct Connected {
     server: Peer<RoleClient>,

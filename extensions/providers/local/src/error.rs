@@ -65,7 +65,7 @@ pub(crate) enum LocalError {
     #[error("the tokenizer failed: {0}")]
     Tokenizer(#[from] tokenizers::Error),
     #[error("the model failed: {0}")]
-    Compute(#[from] candle_core::Error),
+    Shape(#[from] ndarray::ShapeError),
     #[error("a worker thread failed: {0}")]
     Worker(#[from] tokio::task::JoinError),
     #[error("canceled")]
@@ -91,7 +91,7 @@ impl LocalError {
                 408 | 500.. => ErrorKind::Unavailable,
                 _ => ErrorKind::InvalidRequest,
             },
-            Self::Io { .. } | Self::Tokenizer(_) | Self::Compute(_) | Self::Worker(_) => {
+            Self::Io { .. } | Self::Tokenizer(_) | Self::Shape(_) | Self::Worker(_) => {
                 ErrorKind::Other
             }
             _ => ErrorKind::InvalidRequest,

@@ -53,8 +53,8 @@ impl Runner {
         let mut slot = self.0.clone().lock_owned().await;
         let (sender, mut deltas) = mpsc::channel(QUEUED_DELTAS);
         let worker = tokio::task::spawn_blocking(move || {
-            // From inside its pool, candle shares out an operation without putting us to sleep.
-            candle_core::utils::with_threadpool(|| {
+            // From inside its pool, rayon shares out an operation without putting us to sleep.
+            rayon::scope(|_| {
                 let card = ModelCard::read(&folder)?;
                 let caller = Caller(sender);
                 load(&mut slot, &folder, &card, &caller)?.reply(&card, &request, &caller)
@@ -96,7 +96,7 @@ impl Loaded {
         let (mut tokens, limit) = self.prompt(card, request)?;
         let prompt_length = tokens.len();
         memory::require(card.config.bytes_needed(prompt_length + limit))?;
-        let cached = self.llama.begin(&tokens, prompt_length + limit)?;
+        let cached = self.llama.begin(&tokens, prompt_length + limit);
 
         let eos_token = card.template.eos_token().and_then(|token| self.vocabulary.id(token));
         let tools = if card.template.takes_tools() { &request.tools[..] } else { &[] };

@@ -1,23 +1,16 @@
-//! The Llama architecture, on candle's tensors.
-//!
-//! candle-transformers has one too, but it builds a hundred other models with it, and its cache
-//! can neither be wound back to a shared prefix nor be left between two layers.
+//! The Llama architecture. Its cache can be wound back to a prefix that two prompts share, and its
+//! work can be left between any two layers.
 
-mod attention;
 mod config;
-mod projection;
+mod layer;
 mod rope;
 mod weights;
 
-use candle_core::{Device, Module, Tensor};
-use candle_nn::RmsNorm;
 pub(crate) use config::Config;
+use ndarray::{ArcArray2, Axis};
+use turnhouse_arithmetic::{Projection, RmsNorm, Rotation};
 
-use self::{
-    attention::{Attention, TokenSpan},
-    projection::Projection,
-    weights::Weights,
-};
+use self::{layer::Layer, weights::Weights};
 use crate::{error::LocalError, folder::Folder};
 
 /// A prompt is read this many tokens at a time, which bounds both memory and the wait for a cancel.
@@ -28,8 +21,8 @@ pub(crate) type CancelCheck<'a> = &'a dyn Fn() -> Result<(), LocalError>;
 
 /// A model's weights in memory, with its cache of the tokens that it last read.
 pub(crate) struct Llama {
-    config: Config,
-    embeddings: Tensor,
+    embeddings: ArcArray2<f32>,
+    rope_frequencies: Vec<f64>,
     layers: Vec<Layer>,
     norm: RmsNorm,
     head: Projection,
@@ -45,9 +38,9 @@ impl Llama {
     ) -> Result<Self, LocalError> {
         let weights = Weights::open(folder, check_canceled)?;
         let &Config { vocabulary, hidden, .. } = config;
-        let embeddings = weights.tensor("model.embed_tokens.weight", &[vocabulary, hidden])?;
+        let embeddings = weights.matrix("model.embed_tokens.weight", vocabulary, hidden)?;
         let head = if config.tied_embeddings {
-            Projection::new(embeddings.clone(), None)?
+            Projection { weight: embeddings.clone(), bias: None }
         } else {
             weights.projection("lm_head", hidden, vocabulary)?
         };
@@ -55,20 +48,21 @@ impl Llama {
             .map(|index| Layer::load(&weights, &format!("model.layers.{index}"), config))
             .collect::<Result<_, _>>()?;
         let norm = weights.norm("model.norm", config)?;
-        Ok(Self { config: config.clone(), embeddings, layers, norm, head, cached: Vec::new() })
+        let rope_frequencies = rope::frequencies(config);
+        Ok(Self { embeddings, rope_frequencies, layers, norm, head, cached: Vec::new() })
     }
 
     /// Makes room for `capacity` tokens that start with `prompt`. Returns how many of them the
     /// last call left in the cache.
-    pub(crate) fn begin(&mut self, prompt: &[u32], capacity: usize) -> Result<usize, LocalError> {
+    pub(crate) fn begin(&mut self, prompt: &[u32], capacity: usize) -> usize {
         let shared = self.cached.iter().zip(prompt).take_while(|(old, new)| old == new).count();
         // The last token is always read again, for its logits.
         let kept = shared.min(prompt.len().saturating_sub(1));
         self.cached.truncate(kept);
         for layer in &mut self.layers {
-            layer.attention.resize(kept, capacity)?;
+            layer.cache.resize(kept, capacity);
         }
-        Ok(kept)
+        kept
     }
 
     /// The scores for the token after `tokens`, which must extend those of the last call.
@@ -78,50 +72,24 @@ impl Llama {
         check_canceled: CancelCheck,
     ) -> Result<Vec<f32>, LocalError> {
         loop {
-            let positions = self.cached.len()..tokens.len().min(self.cached.len() + CHUNK_TOKENS);
+            let start = self.cached.len();
+            let positions = start..tokens.len().min(start + CHUNK_TOKENS);
             let chunk = &tokens[positions.clone()];
-            let span = TokenSpan::new(&self.config, positions)?;
-            let mut state = self.embeddings.index_select(&Tensor::new(chunk, &Device::Cpu)?, 0)?;
+            let rotation = Rotation::new(&self.rope_frequencies, positions);
+            let rows = Vec::from_iter(chunk.iter().map(|token| *token as usize));
+            if let Some(token) = rows.iter().find(|row| **row >= self.embeddings.nrows()) {
+                return Err(LocalError::Missing(format!("embedding for token {token}")));
+            }
+            let mut state = self.embeddings.select(Axis(0), &rows);
             for layer in &mut self.layers {
                 check_canceled()?;
-                state = layer.forward(&state, &span)?;
+                layer.forward(&mut state, start, &rotation);
             }
             self.cached.extend(chunk);
             if self.cached.len() == tokens.len() {
-                let last = state.narrow(0, chunk.len() - 1, 1)?;
-                return Ok(last.apply(&self.norm)?.apply(&self.head)?.squeeze(0)?.to_vec1()?);
+                let last = state.select(Axis(0), &[chunk.len() - 1]);
+                return Ok(self.head.forward(&self.norm.forward(&last)).row(0).to_vec());
             }
         }
-    }
-}
-
-struct Layer {
-    attention_norm: RmsNorm,
-    attention: Attention,
-    mlp_norm: RmsNorm,
-    gate: Projection,
-    up: Projection,
-    down: Projection,
-}
-
-impl Layer {
-    fn load(weights: &Weights, name: &str, config: &Config) -> Result<Self, LocalError> {
-        let &Config { hidden, intermediate, .. } = config;
-        Ok(Self {
-            attention_norm: weights.norm(&format!("{name}.input_layernorm"), config)?,
-            attention: Attention::load(weights, &format!("{name}.self_attn"), config)?,
-            mlp_norm: weights.norm(&format!("{name}.post_attention_layernorm"), config)?,
-            gate: weights.projection(&format!("{name}.mlp.gate_proj"), hidden, intermediate)?,
-            up: weights.projection(&format!("{name}.mlp.up_proj"), hidden, intermediate)?,
-            down: weights.projection(&format!("{name}.mlp.down_proj"), intermediate, hidden)?,
-        })
-    }
-
-    fn forward(&mut self, state: &Tensor, span: &TokenSpan) -> candle_core::Result<Tensor> {
-        let state =
-            (state + self.attention.forward(&self.attention_norm.forward(state)?, span)?)?;
-        let normed = self.mlp_norm.forward(&state)?;
-        let gated = (self.gate.forward(&normed)?.silu()? * self.up.forward(&normed)?)?;
-        state + self.down.forward(&gated)?
     }
 }

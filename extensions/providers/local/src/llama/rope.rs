@@ -1,8 +1,7 @@
 //! Rotary position embeddings.
 
-use std::{f64::consts::TAU, ops::Range};
+use std::f64::consts::TAU;
 
-use candle_core::{Device, Result, Tensor};
 use serde_json::Value;
 
 use super::Config;
@@ -17,7 +16,7 @@ pub(super) enum Scaling {
 }
 
 impl Scaling {
-    pub(super) fn read(settings: &Value) -> std::result::Result<Self, LocalError> {
+    pub(super) fn read(settings: &Value) -> Result<Self, LocalError> {
         let kind = settings["rope_type"].as_str().or(settings["type"].as_str());
         let kind = kind.unwrap_or("default");
         let number = |key| {
@@ -52,29 +51,9 @@ impl Scaling {
     }
 }
 
-/// The rotations of a run of positions. A table for a whole window would mostly go unused.
-pub(super) struct Rotation {
-    cos: Tensor,
-    sin: Tensor,
-}
-
-impl Rotation {
-    pub(super) fn new(config: &Config, positions: Range<usize>) -> Result<Self> {
-        let pairs = config.head_size / 2;
-        let frequency = |pair| config.rope_theta.powf(-(pair as f64) / pairs as f64);
-        let frequencies: Vec<_> =
-            (0..pairs).map(|pair| config.rope_scaling.apply(frequency(pair))).collect();
-        let table = |function: fn(f64) -> f64| {
-            let angles = (positions.clone())
-                .flat_map(|at| frequencies.iter().map(move |frequency| at as f64 * frequency));
-            let values = angles.map(|angle| function(angle) as f32).collect();
-            Tensor::from_vec(values, (positions.len(), pairs), &Device::Cpu)
-        };
-        Ok(Self { cos: table(f64::cos)?, sin: table(f64::sin)? })
-    }
-
-    /// `heads` has the shape (head, token, channel).
-    pub(super) fn apply(&self, heads: &Tensor) -> Result<Tensor> {
-        candle_nn::rotary_emb::rope(&heads.unsqueeze(0)?, &self.cos, &self.sin)?.squeeze(0)
-    }
+/// How fast each pair of a head's channels turns, in radians for each position.
+pub(super) fn frequencies(config: &Config) -> Vec<f64> {
+    let pairs = config.head_size / 2;
+    let frequency = |pair| config.rope_theta.powf(-(pair as f64) / pairs as f64);
+    (0..pairs).map(|pair| config.rope_scaling.apply(frequency(pair))).collect()
 }

@@ -1,5 +1,5 @@
-//! Reads safetensors files a tensor at a time. Candle's own readers either hold a whole file in
-//! memory, or map it, which is unsound if another program changes the cache.
+//! Reads safetensors files a tensor at a time. Reading a whole file would hold it in memory
+//! twice, and mapping it is unsound if another program changes the cache.
 
 use std::{
     collections::HashMap,
@@ -8,14 +8,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use candle_core::{DType, Device, Tensor};
-use candle_nn::RmsNorm;
+use ndarray::{ArcArray2, Array1};
 use safetensors::{
     Dtype,
     tensor::{Metadata, TensorInfo},
 };
+use turnhouse_arithmetic::{Precision, Projection, RmsNorm};
 
-use super::{CancelCheck, Config, projection::Projection};
+use super::{CancelCheck, Config};
 use crate::{
     error::LocalError,
     folder::{CONFIG, Folder},
@@ -60,24 +60,32 @@ impl<'a> Weights<'a> {
     ) -> Result<Projection, LocalError> {
         let bias = format!("{name}.bias");
         let bias = self.tensors.contains_key(&bias).then(|| self.tensor(&bias, &[to]));
-        let weight = self.tensor(&format!("{name}.weight"), &[to, from])?;
-        Ok(Projection::new(weight, bias.transpose()?)?)
+        let weight = self.matrix(&format!("{name}.weight"), to, from)?;
+        Ok(Projection { weight, bias: bias.transpose()?.map(Array1::from) })
     }
 
     pub(super) fn norm(&self, name: &str, config: &Config) -> Result<RmsNorm, LocalError> {
         let weight = self.tensor(&format!("{name}.weight"), &[config.hidden])?;
-        Ok(RmsNorm::new(weight, config.norm_epsilon))
+        Ok(RmsNorm { weight: weight.into(), epsilon: config.norm_epsilon as f32 })
     }
 
-    /// Reads a tensor, widened to 32 bits, since candle cannot multiply bfloat16 on a CPU.
-    pub(super) fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor, LocalError> {
+    pub(super) fn matrix(
+        &self,
+        name: &str,
+        rows: usize,
+        columns: usize,
+    ) -> Result<ArcArray2<f32>, LocalError> {
+        Ok(ArcArray2::from_shape_vec((rows, columns), self.tensor(name, &[rows, columns])?)?)
+    }
+
+    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>, LocalError> {
         (self.check_canceled)()?;
         let Stored { path, data_start, info } =
             self.tensors.get(name).ok_or_else(|| LocalError::Missing(format!("tensor {name}")))?;
-        let dtype = match info.dtype {
-            Dtype::BF16 => DType::BF16,
-            Dtype::F16 => DType::F16,
-            Dtype::F32 => DType::F32,
+        let precision = match info.dtype {
+            Dtype::BF16 => Precision::Bf16,
+            Dtype::F16 => Precision::F16,
+            Dtype::F32 => Precision::F32,
             other => return Err(LocalError::Unsupported(format!("the weight type {other:?}"))),
         };
         if info.shape != shape {
@@ -89,7 +97,7 @@ impl<'a> Weights<'a> {
         let mut file = File::open(path).map_err(LocalError::io(path))?;
         file.seek(SeekFrom::Start(data_start + start as u64)).map_err(LocalError::io(path))?;
         file.read_exact(&mut bytes).map_err(LocalError::io(path))?;
-        Ok(Tensor::from_raw_buffer(&bytes, dtype, shape, &Device::Cpu)?.to_dtype(DType::F32)?)
+        Ok(precision.widen(&bytes))
     }
 }
 
