@@ -22,7 +22,8 @@ type Result<T> = std::result::Result<T, SessionError>;
 pub(crate) struct Session {
     pub(crate) id: SessionId,
     pub(super) store: Store,
-    pub(super) messages: mpsc::Sender<Envelope>,
+    /// Boxed, since a channel sets room aside for dozens of messages, even in an idle session.
+    pub(super) messages: mpsc::Sender<Box<Envelope>>,
     /// Live events go straight here, since a provider's stream must never wait for the task.
     pub(super) relay: Arc<Relay>,
     /// The turn that is running, then those that are queued. Only the task changes it.
@@ -164,7 +165,7 @@ impl Session {
         let (reply, replied) = oneshot::channel();
         let (failure, failed) = oneshot::channel();
         let envelope = Envelope { message: message(reply), failure, keep_open: self.clone() };
-        self.messages.send(envelope).await.map_err(|_| StoreError::Stopped)?;
+        self.messages.send(envelope.into()).await.map_err(|_| StoreError::Stopped)?;
         match replied.await {
             Ok(value) => Ok(value),
             Err(_) => Err(failed.await.unwrap_or(StoreError::Stopped.into())),

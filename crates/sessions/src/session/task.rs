@@ -47,7 +47,7 @@ pub(super) async fn run(
     shared: Arc<Shared>,
     relay: Arc<Relay>,
     turns: watch::Sender<Vec<TurnId>>,
-    mut inbox: mpsc::Receiver<Envelope>,
+    mut inbox: mpsc::Receiver<Box<Envelope>>,
 ) {
     let mut task = SessionTask {
         log: None,
@@ -58,7 +58,8 @@ pub(super) async fn run(
         shared,
         relay,
     };
-    while let Some(Envelope { message, failure, keep_open }) = inbox.recv().await {
+    while let Some(envelope) = inbox.recv().await {
+        let Envelope { message, failure, keep_open } = *envelope;
         // Boxed, so that a session which only has a subscriber takes little memory. A panic fails
         // its one message, and must not take the session from its other users.
         let handled = AssertUnwindSafe(Box::pin(task.handle(message))).catch_unwind();
