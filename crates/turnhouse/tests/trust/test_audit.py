@@ -163,6 +163,9 @@ def test_a_cut_at_any_byte_of_the_last_record_loses_no_other(house):
     log = house.home / "audit.jsonl"
     whole = log.read_bytes()
     for cut in range(len(before[log]) + 1, len(whole) - 1):
+        # A command may or may not leave a -wal file, which would hold a later checkpoint.
+        for path in house.home.glob("sessions.db*"):
+            path.unlink()
         for path, content in (before | {log: whole[:cut]}).items():
             path.write_bytes(content)
         house.cli("trust", "disable", "openai")
