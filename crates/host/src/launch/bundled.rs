@@ -52,7 +52,7 @@ pub(super) fn prepare(
     let sandbox = policy.is_some().then_some(sandbox);
 
     let mut env = inherit(INHERITED.iter().chain(&TRUSTED_ROOTS));
-    // Unless it is told, candle counts the cores again for every multiplication.
+    // The cores are counted here, since the sandbox may hide a cgroup's limit on them.
     let cores = || std::thread::available_parallelism().map_or(1, usize::from).to_string();
     env.push((THREADS.into(), env::var(THREADS).unwrap_or_else(|_| cores())));
 
