@@ -20,8 +20,7 @@ pub struct Projection {
 impl Projection {
     /// Each thread takes one band of the weight's rows.
     pub fn forward(&self, input: &Matrix) -> Matrix {
-        let bands = (self.weight.len() / MIN_BAND_WEIGHTS).clamp(1, rayon::current_num_threads());
-        let rows = self.weight.nrows().div_ceil(bands);
+        let rows = self.weight.nrows().div_ceil(self.bands());
         let mut output = Matrix::zeros((input.nrows(), self.weight.nrows()));
         let weights = self.weight.axis_chunks_iter(Axis(0), rows);
         Vec::from_iter(weights.zip(output.axis_chunks_iter_mut(Axis(1), rows)))
@@ -31,6 +30,10 @@ impl Projection {
             output += bias;
         }
         output
+    }
+
+    fn bands(&self) -> usize {
+        (self.weight.len() / MIN_BAND_WEIGHTS).clamp(1, rayon::current_num_threads())
     }
 }
 
@@ -61,6 +64,7 @@ mod tests {
         let (weight, bias) = (numbers((1000, 100)), numbers((1, 1000)).row(0).to_owned());
         let projection = Projection { weight: weight.to_shared(), bias: Some(bias.clone()) };
         let three_threads = ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+        assert_eq!(three_threads.install(|| projection.bands()), 3);
         for tokens in [1, 5] {
             let input = numbers((tokens, 100));
             let output = three_threads.install(|| projection.forward(&input));
