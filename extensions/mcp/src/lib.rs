@@ -22,7 +22,8 @@ use turnhouse_sdk::{
 
 use crate::{error::BridgeError, listener::Listener};
 
-/// Serves the bridge on stdio, until the host closes it.
+/// Serves the bridge on stdio, until the host closes it. The kit's generic `serve` is called here so
+/// that it is compiled with this crate, which a release build leaves unoptimized to save time.
 pub fn serve() -> io::Result<()> {
     turnhouse_sdk::serve(Bridge::default())
 }

@@ -15,7 +15,6 @@ use crate::{
 const OVERHEAD_BYTES: f64 = 128.0 * 1024.0 * 1024.0;
 
 /// The sizes and constants of a model.
-#[derive(Clone)]
 pub(crate) struct Config {
     pub(super) vocabulary: usize,
     pub(super) hidden: usize,
