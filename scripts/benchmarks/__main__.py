@@ -4,12 +4,24 @@ import time
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from .footprint import flood, idle
+from .crowd import crowd
+from .floor import RECORD
+from .footprint import burst, flood, idle, live
 from .growth import history, stored, tools
+from .neighbours import big_requests, big_sessions
 from .setup import Setup, percentile, report
-from .speed import beside, crowd, deltas, together, turns
+from .speed import deltas, together, turns
+from .strace import is_installed
+from .syncs import recovery, slow_syncs, syncs
 
-CASES = [turns, beside, deltas, together, crowd, idle, flood, stored, history, tools]
+TRACED_CASES = [syncs, slow_syncs, recovery]
+CASES = [
+    *(turns, deltas, together, crowd),
+    *(idle, flood, live, burst),
+    *(stored, history, tools),
+    *(big_sessions, big_requests),
+    *TRACED_CASES,
+]
 
 
 def disk_sync() -> float:
@@ -18,7 +30,7 @@ def disk_sync() -> float:
     with TemporaryFile(buffering=0) as file:
         for _ in range(200):
             began = time.perf_counter()
-            file.write(b"x" * 400)
+            file.write(RECORD)
             os.fdatasync(file)
             times.append(time.perf_counter() - began)
     return percentile(times) * 1e3
@@ -33,13 +45,15 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - set(names):
         parser.error(f"there is no case {unknown.pop()}; the cases are {', '.join(names)}")
+    chosen = [case for case in CASES if case.__name__ in (options.cases or names)]
+    if not is_installed() and (traced := [c.__name__ for c in chosen if c in TRACED_CASES]):
+        parser.error(f"strace is not on PATH, and these cases need it: {', '.join(traced)}")
 
     setup = Setup(options.binary.resolve(), options.synaps and options.synaps.resolve())
     report("each request", "bytes and tools", bytes=setup.request_bytes, tools=setup.tools)
     report("an append and its fdatasync", "ms", p50=disk_sync())
-    for case in CASES:
-        if case.__name__ in (options.cases or names):
-            case(setup)
+    for case in chosen:
+        case(setup)
 
 
 main()

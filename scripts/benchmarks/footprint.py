@@ -1,14 +1,28 @@
-"""The daemon's memory when idle and under a flood."""
+"""The daemon's memory when idle, under load, and once the load has gone."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from .process import Daemon
 from .setup import Setup, report, timed
 from .synaps import Synaps
-from .turnhouse import Client, events_in, text_of
+from .turnhouse import (
+    Client,
+    Turnhouse,
+    check_ok,
+    encode,
+    events_in,
+    long_prompt,
+    result_of,
+    text_of,
+)
 
 SESSIONS = 200
 FLOOD_BYTES = 200_000_000
+LIVE_TURNS = 10_000
+BURST_PROMPTS, BURST_PROMPT_BYTES = 12, 20 << 20
+REST_SECONDS = 10
+BUSY = -32002
 
 
 def settled(daemon: Daemon) -> float:
@@ -46,3 +60,50 @@ def flood(setup: Setup) -> None:
             text_of(events_in(stalled.link.through(b'"type":"turn_finished"')))
             growth = daemon.memory("VmHWM") - before
         report(f"200 MB to a stalled client in deltas of {size:,}", "MiB", over_idle=growth)
+
+
+def private_when_idle(daemon: Turnhouse) -> float:
+    timed(daemon.session())
+    daemon.wait_until_quiet()
+    return daemon.memory("RssAnon")
+
+
+def report_after_rest(daemon: Turnhouse, before: float) -> None:
+    time.sleep(REST_SECONDS)
+    kept = daemon.memory("RssAnon") - before
+    report(f"private memory {REST_SECONDS} s after them", "MiB", idle=before, over_idle=kept)
+
+
+def live(setup: Setup) -> None:
+    with Turnhouse(setup.binary, 2) as daemon:
+        before = private_when_idle(daemon)
+        turns = daemon.hold_turns(LIVE_TURNS)
+        rss, private = daemon.memory("VmRSS"), daemon.memory("RssAnon")
+        descriptors = daemon.descriptors()
+        daemon.release_turns()
+        check_ok(*daemon.results_of(turns))
+        report(f"{LIVE_TURNS:,} live turns", "MiB", rss=rss, private=private)
+        report("the daemon's open descriptors with them", "count", turnhouse=descriptors)
+        report_after_rest(daemon, before)
+
+
+def burst(setup: Setup) -> None:
+    with setup.turnhouse(2) as daemon:
+        before = private_when_idle(daemon)
+        clients = [Client(daemon) for _ in range(BURST_PROMPTS)]
+        prompt = long_prompt(BURST_PROMPT_BYTES)
+        requests = [
+            encode("turn.run", {"session_id": client.create(), "prompt": prompt})
+            for client in clients
+        ]
+        with ThreadPoolExecutor(BURST_PROMPTS) as pool:
+            replies = list(pool.map(Client.call_encoded, clients, requests))
+        # Together they are over the daemon's limit on queued prompts, so it may turn some away.
+        accepted = [reply for reply in replies if reply.get("error", {}).get("code") != BUSY]
+        if not accepted:
+            raise RuntimeError(replies[0])
+        check_ok(*map(result_of, accepted))
+        what = f"{BURST_PROMPTS} prompts of {BURST_PROMPT_BYTES >> 20} MiB at once"
+        report(what, "turns", completed=len(accepted), busy=len(replies) - len(accepted))
+        report("the daemon's peak RSS with them", "MiB", turnhouse=daemon.memory("VmHWM"))
+        report_after_rest(daemon, before)

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from .process import Daemon
-from .setup import Setup, percentile, report, request_of, timed
+from .setup import Setup, percentile, report, timed
 from .speed import fresh
 from .synaps import Synaps
 from .turnhouse import Client, Turnhouse
@@ -68,20 +70,38 @@ def stored(setup: Setup) -> None:
         report("then a turn", "ms and private MiB", turn=turn, memory=memory)
 
 
+def report_beside_floors(
+    setup: Setup, what: str, daemon: Turnhouse, turn: Callable[[], float], calls: int, samples: int
+) -> None:
+    """After each turn, both floors send the very requests that it made, which number `calls`."""
+    times = defaultdict(list)
+    with setup.floor(2) as floor, setup.floor(2, durable=True) as durable_floor:
+        for _ in range(1 + samples):
+            times["turnhouse"].append(turn())
+            requests = daemon.last_requests(calls)
+            times["floor"].append(floor.replay(requests))
+            times["durable_floor"].append(durable_floor.replay(requests))
+    # The first sample waits for the sidecars to start.
+    ms = {name: percentile(each[1:]) * 1e3 for name, each in times.items()}
+    report(what, "ms", **ms)
+    ratios = {name: ms["turnhouse"] / ms[name] for name in ("floor", "durable_floor")}
+    report("that turn over each floor", "times", **ratios)
+    memory, size = daemon.memory("RssAnon"), len(requests[0]) / 1000
+    report("with it", "private MiB and kB", memory=memory, request=size)
+
+
 def history(setup: Setup) -> None:
+    samples = 21
     for turns in (200, 2000):
         with setup.turnhouse(2) as daemon:
-            session = daemon.session()
-            times = [timed(session, "x" * 200) for _ in range(turns)]
-            figures = {"turn": percentile(times[-21:]) * 1e3, "memory": daemon.memory("RssAnon")}
-            figures["request_kB"] = request_of(session)[0] / 1000
-        report(f"a history of {turns:,} turns", "ms and private MiB", **figures)
+            turn = partial(timed, daemon.session(), "x" * 200)
+            for _ in range(turns - samples - 1):
+                turn()
+            report_beside_floors(setup, f"a history of {turns:,} turns", daemon, turn, 1, samples)
 
 
 def tools(setup: Setup) -> None:
     for count in (100, 1000):
         with Turnhouse(setup.binary, 2, count) as daemon:
-            figures = {"turn": percentile([fresh(daemon, "rounds=1") for _ in range(100)]) * 1e3}
-            figures["memory"] = daemon.memory("RssAnon")
-            figures["request_kB"] = request_of(daemon.session())[0] / 1000
-        report(f"one call among {count:,} tools", "ms and private MiB", **figures)
+            turn = partial(fresh, daemon, "rounds=1")
+            report_beside_floors(setup, f"one call among {count:,} tools", daemon, turn, 3, 100)

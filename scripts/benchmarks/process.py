@@ -9,12 +9,22 @@ import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 Json = dict[str, Any]
 SIDECAR = Path(__file__).with_name("sidecar.py")
 PYTHON = [os.path.realpath(sys.executable), "-I", "-S"]
+PATIENCE = 120
+
+
+def wait_until(what: str, condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {PATIENCE} s until {what}")
+        time.sleep(0.05)
 
 
 class Link:
@@ -22,7 +32,7 @@ class Link:
 
     def __init__(self, path: Path) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(120)
+        self.socket.settimeout(PATIENCE)
         self.socket.connect(str(path))
         self.unread = bytearray()
 
@@ -60,6 +70,8 @@ class Daemon(ABC):
         self.work = self.root / "work"
         self.work.mkdir()
         self.env = {"PATH": os.defpath, "HOME": str(self.root / "user")}
+        # A command that ends by becoming the daemon, so that the process id is the daemon's.
+        self.launcher: list[str] = []
         self.links: list[Link] = []
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -76,7 +88,7 @@ class Daemon(ABC):
         """Gives the seconds from the start of the process to its first reply."""
         began = time.perf_counter()
         self.process = subprocess.Popen(
-            [self.binary, *self.arguments()],
+            [*self.launcher, self.binary, *self.arguments()],
             env=self.env,
             cwd=self.work,
             stdin=subprocess.DEVNULL,
@@ -99,6 +111,11 @@ class Daemon(ABC):
             self.process.wait()
             self.process = None
 
+    def kill(self) -> None:
+        assert self.process
+        self.process.kill()
+        self.stop()
+
     def connect(self) -> Link:
         self.links.append(Link(self.socket))
         return self.links[-1]
@@ -109,6 +126,24 @@ class Daemon(ABC):
         file = "smaps_rollup" if field.startswith("Pss") else "status"
         text = Path(f"/proc/{self.process.pid}/{file}").read_text()
         return int(text.partition(f"\n{field}:")[2].split()[0]) / 1024
+
+    def descriptors(self) -> int:
+        assert self.process
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def cpu_seconds(self) -> float:
+        assert self.process
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        user, system = map(int, fields[11:13])
+        return (user + system) / os.sysconf("SC_CLK_TCK")
+
+    def wait_until_quiet(self) -> None:
+        def is_quiet() -> bool:
+            before = self.cpu_seconds()
+            time.sleep(0.5)
+            return self.cpu_seconds() - before < 0.025
+
+        wait_until("the daemon is quiet", is_quiet)
 
     def __enter__(self) -> Self:
         self.start()

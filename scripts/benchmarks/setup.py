@@ -34,11 +34,16 @@ class Setup:
         daemon.settings["system"] = self.system
         return daemon
 
+    def floor(self, version: int = 1, durable: bool = False) -> Floor:
+        return Floor(self.request_bytes, self.tools, version, durable)
+
     @contextmanager
-    def subjects(self) -> Iterator[dict[str, Subject]]:
+    def subjects(self, with_durable_floor: bool = False) -> Iterator[dict[str, Subject]]:
         with ExitStack() as stack:
             found: dict[str, Subject] = {"turnhouse": stack.enter_context(self.turnhouse())}
-            found["floor"] = stack.enter_context(Floor(self.request_bytes, self.tools))
+            found["floor"] = stack.enter_context(self.floor())
+            if with_durable_floor:
+                found["durable_floor"] = stack.enter_context(self.floor(durable=True))
             if self.synaps:
                 found["synaps"] = stack.enter_context(Synaps(self.synaps))
             yield found

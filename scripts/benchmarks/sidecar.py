@@ -9,6 +9,13 @@ The newest prompt is `bench` and then words that say what to do:
   wait=MS              reply after that long, holding up no other request
   ticks=N tag=T        stream N deltas 50 ms apart, each with the tag, its number and the time
   measure=1            reply with the request's bytes and its number of tools
+  cpu=1                reply with the seconds of CPU time that this process has used
+  parallel=N           call `echo` N times in one round, and answer none until all have arrived;
+                       reply with the times at which they were asked for and had all arrived
+  hold=1               add a byte to the file `held`, and reply once the file `release` exists
+
+The command `record` writes the last three provider and tool requests to the file `requests`.
+The files are in the extension's data folder. They and `parallel` need protocol 2.
 """
 
 import heapq
@@ -17,11 +24,13 @@ import os
 import select
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 Json = dict[str, Any]
 TICK = 0.05
+MAX_CONCURRENCY = 4096
 DELTA = (
     b'{"jsonrpc":"2.0","method":"provider.stream.event","params":{%s"type":"text","delta":"%s"}}'
 )
@@ -38,6 +47,10 @@ def take_frame(buffer: bytearray) -> bytes | None:
     body = bytes(buffer[start:end])
     del buffer[:end]
     return body
+
+
+def take_frames(buffer: bytearray) -> list[bytes]:
+    return list(iter(lambda: take_frame(buffer) or b"", b""))
 
 
 def extra_tool(number: int) -> Json:
@@ -64,6 +77,11 @@ class Sidecar:
         self.version, self.extra_tools = version, extra_tools
         self.out = sys.stdout.buffer
         self.due: list[tuple[float, int, Iterator[float]]] = []
+        self.data_dir = ""
+        self.latest: deque[bytes] = deque(maxlen=3)
+        self.held: list[int] = []
+        self.gathered: list[int] = []
+        self.asked_at = self.gathered_at = 0.0
 
     def serve(self) -> None:
         buffer = bytearray()
@@ -80,24 +98,53 @@ class Sidecar:
                 return
             buffer += chunk
             while body := take_frame(buffer):
-                self.handle(json.loads(body), len(body))
+                self.handle(body)
 
     def advance(self, id: int, work: Iterator[float]) -> None:
         if (when := next(work, None)) is not None:
             heapq.heappush(self.due, (when, id, work))
 
-    def handle(self, request: Json, size: int) -> None:
-        method, id = request["method"], request.get("id")
+    def handle(self, body: bytes) -> None:
+        request = json.loads(body)
+        method, id, params = request["method"], request.get("id"), request.get("params")
         if id is None:
             return
         if method in ("provider.complete", "provider.stream"):
-            self.advance(id, self.reply(id, request["params"], size))
+            self.latest.append(body)
+            self.advance(id, self.reply(id, params, len(body)))
+        elif method == "tool.call":
+            self.latest.append(body)
+            self.echo(id, params["input"].get("among", 1))
         elif method == "initialize":
+            self.data_dir = params.get("data_dir", "")
             self.send(id=id, result=self.greeting())
-        elif method in ("tool.call", "shutdown"):
-            self.send(id=id, result={"content": "echoed"})
+        elif method == "command.invoke":
+            with open(f"{self.data_dir}/requests", "wb") as file:
+                file.writelines(map(framed, self.latest))
+            self.send(id=id, result={})
+        elif method == "shutdown":
+            self.send(id=id, result={})
         else:
             self.send(id=id, error={"code": -32601, "message": "no such method"})
+
+    def echo(self, id: int, among: int) -> None:
+        self.gathered.append(id)
+        if len(self.gathered) == among:
+            self.gathered_at = time.time()
+            while self.gathered:
+                self.send(id=self.gathered.pop(), result={"content": "echoed"})
+
+    def hold(self, id: int) -> Iterator[float]:
+        """Only the first request polls, so that thousands cost no more than one."""
+        with open(f"{self.data_dir}/held", "ab") as file:
+            file.write(b".")
+        self.held.append(id)
+        if len(self.held) > 1:
+            return
+        while not os.path.exists(f"{self.data_dir}/release"):
+            yield time.monotonic() + TICK
+        while self.held:
+            self.answer(self.held.pop(), [{"type": "text", "text": "ok"}])
 
     def greeting(self) -> Json:
         models = [
@@ -105,11 +152,12 @@ class Sidecar:
             {"id": "stream", "capabilities": {"streaming": True, "tool_use": self.version == 2}},
         ]
         provider = {"id": "p", "display_name": "P", "description": "P", "models": models}
-        echo = {"name": "echo", "description": "Echoes", "input_schema": {"type": "object"}}
+        echo: Json = {"name": "echo", "description": "Echoes", "input_schema": {"type": "object"}}
+        echo |= {"parallel": True} if self.version == 2 else {}
         tools = [echo, *map(extra_tool, range(self.extra_tools))]
         capabilities = {"providers": [provider], "tools": tools}
         hello = {"protocol_version": self.version, "capabilities": capabilities}
-        return hello | ({"max_concurrency": 4096} if self.version == 2 else {})
+        return hello | ({"max_concurrency": MAX_CONCURRENCY} if self.version == 2 else {})
 
     def reply(self, id: int, request: Json, size: int) -> Iterator[float]:
         """Yields each time at which it is to go on."""
@@ -117,6 +165,9 @@ class Sidecar:
         tools = [tool["name"] for tool in request["tools"]]
         del request
         began, address = time.monotonic(), b'"request_id":%d,' % id * (self.version == 2)
+        if "hold" in orders:
+            yield from self.hold(id)
+            return
         if "wait" in orders:
             yield began + int(orders["wait"]) / 1000
         width = int(orders.get("size", 0))
@@ -127,16 +178,32 @@ class Sidecar:
             yield began + number * TICK
             text = b"%s %d %.6f;" % (orders["tag"].encode(), number, time.monotonic())
             self.out.write(framed(DELTA % (address, text)))
+            # Time in this buffer would be counted as the reader's delay.
+            self.out.flush()
 
-        block: Json = {"type": "text", "text": "ok"}
+        text_reply, inputs = "ok", []
         if "measure" in orders:
-            block["text"] = f"ok {size} {len(tools)}"
-        if results < int(orders.get("rounds", 0)):
-            name = next(name for name in tools if name.endswith("echo"))
+            text_reply = f"ok {size} {len(tools)}"
+        elif "cpu" in orders:
+            text_reply = f"ok {time.process_time()}"
+        elif "parallel" in orders and results:
+            text_reply = f"ok {self.asked_at} {self.gathered_at}"
+        elif "parallel" in orders:
+            among = int(orders["parallel"])
+            inputs = [{"n": n, "among": among} for n in range(among)]
+            self.asked_at = time.time()
+        elif results < int(orders.get("rounds", 0)):
             # A new input each round, or the turn would be taken for a loop.
-            block = {"type": "tool_use", "id": f"c{id}", "name": name, "input": {"n": results}}
-        stop = "tool_use" if block["type"] == "tool_use" else "end_turn"
-        self.send(id=id, result={"content": [block], "stop_reason": stop})
+            inputs = [{"n": results}]
+        if inputs:
+            call = {"type": "tool_use", "name": next(t for t in tools if t.endswith("echo"))}
+            self.answer(id, [call | {"id": f"c{id}_{each['n']}", "input": each} for each in inputs])
+        else:
+            self.answer(id, [{"type": "text", "text": text_reply}])
+
+    def answer(self, id: int, content: list[Json]) -> None:
+        stop = "tool_use" if content[0]["type"] == "tool_use" else "end_turn"
+        self.send(id=id, result={"content": content, "stop_reason": stop})
 
     def send(self, **message: object) -> None:
         self.out.write(framed(json.dumps({"jsonrpc": "2.0", **message}).encode()))

@@ -1,6 +1,5 @@
 """How long turns take, alone and together, and how fast text is relayed."""
 
-import selectors
 import time
 from collections import defaultdict
 
@@ -8,7 +7,6 @@ from .setup import Setup, Subject, percentile, report, timed
 from .turnhouse import Client, events_in, text_of
 
 TURNS, PASSES, DELTAS = 200, 3, 100_000
-STREAMS, CONNECTIONS, TICKS = 2000, 8, 200
 
 
 def fresh(subject: Subject, orders: str) -> float:
@@ -25,7 +23,7 @@ def growing(subject: Subject) -> list[float]:
 
 def turns(setup: Setup) -> None:
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with setup.subjects() as subjects:
+    with setup.subjects(with_durable_floor=True) as subjects:
         for _ in range(PASSES):
             for name, subject in subjects.items():
                 fresh(subject, "")
@@ -65,53 +63,3 @@ def together(setup: Setup) -> None:
         clients = [daemon.session() for _ in range(32)]
         one, all_32 = (percentile([wall(clients[:n]) for _ in range(9)]) for n in (1, 32))
     report("32 sessions on a 100 ms provider", "ms", one=one, all=all_32, ratio=all_32 / one)
-
-
-def beside(setup: Setup) -> None:
-    """A lone turn makes its own writes. Any other hands them to a thread."""
-
-    def turn() -> float:
-        return percentile([fresh(daemon, "") for _ in range(PASSES * TURNS)]) * 1e3
-
-    with setup.turnhouse(2) as daemon:
-        alone = turn()
-        daemon.session().begin("wait=100000")
-        report("a turn beside another that is waiting", "ms", alone=alone, beside=turn())
-
-
-def crowd(setup: Setup) -> None:
-    with setup.turnhouse(2) as daemon:
-        timed(daemon.session())
-        clients = [Client(daemon) for _ in range(CONNECTIONS)]
-        sessions = [clients[n % CONNECTIONS].open("stream") for n in range(STREAMS)]
-        selector = selectors.DefaultSelector()
-        chunks: list[list[tuple[float, bytes]]] = [[] for _ in clients]
-        for client, arrivals in zip(clients, chunks, strict=True):
-            selector.register(client.link.socket, selectors.EVENT_READ, (client.link, arrivals))
-        started = ended = 0
-        while ended < STREAMS:
-            # A few at a time, so that this one process keeps reading.
-            for n in range(started, started := min(started + 4, STREAMS)):
-                clients[n % CONNECTIONS].begin(f"ticks={TICKS} tag={n}", sessions[n])
-            for key, _ in selector.select(None if started == STREAMS else 0):
-                link, arrivals = key.data
-                lines, _, rest = (link.unread + link.socket.recv(1 << 20)).rpartition(b"\n")
-                link.unread = rest
-                arrivals.append((time.monotonic(), lines))
-                ended += lines.count(b'"status":')
-        peak = daemon.memory("VmHWM")
-
-    delays, seen, spans = [], defaultdict(list), defaultdict(list)
-    for arrived, lines in (chunk for arrivals in chunks for chunk in arrivals):
-        for event in events_in(lines):
-            for tick in event["text"].split(";")[:-1] if event["type"] == "text_delta" else []:
-                tag, number, sent = tick.split()
-                seen[event["session_id"]].append((int(tag), int(number)))
-                spans[event["session_id"]].append(arrived)
-                delays.append(arrived - float(sent))
-    whole = sum(seen[id] == [(n, tick) for tick in range(TICKS)] for n, id in enumerate(sessions))
-    overlap = min(each[-1] for each in spans.values()) - max(each[0] for each in spans.values())
-    report("2,000 turns streaming", "turns", whole=whole, seconds_all_at_once=overlap)
-    p50, p99 = (percentile(delays, share) * 1e3 for share in (0.5, 0.99))
-    report("their delay from sidecar to client", "ms", p50=p50, p99=p99)
-    report("the daemon's peak RSS with them", "MiB", turnhouse=peak)
