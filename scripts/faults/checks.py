@@ -11,6 +11,9 @@ from . import soak
 from .connection import Json
 from .diary import fingerprint
 from .evidence import Evidence
+from .plans import NEST
+
+CALLERS = (NEST, "code", "agent")
 
 
 def intents(evidence: Evidence) -> Iterator[str]:
@@ -40,8 +43,7 @@ def outcomes(evidence: Evidence) -> Iterator[str]:
 
 
 def chain(evidence: Evidence) -> Iterator[str]:
-    if evidence.verify_failure is not None:
-        yield f"`audit verify` failed: {evidence.verify_failure}"
+    yield from (f"`audit verify` failed: {output}" for output in evidence.verify_failures)
     previous = "0" * 64
     for seq, (line, record) in enumerate(zip(evidence.audit_lines, evidence.audit, strict=True), 1):
         if (record["seq"], record["prev"]) != (seq, previous):
@@ -60,11 +62,28 @@ def endings(evidence: Evidence) -> Iterator[str]:
         yield f"the prompt {tag} became more than one turn"
     for ending in evidence.of_type("turn_finished"):
         turn = ending["turn_id"]
-        told, plan = evidence.diary.results.get(turn, {}), evidence.diary.accepted.get(turn)
-        if any(ending.get(key) != value for key, value in told.items()):
-            yield f"a client was told {told}, but the log has {ending}"
+        plan = evidence.diary.accepted.get(turn)
         if plan and ending["status"] == "completed" and ending["text"] != plan.reply:
             yield f"turn {turn} of {plan.tag} has the reply {ending['text']!r}"
+
+
+def acknowledged(evidence: Evidence) -> Iterator[str]:
+    """A turn that was lost and then asked for again has a new id, so the retry hides nothing."""
+    diary = evidence.diary
+    yield from (f"session {id} is gone" for id in diary.sessions if id not in evidence.events)
+    queued = {event["turn_id"] for event in evidence.of_type("turn_queued")}
+    yield from (f"turn {turn} is gone" for turn in diary.accepted if turn not in queued)
+    stored = {event["turn_id"]: event for event in evidence.of_type("turn_finished")}
+    for turn, told in diary.results.items():
+        ending = stored.get(turn, {})
+        if any(ending.get(key) != value for key, value in told.items()):
+            yield f"a client was told {told}, but the log has {ending}"
+    recorded = ((record["action"], record["target"]) for record in evidence.records("trust"))
+    for number, change in enumerate(evidence.trust_changes, 1):
+        # This consumes `recorded` up to the match, so the order counts too.
+        if change not in recorded:
+            yield f"trust command {number}, {change}, or one before it has no record"
+            return
 
 
 def effects(evidence: Evidence) -> Iterator[str]:
@@ -74,9 +93,32 @@ def effects(evidence: Evidence) -> Iterator[str]:
         yield f"the call {mark} ran more than once"
     ran = {*once, *(call["mark"] for call in tools)}
     for result in evidence.of_type("tool_finished"):
-        for mark in set(re.findall(r"m\d+\b", str(result["content"]))) - ran:
+        for mark in _marks(result["content"]) - ran:
             if not result["is_error"]:
                 yield f"the call {mark} has a result, but never ran"
+
+
+def admissions(evidence: Evidence) -> Iterator[str]:
+    """A call that left a mark, itself or by a call within it, is on record as having started."""
+    marks = {*evidence.shell_marks, *(call["mark"] for call in evidence.logged("tool"))}
+    started = set(map(_call_key, evidence.of_type("tool_started")))
+    audited = {_call_key(each) for each in evidence.records("tool") if each["decision"] == "allow"}
+    results = {_call_key(each): str(each["content"]) for each in evidence.of_type("tool_finished")}
+    unclaimed = set(marks)
+    for key, call in _calls(evidence):
+        if not (left := _marks(call["input"]) & marks):
+            continue
+        # A child agent's calls are in a session of its own.
+        if call["name"] != "agent":
+            unclaimed -= left
+        result = results.get(key, "")
+        # The result of a call that makes others may quote theirs.
+        is_own = call["name"] not in CALLERS or result.startswith("The turn ended")
+        if is_own and "did not run" in result:
+            yield f"the call {key} left {sorted(left)}, but has the result {result!r}"
+        elif key not in started or key not in audited:
+            yield f"the call {key} left {sorted(left)}, but lacks its start or its audit record"
+    yield from (f"no stored reply has the call that left {mark}" for mark in sorted(unclaimed))
 
 
 def histories(evidence: Evidence) -> Iterator[str]:
@@ -111,6 +153,8 @@ def all_of(evidence: Evidence) -> dict[str, list[str]]:
         "every intent has one outcome": outcomes,
         "the chain verifies": chain,
         "every accepted turn has one ending": endings,
+        "nothing acknowledged is lost": acknowledged,
+        "no effect is reported as not run": admissions,
         "no non-idempotent tool ran twice": effects,
         "every history is valid": histories,
         "every event that was shown is stored": logs,
@@ -142,6 +186,21 @@ def _flaws(history: list[Json]) -> Iterator[str]:
 def _ids(message: Json, kind: str, key: str) -> list[str]:
     blocks = message["content"] if isinstance(message["content"], list) else []
     return [block[key] for block in blocks if block["type"] == kind]
+
+
+def _calls(evidence: Evidence) -> Iterator[tuple[tuple[str, str], Json]]:
+    for message in evidence.of_type("message"):
+        for block in message["content"] if isinstance(message["content"], list) else []:
+            if block["type"] == "tool_use":
+                yield (message["session_id"], block["id"]), block
+
+
+def _call_key(item: Json) -> tuple[str, str]:
+    return item["session_id"], item["call_id"]
+
+
+def _marks(value: object) -> set[str]:
+    return set(re.findall(r"m\d+\b", str(value)))
 
 
 def _planned(evidence: Evidence) -> Iterator[tuple[str, Json]]:

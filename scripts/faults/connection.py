@@ -15,13 +15,17 @@ PATIENCE_S = 90
 MAX_LINE_BYTES = 32 << 20
 
 
+class RefusedError(BrokenError):
+    """The daemon answered with an error."""
+
+
 class Connection:
     """Raises `ConnectionError` once either end is gone."""
 
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, cwd: str
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, cwd: str, boot: int
     ) -> None:
-        self._cwd = cwd
+        self._cwd, self.boot = cwd, boot
         self._reader, self._writer, self._last_id = reader, writer, 0
         self.on_event: Callable[[Json], None] = lambda event: None
 
@@ -38,7 +42,7 @@ class Connection:
         while (message := await self.receive(f"the reply to {method} {params}")).get("id") != id:
             pass
         if "error" in message:
-            raise BrokenError(f"{method} was refused: {message['error']}")
+            raise RefusedError(f"{method} was refused: {message['error']}")
         return message["result"]
 
     async def new_session(self, model: str) -> str:
@@ -72,13 +76,15 @@ class Connection:
 
 @asynccontextmanager
 async def connect(house: House) -> AsyncIterator[Connection]:
-    await house.listening.wait()
+    while not house.listening.is_set():
+        await house.listening.wait()
     house.require_daemon()
+    boot = house.boot
     try:
         streams = await asyncio.open_unix_connection(house.socket, limit=MAX_LINE_BYTES)
     except FileNotFoundError:
         raise ConnectionRefusedError from None
-    connection = Connection(*streams, cwd=str(house.work))
+    connection = Connection(*streams, cwd=str(house.work), boot=boot)
     try:
         yield connection
     finally:

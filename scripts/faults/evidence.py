@@ -19,8 +19,9 @@ class Evidence:
     histories: dict[str, list[Json]] = field(default_factory=dict)
     audit_lines: list[bytes] = field(default_factory=list)
     audit: list[Json] = field(default_factory=list)
-    # What `audit verify` said, if it failed.
-    verify_failure: str | None = None
+    # What `audit verify` said, each time that it failed.
+    verify_failures: list[str] = field(default_factory=list)
+    trust_changes: list[tuple[str, str]] = field(default_factory=list)
     # What the witnesses logged, oldest first.
     requests: list[Json] = field(default_factory=list)
     shell_marks: list[str] = field(default_factory=list)
@@ -47,12 +48,17 @@ class Evidence:
                 messages = await _pages(connection, "session.get", "messages", session_id=id)
                 self.histories[id] = messages
 
+    async def verify(self, house: House) -> None:
+        code, output = await house.attempt("audit", "verify")
+        if code:
+            self.verify_failures.append(output.strip())
+
     async def read_files(self, house: House) -> None:
         logs = [*sorted(house.home.glob("audit.0*.jsonl")), house.home / "audit.jsonl"]
         self.audit_lines = [line for log in logs for line in _whole_lines(log)]
-        self.audit = [json.loads(line) for line in self.audit_lines]
-        code, output = await house.attempt("audit", "verify")
-        self.verify_failure = output if code else None
+        self.audit = list(map(_record, self.audit_lines))
+        self.trust_changes = house.trust_changes
+        await self.verify(house)
         logged = (line for log in house.home.glob("data/*/*.log") for line in _whole_lines(log))
         self.requests = sorted(map(json.loads, logged), key=lambda request: request["at"])
         self.shell_marks = [line.decode() for line in _whole_lines(house.work / plans.SHELL_MARKS)]
@@ -62,6 +68,14 @@ class Evidence:
             for line in _whole_lines(log)
         )
         self.panics = [line.decode(errors="replace") for line in said if b"panicked" in line]
+
+
+def _record(line: bytes) -> Json:
+    """A damaged line becomes a record that breaks the chain."""
+    try:
+        return {"seq": None, "prev": None, "event": None, **json.loads(line.decode())}
+    except (ValueError, TypeError):
+        return {"seq": None, "prev": None, "event": None}
 
 
 def _whole_lines(path: Path) -> list[bytes]:

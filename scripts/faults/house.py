@@ -4,10 +4,13 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from . import processes
@@ -24,7 +27,7 @@ breaker_ms = 100
 [daemon]
 idle_stop_ms = 1000
 relay_bytes = 32768
-audit_rotate_bytes = 131072
+audit_rotate_bytes = 32768
 """
 
 
@@ -39,13 +42,19 @@ class House:
         self.work.mkdir()
         self.socket, self.output = root / "daemon.sock", root / "daemon.out"
         self.listening = asyncio.Event()
+        # How many power cuts there have been.
+        self.boot = 0
+        # The action and target of each `trust` command that succeeded at its first try.
+        self.trust_changes: list[tuple[str, str]] = []
+        self._may_run = asyncio.Event()
+        self._may_run.set()
         self._daemon: subprocess.Popen[bytes] | None = None
-        self._awaited: set[int] = set()
+        self._awaited: dict[int, subprocess.Popen[bytes]] = {}
         # The built-in endpoints that are tried unasked lead to a port where nothing can listen.
         self._closed = socket.socket()
         self._closed.bind(("127.0.0.1", 0))
         nowhere = f"http://127.0.0.1:{self._closed.getsockname()[1]}"
-        self._env = {
+        self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(root / "user"),
             "TURNHOUSE_HOME": str(self.home),
@@ -75,10 +84,12 @@ class House:
             shutil.copy(Path(__file__).with_name("witness.py"), folder)
             shutil.copy(REPOSITORY / "extensions/kits/python/turnhouse.py", folder)
             (folder / "extension.json").write_text(json.dumps(manifest))
-            await self.command("trust", "grant", id, "--yes")
+            await self.trust("grant", id, "--yes")
 
     async def attempt(self, *args: str) -> tuple[int, str]:
         """Runs a command, and gives its exit code and output."""
+        while not self._may_run.is_set():
+            await self._may_run.wait()
         with tempfile.TemporaryFile(dir=self.root) as output:
             process = self._spawn(args, output.fileno(), {})
             code = await self._wait(process)
@@ -90,6 +101,18 @@ class House:
         if code:
             raise BrokenError(f"`turnhouse {' '.join(args)}` failed: {output}")
         return output
+
+    async def trust(self, action: str, target: str, *flags: str) -> None:
+        """Runs a `trust` command, and again if it was halted."""
+        was_halted = False
+        while (ran := await self.attempt("trust", action, target, *flags))[0] == -signal.SIGKILL:
+            was_halted = True
+        code, output = ran
+        # The try that was halted may have left no grant to revoke.
+        if code and not (was_halted and action == "revoke"):
+            raise BrokenError(f"`turnhouse trust {action} {target}` failed: {output}")
+        if not was_halted:
+            self.trust_changes.append((action, target))
 
     def launch(self, **env: str) -> None:
         with self.output.open("ab") as output:
@@ -107,11 +130,27 @@ class House:
                     raise BrokenError(f"the daemon did not start; see {self.output}")
         self.listening.set()
 
-    async def end(self, signal: int) -> int:
+    async def end(self, number: int) -> int:
         self.require_daemon()
         self.listening.clear()
-        self.daemon.send_signal(signal)
+        self.daemon.send_signal(number)
         return await self._wait(self.daemon)
+
+    @asynccontextmanager
+    async def halted(self) -> AsyncIterator[None]:
+        """Kills the daemon and all commands, and holds back new commands meanwhile."""
+        self.require_daemon()
+        self.listening.clear()
+        self._may_run.clear()
+        running = list(self._awaited.values())
+        # All are stopped first, so that none outlives another and takes over its locks.
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for process in running:
+                process.send_signal(number)
+        for process in running:
+            await self._wait(process)
+        yield
+        self._may_run.set()
 
     def require_daemon(self) -> None:
         if (code := self.daemon.poll()) is not None:
@@ -119,7 +158,7 @@ class House:
 
     def reap(self) -> None:
         """Collects the orphans that have ended."""
-        for pid in set(processes.children(os.getpid())) - self._awaited:
+        for pid in set(processes.children(os.getpid())) - self._awaited.keys():
             os.waitpid(pid, os.WNOHANG)
 
     def close(self) -> None:
@@ -132,16 +171,17 @@ class House:
     ) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
             [self.binary, *args],
-            env=self._env | env,
+            env=self.env | env,
             cwd=self.work,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
         )
-        self._awaited.add(process.pid)
+        self._awaited[process.pid] = process
         return process
 
     async def _wait(self, process: subprocess.Popen[bytes]) -> int:
-        await processes.ended(process.pid)
-        self._awaited.discard(process.pid)
+        if process.returncode is None:
+            await processes.ended(process.pid)
+        self._awaited.pop(process.pid, None)
         return process.wait()

@@ -43,7 +43,7 @@ class Mischief:
     async def _kill_sidecar(self, id: str, plan: plans.Plan, sign: str) -> bool:
         """Strikes at the `sign` that a turn of our own is in the sidecar. Others may be, too."""
         async with connect(self._house) as connection:
-            session = await connection.new_session(PLANNED)
+            session = await self._diary.new_session(connection, PLANNED)
             seen = await self._watch(connection, session)
             started = await connection.call("turn.start", session_id=session, prompt=plan.prompt)
             self._diary.accepted[started["turn_id"]] = plan
@@ -53,16 +53,16 @@ class Mischief:
             pid = next(each.get("pid") for each in listed if each["id"] == id)
             killed = pid is not None and processes.kill_beneath(self._house.daemon.pid, pid)
             struck = killed and "turn_finished" not in seen
-            await connection.call("turn.wait", **started)
+            self._diary.tell(await connection.call("turn.wait", **started))
         return struck
 
     async def _stall(self) -> bool:
         """A subscriber reads nothing until the turn has ended, and must then miss no record."""
         async with connect(self._house) as runner, connect(self._house) as stalled:
-            session = await runner.new_session(SCRIPT)
+            session = await self._diary.new_session(runner, SCRIPT)
             seen = await self._watch(stalled, session)
             with stalled.deaf():
-                await runner.call("turn.run", session_id=session, prompt=FLOOD)
+                self._diary.tell(await runner.call("turn.run", session_id=session, prompt=FLOOD))
             while "turn_finished" not in seen:
                 await stalled.receive("the ending that a stalled client is owed")
         return "lagged" in seen
@@ -73,7 +73,7 @@ class Mischief:
 
         def note(event: Json) -> None:
             nonlocal after
-            after = self._diary.show(event, after)
+            after = self._diary.show(event, after, connection.boot)
             seen.add(event["type"])
 
         connection.on_event = note
@@ -96,20 +96,22 @@ class Mischief:
         turn = user.waiting_for
         async with connect(self._house) as connection:
             await connection.call("turn.cancel", turn_id=turn)
-            return bool((await connection.call("turn.wait", turn_id=turn))["status"] == "canceled")
+            result = await connection.call("turn.wait", turn_id=turn)
+        self._diary.tell(result)
+        return bool(result["status"] == "canceled")
 
     async def _disable(self) -> bool:
         target = self._dice.choice([MODELS, f"{MODELS}:lab"])
-        await self._house.command("trust", "disable", target)
+        await self._house.trust("disable", target)
         refused = await self._is_refused("trust_disabled")
-        await self._house.command("trust", "enable", target)
+        await self._house.trust("enable", target)
         return refused
 
     async def _revoke(self) -> bool:
         id = self._dice.choice([MODELS, TOOLS])
-        await self._house.command("trust", "revoke", id)
+        await self._house.trust("revoke", id)
         refused = await self._is_refused("untrusted", f"{id}:lab:plan")
-        await self._house.command("trust", "grant", id, "--yes")
+        await self._house.trust("grant", id, "--yes")
         return refused
 
     async def _break_trust(self) -> bool:
@@ -128,9 +130,10 @@ class Mischief:
         """Tries a turn that trust.json now forbids."""
         with contextlib.suppress(ConnectionError):
             async with connect(self._house) as connection:
-                session = await connection.new_session(model)
+                session = await self._diary.new_session(connection, model)
                 prompt = plans.plan("text", self._dice).prompt
                 result = await connection.call("turn.run", session_id=session, prompt=prompt)
+            self._diary.tell(result)
             if result.get("error", {}).get("code") == code:
                 return True
             self._diary.complaints.append(f"a turn that was due {code} gave {result}")

@@ -12,20 +12,27 @@ MAX_SHOWN = 5
 def counts(evidence: Evidence) -> None:
     endings = evidence.of_type("turn_finished")
     runs = Counter(call["mark"] for call in evidence.logged("tool") if call["repeatable"])
-    _table("Faults", evidence.diary.faults)
-    _table("Turns that ran clean", evidence.diary.clean)
-    _table(
-        "Endings", Counter(each.get("error", {}).get("code", each["status"]) for each in endings)
-    )
+    table("Faults", evidence.diary.faults)
+    if evidence.diary.losses:
+        table("Lost to power cuts", evidence.diary.losses)
+    table("Turns that ran clean", evidence.diary.clean)
+    table("Endings", Counter(each.get("error", {}).get("code", each["status"]) for each in endings))
     checked = {
         "sessions": len(evidence.events),
         "events": sum(map(len, evidence.events.values())),
         "audit records": len(evidence.audit),
         "requests that a sidecar logged": len(evidence.requests),
+        "audit records of a restoring or a repair": sum(
+            record["event"] in ("restored", "repair") for record in evidence.audit
+        ),
+        "calls whose outcome is unknown": sum(
+            "outcome is unknown" in str(each["content"])
+            for each in evidence.of_type("tool_finished")
+        ),
         "shell commands": len(evidence.shell_marks),
         "idempotent calls that ran again": sum(count > 1 for count in runs.values()),
     }
-    _table("Evidence", checked)
+    table("Evidence", checked)
     if evidence.memory:
         tenths = " ".join(f"{each / soak.MIB:.1f}" for each in soak.medians(evidence.memory, 10))
         print(f"The daemon's anonymous memory in MiB, by tenths of the soak\n  {tenths}")
@@ -39,7 +46,7 @@ def verdicts(findings: Mapping[str, list[str]]) -> None:
             print(f"            {each}")
 
 
-def _table(title: str, rows: Mapping[str, int]) -> None:
+def table(title: str, rows: Mapping[str, int]) -> None:
     print(title)
     for name, count in sorted(rows.items()):
         print(f"{count:>8}  {name}")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 import signal
+from collections import Counter
 from dataclasses import dataclass
 
 from . import leftovers, soak, user
@@ -11,8 +12,10 @@ from .diary import Diary
 from .evidence import Evidence
 from .house import BrokenError, House
 from .mischief import Mischief
+from .power import Power
 
 KILL, EARLY_KILL = "kill the daemon", "kill the daemon as it starts"
+CUT, EARLY_CUT = "cut the power", "cut the power as the daemon starts"
 # How long the last daemon has to show every kind of fault and turn.
 PATIENCE_S = 90
 
@@ -21,6 +24,7 @@ PATIENCE_S = 90
 class Options:
     seed: int
     kills: int
+    power_cuts: int
     soak_minutes: float | None
     clients: int
     pace: float
@@ -38,6 +42,7 @@ class Round:
 
     async def play(self) -> Evidence:
         house, evidence = self._house, Evidence(self._diary)
+        power = Power(house, self._diary, self._dice("disk")) if self._options.power_cuts else None
         at_start = await leftovers.baseline(house)
         await house.furnish()
         await house.start()
@@ -46,6 +51,8 @@ class Round:
                 tasks.create_task(each.run(self._enough))
             tasks.create_task(self._make_mischief())
             await self._kill_daemons()
+            if power:
+                await self._cut_power(power, evidence)
             if self._options.soak_minutes:
                 evidence.memory = await soak.sample(house.daemon.pid, self._options.soak_minutes)
             evidence.missing = await self._see_every_kind()
@@ -57,6 +64,10 @@ class Round:
             raise BrokenError(f"the last daemon stopped with {code}")
         evidence.leftovers += await leftovers.after_stop(house)
         await evidence.read_files(house)
+        if power:
+            power.require_whole_journal()
+            for session in self._diary.sessions:
+                self._diary.resume(session, 0, house.boot)
         return evidence
 
     def _dice(self, role: str) -> random.Random:
@@ -86,10 +97,37 @@ class Round:
             if faults[KILL] % 100 == 0:
                 print(f"{faults[KILL]} kills, {len(self._diary.accepted)} turns", flush=True)
 
+    async def _cut_power(self, power: Power, evidence: Evidence) -> None:
+        house, faults, dice = self._house, self._diary.faults, self._dice("cuts")
+        for number in range(self._options.power_cuts):
+            await self._diary.progress(dice.randint(1, 100))
+            await asyncio.sleep(dice.uniform(0, 0.01))
+            if number % 5 == 2:
+                # The next daemon must not vouch for what this one wrote and never synced.
+                await power.crash()
+                faults[KILL] += 1
+                await house.start()
+                await asyncio.sleep(dice.uniform(0, 0.02))
+            await power.cut()
+            faults[CUT] += 1
+            if number % 4 == 0:
+                house.launch()
+                await asyncio.sleep(dice.uniform(0, 0.05))
+                await power.cut()
+                faults[EARLY_CUT] += 1
+            # A command restores the log too, so most cuts are left for the daemon to find.
+            if number % 3 == 1:
+                await evidence.verify(house)
+            house.reap()
+            await house.start()
+
     async def _see_every_kind(self) -> list[str]:
-        """On the last daemon alone, since only what that one leaks can be seen."""
+        """On the last daemon alone, since only what that one leaks can be seen.
+
+        Power cuts are not after leaks, so their whole round counts.
+        """
         diary = self._diary
-        before = diary.faults + diary.clean
+        before = Counter[str]() if self._options.power_cuts else diary.faults + diary.clean
 
         def missing() -> list[str]:
             since = diary.faults + diary.clean - before

@@ -5,7 +5,7 @@ import contextlib
 import random
 
 from . import plans
-from .connection import Connection, Json, connect
+from .connection import Connection, Json, RefusedError, connect
 from .diary import Diary
 from .house import PLANNED, House
 
@@ -37,11 +37,18 @@ class User:
     async def _converse(self, connection: Connection, enough: asyncio.Event) -> None:
         """Runs a session to its end. Called again after a break, it takes up the same one."""
         if self._session is None:
-            self._session, self._after, self._steps = await connection.new_session(PLANNED), 0, 0
+            self._session = await self._diary.new_session(connection, PLANNED)
+            self._after = self._steps = 0
+        self._after = self._diary.resume(self._session, self._after, connection.boot)
         connection.on_event = lambda event: self._watch(connection, event)
-        await connection.call(
-            "session.subscribe", session_id=self._session, after=self._after, approver=True
-        )
+        try:
+            await connection.call(
+                "session.subscribe", session_id=self._session, after=self._after, approver=True
+            )
+        except RefusedError as refused:
+            self._diary.complaints.append(f"in {self._session}, {refused}")
+            self._session, self._due = None, []
+            return
         while self._due or (self._steps < STEPS_PER_SESSION and not enough.is_set()):
             if not self._due:
                 await asyncio.sleep(self._dice.uniform(0, 2 * self._pace))
@@ -57,9 +64,7 @@ class User:
     async def _step(self, connection: Connection) -> None:
         turns = [await self._start(connection, plan) for plan in self._due]
         for self.waiting_for in turns:
-            result = await connection.call("turn.wait", turn_id=self.waiting_for)
-            if self._diary.results.setdefault(result["turn_id"], result) != result:
-                self._diary.complaints.append(f"turn {result['turn_id']} gave two results")
+            self._diary.tell(await connection.call("turn.wait", turn_id=self.waiting_for))
         self.waiting_for = None
         # A result may overtake its events.
         page = await connection.call("session.get", session_id=self._session, after=self._after)
@@ -83,7 +88,7 @@ class User:
         return turn
 
     def _watch(self, connection: Connection, event: Json) -> None:
-        self._after = self._diary.show(event, self._after)
+        self._after = self._diary.show(event, self._after, connection.boot)
         self._had_failed_call |= event["type"] == "tool_finished" and event["is_error"]
         if event["type"] == "approval_requested":
             connection.send("approval.answer", approval_id=event["approval_id"], decision="allow")
