@@ -55,6 +55,8 @@ impl Agents {
     ) -> Result<Result<TurnResult, SpawnError>, Halt> {
         let parent = origin.turn;
         parent.stop.check_part(origin.stop)?;
+        // The child acts on what its parent has been asked, so that is stored first.
+        parent.recorder.commit().await?;
         let step = child.step.clone();
         let RunningChild { mut turn, cancel, mut result } = match self.start(origin, child).await {
             Ok(running) => running,
@@ -65,7 +67,8 @@ impl Agents {
 
         let _cancel_if_dropped = cancel.drop_guard_ref();
         let awaited = async {
-            parent.recorder.record(&[EventKind::ChildStarted(turn.clone())]).await?;
+            parent.recorder.record(EventKind::ChildStarted(turn.clone()));
+            parent.recorder.commit().await?;
             parent.stop.guard_part(origin.stop, &mut result).await
         };
         let (result, halt) = match awaited.await {
@@ -79,7 +82,7 @@ impl Agents {
             }
         };
         let ending = ChildEnding::new(turn, &result.ending);
-        parent.recorder.record(&[EventKind::ChildFinished(ending)]).await?;
+        parent.recorder.record(EventKind::ChildFinished(ending));
         halt.map_or(Ok(Ok(result)), Err)
     }
 
@@ -100,7 +103,7 @@ impl Agents {
         turn.child_turn_id = result.turn_id.clone();
         turn.call_id = origin.call_id.map(ToString::to_string);
         turn.step = child.step.clone();
-        origin.turn.recorder.record(&[EventKind::ChildFinished(ChildEnding::kept(turn))]).await?;
+        origin.turn.recorder.record(EventKind::ChildFinished(ChildEnding::kept(turn)));
         Ok(Some(result))
     }
 

@@ -137,7 +137,8 @@ impl Procedure for StagedTask {
             // So that a later turn in the session knows what was asked and done.
             let asked = Message::new(Role::User, self.request.clone());
             let answered = Message::new(Role::Assistant, answer.text);
-            turn.recorder.record(&[asked, answered].map(EventKind::message)).await?;
+            turn.recorder.record(EventKind::message(asked));
+            turn.recorder.record(EventKind::message(answered));
             turn.recorder.set_output(answer.output);
             Ok(())
         })
@@ -197,7 +198,7 @@ impl StagedTask {
         notes: &str,
     ) -> Result<Ending, Halt> {
         let Some(settings) = &self.stages.finalize else {
-            turn.recorder.record(&[EventKind::stage(FINALIZE.name, 0)]).await?;
+            turn.recorder.record(EventKind::stage(FINALIZE.name, 0));
             return Ok(work);
         };
         let stage = &mut StageState::new(FINALIZE, settings, turn.spec.output_schema.clone());
@@ -214,7 +215,7 @@ impl StagedTask {
     ) -> Result<Ending, Halt> {
         let kind = stage.kind;
         turn.stop.check()?;
-        turn.recorder.record(&[EventKind::stage(kind.name, revision)]).await?;
+        turn.recorder.record(EventKind::stage(kind.name, revision));
 
         let child = stage.child(turn, with_sections(&self.request, sections));
         let own_limit = stage.settings.timeout_ms.map(|ms| Duration::from_millis(ms.get()));

@@ -77,9 +77,10 @@ impl Daemon {
                 agents: Agents::new(ChildSessions(turns.clone()), config.agents).into(),
                 library: Library::new(home, misspelt),
                 script_limits: ArcSwap::from_pointee(config.code),
+                script_places: Default::default(),
             };
             let tools = Registry::new(host.clone(), services);
-            Turns::new(sessions.clone(), engine.clone(), tools, records.work.clone())
+            Turns::new(sessions.clone(), engine.clone(), tools)
         });
         Ok(Self {
             home: home.clone(),

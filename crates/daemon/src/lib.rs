@@ -8,7 +8,7 @@
 //! - `daemon` is the parts that those methods call, wired together.
 //! - `session_config` answers what sessions ask of the config.
 //! - `models` says where each model is reached, lists models, and picks one.
-//! - `records`, `socket`, `logging` and `stop` each own one thing for the daemon's life.
+//! - `records`, `runtime`, `socket`, `logging` and `stop` each own one thing for the daemon's life.
 //! - `config` is config.toml.
 
 mod api;
@@ -18,6 +18,7 @@ mod lifecycle;
 mod logging;
 mod models;
 mod records;
+mod runtime;
 mod session_config;
 mod socket;
 mod stop;
@@ -26,3 +27,4 @@ pub use config::{ConfigError, check_config, config_schema, mcp_servers, node_con
 pub use daemon::Options;
 pub use lifecycle::{DaemonError, Stopped, run};
 pub use records::{Records, RecordsError};
+pub use runtime::runtime;

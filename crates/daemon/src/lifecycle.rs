@@ -2,15 +2,16 @@
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep, timeout},
 };
-use turnhouse_gate::audit::Writer;
-use turnhouse_home::{Home, HomeError, Ownership};
-use turnhouse_sessions::keep_pruning;
+use turnhouse_gate::audit::Role;
+use turnhouse_home::{Durability, Home, HomeError, Ownership};
+use turnhouse_sessions::{Deletion, keep_pruning};
 use turnhouse_store::StoreError;
 
 use crate::{
@@ -62,7 +63,7 @@ pub async fn run(
 ) -> Result<Stopped, DaemonError> {
     let mut signals = Signals::listen()?;
     let mut hangups = signal(SignalKind::hangup())?;
-    let config = Config::load(&home.config_file())?;
+    let (config, config_fault) = load_config(home)?;
     home.create()?;
     allow_many_open_files();
     let ownership =
@@ -70,13 +71,14 @@ pub async fn run(
     // What a power cut left; a warden removes its own folder otherwise.
     let _ = std::fs::remove_dir_all(home.scratch());
     let logging = Logging::start(home, &config.daemon);
+    if let Some(error) = config_fault {
+        tracing::warn!(%error, "the old config stays in force");
+    }
 
-    let writer = Writer::Daemon { rotate_bytes: config.daemon.audit_rotate_bytes.get() };
-    let records = Records::open(home, options.bundled, writer).await?;
+    let role = Role::Daemon { rotate_bytes: config.daemon.audit_rotate_bytes.get() };
+    let records = Records::open(home, options.bundled, role)?;
     let daemon = Arc::new(Daemon::new(home, options, config, &records, logging)?);
-    // The first write closes the intents that a crash left open.
-    records.settle().await;
-    daemon.turns.recover().await?;
+    let unfinished_deletion = recover(&daemon).await;
 
     let server = Server::new(daemon.clone())?;
     let socket = Socket::bind(home, &ownership).await;
@@ -93,7 +95,7 @@ pub async fn run(
             }
         };
         tokio::join!(
-            records.keep_checkpoints(),
+            OptionFuture::from(unfinished_deletion.map(Deletion::complete)),
             daemon.host.warm_up(),
             keep_pruning(&daemon.sessions),
             reloads
@@ -107,12 +109,39 @@ pub async fn run(
         () = chores => {}
     }
     let _ = tokio::join!(daemon.host.stop(), timeout(FAREWELL, server.close()));
-    records.settle().await;
+    drop(records);
     tracing::info!("stopped");
-    Ok(Stopped { ownership, successor: daemon.stop.successor() })
+    let successor = daemon.stop.successor();
+    if successor.is_some() {
+        ownership.hand_over(home, daemon.config().source());
+    }
+    Ok(Stopped { ownership, successor })
 }
 
-/// Each running turn holds its folder open, and the usual soft limit is 1,024.
+/// A config that was broken while the last daemon drained for a restart must not leave the user with
+/// no daemon. This one then has the last one's config, and also gives the fault.
+fn load_config(home: &Home) -> Result<(Config, Option<ConfigError>), ConfigError> {
+    let path = home.config_file();
+    match (Config::load(&path), Ownership::handed_over(home)) {
+        (Err(fault), Some(source)) => match Config::parse(&path, source) {
+            Ok(config) => Ok((config, Some(fault))),
+            Err(_) => Err(fault),
+        },
+        (loaded, _) => Ok((loaded?, None)),
+    }
+}
+
+/// Closes what a crash left open. No failure here keeps the daemon from serving other sessions.
+async fn recover(daemon: &Daemon) -> Option<Deletion> {
+    // The first write restores the audit log's end, and closes its open intents.
+    let _ = daemon.gate.flush(Durability::Written).await;
+    if let Err(error) = daemon.turns.recover().await {
+        tracing::error!(%error, "cannot end the turns that the last daemon left open");
+    }
+    daemon.sessions.unfinished_deletion().await.ok().flatten()
+}
+
+/// Connections, sidecars and open folders all take descriptors, and the usual soft limit is 1,024.
 fn allow_many_open_files() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = Some(maximum.unwrap_or(u64::MAX).min(OPEN_FILES));

@@ -42,6 +42,8 @@ impl SessionConfig for ConfigInForce {
         let daemon = &self.config.daemon;
         SessionLimits {
             max_queued_turns: daemon.max_queued_turns,
+            max_running_turns: daemon.max_running_turns.get() as usize,
+            resume_queued_turns: daemon.resume_queued_turns,
             max_frame_bytes: daemon.max_frame_bytes.0,
             relay_bytes: daemon.relay_bytes,
             hook_timeout: daemon.hook_ms.duration(),

@@ -4,10 +4,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::{
-    Gate,
-    audit::{Durability, Intent},
-};
+use turnhouse_gate::{Gate, audit::Intent};
+use turnhouse_home::Durability;
 use turnhouse_host::{Answer, Host, HostError, Scope, ShownTools};
 use turnhouse_protocol::{
     EventKind,
@@ -94,10 +92,6 @@ impl Engine {
         if turn.spec.parent.is_none() {
             turn.lineage.family.link.close().await;
         }
-        if outcome.is_err() {
-            // A call that was dropped has queued its outcome, which belongs before the ending.
-            let _ = self.providers.gate.flush(Durability::Written).await;
-        }
         turn.recorder.close(outcome)
     }
 
@@ -112,7 +106,10 @@ impl Engine {
     ) -> ModelEnding {
         let mut ending = ModelEnding::default();
         let answered = self.interrupt.run_until_cancelled(self.call(model, asked, budget, show));
-        let error = match answered.await.unwrap_or(Err(HostError::Stopping)) {
+        let answered = answered.await.unwrap_or(Err(HostError::Stopping));
+        // The call has happened either way. The log keeps its outcome until that can be written.
+        let _ = self.providers.gate.flush(Durability::Written).await;
+        let error = match answered {
             Ok(Answer { reply, cost, discarded }) => {
                 ending.content = reply.content;
                 ending.stop_reason = reply.stop_reason;

@@ -4,17 +4,19 @@ use std::path::Path;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
+use turnhouse_gate::Step;
 use turnhouse_protocol::{Content, EventKind, TurnError, api::Decision};
 
 use crate::history::History;
 
 /// Where a turn's events go, and what reaches it from clients.
-pub trait Journal: Send + Sync {
+pub trait Journal: Step {
     /// The session's messages so far.
     fn history(&self) -> BoxFuture<'_, Result<History, TurnError>>;
 
-    /// Stores all of the events or none, and only then shows them.
-    fn record<'a>(&'a self, events: &'a [EventKind]) -> BoxFuture<'a, Result<(), TurnError>>;
+    /// Adds an event to the turn's step. It is stored with the next commit, and only then shown. Once a
+    /// commit has failed all later ones do, and the turn is closed from what the store has.
+    fn record(&self, event: EventKind);
 
     /// Shows a live-only event. It never waits.
     fn show(&self, event: EventKind);

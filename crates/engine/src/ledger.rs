@@ -61,6 +61,8 @@ impl Ledger {
                     call.started = true;
                 }
             }
+            // It may have been the start of any of them.
+            EventKind::Damaged { .. } => self.calls.iter_mut().for_each(|call| call.started = true),
             EventKind::ToolFinished { call_id, content, is_error, .. } => {
                 if let Some(call) = self.unanswered(call_id) {
                     call.result = Some(Block::tool_result(call_id, content.clone(), *is_error));
@@ -131,13 +133,17 @@ impl Ledger {
 
 impl OpenCall {
     fn abandoned(&self) -> EventKind {
-        let text = if self.started {
-            "The turn ended while this call was running, so its outcome is unknown."
-        } else {
-            "The turn ended before this call, so it did not run."
-        };
+        if !self.started {
+            return did_not_run(&self.id);
+        }
+        let text = "The turn ended while this call was running, so its outcome is unknown.";
         EventKind::tool_finished(&self.id, ToolOutput::error(text))
     }
+}
+
+pub(crate) fn did_not_run(call_id: &str) -> EventKind {
+    let text = "The turn ended before this call, so it did not run.";
+    EventKind::tool_finished(call_id, ToolOutput::error(text))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tracing::{Instrument, debug_span};
+use turnhouse_home::Durability;
 use turnhouse_protocol::{Content, EventKind};
 
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 pub(crate) type Notify = dyn Fn(&str, String) + Send + Sync;
 
 /// Writes a turn's events to its journal, and owns the ledger that is kept from them. The ledger
-/// sees exactly what was stored, so it can close the turn however that ends.
+/// sees every event, so it can close the turn however that ends.
 pub struct Recorder {
     journal: Arc<dyn Journal>,
     ledger: Mutex<Ledger>,
@@ -33,12 +33,15 @@ impl Recorder {
         &self.journal
     }
 
-    /// Never race this against a cancel: the events might be stored, and the ledger not know.
-    pub async fn record(&self, events: &[EventKind]) -> Result<(), Halt> {
-        self.journal.record(events).instrument(debug_span!("commit")).await?;
-        let mut ledger = self.ledger.lock();
-        events.iter().for_each(|event| ledger.observe(event));
-        Ok(())
+    /// Adds an event to the turn's step. The gate commits that before it gives any permit.
+    pub fn record(&self, event: EventKind) {
+        self.ledger.lock().observe(&event);
+        self.journal.record(event);
+    }
+
+    /// Waits until the step is stored, before something that needs no permit depends on it.
+    pub async fn commit(&self) -> Result<(), Halt> {
+        Ok(self.journal.commit(Durability::Written).await?)
     }
 
     /// Shows each message once a turn, however many rounds give it.

@@ -59,6 +59,7 @@ impl RunningTurn {
             workspace: self.workspace.local_path(),
             held: &self.lineage.held,
             notice: self.recorder.notifier(),
+            step: Some(&**self.recorder.journal()),
             ..Scope::NONE
         }
     }

@@ -47,7 +47,21 @@ impl Size {
 
 /// How long the value is as JSON, without keeping that JSON.
 pub fn json_bytes(value: &impl Serialize) -> usize {
-    Size::of(value).bytes as usize
+    struct Length(usize);
+    impl io::Write for Length {
+        fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+            self.0 += json.len();
+            Ok(json.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut length = Length(0);
+    let _ = serde_json::to_writer(&mut length, value);
+    length.0
 }
 
 fn tokens(content: &Content) -> u64 {

@@ -9,8 +9,3 @@ pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) fn now() -> String {
     format!("{:.6}", jiff::Timestamp::now())
 }
-
-/// The current time, as part of the name of a file that is set aside.
-pub(crate) fn file_stamp() -> String {
-    jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string()
-}

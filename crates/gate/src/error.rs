@@ -2,7 +2,8 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use turnhouse_protocol::ErrorCode;
+use turnhouse_home::files;
+use turnhouse_protocol::{ErrorCode, TurnError};
 
 use crate::trust::{digest::DigestError, file::TrustFileError};
 
@@ -25,17 +26,20 @@ pub enum Refusal {
     )]
     Disabled { target: String, reason: Option<String> },
     #[error(
-        "every call is refused while {} cannot be read: {source}; \
-         mend it, or start anew with `turnhouse trust reset`",
-        path.display()
+        "every call is refused while {} cannot be read: {source}; {}",
+        path.display(),
+        source.advice()
     )]
     TrustUnreadable { path: PathBuf, source: Arc<TrustFileError> },
     #[error(
-        "the audit log {} cannot be written: {source}; \
-         nothing runs until it can, so free some space or mend the file",
-        path.display()
+        "the audit log {} cannot be written: {source}; {}",
+        path.display(),
+        files::advice(source, "nothing runs until it can, so free some space or mend the file")
     )]
     AuditUnavailable { path: PathBuf, source: Arc<io::Error> },
+    /// The events that had to be stored with the record could not be.
+    #[error("{}", .0.message)]
+    Uncommitted(Arc<TurnError>),
 }
 
 impl Refusal {
@@ -49,11 +53,12 @@ impl Refusal {
             Self::Disabled { .. } => ErrorCode::TrustDisabled,
             Self::TrustUnreadable { .. } => ErrorCode::TrustUnreadable,
             Self::AuditUnavailable { .. } => ErrorCode::AuditUnavailable,
+            Self::Uncommitted(error) => error.code,
         }
     }
 }
 
-impl From<Refusal> for turnhouse_protocol::TurnError {
+impl From<Refusal> for TurnError {
     fn from(refusal: Refusal) -> Self {
         Self::new(refusal.code(), refusal)
     }

@@ -1,31 +1,25 @@
 //! The one place that decides whether an operation may go ahead, and puts it on record.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, io, path::PathBuf, sync::Arc};
 
-use tokio::sync::watch;
-use turnhouse_home::{Home, IsAlone, files};
+use turnhouse_home::{Durability, Home, files};
 
 use crate::{
     audit::{
-        head::Checkpoint,
         log::Log,
         record::{
             Decision, HookRef, HookStep, Intent, IntentOutcome, OutcomeKind, Record, ToolRecord,
             TrustAction,
         },
-        writer::{Durability, Writer},
     },
     clock,
     error::{ChangeError, Recorded, Refusal},
     permit::{Action, CallPermit, Cleared, Operation, RequestPermit, SpawnPermit},
+    step::Step,
     tool_permit::{ToolPermit, ToolScope},
     trust::{
         access::{Access, Sandbox},
-        digest,
+        digest::DigestCheck,
         file::{Disabled, Grant, Pin, Trust, TrustCache},
     },
 };
@@ -42,6 +36,7 @@ pub struct Gate {
     log: Log,
     bundled: &'static [&'static str],
     trust: TrustCache,
+    digests: DigestCheck,
 }
 
 /// An extension as it is now, to be compared with its grant before it starts.
@@ -54,17 +49,15 @@ pub struct Candidate {
 }
 
 impl Gate {
-    /// Starts the thread that writes the audit log. `bundled` names the sidecars that need no
-    /// grant, and `checkpoint` is the head of the log as the store last saved it.
-    pub fn open(
-        home: &Home,
-        bundled: &'static [&'static str],
-        writer: Writer,
-        checkpoint: Option<Checkpoint>,
-        is_alone: IsAlone,
-    ) -> io::Result<Self> {
-        let log = Log::start(home, writer, checkpoint, is_alone)?;
-        Ok(Self { home: home.clone(), log, bundled, trust: TrustCache::default() })
+    /// `bundled` names the sidecars that need no grant.
+    pub fn new(home: &Home, bundled: &'static [&'static str], log: Log) -> Self {
+        Self {
+            home: home.clone(),
+            log,
+            bundled,
+            trust: TrustCache::default(),
+            digests: DigestCheck::default(),
+        }
     }
 
     /// trust.json as it is now. It is read each time, so an edit by any means holds at once.
@@ -100,7 +93,7 @@ impl Gate {
                 return Err(Refusal::EntryChanged(id.to_owned()));
             }
         } else if let Pin::Digest(granted) = &grant.digest
-            && *granted != folder_digest(id, &self.home.extensions().join(id)).await?
+            && !self.has_files(id, granted).await?
         {
             return Err(Refusal::Changed(id.to_owned()));
         }
@@ -145,23 +138,26 @@ impl Gate {
         Ok(SpawnPermit::new(cleared, sandbox))
     }
 
-    /// Admits a provider call, once its intent is on disk.
+    /// Admits a provider call, once its intent and its turn's `step` are on disk.
     ///
     /// Wait for a slot in the sidecar first, and send the call at once: trust.json is not checked
     /// again, so a permit that waited in a queue could be stale.
-    pub async fn admit(&self, call: Intent) -> Result<CallPermit, Refusal> {
+    pub async fn admit(
+        &self,
+        call: Intent,
+        step: Option<&dyn Step>,
+    ) -> Result<CallPermit, Refusal> {
         if let Err(refusal) = self.check(&call.plugin_id, Some(&call.provider_id)) {
             self.record_blocked(call, &refusal).await;
             return Err(refusal);
         }
-        let intent = self.log.reserve(Durability::Synced).await;
         let outcome = self.log.reserve(Durability::Written).await;
         // The permit exists before the intent is sent, so that a caller who gives up while the
         // disk is busy still leaves an outcome.
-        let permit = CallPermit::new(call.clone(), outcome);
-        if let Err(error) = intent.write(Record::ProviderIntent(call)).await {
-            let refusal = self.audit_unavailable(error);
-            permit.fail(refusal.code()).await;
+        let permit = CallPermit::new(call.clone(), outcome, self.log.clone());
+        let intent = Record::ProviderIntent(call);
+        if let Err(refusal) = self.record_in(step, intent, Durability::Synced).await {
+            permit.fail(refusal.code());
             return Err(refusal);
         }
         Ok(permit)
@@ -176,14 +172,15 @@ impl Gate {
         self.check(plugin, Some(provider))?;
         let record =
             Record::ProviderListing { plugin_id: plugin.into(), provider_id: provider.into() };
-        self.admit_request(plugin, Action::Listing { provider: provider.into() }, record).await
+        self.admit_request(plugin, Action::Listing { provider: provider.into() }, record, None)
+            .await
     }
 
     /// Admits a command that the user runs in an extension.
     pub async fn admit_command(&self, plugin: &str) -> Result<RequestPermit, Refusal> {
         self.check(plugin, None)?;
         let record = Record::Command { plugin_id: plugin.into() };
-        self.admit_request(plugin, Action::Command, record).await
+        self.admit_request(plugin, Action::Command, record, None).await
     }
 
     /// Admits showing an event to an extension's hook.
@@ -191,10 +188,11 @@ impl Gate {
         &self,
         plugin: &str,
         event: &HookRef<'_>,
+        step: Option<&dyn Step>,
     ) -> Result<RequestPermit, Refusal> {
         self.check(plugin, None)?;
         let record = event.record(plugin, HookStep::Shown);
-        self.admit_request(plugin, Action::Hook(event.kind), record).await
+        self.admit_request(plugin, Action::Hook(event.kind), record, step).await
     }
 
     /// Records what a hook did with an event that it was shown.
@@ -202,9 +200,9 @@ impl Gate {
         &self,
         plugin: &str,
         event: &HookRef<'_>,
-        step: HookStep,
+        action: HookStep,
     ) -> Result<(), Refusal> {
-        self.record(event.record(plugin, step), Durability::Written).await
+        self.record(event.record(plugin, action), Durability::Written).await
     }
 
     /// Records a provider call that was refused before it came to `admit`.
@@ -214,24 +212,27 @@ impl Gate {
         let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
     }
 
-    /// Puts an approved call on record. One that may have effects waits for the disk.
+    /// Puts an approved call on record, together with its turn's `step`. It waits for the disk, unless
+    /// the tool is built in and changes nothing.
     pub async fn admit_tool(
         &self,
         record: ToolRecord,
         scope: ToolScope,
+        step: Option<&dyn Step>,
     ) -> Result<ToolPermit, Refusal> {
-        let durability = if scope.is_read_only { Durability::Written } else { Durability::Synced };
-        self.record_tool(record, durability).await?;
+        let is_harmless = scope.is_read_only && record.runtime_name.is_none();
+        let durability = if is_harmless { Durability::Written } else { Durability::Synced };
+        self.record_in(step, Record::Tool(record), durability).await?;
         Ok(ToolPermit(scope))
     }
 
-    /// Records a decision on a tool call and gives no permit, as for a call that is denied.
-    pub async fn record_tool(
+    /// Records that a tool call may not run.
+    pub async fn record_denial(
         &self,
         tool: ToolRecord,
-        durability: Durability,
+        step: Option<&dyn Step>,
     ) -> Result<(), Refusal> {
-        self.record(Record::Tool(tool), durability).await
+        self.record_in(step, Record::Tool(tool), Durability::Written).await
     }
 
     /// Waits until every record so far has this durability, including those of dropped permits.
@@ -244,15 +245,9 @@ impl Gate {
         self.log.begin_closing();
     }
 
-    /// Resolves once the log has records that are written but not synced, so that the caller can
-    /// schedule a [`flush`](Self::flush).
-    pub async fn unsynced(&self) {
-        self.log.unsynced().await;
-    }
-
-    /// The log's head each time it reaches the disk, for the store to keep.
-    pub fn checkpoints(&self) -> watch::Receiver<Option<Checkpoint>> {
-        self.log.checkpoints()
+    async fn has_files(&self, id: &str, digest: &str) -> Result<bool, Refusal> {
+        let matches = self.digests.matches(&self.home.extensions().join(id), digest).await;
+        matches.map_err(|source| Refusal::Uncheckable { id: id.to_owned(), source: source.into() })
     }
 
     async fn admit_request(
@@ -260,14 +255,31 @@ impl Gate {
         plugin: &str,
         action: Action,
         record: Record,
+        step: Option<&dyn Step>,
     ) -> Result<RequestPermit, Refusal> {
-        self.record(record, Durability::Synced).await?;
+        self.record_in(step, record, Durability::Synced).await?;
         Ok(RequestPermit::new(Operation::new(plugin, action)))
     }
 
     async fn record(&self, record: Record, durability: Durability) -> Result<(), Refusal> {
-        let reserved = self.log.reserve(durability).await;
-        reserved.write(record).await.map_err(|error| self.audit_unavailable(error))
+        self.record_in(None, record, durability).await
+    }
+
+    /// Commits a record: with the events of its turn's step, or else by itself.
+    async fn record_in(
+        &self,
+        step: Option<&dyn Step>,
+        record: Record,
+        durability: Durability,
+    ) -> Result<(), Refusal> {
+        let written = self.log.reserve(durability).await.queue(record);
+        match step {
+            Some(step) => {
+                step.commit(durability).await.map_err(|error| Refusal::Uncommitted(error.into()))?
+            }
+            None => self.log.commit(),
+        }
+        written.await.map_err(|error| self.audit_unavailable(error))
     }
 
     fn audit_unavailable(&self, source: Arc<io::Error>) -> Refusal {
@@ -328,7 +340,7 @@ impl Gate {
         let _lock = self.lock_trust()?;
         self.record_change(TrustAction::Reset, None, None).await?;
         let path = self.home.trust_file();
-        let aside = path.with_extension(format!("{}.json", clock::file_stamp()));
+        let aside = path.with_extension(format!("{}.json", files::stamp()));
         let aside = match fs::rename(&path, &aside) {
             Ok(()) => Some(aside),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -360,9 +372,4 @@ impl Gate {
     fn trust_unwritable(&self, source: io::Error) -> ChangeError {
         ChangeError::Write { path: self.home.trust_file(), source }
     }
-}
-
-async fn folder_digest(id: &str, folder: &Path) -> Result<String, Refusal> {
-    let digest = digest::digest(folder).await;
-    digest.map_err(|source| Refusal::Uncheckable { id: id.to_owned(), source: source.into() })
 }

@@ -15,6 +15,7 @@ mod clock;
 mod error;
 mod gate;
 mod permit;
+mod step;
 #[cfg(test)]
 mod tests;
 mod tool_permit;
@@ -23,4 +24,5 @@ pub mod trust;
 pub use error::{ChangeError, Recorded, Refusal};
 pub use gate::{Candidate, Gate};
 pub use permit::{Action, CallPermit, Cleared, PermitMismatch, RequestPermit, SpawnPermit};
+pub use step::Step;
 pub use tool_permit::{ToolPermit, ToolScope};

@@ -9,7 +9,7 @@ use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
 use crate::{
     audit::{
-        log::ReservedRecord,
+        log::{Log, ReservedRecord},
         record::{Intent, IntentOutcome, OutcomeKind, Record},
     },
     trust::{access::Sandbox, file::Grant},
@@ -87,8 +87,9 @@ impl fmt::Display for Operation {
 
 /// Proof that trust was checked for one provider call, and that its intent is on disk.
 ///
-/// End it with [`succeed`](Self::succeed), [`discard`](Self::discard) or [`fail`](Self::fail). If
-/// it is dropped instead, it records the call as canceled.
+/// End it with [`succeed`](Self::succeed), [`discard`](Self::discard) or [`fail`](Self::fail). Those
+/// queue the outcome for the caller's next commit. If it is dropped instead, it records the call as
+/// canceled.
 #[must_use]
 pub struct CallPermit {
     call: Intent,
@@ -96,11 +97,12 @@ pub struct CallPermit {
     first_event_ms: Option<u64>,
     /// The outcome's place in the log's queue, reserved so that `Drop` need not wait for one.
     outcome: Option<ReservedRecord>,
+    log: Log,
 }
 
 impl CallPermit {
-    pub(crate) fn new(call: Intent, outcome: ReservedRecord) -> Self {
-        Self { call, admitted: Instant::now(), first_event_ms: None, outcome: Some(outcome) }
+    pub(crate) fn new(call: Intent, outcome: ReservedRecord, log: Log) -> Self {
+        Self { call, admitted: Instant::now(), first_event_ms: None, outcome: Some(outcome), log }
     }
 
     /// The call that this permit is for.
@@ -121,30 +123,29 @@ impl CallPermit {
     }
 
     /// Records that the provider replied.
-    pub async fn succeed(self, tools_requested: usize, usage: Option<Usage>, cost: Option<Cost>) {
+    pub fn succeed(self, tools_requested: usize, usage: Option<Usage>, cost: Option<Cost>) {
         let ok = IntentOutcome::new(OutcomeKind::Ok, None);
-        self.finish(IntentOutcome { tools_requested, usage, cost, ..ok }).await;
+        self.finish(IntentOutcome { tools_requested, usage, cost, ..ok });
     }
 
     /// Records that the provider replied, and will charge for it, but the reply cannot be used.
-    pub async fn discard(self, code: ErrorCode, usage: Option<Usage>, cost: Option<Cost>) {
+    pub fn discard(self, code: ErrorCode, usage: Option<Usage>, cost: Option<Cost>) {
         self.finish(IntentOutcome {
             usage,
             cost,
             ..IntentOutcome::new(OutcomeKind::Error, Some(code))
-        })
-        .await;
+        });
     }
 
     /// Records that the call ended with no reply.
-    pub async fn fail(self, code: ErrorCode) {
-        self.finish(IntentOutcome::new(OutcomeKind::Error, Some(code))).await;
+    pub fn fail(self, code: ErrorCode) {
+        self.finish(IntentOutcome::new(OutcomeKind::Error, Some(code)));
     }
 
-    async fn finish(mut self, outcome: IntentOutcome) {
+    fn finish(mut self, outcome: IntentOutcome) {
         if let Some(reserved) = self.outcome.take() {
             // The call has happened either way. The log keeps the record until it can be written.
-            let _ = reserved.write(self.record(outcome)).await;
+            drop(reserved.queue(self.record(outcome)));
         }
     }
 
@@ -162,13 +163,13 @@ impl CallPermit {
 impl Drop for CallPermit {
     fn drop(&mut self) {
         if let Some(reserved) = self.outcome.take() {
-            let outcome = if reserved.log_is_closing() {
+            let outcome = if self.log.is_closing() {
                 IntentOutcome::interrupted()
             } else {
                 IntentOutcome::new(OutcomeKind::Canceled, None)
             };
-            // `write` has queued the record by the time that it returns.
-            drop(reserved.write(self.record(outcome)));
+            drop(reserved.queue(self.record(outcome)));
+            self.log.commit();
         }
     }
 }

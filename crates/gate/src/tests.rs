@@ -1,15 +1,15 @@
 //! The gate on a real trust.json and audit log, in a temporary home.
 
-use std::{fs, sync::Arc};
+use std::fs;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use turnhouse_home::Home;
+use turnhouse_home::{Durability, Home};
 use turnhouse_protocol::{ErrorCode, ModelId, extension::HookKind};
 
 use crate::{
     Action, Candidate, Gate, Refusal, ToolScope,
-    audit::{self, Decision, Durability, Head, HookRef, Intent, Snapshot, ToolRecord, Writer},
+    audit::{self, Decision, Head, HookRef, Intent, Role, Snapshot, ToolRecord, Writer},
     trust::{self, Access, Grant, Network, Pin, Sandbox, Trust},
 };
 
@@ -46,8 +46,8 @@ impl Fixture {
 }
 
 fn open(home: &Home) -> Gate {
-    let writer = Writer::Daemon { rotate_bytes: u64::MAX };
-    Gate::open(home, &["builtin"], writer, None, Arc::new(|| false)).unwrap()
+    let log = Writer::spawn_alone(home, Role::Daemon { rotate_bytes: u64::MAX }).unwrap();
+    Gate::new(home, &["builtin"], log)
 }
 
 fn model(id: &str) -> ModelId {
@@ -80,9 +80,9 @@ impl Kind {
                 let cleared = gate.clear_spawn("acme", &Candidate::default()).await?;
                 gate.admit_spawn(cleared, None).await.map(drop)
             }
-            Self::Call => gate.admit(call()).await.map(drop),
+            Self::Call => gate.admit(call(), None).await.map(drop),
             Self::Listing => gate.admit_listing("acme", "one").await.map(drop),
-            Self::Hook => gate.admit_hook("acme", &HOOK).await.map(drop),
+            Self::Hook => gate.admit_hook("acme", &HOOK, None).await.map(drop),
             Self::Command => gate.admit_command("acme").await.map(drop),
             Self::Tool => {
                 let record = ToolRecord {
@@ -97,7 +97,7 @@ impl Kind {
                 };
                 let scope =
                     ToolScope { tool: "read".into(), subject: "a".into(), is_read_only: true };
-                gate.admit_tool(record, scope).await.map(drop)
+                gate.admit_tool(record, scope, None).await.map(drop)
             }
         }
     }
@@ -256,11 +256,11 @@ async fn a_call_has_one_outcome_however_it_ends() {
     ];
     for (ending, outcome) in cases {
         let mut fixture = Fixture::new();
-        let permit = fixture.gate.admit(call()).await.unwrap();
+        let permit = fixture.gate.admit(call(), None).await.unwrap();
         match ending {
-            "succeed" => permit.succeed(0, None, None).await,
-            "discard" => permit.discard(ErrorCode::Refused, None, None).await,
-            "fail" => permit.fail(ErrorCode::Timeout).await,
+            "succeed" => permit.succeed(0, None, None),
+            "discard" => permit.discard(ErrorCode::Refused, None, None),
+            "fail" => permit.fail(ErrorCode::Timeout),
             "drop" => drop(permit),
             "shutdown" => {
                 fixture.gate.begin_shutdown();
@@ -279,7 +279,7 @@ async fn a_call_has_one_outcome_however_it_ends() {
 #[tokio::test]
 async fn a_call_permit_is_for_one_model() {
     let fixture = Fixture::new();
-    let permit = fixture.gate.admit(call()).await.unwrap();
+    let permit = fixture.gate.admit(call(), None).await.unwrap();
     let cases = [
         ("acme:one:small", true),
         ("builtin:one:small", false),
@@ -302,7 +302,7 @@ async fn a_request_permit_is_for_one_action_in_one_sidecar() {
         ("acme", Action::Listing { provider: "one".into() }, false),
     ];
     for (plugin, action, is_allowed) in cases {
-        let permit = fixture.gate.admit_hook("acme", &HOOK).await.unwrap();
+        let permit = fixture.gate.admit_hook("acme", &HOOK, None).await.unwrap();
         let redeemed = permit.redeem(plugin, action.clone());
         assert_eq!(redeemed.is_ok(), is_allowed, "{plugin} {action:?}");
     }
@@ -336,7 +336,7 @@ async fn what_verify_finds_in_a_damaged_log() {
     let log = fs::read_to_string(home.audit_log()).unwrap();
     let lines: Vec<_> = log.split_inclusive('\n').collect();
     let [one, two, three] = lines[..] else { panic!("{log}") };
-    let checkpoint: Head = gate.checkpoints().borrow().clone().unwrap().head;
+    let checkpoint = Head::of(3, three.trim_end().as_bytes());
     let edited = |line: &str| line.replace("acme", "ACME");
     #[rustfmt::skip]
     let cases = [

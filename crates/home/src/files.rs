@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::io::Errno;
+
 /// Creates a folder and any missing parents, for their owner alone.
 pub fn create_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -27,6 +29,22 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     sync_folder(folder)
+}
+
+/// The current time, as part of the name of a file that is set aside.
+pub fn stamp() -> String {
+    jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string()
+}
+
+/// What the user can do about a failure to use a file: `usual`, unless the file is not at fault.
+pub fn advice(error: &io::Error, usual: &'static str) -> &'static str {
+    match Errno::from_io_error(error) {
+        Some(Errno::MFILE | Errno::NFILE) => {
+            "the file is not at fault: close some connections, or raise the limit (`ulimit -n`)"
+        }
+        Some(Errno::NOMEM) => "the file is not at fault: free some memory",
+        _ => usual,
+    }
 }
 
 /// Makes a new or renamed entry survive a power cut.

@@ -166,6 +166,30 @@ impl Home {
         self.data.join("node")
     }
 
+    /// The folder of what the user edits. It may be the same as [`data`](Self::data).
+    pub fn config(&self) -> &Path {
+        &self.config
+    }
+
+    /// Whether an entry of one of the two folders belongs in the config's, in a home that has both.
+    pub fn is_config(&self, entry: &Path) -> bool {
+        let known = [
+            self.config_file(),
+            self.trust_file(),
+            self.extensions(),
+            self.agents(),
+            self.workflows(),
+        ];
+        known.iter().any(|path| path == entry) || entry.parent() != Some(&self.data)
+    }
+
+    /// Whether an entry of the data folder is about the processes that run here, and of no use elsewhere.
+    pub fn is_transient(&self, entry: &Path) -> bool {
+        [self.run(), self.logs(), self.scratch(), self.node_scratch(), self.socket.clone()]
+            .iter()
+            .any(|path| path == entry)
+    }
+
     pub fn data(&self) -> &Path {
         &self.data
     }
@@ -184,6 +208,11 @@ impl Home {
 
     pub fn sessions_db(&self) -> PathBuf {
         self.data.join("sessions.db")
+    }
+
+    /// Holds disk space back, so that a session can still be deleted when the disk is full.
+    pub fn reserve(&self) -> PathBuf {
+        self.run().join("reserve")
     }
 
     pub fn daemon_log(&self) -> PathBuf {

@@ -6,14 +6,14 @@
 //!
 //! Internal to Turnhouse: use `turnhouse-client` or `turnhouse-sdk`.
 
+mod commit;
 pub mod files;
 mod layout;
 mod ownership;
 pub mod paths;
-mod shared_writer;
 pub mod template;
 pub mod text;
 
+pub use commit::{Bell, Durability};
 pub use layout::{Home, HomeError};
 pub use ownership::Ownership;
-pub use shared_writer::{IsAlone, SharedWriter};

@@ -42,8 +42,14 @@ impl Ownership {
     }
 
     /// Keeps clients from starting a daemon of their own while this process becomes the next one.
-    pub fn hand_over(&self, home: &Home) {
-        let _ = files::replace(&handover_file(home), b"");
+    /// That one can read `note` until it has taken the lock.
+    pub fn hand_over(&self, home: &Home, note: &str) {
+        let _ = files::replace(&handover_file(home), note.as_bytes());
+    }
+
+    /// The note of a daemon that is restarting now.
+    pub fn handed_over(home: &Home) -> Option<String> {
+        fs::read_to_string(handover_file(home)).ok().filter(|_| is_handed_over(home))
     }
 
     /// Whether a daemon owns the home, or one that is restarting is about to own it again.
@@ -53,14 +59,10 @@ impl Ownership {
             File::open(home.data()).is_ok_and(locked)
                 || File::open(lock_file(home)).is_ok_and(locked)
         };
-        let is_handed_over = || {
-            let since = fs::metadata(handover_file(home)).and_then(|meta| meta.modified());
-            since.is_ok_and(|since| since.elapsed().unwrap_or_default() < HANDOVER)
-        };
         // A restart writes the handover file before it releases the lock, and the next daemon
         // removes the file after it takes the lock. Looking at the lock again catches a daemon that
         // did both between the first two looks.
-        is_owned() || is_handed_over() || is_owned()
+        is_owned() || is_handed_over(home) || is_owned()
     }
 
     /// Where the owner listens, which need not be where this process's environment would put it.
@@ -72,6 +74,11 @@ impl Ownership {
             _ => home.socket().to_owned(),
         }
     }
+}
+
+fn is_handed_over(home: &Home) -> bool {
+    let since = fs::metadata(handover_file(home)).and_then(|meta| meta.modified());
+    since.is_ok_and(|since| since.elapsed().unwrap_or_default() < HANDOVER)
 }
 
 fn lock_file(home: &Home) -> PathBuf {

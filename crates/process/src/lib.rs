@@ -14,6 +14,7 @@ mod child;
 mod installation;
 mod lifeline;
 mod linux;
+pub mod memory;
 pub mod sandbox;
 mod tail;
 mod unwatched;

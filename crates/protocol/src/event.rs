@@ -158,6 +158,9 @@ pub enum EventKind {
     /// This subscriber missed live-only events. It misses no stored one.
     #[non_exhaustive]
     Lagged {},
+    /// It stands for a stored event that can no longer be read. Its `turn_id` is empty.
+    #[non_exhaustive]
+    Damaged {},
     /// An event from a later release.
     #[serde(other)]
     #[schemars(skip)]
@@ -443,6 +446,10 @@ impl EventKind {
 
     pub fn model_progress(task: String, done: u64, total: u64) -> Self {
         Self::ModelProgress { task, done, total }
+    }
+
+    pub fn damaged() -> Self {
+        Self::Damaged {}
     }
 
     pub fn lagged() -> Self {

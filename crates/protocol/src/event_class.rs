@@ -30,7 +30,10 @@ impl EventKind {
                 let is_history = ending.was_refused() || ending.was_stopped_by_the_gate();
                 EventClass { is_history, ..SYNCED }
             }
-            Self::Message { .. } | Self::Compacted(_) | Self::Injected { .. } => HISTORY,
+            Self::Message { .. }
+            | Self::Compacted(_)
+            | Self::Injected { .. }
+            | Self::Damaged {} => HISTORY,
             Self::Retrying(retry) => EventClass { is_history: retry.drops_thinking, ..STORED },
             Self::ApprovalAnswered { covers, .. } => {
                 EventClass { is_history: covers.is_some(), ..STORED }

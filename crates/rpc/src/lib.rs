@@ -16,5 +16,5 @@ mod peer;
 pub use budget::ByteBudget;
 pub use framing::{Frame, FrameReader, Framing};
 pub use message::{Incoming, RemoteError, RequestId};
-pub use nesting::nests_deeper_than;
+pub use nesting::{MAX_VALUES, has_too_many_values, nests_deeper_than};
 pub use peer::{CallError, Closed, Inbox, Listener, Options, Peer, Pending, Route};

@@ -44,6 +44,10 @@ pub trait SessionConfig: Send + Sync {
 pub struct SessionLimits {
     /// Behind a session's running turn. It also bounds the prompts that wait to steer a turn.
     pub max_queued_turns: usize,
+    /// In all sessions together. It is read once.
+    pub max_running_turns: usize,
+    /// Whether a turn that has not begun when the daemon ends is run by the next one.
+    pub resume_queued_turns: bool,
     pub max_frame_bytes: usize,
     /// What may wait for each subscriber.
     pub relay_bytes: usize,

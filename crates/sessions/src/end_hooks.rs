@@ -22,7 +22,7 @@ pub(crate) struct EndHooks {
 
 /// What the hook is told of a session, read while that still exists.
 #[must_use]
-pub struct SessionEnd {
+pub(crate) struct SessionEnd {
     host: Arc<Host>,
     id: SessionId,
     /// None if it is on another machine.
@@ -75,7 +75,7 @@ impl EndHooks {
 }
 
 impl SessionEnd {
-    pub async fn tell_hooks(self) {
+    pub(crate) async fn tell_hooks(self) {
         let Self { host, id, workspace, transcript } = self;
         let scope = Scope { session_id: Some(&id), workspace: workspace.as_deref(), ..Scope::NONE };
         host.on_session_end(transcript, scope).await;

@@ -11,6 +11,7 @@
 //! The crate knows nothing of JSON-RPC, or of how the config is written.
 
 mod config;
+mod deletion;
 mod end_hooks;
 mod environments;
 mod error;
@@ -18,15 +19,16 @@ mod relay;
 mod retention;
 mod session;
 mod sessions;
+mod spending;
 mod turn;
 
 pub use config::{Retention, SessionConfig, SessionLimits};
-pub use end_hooks::SessionEnd;
+pub use deletion::Deletion;
 pub use environments::size as environment_size;
 pub use error::{InvalidPrompt, SessionError};
 pub use relay::{LiveFeed, Subscriber};
 pub use retention::keep_pruning;
-pub use session::Subscription;
+pub use session::{Queued, Subscription};
 pub use sessions::Sessions;
 pub use turn::{ChildSessions, TurnRequest, Turns, Work};
 

@@ -40,12 +40,10 @@ async fn prune_sessions(sessions: &Sessions) -> Result<(), SessionError> {
             continue;
         }
         match sessions.delete(&id.as_str().into()).await {
-            Ok(ends) => {
+            Ok(deletion) => {
                 tracing::info!(session = id, "deleted as unused");
                 count += 1;
-                for end in ends {
-                    end.tell_hooks().await;
-                }
+                deletion.complete().await;
             }
             Err(SessionError::SessionActive | SessionError::NoSession) => {}
             Err(error) => return Err(error),

@@ -16,10 +16,12 @@ use turnhouse_store::{SessionRecord, Store};
 use crate::{
     PAGE_BYTES,
     config::SessionConfig,
+    deletion::Deletion,
     end_hooks::{EndHooks, SessionEnd},
     environments::Environments,
     error::SessionError,
     session::{OpenSessions, Session, Subscription},
+    spending::Spending,
 };
 
 const PAGE_SESSIONS: usize = 200;
@@ -36,6 +38,7 @@ pub struct Sessions {
     pub(crate) open: OpenSessions,
     pub(crate) environments: Environments,
     pub(crate) end_hooks: EndHooks,
+    spending: Spending,
 }
 
 impl Sessions {
@@ -49,6 +52,7 @@ impl Sessions {
             reconfigured: Notify::new(),
             environments: Environments::default(),
             end_hooks: EndHooks::new(host),
+            spending: Spending::default(),
         }
     }
 
@@ -76,16 +80,19 @@ impl Sessions {
     /// The session, with a page of its messages after event `after`.
     pub async fn get(&self, id: &SessionId, after: u64) -> Result<SessionPage, SessionError> {
         let mut page = SessionPage::default();
-        page.info = self.info(self.session(id).describe().await?);
-        (page.usage, page.costs) = self.store.spending(id).await?;
+        let record = self.session(id).describe().await?;
+        (page.usage, page.costs) = self.spending.of(&self.store, &record).await?;
         (page.cost, page.currency) = page.costs.total();
+        page.info = self.info(record);
         let stored = self.store.history(id, after, PAGE_BYTES).await?;
-        for event in &stored.events {
-            if let EventKind::Message { message, .. } = event.parse()?.kind {
-                page.messages.push(message);
+        page.next = stored.next;
+        for event in stored.events {
+            match event.kind {
+                EventKind::Message { message, .. } => page.messages.push(message),
+                EventKind::Damaged { .. } => page.damaged.extend(event.seq),
+                _ => {}
             }
         }
-        page.next = stored.events.last().filter(|_| !stored.is_last).map(|last| last.seq);
         Ok(page)
     }
 
@@ -107,16 +114,28 @@ impl Sessions {
         id: &SessionId,
         at: Option<TurnId>,
     ) -> Result<SessionId, SessionError> {
+        self.session(id).describe().await?;
+        let cut = match at {
+            None => self.store.last_ending(id).await?.unwrap_or(0),
+            Some(turn_id) => {
+                let turn = self.store.turn(&turn_id).await?.filter(|turn| turn.session_id == **id);
+                turn.ok_or(SessionError::NoTurn)?
+                    .finished_seq
+                    .ok_or(SessionError::TurnUnfinished)?
+            }
+        };
         let copy = SessionId::generate();
-        self.session(id).fork(copy.clone(), at).await?;
+        if !self.store.fork(id, &copy, cut).await? {
+            return Err(SessionError::NoSession);
+        }
         if let Some(env) = self.environments.get(id) {
             self.environments.set(&copy, Environment::clone(&env))?;
         }
         Ok(copy)
     }
 
-    /// Deletes the session and those of its child agents, all or none. The caller tells the hooks.
-    pub async fn delete(&self, id: &SessionId) -> Result<Vec<SessionEnd>, SessionError> {
+    /// Deletes the session and those of its child agents, all or none.
+    pub async fn delete(&self, id: &SessionId) -> Result<Deletion, SessionError> {
         let ids = self.store.family(id).await?;
         let family: Vec<_> = ids.iter().map(|id| self.session(&id.as_str().into())).collect();
         // Freezing checks this too. Here it saves reading their transcripts.
@@ -133,15 +152,20 @@ impl Sessions {
         for session in family.iter().rev() {
             frozen.push(session.freeze().await?);
         }
-        self.store.delete_sessions(ids).await?;
+        self.store.hide(ids.clone()).await?;
         frozen.into_iter().for_each(|session| session.deleted());
 
         for Session { id, .. } in family.iter().map(Arc::as_ref) {
             self.environments.remove(id);
             self.end_hooks.forget(id);
-            let _ = std::fs::remove_dir_all(self.home.spill(id));
         }
-        Ok(ends)
+        Ok(self.deletion(ids, ends))
+    }
+
+    /// The deletes and forks that the last daemon left half done. Ask before any fork has begun.
+    pub async fn unfinished_deletion(&self) -> Result<Option<Deletion>, SessionError> {
+        let ids = self.store.hidden().await?;
+        Ok((!ids.is_empty()).then(|| self.deletion(ids, Vec::new())))
     }
 
     pub async fn subscribe(
@@ -183,6 +207,10 @@ impl Sessions {
 
     pub(crate) fn session(&self, id: &SessionId) -> Arc<Session> {
         self.open.open(id, self.config().limits().relay_bytes)
+    }
+
+    fn deletion(&self, ids: Vec<String>, ends: Vec<SessionEnd>) -> Deletion {
+        Deletion { home: self.home.clone(), store: self.store.clone(), ids, ends }
     }
 
     fn info(&self, record: SessionRecord) -> SessionInfo {

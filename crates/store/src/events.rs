@@ -5,16 +5,18 @@
 
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension, Params, params};
-use serde_json::value::RawValue;
-use turnhouse_home::text;
-use turnhouse_protocol::{Event, EventClass, EventKind, ModelId};
+use rusqlite::{Connection, Row, params};
+use serde_json::value::{RawValue, to_raw_value};
+use turnhouse_home::{Durability, text};
+use turnhouse_protocol::{Content, Event, EventClass, EventKind, ModelId};
 
-use crate::{Durability, Result, SessionRecord, Store, StoreError};
+use crate::{
+    Result, SessionRecord, Store, StoreError,
+    schema::{clamped, run},
+    turns::{self, Submission},
+};
 
 const TITLE_BYTES: usize = 80;
-/// An append of up to this size may be made on the caller's thread.
-const SMALL_BYTES: usize = 64 * 1024;
 
 /// An event as it is in the log, and as clients are sent it.
 #[derive(Clone, Debug)]
@@ -24,17 +26,11 @@ pub struct StoredEvent {
     pub json: Arc<RawValue>,
 }
 
-impl StoredEvent {
-    pub fn parse(&self) -> Result<Event> {
-        Ok(serde_json::from_str(self.json.get())?)
-    }
-}
-
-/// Consecutive results of a query for events.
-pub struct Page {
-    pub events: Vec<StoredEvent>,
-    /// Whether the query has no more after these.
-    pub is_last: bool,
+/// Consecutive results of a query for events. One that cannot be read has the kind `damaged`.
+pub struct Page<T = Event> {
+    pub events: Vec<T>,
+    /// The `seq` of the last of them, unless the query has no more.
+    pub next: Option<u64>,
 }
 
 /// An event that is serialized and ready to be appended.
@@ -50,7 +46,7 @@ pub struct NewEvent {
 enum Index {
     TurnQueued {
         title: String,
-        key: Option<String>,
+        submission: Submission,
     },
     /// A reply from the model that the session goes on with.
     Model(ModelId),
@@ -58,25 +54,20 @@ enum Index {
     None,
 }
 
-/// Where a turn begins and ends in its session's log.
-pub struct TurnState {
-    pub id: String,
-    pub session_id: String,
-    pub queued_seq: u64,
-    /// `None` while the turn is open, or if a crash left it so.
-    pub finished_seq: Option<u64>,
+/// Which of a session's events a query is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Selection {
+    All,
+    /// Those that a later turn needs.
+    History,
 }
 
 impl NewEvent {
-    /// `event` must have its `seq`. `key` is the turn's idempotency key, which is kept if this is its
-    /// `turn_queued`.
-    pub fn new(event: &Event, key: Option<&str>) -> Result<Self> {
+    /// `event` must have its `seq`. `submission` is kept if this is the turn's `turn_queued`.
+    pub fn new(event: &Event, submission: &Submission) -> Result<Self> {
         let index = match &event.kind {
             EventKind::TurnQueued { prompt, .. } => {
-                let prompt = prompt.text();
-                let title =
-                    text::cut(prompt.trim_start(), TITLE_BYTES).lines().next().unwrap_or("");
-                Index::TurnQueued { title: title.to_owned(), key: key.map(str::to_owned) }
+                Index::TurnQueued { title: title(prompt), submission: submission.clone() }
             }
             EventKind::Message { model: Some(model), fallback: false, .. } => {
                 Index::Model(model.clone())
@@ -84,10 +75,9 @@ impl NewEvent {
             EventKind::TurnFinished(_) => Index::TurnFinished,
             _ => Index::None,
         };
-        let seq = event.seq.ok_or(StoreError::Unreadable)?;
-        let stored = StoredEvent { seq, json: serde_json::value::to_raw_value(event)?.into() };
+        let seq = event.seq.ok_or(StoreError::Unwritable)?;
         Ok(Self {
-            stored,
+            stored: StoredEvent { seq, json: to_raw_value(event)?.into() },
             session_id: event.session_id.clone(),
             turn_id: event.turn_id.clone(),
             class: event.kind.class(),
@@ -95,8 +85,12 @@ impl NewEvent {
         })
     }
 
+    pub fn stored(&self) -> &StoredEvent {
+        &self.stored
+    }
+
     /// Makes the changes of `insert` to a session's record in memory.
-    fn apply_to(&self, session: &mut SessionRecord) {
+    pub fn apply_to(&self, session: &mut SessionRecord) {
         match &self.index {
             Index::TurnQueued { title, .. } if session.last_seq == 0 => {
                 session.title.clone_from(title)
@@ -115,171 +109,114 @@ impl NewEvent {
             params![session_id, seq, class.is_history, json.get()],
         )?;
         match index {
-            Index::TurnQueued { title, key } => {
-                run(
-                    db,
-                    "INSERT INTO turns VALUES (?, ?, ?, ?, NULL)",
-                    params![turn_id, session_id, key, seq],
-                )?;
-                run(
-                    db,
-                    "UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL",
-                    [title, session_id],
-                )
+            Index::TurnQueued { title, submission } => {
+                turns::insert(db, turn_id, session_id, *seq, submission)?;
+                let sql = "UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL";
+                run(db, sql, [title, session_id])
             }
             Index::Model(model) => run(
                 db,
                 "UPDATE sessions SET model = ?1 WHERE id = ?2 AND model IS NOT ?1",
                 [&model.to_string(), session_id],
             ),
-            Index::TurnFinished => {
-                run(db, "UPDATE turns SET finished_seq = ? WHERE id = ?", params![seq, turn_id])
-            }
+            Index::TurnFinished => turns::finish(db, turn_id, *seq),
             Index::None => Ok(()),
         }
     }
 }
 
 impl Store {
-    /// Appends all of the events or none. It waits for the disk if their class says so.
-    /// `session` is brought up to date.
-    pub async fn append(
-        &self,
-        session: &mut SessionRecord,
-        events: Vec<NewEvent>,
-    ) -> Result<Vec<StoredEvent>> {
+    /// Appends all of the events or none. It waits for the disk if asked to, or if their class says so.
+    pub async fn append(&self, events: Arc<[NewEvent]>, asked: Durability) -> Result<()> {
         let is_synced = events.iter().any(|event| event.class.is_synced);
-        let durability = if is_synced { Durability::Synced } else { Durability::Written };
-        let stored = events.iter().map(|event| event.stored.clone()).collect();
-        let events: Arc<[NewEvent]> = events.into();
-        let inserted = events.clone();
-        let insert = move |db: &Connection| inserted.iter().try_for_each(|event| event.insert(db));
-        let bytes: usize = events.iter().map(|event| event.stored.json.get().len()).sum();
-        if bytes <= SMALL_BYTES {
-            self.writer.write_small(durability, insert).await?;
-        } else {
-            self.writer.write(durability, insert).await?;
-        }
-        for event in events.iter() {
-            event.apply_to(session);
-        }
-        Ok(stored)
+        let durability = if is_synced { Durability::Synced } else { asked };
+        self.queue.write(durability, move |db| events.iter().try_for_each(|it| it.insert(db))).await
     }
 
-    /// The events after `after`: about `page_bytes` of them, and at least one if there is one.
-    pub async fn events(
-        &self,
-        session_id: &str,
-        after: u64,
-        page_bytes: usize,
-    ) -> Result<Vec<StoredEvent>> {
-        Ok(self.page(ALL_EVENTS, session_id, after, page_bytes).await?.events)
+    /// The events after `after`: about `bytes` of them, and at least one if there is one.
+    pub async fn events(&self, session_id: &str, after: u64, bytes: usize) -> Result<Page> {
+        let id = session_id.to_owned();
+        self.read(move |db| page(db, Selection::All, &id, after, bytes, parsed)).await
     }
 
     /// As `events`, but only those that a later turn needs.
-    pub async fn history(&self, session_id: &str, after: u64, page_bytes: usize) -> Result<Page> {
-        let sql = "SELECT seq, json FROM events
-                   WHERE session_id = ? AND seq > ? AND in_history ORDER BY seq";
-        self.page(sql, session_id, after, page_bytes).await
+    pub async fn history(&self, session_id: &str, after: u64, bytes: usize) -> Result<Page> {
+        let id = session_id.to_owned();
+        self.read(move |db| page(db, Selection::History, &id, after, bytes, parsed)).await
     }
 
-    async fn page(
+    /// As `events`, in the form that clients are sent.
+    pub async fn replay(
         &self,
-        sql: &'static str,
         session_id: &str,
         after: u64,
         bytes: usize,
-    ) -> Result<Page> {
-        let session_id = session_id.to_owned();
-        self.read(move |db| page(db, sql, &session_id, after, bytes)).await
-    }
-
-    /// The turn with this id, in whichever session.
-    pub async fn turn(&self, id: &str) -> Result<Option<TurnState>> {
-        Ok(self.turns("id = ?", [id.to_owned()]).await?.pop())
-    }
-
-    /// The session's turn that was queued with this idempotency key.
-    pub async fn turn_by_key(&self, session_id: &str, key: &str) -> Result<Option<TurnState>> {
-        let params = [session_id.to_owned(), key.to_owned()];
-        Ok(self.turns("session_id = ? AND key = ?", params).await?.pop())
-    }
-
-    /// The latest turn with this key among those of the session's children.
-    pub async fn child_turn_by_key(&self, parent_id: &str, key: &str) -> Result<Option<TurnState>> {
-        let condition = "session_id IN (SELECT id FROM sessions WHERE parent_id = ?) AND key = ?
-                         ORDER BY id DESC LIMIT 1";
-        Ok(self.turns(condition, [parent_id.to_owned(), key.to_owned()]).await?.pop())
-    }
-
-    /// The turns that have no ending, for recovery. The newest session's come first, so a child's
-    /// come before its parent's.
-    pub async fn unfinished_turns(&self) -> Result<Vec<TurnState>> {
-        self.turns("finished_seq IS NULL ORDER BY session_id DESC, queued_seq", []).await
-    }
-
-    /// The `seq` of the session's latest `turn_finished`.
-    pub async fn last_ending(&self, session_id: &str) -> Result<Option<u64>> {
-        let session_id = session_id.to_owned();
-        self.read(move |db| {
-            let sql = "SELECT max(finished_seq) FROM turns WHERE session_id = ?";
-            Ok(db.query_row(sql, [session_id], |row| row.get(0)).optional()?.flatten())
-        })
-        .await
-    }
-
-    async fn turns(
-        &self,
-        condition: &'static str,
-        params: impl Params + Send + 'static,
-    ) -> Result<Vec<TurnState>> {
-        self.read(move |db| {
-            let sql = format!(
-                "SELECT id, session_id, queued_seq, finished_seq FROM turns WHERE {condition}"
-            );
-            let mut query = db.prepare_cached(&sql)?;
-            let turns = query.query_and_then(params, |row| {
-                let (id, session_id, queued_seq, finished_seq) = row.try_into()?;
-                Ok(TurnState { id, session_id, queued_seq, finished_seq })
-            })?;
-            turns.collect()
-        })
-        .await
+    ) -> Result<Vec<StoredEvent>> {
+        let id = session_id.to_owned();
+        let as_sent = |event: Event, json: Option<&str>| {
+            let json = json.map_or_else(|| to_raw_value(&event), serde_json::from_str)?;
+            Ok(StoredEvent { seq: event.seq.unwrap_or_default(), json: json.into() })
+        };
+        let page = self.read(move |db| page(db, Selection::All, &id, after, bytes, as_sent));
+        Ok(page.await?.events)
     }
 }
 
-pub(crate) const ALL_EVENTS: &str =
-    "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? ORDER BY seq";
-
-/// Runs `sql`, which selects a session's `seq` and `json` after a cursor, until the page is full.
-pub(crate) fn page(
+/// Reads events until the page is full. `convert` is given each, with its JSON unless it is damaged.
+pub(crate) fn page<T>(
     db: &Connection,
-    sql: &str,
+    selection: Selection,
     session_id: &str,
     after: u64,
     page_bytes: usize,
-) -> Result<Page> {
-    let mut query = db.prepare_cached(sql)?;
+    convert: impl Fn(Event, Option<&str>) -> Result<T>,
+) -> Result<Page<T>> {
+    let mut query = db.prepare_cached(match selection {
+        Selection::All => "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? ORDER BY seq",
+        Selection::History => {
+            "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? AND in_history ORDER BY seq"
+        }
+    })?;
     let mut rows = query.query(params![session_id, clamped(after)])?;
-    let mut events = Vec::new();
+    let mut page = Page { events: Vec::new(), next: None };
     let mut bytes = 0;
     while let Some(row) = rows.next()? {
-        let json: String = row.get(1)?;
+        let seq = row.get(0)?;
+        let json = json_at(row, 1);
         bytes += json.len();
-        if bytes > page_bytes && !events.is_empty() {
-            return Ok(Page { events, is_last: false });
+        if bytes > page_bytes && page.next.is_some() {
+            return Ok(page);
         }
-        events.push(StoredEvent { seq: row.get(0)?, json: RawValue::from_string(json)?.into() });
+        page.events.push(match parse(session_id, seq, json) {
+            Some(event) => convert(event, Some(json))?,
+            None => convert(damaged(session_id, seq), None)?,
+        });
+        page.next = Some(seq);
     }
-    Ok(Page { events, is_last: true })
+    Ok(Page { next: None, ..page })
 }
 
-/// A client's cursor, as SQLite's integers can hold it.
-pub(crate) fn clamped(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
+fn parsed(event: Event, _: Option<&str>) -> Result<Event> {
+    Ok(event)
 }
 
-fn run(db: &Connection, sql: &str, params: impl Params) -> Result<()> {
-    db.prepare_cached(sql)?.execute(params)?;
-    Ok(())
+/// Empty if the column is not text in UTF-8.
+pub(crate) fn json_at<'a>(row: &'a Row<'_>, column: usize) -> &'a str {
+    row.get_ref(column).ok().and_then(|value| value.as_str().ok()).unwrap_or_default()
+}
+
+/// None unless `json` is the event that belongs at this place.
+pub(crate) fn parse(session_id: &str, seq: u64, json: &str) -> Option<Event> {
+    let event: Event = serde_json::from_str(json).ok()?;
+    (event.session_id == session_id && event.seq == Some(seq)).then_some(event)
+}
+
+/// What stands in the place of an event that cannot be read. It belongs to no turn.
+pub(crate) fn damaged(session_id: &str, seq: u64) -> Event {
+    Event::new(session_id, "", Some(seq), EventKind::damaged())
+}
+
+fn title(prompt: &Content) -> String {
+    let prompt = prompt.text();
+    text::cut(prompt.trim_start(), TITLE_BYTES).lines().next().unwrap_or("").to_owned()
 }

@@ -1,54 +1,103 @@
-//! Copying the start of a session into a new one.
+//! Copying the start of a session into a new one, a step at a time.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use rusqlite::{Connection, params};
+use turnhouse_home::Durability;
+use turnhouse_protocol::Event;
 use uuid::Uuid;
 
 use crate::{
-    Durability, NewEvent, Result, Store,
-    events::{ALL_EVENTS, page},
+    NewEvent, Result, STEP_BYTES, Store, Submission,
+    events::{Page, Selection, page},
+    schema::run,
     sessions::now,
 };
 
-const PAGE_BYTES: usize = 1024 * 1024;
+/// How far a copy has come.
+#[derive(Clone)]
+struct Copying {
+    from: String,
+    to: String,
+    /// The copies get ids of their own, since `turn.wait` finds a turn by its id alone.
+    turn_ids: Arc<HashMap<String, String>>,
+    cut: u64,
+    read: u64,
+    /// The copies are numbered anew, since a turn that is left out would leave gaps.
+    written: u64,
+}
 
 impl Store {
-    /// Copies a session's settings, and every turn that had finished by event `cut`.
-    pub async fn fork(&self, from: &str, to: &str, cut: u64) -> Result<()> {
-        let from = from.to_owned();
-        let to = to.to_owned();
-        self.writer.write(Durability::Synced, move |db| fork(db, &from, &to, cut)).await
+    /// Copies a session's settings, and every turn that had finished by event `cut`. The copy is hidden
+    /// until it is whole. Gives false, and leaves no copy, if the original is deleted meanwhile.
+    pub async fn fork(&self, from: &str, to: &str, cut: u64) -> Result<bool> {
+        let copied = self.copy(from.to_owned(), to.to_owned(), cut).await;
+        if !matches!(copied, Ok(true)) {
+            // If this fails too, the next start purges it.
+            let _ = self.purge(vec![to.to_owned()]).await;
+        }
+        copied
+    }
+
+    async fn copy(&self, from: String, to: String, cut: u64) -> Result<bool> {
+        let original = from.clone();
+        let turn_ids = self.read(move |db| new_turn_ids(db, &original, cut)).await?.into();
+        let mut copying = Copying { from, to, turn_ids, cut, read: 0, written: 0 };
+        let start = copying.clone();
+        self.queue.write(Durability::Written, move |db| start.create_hidden(db)).await?;
+        while copying.read < cut {
+            let before = copying.clone();
+            let Page { events, next } = self.read(move |db| before.next_copies(db)).await?;
+            copying.read = next.unwrap_or(cut);
+            copying.written += events.len() as u64;
+            let insert = move |db: &Connection| events.iter().try_for_each(|it| it.insert(db));
+            self.queue.chore(move |writer| writer.transact(insert)).await?;
+        }
+        let Copying { from, to, .. } = copying;
+        if self.session(&from).await?.is_none() {
+            return Ok(false);
+        }
+        let reveal =
+            move |db: &Connection| run(db, "DELETE FROM hidden_sessions WHERE id = ?", [&to]);
+        self.queue.write(Durability::Synced, reveal).await.map(|()| true)
     }
 }
 
-fn fork(db: &Connection, from: &str, to: &str, cut: u64) -> Result<()> {
-    db.execute(
-        "INSERT INTO sessions (id, created_at, model, settings)
-         SELECT ?, ?, model, settings FROM sessions WHERE id = ?",
-        [to, &now(), from],
-    )?;
-    // The copies get ids of their own, since `turn.wait` finds a turn by its id alone.
-    let new_ids: HashMap<String, String> = db
-        .prepare("SELECT id FROM turns WHERE session_id = ? AND finished_seq <= ?")?
-        .query_map(params![from, cut], |row| Ok((row.get(0)?, Uuid::now_v7().to_string())))?
-        .collect::<rusqlite::Result<_>>()?;
-
-    // The copies are numbered anew, since a turn that is left out would leave gaps.
-    let mut read = 0;
-    let mut written = 0;
-    while read < cut {
-        let events = page(db, ALL_EVENTS, from, read, PAGE_BYTES)?.events;
-        read = events.last().map_or(cut, |last| last.seq);
-        for stored in events {
-            let mut event = stored.parse()?;
-            let Some(turn_id) = new_ids.get(&event.turn_id) else { continue };
-            written += 1;
-            event.session_id = to.to_owned();
-            event.turn_id = turn_id.clone();
-            event.seq = Some(written);
-            NewEvent::new(&event, None)?.insert(db)?;
-        }
+impl Copying {
+    fn create_hidden(&self, db: &Connection) -> Result<()> {
+        let create = "INSERT INTO sessions (id, created_at, model, settings)
+                      SELECT ?, ?, model, settings FROM sessions WHERE id = ?";
+        run(db, create, [&self.to, &now(), &self.from])?;
+        run(db, "INSERT INTO hidden_sessions VALUES (?)", [&self.to])
     }
-    Ok(())
+
+    fn next_copies(&self, db: &Connection) -> Result<Page<NewEvent>> {
+        let with_new_turn = |mut event: Event, _: Option<&str>| {
+            // A damaged event belongs to no turn, and the copy lacks its content as well.
+            let is_damaged = event.turn_id.is_empty() && event.seq <= Some(self.cut);
+            let turn_id =
+                self.turn_ids.get(&event.turn_id).cloned().or(is_damaged.then(String::new));
+            Ok(turn_id.map(|turn_id| {
+                event.turn_id = turn_id;
+                event
+            }))
+        };
+        let Page { events, next } =
+            page(db, Selection::All, &self.from, self.read, STEP_BYTES, with_new_turn)?;
+        let copy = |(seq, mut event): (u64, Event)| {
+            event.session_id = self.to.clone();
+            event.seq = Some(seq);
+            NewEvent::new(&event, &Submission::default())
+        };
+        let events = (self.written + 1..).zip(events.into_iter().flatten()).map(copy);
+        Ok(Page { events: events.collect::<Result<_>>()?, next })
+    }
+}
+
+fn new_turn_ids(db: &Connection, session_id: &str, cut: u64) -> Result<HashMap<String, String>> {
+    let mut query =
+        db.prepare("SELECT id FROM turns WHERE session_id = ? AND finished_seq <= ?")?;
+    let ids = query
+        .query_map(params![session_id, cut], |row| Ok((row.get(0)?, Uuid::now_v7().to_string())))?;
+    Ok(ids.collect::<rusqlite::Result<_>>()?)
 }

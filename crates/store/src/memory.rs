@@ -3,9 +3,14 @@
 use std::path::Path;
 
 use rusqlite::{Connection, Params, params};
+use turnhouse_home::Durability;
 use turnhouse_protocol::api::Memory;
 
-use crate::{Durability, Result, Store, events::clamped, sessions::now};
+use crate::{
+    Result, Store, Writer,
+    schema::{clamped, text},
+    sessions::now,
+};
 
 const COLUMNS: &str = "memories.id, workspace, kind, memories.text, created_at";
 const MAX_QUERY_WORDS: usize = 64;
@@ -28,7 +33,7 @@ impl Store {
             .execute(params![workspace, kind, MEMORIES_KEPT])?;
             Ok(())
         };
-        self.writer.write(Durability::Written, insert).await
+        self.queue.write(Durability::Written, insert).await
     }
 
     /// The best matches for any word of the query, which is plain text and never FTS5's syntax.
@@ -80,15 +85,19 @@ impl Store {
         let count = self
             .read(move |db| {
                 let sql = format!("SELECT count(*) {condition}");
-                Ok(db.query_row(&sql, [counted], |row| row.get(0))?)
+                Ok(db.query_row(&sql, [&counted], |row| row.get(0))?)
             })
             .await?;
         let delete = move |db: &Connection| {
             db.execute(&format!("DELETE {condition}"), [&ids])?;
             Ok(())
         };
-        self.writer.write(Durability::Synced, delete).await?;
-        Ok(count)
+        let forget = |writer: &mut Writer| {
+            writer.transact_to_free(delete)?;
+            writer.scrub();
+            writer.sync()
+        };
+        self.queue.chore(forget).await.map(|()| count)
     }
 }
 
@@ -97,10 +106,10 @@ fn select(db: &Connection, rest: &str, params: impl Params) -> Result<Vec<Memory
     let memories = query.query_and_then(params, |row| {
         let mut memory = Memory::default();
         memory.id = row.get(0)?;
-        memory.workspace = row.get::<_, String>(1)?.into();
-        memory.kind = row.get(2)?;
-        memory.text = row.get(3)?;
-        memory.created_at = row.get(4)?;
+        memory.workspace = text(row, 1)?.into();
+        memory.kind = text(row, 2)?;
+        memory.text = text(row, 3)?;
+        memory.created_at = text(row, 4)?;
         Ok(memory)
     })?;
     memories.collect()

@@ -1,19 +1,27 @@
 //! The tables, their migrations, and opening the database.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rusqlite::{
-    Connection, TransactionBehavior, config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+    Connection, Params, Row, TransactionBehavior,
+    config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, types::ValueRef,
 };
-use turnhouse_home::files;
+use turnhouse_home::{Home, files};
 
-use crate::{Result, StoreError};
+use crate::{Opener, Result, StoreError};
 
+/// A file that cannot shrink is rewritten at the start, unless it holds more than this.
+const MAX_REWRITE_BYTES: u64 = 256 * 1024 * 1024;
 /// How long to wait for another process to finish with the database.
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Each takes the format one version further. A released one is never edited.
-pub(crate) const MIGRATIONS: [&str; 2] = [
+///
+/// `salvage` tells a row's table by the types of its columns, so it has to know each new table.
+pub(crate) const MIGRATIONS: [&str; 3] = [
     "
     CREATE TABLE sessions (
         number     INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -67,40 +75,101 @@ pub(crate) const MIGRATIONS: [&str; 2] = [
     ALTER TABLE sessions ADD COLUMN parent_id TEXT REFERENCES sessions (id);
     CREATE INDEX children ON sessions (parent_id, number) WHERE parent_id IS NOT NULL;
 ",
+    "
+    CREATE TABLE IF NOT EXISTS audit_mirror (last_seq INTEGER PRIMARY KEY, lines TEXT NOT NULL) STRICT;
+    -- Those that are being deleted, or that a fork is still filling.
+    CREATE TABLE IF NOT EXISTS hidden_sessions (id TEXT PRIMARY KEY) STRICT;
+    CREATE TABLE IF NOT EXISTS turn_requests (
+        turn_id TEXT PRIMARY KEY REFERENCES turns (id) ON DELETE CASCADE,
+        json    TEXT NOT NULL
+    ) STRICT, WITHOUT ROWID;
+    -- What rebuilds have set aside, until `doctor --repair` has told the user.
+    CREATE TABLE IF NOT EXISTS damage (found_at TEXT NOT NULL, finding TEXT NOT NULL) STRICT;
+",
 ];
 
 /// The format that this build writes, as SQLite's `user_version`.
 pub(crate) const VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// Opens the database to write, creating or migrating it as needed.
-pub(crate) fn open(path: &Path) -> Result<Connection> {
+pub(crate) fn open(home: &Home, opener: Opener) -> Result<Connection> {
+    let path = &home.sessions_db();
+    // SQLite gives its other files the mode of this one.
     if !path.exists() {
-        // SQLite gives its other files the mode of this one.
         files::open_to_append(path)?;
     }
-    let has_wal = path.with_extension("db-wal").exists();
+    let has_wal = wal_path(path).exists();
     let mut db = connect(path)?;
-    // If it is refused, closing it must not move a later release's write-ahead log into it.
-    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal)?;
-    let found = version(&db, path)?;
-    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    if found < VERSION {
-        // Processes that switch a new file to WAL together fail at once instead of waiting.
-        let _lock = files::lock(&path.with_file_name("run/migrate.lock"), LOCK_TIMEOUT)?;
-        db.pragma_update(None, "journal_mode", "WAL")?;
-        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Another process may have migrated it while this one waited.
-        let applied = version(&transaction, path)? as usize;
-        for migration in &MIGRATIONS[applied..] {
-            transaction.execute_batch(migration)?;
-        }
-        transaction.pragma_update(None, "user_version", VERSION)?;
-        transaction.commit()?;
+    let found = version(&db, path);
+    if let Err(StoreError::Newer { .. }) = found {
+        // Closing it must not move a later release's write-ahead log into it.
+        db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal)?;
     }
+    // A copy that SQLite's own tools made is not in WAL mode.
+    let journal_mode: String = found
+        .clone()
+        .and_then(|_| Ok(db.pragma_query_value(None, "journal_mode", |row| row.get(0))?))?;
+    if found? < VERSION || journal_mode != "wal" {
+        // Processes that switch a new file to WAL together fail at once instead of waiting.
+        let _lock = files::lock(&home.lock_file("migrate"), LOCK_TIMEOUT)?;
+        migrate(&mut db, path)?;
+        db.pragma_update(None, "journal_mode", "WAL")?;
+    }
+    // The writer syncs each commit that needs it.
     db.execute_batch(
-        "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608",
+        "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
+         PRAGMA journal_size_limit = 8388608",
     )?;
+    db.set_prepared_statement_cache_capacity(32);
+    // This is also the first read in WAL mode, which creates the write-ahead log.
+    if used_bytes(&db)? <= MAX_REWRITE_BYTES
+        && opener == Opener::Owner
+        && let Err(error) = make_shrinkable(&db)
+    {
+        tracing::warn!(%error, "cannot rewrite the session store so that it can shrink");
+    }
     Ok(db)
+}
+
+/// `path` names the file in an error.
+pub(crate) fn migrate(db: &mut Connection, path: &Path) -> Result<()> {
+    // It takes effect only in a new file.
+    db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+    let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another process may have migrated it while this one waited.
+    let applied = version(&transaction, path)? as usize;
+    for migration in &MIGRATIONS[applied..] {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "user_version", VERSION)?;
+    Ok(transaction.commit()?)
+}
+
+/// Whether the file can give free pages back. Those of formats 1 and 2 cannot.
+pub(crate) fn can_shrink(db: &Connection) -> Result<bool> {
+    Ok(db.pragma_query_value(None, "auto_vacuum", |row| row.get(0))?)
+}
+
+/// Rewrites the whole file, if it cannot shrink.
+pub(crate) fn make_shrinkable(db: &Connection) -> Result<()> {
+    if !can_shrink(db)? {
+        db.execute_batch(
+            "PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)",
+        )?;
+    }
+    Ok(())
+}
+
+pub(crate) fn used_bytes(db: &Connection) -> Result<u64> {
+    let sql = "SELECT (page_count - freelist_count) * page_size
+               FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    Ok(db.query_row(sql, [], |row| row.get(0))?)
+}
+
+pub(crate) fn wal_path(database: &Path) -> PathBuf {
+    let mut name = database.as_os_str().to_owned();
+    name.push("-wal");
+    name.into()
 }
 
 /// A connection with no migration, as for the reader.
@@ -116,4 +185,22 @@ fn version(db: &Connection, path: &Path) -> Result<u32> {
         found if found > VERSION => Err(StoreError::Newer { path: path.to_owned(), found }),
         found => Ok(found),
     }
+}
+
+pub(crate) fn run(db: &Connection, sql: &str, params: impl Params) -> Result<()> {
+    db.prepare_cached(sql)?.execute(params)?;
+    Ok(())
+}
+
+/// A column's text, also if a byte of it is damaged. Empty if it holds none.
+pub(crate) fn text(row: &Row<'_>, column: usize) -> rusqlite::Result<String> {
+    Ok(match row.get_ref(column)? {
+        ValueRef::Text(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        _ => String::new(),
+    })
+}
+
+/// A client's cursor, as SQLite's integers can hold it.
+pub(crate) fn clamped(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
 }

@@ -1,15 +1,20 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rusqlite::{Connection, Row, params};
+use turnhouse_home::Durability;
 use turnhouse_protocol::{Costs, ModelId, Usage};
 use turnhouse_settings::Settings;
 
-use crate::{Durability, Result, Store, StoreError};
+use crate::{
+    Result, Store,
+    events::json_at,
+    schema::{clamped, text},
+};
 
 const SELECT: &str = "
     SELECT number, id, created_at, title, model, settings,
            (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id), parent_id
-    FROM sessions";
+    FROM sessions WHERE id NOT IN hidden_sessions";
 
 /// A session without its events.
 #[derive(Clone, Debug)]
@@ -22,6 +27,7 @@ pub struct SessionRecord {
     pub title: String,
     /// The model that replied last, or else the one that the session was created with.
     pub model: Option<ModelId>,
+    /// They have no `cwd` if they were damaged, and then no turn may run.
     pub settings: Settings,
     /// The `seq` of its latest event, or 0 if it has none.
     pub last_seq: u64,
@@ -30,7 +36,8 @@ pub struct SessionRecord {
 }
 
 impl Store {
-    /// Adds a session with no events.
+    /// Adds a session with no events. It waits for the disk, unless the session is a child, of which
+    /// nobody hears before its first turn is synced.
     pub async fn create_session(
         &self,
         id: &str,
@@ -38,6 +45,7 @@ impl Store {
         model: Option<&ModelId>,
         settings: &Settings,
     ) -> Result<()> {
+        let durability = if parent_id.is_some() { Durability::Written } else { Durability::Synced };
         let id = id.to_owned();
         let parent_id = parent_id.map(str::to_owned);
         let model = model.map(ModelId::to_string);
@@ -50,15 +58,15 @@ impl Store {
             .execute(params![id, now(), model, settings, parent_id])?;
             Ok(())
         };
-        self.writer.write(Durability::Written, insert).await
+        self.queue.write(durability, insert).await
     }
 
     /// The session with this id, if there is one.
     pub async fn session(&self, id: &str) -> Result<Option<SessionRecord>> {
         let id = id.to_owned();
         self.read(move |db| {
-            let mut query = db.prepare_cached(&format!("{SELECT} WHERE id = ?"))?;
-            query.query_and_then([id], record)?.next().transpose()
+            let mut query = db.prepare_cached(&format!("{SELECT} AND id = ?"))?;
+            query.query_and_then([&id], record)?.next().transpose()
         })
         .await
     }
@@ -71,10 +79,10 @@ impl Store {
         before: Option<u64>,
         count: usize,
     ) -> Result<Vec<SessionRecord>> {
-        let before = before.map_or(i64::MAX, crate::events::clamped);
+        let before = before.map_or(i64::MAX, clamped);
         self.read(move |db| {
             let among = if parent_id.is_some() { "parent_id = ?" } else { "? IS NULL" };
-            let sql = format!("{SELECT} WHERE {among} AND number < ? ORDER BY number DESC LIMIT ?");
+            let sql = format!("{SELECT} AND {among} AND number < ? ORDER BY number DESC LIMIT ?");
             db.prepare_cached(&sql)?
                 .query_and_then(params![parent_id, before, count], record)?
                 .collect()
@@ -91,10 +99,11 @@ impl Store {
                      VALUES (?, 0)
                      UNION ALL
                      SELECT sessions.id, depth + 1 FROM sessions JOIN family ON parent_id = family.id
+                     WHERE sessions.id NOT IN hidden_sessions
                  )
                  SELECT id FROM family ORDER BY depth DESC",
             )?;
-            Ok(query.query_map([id], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+            Ok(query.query_map([&id], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
         })
         .await
     }
@@ -114,7 +123,8 @@ impl Store {
                 if only.is_some() { ("id = ?", "") } else { ("? IS NULL", "LIMIT 1") };
             let mut query = db.prepare_cached(&format!(
                 "WITH RECURSIVE family (root, id, created_at) AS (
-                     SELECT id, id, created_at FROM sessions WHERE parent_id IS NULL AND {among}
+                     SELECT id, id, created_at FROM sessions
+                     WHERE parent_id IS NULL AND id NOT IN hidden_sessions AND {among}
                      UNION ALL
                      SELECT root, sessions.id, sessions.created_at
                      FROM sessions JOIN family ON parent_id = family.id
@@ -142,28 +152,17 @@ impl Store {
                  FROM turns JOIN events ON events.session_id = turns.session_id AND seq = finished_seq
                  WHERE turns.session_id = ? AND json_valid(json)",
             )?;
-            let mut rows = query.query([id])?;
+            let mut rows = query.query([&id])?;
             let mut usage = Usage::default();
             let mut costs = Costs::default();
             while let Some(row) = rows.next()? {
-                usage += serde_json::from_str(&row.get::<_, String>(0)?)?;
-                costs.add(row.get(1)?, row.get(2)?);
+                // A damaged ending counts for nothing.
+                usage += serde_json::from_str(json_at(row, 0)).unwrap_or_default();
+                costs.add(row.get(1).unwrap_or_default(), row.get(2).unwrap_or_default());
             }
             Ok((usage, costs))
         })
         .await
-    }
-
-    /// Deletes all of these sessions or none. A child must come before its parent, as in
-    /// [`family`](Self::family).
-    pub async fn delete_sessions(&self, ids: Vec<String>) -> Result<()> {
-        let delete = move |db: &Connection| {
-            for id in &ids {
-                db.execute("DELETE FROM sessions WHERE id = ?", [id])?;
-            }
-            Ok(())
-        };
-        self.writer.write(Durability::Synced, delete).await
     }
 }
 
@@ -172,17 +171,25 @@ pub(crate) fn now() -> String {
     format!("{:.0}", jiff::Timestamp::now())
 }
 
-/// Reads a row of `SELECT`.
+/// None if they are damaged.
+pub(crate) fn settings(json: &str) -> Option<Settings> {
+    serde_json::from_str(json).ok()
+}
+
+pub(crate) fn model(id: String) -> Option<ModelId> {
+    id.try_into().ok()
+}
+
+/// Reads a row of `SELECT`. A damaged one can still be listed, read and deleted.
 fn record(row: &Row<'_>) -> Result<SessionRecord> {
-    let model = row.get::<_, Option<String>>(4)?.map(ModelId::try_from).transpose();
     Ok(SessionRecord {
         number: row.get(0)?,
-        id: row.get(1)?,
-        created_at: row.get(2)?,
-        title: row.get::<_, Option<String>>(3)?.unwrap_or_default(),
-        model: model.map_err(|_| StoreError::Unreadable)?,
-        settings: serde_json::from_str(&row.get::<_, String>(5)?)?,
-        last_seq: row.get(6)?,
-        parent_id: row.get(7)?,
+        id: text(row, 1)?,
+        created_at: text(row, 2)?,
+        title: text(row, 3)?,
+        model: model(text(row, 4)?),
+        settings: settings(json_at(row, 5)).unwrap_or_default(),
+        last_seq: row.get(6).unwrap_or_default(),
+        parent_id: Some(text(row, 7)?).filter(|id| !id.is_empty()),
     })
 }

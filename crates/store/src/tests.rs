@@ -1,13 +1,15 @@
 //! The store on a real database, in a temporary folder.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs, ops::Deref, path::Path, thread::JoinHandle};
 
 use rusqlite::Connection;
 use tempfile::TempDir;
+use turnhouse_gate::audit::{Checkpoint, Head, MirrorUpdate};
+use turnhouse_home::{Bell, Durability, Home};
 use turnhouse_protocol::{Ending, Event, EventKind};
 
 use crate::{
-    NewEvent, Result, Store, StoreError, StoredEvent,
+    NewEvent, Opener, Result, Store, StoreError, Submission,
     schema::{MIGRATIONS, VERSION},
 };
 
@@ -20,12 +22,42 @@ fn new_folder() -> TempDir {
     folder
 }
 
-fn open(folder: &TempDir) -> Result<Store> {
-    Store::open(&folder.path().join("sessions.db"), Arc::new(|| false))
+/// Dropping it closes the store.
+struct Open {
+    store: Option<Store>,
+    committer: Option<JoinHandle<()>>,
+}
+
+impl Deref for Open {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        self.store.as_ref().unwrap()
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.store = None;
+        self.committer.take().unwrap().join().unwrap();
+    }
+}
+
+fn open(folder: &TempDir) -> Result<Open> {
+    let (bell, rings) = Bell::new();
+    let (store, mut writer) = Store::open(&Home::at(folder.path()), Opener::Owner, bell)?;
+    let committer = std::thread::spawn(move || {
+        for () in rings {
+            let batch = writer.take_queued();
+            writer.commit(batch, &MirrorUpdate::default(), Durability::Written).unwrap();
+            writer.run_chores();
+        }
+    });
+    Ok(Open { store: Some(store), committer: Some(committer) })
 }
 
 /// A new store with these top-level sessions. It lasts as long as its folder.
-async fn store_with(sessions: &[&str]) -> (TempDir, Store) {
+async fn store_with(sessions: &[&str]) -> (TempDir, Open) {
     let folder = new_folder();
     let store = open(&folder).unwrap();
     for id in sessions {
@@ -43,9 +75,12 @@ async fn append(store: &Store, id: &str, steps: impl IntoIterator<Item = Step>) 
     let mut session = store.session(id).await?.unwrap();
     let mut events = Vec::new();
     for (seq, (turn, kind)) in (session.last_seq + 1..).zip(steps) {
-        events.push(NewEvent::new(&Event::new(id, turn, Some(seq), kind), Some(turn))?);
+        let submission = Submission { key: Some(turn.into()), request: None };
+        let event = NewEvent::new(&Event::new(id, turn, Some(seq), kind), &submission)?;
+        event.apply_to(&mut session);
+        events.push(event);
     }
-    store.append(&mut session, events).await?;
+    store.append(events.into(), Durability::Written).await?;
     let stored = store.session(id).await?.unwrap();
     assert_eq!((session.last_seq, session.title), (stored.last_seq, stored.title));
     Ok(())
@@ -63,8 +98,8 @@ fn finished(turn: &'static str) -> Step {
     (turn, EventKind::TurnFinished(Ending::default()))
 }
 
-async fn all_events(store: &Store, id: &str) -> Vec<StoredEvent> {
-    store.events(id, 0, usize::MAX).await.unwrap()
+async fn all_events(store: &Store, id: &str) -> Vec<Event> {
+    store.events(id, 0, usize::MAX).await.unwrap().events
 }
 
 #[tokio::test]
@@ -87,7 +122,7 @@ async fn the_title_is_the_start_of_the_first_prompt() {
 async fn a_page_has_the_events_that_fit_and_at_least_one() {
     let (_folder, store) = store_with(&["s"]).await;
     append(&store, "s", [started("a"), started("a"), started("a")]).await.unwrap();
-    let size = all_events(&store, "s").await[0].json.get().len();
+    let size = store.replay("s", 0, 0).await.unwrap()[0].json.get().len();
     let cases: [(u64, usize, &[u64]); 7] = [
         (0, 3 * size, &[1, 2, 3]),
         (0, 3 * size - 1, &[1, 2]),
@@ -98,7 +133,7 @@ async fn a_page_has_the_events_that_fit_and_at_least_one() {
         (u64::MAX, usize::MAX, &[]),
     ];
     for (after, bytes, expected) in cases {
-        let events = store.events("s", after, bytes).await.unwrap();
+        let events = store.replay("s", after, bytes).await.unwrap();
         let found: Vec<_> = events.iter().map(|event| event.seq).collect();
         assert_eq!(found, expected, "{bytes} bytes after {after}");
     }
@@ -139,11 +174,10 @@ async fn a_fork_has_the_turns_that_had_finished_by_the_cut() {
     append(&store, "s", steps).await.unwrap();
     for (cut, count) in [(0, 0), (2, 0), (3, 2), (4, 2), (5, 4)] {
         let id = format!("fork-{cut}");
-        store.fork("s", &id, cut).await.unwrap();
+        assert!(store.fork("s", &id, cut).await.unwrap());
         let events = all_events(&store, &id).await;
         assert_eq!(events.len(), count, "{id}");
-        for (seq, stored) in (1..).zip(events) {
-            let event = stored.parse().unwrap();
+        for (seq, event) in (1..).zip(events) {
             assert_eq!((event.seq, &event.session_id), (Some(seq), &id));
             let turn = store.turn(&event.turn_id).await.unwrap().unwrap();
             assert_eq!(turn.session_id, id);
@@ -153,7 +187,7 @@ async fn a_fork_has_the_turns_that_had_finished_by_the_cut() {
 }
 
 /// The sessions `root`, `other`, `child` and `grandchild`, numbered from 1 in that order.
-async fn store_with_a_family() -> (TempDir, Store) {
+async fn store_with_a_family() -> (TempDir, Open) {
     let (folder, store) = store_with(&["root", "other"]).await;
     create(&store, "child", Some("root")).await;
     create(&store, "grandchild", Some("child")).await;
@@ -182,18 +216,21 @@ async fn sessions_are_listed_newest_first() {
 }
 
 #[tokio::test]
-async fn a_family_is_deleted_whole_or_not_at_all() {
+async fn a_family_is_gone_once_it_is_hidden_and_leaves_no_row_once_it_is_purged() {
     let (_folder, store) = store_with_a_family().await;
     append(&store, "child", [queued("a", "")]).await.unwrap();
-    assert!(store.delete_sessions(vec!["other".into(), "root".into()]).await.is_err());
-    assert_eq!(listed(&store, None, None, 9).await, "grandchild child other root");
-
     let family = store.family("root").await.unwrap();
     assert_eq!(family, ["grandchild", "child", "root"]);
-    store.delete_sessions(family).await.unwrap();
+    store.hide(family.clone()).await.unwrap();
     assert_eq!(listed(&store, None, None, 9).await, "other");
-    assert!(all_events(&store, "child").await.is_empty());
     assert!(store.turn("a").await.unwrap().is_none());
+    assert!(store.unfinished_turns().await.unwrap().is_empty());
+    assert_eq!(store.hidden().await.unwrap(), family);
+
+    store.purge(family).await.unwrap();
+    assert!(all_events(&store, "child").await.is_empty());
+    assert!(store.hidden().await.unwrap().is_empty());
+    assert!(store.check().await.unwrap().is_empty());
 }
 
 #[tokio::test]
@@ -220,13 +257,46 @@ async fn what_a_query_recalls() {
     }
 }
 
-#[tokio::test]
-async fn the_checkpoint_never_goes_back() {
-    let (_folder, store) = store_with(&[]).await;
-    assert_eq!(store.checkpoint::<u64>().await.unwrap(), None);
+#[test]
+fn the_checkpoint_never_goes_back() {
+    let folder = new_folder();
+    let (_store, mut writer) =
+        Store::open(&Home::at(folder.path()), Opener::Owner, Bell::new().0).unwrap();
+    assert!(writer.audit_mirror().unwrap().is_none());
     for (saved, kept) in [(2, 2), (1, 2), (3, 3)] {
-        store.save_checkpoint(saved, &saved).await.unwrap();
-        assert_eq!(store.checkpoint::<u64>().await.unwrap(), Some(kept));
+        let head = Head { seq: saved, hash: String::new() };
+        let update = MirrorUpdate {
+            checkpoint: Some(Checkpoint { head, settled: 0 }),
+            ..Default::default()
+        };
+        let batch = writer.take_queued();
+        writer.commit(batch, &update, Durability::Written).unwrap();
+        assert_eq!(writer.audit_mirror().unwrap().unwrap().head().seq, kept);
+    }
+}
+
+#[tokio::test]
+async fn a_write_that_fails_does_not_fail_its_batch() {
+    // A session can be created only once.
+    let cases = [
+        (["a", "b", "c"], [true; 3]),
+        (["a", "a", "b"], [true, false, true]),
+        (["a"; 3], [true, false, false]),
+    ];
+    for (ids, successes) in cases {
+        let folder = new_folder();
+        let (store, mut writer) =
+            Store::open(&Home::at(folder.path()), Opener::Owner, Bell::new().0).unwrap();
+        let settings = Default::default();
+        let [a, b, c] = ids.map(|id| store.create_session(id, None, None, &settings));
+        let commit = async {
+            let batch = writer.take_queued();
+            writer.commit(batch, &MirrorUpdate::default(), Durability::Written).unwrap();
+        };
+        let (a, b, c, ()) = tokio::join!(biased; a, b, c, commit);
+        assert_eq!([a, b, c].map(|result| result.is_ok()), successes);
+        let created = store.sessions(None, None, 9).await.unwrap().len();
+        assert_eq!(created, successes.iter().filter(|it| **it).count());
     }
 }
 

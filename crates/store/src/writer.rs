@@ -1,169 +1,287 @@
-//! The thread that writes. Whatever is waiting shares one transaction and one sync.
+//! The one connection that writes. Whatever is waiting shares one transaction and one sync.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs::File, sync::Arc, time::Duration};
 
 use rusqlite::{Connection, TransactionBehavior};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tracing::debug_span;
-use turnhouse_home::{IsAlone, SharedWriter};
+use turnhouse_gate::audit::{Mirror, MirrorUpdate};
+use turnhouse_home::{Durability, Home};
 
-use crate::{Result, StoreError, schema::LOCK_TIMEOUT};
+use crate::{
+    Opener, Result, StoreError, audit,
+    queue::{Chore, Job, Write},
+    readers::Readers,
+    reserve, salvage,
+    schema::{self, LOCK_TIMEOUT},
+};
 
-/// The length of the queue, and so the most writes that share a transaction.
-const BATCH_WRITES: usize = 256;
-
-/// How safe a write is by the time that it returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Durability {
-    /// Survives `kill -9`.
-    Written,
-    /// Survives a power cut.
-    Synced,
+/// The side of the store that belongs to the thread which commits. It blocks.
+///
+/// Dropping it closes the store, which leaves all of the data in `sessions.db` itself.
+pub struct Writer {
+    jobs: mpsc::Receiver<Job>,
+    chores: Vec<Chore>,
+    /// Or why nothing more can be written.
+    database: Result<Database>,
+    readers: Arc<Readers>,
+    home: Home,
+    /// False for a visitor, and after a rebuild that failed.
+    may_rebuild: bool,
+    /// Set while the write-ahead log may hold text that has been deleted.
+    is_scrub_due: bool,
 }
 
-/// The statements of one transaction.
-type Change<'a> = dyn Fn(&Connection) -> Result<()> + 'a;
-type Apply = Box<dyn Fn(&Connection) -> Result<()> + Send>;
-
-/// One caller's change, waiting in the queue.
-struct Write {
-    apply: Apply,
-    durability: Durability,
-    done: oneshot::Sender<Result<()>>,
-}
-
-/// A handle to the only connection that writes.
-#[derive(Clone)]
-pub(crate) struct Writer {
-    queue: mpsc::Sender<Write>,
-    shared: Arc<SharedWriter<Database>>,
-}
+/// The writes that go in the next commit.
+pub struct Batch(Vec<Write>);
 
 struct Database {
-    db: Connection,
-    /// What the connection's `synchronous` pragma was last set for.
-    durability: Option<Durability>,
+    connection: Connection,
+    /// SQLite would sync this with `fsync`, which also waits for the file's times and so takes twice
+    /// as long as `fdatasync`. It keeps no lock on this file, so a second descriptor is safe.
+    wal: File,
+    is_unsynced: bool,
 }
 
 impl Writer {
-    pub(crate) fn start(db: Connection, is_alone: IsAlone) -> Result<Self> {
-        let (queue, mut writes) = mpsc::channel(BATCH_WRITES);
-        let shared = Arc::new(SharedWriter::new(Database { db, durability: None }, is_alone));
-        let database = shared.clone();
-        std::thread::Builder::new().name("store".into()).spawn(move || {
-            let mut batch = Vec::<Write>::new();
-            while writes.blocking_recv_many(&mut batch, BATCH_WRITES) > 0 {
-                let syncs = batch.iter().any(|write| write.durability == Durability::Synced);
-                let durability = if syncs { Durability::Synced } else { Durability::Written };
-                database.in_turn(batch.len(), syncs, |db| db.commit_batch(durability, &mut batch));
+    pub(crate) fn open(
+        home: &Home,
+        opener: Opener,
+        jobs: mpsc::Receiver<Job>,
+        readers: Arc<Readers>,
+    ) -> Result<Self> {
+        let mut writer = Self {
+            jobs,
+            chores: Vec::new(),
+            database: Err(StoreError::Stopped),
+            readers,
+            home: home.clone(),
+            may_rebuild: opener == Opener::Owner,
+            is_scrub_due: false,
+        };
+        if opener == Opener::Owner {
+            salvage::remove_leftovers(home.data());
+        }
+        let connect = |writer: &mut Self| {
+            writer.database = Ok(Database::open(home, opener)?);
+            writer.readers.close().open(&home.sessions_db())
+        };
+        match connect(&mut writer) {
+            Err(damage @ StoreError::Corrupt(_)) => writer.rebuild_after(damage, 0)?,
+            // SQLite needs some space even to open it, and reports a lack of that in several ways.
+            Err(StoreError::Full | StoreError::Sqlite(_)) if reserve::release(&home.reserve()) => {
+                connect(&mut writer)?
             }
-        })?;
-        Ok(Self { queue, shared })
+            connected => connected?,
+        }
+        Ok(writer)
     }
 
-    /// `apply` is atomic, and runs again if the transaction that it shared has failed.
-    pub(crate) async fn write(
-        &self,
-        durability: Durability,
-        apply: impl Fn(&Connection) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let (done, result) = oneshot::channel();
-        let place = self.queue.reserve().await.map_err(|_| StoreError::Stopped)?;
-        self.shared.queue();
-        place.send(Write { apply: Box::new(apply), durability, done });
-        result.await.map_err(|_| StoreError::Stopped)?
+    /// What the store has of the audit log. None if no checkpoint has been saved yet.
+    pub fn audit_mirror(&mut self) -> Result<Option<Mirror>> {
+        match audit::mirror(self.connection()?) {
+            Err(damage @ StoreError::Corrupt(_)) => {
+                self.rebuild_after(damage, self.readers.generation())?;
+                audit::mirror(self.connection()?)
+            }
+            mirror => mirror,
+        }
     }
 
-    /// As `write`, but on the caller's thread if that holds nothing up.
-    pub(crate) async fn write_small(
-        &self,
-        durability: Durability,
-        apply: impl Fn(&Connection) -> Result<()> + Send + 'static,
+    /// Takes all that is queued. Call it before the audit log appends, so that a record which was
+    /// queued before a write is never committed after it.
+    pub fn take_queued(&mut self) -> Batch {
+        let mut writes = Vec::new();
+        while let Ok(job) = self.jobs.try_recv() {
+            match job {
+                Job::Write(write) => writes.push(write),
+                Job::Chore(chore) => self.chores.push(chore),
+            }
+        }
+        Batch(writes)
+    }
+
+    /// Commits the writes together with the audit log's `update`, and tells each caller how its own
+    /// went. Gives whether the update is stored with the `awaited` durability.
+    pub fn commit(
+        &mut self,
+        Batch(writes): Batch,
+        update: &MirrorUpdate,
+        awaited: Durability,
     ) -> Result<()> {
-        match self.shared.try_here(|database| database.commit_at_once(durability, &apply).ok()) {
-            Some(()) => Ok(()),
-            None => self.write(durability, apply).await,
+        if writes.is_empty() && update.is_empty() && awaited == Durability::Written {
+            return Ok(());
+        }
+        let _span = debug_span!("store_commit", writes = writes.len()).entered();
+        let mirror = |db: &Connection| audit::update_mirror(db, update);
+        let together = self.transact(|db| {
+            mirror(db)?;
+            writes.iter().try_for_each(|write| (write.apply)(db))
+        });
+        // One write that does not fit must not fail the others.
+        let mirrored = together.clone().or_else(|_| self.retry(mirror));
+        let mut waiting = Vec::new();
+        for Write { apply, durability, done } in writes {
+            match together.clone().or_else(|_| self.retry(&apply)) {
+                Ok(()) if durability == Durability::Synced => waiting.push(done),
+                result => drop(done.send(result)),
+            }
+        }
+        if waiting.is_empty() && awaited == Durability::Written {
+            return mirrored;
+        }
+        let synced = self.sync();
+        waiting.into_iter().for_each(|done| drop(done.send(synced.clone())));
+        mirrored.and(synced)
+    }
+
+    /// Runs the steps of big jobs that [`take_queued`](Self::take_queued) has set aside.
+    pub fn run_chores(&mut self) {
+        for chore in std::mem::take(&mut self.chores) {
+            chore(self);
+        }
+    }
+
+    /// Whether a power cut could undo a commit.
+    pub fn is_unsynced(&self) -> bool {
+        self.database.as_ref().is_ok_and(|database| database.is_unsynced)
+    }
+
+    /// After a sync has failed, the kernel may have dropped what it could not write. So nothing more
+    /// is written until the next start, which reads what the disk really has.
+    pub fn sync(&mut self) -> Result<()> {
+        let database = self.database()?;
+        if std::mem::take(&mut database.is_unsynced)
+            && let Err(error) = database.wal.sync_data()
+        {
+            self.database = Err(StoreError::Unsynced(error.into()));
+        }
+        self.database().map(drop)
+    }
+
+    /// Does what can wait for a quiet moment. Gives whether all of it is done.
+    pub fn tidy(&mut self) -> bool {
+        if self.is_scrub_due {
+            self.scrub();
+        }
+        let Ok(Database { connection, .. }) = &self.database else { return true };
+        if let Ok(bytes) = schema::used_bytes(connection) {
+            // Some file systems cannot set space aside, and there the store goes without.
+            let _ = reserve::refill(&self.home.reserve(), bytes);
+        }
+        !self.is_scrub_due
+    }
+
+    /// Runs one transaction, and again if that needs the file rebuilt.
+    pub(crate) fn transact<T>(&mut self, apply: impl Fn(&Connection) -> Result<T>) -> Result<T> {
+        match self.database()?.transact(&apply) {
+            Err(damage @ StoreError::Corrupt(_)) => {
+                self.rebuild_after(damage, self.readers.generation())?;
+                self.database()?.transact(&apply)
+            }
+            result => result,
+        }
+    }
+
+    /// As `transact`, for a change that frees space. It works on a full disk.
+    pub(crate) fn transact_to_free<T>(
+        &mut self,
+        apply: impl Fn(&Connection) -> Result<T>,
+    ) -> Result<T> {
+        self.is_scrub_due = true;
+        self.transact(&apply).or_else(|_| {
+            reserve::release(&self.home.reserve());
+            self.retry(&apply)
+        })
+    }
+
+    /// Empties the write-ahead log into the database. If a reader still needs it, `tidy` tries again.
+    pub(crate) fn scrub(&mut self) {
+        self.is_scrub_due = self.database().is_ok_and(|database| !database.checkpoint("TRUNCATE"));
+    }
+
+    /// Rebuilds the file, unless that has been done since `generation` of it showed this damage.
+    pub(crate) fn rebuild_after(&mut self, damage: StoreError, generation: u64) -> Result<()> {
+        if generation < self.readers.generation() {
+            return Ok(());
+        }
+        if !self.may_rebuild {
+            return Err(damage);
+        }
+        self.rebuild(&[damage.finding()])
+    }
+
+    /// Replaces the file with what can be read of it.
+    pub(crate) fn rebuild(&mut self, findings: &[String]) -> Result<()> {
+        let path = self.home.sessions_db();
+        let readers = self.readers.close();
+        self.database = Err(StoreError::Stopped);
+        let rebuilt = salvage::rebuild(&path, findings);
+        match &rebuilt {
+            Ok(old) => tracing::warn!(old = %old.display(), "rebuilt the damaged session store"),
+            Err(error) => tracing::error!(%error, "cannot rebuild the damaged session store"),
+        }
+        self.may_rebuild = rebuilt.is_ok();
+        self.database = Database::open(&self.home, Opener::Owner);
+        let reopened =
+            self.database.as_ref().map_err(Clone::clone).and_then(|_| readers.open(&path));
+        rebuilt.and(reopened)
+    }
+
+    pub(crate) fn connection(&mut self) -> Result<&Connection> {
+        Ok(&self.database()?.connection)
+    }
+
+    /// Gives a change a transaction of its own, after the one that it shared has failed.
+    fn retry<T>(&mut self, apply: impl Fn(&Connection) -> Result<T>) -> Result<T> {
+        let database = self.database()?;
+        database.transact(&apply).or_else(|_| {
+            // On a full disk, emptying the write-ahead log lets its space be used again.
+            database.checkpoint("PASSIVE");
+            // What a failed write took of the disk is given back, since the audit log needs some too.
+            database.transact(&apply).inspect_err(|_| _ = database.checkpoint("TRUNCATE"))
+        })
+    }
+
+    fn database(&mut self) -> Result<&mut Database> {
+        self.database.as_mut().map_err(|error| error.clone())
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        drop(self.readers.close());
+        // Closing does this too, but only if no other process has the file open.
+        if self.may_rebuild {
+            self.scrub();
         }
     }
 }
 
 impl Database {
-    /// Commits the writes together, and tells each caller how its own went.
-    fn commit_batch(&mut self, durability: Durability, batch: &mut Vec<Write>) {
-        let apply_all = |db: &Connection| batch.iter().try_for_each(|write| (write.apply)(db));
-        let together = self.commit(durability, batch.len(), &apply_all);
-        for write in batch.drain(..) {
-            // One write that does not fit must not fail the others.
-            let result = together.clone().or_else(|_| self.retry_alone(&write));
-            let _ = write.done.send(result);
-        }
+    fn open(home: &Home, opener: Opener) -> Result<Self> {
+        let connection = schema::open(home, opener)?;
+        let wal = File::open(schema::wal_path(&home.sessions_db().canonicalize()?))?;
+        // A daemon that crashed may have left commits that are not on disk.
+        Ok(Self { connection, wal, is_unsynced: opener == Opener::Owner })
     }
 
-    /// As `commit`, but fails instead of waiting for another process.
-    fn commit_at_once(&mut self, durability: Durability, apply: &Change<'_>) -> Result<()> {
-        self.db.busy_timeout(Duration::ZERO)?;
-        let committed = self.commit(durability, 1, apply);
-        let _ = self.db.busy_timeout(LOCK_TIMEOUT);
-        committed
+    fn transact<T>(&mut self, apply: impl Fn(&Connection) -> Result<T>) -> Result<T> {
+        let changes_before = self.connection.total_changes();
+        let transaction =
+            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let result = apply(&transaction)?;
+        transaction.commit()?;
+        self.is_unsynced |= self.connection.total_changes() != changes_before;
+        Ok(result)
     }
 
-    /// Gives a write a transaction of its own, after the one that it shared has failed.
-    fn retry_alone(&mut self, write: &Write) -> Result<()> {
-        // On a full disk, emptying the write-ahead log lets its space be used again.
-        let _ = self.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
-        self.commit(write.durability, 1, &*write.apply).inspect_err(|_| {
-            // What the failed write took of the disk is given back; the audit log needs some too.
-            let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-        })
-    }
-
-    /// Runs one transaction. `writes` is the number of callers' writes that `apply` makes.
-    fn commit(&mut self, durability: Durability, writes: usize, apply: &Change<'_>) -> Result<()> {
-        let _span = debug_span!("store_commit", ?durability, writes).entered();
-        if self.durability != Some(durability) {
-            let mode = if durability == Durability::Synced { "FULL" } else { "NORMAL" };
-            self.db.pragma_update(None, "synchronous", mode)?;
-            self.durability = Some(durability);
-        }
-        let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        apply(&transaction)?;
-        Ok(transaction.commit()?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_write_that_fails_does_not_fail_its_batch() {
-        // Each write inserts one number, and a number can be inserted only once.
-        let cases: [(&[u8], &[bool], u8); 3] = [
-            (&[1, 2, 3], &[true, true, true], 3),
-            (&[1, 1, 2], &[true, false, true], 2),
-            (&[1, 1, 1], &[true, false, false], 1),
-        ];
-        for (numbers, successes, rows) in cases {
-            let db = Connection::open_in_memory().unwrap();
-            db.execute_batch("CREATE TABLE numbers (number INTEGER PRIMARY KEY)").unwrap();
-            let mut database = Database { db, durability: None };
-            let mut batch = Vec::new();
-            let mut results = Vec::new();
-            for &number in numbers {
-                let apply: Apply = Box::new(move |db| {
-                    db.execute("INSERT INTO numbers VALUES (?)", [number])?;
-                    Ok(())
-                });
-                let (done, result) = oneshot::channel();
-                batch.push(Write { apply, durability: Durability::Written, done });
-                results.push(result);
-            }
-            database.commit_batch(Durability::Written, &mut batch);
-
-            let found = results.iter_mut().map(|result| result.try_recv().unwrap().is_ok());
-            assert_eq!(Vec::from_iter(found), successes);
-            let count = database.db.query_row("SELECT count(*) FROM numbers", [], |row| row.get(0));
-            assert_eq!(count, Ok(rows));
-        }
+    /// Waits for no reader. Gives whether all of the write-ahead log was moved.
+    fn checkpoint(&self, mode: &str) -> bool {
+        let _ = self.connection.busy_timeout(Duration::ZERO);
+        let was_blocked =
+            self.connection.pragma_update_and_check(None, "wal_checkpoint", mode, |row| row.get(0));
+        let _ = self.connection.busy_timeout(LOCK_TIMEOUT);
+        was_blocked == Ok(false)
     }
 }

@@ -10,7 +10,7 @@ use turnhouse_host::HostError;
 use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 use turnhouse_rpc::RemoteError;
 
-use crate::{commands::mcp::ImportError, ui::terminal};
+use crate::{backup::BackupError, commands::mcp::ImportError, ui::terminal};
 
 /// Why a command failed. Each message says what to do next, where there is something to do.
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +62,12 @@ pub(crate) enum Failure {
          does not; `turnhouse restart` replaces it with this version"
     )]
     Incompatible { version: String, api_version: u32 },
+    #[error(
+        "the daemon ended before it answered; `turnhouse session show {0}` says whether the turn began"
+    )]
+    Unanswered(String),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
     #[error(transparent)]
     Client(#[from] ClientError),
     #[error(transparent)]

@@ -5,6 +5,7 @@
 //! such as `trust`, `audit` and `logs`, use the home's files directly. [`ui`] does all printing
 //! and asking, [`check`] tests an extension, and a [`Failure`] decides the exit code.
 
+mod backup;
 mod bundled;
 mod check;
 mod commands;
@@ -26,6 +27,7 @@ use crate::{
     commands::{
         acp,
         audit::{self, AuditCommand},
+        backup::{BackupArgs, back_up, restore},
         chat,
         completions::{self, CompletionsArgs},
         daemon::{self, DaemonArgs},
@@ -95,6 +97,10 @@ enum Command {
     /// Read and check the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
+    /// Put the whole home in one file, also while it is in use
+    Backup(BackupArgs),
+    /// Fill an empty home from a backup
+    Restore(BackupArgs),
     /// Look for problems, and say how to mend each
     Doctor(DoctorArgs),
     /// Print the end of the daemon's log
@@ -147,15 +153,14 @@ fn main() -> ExitCode {
 /// Runs the command on the kind of runtime that it needs. The hidden ones make their own, or must
 /// have none: the warden forks, which is safe only while it has one thread.
 fn start(cli: Cli) -> Result<(), Failure> {
-    let mut runtime = match &cli.command {
+    let runtime = match &cli.command {
         Command::Sidecar { name } => return bundled::serve(name),
         Command::Warden { lifeline } => return Ok(warden::run(*lifeline)?),
         Command::RunScript => return Ok(script::serve()?),
         Command::PdfText => return Ok(pdf::serve()?),
-        Command::Daemon(_) => Builder::new_multi_thread(),
-        _ => Builder::new_current_thread(),
+        Command::Daemon(_) => turnhouse_daemon::runtime()?,
+        _ => Builder::new_current_thread().enable_all().build()?,
     };
-    let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(dispatch(cli));
     // A read that is stuck on a dead disk must not keep the process alive.
     runtime.shutdown_background();
@@ -180,6 +185,8 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Ext(command) => ext::run(home, command, json).await,
         Command::Mcp(command) => mcp::run(home, command, json),
         Command::Schema(args) => Ok(schema::run(args)?),
+        Command::Backup(args) => back_up(home, args, json).await,
+        Command::Restore(args) => restore(home, args, json),
         Command::Doctor(args) => doctor::run(home, args, json).await,
         Command::Logs(args) => logs::run(home, args, json).await,
         Command::Trust(command) => trust::run(home, command, json).await,

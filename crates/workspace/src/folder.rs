@@ -1,14 +1,17 @@
 //! Paths in a folder on this machine: where each leads, and whether it may be used.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsStr,
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
+use parking_lot::Mutex;
 use rustix::fs::OFlags;
 
 use crate::{
@@ -44,11 +47,26 @@ impl Resolved {
     }
 }
 
+/// Turns in the same folder share one descriptor.
+fn open_shared(root: &Path) -> io::Result<Arc<Dir>> {
+    /// By path, device and inode, since another folder can take a path's place.
+    static OPEN: Mutex<BTreeMap<(PathBuf, u64, u64), Weak<Dir>>> = Mutex::new(BTreeMap::new());
+    let meta = fs::metadata(root)?;
+    let key = (root.to_owned(), meta.dev(), meta.ino());
+    if let Some(dir) = OPEN.lock().get(&key).and_then(Weak::upgrade) {
+        return Ok(dir);
+    }
+    let dir = Arc::new(Dir::open_ambient_dir(root, cap_std::ambient_authority())?);
+    let mut open = OPEN.lock();
+    open.retain(|_, dir| dir.strong_count() > 0);
+    open.insert(key, Arc::downgrade(&dir));
+    Ok(dir)
+}
+
 impl Folder {
     pub(crate) fn open(mut settings: WorkspaceSettings) -> io::Result<Self> {
         settings.root = fs::canonicalize(&settings.root)?;
-        let dir = Dir::open_ambient_dir(&settings.root, cap_std::ambient_authority())?;
-        Ok(Self { settings: settings.into(), dir: dir.into() })
+        Ok(Self { dir: open_shared(&settings.root)?, settings: settings.into() })
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -23,6 +23,8 @@ pub(crate) enum ApiError {
     TooLong(usize),
     #[error("the request is nested deeper than the limit of {0} levels")]
     TooDeep(usize),
+    #[error("the request holds more than the limit of {} JSON values", turnhouse_rpc::MAX_VALUES)]
+    TooDense,
     #[error("the request is invalid: {0}")]
     Request(&'static str),
     #[error("there is no such method; the nearest is {0}")]
@@ -83,7 +85,9 @@ impl From<ApiError> for ErrorObjectOwned {
             | E::Pick(_)
             | E::Library(LibraryError::Unknown { .. })
             | E::Extension(_) => named(NOT_FOUND, "not_found"),
-            E::Params(_) | E::Session(S::Prompt(_)) | E::Library(_) => (INVALID_PARAMS_CODE, None),
+            E::Params(_) | E::TooDense | E::Session(S::Prompt(_)) | E::Library(_) => {
+                (INVALID_PARAMS_CODE, None)
+            }
             E::Busy(_) | E::Session(S::Busy(_) | S::TurnUnfinished | S::SessionActive) => {
                 named(BUSY, "busy")
             }

@@ -18,20 +18,29 @@ use jsonrpsee::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::sync::mpsc;
 use turnhouse_home::text;
+use turnhouse_protocol::{
+    Method,
+    api::{DaemonShutdown, SessionCreate, TurnRun, TurnStart},
+};
 
 use super::{caller::Caller, error::ApiError, validate};
+use crate::config::DaemonSection;
 
 const MAX_DEPTH: usize = 128;
 const MAX_BATCH_REQUESTS: usize = 1024;
+/// These may begin while earlier requests wait for the disk, since they depend on nothing that those
+/// have yet to do.
+const OVERLAPPING: [&str; 3] = [SessionCreate::NAME, TurnStart::NAME, TurnRun::NAME];
 
 /// Answers the lines of one connection.
 pub(super) struct Router {
-    pub(super) methods: Methods,
-    pub(super) connection: ConnectionId,
+    methods: Methods,
+    connection: ConnectionId,
     pub(super) sink: MethodSink,
-    pub(super) subscriptions: BoundedSubscriptions,
-    pub(super) max_batch_bytes: usize,
+    subscriptions: BoundedSubscriptions,
+    max_batch_bytes: usize,
 }
 
 /// How a request came, which decides whether it may run.
@@ -53,7 +62,28 @@ pub(super) fn error_reply(id: Id<'_>, error: ApiError) -> Box<RawValue> {
     MethodResponse::error(id, error).into_json()
 }
 
+pub(super) fn asks_to_stop(line: &[u8]) -> bool {
+    let call = serde_json::from_slice(line).ok().and_then(Invocation::parse);
+    call.is_some_and(|call| call.method == DaemonShutdown::NAME)
+}
+
 impl Router {
+    /// Events of subscriptions go to `sink`.
+    pub(super) fn new(
+        methods: Methods,
+        id: usize,
+        sink: mpsc::Sender<Box<RawValue>>,
+        limits: &DaemonSection,
+    ) -> Self {
+        Self {
+            methods,
+            connection: ConnectionId(id),
+            sink: MethodSink::new(sink),
+            subscriptions: BoundedSubscriptions::new(limits.max_subscriptions),
+            max_batch_bytes: limits.max_frame_bytes.0,
+        }
+    }
+
     /// None if nothing is to be sent back, as for a notification.
     pub(super) async fn answer(
         &self,
@@ -82,6 +112,10 @@ impl Router {
         caller: &Caller,
         arrival: Arrival,
     ) -> Option<Box<RawValue>> {
+        if turnhouse_rpc::has_too_many_values(json.get().as_bytes()) {
+            return Some(error_reply(Id::Null, ApiError::TooDense));
+        }
+        let caller = &Caller { overlap_permits: None, ..caller.clone() };
         let requests: Vec<&RawValue> = serde_json::from_str(json.get()).unwrap_or_default();
         if !(1..=MAX_BATCH_REQUESTS).contains(&requests.len()) {
             return Some(error_reply(
@@ -132,6 +166,9 @@ impl Router {
             let nearest = text::nearest(&call.method, self.methods.method_names());
             return Err(ApiError::NoMethod(nearest.unwrap_or_default().to_owned()));
         };
+        if !OVERLAPPING.contains(&&*call.method) {
+            caller.in_order().await;
+        }
         let id = call.id.clone().unwrap_or(Id::Null);
         let params = Params::new(call.params.map(RawValue::get));
         let mut extensions = Extensions::new();

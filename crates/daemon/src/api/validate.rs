@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use jsonrpsee::types::Params;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 use turnhouse_home::text;
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
@@ -18,12 +19,16 @@ use crate::config::Config;
 const MAX_MESSAGE_BYTES: usize = 300;
 const MAX_ENV_BYTES: usize = 1024 * 1024;
 const MAX_SCHEMA_BYTES: usize = 256 * 1024;
+const SCHEMA_TOO_LARGE: &str = "output_schema is larger than the limit of 256 KiB";
 const MAX_FALLBACKS: usize = 16;
 const MAX_KEY_BYTES: usize = 256;
 
 pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiError> {
     let json = params.as_str().filter(|json| !["null", "[]"].contains(json)).unwrap_or("{}");
     require(json.starts_with('{'), "they must be an object, with each param by name")?;
+    if turnhouse_rpc::has_too_many_values(json.as_bytes()) {
+        return Err(too_dense(json));
+    }
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
         |error| {
             let message = text::suggest_key(&error.inner().to_string());
@@ -34,6 +39,21 @@ pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiEr
             ApiError::Params(text::cut(&message, MAX_MESSAGE_BYTES).to_owned())
         },
     )
+}
+
+/// Says which limit the params are past, without building their values.
+fn too_dense(json: &str) -> ApiError {
+    #[derive(Deserialize)]
+    struct Params<'a> {
+        #[serde(borrow)]
+        output_schema: &'a RawValue,
+    }
+    match serde_json::from_str(json) {
+        Ok(Params { output_schema }) if output_schema.get().len() > MAX_SCHEMA_BYTES => {
+            invalid(SCHEMA_TOO_LARGE)
+        }
+        _ => ApiError::TooDense,
+    }
 }
 
 /// Gives the session's folder, which is never the daemon's own.
@@ -70,10 +90,10 @@ pub(super) fn session(
 pub(super) fn folder(cwd: PathBuf) -> Result<PathBuf, ApiError> {
     require(cwd.is_absolute(), "cwd must be an absolute path")?;
     require(cwd.to_str().is_some(), "cwd must be a path in UTF-8")?;
-    cwd.canonicalize()
-        .ok()
-        .filter(|cwd| cwd.is_dir())
-        .ok_or_else(|| invalid("cwd must be a folder that exists"))
+    let real = cwd.canonicalize().ok().filter(|real| real.is_dir());
+    let real = real.ok_or_else(|| invalid("cwd must be a folder that exists"))?;
+    require(real.to_str().is_some(), "cwd leads to a path that is not UTF-8; rename that folder")?;
+    Ok(real)
 }
 
 pub(super) fn turn(params: &TurnStart) -> Result<(), ApiError> {
@@ -81,7 +101,7 @@ pub(super) fn turn(params: &TurnStart) -> Result<(), ApiError> {
     model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
     environment(params.env.as_ref())?;
     let schema_bytes = serde_json::to_vec(&params.output_schema).map_or(0, |json| json.len());
-    require(schema_bytes <= MAX_SCHEMA_BYTES, "output_schema is larger than the limit of 256 KiB")?;
+    require(schema_bytes <= MAX_SCHEMA_BYTES, SCHEMA_TOO_LARGE)?;
     require(
         params.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
         "key must be at most 256 bytes",

@@ -29,6 +29,8 @@ pub(crate) struct DaemonSection {
     pub(crate) max_connections: NonZeroU32,
     pub(crate) max_subscriptions: u32,
     pub(crate) max_queued_turns: usize,
+    pub(crate) max_running_turns: NonZeroU32,
+    pub(crate) resume_queued_turns: bool,
     pub(crate) audit_rotate_bytes: NonZeroU64,
     pub(crate) log_rotate_bytes: NonZeroUsize,
     pub(crate) log_level: LogLevel,
@@ -48,6 +50,8 @@ impl Default for DaemonSection {
             max_connections: const { NonZeroU32::new(512).unwrap() },
             max_subscriptions: 4096,
             max_queued_turns: 64,
+            max_running_turns: const { NonZeroU32::new(16_384).unwrap() },
+            resume_queued_turns: false,
             audit_rotate_bytes: const { NonZeroU64::new(64 << 20).unwrap() },
             log_rotate_bytes: const { NonZeroUsize::new(8 << 20).unwrap() },
             log_level: LogLevel::Info,
@@ -80,6 +84,7 @@ impl DaemonSection {
     pub(crate) fn needs_restart(&self, new: &Self) -> Vec<String> {
         let keys = [
             ("max_connections", self.max_connections != new.max_connections),
+            ("max_running_turns", self.max_running_turns != new.max_running_turns),
             ("audit_rotate_bytes", self.audit_rotate_bytes != new.audit_rotate_bytes),
             ("log_rotate_bytes", self.log_rotate_bytes != new.log_rotate_bytes),
         ];

@@ -114,7 +114,11 @@ impl Config {
         (source != self.source).then(|| Self::parse(path, source)).transpose()
     }
 
-    fn parse(path: &Path, source: String) -> Result<Self, ConfigError> {
+    pub(crate) fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub(crate) fn parse(path: &Path, source: String) -> Result<Self, ConfigError> {
         let invalid = |at: usize, message: &str| ConfigError::Invalid {
             path: path.to_owned(),
             line: text::line_at(&source, at),

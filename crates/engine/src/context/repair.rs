@@ -148,7 +148,7 @@ impl Prober<'_> {
         request.max_tokens.get_or_insert(PROBE_MAX_TOKENS);
         match self.caller.ask_aside(&request, tools).await {
             Ok(answer) => {
-                self.caller.discard(answer).await?;
+                self.caller.discard(answer)?;
                 Ok(true)
             }
             Err(failure) if failure.is(ErrorKind::InvalidRequest) => Ok(false),

@@ -51,6 +51,10 @@ impl<'a> Context<'a> {
         host: &'a Host,
         rejections: &'a Rejections,
     ) -> Self {
+        if history.has_gaps {
+            let notice = "part of this session's history is damaged, and is left out; `turnhouse doctor` says which";
+            turn.recorder.notice("turnhouse", notice.into());
+        }
         history.enter_turn(&turn.spec.turn_id);
         let (gauge, exclusions) = Default::default();
         Self { turn, tools, host, rejections, history, gauge, exclusions, offer: None }
@@ -60,17 +64,12 @@ impl<'a> Context<'a> {
         &self.history
     }
 
-    /// Stores events, and then takes them into the history.
-    pub(crate) async fn record(
-        &mut self,
-        events: impl IntoIterator<Item = EventKind>,
-    ) -> Result<(), Halt> {
-        let events = Vec::from_iter(events);
-        self.turn.recorder.record(&events).await?;
+    /// Adds events to the turn's step, and takes them into the history.
+    pub(crate) fn record(&mut self, events: impl IntoIterator<Item = EventKind>) {
         for event in events {
+            self.turn.recorder.record(event.clone());
             self.history.observe(&self.turn.spec.turn_id, event);
         }
-        Ok(())
     }
 
     /// Makes one attempt at the next reply, and gives it with the tools that its calls may use.
@@ -306,7 +305,7 @@ impl<'a> Context<'a> {
         let mut compaction = summarised.compaction;
         compaction.tokens_before = self.history.size().tokens;
         let summary = compaction.summary.clone();
-        self.record([EventKind::Compacted(compaction)]).await?;
+        self.record([EventKind::Compacted(compaction)]);
 
         let hooks =
             self.host.on_compaction(&summary, trigger.name(), cut.dropped.len(), self.turn.scope());

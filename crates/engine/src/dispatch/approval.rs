@@ -185,7 +185,8 @@ async fn ask(
     let turn = call.turn();
     let id = request.approval_id.clone();
     let Some(answer) = turn.recorder.journal().expect_answer(&id).await else { return Ok(None) };
-    turn.recorder.record(&[EventKind::ApprovalRequested(request)]).await?;
+    turn.recorder.record(EventKind::ApprovalRequested(request));
+    turn.recorder.commit().await?;
 
     let _pause = call.tree.clock.pause();
     let denial = |by: &str| ApprovalAnswer { decision: Decision::Deny, by: by.into() };
@@ -211,7 +212,8 @@ async fn ask(
 
     let covers = (answer.decision == Decision::AllowSession).then_some(covers);
     let event = EventKind::approval_answered(&id, answer.decision, &answer.by, covers.clone());
-    turn.recorder.record(&[event]).await?;
+    turn.recorder.record(event);
+    turn.recorder.commit().await?;
     // Only now, so that no other call acts on an answer that a crash would forget.
     allowed.send_modify(|allowed| allowed.extend(covers));
     halt.map_or(Ok(Some(answer)), Err)

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span, debug_span};
 use turnhouse_gate::{
     Gate, ToolPermit, ToolScope,
-    audit::{Decision, Durability, ToolRecord},
+    audit::{Decision, ToolRecord},
 };
 use turnhouse_host::{HeldSlot, Host, Scope};
 use turnhouse_protocol::{EventKind, ToolUse, TurnError, extension::ToolOutput};
@@ -23,6 +23,7 @@ use super::{
 use crate::{
     halt::Halt,
     ids::{CallId, identifier},
+    ledger,
     model::ModelCaller,
     running::RunningTurn,
     tool::{CallTree, Definition, ToolSet},
@@ -111,7 +112,7 @@ pub(super) struct PendingCall<'a> {
     pub(super) stop: CancellationToken,
     pub(super) has_run: AtomicBool,
     pub(super) has_nested: AtomicBool,
-    /// Whether its `tool_started` is stored. A call that is tried again has only one.
+    /// Whether its `tool_started` is recorded. A call that is tried again has only one.
     is_announced: AtomicBool,
 }
 
@@ -195,26 +196,37 @@ impl<'a> PendingCall<'a> {
 
     /// Puts on record that the call may run, and gives its permit.
     pub(super) async fn permit(&self, by: &str, scope: ToolScope) -> Result<ToolPermit, Halt> {
-        let admitted =
-            self.services().gate.admit_tool(self.audit_record(Decision::Allow, by), scope);
-        let permit = self.guard(admitted).instrument(debug_span!("audit")).await??;
-        self.announce().await?;
-        Ok(permit)
+        let turn = self.turn();
+        turn.stop.check_part(&self.stop)?;
+        let is_first = self.announce();
+        // The next call comes forward while this one waits for the disk, and shares its commit.
+        self.ticket.start();
+        let record = self.audit_record(Decision::Allow, by);
+        let admitted = self.services().gate.admit_tool(record, scope, turn.scope().step);
+        let permit = self.guard(admitted).instrument(debug_span!("audit")).await;
+        let permit = permit.and_then(|admitted| Ok(admitted?));
+        if permit.is_err() && is_first {
+            // Its `tool_started` alone would leave its outcome unknown.
+            turn.recorder.record(ledger::did_not_run(&self.id));
+        }
+        permit
     }
 
     /// Puts on record that the call may not run, and gives the result that says why.
     pub(super) async fn refuse(&self, by: &str, reason: String) -> Result<ToolOutput, Halt> {
         let record = self.audit_record(Decision::Deny, by);
-        self.guard(self.services().gate.record_tool(record, Durability::Written)).await??;
-        self.announce().await?;
+        self.guard(self.services().gate.record_denial(record, self.scope().step)).await??;
+        self.announce();
         Ok(ToolOutput::error(reason))
     }
 
-    async fn announce(&self) -> Result<(), Halt> {
-        if self.parent.is_some() || self.is_announced.swap(true, Relaxed) {
-            return Ok(());
+    /// Records the call's `tool_started`, if it is to have one and has none yet. Gives whether it did.
+    fn announce(&self) -> bool {
+        let is_due = self.parent.is_none() && !self.is_announced.swap(true, Relaxed);
+        if is_due {
+            self.turn().recorder.record(EventKind::tool_started(&self.id, &self.request.name));
         }
-        self.turn().recorder.record(&[EventKind::tool_started(&self.id, &self.request.name)]).await
+        is_due
     }
 
     fn audit_record(&self, decision: Decision, by: &str) -> ToolRecord {

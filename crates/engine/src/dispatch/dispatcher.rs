@@ -91,7 +91,7 @@ impl<'a> Dispatcher<'a> {
             result = output::with_note(result, &warning);
         }
         let bytes = json_bytes(&result.content);
-        turn.recorder.record(&[EventKind::tool_finished(&call.id, result)]).await?;
+        turn.recorder.record(EventKind::tool_finished(&call.id, result));
         turn.meter.add_output(bytes)?;
         Ok(repeats.check()?)
     }

@@ -47,8 +47,6 @@ pub(super) async fn run(
             is_read_only: tool.spec.read_only,
         };
         let permit = call.permit(decided_by, scope).await?;
-        // Only now may the next call come forward, so calls that do not wait are announced in order.
-        call.ticket.start();
         call.has_run.store(true, Ordering::Relaxed);
 
         let began = Instant::now();
@@ -72,7 +70,7 @@ pub(super) async fn run(
             };
         let policy = services.policy.load_full();
         services.health.note(&tool.runtime_name, health, began.elapsed(), policy.breaker);
-        count_usage(call, &mut output).await?;
+        count_usage(call, &mut output);
 
         let may_retry = call.is_repeatable(tool)
             && retries < policy.retries
@@ -138,12 +136,11 @@ async fn run_once(
 
 /// Stores the tokens that the tool says it spent, and takes them out of its output. So they count
 /// once, whether a hook withholds that output or a calling tool passes it on.
-async fn count_usage(call: &PendingCall<'_>, output: &mut ToolOutput) -> Result<(), Halt> {
+fn count_usage(call: &PendingCall<'_>, output: &mut ToolOutput) {
     let reported = output.usage.take().filter(|usage| *usage != Usage::default());
-    let Some(usage) = reported else { return Ok(()) };
+    let Some(usage) = reported else { return };
     let turn = call.turn();
-    turn.recorder.record(&[EventKind::tool_usage(&call.id, usage)]).await?;
+    turn.recorder.record(EventKind::tool_usage(&call.id, usage));
     // The call has run, so it gets its result. If this passes a limit, the next call is refused.
     let _ = turn.meter.add_usage(Some(usage), None);
-    Ok(())
 }

@@ -54,7 +54,7 @@ pub(super) async fn correct(
         Err(failure) => return Err(failure.halt),
     };
     let proposal = Content::from(answer.reply.content.clone()).text();
-    caller.discard(answer).await?;
+    caller.discard(answer)?;
     Ok(match schema::json_in(&proposal) {
         Some(Value::Object(proposed)) if proposed != *input => Some(proposed),
         _ => None,

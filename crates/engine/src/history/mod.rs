@@ -1,5 +1,6 @@
 //! What a model is shown of a session.
 
+mod mending;
 pub(crate) mod messages;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,8 @@ pub struct History {
     pub(crate) injected: Option<String>,
     /// What the user has allowed for the whole session.
     pub(crate) allowed: HashSet<String>,
+    /// Whether any of the events was damaged.
+    pub(crate) has_gaps: bool,
 }
 
 #[derive(Clone)]
@@ -54,7 +57,7 @@ struct Summary {
 #[derive(Clone)]
 struct StoredMessage {
     message: Arc<Message>,
-    author: Option<ModelId>,
+    author: Option<Arc<ModelId>>,
     size: Size,
 }
 
@@ -86,6 +89,10 @@ impl History {
         if !event.class().is_history {
             return;
         }
+        if let EventKind::Damaged { .. } = event {
+            self.has_gaps = true;
+            return;
+        }
         self.enter_turn(turn_id);
         match event {
             EventKind::TurnFinished(ending) if ending.was_refused() => self.withdraw_turn(),
@@ -94,7 +101,7 @@ impl History {
             }
             EventKind::Message { message, model, .. } => {
                 self.has_reply |= message.role == Role::Assistant;
-                self.entries.push(StoredMessage::new(message, model));
+                self.entries.push(StoredMessage::new(message, model.map(Arc::new)));
             }
             EventKind::Compacted(compaction) => self.compact(compaction),
             EventKind::Retrying(retry) if retry.drops_thinking => self.drop_thinking(),
@@ -104,10 +111,19 @@ impl History {
         }
     }
 
+    /// Takes out the calls and results whose other halves were damaged, since no provider accepts
+    /// those. Call it between turns.
+    pub fn mend(&mut self) {
+        if self.has_gaps {
+            let has_opening = self.summary.as_ref().is_some_and(|summary| !summary.follows_prompt);
+            self.entries = mending::paired(&self.entries, has_opening);
+        }
+    }
+
     /// The messages as `model` may see them; with none, as a hook may.
     pub fn for_model(&self, model: Option<&ModelId>) -> Vec<Arc<Message>> {
         let shown = |entry: &StoredMessage| {
-            messages::to_reader(&entry.message, entry.author.as_ref(), model)
+            messages::to_reader(&entry.message, entry.author.as_deref(), model)
         };
         let mut messages: Vec<_> = self.entries.iter().map(shown).collect();
         let Some(Summary { text, follows_prompt }) = &self.summary else { return messages };
@@ -247,7 +263,7 @@ impl History {
 }
 
 impl StoredMessage {
-    fn new(message: Message, author: Option<ModelId>) -> Self {
+    fn new(message: Message, author: Option<Arc<ModelId>>) -> Self {
         Self { size: Size::of_message(&message), message: message.into(), author }
     }
 

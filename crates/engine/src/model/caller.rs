@@ -101,7 +101,7 @@ impl<'a> ModelCaller<'a> {
         answer.reply.notices.drain(..).for_each(|notice| self.notice(notice));
         match answer.discarded.take() {
             Some(error) => {
-                self.discard(answer).await?;
+                self.discard(answer)?;
                 Err(error.into())
             }
             None => Ok(Some(answer)),
@@ -149,7 +149,7 @@ impl<'a> ModelCaller<'a> {
             };
             let mut retry = Retry::new(backoff.pauses + 1, self.model.id.clone(), error.clone());
             retry.delay_ms = pause;
-            self.turn.recorder.record(&[EventKind::Retrying(retry)]).await?;
+            self.turn.recorder.record(EventKind::Retrying(retry));
             self.pause(pause).await?;
         }
     }
@@ -160,11 +160,11 @@ impl<'a> ModelCaller<'a> {
     }
 
     /// Counts what a reply cost, though it does not join the history.
-    pub(crate) async fn discard(&self, answer: Answer) -> Result<(), Halt> {
+    pub(crate) fn discard(&self, answer: Answer) -> Result<(), Halt> {
         let Answer { reply, cost, .. } = answer;
         let Some(usage) = reply.usage else { return Ok(()) };
         let discarded = EventKind::reply_discarded(self.model.id.clone(), usage, cost.clone());
-        self.turn.recorder.record(&[discarded]).await?;
+        self.turn.recorder.record(discarded);
         Ok(self.turn.meter.add_usage(Some(usage), cost.as_ref())?)
     }
 

@@ -72,8 +72,9 @@ impl GatedProviders {
 
         let span = debug_span!("provider_call", model = %for_the_log(&model.id));
         // Its span begins when it is awaited, so that the wait for room is not blamed on the disk.
-        let permit =
-            Box::pin(async { self.gate.admit(call).instrument(debug_span!("audit")).await });
+        let permit = Box::pin(async {
+            self.gate.admit(call, scope.step).instrument(debug_span!("audit")).await
+        });
         let call = ProviderCall { permit, request, tools, limits, scope, show };
         route.provider.call(call).instrument(span).await
     }

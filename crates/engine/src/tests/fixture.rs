@@ -6,8 +6,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::{Gate, audit::Writer, trust::Trust};
-use turnhouse_home::Home;
+use turnhouse_gate::{
+    Gate, Step,
+    audit::{Role, Writer},
+    trust::Trust,
+};
+use turnhouse_home::{Durability, Home};
 use turnhouse_host::{Answer, Host, HostError, Scope, Timing};
 use turnhouse_protocol::{
     Block, BlockKind, Content, Ending, ErrorCode, EventKind, Limits, Message, TurnError,
@@ -46,8 +50,8 @@ impl Fixture {
         let home = Home::at(&folder.path().join("home"));
         home.create().unwrap();
         Trust::create_if_new(&home).unwrap();
-        let writer = Writer::Daemon { rotate_bytes: u64::MAX };
-        let gate = Arc::new(Gate::open(&home, BUNDLED, writer, None, Arc::new(|| false)).unwrap());
+        let log = Writer::spawn_alone(&home, Role::Daemon { rotate_bytes: u64::MAX }).unwrap();
+        let gate = Arc::new(Gate::new(&home, BUNDLED, log));
         let host = Arc::new(Host::new(home.clone(), gate.clone(), &[], no_extensions()));
         let model = ScriptedModel::default();
         model.0.lock().replies = replies.into_iter().collect();
@@ -59,8 +63,9 @@ impl Fixture {
             grace: Duration::ZERO,
             nested: Default::default(),
         };
+        let journal = Arc::new(MemoryJournal { gate: gate.clone(), state: Mutex::default() });
         let engine = Engine::new(gate, host, model.clone(), policy, home.scratch());
-        Self { model, journal: Arc::default(), home, engine, tools: Tools::new(), folder }
+        Self { model, journal, home, engine, tools: Tools::new(), folder }
     }
 
     pub(super) async fn run(&self, prompt: &str) -> Ending {
@@ -98,6 +103,7 @@ impl Fixture {
         let closing = self.engine.run(spec, task, self.journal.clone(), &self.tools).await;
         self.journal.store(&closing.events);
         self.journal.store(&[EventKind::TurnFinished(closing.ending.clone())]);
+        self.journal.gate.flush(Durability::Written).await.unwrap();
         closing.ending
     }
 
@@ -197,7 +203,7 @@ impl Provider for ScriptedModel {
                 script.requests.push(call.request.messages.iter().map(|it| outline(it)).collect());
                 script.replies.pop_front().expect("the script has no reply left")
             };
-            permit.succeed(0, None, None).await;
+            permit.succeed(0, None, None);
             let reply =
                 json!({"content": content, "usage": {"input_tokens": 10, "output_tokens": 1}});
             Ok(Some(Answer {
@@ -209,8 +215,8 @@ impl Provider for ScriptedModel {
     }
 }
 
-#[derive(Default)]
 pub(super) struct MemoryJournal {
+    gate: Arc<Gate>,
     pub(super) state: Mutex<JournalState>,
 }
 
@@ -220,10 +226,11 @@ pub(super) struct JournalState {
     pub(super) answers: VecDeque<Decision>,
     /// What the turn is steered with after its next reply.
     pub(super) steering: Vec<Content>,
-    /// Storing an event of this type fails.
+    /// The commit of an event of this type fails, and so do all later ones.
     pub(super) fails_at: Option<&'static str>,
     /// Is canceled once an event of this type has been stored.
     pub(super) cancels_at: Option<(&'static str, CancellationToken)>,
+    has_failed: bool,
     turn_id: String,
     events: Vec<(String, EventKind)>,
 }
@@ -250,6 +257,18 @@ impl MemoryJournal {
     }
 }
 
+impl Step for MemoryJournal {
+    fn commit(&self, durability: Durability) -> BoxFuture<'_, Result<(), TurnError>> {
+        Box::pin(async move {
+            self.gate.flush(durability).await?;
+            match self.state.lock().has_failed {
+                true => Err(TurnError::new(ErrorCode::Storage, "the disk is full")),
+                false => Ok(()),
+            }
+        })
+    }
+}
+
 impl Journal for MemoryJournal {
     fn history(&self) -> BoxFuture<'_, Result<History, TurnError>> {
         let mut history = History::default();
@@ -259,17 +278,13 @@ impl Journal for MemoryJournal {
         Box::pin(async { Ok(history) })
     }
 
-    fn record<'a>(&'a self, events: &'a [EventKind]) -> BoxFuture<'a, Result<(), TurnError>> {
-        Box::pin(async {
-            // As with a real store, the turn's other calls get to run meanwhile.
-            tokio::task::yield_now().await;
-            let fails_at = self.state.lock().fails_at;
-            if events.iter().any(|event| fails_at == Some(&type_of(event))) {
-                return Err(TurnError::new(ErrorCode::Storage, "the disk is full"));
-            }
-            self.store(events);
-            Ok(())
-        })
+    fn record(&self, event: EventKind) {
+        let mut state = self.state.lock();
+        state.has_failed |= state.fails_at == Some(&type_of(&event));
+        if !state.has_failed {
+            drop(state);
+            self.store(&[event]);
+        }
     }
 
     fn show(&self, event: EventKind) {

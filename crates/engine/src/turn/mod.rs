@@ -60,7 +60,7 @@ enum Next {
 
 impl TurnLoop<'_> {
     pub(crate) async fn run(mut self, task: Task) -> Result<(), Halt> {
-        self.turn.recorder.record(&[EventKind::turn_started()]).await?;
+        self.turn.recorder.record(EventKind::turn_started());
         match task {
             Task::Answer(prompt) => self.answer(prompt).await,
             Task::Compact => {
@@ -74,7 +74,7 @@ impl TurnLoop<'_> {
 
     async fn answer(&mut self, prompt: Content) -> Result<(), Halt> {
         let mut prompts = vec![self.add_prompt(prompt).await?];
-        prompts.extend(self.add_steering(false).await?);
+        prompts.extend(self.add_steering(false).await);
         let mut corrections = 0;
         for number in 1_u64.. {
             let round = self.round(&prompts, &mut corrections);
@@ -97,7 +97,7 @@ impl TurnLoop<'_> {
 
         let prompts = match self.read_output() {
             Ok(()) => {
-                let steered = self.add_steering(true).await?;
+                let steered = self.add_steering(true).await;
                 if steered.is_empty() {
                     return Ok(Next::Done);
                 }
@@ -106,7 +106,7 @@ impl TurnLoop<'_> {
             }
             Err(mismatch) if *corrections < MAX_CORRECTIONS => {
                 *corrections += 1;
-                self.context.record([EventKind::user_message(mismatch.to_string().into())]).await?;
+                self.context.record([EventKind::user_message(mismatch.to_string().into())]);
                 Vec::new()
             }
             Err(mismatch) => return Err(invalid_output(mismatch)),
@@ -130,7 +130,7 @@ impl TurnLoop<'_> {
             events.extend(injected.map(EventKind::injected));
         }
         events.push(EventKind::user_message(prompt.clone()));
-        self.context.record(events).await?;
+        self.context.record(events);
         Ok(prompt)
     }
 
@@ -154,7 +154,7 @@ impl TurnLoop<'_> {
         let model = self.caller.model().id.clone();
         let is_fallback = model != turn.spec.model.id;
         let message = EventKind::assistant_message(model, reply, None, is_fallback);
-        self.context.record([message.costing(cost.clone())]).await?;
+        self.context.record([message.costing(cost.clone())]);
         turn.stop.guard(self.host.on_message_complete(&content, turn.scope())).await?;
 
         turn.meter.add_round();
@@ -169,7 +169,7 @@ impl TurnLoop<'_> {
         let asked_to_end = self.dispatcher.run_round(tools, calls, room).await?;
         let steered = self.take_steering(asked_to_end).await;
         // They go in the message with the results, so that the roles still alternate.
-        self.context.record(self.turn.recorder.results(&steered)).await?;
+        self.context.record(self.turn.recorder.results(&steered));
         if asked_to_end && steered.is_empty() {
             self.read_output().map_err(invalid_output)?;
             return Ok(Next::Done);
@@ -178,12 +178,10 @@ impl TurnLoop<'_> {
     }
 
     /// Adds the prompts that clients have steered the turn with to the history, and gives them.
-    async fn add_steering(&mut self, is_ending: bool) -> Result<Vec<Content>, Halt> {
+    async fn add_steering(&mut self, is_ending: bool) -> Vec<Content> {
         let prompts = self.take_steering(is_ending).await;
-        if !prompts.is_empty() {
-            self.context.record(prompts.iter().cloned().map(EventKind::user_message)).await?;
-        }
-        Ok(prompts)
+        self.context.record(prompts.iter().cloned().map(EventKind::user_message));
+        prompts
     }
 
     /// These prompts are accepted already, so a cancel must not lose them.

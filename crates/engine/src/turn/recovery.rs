@@ -56,7 +56,7 @@ pub(super) async fn ask(
         }
 
         let pause = retry.delay_ms;
-        context.record([EventKind::Retrying(retry)]).await?;
+        context.record([EventKind::Retrying(retry)]);
         caller.pause(pause).await?;
     }
 }

@@ -1,10 +1,11 @@
-//! Appending to the log: the lock, the head, torn lines and rotation.
+//! Appending to the log: the lock, the head, what a crash left, and rotation.
 
 use std::{
     fs::{self, File, Metadata},
     io::{self, Seek, SeekFrom, Write},
     ops::ControlFlow,
     os::unix::fs::MetadataExt,
+    sync::Arc,
 };
 
 use serde::Serialize;
@@ -13,6 +14,7 @@ use turnhouse_home::{Home, files};
 use super::{
     head::{Head, Link, starts_record},
     lines::Backwards,
+    mirror::{Mirror, Restoration},
     record::Record,
     segments::{self, Snapshot},
 };
@@ -20,59 +22,99 @@ use crate::clock;
 
 /// What this process knows of the log between appends. Other processes may append too.
 pub(super) struct Chain {
-    pub(super) home: Home,
+    home: Home,
     head: Head,
     rotate_bytes: Option<u64>,
     /// The file as we left it. If it differs, someone else has written, and the head is read anew.
-    last_seen: Option<FileState>,
+    last_seen: Option<(Arc<File>, FileState)>,
+    /// Kept until the file has been given back what it lacks of it.
+    mirror: Option<Mirror>,
+    /// The file, while it has lines of ours that are not on disk.
+    unsynced: Option<Arc<File>>,
+    /// The head at the latest sync and the lines after it, as far as the store has not been given them.
+    unmirrored: (Option<Head>, String),
 }
 
-/// Enough of the metadata to tell that a file has been written to or replaced.
+/// Enough of the metadata to tell that a file has been changed or replaced.
 #[derive(PartialEq, Eq)]
 struct FileState {
     inode: u64,
     length: u64,
-    modified: (i64, i64),
-}
-
-/// A last line that a crash cut short, and the name of the file that it was moved to.
-struct TornLine {
-    text: Vec<u8>,
-    set_aside: String,
-    bytes: u64,
+    changed: (i64, i64),
 }
 
 /// The log, locked and ready to be appended to.
 pub(super) struct Appender<'a> {
     chain: &'a mut Chain,
-    file: File,
+    file: Arc<File>,
     length: u64,
     _lock: File,
 }
 
 impl Chain {
-    pub(super) fn new(home: Home, head: Head, rotate_bytes: Option<u64>) -> Self {
-        Self { home, head, rotate_bytes, last_seen: None }
+    pub(super) fn new(home: Home, mirror: Option<Mirror>, rotate_bytes: Option<u64>) -> Self {
+        Self {
+            home,
+            head: mirror.as_ref().map(Mirror::head).cloned().unwrap_or_default(),
+            rotate_bytes,
+            last_seen: None,
+            mirror,
+            unsynced: None,
+            unmirrored: Default::default(),
+        }
     }
 
-    /// Opens the file anew each time, so that one that was replaced, removed or mended is noticed.
-    pub(super) fn open(&mut self, lock: File) -> io::Result<Appender<'_>> {
+    pub(super) fn head(&self) -> &Head {
+        &self.head
+    }
+
+    /// Looks at the path each time, so that a file that was replaced, removed or mended is noticed.
+    pub(super) fn open(&mut self) -> io::Result<Appender<'_>> {
+        let lock = segments::lock(&self.home)?;
+        let now = fs::metadata(self.home.audit_log()).ok().map(|meta| FileState::of(&meta));
+        let mut appender = match self.last_seen.take() {
+            Some((file, seen)) if now.as_ref() == Some(&seen) => {
+                Appender { chain: self, file, length: seen.length, _lock: lock }
+            }
+            _ => self.open_anew(lock)?,
+        };
+        if appender.chain.rotate_bytes.is_some_and(|limit| appender.length >= limit) {
+            appender.rotate()?;
+        }
+        Ok(appender)
+    }
+
+    fn open_anew(&mut self, lock: File) -> io::Result<Appender<'_>> {
         let file = files::open_to_append(&self.home.audit_log())?;
         let meta = file.metadata()?;
         if !meta.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let untouched = self.last_seen.take() == Some(FileState::of(&meta));
-        let mut appender = Appender { chain: self, file, length: meta.len(), _lock: lock };
-        if !untouched {
-            appender.find_head()?;
-            files::sync_folder(appender.chain.home.data())?;
-        }
-        if appender.chain.rotate_bytes.is_some_and(|limit| appender.length >= limit) {
-            appender.rotate()?;
-        }
-        appender.remember_file()?;
+        let mut appender =
+            Appender { chain: self, file: file.into(), length: meta.len(), _lock: lock };
+        let restorations = appender.restore()?;
+        appender.find_head()?;
+        appender.append(&restorations)?;
+        // The mirror has only our own lines, so those of others have to be on disk before them.
+        appender.sync()?;
+        files::sync_folder(appender.chain.home.data())?;
         Ok(appender)
+    }
+
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        let Some(file) = self.unsynced.take() else { return Ok(()) };
+        file.sync_data().inspect_err(|_| self.restart_mirror())?;
+        self.unmirrored = (Some(self.head.clone()), String::new());
+        Ok(())
+    }
+
+    /// Has the next append begin with a sync and a checkpoint, so that the mirror never has a gap.
+    pub(super) fn restart_mirror(&mut self) {
+        self.last_seen = None;
+    }
+
+    pub(super) fn take_unmirrored(&mut self) -> (Option<Head>, String) {
+        std::mem::take(&mut self.unmirrored)
     }
 }
 
@@ -101,27 +143,30 @@ impl Appender<'_> {
 
         let timestamp = &clock::now();
         let mut head = self.chain.head.clone();
-        let mut bytes = Vec::new();
+        let mut lines = String::new();
         for record in records {
-            let start = bytes.len();
             let seq = head.seq.saturating_add(1);
-            serde_json::to_writer(&mut bytes, &Line { seq, timestamp, prev: &head.hash, record })?;
-            head = Head::of(seq, &bytes[start..]);
-            bytes.push(b'\n');
+            let line = serde_json::to_string(&Line { seq, timestamp, prev: &head.hash, record })?;
+            head = Head::of(seq, line.as_bytes());
+            lines.extend([&line, "\n"]);
         }
-        self.write(&bytes)?;
-        self.chain.head = head;
-        self.remember_file()
+        if !lines.is_empty() {
+            self.write(lines.as_bytes())?;
+            self.chain.head = head;
+            self.chain.unmirrored.1 += &lines;
+            self.chain.unsynced = Some(self.file.clone());
+        }
+        self.chain.last_seen = Some((self.file.clone(), FileState::of(&self.file.metadata()?)));
+        Ok(())
     }
 
-    /// Lets other writers in, then waits for the disk.
-    pub(super) fn sync(self) -> io::Result<()> {
-        drop(self._lock);
-        self.file.sync_data()
+    fn sync(&mut self) -> io::Result<()> {
+        self.chain.unsynced = Some(self.file.clone());
+        self.chain.sync()
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if let Err(error) = self.file.write_all(bytes) {
+        if let Err(error) = (&*self.file).write_all(bytes) {
             // If this fails too, the next append finds a torn line and sets it aside.
             let _ = self.file.set_len(self.length);
             return Err(error);
@@ -130,55 +175,70 @@ impl Appender<'_> {
         Ok(())
     }
 
-    fn remember_file(&mut self) -> io::Result<()> {
-        self.chain.last_seen = Some(FileState::of(&self.file.metadata()?));
-        Ok(())
+    /// Puts back from the mirror what a power cut took. Gives the records that say so.
+    fn restore(&mut self) -> io::Result<Vec<Record>> {
+        let mut records = Vec::new();
+        let Some(mirror) = &self.chain.mirror else { return Ok(records) };
+        let restoration =
+            mirror.restoration(&self.file, self.length, self.snapshot()?.rotated_seq())?;
+        if let Some(Restoration { sound_bytes, has_debris, missing }) = restoration {
+            if has_debris {
+                records.push(self.set_aside(sound_bytes, None)?);
+            }
+            self.truncate(sound_bytes)?;
+            self.write(missing.as_bytes())?;
+            let count = missing.lines().count();
+            records.extend((count > 0).then_some(Record::Restored { records: count }));
+        }
+        self.chain.mirror = None;
+        Ok(records)
     }
 
     /// Reads the head from the file, and records the repair of a torn last line.
     fn find_head(&mut self) -> io::Result<()> {
-        let torn = self.mend_last_line()?;
+        let torn = self.torn_line()?;
         let found = self.last_record()?;
         let known = &self.chain.head;
         let tore_the_head = found.seq.saturating_add(1) == known.seq
-            && torn.as_ref().is_some_and(|torn| starts_record(&torn.text, known.seq));
+            && torn.as_ref().is_some_and(|(_, text)| starts_record(text, known.seq));
         let replaces = tore_the_head.then(|| known.hash.clone());
+        let repair = torn.map(|(start, _)| self.set_aside(start, replaces)).transpose()?;
         // A log that ends short of the head we know has lost records. Going on from our head
         // leaves a gap that `verify` will always see; going on from the file's would hide it.
-        if found.seq > known.seq || tore_the_head {
+        if found.seq > self.chain.head.seq || tore_the_head {
             self.chain.head = found;
         }
-        match torn {
-            Some(TornLine { set_aside, bytes, .. }) => {
-                self.append([&Record::Repair { set_aside, bytes, replaces }])
-            }
-            None => Ok(()),
+        self.append(&repair)
+    }
+
+    /// A last line that a crash cut short, with its offset. A whole record that lacks only its
+    /// newline gets one.
+    fn torn_line(&mut self) -> io::Result<Option<(u64, Vec<u8>)>> {
+        match Backwards::new(&self.file, self.length).next()? {
+            Some((_, text)) if Link::parse(&text).is_some() => self.write(b"\n").map(|()| None),
+            last => Ok(last.filter(|(_, text)| !text.is_empty())),
         }
     }
 
-    /// Moves a torn last line to a file of its own. A whole record that lacks only its newline gets
-    /// one.
-    fn mend_last_line(&mut self) -> io::Result<Option<TornLine>> {
-        let Some((start, text)) = Backwards::new(&self.file, self.length).next()? else {
-            return Ok(None);
-        };
-        if text.is_empty() {
-            return Ok(None);
-        }
-        if Link::parse(&text).is_some() {
-            return self.write(b"\n").map(|()| None);
-        }
-        let name = format!("audit.{}.torn", clock::file_stamp());
+    /// Moves the end of the file to a file of its own, and gives the record that says so.
+    fn set_aside(&mut self, start: u64, replaces: Option<String>) -> io::Result<Record> {
+        let name = format!("audit.{}.torn", files::stamp());
         let path = self.chain.home.data().join(&name);
         let mut aside = files::open_to_append(&path)?;
-        self.file.seek(SeekFrom::Start(start))?;
-        let copied = io::copy(&mut self.file, &mut aside).and_then(|_| aside.sync_all());
+        let mut file = &*self.file;
+        file.seek(SeekFrom::Start(start))?;
+        let copied = io::copy(&mut file, &mut aside).and_then(|_| aside.sync_all());
         copied.inspect_err(|_| drop(fs::remove_file(&path)))?;
-        self.file.set_len(start)?;
         let bytes = self.length - start;
-        self.length = start;
-        tracing::warn!(bytes, file = name, "set aside a torn last line of the audit log");
-        Ok(Some(TornLine { text, set_aside: name, bytes }))
+        self.truncate(start)?;
+        tracing::warn!(bytes, file = name, "set aside the torn end of the audit log");
+        Ok(Record::Repair { set_aside: name, bytes, replaces })
+    }
+
+    fn truncate(&mut self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)?;
+        self.length = length;
+        Ok(())
     }
 
     fn last_record(&self) -> io::Result<Head> {
@@ -191,14 +251,15 @@ impl Appender<'_> {
 
     /// Renames the file after its last record, and starts a new one.
     fn rotate(&mut self) -> io::Result<()> {
-        let Chain { home, head, .. } = &self.chain;
-        let rotated = segments::rotated_path(home, head.seq);
+        let rotated = segments::rotated_path(&self.chain.home, self.chain.head.seq);
         if rotated.exists() {
             return Ok(());
         }
-        self.file.sync_data()?;
+        self.sync()?;
+        let Chain { home, last_seen, .. } = &mut *self.chain;
+        *last_seen = None;
         fs::rename(home.audit_log(), rotated)?;
-        self.file = files::open_to_append(&home.audit_log())?;
+        self.file = files::open_to_append(&home.audit_log())?.into();
         self.length = 0;
         files::sync_folder(home.data())
     }
@@ -206,6 +267,6 @@ impl Appender<'_> {
 
 impl FileState {
     fn of(meta: &Metadata) -> Self {
-        Self { inode: meta.ino(), length: meta.len(), modified: (meta.mtime(), meta.mtime_nsec()) }
+        Self { inode: meta.ino(), length: meta.len(), changed: (meta.ctime(), meta.ctime_nsec()) }
     }
 }

@@ -55,6 +55,10 @@ pub(crate) enum Record {
         #[serde(skip_serializing_if = "Option::is_none")]
         replaces: Option<String>,
     },
+    /// So many records were missing from the file, and were put back from the store's mirror.
+    Restored {
+        records: usize,
+    },
 }
 
 /// One provider call, as its intent and its outcome both describe it.

@@ -3,10 +3,9 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, Read, Seek},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     ops::ControlFlow,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use turnhouse_home::{Home, files};
@@ -17,12 +16,11 @@ use super::{
 };
 use crate::clock;
 
+/// A search reads a stretch this short from its start.
+const SCAN_BYTES: u64 = 16 * 1024;
+
 pub(super) fn lock(home: &Home) -> io::Result<File> {
     files::lock(&home.lock_file("audit"), clock::LOCK_TIMEOUT)
-}
-
-pub(super) fn try_lock(home: &Home) -> Option<File> {
-    files::lock(&home.lock_file("audit"), Duration::ZERO).ok()
 }
 
 pub(super) fn rotated_path(home: &Home, last_seq: u64) -> PathBuf {
@@ -40,10 +38,11 @@ pub struct Snapshot {
     current: Option<Segment>,
 }
 
-struct Segment {
-    path: PathBuf,
-    file: File,
-    length: u64,
+/// One of the log's files, of which `length` bytes count.
+pub struct Segment {
+    pub path: PathBuf,
+    pub file: File,
+    pub length: u64,
 }
 
 impl Snapshot {
@@ -70,6 +69,22 @@ impl Snapshot {
         Ok(Self { rotated, current })
     }
 
+    /// Whether `path` is one of the log's files.
+    pub fn includes(home: &Home, path: &Path) -> bool {
+        path == home.audit_log()
+            || (path.parent() == Some(home.data()) && last_seq_of(path).is_some())
+    }
+
+    /// Its files, oldest first.
+    pub fn segments(&self) -> impl Iterator<Item = io::Result<Segment>> {
+        (0..=self.rotated.len()).filter_map(|index| self.segment(index).transpose())
+    }
+
+    /// The last record of the newest rotated file, or 0 if there is none.
+    pub(super) fn rotated_seq(&self) -> u64 {
+        self.rotated.last().and_then(|path| last_seq_of(path)).unwrap_or(0)
+    }
+
     /// Visits every whole line, oldest first.
     pub fn for_each(&self, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
         let failure =
@@ -86,13 +101,10 @@ impl Snapshot {
         after: u64,
         mut visit: impl FnMut(u64, &[u8]) -> ControlFlow<()>,
     ) -> io::Result<()> {
-        #[derive(serde::Deserialize)]
-        struct Numbered {
-            seq: u64,
-        }
         self.rotated.retain(|path| last_seq_of(path) > Some(after));
-        let visited = self.forwards(|_, _, line| match serde_json::from_slice(&line.text) {
-            Ok(Numbered { seq }) if seq > after && line.has_newline => visit(seq, &line.text),
+        let start = self.segment(0)?.map_or(Ok(0), |first| first.offset_before(after))?;
+        let visited = self.forwards_from(start, |_, _, line| match seq_of(&line) {
+            Some(seq) if seq > after => visit(seq, &line.text),
             _ => ControlFlow::Continue(()),
         });
         visited.map(drop)
@@ -115,12 +127,21 @@ impl Snapshot {
     /// Visits every line with its file and line number, oldest first, until `visit` breaks.
     pub(super) fn forwards<T>(
         &self,
+        visit: impl FnMut(&Path, u64, Line) -> ControlFlow<T>,
+    ) -> io::Result<Option<T>> {
+        self.forwards_from(0, visit)
+    }
+
+    /// As `forwards`, from an offset in the first file.
+    fn forwards_from<T>(
+        &self,
+        mut start: u64,
         mut visit: impl FnMut(&Path, u64, Line) -> ControlFlow<T>,
     ) -> io::Result<Option<T>> {
-        for index in 0..=self.rotated.len() {
-            let Some(Segment { path, mut file, length }) = self.segment(index)? else { break };
-            file.rewind()?;
-            let mut reader = BufReader::new(file.take(length));
+        for segment in self.segments() {
+            let Segment { path, mut file, length } = segment?;
+            let start = file.seek(SeekFrom::Start(std::mem::take(&mut start)))?;
+            let mut reader = BufReader::new(file.take(length - start));
             let mut number = 0;
             while let Some(line) = read_line(&mut reader)? {
                 number += 1;
@@ -170,6 +191,31 @@ impl Segment {
         let file = File::open(path)?;
         Ok(Self { path: path.to_owned(), length: file.metadata()?.len(), file })
     }
+
+    /// The start of a line that is shortly before the first record after `after`, by bisection.
+    fn offset_before(&self, after: u64) -> io::Result<u64> {
+        let mut reader = BufReader::new(&self.file);
+        let mut range = 0..self.length;
+        while range.end.saturating_sub(range.start) > SCAN_BYTES {
+            let middle = reader.seek(SeekFrom::Start(range.start.midpoint(range.end)))?;
+            let start = middle + reader.skip_until(b'\n')? as u64;
+            match read_line(&mut reader)?.as_ref().and_then(seq_of) {
+                Some(seq) if seq <= after && start < self.length => range.start = start,
+                _ => range.end = middle,
+            }
+        }
+        Ok(range.start)
+    }
+}
+
+/// None unless the line is a whole record.
+fn seq_of(line: &Line) -> Option<u64> {
+    #[derive(serde::Deserialize)]
+    struct Numbered {
+        seq: u64,
+    }
+    let Numbered { seq } = serde_json::from_slice(&line.text).ok()?;
+    line.has_newline.then_some(seq)
 }
 
 /// Picks out the lines that were added since it last looked, across rotation.

@@ -2,14 +2,19 @@
 //! it cannot vouch for code that they load from elsewhere.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     ffi::OsStr,
     fs::{self, File},
+    hash::{DefaultHasher, Hash, Hasher},
     io::{self, Read},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
 };
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
@@ -24,6 +29,29 @@ pub enum DigestError {
         .0.display()
     )]
     LinksOutside(PathBuf),
+}
+
+/// Compares extensions' files with their grants. An extension that has changed is asked for again in
+/// every round, so a mismatch is remembered until a file's metadata changes. A match never is.
+#[derive(Default)]
+pub(crate) struct DigestCheck {
+    /// By folder, the digest that it did not have, and its metadata then.
+    mismatches: Mutex<HashMap<PathBuf, (String, u64)>>,
+}
+
+impl DigestCheck {
+    pub(crate) async fn matches(&self, folder: &Path, granted: &str) -> Result<bool, DigestError> {
+        let root = folder.to_owned();
+        let metadata = tokio::task::spawn_blocking(move || hash_metadata(&root)).await;
+        let state =
+            (granted.to_owned(), metadata.map_err(|error| unreadable(folder)(error.into()))?);
+        if self.mismatches.lock().get(folder) == Some(&state) {
+            return Ok(false);
+        }
+        let matches = digest(folder).await? == granted;
+        self.mismatches.lock().extend((!matches).then(|| (folder.to_owned(), state)));
+        Ok(matches)
+    }
 }
 
 /// Covers the name, content and executable bit of every file, and where each link points.
@@ -75,6 +103,19 @@ fn digest_tree(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>, DigestError>
         digests.insert(path.strip_prefix(&root).unwrap_or(path).to_owned(), digest);
     }
     Ok(digests)
+}
+
+fn hash_metadata(folder: &Path) -> u64 {
+    let mut hash = DefaultHasher::new();
+    let entries = WalkDir::new(folder).min_depth(1).into_iter();
+    for entry in entries.filter_entry(|entry| !is_undigested(entry.file_name())).flatten() {
+        // A link's target counts too, since its content does.
+        let both = [fs::symlink_metadata(entry.path()).ok(), fs::metadata(entry.path()).ok()];
+        let states =
+            both.map(|meta| meta.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec())));
+        (entry.path(), states).hash(&mut hash);
+    }
+    hash.finish()
 }
 
 fn digest_file(path: &Path) -> io::Result<Vec<u8>> {

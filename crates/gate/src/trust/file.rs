@@ -32,6 +32,16 @@ pub enum TrustFileError {
     Version(u32),
 }
 
+impl TrustFileError {
+    pub(crate) fn advice(&self) -> &'static str {
+        let usual = "mend it, or start anew with `turnhouse trust reset`";
+        match self {
+            Self::Read(error) => files::advice(error, usual),
+            _ => usual,
+        }
+    }
+}
+
 /// The contents of trust.json.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

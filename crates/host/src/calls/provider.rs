@@ -83,16 +83,16 @@ impl Answer {
         Self { reply, cost, discarded }
     }
 
-    /// Writes the call's outcome to the audit log.
-    async fn record(&self, permit: CallPermit) {
+    /// Queues the call's outcome for the audit log.
+    fn record(&self, permit: CallPermit) {
         let Self { reply, cost, discarded } = self;
         if let Some(error) = discarded {
-            permit.discard(error.code(), reply.usage, cost.clone()).await;
+            permit.discard(error.code(), reply.usage, cost.clone());
         } else {
             let blocks = reply.content.iter();
             let tool_calls =
                 blocks.filter(|block| matches!(block.kind, BlockKind::ToolUse(_))).count();
-            permit.succeed(tool_calls, reply.usage, cost.clone()).await;
+            permit.succeed(tool_calls, reply.usage, cost.clone());
         }
     }
 }
@@ -141,7 +141,7 @@ impl<'a> ProviderSlot<'a> {
         let Self { slot, model, endpoint, pricing, resolver } = self;
         if let Err(mismatch) = permit.check(&model) {
             let error = HostError::from(mismatch);
-            permit.fail(error.code()).await;
+            permit.fail(error.code());
             return Err(error);
         }
 
@@ -169,7 +169,7 @@ impl<'a> ProviderSlot<'a> {
         match result.and_then(|result| read_reply(&connection, &result, limits.max_bytes)) {
             Ok(reply) => {
                 let answer = Answer::new(reply, &pricing, &connection.extension);
-                answer.record(permit).await;
+                answer.record(permit);
                 Ok(answer)
             }
             Err(error) => {
@@ -177,7 +177,7 @@ impl<'a> ProviderSlot<'a> {
                 if error.reported().is_some_and(|data| data.kind == ErrorKind::Auth) {
                     resolver.forget_keys();
                 }
-                permit.fail(error.code()).await;
+                permit.fail(error.code());
                 Err(error)
             }
         }

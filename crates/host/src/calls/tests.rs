@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use turnhouse_catalogue::Configured;
 use turnhouse_gate::{
     Action, Candidate, Gate, ToolScope,
-    audit::{Decision, Intent, ToolRecord, Writer},
+    audit::{Decision, Intent, Role, ToolRecord, Writer},
     trust::Trust,
 };
 use turnhouse_home::Home;
@@ -60,7 +60,7 @@ impl Fixture {
         home.create().unwrap();
         Trust::create_if_new(&home).unwrap();
         let bundled = &["acme", "other"];
-        let gate = Gate::open(&home, bundled, Writer::Command, None, Arc::new(|| false)).unwrap();
+        let gate = Gate::new(&home, bundled, Writer::spawn_alone(&home, Role::Command).unwrap());
         let gate = Arc::new(gate);
         let context = Context::new(home.clone(), gate.clone(), bundled, settings());
         let extension = Arc::new(Extension::new("acme", Arc::new(context)));
@@ -147,7 +147,8 @@ async fn a_provider_call_needs_a_permit_for_its_model() {
     let tools = ShownTools::default();
     let cases = [("other:one:small", false), ("acme:two:small", false), (MODEL, true)];
     for (permitted, is_allowed) in cases {
-        let permit = fixture.gate.admit(Intent::new(&permitted.parse().unwrap())).await.unwrap();
+        let permit =
+            fixture.gate.admit(Intent::new(&permitted.parse().unwrap()), None).await.unwrap();
         let request = (ProviderRequest::default(), &tools);
         let result = fixture.reserve(&route).await.call(permit, request, limits, drop).await;
         fixture.assert_sent(result, is_allowed);
@@ -195,7 +196,7 @@ async fn a_tool_call_needs_a_permit_for_its_runtime_name() {
             decided_by: "mode".into(),
         };
         let scope = ToolScope { tool: permitted.into(), subject: "{}".into(), is_read_only: true };
-        let permit = fixture.gate.admit_tool(record, scope).await.unwrap();
+        let permit = fixture.gate.admit_tool(record, scope, None).await.unwrap();
         let slot = ToolSlot::new(fixture.slot().await, tool);
         fixture.assert_sent(slot.call(permit, ToolCall::default(), drop).await, is_allowed);
     }

@@ -133,7 +133,7 @@ impl Subscriber<'_> {
         let sidecar = registry.sidecar(id, None, *scope).await?;
         let response = async {
             let (slot, _) = Slot::acquire_or_follow(registry, sidecar, *scope).await?;
-            let permit = gate.admit_hook(id, &self.audited(event)).await?;
+            let permit = gate.admit_hook(id, &self.audited(event), self.scope.step).await?;
             slot.request(permit, Action::Hook(event.kind), HookEvent::NAME, event, None).await
         };
         let time_limit = self.settings.load().timing.hook;

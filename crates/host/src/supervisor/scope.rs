@@ -2,6 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
+use turnhouse_gate::Step;
+
 use super::process::Process;
 use crate::launch::folder::Folder;
 
@@ -17,12 +19,20 @@ pub struct Scope<'a> {
     pub held: &'a [HeldSlot],
     /// Tells the user something about the extension with this id. It must not block.
     pub notice: &'a (dyn Fn(&str, String) + Sync),
+    /// The turn's latest events, which are stored before a sidecar is sent anything of them.
+    pub step: Option<&'a dyn Step>,
 }
 
 impl Scope<'static> {
     /// The scope of a request that belongs to no session.
-    pub const NONE: Self =
-        Self { session_id: None, workspace: None, folder: None, held: &[], notice: &|_, _| {} };
+    pub const NONE: Self = Self {
+        session_id: None,
+        workspace: None,
+        folder: None,
+        held: &[],
+        notice: &|_, _| {},
+        step: None,
+    };
 }
 
 /// Stands for the slot that a tool call holds while it waits for its nested calls.

@@ -16,7 +16,7 @@ pub use confinement::{check, landlock_abi};
 pub(crate) use procfs::own_children;
 pub use procfs::{is_program_replaced, own_executable, working_folder_of};
 pub(crate) use spawn::{become_warden, spawn_confined};
-pub(crate) use sys::{start_apart, take_inherited};
+pub(crate) use sys::{set_mmap_threshold, start_apart, take_inherited, trim_heap};
 
 /// The first version of Landlock's ABI that can do each of these.
 mod since {

@@ -13,6 +13,25 @@ use std::{
 
 use seccompiler::BpfProgramRef;
 
+/// Other C libraries have no such setting, and give memory back unasked.
+pub(crate) fn set_mmap_threshold(bytes: i32) {
+    // SAFETY: it takes two integers, and locks the allocator itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, bytes);
+        // Otherwise the heap would shrink and grow again for each block of more than 128 KiB.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, bytes);
+    }
+}
+
+pub(crate) fn trim_heap() {
+    // SAFETY: it touches only memory that is free, and locks the allocator itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Makes the child leader of a new session, with no descriptor but its stdio and `keep`.
 pub(crate) fn start_apart(command: &mut Command, keep: Option<RawFd>) {
     // SAFETY: between fork and exec the closure makes only system calls. It neither allocates nor

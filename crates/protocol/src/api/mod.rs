@@ -7,6 +7,7 @@ mod extension;
 mod memory;
 mod session;
 mod stages;
+mod store;
 mod stream;
 mod turn;
 mod workflow;
@@ -22,6 +23,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use session::*;
 pub use stages::*;
+pub use store::*;
 pub use stream::*;
 pub use turn::*;
 pub use workflow::*;
@@ -68,6 +70,7 @@ crate::methods! {
     "model.pick": ModelPick => PickedModel,
     "model.stream": ModelStream => u64,
     "tool.list": ToolList => Tools,
+    "store.repair": StoreRepair => StoreRepaired,
     "audit.list": AuditList => AuditRecords,
 }
 

@@ -122,6 +122,9 @@ pub struct SessionPage {
     #[serde(default, skip_serializing_if = "crate::Costs::is_empty")]
     pub costs: crate::Costs,
     pub messages: Vec<Message>,
+    /// The `seq` of each event on this page that cannot be read, and may have been a message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damaged: Vec<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<u64>,
 }

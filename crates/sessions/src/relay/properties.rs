@@ -9,8 +9,9 @@ use proptest::{
 };
 use serde_json::Value;
 use turnhouse_engine::SessionId;
+use turnhouse_home::{Bell, Durability, Home};
 use turnhouse_settings::Settings;
-use turnhouse_store::Store;
+use turnhouse_store::{Opener, Store};
 
 use super::{mailbox::ITEM_BYTES, *};
 use crate::session::{OpenSessions, Session, Subscription};
@@ -100,7 +101,7 @@ async fn play(store: &Store, steps: Vec<Step>) {
         let unit = match step {
             Step::Store { bytes } => {
                 let event = EventKind::steered("x".repeat(bytes).into());
-                session.record(turn, vec![event]).await.unwrap();
+                session.record(turn, vec![event], Durability::Written).await.unwrap();
                 (last_seq, in_reply) = (last_seq + 1, false);
                 Unit::Stored(last_seq)
             }
@@ -144,7 +145,14 @@ fn step() -> impl Strategy<Value = Step> {
 fn every_subscriber_gets_each_stored_event_in_order_and_is_told_what_it_missed() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("run")).unwrap();
-    let store = Store::open(&folder.path().join("sessions.db"), Arc::new(|| false)).unwrap();
+    let (bell, rings) = Bell::new();
+    let (store, mut writer) = Store::open(&Home::at(folder.path()), Opener::Owner, bell).unwrap();
+    std::thread::spawn(move || {
+        for () in rings {
+            let batch = writer.take_queued();
+            writer.commit(batch, &Default::default(), Durability::Written).unwrap();
+        }
+    });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let config = ProptestConfig {
         cases: 100,

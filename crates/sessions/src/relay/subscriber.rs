@@ -68,7 +68,7 @@ impl Subscriber {
     pub async fn take(&mut self) -> Result<Option<Box<RawValue>>, StoreError> {
         loop {
             if self.cursor < self.replay_to && self.page.is_empty() {
-                let page = self.store.events(&self.session_id, self.cursor, CHUNK_BYTES).await?;
+                let page = self.store.replay(&self.session_id, self.cursor, CHUNK_BYTES).await?;
                 self.page = page.into_iter().filter(|event| event.seq <= self.replay_to).collect();
             }
             let replayed = self.page.pop_front().map(Item::Stored);

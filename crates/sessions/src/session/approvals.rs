@@ -95,17 +95,17 @@ impl Approvals {
     }
 
     /// Follows the log.
-    pub(super) fn observe(&mut self, turn_id: &TurnId, event: Event) {
-        match event.kind {
+    pub(super) fn observe(&mut self, event: &Event) {
+        match &event.kind {
             EventKind::ApprovalRequested(request) => {
                 self.unanswered.push(Unanswered {
                     seq: event.seq,
-                    turn_id: turn_id.clone(),
-                    request,
+                    turn_id: event.turn_id.as_str().into(),
+                    request: request.clone(),
                 });
             }
             EventKind::ApprovalAnswered { approval_id, .. } => {
-                self.unanswered.retain(|it| it.request.approval_id != approval_id);
+                self.unanswered.retain(|it| it.request.approval_id != *approval_id);
             }
             _ => {}
         }

@@ -2,12 +2,13 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
 use turnhouse_engine::{ApprovalAnswer, Closing, History, SessionId, TurnId};
+use turnhouse_home::Durability;
 use turnhouse_protocol::{Content, EventKind};
 use turnhouse_store::{SessionRecord, Store, StoreError};
 
 use super::{
     approvals::Approver,
-    message::{Envelope, Finished, Frozen, Message, NewTurn, Reply},
+    message::{Envelope, Finished, Frozen, HistoryState, Message, NewTurn, Queued, Reply},
 };
 use crate::{
     config::SessionLimits,
@@ -42,6 +43,11 @@ impl Session {
         self.ask(|reply| Message::Describe { reply }).await
     }
 
+    /// As `describe`, for a turn: it does not wait for that turn to be accepted.
+    pub(crate) async fn peek(self: &Arc<Self>) -> Result<SessionRecord> {
+        self.ask(|reply| Message::Peek { reply }).await
+    }
+
     /// The turn that is running, then those that are queued.
     pub(crate) fn active_turns(&self) -> Vec<TurnId> {
         self.turns.borrow().clone()
@@ -58,22 +64,17 @@ impl Session {
         Ok(Subscription { events, _approver: approver, _session: self.clone() })
     }
 
-    /// Copies the session up to the end of a turn, or of the latest that has ended.
-    pub(crate) async fn fork(self: &Arc<Self>, to: SessionId, at: Option<TurnId>) -> Result<()> {
-        self.ask(|reply| Message::Fork { to, at, reply }).await
-    }
-
     /// Holds the session still, so that it can be deleted. It fails if a turn has not ended.
     pub(crate) async fn freeze(self: &Arc<Self>) -> Result<Frozen> {
         self.ask(|reply| Message::Freeze { reply }).await
     }
 
-    /// Returns once the turn is on disk. Gives its id, or that of an earlier turn with its key.
+    /// Queues a turn. It is accepted with its first step, so the caller has to run it.
     pub(crate) async fn enqueue(
         self: &Arc<Self>,
         turn: NewTurn,
         limits: SessionLimits,
-    ) -> Result<TurnId> {
+    ) -> Result<Queued> {
         self.ask(|reply| Message::Enqueue { turn, limits, reply }).await
     }
 
@@ -82,12 +83,18 @@ impl Session {
         let _ = self.turns.clone().wait_for(|turns| turns.first() == Some(turn_id)).await;
     }
 
-    /// The caller reads what is new from the store, so that the task is free meanwhile.
+    /// What the task does not have in memory, the caller reads, so that the task is free meanwhile.
     pub(crate) async fn history(self: &Arc<Self>) -> Result<History> {
-        let (mut history, last_seq) = self.ask(|reply| Message::LendHistory { reply }).await?;
-        let copy = history.read(&self.store, &self.id, last_seq).await?;
-        self.ask(|reply| Message::ReturnHistory { history, reply }).await?;
-        Ok(copy)
+        let mut caught_up = None;
+        loop {
+            match self.ask(|reply| Message::History { caught_up, reply }).await? {
+                HistoryState::Current(history) => return Ok(history),
+                HistoryState::Behind(mut loaded, last_seq) => {
+                    loaded.catch_up(&self.store, &self.id, last_seq).await?;
+                    caught_up = Some(loaded.into());
+                }
+            }
+        }
     }
 
     /// Stores all of the events or none, and only then shows them.
@@ -95,8 +102,10 @@ impl Session {
         self: &Arc<Self>,
         turn_id: &TurnId,
         events: Vec<EventKind>,
+        durability: Durability,
     ) -> Result<()> {
-        self.ask(|reply| Message::Record { turn_id: turn_id.clone(), events, reply }).await
+        self.ask(|reply| Message::Record { turn_id: turn_id.clone(), events, durability, reply })
+            .await
     }
 
     /// Shows a live-only event.
@@ -104,14 +113,17 @@ impl Session {
         self.relay.show(turn_id, event);
     }
 
-    /// Stores a turn's last events, and lets the next turn begin even if that fails.
+    /// Stores a turn's last step with its closing, and lets the next turn begin. It fails only if that
+    /// step cannot be stored.
     pub(crate) async fn finish(
         self: &Arc<Self>,
         turn_id: &TurnId,
+        last_step: Vec<EventKind>,
         closing: Closing,
     ) -> Result<Finished> {
         let closing = Box::new(closing);
-        self.ask(|reply| Message::Finish { turn_id: turn_id.clone(), closing, reply }).await
+        self.ask(|reply| Message::Finish { turn_id: turn_id.clone(), last_step, closing, reply })
+            .await
     }
 
     /// Stores the endings that could not be stored before.

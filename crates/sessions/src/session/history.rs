@@ -1,15 +1,16 @@
-//! A session's history in memory, so that a turn reads only what is new since the one before.
+//! A session's history in memory, so that a turn need not read it from the store.
 
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 use turnhouse_engine::{History, SessionId};
+use turnhouse_protocol::Event;
 use turnhouse_store::{Store, StoreError};
 
 use crate::PAGE_BYTES;
 
 const MAX_IDLE: usize = 64;
-const MAX_IDLE_BYTES: usize = 16 * 1024 * 1024;
+const MAX_IDLE_BYTES: usize = 8 * 1024 * 1024;
 
 /// It is only ever built from stored events, so it is the same after a restart.
 #[derive(Default)]
@@ -20,28 +21,38 @@ pub(super) struct LoadedHistory {
 }
 
 impl LoadedHistory {
-    /// Catches up with the events up to `last_seq`. The copy that it gives shares their messages.
-    pub(super) async fn read(
+    /// A copy that shares its messages, if it has every event up to `last_seq`.
+    pub(super) fn if_current(&self, last_seq: u64) -> Option<History> {
+        (self.seq >= last_seq).then(|| self.history.clone())
+    }
+
+    /// Takes in an event that has just been stored, unless it lacks an earlier one.
+    pub(super) fn follow(&mut self, event: Event) {
+        if event.seq == Some(self.seq + 1) {
+            self.seq += 1;
+            self.history.observe(&event.turn_id, event.kind);
+        }
+    }
+
+    /// Reads the events that it lacks, which go at least up to `last_seq`.
+    pub(super) async fn catch_up(
         &mut self,
         store: &Store,
         session_id: &SessionId,
         last_seq: u64,
-    ) -> Result<History, StoreError> {
-        // A session's first event only queues a turn.
-        self.seq = self.seq.max(1);
-        // In pages, so that a long history does not hold up other sessions' reads.
-        while self.seq < last_seq {
-            let page = store.history(session_id, self.seq, PAGE_BYTES).await?;
-            for stored in &page.events {
-                let event = stored.parse()?;
+    ) -> Result<(), StoreError> {
+        let mut next = Some(self.seq);
+        while let Some(after) = next {
+            let page = store.history(session_id, after, PAGE_BYTES).await?;
+            next = page.next;
+            for event in page.events {
+                self.seq = event.seq.unwrap_or(self.seq);
                 self.history.observe(&event.turn_id, event.kind);
-                self.seq = stored.seq;
-            }
-            if page.is_last {
-                self.seq = self.seq.max(last_seq);
             }
         }
-        Ok(self.history.clone())
+        self.seq = self.seq.max(last_seq);
+        self.history.mend();
+        Ok(())
     }
 }
 

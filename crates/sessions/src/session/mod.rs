@@ -14,5 +14,7 @@ mod task;
 
 pub(crate) use handle::Session;
 pub use handle::Subscription;
+pub(crate) use log::stamped;
+pub use message::Queued;
 pub(crate) use message::{Finished, NewTurn};
 pub(crate) use open::OpenSessions;

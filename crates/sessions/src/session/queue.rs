@@ -6,6 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use turnhouse_engine::{TurnId, json_bytes};
 use turnhouse_protocol::Content;
 
+use super::message::NewTurn;
 use crate::{config::SessionLimits, error::SessionError};
 
 const WAITING_BYTES: usize = 128 * 1024 * 1024;
@@ -57,14 +58,14 @@ impl TurnQueue {
     /// None for a turn that will not wait.
     pub(super) fn room_for_turn(
         &self,
-        prompt: &Content,
+        turn: &NewTurn,
         waiting_room: &WaitingRoom,
         limits: SessionLimits,
     ) -> Result<Option<Room>, SessionError> {
         if self.turns.len() > limits.max_queued_turns {
             return Err(SessionError::Busy("queued turns in this session"));
         }
-        (!self.is_empty()).then(|| waiting_room.take(prompt)).transpose()
+        (turn.is_delayed || !self.is_empty()).then(|| waiting_room.take(&turn.prompt)).transpose()
     }
 
     pub(super) fn push(&mut self, id: TurnId, can_be_steered: bool, room: Option<Room>) {

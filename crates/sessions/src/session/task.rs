@@ -6,14 +6,15 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
 use turnhouse_engine::{Closing, SessionId, TurnId};
+use turnhouse_home::Durability;
 use turnhouse_protocol::{Content, EventKind};
 use turnhouse_store::Store;
 
 use super::{
     approvals::{ApprovalIndex, Approvals, Approver},
     history::{IdleHistories, LoadedHistory},
-    log::Log,
-    message::{Envelope, Finished, Frozen, Message, NewTurn, Reply},
+    log::{Arrival, Log},
+    message::{Envelope, Finished, Frozen, HistoryState, Message, NewTurn, Queued, Reply},
     queue::{TurnQueue, WaitingRoom},
 };
 use crate::{
@@ -66,6 +67,7 @@ pub(super) async fn run(
         if let Ok(Err(error)) = handled.await {
             let _ = failure.send(error);
         }
+        task.follow_the_log();
         task.unload_if_idle();
         drop(keep_open);
     }
@@ -90,25 +92,24 @@ impl SessionTask {
         }
         let log = self.log()?;
         match message {
-            Message::Describe { reply } => send(reply, log.record().clone()),
+            Message::Describe { reply } => {
+                log.accept().await;
+                send(reply, log.record().clone());
+            }
+            Message::Peek { reply } => send(reply, log.record().clone()),
             Message::Subscribe { after, is_approver, reply } => {
                 send(reply, self.subscribe(after, is_approver)?);
             }
-            Message::Fork { to, at, reply } => send(reply, log.fork(&to, at.as_ref()).await?),
             Message::Freeze { reply } => self.freeze(reply).await?,
             Message::Enqueue { turn, limits, reply } => {
                 send(reply, self.enqueue(turn, limits).await?)
             }
-            Message::LendHistory { reply } => send(reply, self.lend_history().await?),
-            Message::ReturnHistory { history, reply } => {
-                self.history = Some(history);
-                send(reply, ());
+            Message::History { caught_up, reply } => send(reply, self.history(caught_up).await?),
+            Message::Record { turn_id, events, durability, reply } => {
+                send(reply, log.append(&turn_id, events, durability).await?);
             }
-            Message::Record { turn_id, events, reply } => {
-                send(reply, self.record(&turn_id, events).await?);
-            }
-            Message::Finish { turn_id, closing, reply } => {
-                send(reply, self.finish(&turn_id, *closing).await?);
+            Message::Finish { turn_id, last_step, closing, reply } => {
+                send(reply, self.finish(&turn_id, last_step, *closing).await?);
             }
             Message::Settle { reply } => send(reply, log.settle().await?),
             Message::Steer { turn_id, prompt, limits, reply } => {
@@ -171,46 +172,52 @@ impl SessionTask {
         &mut self,
         turn: NewTurn,
         limits: SessionLimits,
-    ) -> Result<TurnId, SessionError> {
-        let NewTurn { id, prompt, key, can_be_steered } = turn;
-        if let Some(key) = &key
+    ) -> Result<Queued, SessionError> {
+        self.log()?.accept().await;
+        if let Some(key) = turn.submission.as_ref().and_then(|it| it.key.as_ref())
             && let Some(earlier) = self.shared.store.turn_by_key(&self.id, key).await?
         {
-            return Ok(earlier.id.into());
+            return Ok(Queued { turn_id: earlier.id.into(), acceptance: None });
         }
-        let room = self.queue.room_for_turn(&prompt, &self.shared.waiting_room, limits)?;
-        self.log()?.append(&id, vec![EventKind::turn_queued(prompt)], key.as_deref()).await?;
-        self.queue.push(id.clone(), can_be_steered, room);
-        Ok(id)
+        let room = self.queue.room_for_turn(&turn, &self.shared.waiting_room, limits)?;
+        let NewTurn { id, prompt, submission, can_be_steered, .. } = turn;
+        let mut queued = Queued { turn_id: id.clone(), acceptance: None };
+        if let Some(submission) = submission {
+            let (accepted, acceptance) = oneshot::channel();
+            self.log()?.arrive(Arrival { turn_id: id.clone(), prompt, submission, accepted });
+            queued.acceptance = Some(acceptance);
+        }
+        self.load_history();
+        self.queue.push(id, can_be_steered, room);
+        Ok(queued)
     }
 
-    /// The history as far as it has been read, and the `seq` that it has to catch up with.
-    async fn lend_history(&mut self) -> Result<(LoadedHistory, u64), SessionError> {
-        let log = self.log()?;
-        // Results that an earlier turn still owes belong in it.
-        log.settle().await?;
-        let last_seq = log.record().last_seq;
-        let history = self.history.take().or_else(|| self.shared.idle_histories.take(&self.id));
-        Ok((history.unwrap_or_default(), last_seq))
-    }
-
-    async fn record(
+    async fn history(
         &mut self,
-        turn_id: &TurnId,
-        events: Vec<EventKind>,
-    ) -> Result<(), SessionError> {
-        for event in self.log()?.append(turn_id, events, None).await? {
-            self.approvals.observe(turn_id, event);
+        caught_up: Option<Box<LoadedHistory>>,
+    ) -> Result<HistoryState, SessionError> {
+        if let Some(loaded) = caught_up {
+            self.history = Some(*loaded);
         }
-        Ok(())
+        self.load_history();
+        // Results that an earlier turn still owes belong in it.
+        self.log()?.settle().await?;
+        self.follow_the_log();
+        let last_seq = self.log()?.record().last_seq;
+        Ok(match self.history.as_ref().and_then(|loaded| loaded.if_current(last_seq)) {
+            Some(history) => HistoryState::Current(history),
+            None => HistoryState::Behind(self.history.take().unwrap_or_default(), last_seq),
+        })
     }
 
     async fn finish(
         &mut self,
         turn_id: &TurnId,
+        last_step: Vec<EventKind>,
         closing: Closing,
     ) -> Result<Finished, SessionError> {
-        let finished = self.log()?.finish(turn_id, closing).await;
+        let finished = self.log()?.finish(turn_id, last_step, closing).await?;
+        self.follow_the_log();
         self.approvals.withdraw(turn_id);
         self.queue.remove(turn_id);
         Ok(finished)
@@ -224,9 +231,26 @@ impl SessionTask {
     ) -> Result<(), SessionError> {
         let room =
             self.queue.room_for_steering(turn_id, &prompt, &self.shared.waiting_room, limits)?;
-        self.log()?.append(turn_id, vec![EventKind::steered(prompt.clone())], None).await?;
+        self.log()?
+            .append(turn_id, vec![EventKind::steered(prompt.clone())], Durability::Synced)
+            .await?;
         self.queue.push_steering(turn_id, prompt, room);
         Ok(())
+    }
+
+    /// Passes what has been stored on to the parts that are derived from the log.
+    fn follow_the_log(&mut self) {
+        for event in self.log.as_mut().map(Log::take_news).unwrap_or_default() {
+            self.approvals.observe(&event);
+            if let Some(history) = &mut self.history {
+                history.follow(event);
+            }
+        }
+    }
+
+    fn load_history(&mut self) {
+        self.history
+            .get_or_insert_with(|| self.shared.idle_histories.take(&self.id).unwrap_or_default());
     }
 
     /// An editor may stay subscribed for days, so an idle session's history goes to a bounded cache.

@@ -12,7 +12,7 @@ use turnhouse_store::Store;
 use super::{
     active::{ActiveTurn, Inheritance},
     request::{TurnRequest, Work, check_prompt},
-    turns::{ParentTurn, Turns},
+    turns::{Origin, ParentTurn, Turns},
 };
 use crate::error::SessionError;
 
@@ -97,7 +97,12 @@ async fn start(
         TurnRequest { session_id, prompt, work: Work::Answer, settings, env, output_schema, key };
     let active = Arc::<ActiveTurn>::default();
     let parent = ParentTurn { lineage, root: root.clone() };
-    turn.child_turn_id = turns.enqueue(request, Some(parent), active.clone()).await?.into();
+    turn.child_turn_id = turns
+        .enqueue(request, Origin::Parent(parent), active.clone())
+        .await?
+        .accepted()
+        .await?
+        .into();
     let cancel = active.cancel.clone();
     Ok(RunningChild {
         turn,

@@ -3,9 +3,11 @@ use std::{path::Path, sync::Arc, time::Instant};
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use turnhouse_engine::{ApprovalAnswer, History, Journal, TurnId};
+use turnhouse_home::Durability;
 use turnhouse_protocol::{Content, EventKind, TurnError};
 use turnhouse_store::Store;
 
+use super::step::Step;
 use crate::session::Session;
 
 /// A session, as the engine sees it during one turn.
@@ -17,11 +19,40 @@ pub(super) struct TurnJournal {
     pub(super) accepted: Instant,
     /// For a child agent's turn, the journal of the one that a client started.
     pub(super) root: Option<Arc<TurnJournal>>,
+    pub(super) step: Step,
 }
 
 impl TurnJournal {
+    /// Stores one step's events in the session.
+    pub(super) async fn store(
+        &self,
+        events: Vec<EventKind>,
+        durability: Durability,
+    ) -> Result<(), TurnError> {
+        // The root's log has these too, so that its clients are asked, even later ones.
+        let is_for_the_root = |event: &&EventKind| {
+            self.root.is_some()
+                && matches!(
+                    event,
+                    EventKind::ApprovalRequested(_) | EventKind::ApprovalAnswered { .. }
+                )
+        };
+        let approvals: Vec<_> = events.iter().filter(is_for_the_root).cloned().collect();
+        self.session.record(&self.turn_id, events, durability).await?;
+        if let Some(root) = self.root.as_ref().filter(|_| !approvals.is_empty()) {
+            root.session.record(&root.turn_id, approvals, durability).await?;
+        }
+        Ok(())
+    }
+
     async fn has_approver(&self) -> bool {
         self.session.has_approver(self.accepted).await.unwrap_or(false)
+    }
+}
+
+impl turnhouse_gate::Step for TurnJournal {
+    fn commit(&self, durability: Durability) -> BoxFuture<'_, Result<(), TurnError>> {
+        Box::pin(self.step.commit(durability))
     }
 }
 
@@ -30,25 +61,21 @@ impl Journal for TurnJournal {
         Box::pin(async { Ok(self.session.history().await?) })
     }
 
-    fn record<'a>(&'a self, events: &'a [EventKind]) -> BoxFuture<'a, Result<(), TurnError>> {
-        use EventKind::{ApprovalAnswered, ApprovalRequested};
-        Box::pin(async move {
-            self.session.record(&self.turn_id, events.to_vec()).await?;
-            match (&self.root, events) {
-                // The root's log has these too, so that its clients are asked, even later ones.
-                (Some(root), [ApprovalRequested(_) | ApprovalAnswered { .. }]) => {
-                    root.record(events).await
-                }
-                _ => Ok(()),
-            }
-        })
+    fn record(&self, event: EventKind) {
+        self.step.add(event);
     }
 
     fn show(&self, event: EventKind) {
-        if let (Some(root), EventKind::Notice { .. }) = (&self.root, &event) {
+        if !matches!(event, EventKind::Notice { .. }) {
+            return self.session.show(&self.turn_id, event);
+        }
+        if let Some(root) = &self.root {
             root.show(event.clone());
         }
-        self.session.show(&self.turn_id, event);
+        // Any other live event follows a commit. A notice could overtake its turn's first events.
+        if let Some(event) = self.step.add_if_behind(event) {
+            self.session.show(&self.turn_id, event);
+        }
     }
 
     fn take_steering(&self, is_ending: bool) -> BoxFuture<'_, Vec<Content>> {

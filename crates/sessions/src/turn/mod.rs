@@ -1,10 +1,12 @@
 //! A turn, from its request to its one ending. A session runs one at a time.
 
 mod active;
+mod capacity;
 mod children;
 mod journal;
 mod recovery;
 mod request;
+mod step;
 mod turns;
 
 pub use children::ChildSessions;

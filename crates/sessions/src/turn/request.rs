@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use turnhouse_agents::{Agents, StagedTask, WorkflowRun, stage_models};
 use turnhouse_engine::{
@@ -12,7 +14,7 @@ use turnhouse_protocol::{
     api::{Environment, Stages},
 };
 use turnhouse_settings::Settings;
-use turnhouse_store::SessionRecord;
+use turnhouse_store::{SessionRecord, TurnState};
 
 use crate::{config::SessionConfig, error::InvalidPrompt};
 
@@ -20,6 +22,8 @@ use crate::{config::SessionConfig, error::InvalidPrompt};
 const ENVELOPE_BYTES: usize = 4096;
 const NO_MODEL: &str = "no model is set; name one with the session, or as `model` in config.toml \
     (`model.pick` proposes one)";
+const NO_SETTINGS: &str = "the session's settings are damaged, so no turn can run in it; it can \
+    still be shown, exported and deleted";
 
 pub struct TurnRequest {
     pub session_id: SessionId,
@@ -41,6 +45,16 @@ pub enum Work {
     Workflow(WorkflowRun),
 }
 
+/// What the store keeps of a request, so that its turn can run after a restart. The environment is
+/// left out, since it holds keys.
+#[derive(Serialize, Deserialize)]
+struct StoredRequest {
+    model: Option<ModelId>,
+    settings: Settings,
+    stages: Option<Box<Stages>>,
+    output_schema: Option<Map<String, Value>>,
+}
+
 /// What a turn has besides its request, once it is at the front of its session's queue.
 pub(super) struct Circumstances<'a> {
     pub(super) turn_id: TurnId,
@@ -57,9 +71,43 @@ impl TurnRequest {
         Self { session_id, prompt, work, settings, env: None, output_schema: None, key: None }
     }
 
+    /// None for a compaction or a workflow, which are not run after a restart.
+    pub(super) fn to_stored(&self) -> Option<String> {
+        let stages = match &self.work {
+            Work::Answer => None,
+            Work::Stages(stages) => Some(stages.clone()),
+            Work::Compact | Work::Workflow(_) => return None,
+        };
+        let stored = StoredRequest {
+            model: self.settings.model.clone(),
+            settings: self.settings.clone(),
+            stages,
+            output_schema: self.output_schema.as_ref().map(|schema| schema.json.clone()),
+        };
+        serde_json::to_string(&stored).ok()
+    }
+
+    /// None unless the turn has a stored request that can be read.
+    pub(super) fn from_stored(turn: &TurnState, prompt: Content) -> Option<Self> {
+        let stored: StoredRequest = serde_json::from_str(turn.request.as_ref()?).ok()?;
+        Some(Self {
+            settings: Settings { model: stored.model, ..stored.settings },
+            output_schema: stored.output_schema.map(OutputSchema::new).transpose().ok()?,
+            ..Self::new(
+                turn.session_id.as_str().into(),
+                prompt,
+                stored.stages.map_or(Work::Answer, Work::Stages),
+            )
+        })
+    }
+
     /// Lays the request's settings over the session's, over the config's, and finds its models.
     pub(super) fn resolve(self, now: Circumstances<'_>) -> Result<(TurnSpec, Task), TurnError> {
         let Circumstances { turn_id, session, config, agents, cancel, parent } = now;
+        // Without them the turn would have no folder, and none of the session's restrictions.
+        if session.settings.cwd.is_none() {
+            return Err(TurnError::new(ErrorCode::Storage, NO_SETTINGS));
+        }
         let of_session = Settings { model: session.model.clone(), ..session.settings.clone() };
         let mut settings = config.defaults().overlay(of_session).overlay(self.settings);
         let model_id = settings.model.take().or_else(|| self.work.own_model());

@@ -39,6 +39,8 @@ impl BuiltIn for Code {
         call: &Call<'_>,
         services: &ToolServices,
     ) -> Result<Outcome, Halt> {
+        let place = services.script_places.take(call.turn.lineage.depth);
+        let _place = call.turn.stop.guard_part(call.stop, place).await?;
         let limits = **services.script_limits.load();
         let tools = call.nesting.callable().iter().map(|tool| tool.name.clone()).collect();
         let script = ScriptProcess(Script { source: self.source, tools, limits });

@@ -13,7 +13,7 @@ use turnhouse_protocol::{ApprovalRequest, extension::ToolSpec};
 use turnhouse_store::Store;
 use turnhouse_workspace::{Restrictions, Target, Workspace};
 
-use crate::script::ScriptLimits;
+use crate::script::{ScriptLimits, ScriptPlaces};
 
 /// One of Turnhouse's own tools. The type is the tool's input: its fields make the schema, and
 /// their doc comments are what the model reads. `remember.rs` is a small example.
@@ -73,6 +73,7 @@ pub struct ToolServices {
     pub agents: Arc<Agents>,
     pub library: Library,
     pub script_limits: ArcSwap<ScriptLimits>,
+    pub script_places: ScriptPlaces,
 }
 
 /// What a tool's spec may depend on.

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 use turnhouse_gate::{
     Candidate, Gate, Refusal,
-    audit::Writer,
+    audit::{Role, Writer},
     trust::{Access, Grant, Pin, Sandbox, Trust},
 };
 use turnhouse_home::{
@@ -85,8 +85,8 @@ impl TestHome {
         let base = Access { permissions, hooks, ..Access::default() };
         let mut grant = Grant::new(Pin::Unpinned, base, false);
         confine::resolve(&mut grant, &manifest, &folder);
-        let gate =
-            Arc::new(Gate::open(&home, bundled::NAMES, Writer::Command, None, Arc::new(|| true))?);
+        let log = Writer::spawn_alone(&home, Role::Command)?;
+        let gate = Arc::new(Gate::new(&home, bundled::NAMES, log));
         gate.grant(&id, grant.clone()).await?;
         Ok(Self { id, manifest, grant, config, home, gate, _root: root })
     }

@@ -115,12 +115,13 @@ impl Chat<'_> {
     }
 
     async fn say(&mut self, client: &Client, prompt: &str) -> Result<(), Failure> {
-        let mut start = TurnStart::new("", prompt);
-        let session = turn::prepare(client, self.options.clone(), &mut start).await?;
-        self.options.session = Some(session.id.clone());
+        let start = TurnStart::new("", prompt);
+        let started =
+            turn::start_prompt(self.home, client.clone(), &self.options, start, self.json).await?;
+        self.options.session = Some(started.session_id.clone());
         let mut transcript = Transcript::new(self.json);
         transcript.is_for_a_chat = true;
-        turn::start_and_follow(client, &start, &session, transcript).await
+        started.follow(transcript).await
     }
 
     async fn command(

@@ -35,12 +35,10 @@ pub(crate) async fn foreground(home: &Home, args: DaemonArgs) -> Result<(), Fail
         turnhouse_daemon::run(home, Options { bundled: bundled::NAMES, environment }, ready)
             .await?;
     if let Some(program) = successor {
-        ownership.hand_over(home);
         return Err(turnhouse_process::become_program(&program).into());
     }
     // The kernel releases the lock as the process ends, so `stop`, which waits for it, returns no
     // sooner.
-    // The kernel releases it as the process ends, and `stop` returns no sooner.
     std::mem::forget(ownership);
     Ok(())
 }
@@ -78,11 +76,9 @@ pub(crate) async fn stop(home: &Home, json: bool) -> Result<(), Failure> {
 /// Gives the pid of the daemon that was asked, if there was one.
 async fn ask_to_stop(home: &Home) -> Result<Option<u32>, Failure> {
     loop {
-        if let Some(daemon) = connect::running(home).await? {
-            return match daemon.client.call(&DaemonShutdown::default()).await {
-                Ok(_) | Err(turnhouse_client::Error::Disconnected) => Ok(Some(daemon.info.pid)),
-                Err(error) => Err(error.into()),
-            };
+        // This is the first request, since a daemon that has no room for a client takes no other.
+        if let Some(daemon) = connect::call_first(home, &DaemonShutdown::default()).await? {
+            return Ok(Some(daemon.info.pid));
         }
         if !Ownership::is_taken(home) {
             return Ok(None);

@@ -5,11 +5,13 @@
 
 pub(crate) mod acp;
 pub(crate) mod audit;
+pub(crate) mod backup;
 pub(crate) mod chat;
 pub(crate) mod completions;
 pub(crate) mod daemon;
 pub(crate) mod doctor;
 pub(crate) mod ext;
+mod follow;
 pub(crate) mod gateway;
 pub(crate) mod logs;
 pub(crate) mod mcp;

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_home::Home;
 use turnhouse_protocol::api::{Stages, TurnStart};
 
@@ -11,7 +10,7 @@ use super::turn::{self, TurnOptions};
 use crate::{
     connect,
     failure::Failure,
-    ui::{prompt, terminal, transcript::Transcript},
+    ui::{prompt, transcript::Transcript},
 };
 
 #[derive(Args, Clone)]
@@ -38,26 +37,8 @@ pub(crate) async fn run(
     let mut start = TurnStart::new("", prompt::read(&args.prompt, &args.attach)?);
     start.stages = stages;
     start.output_schema = args.output_schema.as_deref().map(prompt::schema).transpose()?;
-    let client = connect::client(home).await?;
-    match run_turn(client.clone(), args.options.clone(), start.clone(), json).await {
-        // Nothing was accepted, so the next daemon can be asked.
-        Err(Failure::Client(ClientError::Stopping)) => {
-            terminal::note("waiting for the daemon to stop");
-            connect::wait_for_disconnect(&client).await;
-            run_turn(connect::client(home).await?, args.options, start, json).await
-        }
-        result => result,
-    }
-}
-
-async fn run_turn(
-    client: Client,
-    options: TurnOptions,
-    mut start: TurnStart,
-    json: bool,
-) -> Result<(), Failure> {
-    let session = turn::prepare(&client, options, &mut start).await?;
     let mut transcript = Transcript::new(json);
     transcript.shows_only_output = start.output_schema.is_some();
-    turn::start_and_follow(&client, &start, &session, transcript).await
+    let client = connect::client(home).await?;
+    turn::start_prompt(home, client, &args.options, start, json).await?.follow(transcript).await
 }

@@ -149,8 +149,10 @@ async fn show(
         request.after = whole.next;
         let page = client.call(&request).await?;
         whole.messages.extend(page.messages);
+        whole.damaged.extend(page.damaged);
         whole.next = page.next;
     }
+    whole.damaged.iter().copied().for_each(warn_of_damage);
     if json {
         return Ok(terminal::json(&whole)?);
     }
@@ -307,8 +309,19 @@ async fn cancel(client: &Client, session: &str, json: bool) -> Result<(), Failur
 async fn export(client: &Client, session: &str) -> Result<(), Failure> {
     let last_seq = info(client, session).await?.last_seq;
     let mut events = client.subscribe(&SessionSubscribe::new(session, 0)).await?;
-    for _ in 0..last_seq {
-        terminal::json(&events.next().await?)?;
+    let mut seq = 0;
+    while seq < last_seq {
+        let event = events.next().await?;
+        let Some(stored) = event.seq else { continue };
+        seq = stored;
+        if let EventKind::Damaged { .. } = event.kind {
+            warn_of_damage(seq);
+        }
+        terminal::json(&event)?;
     }
     Ok(())
+}
+
+fn warn_of_damage(seq: u64) {
+    terminal::note(format!("warning: event {seq} is damaged, and its content is left out"));
 }

@@ -3,7 +3,7 @@
 use clap::Subcommand;
 use serde_json::json;
 use turnhouse_daemon::Records;
-use turnhouse_gate::{Gate, Recorded, audit::Writer, trust::Grant};
+use turnhouse_gate::{Gate, Recorded, audit::Role, trust::Grant};
 use turnhouse_home::Home;
 use turnhouse_host::{HostError, manifest};
 
@@ -48,7 +48,7 @@ pub(crate) enum TrustCommand {
 }
 
 pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
+    let records = Records::open(home, bundled::NAMES, Role::Command)?;
     let gate = &*records.gate;
     let (result, text) = match command {
         TrustCommand::List => return list(gate, json),
@@ -96,7 +96,6 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
             (json!({"set_aside": aside}), format!("nothing is granted or disabled now{kept}"))
         }
     };
-    records.settle().await;
     Ok(terminal::report(json, &result, text)?)
 }
 

@@ -1,26 +1,24 @@
-//! Starting a turn and following it to its end, for `run`, `task`, `chat` and `workflow`.
+//! The options of `run`, `task`, `chat` and `workflow`, and the session and the turn that come of them.
 
 use std::num::NonZeroU64;
 
 use clap::{Args, ValueEnum};
-use tokio::signal::unix::{SignalKind, signal};
 use turnhouse_client::{Client, Error as ClientError};
+use turnhouse_home::Home;
 use turnhouse_protocol::{
-    EventKind, Method, ModelId, Sampling,
+    ModelId, Sampling,
     api::{
         Approval, Environment, ModelPick, PickedModel, SessionCreate, SessionInfo, ToolList,
-        TurnCancel, TurnRef, TurnStart,
+        TurnStart,
     },
 };
+use uuid::Uuid;
 
-use super::session;
+use super::{follow::StartedTurn, session};
 use crate::{
+    connect,
     failure::{Failure, MustBe},
-    ui::{
-        approver::Approver,
-        terminal,
-        transcript::{self, Transcript},
-    },
+    ui::terminal,
 };
 
 #[derive(Args, Clone)]
@@ -82,7 +80,7 @@ impl From<ApprovalMode> for Approval {
 pub(super) struct TurnSession {
     pub(super) id: String,
     /// The end of its log so far. The turn's events come after this.
-    last_seq: u64,
+    pub(super) last_seq: u64,
     /// Whether it was created for this turn, so that the user has yet to learn its id.
     pub(super) is_new: bool,
 }
@@ -135,57 +133,31 @@ impl TurnOptions {
     }
 }
 
-/// Starts a turn, and shows its events until it ends. The first Ctrl-C cancels the turn, and the
-/// second stops waiting for that.
-pub(super) async fn start_and_follow(
-    client: &Client,
-    start: &impl Method<Output = TurnRef>,
-    session: &TurnSession,
-    mut transcript: Transcript,
-) -> Result<(), Failure> {
-    let mut events = Approver::new(client, &session.id, session.last_seq, !transcript.json).await?;
-
-    let mut interrupts = signal(SignalKind::interrupt())?;
-    // A chat's turn is not to go on where nobody can see it.
-    let mut hangups = transcript.is_for_a_chat.then(|| signal(SignalKind::hangup())).transpose()?;
-    let turn_id = client.call(start).await?.turn_id;
-    if session.is_new && !transcript.json {
-        terminal::note(format!("session {}", session.id));
-    }
-    let cancel = TurnCancel::new(&turn_id);
-    let mut is_canceling = false;
-    loop {
-        let event = tokio::select! {
-            event = events.next() => event?,
-            Some(()) = async { hangups.as_mut()?.recv().await } => {
-                client.call(&cancel).await?;
-                return Err(Failure::HungUp);
-            }
-            _ = interrupts.recv() => {
-                if is_canceling {
-                    return Err(Failure::Canceled);
-                }
-                is_canceling = true;
-                client.call(&cancel).await?;
-                continue;
-            }
-        };
-        if event.turn_id != turn_id {
-            continue;
-        }
-        if let Err(error) = transcript.show(&event).and_then(|()| events.observe(&event)) {
-            client.call(&cancel).await?;
-            return Err(error.into());
-        }
-        if let EventKind::TurnFinished(ending) = event.kind {
-            return transcript::outcome(ending);
-        }
-    }
+/// Starts a turn with a prompt, in the session that the options name or in a new one. If the daemon
+/// stops before it has accepted the turn, the next one is asked.
+pub(super) async fn start_prompt(
+    home: &Home,
+    client: Client,
+    options: &TurnOptions,
+    mut start: TurnStart,
+    json: bool,
+) -> Result<StartedTurn, Failure> {
+    // So that asking again starts no second turn, if the answer was all that got lost.
+    start.key = Some(Uuid::now_v7().to_string());
+    let prepared = async |client: &Client| {
+        let mut start = start.clone();
+        Ok((prepare(client, options.clone(), &mut start).await?, start, client.clone()))
+    };
+    let (session, start, client) = connect::across_restarts(home, client, prepared).await?;
+    connect::across_restarts(home, client, async |client| {
+        StartedTurn::start(client, &start, &session, json).await
+    })
+    .await
 }
 
 /// Completes `start` from the options, and finds or creates its session. The options become a new
 /// session's settings; in an old one they hold for this turn only.
-pub(super) async fn prepare(
+async fn prepare(
     client: &Client,
     options: TurnOptions,
     start: &mut TurnStart,

@@ -1,12 +1,14 @@
 //! `turnhouse workflow`: runs a graph of child agents as one turn.
 
 use clap::{Args, Subcommand};
+use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_home::Home;
 use turnhouse_protocol::{
     ModelId,
     api::{Environment, SessionCreate, SessionDelete, WorkflowStart},
 };
 
+use super::follow::StartedTurn;
 use super::turn::{self, ApprovalMode, TurnSession};
 use crate::{
     connect,
@@ -50,29 +52,47 @@ pub(crate) async fn run(home: &Home, command: WorkflowCommand, json: bool) -> Re
     start.approval = args.approval.map(Into::into);
     start.env = Some(Environment::current());
 
-    let client = &connect::client(home).await?;
-    let (existing, model) = turn::session_and_model(client, args.session, args.model).await?;
-    start.model = model;
-    let session = match existing {
-        Some(info) => TurnSession::existing(info),
-        None => {
-            let mut create = SessionCreate::default();
-            create.model = start.model.take();
-            create.approval = start.approval.take();
-            create.workspace = args.workspace;
-            TurnSession::create(client, create).await?
-        }
+    let prepare = async |client: &Client| {
+        let mut start = start.clone();
+        let (existing, model) =
+            turn::session_and_model(client, args.session.clone(), args.model.clone()).await?;
+        start.model = model;
+        let session = match existing {
+            Some(info) => TurnSession::existing(info),
+            None => {
+                let mut create = SessionCreate::default();
+                create.model = start.model.take();
+                create.approval = start.approval.take();
+                create.workspace = args.workspace.clone();
+                TurnSession::create(client, create).await?
+            }
+        };
+        start.session_id = session.id.clone();
+        Ok((session, start, client.clone()))
     };
+    let (session, start, client) =
+        connect::across_restarts(home, connect::client(home).await?, prepare).await?;
     let id = &session.id;
-    start.session_id = id.clone();
 
-    let outcome = turn::start_and_follow(client, &start, &session, Transcript::new(json)).await;
+    // A workflow has no idempotency key, so it is sent again only if it was refused.
+    let begin =
+        async |client: &Client| match StartedTurn::start(client, &start, &session, json).await {
+            Err(Failure::Client(ClientError::Disconnected)) => Err(Failure::Unanswered(id.clone())),
+            started => started,
+        };
+    let followed = async {
+        connect::across_restarts(home, client.clone(), begin)
+            .await?
+            .follow(Transcript::new(json))
+            .await
+    };
+    let outcome = followed.await;
     match &outcome {
         Err(Failure::Turn(_) | Failure::Canceled) if !json => terminal::note(format!(
             "note: to keep the finished steps, run it with the same input and `-s {id} --resume`"
         )),
         // The workflow was refused, so the session would stay empty.
-        Err(Failure::Client(turnhouse_client::Error::Refused { .. })) if session.is_new => {
+        Err(Failure::Client(ClientError::Refused { .. })) if session.is_new => {
             client.call(&SessionDelete::new(id)).await?;
         }
         _ => {}

@@ -1,5 +1,6 @@
 //! Reaching the daemon, and starting it when it is not there.
 
+mod retry;
 pub(crate) mod upgrade;
 
 use std::{
@@ -13,10 +14,12 @@ use tokio::{
 };
 use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_home::{Home, Ownership, files};
+use turnhouse_protocol::Method;
 use turnhouse_protocol::api::{
     self, DaemonInfo, DaemonReload, DaemonStatus, Environment, error_code::BAD_CONFIG,
 };
 
+pub(crate) use self::retry::across_restarts;
 use crate::{failure::Failure, ui::terminal};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -86,9 +89,17 @@ pub(crate) async fn wait_for_exit(home: &Home, pid: Option<u32>) -> Result<(), F
 
 /// Connects to the daemon, and starts none. `None` if nothing is listening.
 pub(crate) async fn running(home: &Home) -> Result<Option<Daemon>, Failure> {
+    call_first(home, &DaemonStatus::default()).await
+}
+
+/// As [`running`], with this as the connection's first request.
+pub(crate) async fn call_first(
+    home: &Home,
+    request: &impl Method<Output = DaemonInfo>,
+) -> Result<Option<Daemon>, Failure> {
     let greet = async {
         let client = Client::connect_to(Ownership::socket(home)).await?;
-        Ok(Daemon { info: client.call(&DaemonStatus::default()).await?, client })
+        Ok(Daemon { info: client.call(request).await?, client })
     };
     match timeout(ANSWER_TIMEOUT, greet).await.map_err(|_| unresponsive(home))? {
         Ok(daemon) => Ok(Some(daemon)),

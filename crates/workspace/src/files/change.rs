@@ -11,10 +11,10 @@ use cap_std::fs::Permissions;
 use cap_tempfile::TempFile;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
-use similar::TextDiff;
 use turnhouse_home::files;
 use turnhouse_protocol::extension::ToolOutput;
 
+use super::diff;
 use crate::{
     call::Terms,
     error::OperationError,
@@ -23,7 +23,6 @@ use crate::{
 };
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
-const DIFF_PATIENCE: Duration = Duration::from_millis(200);
 
 pub(crate) fn write(
     folder: &Folder,
@@ -110,13 +109,10 @@ impl<'a> Change<'a> {
         file.replace(file_name)?;
 
         let name = self.path.relative().display().to_string();
-        let old = String::from_utf8_lossy(self.old.as_ref().map_or(&[], |(bytes, _)| bytes));
-        let new = String::from_utf8_lossy(new);
-        let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
+        let old = self.old.as_ref().map_or(&[][..], |(bytes, _)| bytes);
         let mut output = ToolOutput::new(summary);
-        output.display = Some(
-            json!({"path": name, "diff": diff.unified_diff().header(&name, &name).to_string()}),
-        );
+        output.display =
+            diff::unified(&name, old, new).map(|diff| json!({"path": name, "diff": diff}));
         Ok(output)
     }
 }

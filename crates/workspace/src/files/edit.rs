@@ -1,6 +1,8 @@
 //! `edit` matches on a view with LF endings and splices the file's own bytes, so all that is outside
 //! a match stays as it was, whatever its encoding.
 
+use std::borrow::Cow;
+
 use memchr::memmem;
 use turnhouse_protocol::extension::ToolOutput;
 
@@ -53,27 +55,31 @@ pub(crate) fn edit(
     change.commit(&edited, format!("Edited {} in {places}.", input.path))
 }
 
-struct View {
-    text: Vec<u8>,
-    /// The offset in `text` of each LF, and of each that had a CR before it.
-    line_ends: Vec<usize>,
+struct View<'a> {
+    text: Cow<'a, [u8]>,
+    /// The offset in `text` of each LF that had a CR before it.
     crlf_ends: Vec<usize>,
+    /// The same of each LF, but only in a file that has a CRLF.
+    line_ends: Vec<usize>,
 }
 
-impl View {
-    fn of(file: &[u8]) -> Self {
-        let mut view = Self {
-            text: Vec::with_capacity(file.len()),
-            line_ends: Vec::new(),
-            crlf_ends: Vec::new(),
-        };
-        for line in file.split_inclusive(|byte| *byte == b'\n') {
-            let bare = line.strip_suffix(b"\r\n");
-            view.text.extend(bare.unwrap_or(line).iter().chain(bare.map(|_| &b'\n')));
-            view.line_ends.extend(line.ends_with(b"\n").then(|| view.text.len() - 1));
-            view.crlf_ends.extend(bare.map(|_| view.text.len() - 1));
+impl<'a> View<'a> {
+    fn of(file: &'a [u8]) -> Self {
+        let (mut text, mut crlf_ends, mut copied) = (Vec::new(), Vec::new(), 0);
+        for at in memmem::find_iter(file, b"\r\n") {
+            text.extend_from_slice(&file[copied..at]);
+            crlf_ends.push(text.len());
+            copied = at + 1;
         }
-        view
+        if crlf_ends.is_empty() {
+            return Self { text: file.into(), crlf_ends, line_ends: Vec::new() };
+        }
+        text.extend_from_slice(&file[copied..]);
+        Self {
+            line_ends: memchr::memchr_iter(b'\n', &text).collect(),
+            text: text.into(),
+            crlf_ends,
+        }
     }
 
     fn in_file(&self, offset: usize) -> usize {

@@ -1,6 +1,7 @@
 //! The file operations. They block, so they run off the runtime's threads.
 
 mod change;
+mod diff;
 mod edit;
 mod find;
 mod read;

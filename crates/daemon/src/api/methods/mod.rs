@@ -9,6 +9,7 @@ mod extension;
 mod memory;
 mod model;
 mod session;
+mod store;
 mod stream;
 mod subscribe;
 mod turn;
@@ -30,6 +31,7 @@ pub(super) fn all(daemon: Arc<Daemon>) -> Result<Methods, RegisterMethodError> {
     stream::register(&mut table)?;
     extension::register(&mut table)?;
     memory::register(&mut table)?;
+    store::register(&mut table)?;
     audit::register(&mut table)?;
     Ok(table.into_methods())
 }

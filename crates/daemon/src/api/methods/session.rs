@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use turnhouse_protocol::api::{
     SessionCreate, SessionDelete, SessionFork, SessionGet, SessionList, SessionPage, SessionRef,
     Sessions,
 };
-use turnhouse_sessions::SessionEnd;
 use turnhouse_settings::Settings;
 
 use crate::{
@@ -49,7 +47,7 @@ async fn create(
         limits: Some(params.limits.unwrap_or_default()),
         profile: None,
     };
-    Ok(SessionRef::new(daemon.sessions.create(settings, params.env).await?))
+    Ok(SessionRef::new(caller.overlap(daemon.sessions.create(settings, params.env)).await?))
 }
 
 async fn get(daemon: Arc<Daemon>, params: SessionGet, _: Caller) -> Result<SessionPage, ApiError> {
@@ -70,7 +68,8 @@ async fn delete(
     params: SessionDelete,
     caller: Caller,
 ) -> Result<SessionRef, ApiError> {
-    let ends = daemon.sessions.delete(&params.session_id.as_str().into()).await?;
-    caller.wait(join_all(ends.into_iter().map(SessionEnd::tell_hooks))).await?;
+    let deletion = daemon.sessions.delete(&params.session_id.as_str().into()).await?;
+    // In a task of its own, so that it goes on if the client leaves.
+    caller.wait(tokio::spawn(deletion.complete())).await?.map_err(|_| ApiError::Panicked)?;
     Ok(SessionRef::new(params.session_id))
 }

@@ -35,8 +35,12 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(run_workflow)
 }
 
-async fn start(daemon: Arc<Daemon>, params: TurnStart, _: Caller) -> Result<TurnRef, ApiError> {
-    Ok(TurnRef::new(daemon.turns.start(prompt_request(params)?).await?))
+async fn start(
+    daemon: Arc<Daemon>,
+    params: TurnStart,
+    caller: Caller,
+) -> Result<TurnRef, ApiError> {
+    Ok(TurnRef::new(accept(&daemon, prompt_request(params)?, &caller).await?))
 }
 
 async fn run(
@@ -44,7 +48,7 @@ async fn run(
     TurnRun(params): TurnRun,
     caller: Caller,
 ) -> Result<TurnResult, ApiError> {
-    let turn_id = daemon.turns.start(prompt_request(params)?).await?;
+    let turn_id = accept(&daemon, prompt_request(params)?, &caller).await?;
     result(&daemon, &turn_id, &caller).await
 }
 
@@ -86,16 +90,16 @@ async fn compact(
     let mut request = TurnRequest::new(params.session_id.into(), "/compact".into(), Work::Compact);
     request.settings.model = params.model;
     request.env = params.env;
-    let turn_id = daemon.turns.start(request).await?;
+    let turn_id = accept(&daemon, request, &caller).await?;
     result(&daemon, &turn_id, &caller).await
 }
 
 async fn start_workflow(
     daemon: Arc<Daemon>,
     params: WorkflowStart,
-    _: Caller,
+    caller: Caller,
 ) -> Result<TurnRef, ApiError> {
-    Ok(TurnRef::new(daemon.turns.start(workflow_request(&daemon, params)?).await?))
+    Ok(TurnRef::new(accept(&daemon, workflow_request(&daemon, params)?, &caller).await?))
 }
 
 async fn run_workflow(
@@ -103,8 +107,18 @@ async fn run_workflow(
     WorkflowRun(params): WorkflowRun,
     caller: Caller,
 ) -> Result<TurnResult, ApiError> {
-    let turn_id = daemon.turns.start(workflow_request(&daemon, params)?).await?;
+    let turn_id = accept(&daemon, workflow_request(&daemon, params)?, &caller).await?;
     result(&daemon, &turn_id, &caller).await
+}
+
+/// Starts a turn, and gives its id once it is on disk.
+async fn accept(
+    daemon: &Daemon,
+    request: TurnRequest,
+    caller: &Caller,
+) -> Result<TurnId, ApiError> {
+    let queued = Box::pin(daemon.turns.start(request)).await?;
+    Ok(caller.overlap(queued.accepted()).await?)
 }
 
 /// The result may be large, so it is fetched only after the wait.

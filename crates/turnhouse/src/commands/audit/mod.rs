@@ -8,7 +8,7 @@ use std::io;
 use clap::Subcommand;
 use serde_json::{Value, json};
 use turnhouse_daemon::Records;
-use turnhouse_gate::audit::{self, Follower, Snapshot, Torn, Writer};
+use turnhouse_gate::audit::{self, Follower, Head, Role, Snapshot, Torn};
 use turnhouse_home::Home;
 use turnhouse_protocol::Costs;
 
@@ -43,7 +43,13 @@ pub(crate) enum AuditCommand {
 }
 
 pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Result<(), Failure> {
-    home.create()?;
+    // Opened before the log is read, so that the log is never older than the store's checkpoint.
+    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    if let Err(refusal) = records.restore_audit_log().await {
+        terminal::note(format!("warning: the newest records may be missing, since {refusal}"));
+    }
+    let head = records.audit_head.clone();
+    drop(records);
     match command {
         AuditCommand::List { session } => {
             Ok(snapshot(home)?.for_each(|line| print(line, session.as_deref(), json))?)
@@ -52,7 +58,10 @@ pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Resul
         AuditCommand::Summary { session, since } => {
             Ok(summary::print(&snapshot(home)?, session.as_deref(), since, json)?)
         }
-        AuditCommand::Verify { from } => verify(home, from, json).await,
+        AuditCommand::Verify { from } => {
+            let head = head.inspect_err(|error| terminal::note(format!("warning: {error}")));
+            verify(home, head.ok().flatten(), from, json)
+        }
     }
 }
 
@@ -77,13 +86,8 @@ async fn tail(home: &Home, count: usize, follow: bool, json: bool) -> Result<(),
 
 /// Checks the log's hash chain, and its end against the store's checkpoint. It changes nothing in
 /// the log, which may be evidence.
-async fn verify(home: &Home, from: u64, json: bool) -> Result<(), Failure> {
-    // Read before the log, so that the log is never the older of the two.
-    let checkpoint = Records::open(home, bundled::NAMES, Writer::Command).await?.checkpoint;
-    let checkpoint =
-        checkpoint.inspect_err(|error| terminal::note(format!("warning: {error}"))).ok().flatten();
-    let mut report =
-        audit::verify(&snapshot(home)?, checkpoint.as_ref().map(|known| &known.head), from)?;
+fn verify(home: &Home, checkpoint: Option<Head>, from: u64, json: bool) -> Result<(), Failure> {
+    let mut report = audit::verify(&snapshot(home)?, checkpoint.as_ref(), from)?;
     if json {
         let mut result = json!(report);
         result["ok"] = report.fault.is_none().into();
@@ -152,6 +156,7 @@ fn describe(record: &Value) -> String {
             " ",
         ),
     ];
+    parts.extend(record["records"].as_u64().map(|count| format!("{count} records")));
     parts.extend(record["parent_id"].as_str().map(|id| format!("under {id}")));
     if record["outcome"] == "ok" {
         parts.push(format!("{} ms", record["duration_ms"]));

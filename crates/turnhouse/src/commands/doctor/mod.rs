@@ -2,19 +2,14 @@
 
 mod findings;
 mod model;
+mod records;
 mod trial;
 
-use std::sync::Arc;
-
 use clap::Args;
-
 use futures_util::future::join_all;
 use turnhouse_client::Client;
-use turnhouse_daemon::{Records, check_config};
-use turnhouse_gate::{
-    audit::{self, Durability, Snapshot, Writer},
-    trust::{Grant, Pin, Trust},
-};
+use turnhouse_daemon::check_config;
+use turnhouse_gate::trust::{Grant, Pin, Trust};
 use turnhouse_home::{Home, paths};
 use turnhouse_process::sandbox::{self, Network};
 use turnhouse_protocol::{
@@ -25,7 +20,6 @@ use turnhouse_protocol::{
 use self::findings::{Findings, Level};
 use super::{ext::denial_advice, grant::is_guard};
 use crate::{
-    bundled,
     connect::{self, upgrade},
     failure::Failure,
     ui::terminal,
@@ -36,19 +30,25 @@ pub(crate) struct DoctorArgs {
     /// Try this model with a few real calls, in place of the usual checks
     #[arg(short, long)]
     model: Option<ModelId>,
+    /// First set aside what is damaged in the store, and say what that was
+    #[arg(long, conflicts_with = "model")]
+    repair: bool,
 }
 
 pub(crate) async fn run(home: &Home, args: DoctorArgs, json: bool) -> Result<(), Failure> {
     match args.model {
         Some(model) => model::run(home, &model, json).await,
-        None => check_installation(home, json).await,
+        None => check_installation(home, args.repair, json).await,
     }
 }
 
-async fn check_installation(home: &Home, json: bool) -> Result<(), Failure> {
+async fn check_installation(home: &Home, repair: bool, json: bool) -> Result<(), Failure> {
     let mut findings = Findings::default();
+    if repair {
+        records::repair(home, &mut findings).await?;
+    }
     let config = findings.check("config", check_config(&home.config_file()), "is valid");
-    let (trust, is_store_readable) = check_records(home, &mut findings).await?;
+    let (trust, is_store_readable) = records::check(home, &mut findings).await?;
     check_sandbox(&mut findings);
     // Without its config or its store a daemon cannot start, and would only say the same again.
     let can_start = config.is_some() && is_store_readable;
@@ -74,25 +74,6 @@ async fn check_installation(home: &Home, json: bool) -> Result<(), Failure> {
     }
 
     findings.report(json)
-}
-
-/// Gives trust.json if it can be read, and whether the store can.
-async fn check_records(
-    home: &Home,
-    findings: &mut Findings,
-) -> Result<(Option<Arc<Trust>>, bool), Failure> {
-    let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
-    let trust = findings.check("trust", records.gate.trust(), "can be read");
-    let checkpoint = findings.check("store", records.checkpoint.clone(), "can be read");
-    let head = checkpoint.clone().flatten().map(|checkpoint| checkpoint.head);
-    let verified = Snapshot::take(home).and_then(|log| audit::verify(&log, head.as_ref(), 1));
-    if let Some(fault) = verified.ok().and_then(|report| report.fault) {
-        let advice =
-            "restore it from a backup, or check the rest with `turnhouse audit verify --from SEQ`";
-        findings.add(Level::Warning, "audit", format!("{fault}; {advice}"));
-    }
-    findings.check("audit", records.gate.flush(Durability::Synced).await, "can be written");
-    Ok((trust, checkpoint.is_some()))
 }
 
 fn check_sandbox(findings: &mut Findings) {

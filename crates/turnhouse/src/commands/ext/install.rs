@@ -9,7 +9,7 @@ use std::{
 use clap::Args;
 use serde_json::json;
 use turnhouse_daemon::Records;
-use turnhouse_gate::{ChangeError, audit::Writer, trust};
+use turnhouse_gate::{ChangeError, audit::Role, trust};
 use turnhouse_home::Home;
 use turnhouse_host::{
     HostError,
@@ -43,7 +43,7 @@ pub(crate) struct InstallArgs {
 }
 
 pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
+    let records = Records::open(home, bundled::NAMES, Role::Command)?;
     let source = Origin::parse(&args.source)?;
     let id = args.id.unwrap_or_else(|| source.name());
     manifest::check_id(home, &id, bundled::NAMES).map_err(invalid(&id))?;
@@ -89,14 +89,13 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
         let _ = fs::rename(&old_place, &place);
         return Err(failure);
     }
-    records.settle().await;
     let text = format!("{} {id}", if is_update { "updated" } else { "installed" });
     terminal::report(json, &json!({"installed": id, "grant": grant}), text)?;
     tell_daemon(home, &id).await.map_or(Ok(()), Err)
 }
 
 pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Writer::Command).await?;
+    let records = Records::open(home, bundled::NAMES, Role::Command)?;
     let is_installed = manifest::is_installed(home, id);
     if !is_installed && mcp::is_configured(home, id) {
         return Err(Failure::Usage(format!(
@@ -115,7 +114,6 @@ pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Re
         Err(ChangeError::NotGranted(_)) => return Err(HostError::NoExtension(id.to_owned()).into()),
         Err(error) => return Err(error.into()),
     }
-    records.settle().await;
     tell_daemon(home, id).await;
     // If the folder is a link, this removes only the link.
     if is_installed {

@@ -1,0 +1,35 @@
+//! What is left to do once sessions are deleted.
+
+use futures_util::future::{join, join_all};
+use turnhouse_home::Home;
+use turnhouse_store::Store;
+
+use crate::end_hooks::SessionEnd;
+
+/// Sessions that nothing can reach any more, though their text is still in the files.
+#[must_use]
+pub struct Deletion {
+    pub(crate) home: Home,
+    pub(crate) store: Store,
+    /// Each before its parent.
+    pub(crate) ids: Vec<String>,
+    pub(crate) ends: Vec<SessionEnd>,
+}
+
+impl Deletion {
+    /// Tells the hooks, and takes the sessions off the disk. If that is cut short, the next start
+    /// finishes it.
+    pub async fn complete(self) {
+        let Self { home, store, ids, ends } = self;
+        let spills: Vec<_> = ids.iter().map(|id| home.spill(id)).collect();
+        let purged = async {
+            let remove =
+                || spills.into_iter().for_each(|folder| drop(std::fs::remove_dir_all(folder)));
+            let _ = tokio::task::spawn_blocking(remove).await;
+            if let Err(error) = store.purge(ids).await {
+                tracing::error!(%error, "cannot take deleted sessions off the disk before the next start");
+            }
+        };
+        join(purged, join_all(ends.into_iter().map(SessionEnd::tell_hooks))).await;
+    }
+}
