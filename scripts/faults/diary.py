@@ -51,7 +51,8 @@ class Diary:
         session, seq = event["session_id"], int(event["seq"])
         if seq != after + 1:
             self.complaints.append(f"a subscriber of {session} got {seq} after {after}")
-        self.shown[session, seq] = fingerprint(event)
+        if self.shown.setdefault((session, seq), fingerprint(event)) != fingerprint(event):
+            self.complaints.append(f"{session} showed two different events as {seq}")
         self._last_boot[session] = boot
         if event["type"] == "turn_finished":
             self._last_ending[session] = seq

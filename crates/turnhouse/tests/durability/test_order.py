@@ -93,6 +93,30 @@ def test_a_turn_is_synced_before_it_is_accepted_steered_or_shown_to_end(house, s
         assert survivor.connect().wait(turn) == result
 
 
+def test_the_ending_of_a_turn_that_is_refused_at_once_is_synced_before_it_shows(house, slow_disk):
+    house.cli("trust", "disable", "script")
+    client = house.connect()
+    session = client.session(SCRIPT)
+    client.subscribe(session)
+    for _ in range(5):
+        since = slow_disk.now()
+        ending = client.next_turn(session, "say hi")[-1]
+        assert ending["error"]["code"] == "trust_disabled"
+        with slow_disk.cut_at(slow_disk.moments('"turn_finished"', since=since)[0]) as survivor:
+            assert ending in stored(survivor, session, "turn_finished")
+
+
+def test_a_subscriber_that_joins_during_the_sync_of_an_ending_waits_for_it(house, slow_disk):
+    client, watcher = house.connect(), house.connect()
+    session = client.session(SCRIPT)
+    client.send("turn.run", session_id=session, prompt="say hi")
+    # Each subscription replays what the store has, so one comes while the ending is unsynced.
+    while not (endings := of_type(watcher.events, "turn_finished")):
+        watcher.call("session.unsubscribe", subscription=watcher.subscribe(session))
+    with slow_disk.cut_at(slow_disk.moments('"turn_finished"')[0]) as survivor:
+        assert stored(survivor, session, "turn_finished") == endings[:1]
+
+
 def test_a_session_is_synced_before_its_creation_fork_or_deletion_is_acknowledged(house, slow_disk):
     client = house.connect()
     first, created = acknowledge(slow_disk, client, "session.create", model=SCRIPT)
