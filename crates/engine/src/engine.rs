@@ -79,18 +79,18 @@ impl Engine {
     /// Runs a turn. It never fails: how it went is in the closing, which the caller stores.
     pub async fn run(
         &self,
-        spec: TurnSpec,
+        spec: Box<TurnSpec>,
         task: Task,
         journal: Arc<dyn Journal>,
         tools: &dyn ToolSource,
     ) -> Closing {
-        let (turn, history) = match self.open(spec, journal).await {
+        let (turn, history) = match Box::pin(self.open(*spec, journal)).await {
             Ok(opened) => opened,
             Err(halt) => return Ledger::default().close(Err(halt)),
         };
         let outcome = self.assemble(&turn, history, tools).run(task).await;
         if turn.spec.parent.is_none() {
-            turn.lineage.family.link.close().await;
+            Box::pin(turn.lineage.family.link.close()).await;
         }
         turn.recorder.close(outcome)
     }
@@ -130,11 +130,11 @@ impl Engine {
         &self,
         spec: TurnSpec,
         journal: Arc<dyn Journal>,
-    ) -> Result<(RunningTurn, History), Halt> {
+    ) -> Result<(Box<RunningTurn>, History), Halt> {
         let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), &spec.budget);
         let mut history = journal.history().await?;
         let allowed = std::mem::take(&mut history.allowed);
-        Ok((RunningTurn::open(spec, journal, stop, allowed).await?, history))
+        Ok((RunningTurn::open(spec, journal, stop, allowed).await?.into(), history))
     }
 
     fn assemble<'a>(
@@ -175,7 +175,8 @@ impl Engine {
             whole.messages.push(message.into());
         }
         loop {
-            let route = &self.providers.route(model, Intent::new(&model.id), Scope::NONE).await?;
+            let route =
+                &self.providers.route(model, || Intent::new(&model.id), Scope::NONE).await?;
             let mut request = whole.clone();
             let wants_tools = !asked.tools.is_empty();
             let losses = adapt::fit(

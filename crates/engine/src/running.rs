@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use turnhouse_home::files;
 use turnhouse_host::Scope;
 use turnhouse_protocol::{Content, ErrorCode, TurnError};
 use turnhouse_workspace::Workspace;
@@ -40,7 +41,9 @@ impl RunningTurn {
         let workspace =
             Workspace::open(spec.workspace.clone(), &lineage.family.link).map_err(|error| {
                 let root = spec.workspace.root.display();
-                let message = format!("the session's folder {root} cannot be opened: {error}");
+                let advice = files::advice(&error, "put it back, or start a session elsewhere");
+                let message =
+                    format!("the session's folder {root} cannot be opened: {error}; {advice}");
                 TurnError::new(ErrorCode::WorkspaceUnavailable, message)
             })?;
         let system_prompt = match &spec.settings.system {

@@ -60,7 +60,7 @@ impl Gate {
         }
     }
 
-    /// trust.json as it is now. It is read each time, so an edit by any means holds at once.
+    /// trust.json as it is now. It is looked at each time, so an edit by any means holds at once.
     pub fn trust(&self) -> Result<Arc<Trust>, Refusal> {
         let path = self.home.trust_file();
         self.trust

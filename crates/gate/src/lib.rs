@@ -13,6 +13,7 @@
 pub mod audit;
 mod clock;
 mod error;
+mod file_state;
 mod gate;
 mod permit;
 mod step;

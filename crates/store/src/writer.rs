@@ -262,8 +262,11 @@ impl Database {
     fn open(home: &Home, opener: Opener) -> Result<Self> {
         let connection = schema::open(home, opener)?;
         let wal = File::open(schema::wal_path(&home.sessions_db().canonicalize()?))?;
-        // A daemon that crashed may have left commits that are not on disk.
-        Ok(Self { connection, wal, is_unsynced: opener == Opener::Owner })
+        // A daemon that was killed may have left commits that no client must see until they are on disk.
+        if opener == Opener::Owner {
+            wal.sync_data()?;
+        }
+        Ok(Self { connection, wal, is_unsynced: false })
     }
 
     fn transact<T>(&mut self, apply: impl Fn(&Connection) -> Result<T>) -> Result<T> {

@@ -6,7 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use turnhouse_sessions::SessionError;
 
-use super::error::ApiError;
+use super::{error::ApiError, outlet::Outlet};
 
 /// What a method knows of the connection that called it.
 ///
@@ -16,6 +16,7 @@ use super::error::ApiError;
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) pid: Option<u32>,
+    pub(super) outlet: Outlet,
     /// No more requests will come, and those that came are answered.
     pub(super) finished: CancellationToken,
     /// Nobody is there to read a reply.

@@ -18,12 +18,13 @@ use turnhouse_rpc::{ByteBudget, Frame, FrameReader, Framing};
 use super::{
     caller::{Caller, begin_then},
     error::ApiError,
+    outlet::Outlet,
     router::{Router, asks_to_stop, error_reply},
 };
 use crate::{config::DaemonSection, socket::Client};
 
-/// What waits here has left the relay's bounded queue, and can be neither merged nor dropped.
-const SINK_MESSAGES: usize = 2;
+/// Messages that are waiting go in one write, up to about this size.
+const WRITE_BYTES: usize = 64 * 1024;
 /// Past this, a client that reads no replies is not read from either.
 const UNREAD_REPLY_BYTES: u32 = 1024 * 1024;
 const MAX_OPEN_REQUESTS: usize = 16_384;
@@ -51,7 +52,7 @@ pub(super) fn serve(
     limits: &DaemonSection,
     closing: CancellationToken,
 ) -> impl Future<Output = ()> + use<> {
-    let (sender, outgoing) = mpsc::channel(SINK_MESSAGES);
+    let (sender, outgoing) = Outlet::new();
     let connection = Connection::new(Router::new(methods, id, sender, limits), client.pid);
     let max_line_bytes = limits.max_frame_bytes.0;
 
@@ -79,7 +80,7 @@ pub(super) async fn turn_away(Client { stream, .. }: Client, methods: Option<Met
         && let Ok(Ok(Some(Frame::Message(line)))) = timeout(STOP_REQUEST_WAIT, lines.next()).await
         && asks_to_stop(&line)
     {
-        let (sink, _) = mpsc::channel(1);
+        let (sink, _) = Outlet::new();
         let connection =
             Connection::new(Router::new(methods, 0, sink, &DaemonSection::default()), None);
         let caller = connection.first_caller();
@@ -106,6 +107,7 @@ impl Connection {
         released.cancel();
         Caller {
             pid: self.pid,
+            outlet: self.router.outlet.clone(),
             finished: self.finished.clone(),
             gone: self.gone.clone(),
             permit: Arc::default(),
@@ -154,7 +156,7 @@ impl Connection {
             caller.in_order().await;
             let Some(reply) = reply else { return caller.release() };
             let _room = unread_replies.take(reply.get().len()).await;
-            let _ = begin_then(router.sink.send(reply), || caller.release()).await;
+            let _ = begin_then(router.outlet.send(reply), || caller.release()).await;
         }
     }
 
@@ -177,10 +179,13 @@ async fn write(
         tokio::select! {
             message = outgoing.recv() => {
                 let Some(message) = message else { return Ok(()) };
-                let mut line = String::from(Box::<str>::from(message));
-                line.reserve_exact(1);
-                line.push('\n');
-                writer.write_all(line.as_bytes()).await?;
+                let mut lines = String::from(Box::<str>::from(message));
+                lines.reserve_exact(1);
+                lines.push('\n');
+                while lines.len() < WRITE_BYTES && let Ok(next) = outgoing.try_recv() {
+                    lines.extend([next.get(), "\n"]);
+                }
+                writer.write_all(lines.as_bytes()).await?;
             }
             () = input_ended.cancelled(), if !probed => {
                 // An empty write fails if the client has closed both of its sides.

@@ -5,6 +5,7 @@ mod caller;
 mod connection;
 mod error;
 mod methods;
+mod outlet;
 mod router;
 mod server;
 mod table;

@@ -10,7 +10,7 @@ use jsonrpsee::{
     core::{
         server::{
             BatchResponseBuilder, BoundedSubscriptions, ConnectionId, Extensions, MethodCallback,
-            MethodResponse, MethodSink, Methods, SubscriptionState,
+            MethodResponse, Methods, SubscriptionState,
         },
         traits::IdProvider,
     },
@@ -18,14 +18,13 @@ use jsonrpsee::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::sync::mpsc;
 use turnhouse_home::text;
 use turnhouse_protocol::{
     Method,
     api::{DaemonShutdown, SessionCreate, TurnRun, TurnStart},
 };
 
-use super::{caller::Caller, error::ApiError, validate};
+use super::{caller::Caller, error::ApiError, outlet::Outlet, validate};
 use crate::config::DaemonSection;
 
 const MAX_DEPTH: usize = 128;
@@ -38,7 +37,7 @@ const OVERLAPPING: [&str; 3] = [SessionCreate::NAME, TurnStart::NAME, TurnRun::N
 pub(super) struct Router {
     methods: Methods,
     connection: ConnectionId,
-    pub(super) sink: MethodSink,
+    pub(super) outlet: Outlet,
     subscriptions: BoundedSubscriptions,
     max_batch_bytes: usize,
 }
@@ -68,17 +67,11 @@ pub(super) fn asks_to_stop(line: &[u8]) -> bool {
 }
 
 impl Router {
-    /// Events of subscriptions go to `sink`.
-    pub(super) fn new(
-        methods: Methods,
-        id: usize,
-        sink: mpsc::Sender<Box<RawValue>>,
-        limits: &DaemonSection,
-    ) -> Self {
+    pub(super) fn new(methods: Methods, id: usize, outlet: Outlet, limits: &DaemonSection) -> Self {
         Self {
             methods,
             connection: ConnectionId(id),
-            sink: MethodSink::new(sink),
+            outlet,
             subscriptions: BoundedSubscriptions::new(limits.max_subscriptions),
             max_batch_bytes: limits.max_frame_bytes.0,
         }
@@ -191,7 +184,7 @@ impl Router {
                     id_provider: &Counter,
                     subscription_permit,
                 };
-                let subscribed = method(id, params, self.sink.clone(), state, extensions);
+                let subscribed = method(id, params, self.outlet.sink(), state, extensions);
                 let response = subscribed.await;
                 return Ok((!response.is_subscription()).then_some(response));
             }

@@ -157,8 +157,7 @@ impl<'a> Context<'a> {
         if !repairs.may_try_another() || rejection.blame() == Some(&Blame::Settings) {
             return Ok(false);
         }
-        // Boxed, since this is rare and would otherwise add to the size of every turn.
-        match Box::pin(self.diagnose(caller, rejection, repairs)).await {
+        match self.diagnose(caller, rejection, repairs).await {
             Ok(Diagnosis::Excluded) => Ok(true),
             Ok(Diagnosis::HistoryTooLong) => self.shrink(caller).await,
             Ok(Diagnosis::Unknown) => Ok(false),
@@ -272,7 +271,7 @@ impl<'a> Context<'a> {
             // A summary that gains next to nothing would be asked for in every round.
             let is_worthwhile = |cut: &Cut| !(history - cut.remaining).fits(room / 8);
             if let Some(cut) = self.cut().filter(is_worthwhile) {
-                self.compact(caller, cut, Trigger::Auto).await?;
+                Box::pin(self.compact(caller, cut, Trigger::Auto)).await?;
             }
         }
         self.gauge.sent = (fixed + self.history.size()).tokens;
@@ -301,7 +300,7 @@ impl<'a> Context<'a> {
         cut: Cut,
         trigger: Trigger,
     ) -> Result<String, Halt> {
-        let summarised = Box::pin(compaction::summarise(caller, &mut self.gauge, &cut)).await?;
+        let summarised = compaction::summarise(caller, &mut self.gauge, &cut).await?;
         let mut compaction = summarised.compaction;
         compaction.tokens_before = self.history.size().tokens;
         let summary = compaction.summary.clone();

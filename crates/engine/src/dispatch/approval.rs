@@ -99,6 +99,8 @@ pub(super) async fn approve(
     request.parent_id = call.parent_id().map(ToString::to_string);
     request.child_session_id = is_child.then(|| turn.spec.session_id.to_string());
     tool.tool.preview(&mut request, &turn.workspace);
+    // It is only shown, and JSON cannot hold a path that is not UTF-8.
+    request.path = request.path.map(|path| path.to_string_lossy().into_owned().into());
 
     let asked = ask(call, request, covers, hook.is_some()).instrument(debug_span!("approval"));
     Ok(match asked.await? {

@@ -57,7 +57,7 @@ impl<'a> ModelCaller<'a> {
     }
 
     pub(crate) async fn route(&self) -> Result<Route, Failure> {
-        let route = self.providers.route(self.model, self.audited_call(), self.turn.scope());
+        let route = self.providers.route(self.model, || self.audited_call(), self.turn.scope());
         let route = self.turn.stop.guard(route).await??;
         let state = match route.spec.lifecycle {
             Lifecycle::Deprecated => "is going to be retired",

@@ -36,13 +36,13 @@ impl GatedProviders {
     pub(crate) async fn route(
         &self,
         model: &Model,
-        call: Intent,
+        call: impl FnOnce() -> Intent,
         scope: Scope<'_>,
     ) -> Result<Route, HostError> {
         let span = debug_span!("route", model = %for_the_log(&model.id));
         let route = self.providers.route(model, scope).instrument(span).await;
         if let Err(HostError::Refused(refusal)) = &route {
-            self.gate.record_blocked(call, refusal).await;
+            self.gate.record_blocked(call(), refusal).await;
         }
         route
     }

@@ -100,7 +100,7 @@ impl Fixture {
         change(&mut spec);
         self.journal.state.lock().turn_id = spec.turn_id.to_string();
         let task = Task::Answer(prompt.into());
-        let closing = self.engine.run(spec, task, self.journal.clone(), &self.tools).await;
+        let closing = self.engine.run(spec.into(), task, self.journal.clone(), &self.tools).await;
         self.journal.store(&closing.events);
         self.journal.store(&[EventKind::TurnFinished(closing.ending.clone())]);
         self.journal.gate.flush(Durability::Written).await.unwrap();

@@ -1,4 +1,7 @@
 //! The turn loop.
+//!
+//! A turn spends most of its life waiting for a model, and its future is as large as its largest
+//! step. So the steps that are larger than that wait are boxed.
 
 mod recovery;
 
@@ -59,12 +62,12 @@ enum Next {
 }
 
 impl TurnLoop<'_> {
-    pub(crate) async fn run(mut self, task: Task) -> Result<(), Halt> {
+    pub(crate) async fn run(&mut self, task: Task) -> Result<(), Halt> {
         self.turn.recorder.record(EventKind::turn_started());
         match task {
             Task::Answer(prompt) => self.answer(prompt).await,
             Task::Compact => {
-                let summary = self.context.compact_all(&self.caller).await?;
+                let summary = Box::pin(self.context.compact_all(&self.caller)).await?;
                 self.turn.recorder.set_text(summary);
                 Ok(())
             }
@@ -73,7 +76,7 @@ impl TurnLoop<'_> {
     }
 
     async fn answer(&mut self, prompt: Content) -> Result<(), Halt> {
-        let mut prompts = vec![self.add_prompt(prompt).await?];
+        let mut prompts = vec![Box::pin(self.add_prompt(prompt)).await?];
         prompts.extend(self.add_steering(false).await);
         let mut corrections = 0;
         for number in 1_u64.. {
@@ -92,7 +95,7 @@ impl TurnLoop<'_> {
         if !calls.is_empty() {
             // No call runs unless the model will get to see its result.
             self.turn.meter.check_another_round()?;
-            return self.add_results(&tools, &calls).await;
+            return Box::pin(self.add_results(&tools, &calls)).await;
         }
 
         let prompts = match self.read_output() {

@@ -46,7 +46,9 @@ pub(super) async fn ask(
             retry.delay_ms = pause;
         } else if failure.is(ErrorKind::StaleThinking) && context.history().has_thinking() {
             retry.drops_thinking = true;
-        } else if !change_request(caller, context, &failure, error.code, &mut tried).await? {
+        } else if !Box::pin(change_request(caller, context, &failure, error.code, &mut tried))
+            .await?
+        {
             if !caller.fall_back() {
                 return Err(failure.halt);
             }

@@ -1,10 +1,9 @@
 //! Appending to the log: the lock, the head, what a crash left, and rotation.
 
 use std::{
-    fs::{self, File, Metadata},
+    fs::{self, File},
     io::{self, Seek, SeekFrom, Write},
     ops::ControlFlow,
-    os::unix::fs::MetadataExt,
     sync::Arc,
 };
 
@@ -18,7 +17,7 @@ use super::{
     record::Record,
     segments::{self, Snapshot},
 };
-use crate::clock;
+use crate::{clock, file_state::FileState};
 
 /// What this process knows of the log between appends. Other processes may append too.
 pub(super) struct Chain {
@@ -33,14 +32,6 @@ pub(super) struct Chain {
     unsynced: Option<Arc<File>>,
     /// The head at the latest sync and the lines after it, as far as the store has not been given them.
     unmirrored: (Option<Head>, String),
-}
-
-/// Enough of the metadata to tell that a file has been changed or replaced.
-#[derive(PartialEq, Eq)]
-struct FileState {
-    inode: u64,
-    length: u64,
-    changed: (i64, i64),
 }
 
 /// The log, locked and ready to be appended to.
@@ -262,11 +253,5 @@ impl Appender<'_> {
         self.file = files::open_to_append(&home.audit_log())?.into();
         self.length = 0;
         files::sync_folder(home.data())
-    }
-}
-
-impl FileState {
-    fn of(meta: &Metadata) -> Self {
-        Self { inode: meta.ino(), length: meta.len(), changed: (meta.ctime(), meta.ctime_nsec()) }
     }
 }

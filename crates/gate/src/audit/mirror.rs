@@ -124,3 +124,71 @@ impl Mirror {
         Ok(None)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    /// Four chained lines, and a mirror whose checkpoint is the first.
+    fn log() -> ([String; 4], Mirror) {
+        let mut heads = vec![Head::default()];
+        let lines = [1, 2, 3, 4].map(|seq| {
+            let prev = &heads[heads.len() - 1].hash;
+            let line = format!(r#"{{"seq":{seq},"prev":"{prev}","event":"tool"}}"#);
+            heads.push(Head::of(seq, line.as_bytes()));
+            line + "\n"
+        });
+        let checkpoint = Checkpoint { head: heads[1].clone(), settled: 0 };
+        let mirror = Mirror::new(checkpoint, &lines[1..].concat());
+        (lines, mirror)
+    }
+
+    /// The file's content after its restoration, and whether it had debris.
+    fn restored(mirror: &Mirror, content: &str, rotated_seq: u64) -> Option<(String, bool)> {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(content.as_bytes()).unwrap();
+        let found = mirror.restoration(&file, content.len() as u64, rotated_seq).unwrap()?;
+        Some((content[..found.sound_bytes as usize].to_owned() + &found.missing, found.has_debris))
+    }
+
+    #[test]
+    fn a_cut_anywhere_after_the_checkpoint_is_undone() {
+        let (lines, mirror) = log();
+        let whole = lines.concat();
+        for length in lines[0].len()..whole.len() {
+            assert_eq!(restored(&mirror, &whole[..length], 0), Some((whole.clone(), false)));
+        }
+        assert_eq!(restored(&mirror, &whole, 0), None);
+    }
+
+    #[test]
+    fn zeros_in_place_of_a_line_are_debris() {
+        let (lines, mirror) = log();
+        let holed = [&*lines[0], &"\0".repeat(lines[1].len()), &lines[2], &lines[3]].concat();
+        assert_eq!(restored(&mirror, &holed, 0), Some((lines.concat(), true)));
+    }
+
+    #[test]
+    fn a_rotated_files_lines_are_not_restored_again() {
+        let (lines, mirror) = log();
+        assert_eq!(restored(&mirror, "", 2), Some((lines[2..].concat(), false)));
+    }
+
+    #[test]
+    fn what_no_power_cut_does_is_left_for_verify() {
+        let (lines, mirror) = log();
+        let edited = |line: &str| line.replace("tool", "hook");
+        for content in [String::new(), edited(&lines[0]), lines[0].clone() + &edited(&lines[1])] {
+            assert_eq!(restored(&mirror, &content, 0), None);
+        }
+    }
+
+    #[test]
+    fn it_keeps_only_lines_that_chain_up_from_the_checkpoint() {
+        let (lines, mirror) = log();
+        let gapped = Mirror::new(mirror.checkpoint, &[&*lines[1], &lines[3]].concat());
+        assert_eq!(gapped.head().seq, 2);
+    }
+}

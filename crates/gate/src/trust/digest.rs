@@ -7,16 +7,15 @@ use std::{
     fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, Read},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{MetadataExt, PermissionsExt},
-    },
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
+
+use crate::file_state::FileState;
 
 /// Why a folder has no digest.
 #[derive(Debug, thiserror::Error)]
@@ -111,8 +110,7 @@ fn hash_metadata(folder: &Path) -> u64 {
     for entry in entries.filter_entry(|entry| !is_undigested(entry.file_name())).flatten() {
         // A link's target counts too, since its content does.
         let both = [fs::symlink_metadata(entry.path()).ok(), fs::metadata(entry.path()).ok()];
-        let states =
-            both.map(|meta| meta.map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec())));
+        let states = both.map(|meta| meta.as_ref().map(FileState::of));
         (entry.path(), states).hash(&mut hash);
     }
     hash.finish()

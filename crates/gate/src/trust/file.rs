@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use turnhouse_home::{Home, files, text};
 
 use super::access::{Access, Sandbox};
-use crate::clock;
+use crate::{clock, file_state::FileState};
 
 const VERSION: u32 = 1;
 const UNPINNED: &str = "unpinned";
@@ -94,21 +94,34 @@ pub struct Disabled {
     other: Map<String, Value>,
 }
 
-/// Reads trust.json whenever it is asked, and parses it only when its bytes have changed.
+/// Looks at trust.json whenever it is asked. It reads the file unless that is sure to be unchanged, and
+/// parses it only if its bytes differ.
 #[derive(Default)]
-pub(crate) struct TrustCache(Mutex<Option<(Vec<u8>, Arc<Trust>)>>);
+pub(crate) struct TrustCache(Mutex<Option<Cached>>);
+
+struct Cached {
+    trust: Arc<Trust>,
+    saved: Vec<u8>,
+    /// None while the file is so new that another edit might leave its state the same.
+    state: Option<FileState>,
+}
 
 impl TrustCache {
     pub(crate) fn read(&self, path: &Path) -> Result<Arc<Trust>, TrustFileError> {
-        let saved = text::settings_bytes(path)?;
-        match &mut *self.0.lock() {
-            Some((known, trust)) if *known == saved => Ok(trust.clone()),
-            latest => {
-                let trust = Arc::new(Trust::parse(&saved)?);
-                *latest = Some((saved, trust.clone()));
-                Ok(trust)
-            }
+        let state = FileState::of(&fs::metadata(path)?);
+        if let Some(cached) = self.0.lock().as_ref().filter(|it| it.state.as_ref() == Some(&state))
+        {
+            return Ok(cached.trust.clone());
         }
+        let state = Some(state).filter(FileState::is_settled);
+        let saved = text::settings_bytes(path)?;
+        let latest = &mut *self.0.lock();
+        let trust = match latest.take() {
+            Some(cached) if cached.saved == saved => cached.trust,
+            _ => Arc::new(Trust::parse(&saved)?),
+        };
+        *latest = Some(Cached { trust: trust.clone(), saved, state });
+        Ok(trust)
     }
 }
 

@@ -68,7 +68,7 @@ async fn start(
     let sessions = &turns.sessions;
     check_prompt(&prompt, sessions.config().limits().max_frame_bytes)
         .map_err(SessionError::from)?;
-    let active_parent = turns.active(&parent.turn_id).ok_or(SessionError::TurnEnded)?;
+    let active_parent = turns.active.get(&parent.turn_id).ok_or(SessionError::TurnEnded)?;
     let Inheritance { env, root, session_approval } =
         active_parent.inheritance.get().ok_or(SessionError::TurnEnded)?;
 

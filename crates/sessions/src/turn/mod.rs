@@ -6,6 +6,7 @@ mod children;
 mod journal;
 mod recovery;
 mod request;
+mod run;
 mod step;
 mod turns;
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -27,9 +28,24 @@ def known(found, recorded):
     return {key: found.get(key) for key in recorded}
 
 
+def leave_in_the_write_ahead_log(house):
+    """As a daemon that was killed before its first checkpoint does."""
+    store, scratch = house.home / "sessions.db", house.root / "scratch.db"
+    with closing(sqlite3.connect(store)) as stored, closing(sqlite3.connect(scratch)) as live:
+        live.execute("PRAGMA journal_mode = WAL")
+        stored.backup(live)
+        files = {suffix: Path(f"{scratch}{suffix}").read_bytes() for suffix in ("", "-wal")}
+    assert b"CREATE TABLE" not in files[""]
+    for suffix, content in files.items():
+        Path(f"{store}{suffix}").write_bytes(content)
+
+
+@pytest.mark.parametrize("after", ["a stop", "a crash"])
 @pytest.mark.parametrize("folder", HOMES, ids=lambda folder: folder.name)
-def test_the_home_of_each_release_opens_whole(house, folder):
+def test_the_home_of_each_release_opens_whole(house, folder, after):
     recorded = move_in(house, folder)
+    if after == "a crash":
+        leave_in_the_write_ahead_log(house)
     house.cli("audit", "verify")
     assert len(house.events("audit", "list")) == recorded["audit_records"]
     assert known(house.json("trust", "list"), recorded["trust"]) == recorded["trust"]

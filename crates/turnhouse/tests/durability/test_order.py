@@ -194,3 +194,11 @@ def test_a_start_closes_hundreds_of_open_turns_in_a_few_syncs(house, fast_disk):
     client = house.connect()
     assert [client.wait(turn)["error"]["code"] for turn in turns] == ["interrupted"] * 300
     assert 1 <= len(fast_disk.syncs(since)) < 15
+
+
+def test_a_start_syncs_what_a_killed_daemon_left_before_any_client_can_see_it(house, fast_disk):
+    house.connect().once(SCRIPT, "say hi")
+    house.kill()
+    since = fast_disk.now()
+    _, answered = acknowledge(fast_disk, house.connect(), "session.list")
+    assert any(sync.path.endswith("-wal") for sync in fast_disk.syncs(since, answered))

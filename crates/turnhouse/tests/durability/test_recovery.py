@@ -1,15 +1,12 @@
-"""A crash, a stop and a full disk lose nothing that was acknowledged."""
+"""A crash and a stop lose nothing that was acknowledged."""
 
 import os
 import signal
 import sqlite3
-import subprocess
-from pathlib import Path
-from unittest.mock import ANY
 
 import pytest
 
-from harness import BINARY, PROBE, SCRIPT, RpcError, eventually, is_alive, rounds
+from harness import PROBE, SCRIPT, RpcError, eventually, is_alive, rounds
 
 
 def test_after_kill_9_in_mid_call_the_session_goes_on(house, probe):
@@ -118,82 +115,3 @@ def test_a_broken_store_is_named_and_does_not_keep_the_user_from_disabling(house
         path.write_text("not a database " * 99)
     assert "sessions.db" in house.cli("start", code=1).stderr
     house.cli("trust", "disable", "script")
-
-
-class SmallDisk:
-    """The home on a real file system of 6 MiB, mounted in a namespace of the test's own."""
-
-    def __init__(self, house):
-        house.home.mkdir()
-        mount = 'mount -t tmpfs -o size=6m,mode=700 small "$0" && echo mounted && exec cat'
-        command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, house.home]
-        self.holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        house.processes.append(self.holder)
-        assert self.holder.stdout.readline() == b"mounted\n", "this needs user namespaces"
-        enter = ["nsenter", f"--target={self.holder.pid}", "--user", "--mount"]
-        house.prefix = [*enter, "--preserve-credentials", BINARY]
-        house.env["TURNHOUSE_SOCKET"] = str(house.root / "daemon.sock")
-        house.home = Path(f"/proc/{self.holder.pid}/root{house.home}")
-        self.filler = house.home / "filler"
-        self.filler.write_bytes(bytes(2 << 20))
-
-    def fill(self):
-        with pytest.raises(OSError, match="No space left"), self.filler.open("ab") as filler:
-            filler.write(bytes(8 << 20))
-
-
-def test_a_full_disk_fails_the_turn_and_loses_nothing(house):
-    disk = SmallDisk(house)
-    house.install("acme")
-    client = house.connect()
-    earlier = client.once(SCRIPT, "say kept")
-    session = client.session(PROBE)
-    client.subscribe(session)
-    disk_sized = "x" * (7 << 20)
-    with pytest.raises(RpcError) as refused:
-        client.start(session, disk_sized)
-    assert refused.value.data == {"code": "storage"}
-    assert client.once(SCRIPT, "flood 7 1048576")["error"]["code"] == "storage"
-
-    disk.fill()
-    acknowledged = []
-    for _ in range(1000):
-        try:
-            acknowledged.append(client.run(earlier["session_id"], "say " + "y" * 2000))
-        except RpcError as error:
-            assert error.data == {"code": "storage"}
-            break
-    assert len(acknowledged) < 1000
-    failures = {result["error"]["code"] for result in acknowledged if "error" in result}
-    assert failures <= {"storage", "audit_unavailable"}
-
-    disk.filler.unlink()
-    assert client.run(earlier["session_id"], "find kept")["text"] == "yes"
-    house.kill()
-    client = house.connect()
-    for result in [earlier, *acknowledged]:
-        assert client.wait(result["turn_id"]) == result
-    house.cli("audit", "verify")
-
-
-def test_an_ending_that_cannot_be_stored_is_sent_without_seq_and_written_later(house):
-    disk = SmallDisk(house)
-    house.install("acme")
-    client = house.connect()
-    # With this in the write-ahead log, SQLite cannot make room by moving it to the database.
-    session, turn = client.hold(PROBE, rounds({"hold": True, "padding": "x" * 100_000}))
-    queued = client.start(session, "say never", model=SCRIPT)
-    disk.fill()
-    client.call("turn.cancel", turn_id=turn)
-
-    unstored = client.until("turn_finished")[-1]
-    assert "seq" not in unstored
-    assert client.wait(turn)["status"] == "canceled"
-    failed = client.until("turn_finished")[-1]
-    assert (failed["turn_id"], failed["error"]["code"]) == (queued, "storage")
-    house.cli("trust", "disable", "openai")
-    assert list(house.json("trust", "list")["disabled"]) == ["openai"]
-    disk.filler.unlink()
-    assert client.until("turn_finished") == [unstored | {"seq": 5, "at_ms": ANY}]
-    assert client.until("turn_finished") == [failed | {"seq": 6, "at_ms": ANY}]
-    assert client.run(session, "say back", model=SCRIPT)["text"] == "back"

@@ -149,3 +149,18 @@ def test_the_description_gives_the_signatures_of_the_tools_on_offer(house, probe
     fields = {"path: string", "old: string", "new: string", "all?: boolean"}
     assert set(edit.removeprefix("tools.edit({").removesuffix("})").split(", ")) == fields
     assert peek == "tools.acme_peek(object)"
+
+
+def test_no_more_than_32_scripts_run_at_once_and_the_rest_wait(house, probe):
+    client = house.connect()
+    source = "await tools.acme_peek({hold: true})"
+    turns = [
+        client.start(client.session(SCRIPT), script(("code", {"source": source}), "say done"))
+        for _ in range(34)
+    ]
+    eventually(lambda: len(house.audit("tool")) >= 34 + 32)
+    commands = [Path(f"/proc/{pid}/cmdline").read_bytes() for pid in descendants(house.pid())]
+    assert sum(b"run-script" in command for command in commands) == 32
+    for turn in turns:
+        client.call("turn.cancel", turn_id=turn)
+    assert run(house, "return 1") == "1"

@@ -15,6 +15,7 @@ use crate::{
     api::{
         caller::Caller,
         error::ApiError,
+        outlet::Outlet,
         table::{Feed, RegisterResult, Table},
         validate,
     },
@@ -55,8 +56,11 @@ impl Feed for ModelCall {
             Ok(ending)
         };
         let sent = async {
-            let (ending, ()) = tokio::try_join!(called, forward(&deltas, &sink))?;
-            Ok(sink.send(to_raw_value(&ModelEvent::Finished(ending.into()))?).await?)
+            let (ending, ()) = tokio::try_join!(called, forward(&deltas, &caller.outlet, &sink))?;
+            Ok(caller
+                .outlet
+                .notify(&sink, to_raw_value(&ModelEvent::Finished(ending.into()))?)
+                .await?)
         };
         tokio::select! {
             () = sink.closed() => Ok(()),
@@ -73,7 +77,11 @@ async fn call(daemon: &Daemon, asked: ModelStream, deltas: Arc<LiveFeed>) -> Mod
 }
 
 /// It ends at `lagged`: the ending has the whole reply, so deltas after a gap would be of no use.
-async fn forward(deltas: &LiveFeed, sink: &SubscriptionSink) -> SubscriptionResult {
+async fn forward(
+    deltas: &LiveFeed,
+    outlet: &Outlet,
+    sink: &SubscriptionSink,
+) -> SubscriptionResult {
     while let Some(event) = deltas.next().await {
         let event = match event {
             EventKind::TextDelta { text, .. } => ModelEvent::text_delta(text),
@@ -83,7 +91,7 @@ async fn forward(deltas: &LiveFeed, sink: &SubscriptionSink) -> SubscriptionResu
             }
             _ => continue,
         };
-        sink.send(to_raw_value(&event)?).await?;
+        outlet.notify(sink, to_raw_value(&event)?).await?;
     }
     Ok(())
 }

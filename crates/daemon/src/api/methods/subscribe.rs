@@ -42,7 +42,7 @@ impl Feed for SessionFeed {
             // A client that has closed its side still gets what its last requests caused.
             let is_last_pass = self.caller.finished.is_cancelled();
             while let Some(event) = events.take().await? {
-                if sink.send(event).await.is_err() {
+                if self.caller.outlet.notify(&sink, event).await.is_err() {
                     return Ok(());
                 }
             }

@@ -1,0 +1,167 @@
+//! One turn's own task: it queues the turn, waits for its place, runs it, and ends it.
+//!
+//! Ten thousand of these may be waiting for a model at once. So each large step is boxed, and takes
+//! memory only while it runs.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tracing::{Instrument, debug_span};
+use turnhouse_engine::{Closing, Halt, Ledger, Lineage, Task, TurnSpec, json_bytes};
+use turnhouse_home::Durability;
+use turnhouse_protocol::{ErrorCode, EventKind, TurnError};
+
+use super::{
+    active::{ActiveTurn, Inheritance},
+    capacity::Place,
+    journal::TurnJournal,
+    recovery::close_as_stored,
+    request::{Circumstances, TurnRequest},
+    turns::Turns,
+};
+use crate::{
+    error::SessionError,
+    session::{NewTurn, Queued},
+};
+
+/// A turn that is about to be queued.
+pub(super) struct Run {
+    pub(super) turns: Arc<Turns>,
+    pub(super) journal: Arc<TurnJournal>,
+    pub(super) turn: Arc<ActiveTurn>,
+    /// Whether the store has its request.
+    pub(super) is_resumable: bool,
+}
+
+/// What a turn's spec is made from, once its time has come.
+pub(super) struct Order {
+    pub(super) request: TurnRequest,
+    pub(super) lineage: Option<Lineage>,
+}
+
+/// A turn that may begin.
+struct Ready<'a> {
+    spec: Box<TurnSpec>,
+    task: Task,
+    _place: Option<Place<'a>>,
+}
+
+/// How the turn's work went. None if the daemon stopped before it began, and the next is to run it.
+type Ran = Option<Box<Closing>>;
+
+impl Run {
+    /// `reply` is told whether the turn has its place in its session.
+    pub(super) async fn live(
+        self,
+        new: Box<NewTurn>,
+        order: Box<Order>,
+        reply: oneshot::Sender<Result<Queued, SessionError>>,
+    ) {
+        let TurnJournal { session, turn_id, step, .. } = &*self.journal;
+        let queued = Box::pin(session.enqueue(*new, self.turns.sessions.config().limits())).await;
+        let is_new = queued.as_ref().is_ok_and(|queued| queued.turn_id == *turn_id);
+        if !is_new {
+            self.turns.active.remove(turn_id);
+        }
+        let _ = reply.send(queued);
+        if !is_new {
+            return;
+        }
+
+        let store_step = async |events, durability| {
+            // Its other calls may be running, and nothing more that they do could be stored.
+            self.journal.store(events, durability).await.inspect_err(|_| self.turn.cancel.cancel())
+        };
+        let ran = AssertUnwindSafe(Box::pin(self.run(order))).catch_unwind();
+        let (ran, last_step) = step.drive(ran, store_step).await;
+        Box::pin(self.end(ran, last_step)).await;
+    }
+
+    async fn run(&self, order: Box<Order>) -> Ran {
+        let Turns { sessions, engine, tools, .. } = &*self.turns;
+        let prepared = tokio::select! {
+            biased;
+            () = self.turn.cancel.cancelled() => Err(Halt::Canceled),
+            () = engine.interrupt().cancelled() => Err(Halt::interrupted()),
+            prepared = Box::pin(self.prepare(*order)).instrument(debug_span!("queued")) => {
+                prepared.map_err(Halt::from)
+            }
+        };
+        let closing = match prepared {
+            Ok(Ready { spec, task, _place }) => {
+                sessions.end_hooks.note_use(&spec.session_id);
+                let tools = tools.for_turn(&spec);
+                Box::pin(engine.run(spec, task, self.journal.clone(), &tools)).await
+            }
+            Err(Halt::Failed(error))
+                if error.code == ErrorCode::Interrupted && self.is_resumable =>
+            {
+                let _ = self.journal.step.commit(Durability::Synced).await;
+                return None;
+            }
+            Err(halt) => Ledger::default().close(Err(halt)),
+        };
+        Some(closing.into())
+    }
+
+    /// Waits for the turns before this one, and for room to run. Only then is its spec decided, since
+    /// they may change the session's model.
+    async fn prepare(&self, Order { mut request, lineage }: Order) -> Result<Ready<'_>, TurnError> {
+        let Turns { sessions, capacity, tools, .. } = &*self.turns;
+        let TurnJournal { session, turn_id, root, step, .. } = &*self.journal;
+        if session.active_turns().first() != Some(turn_id) {
+            // Its first step is far off, and its client is waiting to hear that it is accepted.
+            step.commit(Durability::Written).await?;
+            session.reach_the_front(turn_id).await;
+        }
+        let place = match root {
+            None => Some(capacity.take(json_bytes(&request.prompt)).await),
+            Some(_) => None,
+        };
+        let record = session.peek().await?;
+        let config = sessions.config();
+        request.env = match (sessions.environments.get(&session.id), request.env) {
+            (Some(of_session), Some(of_turn)) => Some(config.overlay_env(&of_session, &of_turn)),
+            (of_session, of_turn) => of_turn.or_else(|| of_session.as_deref().cloned()),
+        };
+        self.turn.inheritance.get_or_init(|| Inheritance {
+            env: request.env.clone(),
+            root: root.as_ref().unwrap_or(&self.journal).clone(),
+            session_approval: record.settings.approval(),
+        });
+        let (spec, task) = request.resolve(Circumstances {
+            turn_id: turn_id.clone(),
+            session: &record,
+            config: &*config,
+            agents: &tools.services().agents,
+            cancel: self.turn.cancel.clone(),
+            parent: lineage,
+        })?;
+        Ok(Ready { spec: spec.into(), task, _place: place })
+    }
+
+    /// After a panic, or a commit that failed, the ending is worked out from what the store has.
+    async fn end(
+        &self,
+        ran: std::thread::Result<Ran>,
+        last_step: Result<Vec<EventKind>, TurnError>,
+    ) {
+        let TurnJournal { session, turn_id, store, accepted, .. } = &*self.journal;
+        let (last_step, closing) = match (ran, last_step) {
+            (Ok(None), Ok(_)) => return,
+            (Ok(Some(closing)), Ok(last_step)) => (last_step, *closing),
+            (Err(_panic), Ok(last_step)) => {
+                let _ = self.journal.store(last_step, Durability::Written).await;
+                (Vec::new(), Box::pin(close_as_stored(store, turn_id, Halt::interrupted())).await)
+            }
+            (_, Err(error)) => {
+                (Vec::new(), Box::pin(close_as_stored(store, turn_id, error.into())).await)
+            }
+        };
+        self.turns
+            .active
+            .conclude(session, turn_id, last_step, closing, Some(accepted.elapsed()))
+            .await;
+    }
+}
