@@ -84,7 +84,7 @@ impl Engine {
         journal: Arc<dyn Journal>,
         tools: &dyn ToolSource,
     ) -> Closing {
-        let (turn, history) = match Box::pin(self.open(*spec, journal)).await {
+        let (turn, history) = match Box::pin(self.open(spec, journal)).await {
             Ok(opened) => opened,
             Err(halt) => return Ledger::default().close(Err(halt)),
         };
@@ -128,13 +128,13 @@ impl Engine {
 
     async fn open(
         &self,
-        spec: TurnSpec,
+        spec: Box<TurnSpec>,
         journal: Arc<dyn Journal>,
     ) -> Result<(Box<RunningTurn>, History), Halt> {
         let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), &spec.budget);
         let mut history = journal.history().await?;
         let allowed = std::mem::take(&mut history.allowed);
-        Ok((RunningTurn::open(spec, journal, stop, allowed).await?.into(), history))
+        Ok((RunningTurn::open(*spec, journal, stop, allowed).await?.into(), history))
     }
 
     fn assemble<'a>(
@@ -177,7 +177,7 @@ impl Engine {
         loop {
             let route =
                 &self.providers.route(model, || Intent::new(&model.id), Scope::NONE).await?;
-            let mut request = whole.clone();
+            let mut request = Box::new(whole.clone());
             let wants_tools = !asked.tools.is_empty();
             let losses = adapt::fit(
                 &mut request.messages,

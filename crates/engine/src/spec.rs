@@ -25,7 +25,7 @@ pub struct TurnSpec {
     /// Tried in order when a call fails for good.
     pub fallbacks: Vec<Model>,
     /// Proposes a corrected input for a tool call that failed.
-    pub reflection: Option<Model>,
+    pub reflection: Option<Box<Model>>,
     pub workspace: WorkspaceSettings,
     pub output_schema: Option<OutputSchema>,
     pub budget: Budget,

@@ -156,11 +156,11 @@ impl Host {
 
     /// Waits for room for one call on `route`. Returns `None` if the sidecar was replaced meanwhile:
     /// its successor may have other models, so route again.
-    pub async fn reserve(
-        &self,
-        route: &SidecarRoute,
+    pub async fn reserve<'a>(
+        &'a self,
+        route: &'a SidecarRoute,
         scope: Scope<'_>,
-    ) -> Result<Option<ProviderSlot<'_>>, HostError> {
+    ) -> Result<Option<ProviderSlot<'a>>, HostError> {
         ProviderSlot::reserve(route, &self.resolver, scope).await
     }
 

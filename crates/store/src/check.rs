@@ -6,6 +6,7 @@ use turnhouse_protocol::EventKind;
 use crate::{
     Result, Store, StoreError, audit,
     events::{json_at, parse},
+    parts::WHOLE_JSON,
     schema::{self, run, text},
     sessions,
 };
@@ -119,10 +120,10 @@ fn check_sessions(db: &Connection, findings: &mut Vec<String>) -> Result<()> {
 
 fn check_events(db: &Connection, findings: &mut Vec<String>) -> Result<()> {
     let db = db.unchecked_transaction()?;
-    let mut query = db.prepare(
-        "SELECT session_id, seq, json, session_id IN (SELECT id FROM sessions) FROM events
-         WHERE session_id NOT IN hidden_sessions ORDER BY session_id, seq",
-    )?;
+    let mut query = db.prepare(&format!(
+        "SELECT session_id, seq, {WHOLE_JSON}, session_id IN (SELECT id FROM sessions) FROM events
+         WHERE session_id NOT IN hidden_sessions ORDER BY session_id, seq"
+    ))?;
     let mut turn = db.prepare(
         "SELECT 1 FROM turns WHERE id = ? AND session_id = ? AND ? IN (queued_seq, finished_seq)",
     )?;

@@ -39,16 +39,6 @@ pub enum StoreError {
     Stopped,
 }
 
-impl StoreError {
-    /// Whether rebuilding the file would help.
-    pub fn is_corruption(&self) -> bool {
-        match self {
-            Self::Open { source, .. } => source.is_corruption(),
-            other => matches!(other, Self::Corrupt(_)),
-        }
-    }
-}
-
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::Error::{IntegralValueOutOfRange, InvalidColumnType, Utf8Error};

@@ -12,6 +12,7 @@ use turnhouse_protocol::{Content, Event, EventClass, EventKind, ModelId};
 
 use crate::{
     Result, SessionRecord, Store, StoreError,
+    parts::{self, WHOLE_JSON},
     schema::{clamped, run},
     turns::{self, Submission},
 };
@@ -36,7 +37,7 @@ pub struct Page<T = Event> {
 /// An event that is serialized and ready to be appended.
 pub struct NewEvent {
     stored: StoredEvent,
-    session_id: String,
+    pub(crate) session_id: String,
     turn_id: String,
     class: EventClass,
     index: Index,
@@ -101,12 +102,16 @@ impl NewEvent {
         session.last_seq = self.stored.seq;
     }
 
+    /// If it is large, its [`parts`] must have been written.
     pub(crate) fn insert(&self, db: &Connection) -> Result<()> {
         let Self { stored: StoredEvent { seq, json }, session_id, turn_id, class, index } = self;
+        let parts = Some(parts::ranges(json.get()).len())
+            .filter(|count| *count > 0)
+            .map(|it| it.to_string());
         run(
             db,
             "INSERT INTO events VALUES (?, ?, ?, ?)",
-            params![session_id, seq, class.is_history, json.get()],
+            params![session_id, seq, class.is_history, parts.as_deref().unwrap_or(json.get())],
         )?;
         match index {
             Index::TurnQueued { title, submission } => {
@@ -130,7 +135,10 @@ impl Store {
     pub async fn append(&self, events: Arc<[NewEvent]>, asked: Durability) -> Result<()> {
         let is_synced = events.iter().any(|event| event.class.is_synced);
         let durability = if is_synced { Durability::Synced } else { asked };
-        self.queue.write(durability, move |db| events.iter().try_for_each(|it| it.insert(db))).await
+        let rows = events.clone();
+        let insert =
+            self.queue.write(durability, move |db| rows.iter().try_for_each(|it| it.insert(db)));
+        self.with_parts(&events, insert).await
     }
 
     /// The events after `after`: about `bytes` of them, and at least one if there is one.
@@ -171,12 +179,13 @@ pub(crate) fn page<T>(
     page_bytes: usize,
     convert: impl Fn(Event, Option<&str>) -> Result<T>,
 ) -> Result<Page<T>> {
-    let mut query = db.prepare_cached(match selection {
-        Selection::All => "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? ORDER BY seq",
-        Selection::History => {
-            "SELECT seq, json FROM events WHERE session_id = ? AND seq > ? AND in_history ORDER BY seq"
-        }
-    })?;
+    let selected = match selection {
+        Selection::All => "true",
+        Selection::History => "in_history",
+    };
+    let mut query = db.prepare_cached(&format!(
+        "SELECT seq, {WHOLE_JSON} FROM events WHERE session_id = ? AND seq > ? AND {selected} ORDER BY seq"
+    ))?;
     let mut rows = query.query(params![session_id, clamped(after)])?;
     let mut page = Page { events: Vec::new(), next: None };
     let mut bytes = 0;

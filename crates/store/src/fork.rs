@@ -31,12 +31,19 @@ impl Store {
     /// Copies a session's settings, and every turn that had finished by event `cut`. The copy is hidden
     /// until it is whole. Gives false, and leaves no copy, if the original is deleted meanwhile.
     pub async fn fork(&self, from: &str, to: &str, cut: u64) -> Result<bool> {
-        let copied = self.copy(from.to_owned(), to.to_owned(), cut).await;
-        if !matches!(copied, Ok(true)) {
-            // If this fails too, the next start purges it.
-            let _ = self.purge(vec![to.to_owned()]).await;
+        loop {
+            let generation = self.readers.generation();
+            let copied = self.copy(from.to_owned(), to.to_owned(), cut).await;
+            // A rebuild leaves out hidden sessions, such as this copy.
+            let was_rebuilt = generation != self.readers.generation();
+            if was_rebuilt || !matches!(copied, Ok(true)) {
+                // If this fails too, the next start purges it.
+                let _ = self.purge(vec![to.to_owned()]).await;
+            }
+            if !was_rebuilt {
+                return copied;
+            }
         }
-        copied
     }
 
     async fn copy(&self, from: String, to: String, cut: u64) -> Result<bool> {
@@ -50,8 +57,11 @@ impl Store {
             let Page { events, next } = self.read(move |db| before.next_copies(db)).await?;
             copying.read = next.unwrap_or(cut);
             copying.written += events.len() as u64;
-            let insert = move |db: &Connection| events.iter().try_for_each(|it| it.insert(db));
-            self.queue.chore(move |writer| writer.transact(insert)).await?;
+            let events = Arc::new(events);
+            let rows = events.clone();
+            let insert = move |db: &Connection| rows.iter().try_for_each(|it| it.insert(db));
+            self.with_parts(&events, self.queue.chore(move |writer| writer.transact(insert)))
+                .await?;
         }
         let Copying { from, to, .. } = copying;
         if self.session(&from).await?.is_none() {

@@ -2,8 +2,8 @@
 //!
 //! Start at [`Store`]. Its queries are grouped by table, in `sessions`, `events`, `turns`, `memory`
 //! and `audit`, and `schema` has the tables and their migrations. They read through `readers`, and
-//! write through `queue`, whose other end is the [`Writer`]. `fork` and `purge` are the jobs that
-//! are too big for one transaction. `check` finds damage, and `salvage` rebuilds a damaged file.
+//! write through `queue`, whose other end is the [`Writer`]. `fork`, `purge` and `parts` are the jobs
+//! that are too big for one transaction. `check` finds damage, and `salvage` rebuilds a damaged file.
 
 mod audit;
 mod check;
@@ -11,6 +11,7 @@ mod error;
 mod events;
 mod fork;
 mod memory;
+mod parts;
 mod purge;
 mod queue;
 mod readers;
@@ -76,10 +77,23 @@ impl Store {
         }
     }
 
-    /// Copies the database as it is now to a new file, and holds up no write.
+    /// Copies the database as it is now to a new file, and holds up no write. No queued turn will run
+    /// from the copy, since it runs from the original.
     pub async fn snapshot(&self, to: &Path) -> Result<()> {
-        let to = to.as_os_str().as_encoded_bytes().to_owned();
-        self.read(move |db| Ok(db.execute("VACUUM INTO CAST(? AS TEXT)", [&to]).map(drop)?)).await
+        let to = to.to_owned();
+        self.read(move |db| {
+            db.execute("VACUUM INTO CAST(? AS TEXT)", [to.as_os_str().as_encoded_bytes()])?;
+            schema::run(&Connection::open(&to)?, "DELETE FROM turn_requests", [])
+        })
+        .await
+    }
+
+    /// Whether this entry of the data folder is one of the store's files, or a damaged one's.
+    pub fn owns(home: &Home, entry: &Path) -> bool {
+        let store = home.sessions_db();
+        let companions =
+            ["db", "db-wal", "db-shm", "db-journal"].map(|end| store.with_extension(end));
+        companions.iter().any(|file| file == entry) || salvage::has_made(entry)
     }
 
     /// Runs a query off the async threads. If it meets a damaged page, it runs again once the file

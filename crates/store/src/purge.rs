@@ -3,7 +3,7 @@
 use rusqlite::{Connection, params};
 
 use crate::{
-    Result, STEP_BYTES, Store,
+    Result, STEP_BYTES, Store, parts,
     schema::{self, run, text},
     writer::Writer,
 };
@@ -39,20 +39,19 @@ impl Store {
     /// Takes hidden sessions out of the files, and gives their space back. A child must come before
     /// its parent, as in [`family`](Self::family).
     pub async fn purge(&self, ids: Vec<String>) -> Result<()> {
-        for id in ids {
+        for id in ids.clone() {
             self.repeat(move |db| delete_some(db, &id)).await?;
         }
         self.repeat(shrink).await?;
-        self.queue
-            .chore(|writer| {
-                writer.scrub();
-                Ok(())
-            })
-            .await
+        // Only now, so that the next start finishes a purge that was cut short.
+        let forget = move |db: &Connection| {
+            ids.iter().try_for_each(|id| run(db, "DELETE FROM hidden_sessions WHERE id = ?", [id]))
+        };
+        self.queue.chore(|writer| writer.transact_to_free(forget).map(|()| writer.scrub())).await
     }
 
     /// Runs `step` until it says that it is done. Other writes go between the steps.
-    async fn repeat(
+    pub(crate) async fn repeat(
         &self,
         step: impl Fn(&Connection) -> Result<bool> + Clone + Send + 'static,
     ) -> Result<()> {
@@ -89,11 +88,15 @@ fn delete_rows(db: &Connection, id: &str) -> Result<bool> {
         }
     }
     let turns = "DELETE FROM turns WHERE id IN (SELECT id FROM turns WHERE session_id = ? LIMIT ?)";
-    if events.len() == STEP_ROWS || db.execute(turns, params![id, STEP_ROWS])? == STEP_ROWS {
+    if events.len() == STEP_ROWS
+        || db.execute(turns, params![id, STEP_ROWS])? == STEP_ROWS
+        || !parts::delete_unused(db, id)?
+    {
         return Ok(false);
     }
+    // Another purge may still be at work on a child.
+    run(db, "UPDATE sessions SET parent_id = NULL WHERE parent_id = ?", [id])?;
     run(db, "DELETE FROM sessions WHERE id = ?", [id])?;
-    run(db, "DELETE FROM hidden_sessions WHERE id = ?", [id])?;
     Ok(true)
 }
 

@@ -77,6 +77,13 @@ pub(crate) const MIGRATIONS: [&str; 3] = [
 ",
     "
     CREATE TABLE IF NOT EXISTS audit_mirror (last_seq INTEGER PRIMARY KEY, lines TEXT NOT NULL) STRICT;
+    CREATE TABLE IF NOT EXISTS event_parts (
+        seq        INTEGER NOT NULL,
+        part       INTEGER NOT NULL,
+        session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+        text       TEXT NOT NULL,
+        PRIMARY KEY (session_id, seq, part)
+    ) STRICT;
     -- Those that are being deleted, or that a fork is still filling.
     CREATE TABLE IF NOT EXISTS hidden_sessions (id TEXT PRIMARY KEY) STRICT;
     CREATE TABLE IF NOT EXISTS turn_requests (

@@ -86,7 +86,7 @@ impl<'a> Context<'a> {
             let offer = self.offer(route, &excluded).await?;
             offer.notices.iter().for_each(|notice| caller.notice(notice.clone()));
 
-            let mut request = self.blank_request(caller, route)?;
+            let mut request = Box::new(self.blank_request(caller, route)?);
             let fixed = Size::of(&(&request.system_prompt, additions)) + offer.size();
             self.make_room(caller, route, fixed).await?;
             request.messages = self.history.for_model(Some(&model.id));
@@ -118,10 +118,9 @@ impl<'a> Context<'a> {
                 losses: losses.kinds,
                 show,
             };
-            if let Some(answer) = caller.send(outgoing).await? {
-                self.learn_from(caller, route, &answer, has_attachments).await;
-                return Ok((answer, offer.tools.clone()));
-            }
+            let Some(answer) = caller.send(outgoing).await? else { continue };
+            Box::pin(self.learn_from(caller, route, &answer, has_attachments)).await;
+            return Ok((answer, offer.tools.clone()));
         }
     }
 

@@ -120,7 +120,7 @@ impl<'a> ModelCaller<'a> {
             let outgoing = Outgoing {
                 model: self.model,
                 route: &self.route().await?,
-                request: request.clone(),
+                request: request.clone().into(),
                 tools,
                 losses: Vec::new(),
                 show: Box::new(drop),

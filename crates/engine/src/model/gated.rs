@@ -24,7 +24,7 @@ pub(crate) struct GatedProviders {
 pub(crate) struct Outgoing<'a> {
     pub(crate) model: &'a Model,
     pub(crate) route: &'a Route,
-    pub(crate) request: ProviderRequest,
+    pub(crate) request: Box<ProviderRequest>,
     pub(crate) tools: &'a ShownTools,
     /// What was taken out of the request because the model cannot take it.
     pub(crate) losses: Vec<Loss>,

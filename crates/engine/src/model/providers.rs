@@ -61,7 +61,7 @@ pub struct ProviderCall<'a> {
     /// Passes the gate when it is awaited.
     pub permit: BoxFuture<'a, Result<CallPermit, Refusal>>,
     /// Without its tools.
-    pub request: ProviderRequest,
+    pub request: Box<ProviderRequest>,
     pub tools: &'a ShownTools,
     pub limits: StreamLimits,
     pub scope: Scope<'a>,
@@ -105,7 +105,8 @@ impl Provider for Sidecar {
         let ProviderCall { permit, request, tools, limits, scope, show } = call;
         Box::pin(async move {
             let Some(slot) = self.host.reserve(&self.route, scope).await? else { return Ok(None) };
-            slot.call(permit.await?, (request, tools), limits, show).await.map(Some)
+            let permit = permit.await?;
+            Box::pin(slot.call(permit, (request, tools), limits, show)).await.map(Some)
         })
     }
 }

@@ -30,6 +30,9 @@ pub(super) struct Chain {
     mirror: Option<Mirror>,
     /// The file, while it has lines of ours that are not on disk.
     unsynced: Option<Arc<File>>,
+    /// After a sync has failed, the kernel may have dropped what it could not write, and the next
+    /// would succeed without it. So nothing more is appended, and the mirror is kept.
+    has_failed_a_sync: bool,
     /// The head at the latest sync and the lines after it, as far as the store has not been given them.
     unmirrored: (Option<Head>, String),
 }
@@ -51,6 +54,7 @@ impl Chain {
             last_seen: None,
             mirror,
             unsynced: None,
+            has_failed_a_sync: false,
             unmirrored: Default::default(),
         }
     }
@@ -61,6 +65,11 @@ impl Chain {
 
     /// Looks at the path each time, so that a file that was replaced, removed or mended is noticed.
     pub(super) fn open(&mut self) -> io::Result<Appender<'_>> {
+        if self.has_failed_a_sync {
+            return Err(io::Error::other(
+                "the disk failed to take it, so the daemon must be restarted",
+            ));
+        }
         let lock = segments::lock(&self.home)?;
         let now = fs::metadata(self.home.audit_log()).ok().map(|meta| FileState::of(&meta));
         let mut appender = match self.last_seen.take() {
@@ -94,7 +103,7 @@ impl Chain {
 
     pub(super) fn sync(&mut self) -> io::Result<()> {
         let Some(file) = self.unsynced.take() else { return Ok(()) };
-        file.sync_data().inspect_err(|_| self.restart_mirror())?;
+        file.sync_data().inspect_err(|_| self.has_failed_a_sync = true)?;
         self.unmirrored = (Some(self.head.clone()), String::new());
         Ok(())
     }

@@ -52,6 +52,8 @@ impl Mirror {
                 Some(link) if link.prev == mirror.head().hash => {
                     mirror.lines.push((Head::of(link.seq, line.as_bytes()), line.to_owned()));
                 }
+                // A command has made a checkpoint of a line that the daemon had yet to mirror.
+                Some(link) if link.seq <= mirror.checkpoint.head.seq => {}
                 _ => break,
             }
         }
@@ -188,7 +190,7 @@ mod tests {
     #[test]
     fn it_keeps_only_lines_that_chain_up_from_the_checkpoint() {
         let (lines, mirror) = log();
-        let gapped = Mirror::new(mirror.checkpoint, &[&*lines[1], &lines[3]].concat());
+        let gapped = Mirror::new(mirror.checkpoint, &[&*lines[0], &lines[1], &lines[3]].concat());
         assert_eq!(gapped.head().seq, 2);
     }
 }

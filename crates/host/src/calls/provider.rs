@@ -8,8 +8,8 @@ use turnhouse_catalogue::Pricing;
 use turnhouse_gate::CallPermit;
 use turnhouse_home::text;
 use turnhouse_protocol::{
-    BlockKind, Cost, Method, ModelId,
-    extension::{Endpoint, ErrorKind, PROVIDER_COMPLETE, ProviderRequest, Reply, ToolSpec},
+    BlockKind, Cost, Method,
+    extension::{ErrorKind, PROVIDER_COMPLETE, ProviderRequest, Reply, ToolSpec},
 };
 
 use super::{
@@ -100,28 +100,20 @@ impl Answer {
 /// Room in a sidecar for one call to one model.
 pub struct ProviderSlot<'a> {
     slot: Slot,
-    model: ModelId,
-    endpoint: Option<Endpoint>,
-    pricing: Pricing,
+    route: &'a SidecarRoute,
     resolver: &'a EndpointResolver,
 }
 
 impl<'a> ProviderSlot<'a> {
     /// Waits for room on `route`, or returns `None` if its process is retired first.
     pub(crate) async fn reserve(
-        route: &SidecarRoute,
+        route: &'a SidecarRoute,
         resolver: &'a EndpointResolver,
         scope: Scope<'_>,
     ) -> Result<Option<Self>, HostError> {
         let address = route.endpoint.as_ref().map(|endpoint| endpoint.base_url.as_str());
         let slot = Slot::acquire(&route.sidecar.process, address, scope.held).await?;
-        Ok(slot.map(|slot| Self {
-            slot,
-            model: route.model.clone(),
-            endpoint: route.endpoint.clone(),
-            pricing: route.figures.pricing.clone(),
-            resolver,
-        }))
+        Ok(slot.map(|slot| Self { slot, route, resolver }))
     }
 
     /// Makes the call, and records its outcome through `permit`.
@@ -134,12 +126,12 @@ impl<'a> ProviderSlot<'a> {
     pub async fn call(
         self,
         mut permit: CallPermit,
-        (mut request, tools): (ProviderRequest, &ShownTools),
+        (mut request, tools): (Box<ProviderRequest>, &ShownTools),
         limits: StreamLimits,
         show: impl FnMut(Delta) + Send + 'static,
     ) -> Result<Answer, HostError> {
-        let Self { slot, model, endpoint, pricing, resolver } = self;
-        if let Err(mismatch) = permit.check(&model) {
+        let Self { slot, route: SidecarRoute { model, endpoint, figures, .. }, resolver } = self;
+        if let Err(mismatch) = permit.check(model) {
             let error = HostError::from(mismatch);
             permit.fail(error.code());
             return Err(error);
@@ -149,7 +141,7 @@ impl<'a> ProviderSlot<'a> {
         request.provider_id = model.provider().to_owned();
         request.model_id = model.model().to_owned();
         request.model = model.to_string();
-        request.endpoint = endpoint;
+        request.endpoint.clone_from(endpoint);
         if connection.protocol == Protocol::V1 {
             v1::simplify(&mut request);
         }
@@ -168,7 +160,7 @@ impl<'a> ProviderSlot<'a> {
 
         match result.and_then(|result| read_reply(&connection, &result, limits.max_bytes)) {
             Ok(reply) => {
-                let answer = Answer::new(reply, &pricing, &connection.extension);
+                let answer = Answer::new(reply, &figures.pricing, &connection.extension);
                 answer.record(permit);
                 Ok(answer)
             }

@@ -114,8 +114,9 @@ impl Slot {
         let extension = process.extension();
         let stderr_before = process.stderr.lock().written();
         let sent = activity.count_sent();
-        let result = match connection.peer.request(self.request_id, method, params, listener).await
-        {
+        // Boxed, since it is larger than the long wait for the response.
+        let request = Box::pin(connection.peer.request(self.request_id, method, params, listener));
+        let result = match request.await {
             Ok(pending) => InFlight(Some((pending, self))).response().await,
             Err(error) => Err(error),
         };

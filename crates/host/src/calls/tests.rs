@@ -13,7 +13,7 @@ use turnhouse_gate::{
     trust::Trust,
 };
 use turnhouse_home::Home;
-use turnhouse_protocol::extension::{Endpoint, ModelSpec, ProviderRequest, ToolCall, ToolSpec};
+use turnhouse_protocol::extension::{Endpoint, ModelSpec, ToolCall, ToolSpec};
 use turnhouse_rpc::{Framing, Inbox, Incoming, Options, Peer};
 
 use super::{
@@ -103,7 +103,7 @@ impl Fixture {
         }
     }
 
-    async fn reserve(&self, route: &SidecarRoute) -> ProviderSlot<'_> {
+    async fn reserve<'a>(&'a self, route: &'a SidecarRoute) -> ProviderSlot<'a> {
         ProviderSlot::reserve(route, &self.resolver, Scope::NONE).await.unwrap().unwrap()
     }
 
@@ -149,7 +149,7 @@ async fn a_provider_call_needs_a_permit_for_its_model() {
     for (permitted, is_allowed) in cases {
         let permit =
             fixture.gate.admit(Intent::new(&permitted.parse().unwrap()), None).await.unwrap();
-        let request = (ProviderRequest::default(), &tools);
+        let request = (Box::default(), &tools);
         let result = fixture.reserve(&route).await.call(permit, request, limits, drop).await;
         fixture.assert_sent(result, is_allowed);
     }

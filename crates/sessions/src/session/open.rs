@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use turnhouse_engine::SessionId;
@@ -59,14 +60,13 @@ impl OpenSessions {
         let store = self.shared.store.clone();
         let session = Arc::new(Session { id: id.clone(), store, messages, relay, turns });
         let by_id = self.by_id.clone();
-        tokio::spawn(async move {
-            running.await;
+        tokio::spawn(running.map(move |()| {
             let mut by_id = by_id.lock();
             // The session may have been opened anew since its last handle was dropped.
             if by_id.get(&id).is_some_and(|session| session.strong_count() == 0) {
                 by_id.remove(&id);
             }
-        });
+        }));
         session
     }
 }

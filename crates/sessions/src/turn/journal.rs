@@ -7,7 +7,7 @@ use turnhouse_home::Durability;
 use turnhouse_protocol::{Content, EventKind, TurnError};
 use turnhouse_store::Store;
 
-use super::step::Step;
+use super::step::StepBuffer;
 use crate::session::Session;
 
 /// A session, as the engine sees it during one turn.
@@ -19,7 +19,7 @@ pub(super) struct TurnJournal {
     pub(super) accepted: Instant,
     /// For a child agent's turn, the journal of the one that a client started.
     pub(super) root: Option<Arc<TurnJournal>>,
-    pub(super) step: Step,
+    pub(super) step: StepBuffer,
 }
 
 impl TurnJournal {

@@ -6,8 +6,8 @@ mod children;
 mod journal;
 mod recovery;
 mod request;
-mod run;
 mod step;
+mod task;
 mod turns;
 
 pub use children::ChildSessions;

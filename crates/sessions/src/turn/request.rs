@@ -134,7 +134,7 @@ impl TurnRequest {
             turn_id,
             model: model(model_id),
             fallbacks: fallback_ids.iter().cloned().map(model).collect(),
-            reflection: config.reflection_model().map(model),
+            reflection: config.reflection_model().map(|id| model(id).into()),
             workspace: config.workspace(session, env)?,
             output_schema: self.output_schema,
             budget: config.budget(&settings.limits()),

@@ -19,7 +19,7 @@ const LINGER: Duration = Duration::from_millis(5);
 type Committed = Result<(), TurnError>;
 
 /// Only the work that is given to [`drive`](Self::drive) may add to it, or wait for it.
-pub(super) struct Step(Mutex<State>);
+pub(super) struct StepBuffer(Mutex<State>);
 
 struct State {
     events: Vec<EventKind>,
@@ -34,7 +34,7 @@ struct State {
     has_ended: bool,
 }
 
-impl Default for Step {
+impl Default for StepBuffer {
     fn default() -> Self {
         Self(Mutex::new(State {
             events: Vec::new(),
@@ -48,7 +48,7 @@ impl Default for Step {
     }
 }
 
-impl Step {
+impl StepBuffer {
     pub(super) fn add(&self, event: EventKind) {
         let mut state = self.0.lock();
         state.events.push(event);
@@ -56,6 +56,7 @@ impl Step {
     }
 
     /// Has a live event shown after the events that are not stored yet. Gives it back if there are none.
+    /// Any task may call this: a commit or its timer is then pending, and wakes the turn's.
     pub(super) fn add_if_behind(&self, event: EventKind) -> Option<EventKind> {
         let mut state = self.0.lock();
         if state.has_ended || !(state.is_due || state.is_committing) {

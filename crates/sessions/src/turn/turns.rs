@@ -2,7 +2,6 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::sync::oneshot;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
-use tracing::{Instrument, debug_span};
 use turnhouse_engine::{Closing, Engine, Ledger, Lineage, TurnId, json_bytes};
 use turnhouse_protocol::{Content, TurnResult};
 use turnhouse_store::{StoreError, Submission, TurnState};
@@ -14,8 +13,8 @@ use super::{
     journal::TurnJournal,
     recovery::{OpenTurns, stored_result},
     request::{TurnRequest, Work, check_prompt},
-    run::{Order, Run},
-    step::Step,
+    step::StepBuffer,
+    task::{TurnInput, TurnTask},
 };
 use crate::{
     config::SessionLimits,
@@ -33,7 +32,7 @@ pub struct Turns {
     pub(super) active: Arc<ActiveTurns>,
     pub(super) capacity: Capacity,
     /// All that a drain waits for.
-    work: TaskTracker,
+    pub(super) work: TaskTracker,
 }
 
 /// Who asks for a turn.
@@ -159,15 +158,14 @@ impl Turns {
             store: self.sessions.store.clone(),
             accepted: Instant::now(),
             root,
-            step: Step::default(),
+            step: StepBuffer::default(),
         });
-        let span = debug_span!("turn", session = &*journal.session.id, id = &*journal.turn_id);
         let (reply, replied) = oneshot::channel();
         // It is active before it is stored, since a subscriber who sees it may cancel it at once.
         self.active.insert(new.id.clone(), turn.clone());
-        let run = Run { turns: self.clone(), journal, turn, is_resumable: new.is_resumable() };
-        let order = Order { request, lineage };
-        self.work.spawn(run.live(new.into(), order.into(), reply).instrument(span));
+        let task =
+            TurnTask { turns: self.clone(), journal, turn, is_resumable: new.is_resumable() };
+        task.spawn(new, TurnInput { request, lineage }, reply);
         replied.await.unwrap_or(Err(SessionError::Stopping))
     }
 

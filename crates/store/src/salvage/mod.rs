@@ -49,13 +49,18 @@ pub(crate) fn rebuild(path: &Path, findings: &[String]) -> Result<PathBuf> {
     // A link, so that no crash finds the home without a store.
     fs::hard_link(path, &kept)
         .or_else(|_| fs::copy(path, &kept).and_then(|_| File::open(&kept)?.sync_all()))?;
-    // Closing has emptied the log, unless another process has the file open. It must not be applied
-    // to the new file.
+    // A log is left if another process has the file open. It must not be applied to the new file.
     let _ = fs::rename(schema::wal_path(path), schema::wal_path(&kept));
     let _ = fs::remove_file(path.with_extension("db-shm"));
     new.persist(path).map_err(|error| error.error)?;
     files::sync_folder(folder)?;
     Ok(kept)
+}
+
+/// Whether a rebuild works in this file, or has set it aside.
+pub(crate) fn has_made(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with(SCRATCH_PREFIX) || name.starts_with("sessions.") && name.contains(".damaged")
 }
 
 /// Removes the files that a rebuild was working in when its daemon died.

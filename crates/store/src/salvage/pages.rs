@@ -5,6 +5,7 @@
 
 use std::{
     fs::{self, File},
+    io,
     os::unix::fs::FileExt,
     path::Path,
 };
@@ -13,7 +14,7 @@ use rusqlite::{Connection, Row, params};
 use tempfile::NamedTempFile;
 
 use super::SCRATCH_PREFIX;
-use crate::Result;
+use crate::{Result, schema::wal_path};
 
 /// SQLite's default, which the store has never changed.
 const PAGE_BYTES: u64 = 4096;
@@ -77,10 +78,23 @@ fn scratch_copy(damaged: &Path) -> Result<NamedTempFile> {
     Connection::open(scratch.path())?.execute_batch(AS_TABLE)?;
     let mut first_page = fs::read(scratch.path())?;
     first_page.truncate(PAGE_BYTES as usize);
-    std::io::copy(&mut File::open(damaged)?, &mut scratch.as_file())?;
+    copy_with_its_log(damaged, &scratch)?;
     scratch.as_file().write_all_at(&first_page, 0)?;
     scratch.as_file().write_all_at(&[0; 4], PAGE_COUNT_OFFSET)?;
     Ok(scratch)
+}
+
+/// Closing a file empties its write-ahead log only if no other process has it open. Nobody else has
+/// the copy.
+fn copy_with_its_log(damaged: &Path, copy: &NamedTempFile) -> Result<()> {
+    // The log comes first, since another process may move it into the file meanwhile.
+    if wal_path(damaged).exists() {
+        fs::copy(wal_path(damaged), wal_path(copy.path()))?;
+    }
+    io::copy(&mut File::open(damaged)?, &mut copy.as_file())?;
+    // Any read opens the log, even one that then fails on the first page.
+    let _ = Connection::open(copy.path())?.execute_batch("PRAGMA user_version");
+    Ok(())
 }
 
 fn mount(db: &Connection, definition: &str, page: u64) -> Result<()> {

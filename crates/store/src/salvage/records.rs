@@ -13,6 +13,7 @@ use super::pages::Found;
 use crate::{
     NewEvent, Result, StoreError, Submission,
     events::{self, json_at},
+    parts::WHOLE_JSON,
     schema::{run, text},
     sessions,
 };
@@ -28,6 +29,8 @@ pub(super) struct Salvage<'a> {
     /// By session, the highest `seq` of which there is any trace.
     last_seqs: BTreeMap<String, u64>,
     hidden: HashSet<String>,
+    /// The rows of the events that are kept in parts: session, `seq` and number of parts.
+    in_parts: Vec<(String, u64, String)>,
     /// As their events have them.
     turns: HashMap<String, Turn>,
     /// As the old table has them, which only makes up for what the events do not say.
@@ -44,13 +47,14 @@ struct Turn {
 
 impl<'a> Salvage<'a> {
     pub(super) fn new(db: &'a Connection, file_bytes: u64) -> Self {
-        let (last_seqs, hidden, turns, indexed) = Default::default();
+        let (last_seqs, hidden, in_parts, turns, indexed) = Default::default();
         Self {
             db,
             max_seq: file_bytes / MIN_EVENT_BYTES,
             has_rows: false,
             last_seqs,
             hidden,
+            in_parts,
             turns,
             indexed,
         }
@@ -70,6 +74,15 @@ impl<'a> Salvage<'a> {
         let rowid: i64 = row.get(7)?;
         match types {
             [Text, Integer, Integer, _, Null, Null] => self.take_event(row),
+            [Integer, Integer, Text, Text, Null, Null] => {
+                let part = params![
+                    row.get::<_, i64>(0)?,
+                    row.get::<_, i64>(1)?,
+                    text(row, 2)?,
+                    json_at(row, 3)
+                ];
+                run(self.db, "INSERT OR IGNORE INTO event_parts VALUES (?, ?, ?, ?)", part)
+            }
             [Null, Text, Text, _, _, Text] => self.take_session(rowid, row),
             [Null, Text, Text, Text, Text, Null] => {
                 let [workspace, kind, note, created_at] = [1, 2, 3, 4].map(|at| text(row, at));
@@ -104,6 +117,13 @@ impl<'a> Salvage<'a> {
         if !self.has_rows {
             return Err(StoreError::Foreign);
         }
+        for (session_id, seq, parts) in std::mem::take(&mut self.in_parts) {
+            let sql =
+                format!("SELECT {WHOLE_JSON} FROM (SELECT ? session_id, ? seq, ? json) events");
+            let json =
+                self.db.query_row(&sql, params![session_id, seq, parts], |row| text(row, 0))?;
+            self.keep_event(session_id, seq, &json, &parts)?;
+        }
         let mut lost = Vec::new();
         self.last_seqs.retain(|id, _| !self.hidden.contains(id));
         for (id, last_seq) in &self.last_seqs {
@@ -116,6 +136,11 @@ impl<'a> Salvage<'a> {
         run(
             self.db,
             "UPDATE sessions SET parent_id = NULL WHERE parent_id NOT IN (SELECT id FROM sessions)",
+            [],
+        )?;
+        run(
+            self.db,
+            "DELETE FROM event_parts WHERE session_id NOT IN (SELECT id FROM sessions)",
             [],
         )?;
         self.index_turns()?;
@@ -140,12 +165,21 @@ impl<'a> Salvage<'a> {
         let seq = row.get(1).unwrap_or(0);
         self.saw(&session_id, seq);
         let json = json_at(row, 3);
+        if json.parse::<u32>().is_ok() {
+            self.in_parts.push((session_id, seq, json.to_owned()));
+            return Ok(());
+        }
+        self.keep_event(session_id, seq, json, json)
+    }
+
+    /// `stored` is what its row holds, which is `json` unless that is in parts.
+    fn keep_event(&mut self, session_id: String, seq: u64, json: &str, stored: &str) -> Result<()> {
         let Some(event) = events::parse(&session_id, seq, json) else { return Ok(()) };
         let is_history = event.kind.class().is_history;
         run(
             self.db,
             "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)",
-            params![session_id, seq, is_history, json],
+            params![session_id, seq, is_history, stored],
         )?;
         let turn = self.turns.entry(event.turn_id).or_default();
         match event.kind {

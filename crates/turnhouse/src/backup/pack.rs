@@ -10,9 +10,11 @@ use std::{
 use flate2::{Compression, write::GzEncoder};
 use tar::{Builder, Header};
 use tempfile::{NamedTempFile, TempDir};
+use tokio::task::spawn_blocking;
 use turnhouse_daemon::Records;
 use turnhouse_gate::audit::{Role, Segment, Snapshot};
 use turnhouse_home::{Home, files};
+use turnhouse_store::Store;
 use walkdir::{DirEntry, WalkDir};
 
 use super::{
@@ -34,12 +36,11 @@ struct Packer<'a> {
     packed: Packed,
 }
 
-/// `file` is replaced whole or not at all.
+/// `file` is replaced whole or not at all. Dropping the future removes what it was working in.
 pub(crate) async fn pack(home: &Home, file: &Path) -> Result<Packed, BackupError> {
     let file = &std::path::absolute(file).map_err(unwritable(file))?;
     let folder = check_destination(home, file)?;
     let scratch = TempDir::with_prefix_in(".backup-", &folder).map_err(unwritable(file))?;
-    let draft = NamedTempFile::new_in(&scratch).map_err(unwritable(file))?;
 
     // The store comes first, so that the audit log reaches its checkpoint.
     let records = Records::open(home, bundled::NAMES, Role::Command)?;
@@ -48,10 +49,25 @@ pub(crate) async fn pack(home: &Home, file: &Path) -> Result<Packed, BackupError
     files::open_to_append(&store).map_err(unwritable(file))?;
     records.store.clone()?.snapshot(&store).await?;
     drop(records);
+
+    let (home, to) = (home.clone(), file.clone());
+    let packed = spawn_blocking(move || write_archive(&home, &store, &to, &folder)).await;
+    packed.map_err(|error| unwritable(file)(error.into()))?
+}
+
+/// It is drafted beside `store`, which is the snapshot, and then moved to `file` in `folder`.
+fn write_archive(
+    home: &Home,
+    store: &Path,
+    file: &Path,
+    folder: &Path,
+) -> Result<Packed, BackupError> {
+    let draft =
+        NamedTempFile::new_in(store.parent().unwrap_or(folder)).map_err(unwritable(file))?;
     let log = Snapshot::take(home).map_err(unreadable(&home.audit_log()))?;
 
     let mut packer = Packer::begin(draft.as_file()).map_err(unwritable(file))?;
-    packer.add_tree(&store, DATA)?;
+    packer.add_tree(store, DATA)?;
     for segment in log.segments() {
         let Segment { path, file, length } = segment.map_err(unreadable(&home.audit_log()))?;
         let name = Path::new(DATA).join(path.file_name().unwrap_or_default());
@@ -67,7 +83,7 @@ pub(crate) async fn pack(home: &Home, file: &Path) -> Result<Packed, BackupError
     let put_in_place = || {
         draft.as_file().sync_all()?;
         let bytes = draft.persist(file)?.metadata()?.len();
-        files::sync_folder(&folder).map(|()| bytes)
+        files::sync_folder(folder).map(|()| bytes)
     };
     packed.bytes = put_in_place().map_err(unwritable(file))?;
     Ok(packed)
@@ -96,16 +112,14 @@ fn check_destination(home: &Home, file: &Path) -> Result<PathBuf, BackupError> {
 fn other_contents(home: &Home) -> Result<Vec<(PathBuf, &'static str)>, BackupError> {
     let mut folders = vec![home.config(), home.data()];
     folders.dedup();
-    let is_store = |path: &Path| {
-        path.as_os_str()
-            .as_encoded_bytes()
-            .starts_with(home.sessions_db().as_os_str().as_encoded_bytes())
-    };
     let mut contents = Vec::new();
     for folder in folders {
         for entry in fs::read_dir(folder).map_err(unreadable(folder))? {
             let path = entry.map_err(unreadable(folder))?.path();
-            if !home.is_transient(&path) && !is_store(&path) && !Snapshot::includes(home, &path) {
+            if !home.is_transient(&path)
+                && !Store::owns(home, &path)
+                && !Snapshot::includes(home, &path)
+            {
                 let part = if home.is_config(&path) { CONFIG } else { DATA };
                 contents.push((path, part));
             }

@@ -12,6 +12,8 @@ use walkdir::WalkDir;
 
 use super::{BackupError, CONFIG, DATA, FORMAT, Label, open, read_label, unreadable, unwritable};
 
+const STAGE_PREFIX: &str = ".restore-";
+
 pub(crate) fn unpack(home: &Home, file: &Path) -> Result<Label, BackupError> {
     let mut archive = open(file)?;
     let mut entries = archive.entries().map_err(unreadable(file))?;
@@ -23,11 +25,12 @@ pub(crate) fn unpack(home: &Home, file: &Path) -> Result<Label, BackupError> {
     home.create()?;
     let _owner =
         Ownership::acquire(home).map_err(unwritable(home.data()))?.ok_or(BackupError::InUse)?;
+    remove_stages(home);
     if let Some(found) = any_file(home) {
         return Err(BackupError::NotEmpty(found));
     }
     // One for each folder, since the two may be on different file systems.
-    let stage = |folder| TempDir::with_prefix_in(".restore-", folder).map_err(unwritable(folder));
+    let stage = |folder| TempDir::with_prefix_in(STAGE_PREFIX, folder).map_err(unwritable(folder));
     let (config, data) = (stage(home.config())?, stage(home.data())?);
     let failed = |source: io::Error| match source.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::PermissionDenied => {
@@ -49,6 +52,16 @@ pub(crate) fn unpack(home: &Home, file: &Path) -> Result<Label, BackupError> {
     move_into(&config.path().join(CONFIG), home.config()).map_err(unwritable(home.config()))?;
     move_into(&data.path().join(DATA), home.data()).map_err(unwritable(home.data()))?;
     Ok(label)
+}
+
+/// Removes what a restore that was cut short has left.
+fn remove_stages(home: &Home) {
+    for entry in [home.config(), home.data()].into_iter().flat_map(fs::read_dir).flatten().flatten()
+    {
+        if entry.file_name().to_string_lossy().starts_with(STAGE_PREFIX) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
 }
 
 /// Empty folders do not count, since any command makes those.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 use turnhouse_home::Home;
 
 use crate::{backup, failure::Failure, ui::terminal};
@@ -19,7 +20,13 @@ pub(crate) async fn back_up(
     BackupArgs { file }: BackupArgs,
     json: bool,
 ) -> Result<(), Failure> {
-    let packed = backup::pack(home, &file).await?;
+    let [mut interrupt, mut terminate] =
+        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
+    let packed = tokio::select! {
+        packed = backup::pack(home, &file) => packed?,
+        _ = interrupt.recv() => return Err(Failure::Canceled),
+        _ = terminate.recv() => return Err(Failure::Canceled),
+    };
     for path in &packed.left_out {
         terminal::note(format!(
             "note: {} is left out, since it is not a file or a folder",

@@ -201,3 +201,26 @@ def test_a_bad_backup_is_refused_and_nothing_is_restored(house, backup, spoil, m
         assert not files_in(other.home)
         assert not list(other.root.rglob("escaped"))
         other.cli("restore", backup)
+
+
+def test_a_restore_that_was_cut_short_can_be_run_again(house, backup):
+    house.cli("trust", "list")
+    (house.home / "sessions.db.bak").write_text("the user's own")
+    house.cli("backup", backup)
+    with elsewhere(house) as other:
+        (other.home / ".restore-left/data").mkdir(parents=True)
+        (other.home / ".restore-left/data/sessions.db").write_text("half")
+        other.cli("restore", backup)
+        assert not list(other.home.glob(".restore-*"))
+        assert (other.home / "sessions.db.bak").read_text() == "the user's own"
+
+
+def test_a_turn_that_was_queued_does_not_run_again_in_the_restored_home(house, probe, backup):
+    house.configure("[daemon]\nresume_queued_turns = true\n")
+    client = house.connect()
+    session, _ = client.hold(PROBE, rounds({"hold": True}))
+    queued = client.start(session, "say once", model=SCRIPT)
+    house.cli("backup", backup)
+    with elsewhere(house) as other:
+        other.cli("restore", backup)
+        assert other.connect().wait(queued)["error"]["code"] == "interrupted"

@@ -198,3 +198,41 @@ def test_a_repair_of_a_sound_store_changes_nothing(house, sessions):
     assert "found nothing damaged" in problems(house, "--repair", code=0)
     assert [house.events("session", "export", id) for id in sessions] == before
     assert not list(house.home.glob("*.damaged"))
+
+
+def test_a_rebuild_keeps_the_write_ahead_log_while_another_program_reads(house, sessions):
+    sql(house, ROWS["an event"], sessions[0])
+    client = house.connect()
+    with closing(sqlite3.connect(house.home / "sessions.db")) as reader:
+        reader.executescript("BEGIN; SELECT * FROM events")
+        newest = client.once(SCRIPT, "say newest")
+        assert client.call("store.repair")["damage"]
+    house.kill()
+    assert house.connect().wait(newest["turn_id"]) == newest
+
+
+def test_a_fork_that_meets_a_damaged_page_is_made_after_the_rebuild(house):
+    session = house.connect().once(SCRIPT, "say apple ;; " + "x" * 3 * PAGE)["session_id"]
+    house.cli("stop")
+    store = house.home / "sessions.db"
+    page = store.read_bytes().index(b"x" * (PAGE - 4)) // PAGE
+    with store.open("r+b") as file:
+        os.pwrite(file.fileno(), b"\xff" * PAGE, page * PAGE)
+
+    client = house.connect()
+    fork = client.call("session.fork", session_id=session)["session_id"]
+    assert list(house.home.glob("sessions.*.damaged"))
+    assert client.run(fork, "find apple")["text"] == "yes"
+
+
+def test_events_of_several_megabytes_are_whole_after_a_fork_and_a_rebuild(house, sessions):
+    client = house.connect()
+    prompt = "say hi ;; " + "日本" * 400_000
+    large = client.once(SCRIPT, prompt)["session_id"]
+    fork = client.call("session.fork", session_id=large)["session_id"]
+    house.cli("stop")
+    sql(house, "DELETE FROM event_parts WHERE session_id = ? AND seq = 3 AND part = 1", large)
+
+    assert f"event 3 of session {large} is damaged" in problems(house, "--repair", code=0)
+    assert house.events("session", "export", large)[0]["prompt"] == prompt
+    assert house.connect().messages(fork)[0]["content"] == prompt

@@ -1,13 +1,15 @@
 """A full disk loses nothing that was acknowledged, and deleting gives space back."""
 
+import os
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
 from unittest.mock import ANY
 
 import pytest
 
-from harness import PROBE, SCRIPT, RpcError, rounds
+from harness import PROBE, SCRIPT, RpcError, eventually, is_alive, rounds
 from harness.small_disk import SmallDisk
 
 
@@ -142,3 +144,16 @@ def test_a_copy_that_sqlite_made_goes_back_into_wal_mode(house):
     assert house.connect().run(session, "find kept")["text"] == "yes"
     with closing(sqlite3.connect(store)) as database:
         assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+def test_a_delete_that_a_crash_cuts_short_is_finished_by_the_next_daemon(house):
+    client = house.connect()
+    big = big_session(client, 8)
+    pid = house.pid()
+    client.send("session.delete", session_id=big)
+    with closing(sqlite3.connect(house.home / "sessions.db")) as database:
+        eventually(lambda: not database.execute("SELECT 1 FROM sessions").fetchall())
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not is_alive(pid))
+    house.cli("start")
+    eventually(lambda: len(store_bytes(house)) < 1 << 20)

@@ -84,8 +84,8 @@ async fn tail(home: &Home, count: usize, follow: bool, json: bool) -> Result<(),
     }
 }
 
-/// Checks the log's hash chain, and its end against the store's checkpoint. It changes nothing in
-/// the log, which may be evidence.
+/// Checks the log's hash chain, and its end against the store's checkpoint. The log may be
+/// evidence, so nothing in it has been changed but to put back what a power cut took.
 fn verify(home: &Home, checkpoint: Option<Head>, from: u64, json: bool) -> Result<(), Failure> {
     let mut report = audit::verify(&snapshot(home)?, checkpoint.as_ref(), from)?;
     if json {

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// A turn that is about to be queued.
-pub(super) struct Run {
+pub(super) struct TurnTask {
     pub(super) turns: Arc<Turns>,
     pub(super) journal: Arc<TurnJournal>,
     pub(super) turn: Arc<ActiveTurn>,
@@ -35,37 +35,33 @@ pub(super) struct Run {
 }
 
 /// What a turn's spec is made from, once its time has come.
-pub(super) struct Order {
+pub(super) struct TurnInput {
     pub(super) request: TurnRequest,
     pub(super) lineage: Option<Lineage>,
 }
 
 /// A turn that may begin.
-struct Ready<'a> {
+struct PreparedTurn<'a> {
     spec: Box<TurnSpec>,
     task: Task,
     _place: Option<Place<'a>>,
 }
 
 /// How the turn's work went. None if the daemon stopped before it began, and the next is to run it.
-type Ran = Option<Box<Closing>>;
+type WorkOutcome = Option<Box<Closing>>;
 
-impl Run {
+type QueuedReply = oneshot::Sender<Result<Queued, SessionError>>;
+
+impl TurnTask {
     /// `reply` is told whether the turn has its place in its session.
-    pub(super) async fn live(
-        self,
-        new: Box<NewTurn>,
-        order: Box<Order>,
-        reply: oneshot::Sender<Result<Queued, SessionError>>,
-    ) {
-        let TurnJournal { session, turn_id, step, .. } = &*self.journal;
-        let queued = Box::pin(session.enqueue(*new, self.turns.sessions.config().limits())).await;
-        let is_new = queued.as_ref().is_ok_and(|queued| queued.turn_id == *turn_id);
-        if !is_new {
-            self.turns.active.remove(turn_id);
-        }
-        let _ = reply.send(queued);
-        if !is_new {
+    // Not async, or the whole turn would be compiled again in each crate that starts one.
+    pub(super) fn spawn(self, new: NewTurn, input: TurnInput, reply: QueuedReply) {
+        let span = debug_span!("turn", session = &*self.journal.session.id, id = &*new.id);
+        self.turns.work.clone().spawn(self.live(new.into(), input.into(), reply).instrument(span));
+    }
+
+    async fn live(self, new: Box<NewTurn>, input: Box<TurnInput>, reply: QueuedReply) {
+        if !Box::pin(self.enqueue(new, reply)).await {
             return;
         }
 
@@ -73,23 +69,35 @@ impl Run {
             // Its other calls may be running, and nothing more that they do could be stored.
             self.journal.store(events, durability).await.inspect_err(|_| self.turn.cancel.cancel())
         };
-        let ran = AssertUnwindSafe(Box::pin(self.run(order))).catch_unwind();
-        let (ran, last_step) = step.drive(ran, store_step).await;
+        let ran = AssertUnwindSafe(Box::pin(self.run(input))).catch_unwind();
+        let (ran, last_step) = self.journal.step.drive(ran, store_step).await;
         Box::pin(self.end(ran, last_step)).await;
     }
 
-    async fn run(&self, order: Box<Order>) -> Ran {
+    /// False if the turn was refused, or is an earlier one's repeat.
+    async fn enqueue(&self, new: Box<NewTurn>, reply: QueuedReply) -> bool {
+        let TurnJournal { session, turn_id, .. } = &*self.journal;
+        let queued = session.enqueue(*new, self.turns.sessions.config().limits()).await;
+        let is_new = queued.as_ref().is_ok_and(|queued| queued.turn_id == *turn_id);
+        if !is_new {
+            self.turns.active.remove(turn_id);
+        }
+        let _ = reply.send(queued);
+        is_new
+    }
+
+    async fn run(&self, input: Box<TurnInput>) -> WorkOutcome {
         let Turns { sessions, engine, tools, .. } = &*self.turns;
         let prepared = tokio::select! {
             biased;
             () = self.turn.cancel.cancelled() => Err(Halt::Canceled),
             () = engine.interrupt().cancelled() => Err(Halt::interrupted()),
-            prepared = Box::pin(self.prepare(*order)).instrument(debug_span!("queued")) => {
+            prepared = Box::pin(self.prepare(input)).instrument(debug_span!("queued")) => {
                 prepared.map_err(Halt::from)
             }
         };
         let closing = match prepared {
-            Ok(Ready { spec, task, _place }) => {
+            Ok(PreparedTurn { spec, task, _place }) => {
                 sessions.end_hooks.note_use(&spec.session_id);
                 let tools = tools.for_turn(&spec);
                 Box::pin(engine.run(spec, task, self.journal.clone(), &tools)).await
@@ -107,7 +115,8 @@ impl Run {
 
     /// Waits for the turns before this one, and for room to run. Only then is its spec decided, since
     /// they may change the session's model.
-    async fn prepare(&self, Order { mut request, lineage }: Order) -> Result<Ready<'_>, TurnError> {
+    async fn prepare(&self, input: Box<TurnInput>) -> Result<PreparedTurn<'_>, TurnError> {
+        let TurnInput { mut request, lineage } = *input;
         let Turns { sessions, capacity, tools, .. } = &*self.turns;
         let TurnJournal { session, turn_id, root, step, .. } = &*self.journal;
         if session.active_turns().first() != Some(turn_id) {
@@ -138,13 +147,13 @@ impl Run {
             cancel: self.turn.cancel.clone(),
             parent: lineage,
         })?;
-        Ok(Ready { spec: spec.into(), task, _place: place })
+        Ok(PreparedTurn { spec: spec.into(), task, _place: place })
     }
 
     /// After a panic, or a commit that failed, the ending is worked out from what the store has.
     async fn end(
         &self,
-        ran: std::thread::Result<Ran>,
+        ran: std::thread::Result<WorkOutcome>,
         last_step: Result<Vec<EventKind>, TurnError>,
     ) {
         let TurnJournal { session, turn_id, store, accepted, .. } = &*self.journal;
