@@ -9,13 +9,13 @@ use rusqlite::{Connection, params};
 
 use crate::{NewEvent, Result, STEP_BYTES, Store, schema::run};
 
-/// An SQL expression for the JSON of a row of `events`, wherever that is kept.
+/// An SQL expression for the JSON of a row of `events`, wherever that is kept. Null if a part is lost.
 pub(crate) const WHOLE_JSON: &str = "iif(json GLOB '[1-9]*', (
         SELECT group_concat(text, '') FROM (
             SELECT text FROM event_parts
             WHERE session_id = events.session_id AND seq = events.seq AND part < CAST(json AS INTEGER)
             ORDER BY part
-        )
+        ) HAVING count(*) = CAST(json AS INTEGER)
     ), json)";
 
 /// Where each part of `json` is. None has parts unless it needs several.

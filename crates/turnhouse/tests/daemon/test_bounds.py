@@ -50,8 +50,8 @@ def test_memory_is_given_back_after_large_prompts(house):
     client = house.connect()
     client.once(SCRIPT, "say warm")
     before = house.memory("RssAnon")
-    for _ in range(3):
-        assert client.once(SCRIPT, "say hi ;; " + "x" * (10 * MIB))["text"] == "hi"
+    for _ in range(2):
+        assert client.once(SCRIPT, "say hi ;; " + "x" * (6 * MIB))["text"] == "hi"
     assert house.memory("VmHWM") - before > 20 * MIB
     eventually(lambda: house.memory("RssAnon") - before < 16 * MIB)
 

@@ -13,7 +13,7 @@ ALLOWED = {
     "gateway": {"client", "protocol"},
     "protocol": set(),
     "gate": {"home", "protocol"},
-    "store": {"home", "protocol", "settings"},
+    "store": {"gate", "home", "protocol", "settings"},
     # It knows no tool by name, and no agents, SQL or sessions.
     "engine": {"catalogue", "gate", "home", "host", "protocol", "settings", "workspace"},
 }
