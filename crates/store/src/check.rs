@@ -23,9 +23,10 @@ impl Store {
             .await
     }
 
-    /// Whether deleting a session makes the file smaller. A repair sees to it that it does.
+    /// Whether deleting a session makes the file smaller, at least after a start. A repair sees to it
+    /// that it does.
     pub async fn can_shrink(&self) -> Result<bool> {
-        self.readers.read(schema::can_shrink).await
+        self.readers.read(|db| Ok(schema::can_shrink(db)? || schema::is_small(db)?)).await
     }
 
     /// Rebuilds the file without what is damaged, if anything is. Says what has been set aside.
@@ -78,6 +79,7 @@ fn inspect(db: &Connection) -> Vec<String> {
             findings.push(format!("in {part}, {}", error.finding()));
         }
     }
+    findings.dedup();
     abridge(&mut findings);
     findings
 }
@@ -100,12 +102,18 @@ fn check_pages(db: &Connection, findings: &mut Vec<String>) -> Result<()> {
 }
 
 fn check_sessions(db: &Connection, findings: &mut Vec<String>) -> Result<()> {
-    let mut query = db.prepare("SELECT id, settings, model FROM sessions")?;
+    let mut query = db.prepare(
+        "SELECT id, settings, model, number <= (SELECT number FROM sessions WHERE id = own.parent_id)
+         FROM sessions own",
+    )?;
     let mut rows = query.query([])?;
     while let Some(row) = rows.next()? {
         let id = text(row, 0)?;
         if sessions::settings(json_at(row, 1)).is_none() {
             findings.push(format!("the settings of session {id} are damaged"));
+        }
+        if row.get::<_, Option<bool>>(3)? == Some(true) {
+            findings.push(format!("the parent of session {id} is damaged"));
         }
         if row
             .get::<_, Option<String>>(2)
@@ -124,8 +132,10 @@ fn check_events(db: &Connection, findings: &mut Vec<String>) -> Result<()> {
         "SELECT session_id, seq, {WHOLE_JSON}, session_id IN (SELECT id FROM sessions) FROM events
          WHERE session_id NOT IN hidden_sessions ORDER BY session_id, seq"
     ))?;
+    // A turn whose row had lost its ending has been given a second one.
     let mut turn = db.prepare(
-        "SELECT 1 FROM turns WHERE id = ? AND session_id = ? AND ? IN (queued_seq, finished_seq)",
+        "SELECT 1 FROM turns WHERE id = ?1 AND session_id = ?2
+         AND (?3 = queued_seq OR ?3 > queued_seq AND ?3 <= finished_seq)",
     )?;
     let mut rows = query.query([])?;
     let mut previous = (String::new(), 0);

@@ -101,6 +101,8 @@ pub(crate) const VERSION: u32 = MIGRATIONS.len() as u32;
 /// Opens the database to write, creating or migrating it as needed.
 pub(crate) fn open(home: &Home, opener: Opener) -> Result<Connection> {
     let path = &home.sessions_db();
+    let length = |file: &Path| file.metadata().ok().map(|meta| meta.len());
+    let was_emptied = length(path) == Some(0) && length(&home.audit_log()) > Some(0);
     // SQLite gives its other files the mode of this one.
     if !path.exists() {
         files::open_to_append(path)?;
@@ -122,6 +124,10 @@ pub(crate) fn open(home: &Home, opener: Opener) -> Result<Connection> {
         migrate(&mut db, path)?;
         db.pragma_update(None, "journal_mode", "WAL")?;
     }
+    if was_emptied {
+        let finding = "sessions.db was found empty in a home that has been used; restore a backup";
+        run(&db, "INSERT INTO damage VALUES (?, ?)", [&files::stamp(), finding])?;
+    }
     // The writer syncs each commit that needs it.
     db.execute_batch(
         "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;
@@ -129,7 +135,7 @@ pub(crate) fn open(home: &Home, opener: Opener) -> Result<Connection> {
     )?;
     db.set_prepared_statement_cache_capacity(32);
     // This is also the first read in WAL mode, which creates the write-ahead log.
-    if used_bytes(&db)? <= MAX_REWRITE_BYTES
+    if is_small(&db)?
         && opener == Opener::Owner
         && let Err(error) = make_shrinkable(&db)
     {
@@ -165,6 +171,10 @@ pub(crate) fn make_shrinkable(db: &Connection) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+pub(crate) fn is_small(db: &Connection) -> Result<bool> {
+    Ok(used_bytes(db)? <= MAX_REWRITE_BYTES)
 }
 
 pub(crate) fn used_bytes(db: &Connection) -> Result<u64> {

@@ -96,10 +96,11 @@ impl Store {
         self.read(move |db| {
             let mut query = db.prepare_cached(
                 "WITH RECURSIVE family (id, depth) AS (
-                     VALUES (?, 0)
+                     VALUES (?1, 0)
                      UNION ALL
                      SELECT sessions.id, depth + 1 FROM sessions JOIN family ON parent_id = family.id
-                     WHERE sessions.id NOT IN hidden_sessions
+                     -- Damage can make a session its own ancestor.
+                     WHERE sessions.id NOT IN hidden_sessions AND sessions.id != ?1
                  )
                  SELECT id FROM family ORDER BY depth DESC",
             )?;

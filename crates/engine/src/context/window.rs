@@ -52,7 +52,7 @@ impl<'a> Context<'a> {
         rejections: &'a Rejections,
     ) -> Self {
         if history.has_gaps {
-            let notice = "part of this session's history is damaged, and is left out; `turnhouse doctor` says which";
+            let notice = "part of this session's history is damaged, and is left out; `turnhouse session show` says which";
             turn.recorder.notice("turnhouse", notice.into());
         }
         history.enter_turn(&turn.spec.turn_id);

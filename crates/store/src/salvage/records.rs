@@ -135,7 +135,8 @@ impl<'a> Salvage<'a> {
         }
         run(
             self.db,
-            "UPDATE sessions SET parent_id = NULL WHERE parent_id NOT IN (SELECT id FROM sessions)",
+            "UPDATE sessions AS own SET parent_id = NULL
+             WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE id = own.parent_id AND number < own.number)",
             [],
         )?;
         run(
@@ -184,7 +185,7 @@ impl<'a> Salvage<'a> {
         let turn = self.turns.entry(event.turn_id).or_default();
         match event.kind {
             EventKind::TurnQueued { .. } => turn.queued_seq = Some(seq),
-            EventKind::TurnFinished(_) => turn.finished_seq = Some(seq),
+            EventKind::TurnFinished(_) => turn.finished_seq = turn.finished_seq.max(Some(seq)),
             _ => {}
         }
         turn.session_id = session_id;

@@ -50,7 +50,7 @@ pub(crate) enum BackupError {
     Occupied(PathBuf),
     #[error("there is nothing to back up in {}; is TURNHOUSE_HOME right?", .0.display())]
     NoHome(PathBuf),
-    #[error("{} is not a file that `turnhouse backup` made", .0.display())]
+    #[error("{} is not a file that `turnhouse backup` made, or is no longer gzipped", .0.display())]
     NotABackup(PathBuf),
     #[error(
         "the backup was made by Turnhouse {0}, in a later format; restore it with that version"

@@ -38,7 +38,8 @@ struct Packer<'a> {
 
 /// `file` is replaced whole or not at all. Dropping the future removes what it was working in.
 pub(crate) async fn pack(home: &Home, file: &Path) -> Result<Packed, BackupError> {
-    let file = &std::path::absolute(file).map_err(unwritable(file))?;
+    let file =
+        &file.canonicalize().or_else(|_| std::path::absolute(file)).map_err(unwritable(file))?;
     let folder = check_destination(home, file)?;
     let scratch = TempDir::with_prefix_in(".backup-", &folder).map_err(unwritable(file))?;
 

@@ -100,6 +100,9 @@ impl TurnSession {
                 "the current folder cannot be used ({error}); change to another"
             ))
         })?;
+        if cwd.to_str().is_none() {
+            return Err(Failure::Usage("the current folder's path is not UTF-8; rename it".into()));
+        }
         create.cwd = Some(cwd);
         Ok(Self { id: client.call(&create).await?.session_id, last_seq: 0, is_new: true })
     }

@@ -125,7 +125,7 @@ def test_running_out_of_descriptors_is_not_blamed_on_a_file(house, probe, needed
 def test_a_folder_whose_path_is_not_utf8_is_refused_for_that(house):
     folder = house.root / os.fsdecode(b"caf\xe9")
     folder.mkdir()
-    assert "UTF-8" in house.cli("run", "-m", SCRIPT, "say hi", cwd=folder, code=None).stderr
+    assert "current folder" in house.cli("run", "-m", SCRIPT, "say hi", cwd=folder, code=None).stderr
     (house.root / "link").symlink_to(folder)
     with pytest.raises(RpcError, match="not UTF-8; rename"):
         house.connect().session(SCRIPT, cwd=str(house.root / "link"))

@@ -51,6 +51,9 @@ ROWS = {
     "the settings": "UPDATE sessions SET settings = substr(settings, 2) WHERE id = ?",
     "the settings' bytes": f"UPDATE sessions SET settings = {NOT_UTF8} WHERE id = ?",
     "the model": "UPDATE sessions SET model = 'no colons' WHERE id = ?",
+    "the parent": "UPDATE sessions SET parent_id = id WHERE id = ?",
+    "a turn's start": "UPDATE turns SET queued_seq = 999, finished_seq = NULL "
+    "WHERE session_id = ? AND queued_seq = 1",
     "a lost session": "DELETE FROM sessions WHERE id = ?",
     "a turn": "UPDATE turns SET finished_seq = 999 WHERE session_id = ? AND queued_seq = 1",
     "a lost turn": "DELETE FROM turns WHERE session_id = ? AND queued_seq = 1",
@@ -80,7 +83,7 @@ def test_a_damaged_row_is_named_repaired_and_keeps_no_other_from_working(house, 
     house.cli("audit", "verify")
 
 
-@pytest.mark.parametrize("row", ["an event", "the settings", "the model", "a turn"])
+@pytest.mark.parametrize("row", ["an event", "the settings", "the model", "the parent", "a turn"])
 def test_a_damaged_session_can_be_shown_and_deleted_with_no_repair(house, sessions, row):
     hurt, _ = sessions
     sql(house, ROWS[row], hurt)
@@ -191,6 +194,11 @@ def test_a_page_that_is_damaged_under_a_running_daemon_is_set_aside_when_it_is_m
     assert client.call("memory.list")["memories"] == []
     assert [client.run(id, "find apple")["text"] for id in sessions] == ["yes", "yes"]
     assert "the store was rebuilt" in problems(house)
+
+
+def test_a_store_that_was_emptied_is_named(house, sessions):
+    (house.home / "sessions.db").write_bytes(b"")
+    assert "was found empty" in problems(house)
 
 
 def test_a_repair_of_a_sound_store_changes_nothing(house, sessions):
