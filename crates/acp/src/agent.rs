@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     mem,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -151,7 +151,7 @@ impl Agent {
             return Err(Error::Folder(request.cwd));
         }
         let client = self.launcher.connect().await?;
-        let mut session = self.open(&client, None, &request.mcp_servers).await?;
+        let mut session = self.open(&client, &request.cwd, None, &request.mcp_servers).await?;
         // The mode goes with each turn, since a session that is `read_only` would stay so.
         let mut create = SessionCreate::default();
         create.cwd = Some(request.cwd);
@@ -172,7 +172,8 @@ impl Agent {
     ) -> Result<acp::LoadSessionResponse, Error> {
         let client = self.launcher.connect().await?;
         let info = session_info(&client, &request.session_id.0).await?;
-        let mut session = self.open(&client, info.model.clone(), &request.mcp_servers).await?;
+        let mut session =
+            self.open(&client, &info.cwd, info.model.clone(), &request.mcp_servers).await?;
         if info.approval == Approval::ReadOnly {
             session.settings.keep_read_only();
         }
@@ -278,6 +279,7 @@ impl Agent {
     async fn open(
         &self,
         client: &Client,
+        cwd: &Path,
         model: Option<ModelId>,
         mcp_servers: &[acp::McpServer],
     ) -> Result<Session, Error> {
@@ -286,6 +288,7 @@ impl Agent {
             Some(model) => model,
             None => {
                 let mut pick = ModelPick::default();
+                pick.cwd = self.defaults.workspace.is_none().then(|| cwd.to_owned());
                 pick.env = Some(Environment::current());
                 let picked = client.call(&pick).await?;
                 if let Some(reason) = picked.reason {

@@ -27,7 +27,7 @@ pub(crate) fn requested(id: &str, name: &str, input: &Map<String, Value>, cwd: &
         "list" | "search" | "recall" => ToolKind::Search,
         "write" | "edit" => ToolKind::Edit,
         "delete" => ToolKind::Delete,
-        "shell" | "command" | "code" => ToolKind::Execute,
+        "shell" | "process" | "command" | "code" => ToolKind::Execute,
         "agent" | "workflow" => ToolKind::Think,
         _ => ToolKind::Other,
     };

@@ -1,6 +1,6 @@
 //! The daemon's parts, wired together.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -13,9 +13,10 @@ use turnhouse_protocol::api::{ConfigReloaded, Environment};
 use turnhouse_sessions::{ChildSessions, Sessions, Turns};
 use turnhouse_store::{Store, StoreError};
 use turnhouse_tools::{Registry, ToolServices, misspelt};
+use turnhouse_workspace::session::{ShellSessions, Widening};
 
 use crate::{
-    config::{Config, ConfigError},
+    config::{Config, ConfigError, widen_project},
     logging::Logging,
     models::Endpoints,
     records::Records,
@@ -44,7 +45,7 @@ pub(crate) struct Daemon {
     logging: Logging,
     env: Arc<Environment>,
     config: ArcSwap<Config>,
-    /// The config that the daemon started with. It is locked for the length of a reload.
+    /// The config that the daemon started with. It is locked while the file is read or changed.
     first_config: Mutex<Arc<Config>>,
 }
 
@@ -64,12 +65,24 @@ impl Daemon {
             Arc::new(Host::new(home.clone(), gate.clone(), options.bundled, config.for_host()));
         let providers = host.clone();
         let policy = config.tool_policy();
-        let engine =
-            Arc::new(Engine::new(gate.clone(), host.clone(), providers, policy, home.scratch()));
+        let shells = ShellSessions::new(gate.clone());
+        let engine = Arc::new(Engine::new(
+            gate.clone(),
+            host.clone(),
+            providers,
+            policy,
+            home.scratch(),
+            shells.clone(),
+        ));
         let in_force =
             ConfigInForce { config: config.clone(), home: home.clone(), daemon_env: env.clone() };
-        let sessions =
-            Arc::new(Sessions::new(home.clone(), store.clone(), host.clone(), Arc::new(in_force)));
+        let sessions = Arc::new(Sessions::new(
+            home.clone(),
+            store.clone(),
+            host.clone(),
+            shells,
+            Arc::new(in_force),
+        ));
         // A turn has tools, and the `agent` tool starts turns.
         let turns = Arc::new_cyclic(|turns| {
             let services = ToolServices {
@@ -118,6 +131,18 @@ impl Daemon {
         }
         reloaded.needs_restart = first.daemon.needs_restart(&self.config().daemon);
         Ok(reloaded)
+    }
+
+    /// Writes what the user has allowed for a project into the config, and puts it in force.
+    pub(crate) fn widen_project(
+        &self,
+        project: &Path,
+        widening: &Widening,
+    ) -> Result<(), ConfigError> {
+        let one_at_a_time = self.first_config.lock();
+        widen_project(&self.home.config_file(), project, widening)?;
+        drop(one_at_a_time);
+        self.reload_config().map(drop)
     }
 
     /// Gives each part its share.

@@ -68,8 +68,8 @@ pub async fn run(
     allow_many_open_files();
     let ownership =
         Ownership::acquire(home)?.ok_or_else(|| DaemonError::AlreadyRunning(home.data().into()))?;
-    // What a power cut left; a warden removes its own folder otherwise.
-    let _ = std::fs::remove_dir_all(home.scratch());
+    // What a crash or a power cut left.
+    let _ = turnhouse_process::remove_scratch(&home.scratch());
     let logging = Logging::start(home, &config.daemon);
     if let Some(error) = config_fault {
         tracing::warn!(%error, "the old config stays in force");

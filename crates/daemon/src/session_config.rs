@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use turnhouse_engine::{Budget, Model};
+use turnhouse_gate::trust::Network;
 use turnhouse_home::Home;
 use turnhouse_protocol::{ErrorCode, Limits, ModelId, TurnError, api::Environment};
 use turnhouse_sessions::{Retention, SessionConfig, SessionLimits};
@@ -14,6 +15,9 @@ use crate::{
     config::{Config, Provider},
     models::{Endpoints, overlaid},
 };
+
+pub(crate) const NO_ADDED_FOLDERS: &str =
+    "a configured workspace takes no added folders; list them under [shell] in config.toml";
 
 /// One version of the config, with what it is read against.
 pub(crate) struct ConfigInForce {
@@ -81,6 +85,7 @@ impl SessionConfig for ConfigInForce {
     fn workspace(
         &self,
         session: &SessionRecord,
+        settings: &Settings,
         env: Option<&Environment>,
     ) -> Result<WorkspaceSettings, TurnError> {
         let Self { config, home, daemon_env } = self;
@@ -92,7 +97,18 @@ impl SessionConfig for ConfigInForce {
         let remote = self.remote(session);
         // A node knows its own private files.
         let is_local = remote.is_none();
+        if configured.is_some() && !settings.add_dirs.is_empty() {
+            return Err(TurnError::new(ErrorCode::WorkspaceUnavailable, NO_ADDED_FOLDERS));
+        }
+        let mut shell = config.shell(configured.is_none().then(|| settings.cwd()), !is_local);
+        if !settings.allow_hosts.is_empty() {
+            let hosts = settings.allow_hosts.iter().flat_map(|host| host.parse());
+            shell.network = shell.network.and(Network::List(hosts.collect()));
+        }
         Ok(WorkspaceSettings {
+            added: settings.add_dirs.iter().cloned().collect(),
+            repository: settings.repository.clone(),
+            node_env: None,
             root: configured.map_or(session.settings.cwd(), |it| &it.root.path).to_owned(),
             private: if is_local { home.private_paths() } else { Vec::new() },
             key_files: if is_local { config.key_files() } else { Vec::new() },
@@ -101,7 +117,7 @@ impl SessionConfig for ConfigInForce {
             spill: home.spill(&session.id),
             scratch: home.scratch(),
             locks: None,
-            shell: config.shell.settings(!is_local),
+            shell,
             restrictions: configured.map(|workspace| workspace.restrictions()),
             env: env.unwrap_or(daemon_env).clone(),
             remote,

@@ -4,6 +4,7 @@ use turnhouse_host::StreamLimits;
 use turnhouse_protocol::{ErrorCode, Limits, TurnError};
 
 const TOOL_TIMEOUT_MS: u64 = 120_000;
+const LONGEST_TOOL_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 /// Adding a longer time to the clock could overflow it.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -19,6 +20,8 @@ pub struct Budget {
     pub stage_timeout: Option<Duration>,
     pub(crate) max_parallel_tools: usize,
     pub tool_timeout: Duration,
+    /// The most that a call may ask for, which is more than `tool_timeout` unless the user has set that.
+    pub(crate) longest_tool_timeout: Duration,
     /// The config's `tool_timeout_ms`, where `tool_timeout` may be a session's own.
     pub usual_tool_timeout: Duration,
     pub(crate) approval_timeout: Duration,
@@ -50,6 +53,10 @@ impl Budget {
             stage_timeout: set(|limits| limits.stage_timeout_ms).map(time),
             max_parallel_tools: size(limit(|limits| limits.max_parallel_tools, 8)),
             tool_timeout: time(limit(|limits| limits.tool_timeout_ms, TOOL_TIMEOUT_MS)),
+            longest_tool_timeout: time(limit(
+                |limits| limits.tool_timeout_ms,
+                LONGEST_TOOL_TIMEOUT_MS,
+            )),
             usual_tool_timeout: time(
                 config.tool_timeout_ms.map_or(TOOL_TIMEOUT_MS, NonZeroU64::get),
             ),

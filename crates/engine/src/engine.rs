@@ -11,6 +11,7 @@ use turnhouse_protocol::{
     EventKind,
     api::{ModelEnding, ModelStream},
 };
+use turnhouse_workspace::session::ShellSessions;
 
 use crate::{
     budget::Budget,
@@ -39,6 +40,7 @@ pub struct Engine {
     rejections: Rejections,
     /// Where child processes get their temporary folders.
     scratch: PathBuf,
+    shells: Arc<ShellSessions>,
     interrupt: CancellationToken,
 }
 
@@ -50,6 +52,7 @@ impl Engine {
         providers: impl Providers + 'static,
         policy: ToolPolicy,
         scratch: PathBuf,
+        shells: Arc<ShellSessions>,
     ) -> Self {
         Self {
             host,
@@ -58,6 +61,7 @@ impl Engine {
             health: Health::default(),
             rejections: Rejections::default(),
             scratch,
+            shells,
             interrupt: CancellationToken::new(),
         }
     }
@@ -90,7 +94,7 @@ impl Engine {
         };
         let outcome = self.assemble(&turn, history, tools).run(task).await;
         if turn.spec.parent.is_none() {
-            Box::pin(turn.lineage.family.link.close()).await;
+            Box::pin(self.shells.of(&turn.spec.session_id).end_turn()).await;
         }
         turn.recorder.close(outcome)
     }
@@ -134,7 +138,7 @@ impl Engine {
         let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), &spec.budget);
         let mut history = journal.history().await?;
         let allowed = std::mem::take(&mut history.allowed);
-        Ok((RunningTurn::open(*spec, journal, stop, allowed).await?.into(), history))
+        Ok((RunningTurn::open(*spec, journal, stop, allowed, &self.shells).await?.into(), history))
     }
 
     fn assemble<'a>(

@@ -25,10 +25,12 @@ pub trait Journal: Step {
     /// no more are accepted.
     fn take_steering(&self, is_ending: bool) -> BoxFuture<'_, Vec<Content>>;
 
-    /// Where the answer to a request for approval will come. None if there is nobody to ask.
+    /// Where the answer to a request for approval will come. None if there is nobody to ask. One
+    /// that `widens` the sandbox needs a client who has offered to answer those.
     fn expect_answer<'a>(
         &'a self,
         approval_id: &'a str,
+        widens: bool,
     ) -> BoxFuture<'a, Option<oneshot::Receiver<ApprovalAnswer>>>;
 
     /// Adds a tool call that succeeded to the workspace's memories.
@@ -43,4 +45,10 @@ pub struct ApprovalAnswer {
     pub decision: Decision,
     /// Who decided, for the audit log.
     pub by: String,
+}
+
+impl ApprovalAnswer {
+    pub(crate) fn allows(&self) -> bool {
+        matches!(self.decision, Decision::Allow | Decision::AllowSession | Decision::AllowProject)
+    }
 }

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use turnhouse_host::HeldSlot;
-use turnhouse_workspace::remote::Link;
+use turnhouse_workspace::session::Consents;
 
 use crate::{
     ids::{CallId, SessionId},
@@ -37,8 +37,12 @@ pub struct Family {
     pub(crate) totals: Arc<Mutex<Totals>>,
     /// What the user has allowed for the whole of the root's session.
     pub(crate) allowed: watch::Sender<HashSet<String>>,
-    /// To the node, if the workspace is remote.
-    pub(crate) link: Link,
+}
+
+impl Family {
+    pub fn consents(&self) -> Consents {
+        self.allowed.subscribe()
+    }
 }
 
 impl Lineage {
@@ -48,7 +52,6 @@ impl Lineage {
             descendants: AtomicUsize::new(0),
             totals: Arc::default(),
             allowed: watch::Sender::new(allowed),
-            link: Link::default(),
         };
         Self {
             family: family.into(),

@@ -45,7 +45,7 @@ impl Recorder {
     }
 
     /// Shows each message once a turn, however many rounds give it.
-    pub(crate) fn notice(&self, extension: &str, message: String) {
+    pub fn notice(&self, extension: &str, message: String) {
         (self.notify)(extension, message);
     }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use turnhouse_home::files;
 use turnhouse_host::Scope;
 use turnhouse_protocol::{Content, ErrorCode, TurnError};
-use turnhouse_workspace::Workspace;
+use turnhouse_workspace::{Workspace, session::ShellSessions};
 
 use crate::{
     documents, journal::Journal, lineage::Lineage, meter::Meter, recorder::Recorder,
@@ -33,19 +33,21 @@ impl RunningTurn {
         journal: Arc<dyn Journal>,
         stop: Stop,
         allowed: HashSet<String>,
+        shells: &Arc<ShellSessions>,
     ) -> Result<Self, TurnError> {
         let lineage = match &spec.parent {
             Some(lineage) => lineage.clone(),
             None => Lineage::root(spec.session_id.clone(), allowed),
         };
         let workspace =
-            Workspace::open(spec.workspace.clone(), &lineage.family.link).map_err(|error| {
-                let root = spec.workspace.root.display();
-                let advice = files::advice(&error, "put it back, or start a session elsewhere");
-                let message =
-                    format!("the session's folder {root} cannot be opened: {error}; {advice}");
-                TurnError::new(ErrorCode::WorkspaceUnavailable, message)
-            })?;
+            Workspace::open(spec.workspace.clone(), shells.of(&lineage.family.root_session_id))
+                .map_err(|error| {
+                    let root = spec.workspace.root.display();
+                    let advice = files::advice(&error, "put it back, or start a session elsewhere");
+                    let message =
+                        format!("the session's folder {root} cannot be opened: {error}; {advice}");
+                    TurnError::new(ErrorCode::WorkspaceUnavailable, message)
+                })?;
         let system_prompt = match &spec.settings.system {
             Some(system) => system.clone(),
             None => default_system_prompt(&workspace).await,

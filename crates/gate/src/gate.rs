@@ -33,7 +33,7 @@ use crate::{
 /// - Each provider call that it admits gets exactly one outcome in the log, even after a crash.
 pub struct Gate {
     home: Home,
-    log: Log,
+    pub(crate) log: Log,
     bundled: &'static [&'static str],
     trust: TrustCache,
     digests: DigestCheck,
@@ -261,7 +261,11 @@ impl Gate {
         Ok(RequestPermit::new(Operation::new(plugin, action)))
     }
 
-    async fn record(&self, record: Record, durability: Durability) -> Result<(), Refusal> {
+    pub(crate) async fn record(
+        &self,
+        record: Record,
+        durability: Durability,
+    ) -> Result<(), Refusal> {
         self.record_in(None, record, durability).await
     }
 

@@ -12,6 +12,7 @@
 
 pub mod audit;
 mod clock;
+mod egress;
 mod error;
 mod file_state;
 mod gate;
@@ -22,6 +23,7 @@ mod tests;
 mod tool_permit;
 pub mod trust;
 
+pub use egress::{Dialer, EgressPermit, Traffic};
 pub use error::{ChangeError, Recorded, Refusal};
 pub use gate::{Candidate, Gate};
 pub use permit::{Action, CallPermit, Cleared, PermitMismatch, RequestPermit, SpawnPermit};

@@ -95,8 +95,12 @@ impl Kind {
                     decision: Decision::Allow,
                     decided_by: "mode".into(),
                 };
-                let scope =
-                    ToolScope { tool: "read".into(), subject: "a".into(), is_read_only: true };
+                let scope = ToolScope {
+                    tool: "read".into(),
+                    subject: "a".into(),
+                    is_read_only: true,
+                    was_explicit: false,
+                };
                 gate.admit_tool(record, scope, None).await.map(drop)
             }
         }

@@ -10,6 +10,8 @@ pub struct ToolScope {
     pub subject: String,
     /// It was approved as a call that changes nothing.
     pub is_read_only: bool,
+    /// Whether the user was asked about this very call, whatever the rules and the mode said.
+    pub was_explicit: bool,
 }
 
 /// Proof that a tool call was approved, and that the decision is on record.

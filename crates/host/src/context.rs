@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use turnhouse_egress::KeyRelay;
 use turnhouse_gate::Gate;
 use turnhouse_home::Home;
 
@@ -18,6 +19,7 @@ pub(crate) struct Context {
     pub(crate) gate: Arc<Gate>,
     pub(crate) discovery: Discovery,
     pub(crate) settings: LiveSettings,
+    pub(crate) key_relay: KeyRelay,
     /// The supervisors' tasks, and the task that owns each process.
     pub(crate) tasks: TaskTracker,
     /// Canceled when the host stops.
@@ -37,6 +39,7 @@ impl Context {
             home,
             gate,
             settings,
+            key_relay: KeyRelay::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }

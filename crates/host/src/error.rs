@@ -2,6 +2,7 @@
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
+use turnhouse_egress::RelayError;
 use turnhouse_gate::{PermitMismatch, Refusal};
 use turnhouse_home::{paths::Overlap, text};
 use turnhouse_process::sandbox::Unenforceable;
@@ -258,4 +259,6 @@ pub enum DestinationError {
     File { setting: &'static str, path: PathBuf, source: Arc<io::Error> },
     #[error("got no key from its api_key_command: {0}; run it yourself to see why")]
     Command(Arc<io::Error>),
+    #[error("cannot be reached without its key being shown: {0}")]
+    Relay(Arc<RelayError>),
 }

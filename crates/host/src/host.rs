@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use turnhouse_catalogue::Configured;
 use turnhouse_gate::{Gate, Refusal};
 use turnhouse_home::Home;
+use turnhouse_protocol::extension::HookKind;
 use turnhouse_protocol::{
     Content, Message, ModelId,
     api::{
@@ -229,7 +230,12 @@ impl Host {
 
     /// Whether [`before_tool_call`](Self::before_tool_call) might change a call's input.
     pub fn may_change_input(&self) -> bool {
-        self.guards.may_change_input()
+        self.guards.exist(HookKind::BeforeToolCall)
+    }
+
+    /// Whether a guard has to see a call's output before it is stored.
+    pub fn may_change_output(&self) -> bool {
+        self.guards.exist(HookKind::AfterToolCall)
     }
 
     /// Asks the guards about a call's output, and the `display` that clients would get beside it.

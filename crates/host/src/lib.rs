@@ -13,6 +13,7 @@
 //! | `hooks` | Asks guards about tool calls, and tells observers about sessions |
 //! | `calls` | Requests to sidecars: models, tools and commands |
 //! | `supervisor` | Starts, watches, restarts and stops processes |
+//! | `egress` | Sidecars' connections, through the proxy and the key relay |
 //! | `services` | Requests from sidecars: memory, config and nested tool calls |
 //! | `launch` | What a process is started with: command, environment, sandbox, handshake |
 //! | `extension` | What is kept of one extension, and the connection to a process of it |
@@ -27,6 +28,7 @@ mod calls;
 mod context;
 mod depth;
 mod discovery;
+mod egress;
 mod error;
 mod extension;
 mod hooks;

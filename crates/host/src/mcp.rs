@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    num::NonZeroU32,
+    num::{NonZeroU32, NonZeroU64},
     path::Path,
     time::Duration,
 };
@@ -11,7 +11,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use turnhouse_gate::trust::{Network, WorkspaceAccess};
+use turnhouse_gate::trust::{HostPort, Network, WorkspaceAccess};
 use turnhouse_home::{paths, template};
 
 use crate::secrets::{self, MIN_SECRET_BYTES, names_a_secret};
@@ -74,6 +74,11 @@ pub struct McpServer {
     pub sandbox: McpSandbox,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_timeout_ms: Option<NonZeroU32>,
+    // A limit gives no access, so changing one needs no new grant.
+    #[serde(skip_serializing)]
+    pub memory_bytes: Option<NonZeroU64>,
+    #[serde(skip_serializing)]
+    pub max_processes: Option<NonZeroU32>,
 }
 
 /// As a manifest's, but a network that is not set depends on the server.
@@ -180,6 +185,12 @@ impl McpServer {
     /// Whether it is reached over HTTP, or is downloaded as it starts.
     pub(crate) fn needs_network(&self) -> bool {
         self.url.is_some() || self.launcher().is_some()
+    }
+
+    /// What it asks for: what the entry says, or else the host of its `url`, where that is known.
+    pub(crate) fn network(&self) -> Network {
+        let own_host = || Some(Network::from_iter([HostPort::of_url(self.url.as_ref()?)?]));
+        self.sandbox.network.clone().or_else(own_host).unwrap_or(Network::Any(self.needs_network()))
     }
 
     /// The names in its `${NAME}` templates.

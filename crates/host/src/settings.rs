@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use serde_json::{Map, Value};
+use turnhouse_process::Limits;
 
 use crate::mcp::McpServer;
 
@@ -40,6 +41,7 @@ pub struct PluginSettings {
     pub config: Map<String, Value>,
     /// Whether its tool hooks may fail without blocking the call.
     pub optional: bool,
+    pub limits: Limits,
     /// Its `[mcp.ID]` entry, if it is an MCP server.
     pub server: Option<McpServer>,
     /// The names of the configured endpoints that it serves.

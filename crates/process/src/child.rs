@@ -2,9 +2,12 @@
 
 use std::{
     io,
-    os::{fd::AsRawFd, unix::process::ExitStatusExt},
-    path::{Path, PathBuf},
-    process::{ExitStatus, Stdio},
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -15,62 +18,29 @@ use tokio::{
         UnixStream,
         unix::{OwnedReadHalf, OwnedWriteHalf},
     },
-    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    process::{ChildStderr, ChildStdin, ChildStdout},
     time::timeout,
 };
 
 use crate::{
-    lifeline::{self, Notice, Order},
+    dial::Dial,
+    lifeline::{self, Notice, Order, Start},
+    limits::Exceeded,
     linux,
-    sandbox::Policy,
-    warden,
+    program::Program,
+    spare::IdleWarden,
 };
 
 /// A process that is stuck in the kernel cannot be killed, and must not hold up the daemon.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// All that is needed to start a child.
-pub struct Program {
-    pub path: PathBuf,
-    /// What the program sees as its own name, if not its path.
-    pub name: Option<String>,
-    pub args: Vec<String>,
-    pub cwd: PathBuf,
-    /// The whole environment, but for `TMPDIR`: nothing is inherited.
-    pub env: Vec<(String, String)>,
-    /// Sends its stderr to its stdout, which keeps their order.
-    pub one_output: bool,
-    /// With none, the child can do all that the user can.
-    pub sandbox: Option<Policy>,
-    /// Its `TMPDIR`, which is made for it and removed when it has ended.
-    pub scratch: PathBuf,
-}
+/// Only trying tells, and a warden that has tried in vain cannot go back.
+static MAY_HAVE_NAMESPACES: AtomicBool = AtomicBool::new(true);
 
-impl Program {
-    /// Runs `words` unconfined. A shell finds the first word on the `PATH` of `env`, and interprets
-    /// none of them.
-    pub fn on_path(
-        words: &[String],
-        env: impl IntoIterator<Item = (String, String)>,
-        scratch: PathBuf,
-    ) -> Self {
-        let args = ["-c", r#"exec "$@""#, "sh"].map(str::to_owned);
-        Self {
-            path: "/bin/sh".into(),
-            name: None,
-            args: [&args, words].concat(),
-            cwd: "/".into(),
-            env: env.into_iter().collect(),
-            one_output: false,
-            sandbox: None,
-            scratch,
-        }
-    }
-}
-
-/// A name for `Program::scratch`. It is short, since a socket in it must fit the limit on such paths.
-pub fn new_scratch(parent: &Path) -> PathBuf {
-    parent.join(format!("{:012x}", fastrand::u64(..1 << 48)))
+/// Whether children get the [`shared_memory`](crate::sandbox::Policy::shared_memory) that they ask
+/// for. It is known once one has asked.
+pub fn has_private_devices() -> bool {
+    MAY_HAVE_NAMESPACES.load(Ordering::Relaxed)
 }
 
 /// The daemon's ends of a child's stdio.
@@ -85,7 +55,39 @@ pub enum Report {
     /// The sandbox refused something. Refusals of files are not among these: the kernel does not
     /// tell an unprivileged process of them.
     Denied(String),
+    Dial(Dial),
+    /// It is being killed, with all of its descendants.
+    Exceeded(Exceeded),
     Exited(ExitStatus),
+}
+
+/// A way to give a child's warden orders, which does not keep the child alive.
+#[derive(Clone)]
+pub struct Control(Weak<OwnedWriteHalf>);
+
+/// Lets the child go on when it is dropped.
+pub struct Paused(Control);
+
+impl Control {
+    /// Stops the child's process group, so that it notices no wait.
+    pub fn pause(&self) -> Paused {
+        self.send(&Order::Pause);
+        Paused(self.clone())
+    }
+
+    /// Orders are short, and the warden has a thread that only reads them, so there is always room.
+    pub(crate) fn send(&self, order: &Order) {
+        if let (Some(orders), Ok(line)) = (self.0.upgrade(), lifeline::line(order)) {
+            let stream: &UnixStream = (*orders).as_ref();
+            let _ = rustix::net::send(stream, &line, rustix::net::SendFlags::NOSIGNAL);
+        }
+    }
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        self.0.send(&Order::Resume);
+    }
 }
 
 /// A running process and all that it starts.
@@ -94,8 +96,8 @@ pub enum Report {
 /// process.
 pub struct Child {
     pid: u32,
-    warden: tokio::process::Child,
-    orders: OwnedWriteHalf,
+    /// None once the warden has been told to kill.
+    orders: Option<Arc<OwnedWriteHalf>>,
     notices: Lines<BufReader<OwnedReadHalf>>,
     /// Set once the process itself has exited. Its descendants may run on.
     status: Option<ExitStatus>,
@@ -105,34 +107,42 @@ impl Child {
     /// Returns once the program is running, in its sandbox if it has one. If the sandbox cannot be
     /// set up, the program does not run.
     pub async fn spawn(program: Program) -> io::Result<(Self, Pipes)> {
-        let Program { path, name, args, cwd, env, one_output, sandbox, scratch } = program;
-        let (daemon_end, warden_end) = std::os::unix::net::UnixStream::pair()?;
-        let mut command = Command::new(linux::own_executable()?);
-        command
-            .arg0("turnhouse")
-            .args([warden::COMMAND, &warden_end.as_raw_fd().to_string()])
-            .current_dir("/")
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        linux::start_apart(command.as_std_mut(), Some(warden_end.as_raw_fd()));
-        let mut warden = command.spawn()?;
-        drop(warden_end);
-        let pipes = (warden.stdin.take(), warden.stdout.take(), warden.stderr.take());
+        Self::spawn_under(None, program).await
+    }
 
-        daemon_end.set_nonblocking(true)?;
-        let (notices, mut orders) = UnixStream::from_std(daemon_end)?.into_split();
-        let landlock_abi = linux::landlock_abi();
-        let order =
-            Order { path, name, args, cwd, env, one_output, sandbox, landlock_abi, scratch };
-        orders.write_all(&lifeline::line(&order)?).await?;
+    pub(crate) async fn spawn_under(
+        mut spare: Option<IdleWarden>,
+        program: Program,
+    ) -> io::Result<(Self, Pipes)> {
+        loop {
+            let warden = spare.take().map_or_else(IdleWarden::start, Ok)?;
+            match Self::try_spawn(warden, &program).await? {
+                Some(started) => return Ok(started),
+                None => MAY_HAVE_NAMESPACES.store(false, Ordering::Relaxed),
+            }
+        }
+    }
+
+    /// None if the warden has found that it can have no namespaces.
+    async fn try_spawn(idle: IdleWarden, program: &Program) -> io::Result<Option<(Self, Pipes)>> {
+        let IdleWarden { process: mut warden, lifeline } = idle;
+        let pipes = (warden.stdin.take(), warden.stdout.take(), warden.stderr.take());
+        // What is left of its exit after its last notice takes milliseconds, and nobody waits for that.
+        tokio::spawn(async move { warden.wait().await });
+        let (notices, mut orders) = lifeline.into_split();
+        let start = Start {
+            program,
+            landlock_abi: linux::landlock_abi(),
+            tries_namespaces: has_private_devices(),
+        };
+        orders.write_all(&lifeline::line(&start)?).await?;
         let mut notices = BufReader::new(notices).lines();
         match (next_notice(&mut notices).await, pipes) {
-            (Some(Notice::Started { pid }), (Some(stdin), Some(stdout), Some(stderr))) => Ok((
-                Self { pid, warden, orders, notices, status: None },
-                Pipes { stdin, stdout, stderr },
-            )),
+            (Some(Notice::Started { pid }), (Some(stdin), Some(stdout), Some(stderr))) => {
+                let child = Self { pid, orders: Some(orders.into()), notices, status: None };
+                Ok(Some((child, Pipes { stdin, stdout, stderr })))
+            }
+            (Some(Notice::NoNamespaces), _) => Ok(None),
             (Some(Notice::NotStarted { reason }), _) => Err(io::Error::other(reason)),
             _ => Err(io::Error::other("its warden ended first")),
         }
@@ -140,6 +150,10 @@ impl Child {
 
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    pub fn control(&self) -> Control {
+        Control(self.orders.as_ref().map(Arc::downgrade).unwrap_or_default())
     }
 
     /// Waits for the next thing to happen. Once the process has exited, this says so every time.
@@ -151,6 +165,10 @@ impl Child {
             }
             match next_notice(&mut self.notices).await {
                 Some(Notice::Denied { what }) => return Report::Denied(what),
+                Some(Notice::Dial { id, to, from }) => {
+                    return Report::Dial(Dial::new(id, to, from, self.control()));
+                }
+                Some(Notice::Exceeded(limit)) => return Report::Exceeded(limit),
                 Some(Notice::Exited { wait_status }) => {
                     self.status = Some(ExitStatus::from_raw(wait_status))
                 }
@@ -177,9 +195,9 @@ impl Child {
     /// Sends the process group SIGTERM, kills every descendant that is left after `grace`, and
     /// returns when all are gone.
     pub async fn terminate(mut self, grace: Duration) -> Option<ExitStatus> {
-        let _ = self.orders.write_all(b"T").await;
+        self.control().send(&Order::Terminate);
         if timeout(grace, self.all_gone()).await.is_err() {
-            let _ = self.orders.shutdown().await;
+            self.orders = None;
             let _ = timeout(KILL_TIMEOUT, self.all_gone()).await;
         }
         self.status
@@ -187,7 +205,7 @@ impl Child {
 
     async fn all_gone(&mut self) {
         self.wait().await;
-        let _ = self.warden.wait().await;
+        while next_notice(&mut self.notices).await.is_some() {}
     }
 }
 

@@ -11,17 +11,29 @@
 #![expect(clippy::disallowed_methods, reason = "this is the crate that may")]
 
 mod child;
+mod dial;
 mod installation;
 mod lifeline;
+mod limits;
 mod linux;
 pub mod memory;
+mod program;
 pub mod sandbox;
+mod scratch;
+mod spare;
 mod tail;
+mod terminal;
 mod unwatched;
+mod uplink;
 pub mod warden;
 
-pub use child::{Child, Pipes, Program, Report, new_scratch};
+pub use child::{Child, Control, Paused, Pipes, Report, has_private_devices};
+pub use dial::Dial;
 pub use installation::{beside, find_program, installation};
+pub use limits::{Exceeded, Limits};
 pub use linux::{is_program_replaced, own_executable, working_folder_of};
+pub use program::{Program, Stdio};
+pub use scratch::{new_scratch, remove_scratch};
+pub use spare::SpareWarden;
 pub use tail::Tail;
 pub use unwatched::{become_program, run_in_foreground, spawn_detached, spawn_within};

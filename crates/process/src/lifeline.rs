@@ -1,38 +1,60 @@
 //! What passes on the socket between the daemon and a warden, one JSON value a line.
 //!
-//! The daemon sends the `Order`. Any byte after it asks for SIGTERM, and the end of the stream for
-//! SIGKILL; the kernel sends that end for a daemon that has died.
+//! The daemon sends a `Start`, and then `Order`s. The end of the stream asks for SIGKILL; the kernel
+//! sends that end for a daemon that has died.
 
-use std::path::PathBuf;
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::Policy;
+use crate::limits::Exceeded;
 
-/// What the warden is to start. Its fields are those of [`Program`](crate::Program).
+/// `P` is a [`Program`](crate::Program), or a reference to one.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Order {
-    pub(crate) path: PathBuf,
-    pub(crate) name: Option<String>,
-    pub(crate) args: Vec<String>,
-    pub(crate) cwd: PathBuf,
-    /// The child's environment. It is not passed as the warden's own, since the warden is
-    /// unconfined and would obey `LD_PRELOAD`.
-    pub(crate) env: Vec<(String, String)>,
-    pub(crate) one_output: bool,
-    pub(crate) sandbox: Option<Policy>,
+pub(crate) struct Start<P> {
+    pub(crate) program: P,
     /// The daemon's, since the warden has no environment from which to read an override.
     pub(crate) landlock_abi: u8,
-    pub(crate) scratch: PathBuf,
+    /// False once an earlier warden has found that this machine withholds them.
+    pub(crate) tries_namespaces: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Terminate,
+    Pause,
+    Resume,
+    /// The answer to a [`Notice::Dial`]: where to connect the socket, unless it is denied.
+    Connect {
+        dial: u64,
+        to: Option<SocketAddr>,
+    },
 }
 
 /// What a warden tells the daemon.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Notice {
-    Started { pid: u32 },
-    NotStarted { reason: String },
-    Denied { what: String },
-    Exited { wait_status: i32 },
+    Started {
+        pid: u32,
+    },
+    NotStarted {
+        reason: String,
+    },
+    /// It could not set its namespaces up, and has ended.
+    NoNamespaces,
+    Denied {
+        what: String,
+    },
+    /// A socket whose own port is `from` waits to be connected.
+    Dial {
+        id: u64,
+        to: SocketAddr,
+        from: u16,
+    },
+    Exceeded(Exceeded),
+    Exited {
+        wait_status: i32,
+    },
 }
 
 pub(crate) fn line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {

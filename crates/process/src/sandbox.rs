@@ -1,10 +1,19 @@
 //! What a confined program may do, and whether this machine can hold it to that.
 
-use std::path::PathBuf;
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::linux::{check, landlock_abi};
+pub use crate::linux::{Listener, Localhost, check, landlock_abi};
+
+/// Where a program with [`Network::Brokered`] finds its proxy. Nothing listens there: see
+/// [`Dial::intercept`](crate::Dial::intercept).
+pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 254)), 3128);
+pub const SHARED_MEMORY: &str = "/dev/shm";
+pub const TERMINALS: &str = "/dev/pts";
 
 /// What every confined program may read and run.
 pub const SYSTEM_FOLDERS: [&str; 13] = [
@@ -24,7 +33,7 @@ pub const SYSTEM_FOLDERS: [&str; 13] = [
 ];
 
 /// All that a program may do beyond reading the system's folders. A path that does not exist is
-/// left out, and so is one in `read` or `write` that is not canonical when it is opened.
+/// left out, and so is one that is not canonical when it is opened.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Policy {
     pub read: Vec<PathBuf>,
@@ -32,6 +41,23 @@ pub struct Policy {
     /// As `write`, and Unix sockets there may be used, where the kernel can tell them apart.
     pub own: Vec<PathBuf>,
     pub network: Network,
+    /// Whether it may make pseudo-terminals.
+    pub terminals: bool,
+    /// Where the machine allows namespaces, this folder is its `/dev/shm`, and `/dev/pts` is its own.
+    pub shared_memory: Option<PathBuf>,
+}
+
+impl Policy {
+    /// `path` is canonical.
+    pub fn may_write(&self, path: &Path) -> bool {
+        self.write.iter().chain(&self.own).any(|root| path.starts_with(root))
+    }
+
+    /// `path` is canonical.
+    pub fn may_read(&self, path: &Path) -> bool {
+        let mut roots = self.read.iter().map(PathBuf::as_path).chain(SYSTEM_FOLDERS.map(Path::new));
+        self.may_write(path) || roots.any(|root| path.starts_with(root))
+    }
 }
 
 /// How much of the network a confined program may use.
@@ -39,6 +65,9 @@ pub struct Policy {
 pub enum Network {
     #[default]
     None,
+    /// TCP on loopback, where each connection waits for the daemon as a [`Dial`](crate::Dial). With a
+    /// localhost it may also listen, and reach those who share that.
+    Brokered(Option<Localhost>),
     /// Connecting to these TCP ports of any host, and DNS.
     Ports(Vec<u16>),
     Any,

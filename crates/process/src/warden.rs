@@ -4,12 +4,12 @@
 //! until the child's last descendant has ended. When the lifeline closes, it kills them all.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, BufRead, BufReader, Read, Write},
+    fs::{DirBuilder, File},
+    io::{self, BufRead, BufReader},
     os::unix::{fs::DirBuilderExt, net::UnixStream, process::CommandExt},
     process::Command,
     sync::Arc,
-    thread,
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -19,75 +19,108 @@ use rustix::{
 };
 
 use crate::{
-    lifeline::{self, Notice, Order},
+    lifeline::{Notice, Order, Start},
     linux::{self, Broker},
+    program::{Program, Stdio},
+    scratch::remove_scratch,
+    terminal::Terminal,
+    uplink::Uplink,
 };
 
 /// The subcommand that must lead to [`run`], with the descriptor as its one argument.
 pub const COMMAND: &str = "warden";
 
+struct Started {
+    child: Pid,
+    broker: Option<Broker>,
+    /// The thread that passes on what its terminal shows, if it has one.
+    screen: Option<JoinHandle<()>>,
+}
+
 /// The warden's `main`. Call it before any thread is started.
 pub fn run(lifeline_fd: i32) -> io::Result<()> {
-    let lifeline = Arc::new(UnixStream::from(linux::take_inherited(lifeline_fd)?));
-    let mut orders = BufReader::new(lifeline.try_clone()?);
-    let mut line = String::new();
-    orders.read_line(&mut line)?;
-    let mut order: Order = serde_json::from_str(&line)?;
-    if let Some(policy) = &mut order.sandbox {
-        policy.own.push(order.scratch.clone());
+    let lifeline = UnixStream::from(linux::take_inherited(lifeline_fd)?);
+    let mut orders = BufReader::new(lifeline.try_clone()?).lines();
+    let uplink = Arc::new(Uplink::new(lifeline));
+    let Some(first) = orders.next().transpose()? else { return Ok(()) };
+    let Start::<Program> { mut program, landlock_abi, tries_namespaces } =
+        serde_json::from_str(&first)?;
+    if let Some(policy) = &mut program.sandbox
+        && tries_namespaces
+        && linux::mount_private_devices(policy).is_err()
+    {
+        uplink.notify(&Notice::NoNamespaces);
+        return Ok(());
     }
 
-    match start(&order) {
-        Ok((child, broker)) => {
-            notify(&lifeline, &Notice::Started { pid: child.as_raw_pid().cast_unsigned() });
+    match start(&mut program, landlock_abi, &uplink) {
+        Ok(Started { child, broker, screen }) => {
+            uplink.notify(&Notice::Started { pid: child.as_raw_pid().cast_unsigned() });
             if let Some(broker) = broker {
-                let lifeline = lifeline.clone();
-                thread::spawn(move || {
-                    broker.serve(|what| notify(&lifeline, &Notice::Denied { what }))
-                });
+                thread::spawn(move || broker.serve());
             }
-            thread::spawn(move || relay_signals(orders, child));
-            reap(child, &lifeline);
+            let (for_orders, for_limits) = (uplink.clone(), uplink.clone());
+            thread::spawn(move || obey(orders, child, &for_orders));
+            let limits = program.limits;
+            thread::spawn(move || {
+                for_limits.notify(&Notice::Exceeded(limits.watch()));
+                kill_all(child);
+            });
+            reap(child, &uplink);
+            screen.map(JoinHandle::join);
         }
-        Err(error) => notify(&lifeline, &Notice::NotStarted { reason: error.to_string() }),
+        Err(error) => uplink.notify(&Notice::NotStarted { reason: error.to_string() }),
     }
-    fs::remove_dir_all(&order.scratch)
+    let removed = if program.keeps_scratch { Ok(()) } else { remove_scratch(&program.scratch) };
+    uplink.hang_up();
+    removed
 }
 
 /// Starts the child, and hands this process's stdio over to it.
-fn start(order: &Order) -> io::Result<(Pid, Option<Broker>)> {
+fn start(program: &mut Program, landlock_abi: u8, uplink: &Arc<Uplink>) -> io::Result<Started> {
     linux::become_warden()?;
-    DirBuilder::new().recursive(true).mode(0o700).create(&order.scratch)?;
-    let mut command = Command::new(&order.path);
+    DirBuilder::new().recursive(true).mode(0o700).create(&program.scratch)?;
+    let mut command = Command::new(&program.path);
     command
-        .args(&order.args)
-        .current_dir(&order.cwd)
-        .envs(order.env.iter().cloned())
-        .env("TMPDIR", &order.scratch)
-        .process_group(0);
-    if order.one_output {
-        command.stderr(io::stdout());
-    }
-    if let Some(name) = &order.name {
+        .args(&program.args)
+        .current_dir(&program.cwd)
+        .envs(program.env.iter().cloned())
+        .env("TMPDIR", &program.scratch);
+    if let Some(name) = &program.name {
         command.arg0(name);
     }
+    if program.stdio == Stdio::OneOutput {
+        command.stderr(io::stdout());
+    }
+    let terminal =
+        (program.stdio == Stdio::Terminal).then(|| Terminal::attach(&mut command)).transpose()?;
+    if let Some(policy) = &mut program.sandbox {
+        policy.own.push(program.scratch.canonicalize()?);
+        policy.own.extend(terminal.as_ref().map(|terminal| terminal.path.clone()));
+    }
 
-    let started = linux::spawn_confined(&mut command, order.sandbox.as_ref(), order.landlock_abi)?;
+    let policy = program.sandbox.as_ref();
+    let (child, listener) =
+        linux::spawn_confined(command, policy, landlock_abi, terminal.is_some())?;
+    let broker = listener
+        .zip(policy)
+        .map(|(listener, policy)| Broker::new(listener, policy, landlock_abi, uplink.clone()));
+    let screen = terminal.map(Terminal::relay).transpose()?;
 
     // The pipes are the child's now. Our copies would keep the daemon from seeing them close.
     let null = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
-    Ok(started)
+    Ok(Started { child, broker, screen })
 }
 
 /// Collects each descendant that ends, and reports the child's own exit. Returns when none is left.
-fn reap(child: Pid, lifeline: &UnixStream) {
+fn reap(child: Pid, uplink: &Uplink) {
     loop {
         match process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == child => {
-                notify(lifeline, &Notice::Exited { wait_status: status.as_raw() });
+                uplink.notify(&Notice::Exited { wait_status: status.as_raw() });
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => return,
@@ -95,22 +128,27 @@ fn reap(child: Pid, lifeline: &UnixStream) {
     }
 }
 
-/// Sends SIGTERM for each byte from the daemon. At the end of the stream, kills every descendant.
-fn relay_signals(mut orders: impl Read, child: Pid) {
-    while orders.read_exact(&mut [0]).is_ok() {
-        let _ = process::kill_process_group(child, Signal::TERM);
+/// At the end of the daemon's orders, it kills every descendant.
+fn obey(orders: impl Iterator<Item = io::Result<String>>, child: Pid, uplink: &Uplink) {
+    let signal = |signal| _ = process::kill_process_group(child, signal);
+    for order in orders.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
+        match order {
+            Order::Terminate => [Signal::TERM, Signal::CONT].into_iter().for_each(signal),
+            Order::Pause => signal(Signal::STOP),
+            Order::Resume => signal(Signal::CONT),
+            Order::Connect { dial, to } => uplink.answer(dial, to),
+        }
     }
+    kill_all(child);
+}
+
+/// Each death hands us the next generation, until `reap` finds none and ends this process.
+fn kill_all(child: Pid) {
     let _ = process::kill_process_group(child, Signal::KILL);
-    // Each death hands us the next generation, until `reap` finds none and ends this process.
     loop {
         for pid in linux::own_children() {
             let _ = process::kill_process(pid, Signal::KILL);
         }
         thread::sleep(Duration::from_millis(2));
     }
-}
-
-fn notify(mut lifeline: &UnixStream, notice: &Notice) {
-    // If the daemon is gone, `relay_signals` is finding that out.
-    let _ = lifeline::line(notice).and_then(|line| lifeline.write_all(&line));
 }

@@ -190,6 +190,15 @@ pub struct ApprovalRequest {
     /// The child agent that asks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub child_session_id: Option<String>,
+    /// It is no tool call: a running command wants a `network` host or a `path`.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub widens: bool,
+    /// Further hosts, as `HOST:PORT`, that the answer holds for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<String>,
+    /// The folder that an answer of `allow_project` holds for. Without it, that answer is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<PathBuf>,
 }
 
 /// A child agent's turn, which is in a session of its own.

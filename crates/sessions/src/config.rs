@@ -30,9 +30,11 @@ pub trait SessionConfig: Send + Sync {
     /// A turn's variables over its session's.
     fn overlay_env(&self, session: &Environment, turn: &Environment) -> Environment;
 
+    /// `settings` are the turn's, over the session's.
     fn workspace(
         &self,
         session: &SessionRecord,
+        settings: &Settings,
         env: Option<&Environment>,
     ) -> Result<WorkspaceSettings, TurnError>;
 

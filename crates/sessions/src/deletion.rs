@@ -3,6 +3,7 @@
 use futures_util::future::{join, join_all};
 use turnhouse_home::Home;
 use turnhouse_store::Store;
+use turnhouse_workspace::session::ShellHandle;
 
 use crate::end_hooks::SessionEnd;
 
@@ -14,13 +15,15 @@ pub struct Deletion {
     /// Each before its parent.
     pub(crate) ids: Vec<String>,
     pub(crate) ends: Vec<SessionEnd>,
+    pub(crate) shells: Vec<ShellHandle>,
 }
 
 impl Deletion {
-    /// Tells the hooks, and takes the sessions off the disk. If that is cut short, the next start
+    /// Ends their commands, tells the hooks, and takes the sessions off the disk. If that is cut short, the next start
     /// finishes it.
     pub async fn complete(self) {
-        let Self { home, store, ids, ends } = self;
+        let Self { home, store, ids, ends, shells } = self;
+        join_all(shells.iter().map(ShellHandle::end)).await;
         let spills: Vec<_> = ids.iter().map(|id| home.spill(id)).collect();
         let purged = async {
             let remove =

@@ -28,7 +28,7 @@ pub use environments::size as environment_size;
 pub use error::{InvalidPrompt, SessionError};
 pub use relay::{LiveFeed, Subscriber};
 pub use retention::keep_pruning;
-pub use session::{Queued, Subscription};
+pub use session::{Queued, Role, Subscription};
 pub use sessions::Sessions;
 pub use turn::{ChildSessions, TurnRequest, Turns, Work};
 

@@ -7,11 +7,12 @@ use turnhouse_engine::{ApprovalAnswer, SessionId, TurnId};
 use turnhouse_home::Home;
 use turnhouse_host::Host;
 use turnhouse_protocol::{
-    EventKind,
+    ApprovalRequest, EventKind,
     api::{self, Environment, SessionInfo, SessionPage},
 };
 use turnhouse_settings::Settings;
 use turnhouse_store::{SessionRecord, Store};
+use turnhouse_workspace::session::{ShellHandle, ShellSessions};
 
 use crate::{
     PAGE_BYTES,
@@ -20,7 +21,7 @@ use crate::{
     end_hooks::{EndHooks, SessionEnd},
     environments::Environments,
     error::SessionError,
-    session::{OpenSessions, Session, Subscription},
+    session::{OpenSessions, Role, Session, Subscription},
     spending::Spending,
 };
 
@@ -39,11 +40,18 @@ pub struct Sessions {
     pub(crate) environments: Environments,
     pub(crate) end_hooks: EndHooks,
     spending: Spending,
+    shells: Arc<ShellSessions>,
 }
 
 impl Sessions {
     /// `host` runs the hooks.
-    pub fn new(home: Home, store: Store, host: Arc<Host>, config: Arc<dyn SessionConfig>) -> Self {
+    pub fn new(
+        home: Home,
+        store: Store,
+        host: Arc<Host>,
+        shells: Arc<ShellSessions>,
+        config: Arc<dyn SessionConfig>,
+    ) -> Self {
         Self {
             home,
             open: OpenSessions::new(store.clone()),
@@ -53,6 +61,7 @@ impl Sessions {
             environments: Environments::default(),
             end_hooks: EndHooks::new(host),
             spending: Spending::default(),
+            shells,
         }
     }
 
@@ -172,9 +181,21 @@ impl Sessions {
         &self,
         id: &SessionId,
         after: u64,
-        is_approver: bool,
+        role: Role,
     ) -> Result<Subscription, SessionError> {
-        self.session(id).subscribe(after, is_approver).await
+        self.session(id).subscribe(after, role).await
+    }
+
+    /// The way to the commands that have outlasted their calls.
+    pub async fn shell(&self, id: &SessionId) -> Result<ShellHandle, SessionError> {
+        self.session(id).describe().await?;
+        Ok(self.shells.of(id))
+    }
+
+    /// A request for approval that has no answer yet.
+    pub async fn request(&self, approval_id: &str) -> Result<ApprovalRequest, SessionError> {
+        let session = self.open.asking(approval_id).ok_or(SessionError::NoApproval)?;
+        session.request(approval_id.to_owned()).await
     }
 
     /// Answers a request for approval. The first answer counts.
@@ -187,8 +208,8 @@ impl Sessions {
         session.answer(approval_id.to_owned(), answer).await
     }
 
-    /// Tells the hooks of each session that has run a turn, as the daemon stops. All of them
-    /// together get the time of one hook.
+    /// Ends each session's commands and tells its hooks, as the daemon stops. All of the hooks
+    /// together get the time of one.
     pub async fn end_all(&self) {
         let config = &*self.config();
         let tell = |id| async move {
@@ -198,7 +219,10 @@ impl Sessions {
         };
         let told =
             stream::iter(self.end_hooks.take_used()).for_each_concurrent(END_HOOKS_AT_ONCE, tell);
-        let _ = tokio::time::timeout(config.limits().hook_timeout, told).await;
+        let _ = tokio::join!(
+            tokio::time::timeout(config.limits().hook_timeout, told),
+            self.shells.end_all()
+        );
     }
 
     pub(crate) fn config(&self) -> Arc<dyn SessionConfig> {
@@ -210,7 +234,8 @@ impl Sessions {
     }
 
     fn deletion(&self, ids: Vec<String>, ends: Vec<SessionEnd>) -> Deletion {
-        Deletion { home: self.home.clone(), store: self.store.clone(), ids, ends }
+        let shells = ids.iter().map(|id| self.shells.of(id)).collect();
+        Deletion { home: self.home.clone(), store: self.store.clone(), ids, ends, shells }
     }
 
     fn info(&self, record: SessionRecord) -> SessionInfo {

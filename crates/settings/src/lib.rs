@@ -4,7 +4,10 @@
 //! has said how a turn overrides it, and how a child agent narrows it. The same holds for
 //! the fields of [`Sampling`] and [`Limits`], whose methods are beside them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{Limits, ModelId, Sampling, api::Approval};
@@ -19,6 +22,9 @@ pub struct Settings {
     pub cwd: Option<PathBuf>,
     /// The name of a configured workspace, whose root `cwd` was when the session was created.
     pub workspace: Option<String>,
+    /// The top of the repository that `cwd` was in when the session was created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<PathBuf>,
     /// Stored apart, since a session takes on the model that replied last.
     #[serde(skip)]
     pub model: Option<ModelId>,
@@ -34,6 +40,12 @@ pub struct Settings {
     #[serde(skip)]
     pub inspect_only: bool,
     pub limits: Option<Limits>,
+    /// What commands may reach beyond the config's `[shell]`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub allow_hosts: BTreeSet<String>,
+    /// Canonical folders that tools may use beside the workspace.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub add_dirs: BTreeSet<PathBuf>,
     /// The name of the profile that a child agent began with.
     pub profile: Option<String>,
 }
@@ -56,6 +68,7 @@ impl Settings {
     pub fn overlay(self, upper: Self) -> Self {
         Self {
             cwd: upper.cwd.or(self.cwd),
+            repository: upper.repository.or(self.repository),
             workspace: upper.workspace.or(self.workspace),
             model: upper.model.or(self.model),
             system: upper.system.or(self.system),
@@ -69,6 +82,8 @@ impl Settings {
             },
             inspect_only: self.inspect_only || upper.inspect_only,
             limits: upper.limits.or(self.limits),
+            allow_hosts: &self.allow_hosts | &upper.allow_hosts,
+            add_dirs: &self.add_dirs | &upper.add_dirs,
             profile: upper.profile.or(self.profile),
         }
     }
@@ -81,11 +96,15 @@ impl Settings {
         Self {
             // Authority: never more than the parent's.
             cwd: self.cwd,
+            repository: self.repository,
             workspace: self.workspace,
             tools: intersection(self.tools, asked.tools),
             approval: self.approval,
             inspect_only: self.inspect_only || asked.inspect_only,
             limits: Some(limits),
+            // `bounds` gives it those of each turn that runs it.
+            allow_hosts: BTreeSet::new(),
+            add_dirs: BTreeSet::new(),
             // Preferences: the child's own, or else the parent's.
             model: asked.model.or(self.model),
             system: asked.system.or(self.system),
@@ -104,8 +123,11 @@ impl Settings {
             tools: self.tools.clone(),
             approval: Some(self.approval()),
             inspect_only: self.inspect_only,
+            allow_hosts: self.allow_hosts.clone(),
+            add_dirs: self.add_dirs.clone(),
             // The same in every turn of the parent's session, so `narrow` has seen to them.
             cwd: None,
+            repository: None,
             workspace: None,
             limits: None,
             // Preferences, which a child keeps.

@@ -49,6 +49,7 @@ struct Selection {
     wanted: Option<Vec<String>>,
     inspect_only: bool,
     restrictions: Restrictions,
+    reach: String,
 }
 
 /// The registry, as one turn sees it.
@@ -73,6 +74,7 @@ impl Registry {
             wanted: spec.settings.tools.clone(),
             inspect_only: spec.settings.inspect_only,
             restrictions: spec.workspace.restrictions.clone().unwrap_or_default(),
+            reach: spec.workspace.reach(),
         };
         TurnTools { registry: self, selection, index: OnceLock::new() }
     }
@@ -109,7 +111,12 @@ impl Registry {
         let mut tools = Vec::new();
         for entry in built_in::ALL.iter().filter(|it| selection.has(it.name, it.inspects)) {
             let others = tools.iter().chain(&extensions).map(Registered::spec).collect();
-            let listing = Listing { restrictions: &selection.restrictions, index, others };
+            let listing = Listing {
+                restrictions: &selection.restrictions,
+                reach: &selection.reach,
+                index,
+                others,
+            };
             tools.extend((entry.register)(&listing, &self.services));
         }
         tools.extend(extensions);

@@ -7,9 +7,22 @@ use tokio_util::sync::CancellationToken;
 use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolOutput;
 
-/// The terms on which one operation runs.
+use crate::session::{Granted, Oversight};
+
+/// Whose call it is.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CallIds {
+    #[serde(default)]
+    pub session_id: String,
+    pub turn_id: String,
+    /// None outside a staged task.
+    pub stage: Option<String>,
+    pub call_id: String,
+}
+
+/// What any operation is held to.
 #[derive(Clone)]
-pub struct Terms {
+pub struct CallLimits {
     /// Operations that can stop at a sensible place keep their output within this.
     pub max_bytes: usize,
     /// Asks the operation to clean up and return what it has.
@@ -17,7 +30,15 @@ pub struct Terms {
     pub progress: Arc<dyn Fn(String) + Send + Sync>,
 }
 
-impl Terms {
+/// The terms on which a command runs.
+pub(crate) struct Terms {
+    pub(crate) limits: CallLimits,
+    pub(crate) ids: CallIds,
+    pub(crate) granted: Granted,
+    pub(crate) oversight: Arc<dyn Oversight>,
+}
+
+impl CallLimits {
     /// What is left of `max_bytes` once there is room for a note that says there is more.
     pub(crate) fn room(&self) -> usize {
         const NOTE_BYTES: usize = 96;
@@ -32,6 +53,26 @@ pub struct Target {
     pub subject: String,
     /// Where the path leads.
     pub path: Option<PathBuf>,
+    pub consent: Consent,
+}
+
+/// What it takes for a call to run, beside what its tool says of itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Consent {
+    /// It counts as read-only.
+    Needless,
+    #[default]
+    Usual,
+    /// It changes what git will run outside the sandbox, so no rule or mode can allow it.
+    Always,
+}
+
+impl Target {
+    /// For a call that names no file.
+    pub fn of(subject: impl Into<String>) -> Self {
+        Self { subject: subject.into(), path: None, consent: Consent::Usual }
+    }
 }
 
 pub enum Ran {

@@ -45,6 +45,18 @@ pub enum OperationError {
     BeyondPermit,
     #[error("The command did not run: the workspace's path has become a link to another folder.")]
     RootMoved,
+    #[error("That folder is outside the workspace, and can only be read.")]
+    ReadOnly,
+    #[error("There is no such process. It has ended, or the daemon has been restarted.")]
+    NoProcess,
+    #[error("The process takes no more input.")]
+    NoInput,
+    #[error("The process is not reading its input. It has been given the first {0} bytes of this.")]
+    InputFull(usize),
+    #[error("The action `input` needs `text`.")]
+    NoText,
+    #[error("The command did not run: {0} processes are running already. Stop one first.")]
+    TooManyProcesses(usize),
     #[error("There is no such command.")]
     NoCommand,
     #[error("The variable {0} may not be set: it is not in the workspace's `env_allow`.")]

@@ -17,7 +17,8 @@ use rustix::fs::OFlags;
 use crate::{
     call::Target,
     error::OperationError,
-    operation::{Operand, Operation},
+    operation::Operation,
+    repository::Repository,
     settings::{Restrictions, WorkspaceSettings},
 };
 
@@ -29,6 +30,8 @@ pub(crate) struct Folder {
     settings: Arc<WorkspaceSettings>,
     /// Every access goes through this handle, which has the last word on what is inside.
     dir: Arc<Dir>,
+    /// False for another that the session may use.
+    is_the_sessions: bool,
 }
 
 /// A path beneath the folder that had no link in it when it was resolved. It is opened without
@@ -66,7 +69,11 @@ fn open_shared(root: &Path) -> io::Result<Arc<Dir>> {
 impl Folder {
     pub(crate) fn open(mut settings: WorkspaceSettings) -> io::Result<Self> {
         settings.root = fs::canonicalize(&settings.root)?;
-        Ok(Self { dir: open_shared(&settings.root)?, settings: settings.into() })
+        Ok(Self {
+            dir: open_shared(&settings.root)?,
+            settings: settings.into(),
+            is_the_sessions: true,
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -95,23 +102,45 @@ impl Folder {
 
     /// What the operation would act on now, with every link followed.
     pub(crate) fn target(&self, operation: &Operation) -> Target {
-        match operation.operand() {
-            Operand::Command(command) => Target { subject: command.to_owned(), path: None },
-            Operand::Path(path) => {
-                self.settings.target_at(self.locate(path, operation.follows_last_link()).ok())
-            }
+        self.settings
+            .target(operation, |path| self.locate(path, operation.follows_last_link()).ok())
+    }
+
+    /// The folder in which a file operation finds `located`: this one, one that was added, or for
+    /// reading, the repository that this one is in.
+    pub(crate) fn holding(&self, located: &Path, writes: bool) -> Result<Self, OperationError> {
+        let holds = |root: &PathBuf| located.starts_with(root);
+        if holds(&self.settings.root) {
+            return Ok(self.clone());
+        }
+        let root = match self.settings.added.iter().find(|root| holds(root)) {
+            Some(added) => added.clone(),
+            None => match Repository::around(&self.settings).map(|it| it.top).filter(holds) {
+                Some(_) if writes => return Err(OperationError::ReadOnly),
+                top => top.ok_or(OperationError::Outside)?,
+            },
+        };
+        let other =
+            Self::open(WorkspaceSettings { root: root.clone(), ..(*self.settings).clone() })?;
+        if other.path() == root {
+            Ok(Self { is_the_sessions: false, ..other })
+        } else {
+            Err(OperationError::Outside)
         }
     }
 
-    /// Admits a file operation's path. `located` is where `target` found that it leads.
-    pub(crate) fn admit(&self, path: &str, located: &Path) -> Result<Resolved, OperationError> {
-        if path.starts_with("~/") {
-            return Err(OperationError::Outside);
-        }
+    /// A path beneath it, as the model can give it back.
+    pub(crate) fn shown(&self, relative: &Path) -> String {
+        let start = if self.is_the_sessions { Path::new("") } else { self.path() };
+        start.join(relative).display().to_string()
+    }
+
+    /// Admits a file operation's path. `located` is where `target` found that it leads, and `link` is the
+    /// same with its last part not followed.
+    pub(crate) fn admit(&self, link: &Path, located: &Path) -> Result<Resolved, OperationError> {
         self.settings.admit(located, located.is_dir())?;
         // A secret's name may be that of a link to a file with a harmless one.
-        if let Err(OperationError::Secret) = self.settings.admit(&self.locate(path, false)?, false)
-        {
+        if let Err(OperationError::Secret) = self.settings.admit(link, false) {
             return Err(OperationError::Secret);
         }
         Ok(Resolved(located.strip_prefix(self.path()).unwrap_or(located).to_owned()))

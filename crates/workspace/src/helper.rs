@@ -14,10 +14,9 @@ pub fn program(command: &str, scratch: &Path) -> io::Result<Program> {
         name: Some("turnhouse".into()),
         args: vec![command.into()],
         cwd: "/".into(),
-        env: Vec::new(),
-        one_output: false,
         // Its input has no way to a file or a socket, so it runs where there is no sandbox too.
         sandbox: sandbox::check(&Network::None).ok().map(|()| Policy::default()),
         scratch: new_scratch(scratch),
+        ..Program::default()
     })
 }

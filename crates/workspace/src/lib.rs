@@ -4,6 +4,7 @@
 //! nothing of models, or of the tools that ask for these operations.
 
 mod call;
+mod clock;
 mod commands;
 mod error;
 mod files;
@@ -13,13 +14,19 @@ mod local;
 pub mod operation;
 pub mod pdf;
 pub mod remote;
+mod repository;
+pub mod session;
 mod settings;
 mod spill;
+mod triggers;
 mod workspace;
 
-pub use call::{Ran, Target, Terms, timed_out};
+pub use call::{CallIds, CallLimits, Consent, Ran, Target, timed_out};
+pub use clock::Clock;
+pub use commands::{CHANGED_TRIGGERS, registry_hosts};
 pub use error::OperationError;
 pub use files::attachment_type;
 pub use operation::{Operation, OperationKind};
+pub use repository::repository_top;
 pub use settings::{Remote, Restrictions, SecretFiles, ShellSettings, WorkspaceSettings};
 pub use workspace::{Ready, Workspace};

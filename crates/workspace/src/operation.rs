@@ -19,13 +19,24 @@ pub enum OperationKind {
     Delete,
     Shell,
     Command,
+    /// It is allowed wherever `shell` is.
+    Process,
 }
 
 impl OperationKind {
+    pub const fn runs_commands(self) -> bool {
+        matches!(self, Self::Shell | Self::Command | Self::Process)
+    }
+
     pub const fn is_read_only(self) -> bool {
         match self {
             Self::Read | Self::List | Self::Search => true,
-            Self::Write | Self::Edit | Self::Delete | Self::Shell | Self::Command => false,
+            Self::Write
+            | Self::Edit
+            | Self::Delete
+            | Self::Shell
+            | Self::Command
+            | Self::Process => false,
         }
     }
 }
@@ -42,9 +53,10 @@ pub enum Operation {
     Delete(Delete),
     Shell(Shell),
     Command(Command),
+    Process(Attend),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Read {
     pub path: String,
     /// The first line, from 1.
@@ -88,6 +100,28 @@ pub struct Delete {
 #[derive(Serialize, Deserialize)]
 pub struct Shell {
     pub command: String,
+    /// With either of these, it outlasts the call.
+    #[serde(default)]
+    pub background: bool,
+    #[serde(default)]
+    pub tty: bool,
+}
+
+/// Something to do with a command that has outlasted its call.
+#[derive(Serialize, Deserialize)]
+pub struct Attend {
+    pub id: String,
+    pub action: ProcessAction,
+    pub text: Option<String>,
+    pub wait_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ProcessAction {
+    Output,
+    Input,
+    Stop,
 }
 
 /// One of the workspace's named commands.
@@ -101,8 +135,10 @@ pub struct Command {
 /// What an operation acts on, as its caller wrote it.
 pub(crate) enum Operand<'a> {
     Path(&'a str),
-    /// A command line, or the id of a named command.
+    /// A command line, the id of a named command, or what is typed to a process.
     Command(&'a str),
+    /// A process that has been approved already, which is only read or stopped.
+    Process,
 }
 
 impl Operation {
@@ -118,6 +154,7 @@ impl Operation {
             OperationKind::Delete => from_value(arguments).map(Self::Delete),
             OperationKind::Shell => from_value(arguments).map(Self::Shell),
             OperationKind::Command => from_value(arguments).map(Self::Command),
+            OperationKind::Process => from_value(arguments).map(Self::Process),
         }
     }
 
@@ -131,6 +168,7 @@ impl Operation {
             Self::Delete(_) => OperationKind::Delete,
             Self::Shell(_) => OperationKind::Shell,
             Self::Command(_) => OperationKind::Command,
+            Self::Process(_) => OperationKind::Process,
         }
     }
 
@@ -143,9 +181,13 @@ impl Operation {
             Self::List(among) | Self::Search(Search { among, .. }) => {
                 Operand::Path(among.path.as_deref().unwrap_or("."))
             }
-            Self::Shell(Shell { command }) | Self::Command(Command { id: command, .. }) => {
+            Self::Shell(Shell { command, .. }) | Self::Command(Command { id: command, .. }) => {
                 Operand::Command(command)
             }
+            Self::Process(Attend { action: ProcessAction::Input, text, .. }) => {
+                Operand::Command(text.as_deref().unwrap_or(""))
+            }
+            Self::Process(_) => Operand::Process,
         }
     }
 

@@ -8,16 +8,19 @@ use std::{
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use turnhouse_process::sandbox::Network;
+use turnhouse_gate::trust::Network;
+use turnhouse_process::Limits;
 use turnhouse_protocol::api::Environment;
 
 use crate::{
-    call::Target,
+    call::{Consent, Target},
     error::OperationError,
-    operation::{Operation, OperationKind},
+    operation::{Operand, Operation, OperationKind},
+    triggers,
 };
 
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+const IDLE: Duration = Duration::from_secs(4 * 60 * 60);
 const DEFAULT_SECRETS: [&str; 15] = [
     ".env",
     ".env.*",
@@ -40,11 +43,16 @@ const DEFAULT_SECRETS: [&str; 15] = [
 #[derive(Clone, Default)]
 pub struct WorkspaceSettings {
     pub root: PathBuf,
+    /// The top of the repository that the session began in. None above it counts, so a command gains
+    /// nothing by removing its `.git`.
+    pub repository: Option<PathBuf>,
+    /// Canonical folders that tools may use as they do `root`.
+    pub added: Vec<PathBuf>,
     /// Canonical paths that no tool may reach, even inside `root`.
     pub private: Vec<PathBuf>,
     /// Where output that was too long is kept. `read` can read this one private folder.
     pub spill: PathBuf,
-    /// Where each command gets a temporary folder.
+    /// Where each session gets a temporary folder.
     pub scratch: PathBuf,
     /// The stem of the lock files through which several processes take turns to write.
     pub locks: Option<PathBuf>,
@@ -54,6 +62,8 @@ pub struct WorkspaceSettings {
     pub restrictions: Option<Restrictions>,
     /// The client's environment, unfiltered.
     pub env: Environment,
+    /// On a node, the node's own, which has the proxy that leads out of its network.
+    pub node_env: Option<Environment>,
     /// The variables that hold providers' keys.
     pub key_variables: Vec<String>,
     /// The canonical paths of the files that do.
@@ -108,12 +118,69 @@ impl WorkspaceSettings {
         }
     }
 
-    /// The target of a file operation whose path leads to `path`.
-    pub(crate) fn target_at(&self, path: Option<PathBuf>) -> Target {
+    /// What the operation would act on. `locate` says where a path leads.
+    pub(crate) fn target(
+        &self,
+        operation: &Operation,
+        locate: impl FnOnce(&str) -> Option<PathBuf>,
+    ) -> Target {
+        let written = match operation.operand() {
+            Operand::Path(written) => written,
+            Operand::Command(command) => return Target::of(command),
+            Operand::Process => return Target { consent: Consent::Needless, ..Target::of("") },
+        };
+        let path = locate(written);
         let relative = path.as_deref().map(|path| path.strip_prefix(&self.root).unwrap_or(path));
         let subject = relative.map(|path| path.display().to_string()).unwrap_or_default();
-        Target { subject, path }
+        let is_a_trigger = !operation.kind().is_read_only()
+            && (is_gits_own(subject.as_ref())
+                || path.as_deref().is_some_and(|path| self.is_a_hook(path)));
+        Target {
+            subject,
+            path,
+            consent: if is_a_trigger { Consent::Always } else { Consent::Usual },
+        }
     }
+
+    /// Hooks may be kept outside `.git`. Only the machine that has the folder can tell.
+    fn is_a_hook(&self, path: &Path) -> bool {
+        self.remote.is_none()
+            && triggers::paths(self).iter().any(|trigger| path.starts_with(trigger))
+    }
+
+    /// What commands may reach, in words for the model.
+    pub fn reach(&self) -> String {
+        let ShellSettings { read, write, network, sandbox, .. } = &self.shell;
+        if !sandbox {
+            return String::new();
+        }
+        let and = |paths: &[&[PathBuf]]| {
+            String::from_iter(paths.concat().iter().map(|path| format!(", {}", path.display())))
+        };
+        let network = match network {
+            Network::Any(true) => "It may use the network".to_owned(),
+            Network::List(entries) if !entries.is_empty() => {
+                let entries = Vec::from_iter(entries.iter().map(ToString::to_string)).join(", ");
+                let others = if network.only_ports().is_some() {
+                    ""
+                } else {
+                    ", and its own servers on localhost. The user is asked about other hosts"
+                };
+                format!("It may reach {entries}{others}")
+            }
+            _ => "It may reach its own servers on localhost. The user is asked about other hosts"
+                .to_owned(),
+        };
+        format!(
+            "It runs in a sandbox: it writes the workspace{} and $TMPDIR, and also reads the repository{} and the system. {network}.",
+            and(&[&self.added, write]),
+            and(&[read]),
+        )
+    }
+}
+
+fn is_gits_own(path: &Path) -> bool {
+    path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
 }
 
 /// How to reach a workspace on another machine.
@@ -137,11 +204,22 @@ pub struct ShellSettings {
     /// Variables that are passed on although their names suggest a secret.
     pub env: Vec<String>,
     pub sandbox: bool,
+    pub limits: Limits,
+    /// After this long with no command, a session's processes and its temporary folder go.
+    pub idle: Duration,
 }
 
 impl Default for ShellSettings {
     fn default() -> Self {
-        Self { read: vec![], write: vec![], network: Network::None, env: vec![], sandbox: true }
+        Self {
+            read: vec![],
+            write: vec![],
+            network: Network::default(),
+            env: vec![],
+            sandbox: true,
+            limits: Limits::default(),
+            idle: IDLE,
+        }
     }
 }
 
@@ -160,6 +238,7 @@ pub struct Restrictions {
 
 impl Restrictions {
     pub fn allows(&self, tool: OperationKind) -> bool {
+        let tool = if tool == OperationKind::Process { OperationKind::Shell } else { tool };
         self.operations.as_ref().is_none_or(|allowed| allowed.contains(&tool))
     }
 }

@@ -10,13 +10,15 @@ use std::{
 use turnhouse_gate::ToolPermit;
 
 use crate::{
-    call::{Ran, Target, Terms},
+    call::{CallIds, CallLimits, Ran, Target, Terms},
     error::OperationError,
     files,
     folder::Folder,
-    local,
+    local::{self, Approved},
     operation::{Operand, Operation, OperationKind, Read},
-    remote::{CallIds, Connection, Link, Unreachable},
+    remote::{Connection, Unreachable},
+    repository::Repository,
+    session::{Attendance, Consents, Granted, InUse, ShellHandle},
     settings::{Remote, Restrictions, WorkspaceSettings},
     spill,
 };
@@ -29,12 +31,13 @@ const INSTRUCTIONS: &str = "AGENTS.md";
 pub struct Workspace {
     settings: Arc<WorkspaceSettings>,
     location: Location,
+    shell: ShellHandle,
 }
 
 #[derive(Clone)]
 enum Location {
     Local(Folder),
-    Remote(Remote, Link),
+    Remote(Remote),
 }
 
 /// An operation with nothing left to wait for.
@@ -42,6 +45,8 @@ pub struct Ready {
     operation: Operation,
     ids: CallIds,
     runner: Runner,
+    session: InUse,
+    granted: Granted,
 }
 
 enum Runner {
@@ -52,13 +57,13 @@ enum Runner {
 }
 
 impl Workspace {
-    /// A remote one is not reached until an operation runs, and then through `link`.
-    pub fn open(settings: WorkspaceSettings, link: &Link) -> io::Result<Self> {
+    /// A remote one is not reached until an operation runs, and then through `shell`'s link.
+    pub fn open(settings: WorkspaceSettings, shell: ShellHandle) -> io::Result<Self> {
         Ok(if let Some(remote) = settings.remote.clone() {
-            Self { settings: settings.into(), location: Location::Remote(remote, link.clone()) }
+            Self { settings: settings.into(), location: Location::Remote(remote), shell }
         } else {
             let folder = Folder::open(settings)?;
-            Self { settings: folder.settings().clone(), location: Location::Local(folder) }
+            Self { settings: folder.settings().clone(), location: Location::Local(folder), shell }
         })
     }
 
@@ -79,6 +84,14 @@ impl Workspace {
         }
     }
 
+    /// The top of its repository, or else its own folder. A configured workspace is in no project.
+    pub fn project(&self) -> Option<PathBuf> {
+        let top = || {
+            Repository::around(&self.settings).map_or_else(|| self.path().to_owned(), |it| it.top)
+        };
+        self.restrictions().is_none().then(top)
+    }
+
     pub fn restrictions(&self) -> Option<&Restrictions> {
         self.settings.restrictions.as_ref()
     }
@@ -90,10 +103,11 @@ impl Workspace {
 
     /// In a remote workspace this follows no links, since only the node can see them.
     pub fn target(&self, operation: &Operation) -> Target {
-        match (&self.location, operation.operand()) {
-            (Location::Local(folder), _) => folder.target(operation),
-            (_, Operand::Path(path)) => self.settings.target_at(Some(self.normalised(path))),
-            (_, Operand::Command(command)) => Target { subject: command.to_owned(), path: None },
+        match &self.location {
+            Location::Local(folder) => folder.target(operation),
+            Location::Remote(_) => {
+                self.settings.target(operation, |path| Some(self.normalised(path)))
+            }
         }
     }
 
@@ -124,29 +138,44 @@ impl Workspace {
         }
     }
 
-    /// Opens the link to a remote workspace, if this operation needs that.
-    pub async fn ready(&self, operation: Operation, ids: CallIds) -> Result<Ready, Unreachable> {
-        let runner = match (spill::file_read_by(&operation, &self.settings.spill), &self.location) {
+    /// Opens the link to a remote workspace, if this operation needs that. While it runs, the caller has
+    /// to put the questions of the session's commands to the user.
+    pub async fn ready(
+        &self,
+        operation: Operation,
+        ids: CallIds,
+        consents: Consents,
+    ) -> Result<(Ready, Attendance), Unreachable> {
+        let WorkspaceSettings { scratch, shell, spill, .. } = &*self.settings;
+        let session = self.shell.enter(scratch, shell.idle);
+        if operation.kind().runs_commands() {
+            session.keep();
+        }
+        let runner = match (spill::file_read_by(&operation, spill), &self.location) {
             (Some(file), _) => Runner::Spill(file),
             (None, Location::Local(folder)) => Runner::Folder(folder.clone()),
-            (None, Location::Remote(remote, link)) => {
-                Runner::Node(link.connection(&self.settings, remote, &ids).await?)
-            }
+            (None, Location::Remote(remote)) => Runner::Node(
+                session
+                    .0
+                    .link
+                    .connection(&self.settings, remote, &ids, &session.0.overseer)
+                    .await?,
+            ),
         };
-        Ok(Ready { operation, ids, runner })
+        let (mut attendance, granted) = session.0.overseer.attend(&ids, &shell.network, consents);
+        if !operation.kind().runs_commands() {
+            attendance.close();
+        }
+        Ok((Ready { operation, ids, runner, session, granted }, attendance))
     }
 
     /// The folder's AGENTS.md as `Read` would give it, if it is here and can be read.
     pub async fn instructions(&self, max_bytes: usize) -> Option<String> {
         let Location::Local(folder) = &self.location else { return None };
         folder.has(INSTRUCTIONS.as_ref()).ok()?;
-        let read = Operation::Read(Read { path: INSTRUCTIONS.into(), offset: None, limit: None });
-        let target = folder.target(&read);
-        let call = Terms { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
-        match local::perform(folder, read, &target.subject, call).await {
-            Ran::Done(output) if !output.is_error => Some(output.content.text()),
-            _ => None,
-        }
+        let read = Read { path: INSTRUCTIONS.into(), offset: None, limit: None };
+        let limits = CallLimits { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
+        local::read(folder, read, &limits).await.ok().map(|output| output.content.text())
     }
 
     /// Keeps output that is too long for the history in a file, and gives the words that tell a model
@@ -173,23 +202,26 @@ impl Workspace {
 impl Ready {
     /// Every failure is a result that the model can act on. `timeout` is for a node, which keeps to
     /// it even if the link is lost.
-    pub async fn run(self, permit: ToolPermit, call: Terms, timeout: Duration) -> Ran {
-        let Self { operation, ids, runner } = self;
+    pub async fn run(self, permit: ToolPermit, limits: CallLimits, timeout: Duration) -> Ran {
+        let Self { operation, ids, runner, session, granted } = self;
         let scope = permit.scope();
         if scope.is_read_only && !operation.kind().is_read_only() {
             return Ran::Done(OperationError::BeyondPermit.into());
         }
+        let approved =
+            Approved { subject: scope.subject.clone(), was_explicit: scope.was_explicit };
+        let call = Terms { limits, ids, granted, oversight: session.0.overseer.clone() };
         match (runner, operation) {
             (Runner::Spill(file), Operation::Read(read)) => {
-                let page = local::blocking(move || files::read_spilled(&file, &read, &call));
+                let page = local::blocking(move || files::read_spilled(&file, &read, &call.limits));
                 Ran::Done(page.await.unwrap_or_else(Into::into))
             }
             (Runner::Spill(_), _) => Ran::Done(OperationError::Private.into()),
             (Runner::Folder(folder), operation) => {
-                local::perform(&folder, operation, &scope.subject, call).await
+                local::perform(&folder, &session.0.commands, operation, &approved, call).await
             }
             (Runner::Node(connection), operation) => {
-                connection.run(&operation, &scope.subject, ids, timeout, call).await
+                connection.run(&operation, approved, timeout, call).await
             }
         }
     }

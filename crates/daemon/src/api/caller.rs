@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
-use turnhouse_sessions::SessionError;
+use turnhouse_sessions::{Role, SessionError};
 
 use super::{error::ApiError, outlet::Outlet};
 
@@ -17,6 +17,8 @@ use super::{error::ApiError, outlet::Outlet};
 pub(super) struct Caller {
     pub(super) pid: Option<u32>,
     pub(super) outlet: Outlet,
+    /// The highest that the connection has subscribed with.
+    pub(super) role: Arc<Mutex<Option<Role>>>,
     /// No more requests will come, and those that came are answered.
     pub(super) finished: CancellationToken,
     /// Nobody is there to read a reply.

@@ -107,6 +107,7 @@ impl Connection {
         released.cancel();
         Caller {
             pid: self.pid,
+            role: Arc::default(),
             outlet: self.router.outlet.clone(),
             finished: self.finished.clone(),
             gone: self.gone.clone(),

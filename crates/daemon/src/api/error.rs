@@ -31,6 +31,10 @@ pub(crate) enum ApiError {
     NoMethod(String),
     #[error("invalid params: {0}")]
     Params(String),
+    #[error("the session has no such process; `turnhouse session ps` lists them")]
+    NoProcess,
+    #[error("this request widens the sandbox; subscribe with `approver` and `widen` to answer it")]
+    NoWidener,
     #[error("busy: there are too many {0}; try again when some have ended")]
     Busy(&'static str),
     #[error(transparent)]
@@ -82,6 +86,8 @@ impl From<ApiError> for ErrorObjectOwned {
                 (REFUSED, Some(json!({"code": refusal.code()})))
             }
             E::Session(S::NoSession | S::NoTurn | S::NoApproval | S::TurnEnded)
+            | E::NoProcess
+            | E::NoWidener
             | E::Pick(_)
             | E::Library(LibraryError::Unknown { .. })
             | E::Extension(_) => named(NOT_FOUND, "not_found"),

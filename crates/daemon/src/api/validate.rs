@@ -1,11 +1,12 @@
 //! Checks on params, each with a message that names the field.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use jsonrpsee::types::Params;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use turnhouse_home::text;
+use turnhouse_gate::trust::{NetworkEntry, NetworkError};
+use turnhouse_home::{Home, paths::check_apart, text};
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
     ModelId, Sampling,
@@ -14,13 +15,14 @@ use turnhouse_protocol::{
 use turnhouse_sessions::environment_size;
 
 use super::error::ApiError;
-use crate::config::Config;
+use crate::{config::Config, session_config::NO_ADDED_FOLDERS};
 
 const MAX_MESSAGE_BYTES: usize = 300;
 const MAX_ENV_BYTES: usize = 1024 * 1024;
 const MAX_SCHEMA_BYTES: usize = 256 * 1024;
 const SCHEMA_TOO_LARGE: &str = "output_schema is larger than the limit of 256 KiB";
 const MAX_FALLBACKS: usize = 16;
+const MAX_WIDENINGS: usize = 256;
 const MAX_KEY_BYTES: usize = 256;
 
 pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiError> {
@@ -70,6 +72,7 @@ pub(super) fn session(
         "max_turn_cost must be 0 or more",
     )?;
     if let Some(name) = &params.workspace {
+        require(params.add_dirs.is_empty(), NO_ADDED_FOLDERS)?;
         let hint = text::nearest(name, config.workspace_names())
             .map(|nearest| format!("; the nearest is {nearest}"));
         let missing = || {
@@ -94,6 +97,33 @@ pub(super) fn folder(cwd: PathBuf) -> Result<PathBuf, ApiError> {
     let real = real.ok_or_else(|| invalid("cwd must be a folder that exists"))?;
     require(real.to_str().is_some(), "cwd leads to a path that is not UTF-8; rename that folder")?;
     Ok(real)
+}
+
+/// Gives each in its one spelling.
+pub(super) fn hosts(written: &[String]) -> Result<BTreeSet<String>, ApiError> {
+    require(written.len() <= MAX_WIDENINGS, "allow_hosts may hold at most 256")?;
+    let spelled = |host: &String| match host.parse() {
+        Ok(entry @ NetworkEntry::Host(_)) => Ok(entry.to_string()),
+        _ => Err(invalid(&format!("allow_hosts: {}", NetworkError::Host))),
+    };
+    written.iter().map(spelled).collect()
+}
+
+/// Gives each in its canonical form.
+pub(super) fn added_folders(
+    written: &[PathBuf],
+    home: &Home,
+) -> Result<BTreeSet<PathBuf>, ApiError> {
+    require(written.len() <= MAX_WIDENINGS, "add_dirs may hold at most 256")?;
+    let checked = |path: &PathBuf| {
+        let real = folder(path.clone()).map_err(|_| {
+            invalid("each of add_dirs must be the absolute path, in UTF-8, of a folder that exists")
+        })?;
+        check_apart(&real, &home.private_paths())
+            .map_err(|overlap| invalid(&format!("add_dirs: {overlap}")))?;
+        Ok(real)
+    };
+    written.iter().map(checked).collect()
 }
 
 pub(super) fn turn(params: &TurnStart) -> Result<(), ApiError> {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     io,
+    num::{NonZeroU32, NonZeroU64},
     path::{Path, PathBuf},
 };
 
@@ -18,12 +19,16 @@ use turnhouse_host::{PluginSettings, mcp::McpServer};
 use turnhouse_protocol::{Limits, ModelId};
 use turnhouse_sessions::Retention;
 use turnhouse_tools::script::ScriptLimits;
-use turnhouse_workspace::remote::{Node, NodePolicy};
+use turnhouse_workspace::{
+    ShellSettings,
+    remote::{Node, NodePolicy},
+};
 
 use super::{
     approval::ApprovalRules,
     daemon::DaemonSection,
     merge,
+    project::{Project, ProjectPath},
     provider::{Provider, ProviderSection},
     tools::{Shell, Tools, Workspace},
     values::{Currency, Name},
@@ -33,6 +38,8 @@ use super::{
 pub enum ConfigError {
     #[error("cannot read {}: {source}", path.display())]
     Read { path: PathBuf, source: io::Error },
+    #[error("cannot write {}: {source}", path.display())]
+    Write { path: PathBuf, source: io::Error },
     #[error("{}, line {line}: {message}", path.display())]
     Invalid { path: PathBuf, line: usize, message: String },
 }
@@ -47,7 +54,9 @@ pub(crate) struct Config {
     pub(crate) retention: Retention,
     approval: ApprovalRules,
     pub(crate) tools: Tools,
-    pub(crate) shell: Shell,
+    shell: Shell,
+    #[schemars(with = "BTreeMap<String, Project>")]
+    projects: BTreeMap<ProjectPath, Project>,
     nested: NestedLimits,
     pub(crate) code: ScriptLimits,
     pub(crate) agents: AgentLimits,
@@ -77,6 +86,8 @@ pub(crate) struct Config {
 struct Extension {
     config: Map<String, Value>,
     optional: bool,
+    memory_bytes: Option<NonZeroU64>,
+    max_processes: Option<NonZeroU32>,
 }
 
 pub fn config_schema() -> Value {
@@ -149,6 +160,26 @@ impl Config {
         self.workspaces.keys().map(String::as_str)
     }
 
+    /// Those that a folder is in, from the outermost. A configured workspace gives no folder here.
+    pub(crate) fn projects(&self, folder: Option<&Path>) -> impl Iterator<Item = &Project> {
+        let folder =
+            folder.filter(|_| !self.projects.is_empty()).and_then(|it| it.canonicalize().ok());
+        let holds_it =
+            move |key: &ProjectPath| folder.as_ref().is_some_and(|it| it.starts_with(&key.path));
+        self.projects.iter().filter(move |(key, _)| holds_it(key)).map(|(_, project)| project)
+    }
+
+    /// `[shell]`, with what the folder's projects add.
+    pub(crate) fn shell(&self, folder: Option<&Path>, is_remote: bool) -> ShellSettings {
+        let layers = [&self.shell].into_iter().chain(self.projects(folder).map(|it| &it.shell));
+        layers.fold(ShellSettings::default(), |lower, layer| layer.over(lower, is_remote))
+    }
+
+    /// That of the nearest project that names one.
+    pub(crate) fn project_model(&self, folder: Option<&Path>) -> Option<ModelId> {
+        self.projects(folder).filter_map(|it| it.model.clone()).last()
+    }
+
     /// Only the plugin that an entry names gets that entry's endpoint, and so its key.
     pub(crate) fn provider(&self, plugin: &str, name: &str) -> Option<&Provider> {
         self.providers.iter().find(|provider| provider.plugin == plugin && provider.name == name)
@@ -180,9 +211,15 @@ impl Config {
             let plugin = plugins.entry(id.clone()).or_default();
             plugin.config = extension.config.clone();
             plugin.optional = extension.optional;
+            plugin.limits.memory_bytes = extension.memory_bytes;
+            plugin.limits.max_processes = extension.max_processes;
         }
         for (name, server) in &self.mcp {
-            plugins.entry(name.get_ref().0.clone()).or_default().server = Some(server.clone());
+            let PluginSettings { server: entry, limits, .. } =
+                plugins.entry(name.get_ref().0.clone()).or_default();
+            *entry = Some(server.clone());
+            limits.memory_bytes = server.memory_bytes.or(limits.memory_bytes);
+            limits.max_processes = server.max_processes.or(limits.max_processes);
         }
         for provider in &self.providers {
             let plugin = plugins.entry(provider.plugin.clone()).or_default();
@@ -201,7 +238,17 @@ impl Config {
     }
 
     pub(crate) fn tool_policy(&self) -> ToolPolicy {
+        let rules_at = |path: &Path| {
+            let mut rules = self.approval.rules();
+            self.projects(Some(path)).for_each(|project| project.add_rules(&mut rules));
+            rules
+        };
         ToolPolicy {
+            project_rules: self
+                .projects
+                .keys()
+                .map(|it| (it.path.clone(), rules_at(&it.path)))
+                .collect(),
             rules: self.approval.rules(),
             retries: self.tools.retries,
             breaker: self.tools.breaker(),

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use turnhouse_engine::Breaker;
 use turnhouse_gate::trust::Network;
 use turnhouse_home::paths::UserPath;
+use turnhouse_process::Limits;
 use turnhouse_protocol::ModelId;
 use turnhouse_workspace::{OperationKind, Remote, Restrictions, SecretFiles, ShellSettings};
 
@@ -45,9 +46,12 @@ impl Default for Tools {
 pub(crate) struct Shell {
     read: Vec<UserPath>,
     write: Vec<UserPath>,
-    network: Network,
+    network: Option<Network>,
     env: Vec<String>,
     sandbox: Option<bool>,
+    memory_bytes: Option<NonZeroU64>,
+    max_processes: Option<NonZeroU32>,
+    idle_ms: Option<NonZeroU32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,18 +80,26 @@ impl Tools {
 
 impl Shell {
     /// For a remote workspace the paths stay as they were written, since `~` is the node's to expand.
-    pub(crate) fn settings(&self, is_remote: bool) -> ShellSettings {
-        let Self { read, write, network, env, sandbox } = self;
+    pub(super) fn over(&self, lower: ShellSettings, is_remote: bool) -> ShellSettings {
+        let Self { read, write, network, env, sandbox, memory_bytes, max_processes, idle_ms } =
+            self;
         let path =
             |user: &UserPath| if is_remote { user.written.clone() } else { user.path.clone() };
         let paths = |paths: &[UserPath]| paths.iter().map(path).collect();
-        let network = turnhouse_host::confine::network(network);
         ShellSettings {
-            read: paths(read),
-            write: paths(write),
-            network,
-            env: env.clone(),
-            sandbox: sandbox.unwrap_or(true),
+            read: [lower.read, paths(read)].concat(),
+            write: [lower.write, paths(write)].concat(),
+            network: match (lower.network, network.clone()) {
+                (lower @ Network::List(_), Some(own @ Network::List(_))) => lower.and(own),
+                (lower, own) => own.unwrap_or(lower),
+            },
+            env: [lower.env, env.clone()].concat(),
+            sandbox: sandbox.unwrap_or(lower.sandbox),
+            limits: Limits {
+                memory_bytes: memory_bytes.or(lower.limits.memory_bytes),
+                max_processes: max_processes.or(lower.limits.max_processes),
+            },
+            idle: idle_ms.map_or(lower.idle, |ms| Duration::from_millis(ms.get().into())),
         }
     }
 }

@@ -1,23 +1,21 @@
-//! Who decides that a call may run, and asking the user when that is who.
+//! Who decides that a call may run.
 
-use tokio::time::timeout;
+use std::future::pending;
+
 use tracing::{Instrument, debug_span};
-use turnhouse_protocol::{
-    ApprovalRequest, EventKind,
-    api::{Approval, Decision},
-};
-use turnhouse_workspace::Target;
+use turnhouse_protocol::{ApprovalRequest, api::Approval};
+use turnhouse_workspace::{Consent, Target};
 
-use super::call::PendingCall;
+use super::{
+    asking::{TIMEOUT, ask},
+    call::PendingCall,
+};
 use crate::rules::Ruling;
 use crate::{
     halt::Halt,
     journal::ApprovalAnswer,
     tool::{Definition, Input, Registered, Subject},
 };
-
-/// Who denies a call that nobody answered in time.
-const TIMEOUT: &str = "timeout";
 
 /// `by` names who decided, for the audit log.
 #[derive(Debug, PartialEq)]
@@ -46,6 +44,8 @@ pub(super) struct HookQuestion {
 struct Facts<'a> {
     name: &'a str,
     is_read_only: bool,
+    /// It changes what git will run outside the sandbox.
+    runs_later: bool,
     mode: Approval,
     ruling: Option<Ruling<'a>>,
     hook: Option<&'a HookQuestion>,
@@ -73,11 +73,16 @@ pub(super) async fn approve(
     let turn = call.turn();
     let Definition { spec, runtime_name, subject, .. } = &tool.definition;
     let policy = call.services().policy.load_full();
-    let ruling = policy.rules.ruling([&spec.name, runtime_name], *subject, &target.subject);
+    let ruling = policy.rules_in(&turn.workspace).ruling(
+        [&spec.name, runtime_name],
+        *subject,
+        &target.subject,
+    );
     let covers = what_always_covers(&tool.definition, target, ruling.as_ref());
     let facts = Facts {
         name: &spec.name,
-        is_read_only: spec.read_only,
+        is_read_only: spec.read_only || target.consent == Consent::Needless,
+        runs_later: target.consent == Consent::Always,
         mode: turn.spec.settings.approval(),
         ruling,
         hook,
@@ -90,23 +95,19 @@ pub(super) async fn approve(
 
     let is_child = turn.spec.parent.is_some();
     let mut request = ApprovalRequest::default();
-    request.approval_id = uuid::Uuid::now_v7().to_string();
-    request.call_id = call.id.to_string();
     request.name = spec.name.clone();
     request.input = input.clone();
     request.path = target.path.clone();
     request.reason = question.reason;
-    request.parent_id = call.parent_id().map(ToString::to_string);
-    request.child_session_id = is_child.then(|| turn.spec.session_id.to_string());
     tool.tool.preview(&mut request, &turn.workspace);
     // It is only shown, and JSON cannot hold a path that is not UTF-8.
     request.path = request.path.map(|path| path.to_string_lossy().into_owned().into());
 
-    let asked = ask(call, request, covers, hook.is_some()).instrument(debug_span!("approval"));
+    let is_ordinary = hook.is_none() && target.consent != Consent::Always;
+    let asked =
+        ask(call, request, covers, is_ordinary, pending()).instrument(debug_span!("approval"));
     Ok(match asked.await? {
-        Some(ApprovalAnswer { decision: Decision::Allow | Decision::AllowSession, by }) => {
-            Verdict::allowed(by)
-        }
+        Some(answer) if answer.allows() => Verdict::allowed(answer.by),
         Some(ApprovalAnswer { by, .. }) if by == TIMEOUT => {
             Verdict::denied(by, "nobody answered the request for approval in time")
         }
@@ -140,7 +141,8 @@ fn what_always_covers(tool: &Definition, target: &Target, ruling: Option<&Ruling
 
 /// The first of these that applies decides, so they are in order from the strictest down.
 fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
-    let Facts { name, is_read_only, mode, ruling, hook, is_allowed_for_session } = facts;
+    let Facts { name, is_read_only, runs_later, mode, ruling, hook, is_allowed_for_session } =
+        facts;
     match (ruling, hook) {
         (Some(Ruling::Deny(rule)), _) => {
             let why = format!("the user's rule `{rule}` forbids this call");
@@ -154,6 +156,11 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
             reason: Some(format!("{hook}: {text}")),
             unasked_by: format!("hook:{hook}"),
             fix: format!("{hook} asks: {text} The user can answer that in a terminal"),
+        }),
+        _ if runs_later => Err(Question {
+            reason: Some("Turnhouse, since git runs what this file says, outside the sandbox".into()),
+            unasked_by: "no_approver".into(),
+            fix: "Git runs what this file says, so no rule or mode allows it. The user can answer in a terminal".into(),
         }),
         _ if is_allowed_for_session => Ok(Verdict::allowed("allow_session")),
         (Some(Ruling::Ask(rule)), _) => Err(Question {
@@ -175,50 +182,6 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
             ),
         }),
     }
-}
-
-/// Stores the request, and then its answer, however that comes. None if there is nobody to ask.
-async fn ask(
-    call: &PendingCall<'_>,
-    request: ApprovalRequest,
-    covers: String,
-    is_for_a_hook: bool,
-) -> Result<Option<ApprovalAnswer>, Halt> {
-    let turn = call.turn();
-    let id = request.approval_id.clone();
-    let Some(answer) = turn.recorder.journal().expect_answer(&id).await else { return Ok(None) };
-    turn.recorder.record(EventKind::ApprovalRequested(request));
-    turn.recorder.commit().await?;
-
-    let _pause = call.tree.clock.pause();
-    let denial = |by: &str| ApprovalAnswer { decision: Decision::Deny, by: by.into() };
-    let allowed = &turn.lineage.family.allowed;
-    let answered = async {
-        let mut allowed = allowed.subscribe();
-        tokio::select! {
-            biased;
-            answer = timeout(turn.spec.budget.approval_timeout, answer) => {
-                answer.ok().and_then(Result::ok).unwrap_or_else(|| denial(TIMEOUT))
-            }
-            // "Always" to another call's request answers this one too.
-            _ = allowed.wait_for(|allowed| allowed.contains(&covers)), if !is_for_a_hook => {
-                ApprovalAnswer { decision: Decision::Allow, by: "allow_session".into() }
-            }
-        }
-    };
-    let (answer, halt) = match call.guard(answered).await {
-        Ok(answer) => (answer, None),
-        Err(halt) if call.stop.is_cancelled() => (denial("call_ended"), Some(halt)),
-        Err(halt) => (denial("turn_ended"), Some(halt)),
-    };
-
-    let covers = (answer.decision == Decision::AllowSession).then_some(covers);
-    let event = EventKind::approval_answered(&id, answer.decision, &answer.by, covers.clone());
-    turn.recorder.record(event);
-    turn.recorder.commit().await?;
-    // Only now, so that no other call acts on an answer that a crash would forget.
-    allowed.send_modify(|allowed| allowed.extend(covers));
-    halt.map_or(Ok(Some(answer)), Err)
 }
 
 #[cfg(test)]
@@ -253,6 +216,7 @@ mod tests {
             let decided = match decide(Facts {
                 name: "t",
                 is_read_only: has("reads"),
+                runs_later: has("trigger"),
                 mode: modes
                     .into_iter()
                     .find(|(word, _)| has(word))

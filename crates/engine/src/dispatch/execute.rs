@@ -8,11 +8,12 @@ use tracing::{Instrument, debug_span};
 use turnhouse_gate::{ToolPermit, ToolScope};
 use turnhouse_host::{HostError, jittered_pause};
 use turnhouse_protocol::{ErrorCode, EventKind, Usage, extension::ToolOutput};
-use turnhouse_workspace::{Ran, Target};
+use turnhouse_workspace::{Consent, Ran, Target};
 
 use super::{
     call::{ParentCall, PendingCall},
     health::CallOutcome,
+    output,
 };
 use crate::{
     halt::Halt,
@@ -45,6 +46,7 @@ pub(super) async fn run(
             tool: tool.runtime_name.clone(),
             subject: target.subject.clone(),
             is_read_only: tool.spec.read_only,
+            was_explicit: target.consent == Consent::Always,
         };
         let permit = call.permit(decided_by, scope).await?;
         call.has_run.store(true, Ordering::Relaxed);
@@ -53,6 +55,10 @@ pub(super) async fn run(
         let (mut output, health, pause) =
             match run_once(call, tool, input, reservation, permit).await? {
                 Outcome::Redirected(real) => return Ok(Ran::Redirected(real)),
+                Outcome::Stopped(partial, halt) => {
+                    keep_partial(call, partial).await;
+                    return Err(halt);
+                }
                 Outcome::Answered(output) if output.is_error => {
                     (output, CallOutcome::ErrorResult, None)
                 }
@@ -81,6 +87,16 @@ pub(super) async fn run(
         retries += 1;
         call.progress()(format!("it failed; trying again in {} ms", pause.as_millis()));
         call.guard(sleep(pause)).await?;
+    }
+}
+
+/// Stores what a call had written when its turn was stopped. There is no time left to show it to a
+/// guard, so if there is one it is not kept.
+async fn keep_partial(call: &PendingCall<'_>, partial: ToolOutput) {
+    if call.parent.is_none() && !call.services().host.may_change_output() {
+        let turn = call.turn();
+        let partial = output::bound(partial, call.max_output_bytes, &turn.workspace).await;
+        turn.recorder.record(EventKind::tool_finished(&call.id, partial));
     }
 }
 
@@ -120,12 +136,14 @@ async fn run_once(
         input,
         stop: &call.stop,
         timeout: own_timeout.min(call.turn().spec.budget.tool_timeout),
+        longest_timeout: own_timeout.min(call.turn().spec.budget.longest_tool_timeout),
         grace: call.services().policy.load().grace,
         max_output_bytes: call.max_output_bytes,
         held: &parent.held,
         progress: call.progress(),
         tree: call.tree,
         nesting: &parent,
+        petitioner: call,
         is_nested: call.parent.is_some(),
     };
     let _pause = (tool.delegation == Delegation::ToTurns).then(|| call.tree.clock.pause());

@@ -3,6 +3,7 @@
 
 mod admission;
 mod approval;
+mod asking;
 mod call;
 mod dispatcher;
 mod execute;

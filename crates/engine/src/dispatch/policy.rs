@@ -1,4 +1,6 @@
-use std::time::Duration;
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use turnhouse_workspace::Workspace;
 
 use super::health::Breaker;
 use crate::rules::Rules;
@@ -7,6 +9,8 @@ use crate::tool::NestedLimits;
 /// How every session's tool calls are handled. It comes from the config.
 pub struct ToolPolicy {
     pub rules: Rules,
+    /// Those that hold instead at or beneath each of these canonical paths.
+    pub project_rules: BTreeMap<PathBuf, Rules>,
     /// How often a call is made again after a breakdown that may pass.
     pub retries: u32,
     pub breaker: Breaker,
@@ -15,4 +19,11 @@ pub struct ToolPolicy {
     /// How long a call that is stopped has to clean up.
     pub grace: Duration,
     pub nested: NestedLimits,
+}
+
+impl ToolPolicy {
+    pub(super) fn rules_in(&self, workspace: &Workspace) -> &Rules {
+        let nearest = workspace.path().ancestors().find_map(|path| self.project_rules.get(path));
+        nearest.filter(|_| workspace.restrictions().is_none()).unwrap_or(&self.rules)
+    }
 }

@@ -56,6 +56,7 @@ impl Fixture {
         let model = ScriptedModel::default();
         model.0.lock().replies = replies.into_iter().collect();
         let policy = ToolPolicy {
+            project_rules: Default::default(),
             rules: Rules::default(),
             retries: 0,
             breaker: Breaker { threshold: 5, pause: Duration::ZERO },
@@ -64,7 +65,8 @@ impl Fixture {
             nested: Default::default(),
         };
         let journal = Arc::new(MemoryJournal { gate: gate.clone(), state: Mutex::default() });
-        let engine = Engine::new(gate, host, model.clone(), policy, home.scratch());
+        let shells = turnhouse_workspace::session::ShellSessions::new(gate.clone());
+        let engine = Engine::new(gate, host, model.clone(), policy, home.scratch(), shells);
         Self { model, journal, home, engine, tools: Tools::new(), folder }
     }
 
@@ -303,6 +305,7 @@ impl Journal for MemoryJournal {
     fn expect_answer<'a>(
         &'a self,
         _: &'a str,
+        _: bool,
     ) -> BoxFuture<'a, Option<oneshot::Receiver<ApprovalAnswer>>> {
         Box::pin(async {
             let decision = self.state.lock().answers.pop_front()?;

@@ -11,7 +11,7 @@ use turnhouse_protocol::{
     Block, Content, TurnError,
     extension::{ToolOutput, ToolSpec},
 };
-use turnhouse_workspace::Target;
+use turnhouse_workspace::{Target, session::Question};
 
 use super::tree::CallTree;
 use crate::{halt::Halt, ids::CallId, running::RunningTurn};
@@ -31,6 +31,8 @@ pub struct Call<'a> {
     pub stop: &'a CancellationToken,
     /// The shorter of the tool's own limit and the session's.
     pub timeout: Duration,
+    /// The most that its input may ask for in place of that.
+    pub longest_timeout: Duration,
     /// How long it has to clean up once it is stopped.
     pub grace: Duration,
     /// A longer result is cut. A tool that can stop at a sensible place should do so itself.
@@ -42,6 +44,7 @@ pub struct Call<'a> {
     /// What it shares with every call beneath the same call of the model's.
     pub tree: &'a CallTree,
     pub nesting: &'a dyn Nesting,
+    pub petitioner: &'a dyn Petitioner,
 }
 
 impl Call<'_> {
@@ -52,7 +55,16 @@ impl Call<'_> {
 
     /// As `guard`, but gives None if the call's time runs out first.
     pub async fn within_time<T>(&self, work: impl Future<Output = T>) -> Result<Option<T>, Halt> {
-        self.guard(self.tree.clock.within(self.timeout, work)).await
+        self.within(self.timeout, work).await
+    }
+
+    /// As `within_time`, with another limit.
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Halt> {
+        self.guard(self.tree.clock.within(limit, work)).await
     }
 
     /// As `within_time`, while `nested` runs the calls that the work makes. When the work ends, those
@@ -95,6 +107,14 @@ pub enum Outcome {
     Fatal(ToolOutput, TurnError),
     /// It did not run, since its path now leads to a target that it has no permit for.
     Redirected(Target),
+    /// Its turn was stopped, and this is what it had written by then.
+    Stopped(ToolOutput, Halt),
+}
+
+/// How a running tool asks the user to widen its sandbox.
+pub trait Petitioner: Sync {
+    /// Tool time stands still until the answer has been given.
+    fn put(&self, question: Question) -> BoxFuture<'_, Result<(), Halt>>;
 }
 
 /// How a running tool calls other tools. They take the dispatcher's one path, and leave nothing in

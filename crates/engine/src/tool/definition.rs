@@ -101,5 +101,5 @@ impl Definition {
 }
 
 pub(super) fn whole_input(input: &Input) -> Target {
-    Target { subject: json!(input).to_string(), path: None }
+    Target::of(json!(input).to_string())
 }

@@ -7,7 +7,9 @@ mod set;
 mod tree;
 
 pub use crate::rules::Subject;
-pub use call::{Call, Input, NestedCall, NestedStart, Nesting, NotStarted, Outcome, with_text};
+pub use call::{
+    Call, Input, NestedCall, NestedStart, Nesting, NotStarted, Outcome, Petitioner, with_text,
+};
 pub use definition::{Definition, Delegation, Reservation, Tool};
 pub use footprint::Footprint;
 pub(crate) use set::Encoded;

@@ -4,7 +4,10 @@
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
-use crate::trust::{access::Sandbox, file::Pin};
+use crate::{
+    egress::{Connection, Traffic},
+    trust::{access::Sandbox, file::Pin},
+};
 
 /// One line of the log, without the `seq`, time and hash that the chain adds.
 #[derive(Clone, Debug, Serialize)]
@@ -48,6 +51,18 @@ pub(crate) enum Record {
     },
     Command {
         plugin_id: String,
+    },
+    Egress {
+        #[serde(flatten)]
+        connection: Connection,
+        decision: Decision,
+        decided_by: String,
+    },
+    EgressClosed {
+        #[serde(flatten)]
+        connection: Connection,
+        #[serde(flatten)]
+        traffic: Traffic,
     },
     Repair {
         set_aside: String,

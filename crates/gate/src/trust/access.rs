@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use turnhouse_protocol::extension::HookKind;
 
+use super::network::Network;
+
 /// What a manifest asks for, and what a grant gives.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,6 +25,9 @@ pub struct Access {
     /// Whether it may read the whole project that a session's folder is in.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub project: bool,
+    /// Whether its endpoints are reached through the key relay, so that it is never sent their keys.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub key_relay: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,19 +71,13 @@ pub enum WorkspaceAccess {
     Write,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "network must be true, false or a list of TCP ports")]
-pub enum Network {
-    Any(bool),
-    Ports(BTreeSet<u16>),
-}
-
 impl Access {
     /// Whether this gives everything that `asked` asks for.
     pub fn covers(&self, asked: &Self) -> bool {
         let (given, wanted) = (&self.sandbox, &asked.sandbox);
         self.permissions.is_superset(&asked.permissions)
             && self.project >= asked.project
+            && self.key_relay == asked.key_relay
             && self.secrets.is_superset(&asked.secrets)
             && asked.hooks.iter().all(|hook| self.hooks.contains(hook))
             && given.read.is_superset(&wanted.read)
@@ -94,28 +93,5 @@ impl Sandbox {
         !self.write.is_empty()
             || self.workspace == Some(WorkspaceAccess::Write)
             || !self.network.is_none()
-    }
-}
-
-impl Network {
-    pub fn is_none(&self) -> bool {
-        match self {
-            Self::Any(allowed) => !allowed,
-            Self::Ports(ports) => ports.is_empty(),
-        }
-    }
-
-    pub fn covers(&self, asked: &Self) -> bool {
-        match (self, asked) {
-            (Self::Any(true), _) => true,
-            (Self::Ports(given), Self::Ports(wanted)) => given.is_superset(wanted),
-            _ => asked.is_none(),
-        }
-    }
-}
-
-impl Default for Network {
-    fn default() -> Self {
-        Self::Any(false)
     }
 }

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     discovery::{Discovery, permission::REGISTER_PROVIDERS},
+    egress::withhold_key,
     error::{Fault, HostError},
     extension::log::ExtensionLog,
     secrets,
@@ -203,7 +204,11 @@ impl Models {
             let (slot, _) = Slot::acquire_or_follow(&self.registry, sidecar.clone(), scope).await?;
             let permit = self.gate.admit_listing(&extension.id, &params.provider_id).await?;
             let action = Action::Listing { provider: params.provider_id.clone() };
-            slot.request::<ListedModels>(permit, action, ListModels::NAME, params, None).await
+            let mut params = params.clone();
+            let grant = slot.process.grant.as_ref();
+            let _lease =
+                withhold_key(extension, grant, &params.provider_id, &mut params.endpoint).await?;
+            slot.request::<ListedModels>(permit, action, ListModels::NAME, &params, None).await
         };
         let time_limit = self.settings.load().timing.handshake;
         let listed = timeout(time_limit, listing).await;

@@ -21,6 +21,7 @@ use super::{
     stream::{Delta, StreamLimits, StreamWatch},
 };
 use crate::{
+    egress::withhold_key,
     error::HostError,
     extension::Extension,
     supervisor::scope::Scope,
@@ -142,6 +143,21 @@ impl<'a> ProviderSlot<'a> {
         request.model_id = model.model().to_owned();
         request.model = model.to_string();
         request.endpoint.clone_from(endpoint);
+        let grant = slot.process.grant.as_ref();
+        let _lease = match withhold_key(
+            &connection.extension,
+            grant,
+            model.provider(),
+            &mut request.endpoint,
+        )
+        .await
+        {
+            Ok(lease) => lease,
+            Err(error) => {
+                permit.fail(error.code());
+                return Err(error);
+            }
+        };
         if connection.protocol == Protocol::V1 {
             v1::simplify(&mut request);
         }

@@ -136,7 +136,8 @@ impl Slot {
             Err(CallError::Remote(error)) => {
                 extension.log.note(format_args!("{method} failed: {}", error.message));
                 let data: ErrorData = serde_json::from_value(error.data).unwrap_or_default();
-                Err(extension.fault(Fault::Reported(data), Some(error.message)))
+                let detail = extension.log.with_connection_failure(error.message);
+                Err(extension.fault(Fault::Reported(data), Some(detail)))
             }
         }
     }

@@ -195,7 +195,12 @@ async fn a_tool_call_needs_a_permit_for_its_runtime_name() {
             decision: Decision::Allow,
             decided_by: "mode".into(),
         };
-        let scope = ToolScope { tool: permitted.into(), subject: "{}".into(), is_read_only: true };
+        let scope = ToolScope {
+            tool: permitted.into(),
+            subject: "{}".into(),
+            is_read_only: true,
+            was_explicit: false,
+        };
         let permit = fixture.gate.admit_tool(record, scope, None).await.unwrap();
         let slot = ToolSlot::new(fixture.slot().await, tool);
         fixture.assert_sent(slot.call(permit, ToolCall::default(), drop).await, is_allowed);

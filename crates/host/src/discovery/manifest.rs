@@ -7,7 +7,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use turnhouse_gate::{
     Candidate,
-    trust::{Access, Hook, Network, Sandbox, WorkspaceAccess},
+    trust::{Access, Hook, Sandbox, WorkspaceAccess},
 };
 use turnhouse_home::{Home, paths, template, text};
 
@@ -58,6 +58,9 @@ struct Written {
     config: Vec<ConfigKey>,
     #[serde(default)]
     sandbox: Sandbox,
+    /// Its providers are given a local address and a token, in place of an endpoint's own and its key.
+    #[serde(default)]
+    key_relay: bool,
     #[serde(default)]
     commands: Value,
     setup: Option<Value>,
@@ -101,9 +104,8 @@ impl Manifest {
 
     /// The manifest that an `[mcp.NAME]` entry stands for.
     pub fn of_server(server: &McpServer) -> Self {
-        let McpSandbox { read, write, workspace, network } = server.sandbox.clone();
-        let network = network.unwrap_or(Network::Any(server.needs_network()));
-        let sandbox = Sandbox { read, write, workspace, network };
+        let McpSandbox { read, write, workspace, .. } = server.sandbox.clone();
+        let sandbox = Sandbox { read, write, workspace, network: server.network() };
         let secrets = server.variables().filter(|name| !template::is_public(name));
         let command = server.command.clone().unwrap_or_default();
         Self {
@@ -148,6 +150,7 @@ impl Written {
             permissions: self.permissions.into_iter().collect(),
             sandbox: self.sandbox,
             project,
+            key_relay: self.key_relay,
             hooks: self.hooks,
             secrets: self.config.iter().filter_map(|key| key.secret_env.clone()).collect(),
         };

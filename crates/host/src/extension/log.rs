@@ -26,6 +26,8 @@ struct Contents {
     text: Tail,
     /// The latest line on stdout that was not a message.
     stray: Option<String>,
+    /// Why the proxy last failed to connect it, until an error has said so.
+    connection_failure: Option<String>,
     /// When the current second of stray lines began.
     stray_window: Instant,
     strays_in_window: u32,
@@ -38,6 +40,7 @@ impl ExtensionLog {
         Self(Mutex::new(Contents {
             text: Tail::new(KEPT_BYTES),
             stray: None,
+            connection_failure: None,
             stray_window: Instant::now(),
             strays_in_window: 0,
             secrets: VecDeque::new(),
@@ -55,6 +58,20 @@ impl ExtensionLog {
     /// Notes something that the sandbox denied.
     pub(crate) fn denied(&self, what: &str) {
         self.note(format_args!("{DENIED} {what}"));
+    }
+
+    pub(crate) fn connection_failed(&self, why: &str) {
+        let mut contents = self.0.lock();
+        contents.note(why);
+        contents.connection_failure = Some(why.to_owned());
+    }
+
+    /// Adds the cause to an error of the extension's, which saw only the proxy's status.
+    pub(crate) fn with_connection_failure(&self, error: String) -> String {
+        match self.0.lock().connection_failure.take() {
+            Some(why) => format!("{error}\nIts latest failed connection: {why}"),
+            None => error,
+        }
     }
 
     /// Notes a line on stdout that was not a message, up to a rate.

@@ -74,8 +74,8 @@ impl Guards {
     }
 
     /// Also true while trust.json cannot be read, since there may be guards then.
-    pub(crate) fn may_change_input(&self) -> bool {
-        match self.subscriptions.to(HookKind::BeforeToolCall, Scope::NONE) {
+    pub(crate) fn exist(&self, kind: HookKind) -> bool {
+        match self.subscriptions.to(kind, Scope::NONE) {
             Ok(guards) => !guards.is_empty(),
             Err(_) => true,
         }

@@ -70,7 +70,12 @@ pub fn policy(home: &Home, subject: Subject<'_>, grant: &Grant) -> Result<Policy
     let mut policy = checked(
         home,
         subject.id,
-        Policy { read, write, own: Vec::new(), network: network(&asked.network) },
+        Policy {
+            read,
+            write,
+            network: network(&asked.network, grant.access.key_relay),
+            ..Policy::default()
+        },
     )?;
     policy.read.extend(subject.folder.map(Path::to_owned));
     Ok(policy)
@@ -88,15 +93,17 @@ pub(super) fn checked(home: &Home, id: &str, mut policy: Policy) -> Result<Polic
         .chain(&policy.write)
         .chain(&system)
         .try_for_each(|root| check_apart(root, &private))?;
-    policy.own.push(home.extension_data(id));
+    policy.own.extend(home.extension_data(id).canonicalize());
     Ok(policy)
 }
 
 /// A grant's network access, in the sandbox's terms.
-pub fn network(asked: &Network) -> sandbox::Network {
-    match asked {
-        network if network.is_none() => sandbox::Network::None,
-        Network::Ports(ports) => sandbox::Network::Ports(ports.iter().copied().collect()),
-        Network::Any(_) => sandbox::Network::Any,
+pub(super) fn network(asked: &Network, has_key_relay: bool) -> sandbox::Network {
+    match (asked, asked.only_ports()) {
+        (Network::Any(true), _) => sandbox::Network::Any,
+        _ if has_key_relay => sandbox::Network::Brokered(None),
+        (_, Some(ports)) => sandbox::Network::Ports(ports),
+        _ if asked.is_none() => sandbox::Network::None,
+        _ => sandbox::Network::Brokered(None),
     }
 }

@@ -67,13 +67,12 @@ pub(super) fn prepare(
     env.push(("PYTHONPYCACHEPREFIX".into(), pycache.display().to_string()));
     let program = Program {
         path,
-        name: None,
         args: manifest.args.iter().map(|arg| argument(arg, &folder, *protocol)).collect(),
         cwd: folder,
         env,
-        one_output: false,
         sandbox,
         scratch: new_scratch(&home.scratch()),
+        ..Program::default()
     };
     Ok(Invocation { program, greeting, secrets })
 }

@@ -44,10 +44,8 @@ pub(super) fn own_sidecar(extension: &Extension, name: &str) -> Result<Program, 
         name: Some("turnhouse".into()),
         args: vec!["sidecar".into(), name.into()],
         cwd: context.home.extension_data(id),
-        env: Vec::new(),
-        one_output: false,
-        sandbox: None,
         scratch: turnhouse_process::new_scratch(&context.home.scratch()),
+        ..Program::default()
     })
 }
 

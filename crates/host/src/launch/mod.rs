@@ -11,8 +11,12 @@ mod installed;
 mod invocation;
 mod mcp;
 
+use turnhouse_egress::{KeyRelay, proxy_variables};
 use turnhouse_gate::trust::{Grant, Sandbox};
-use turnhouse_process::Program;
+use turnhouse_process::{
+    Program,
+    sandbox::{Network, Policy},
+};
 use turnhouse_protocol::extension::Initialize;
 
 use self::{folder::Folder, invocation::Invocation};
@@ -40,7 +44,7 @@ impl Launch {
     ) -> Result<Self, Fault> {
         let Some((manifest, grant)) = granted else {
             let (invocation, sandbox) = bundled::prepare(extension, folder)?;
-            return Ok(Self::new(invocation, sandbox, Protocol::V2));
+            return Ok(Self::new(extension, invocation, sandbox, Protocol::V2));
         };
         let workspace = match folder {
             Some(Folder::Workspace(path)) => Some(path.as_path()),
@@ -51,11 +55,23 @@ impl Launch {
             None => installed::prepare(extension, manifest, grant, workspace)?,
         };
         let sandbox = (!grant.no_sandbox).then(|| grant.access.sandbox.clone());
-        Ok(Self::new(invocation, sandbox, manifest.protocol))
+        Ok(Self::new(extension, invocation, sandbox, manifest.protocol))
     }
 
-    fn new(invocation: Invocation, sandbox: Option<Sandbox>, protocol: Protocol) -> Self {
-        let Invocation { program, greeting, secrets } = invocation;
+    fn new(
+        extension: &Extension,
+        invocation: Invocation,
+        sandbox: Option<Sandbox>,
+        protocol: Protocol,
+    ) -> Self {
+        let Invocation { mut program, greeting, secrets } = invocation;
+        let settings = extension.context.settings.load();
+        program.limits =
+            settings.plugins.get(&extension.id).map(|it| it.limits).unwrap_or_default();
+        if let Some(Policy { network: Network::Brokered(_), .. }) = program.sandbox {
+            program.env.retain(|(name, _)| !name.to_lowercase().ends_with("_proxy"));
+            program.env.extend(proxy_variables(&KeyRelay::IP.to_string()));
+        }
         Self { program, sandbox, protocol, greeting, secrets }
     }
 }

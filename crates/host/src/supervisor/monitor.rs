@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 use tokio::{io::AsyncReadExt, process::ChildStderr, task::JoinHandle, time::timeout};
 use turnhouse_gate::Refusal;
-use turnhouse_process::{Child, Report};
+use turnhouse_process::{Child, Exceeded, Report};
 use turnhouse_protocol::extension::SHUTDOWN;
 use turnhouse_rpc::Closed;
 
 use super::process::{Exit, Process, Retirement};
-use crate::extension::Extension;
+use crate::{egress::Egress, extension::Extension};
 
 /// How long a process that is ending has for each step: to answer, to exit, to empty its pipes.
 const STEP_TIMEOUT: Duration = Duration::from_millis(500);
@@ -22,6 +22,9 @@ const TRUST_POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub(super) struct Monitor {
     process: Arc<Process>,
     child: Child,
+    egress: Egress,
+    /// The limit that it was killed for.
+    exceeded: Option<Exceeded>,
     stderr_reader: JoinHandle<()>,
 }
 
@@ -36,7 +39,8 @@ impl Monitor {
     pub(super) fn spawn(process: Arc<Process>, child: Child, stderr: ChildStderr) {
         let extension = process.extension().clone();
         let stderr_reader = tokio::spawn(read_stderr(process.clone(), stderr));
-        let monitor = Self { process, child, stderr_reader };
+        let egress = Egress::new(extension.clone(), process.grant.as_ref());
+        let monitor = Self { process, child, egress, exceeded: None, stderr_reader };
         extension.context.tasks.spawn(extension.processes.track_future(monitor.run()));
     }
 
@@ -56,14 +60,14 @@ impl Monitor {
     }
 
     async fn stop_cause(&mut self) -> StopCause {
-        let process = &self.process;
+        let process = &self.process.clone();
         let extension = process.extension();
         let drained = async {
             process.retired().await;
             process.capacity.drained().await;
         };
         tokio::select! {
-            () = exited(&mut self.child, extension) => StopCause::Died,
+            () = self.exited() => StopCause::Died,
             _ = process.connection.peer.closed() => StopCause::Died,
             () = drained => StopCause::Unneeded,
             () = extension.context.stopping.cancelled() => StopCause::Unneeded,
@@ -73,8 +77,8 @@ impl Monitor {
 
     /// Ends the child, as gently as `cause` allows. Returns how it ended, in words.
     async fn stop(mut self, cause: &StopCause) -> String {
-        let extension = self.process.extension();
-        let peer = &self.process.connection.peer;
+        let process = self.process.clone();
+        let (extension, peer) = (process.extension(), &process.connection.peer);
         let mut grace = extension.context.settings.load().timing.grace;
         match cause {
             StopCause::Died => {
@@ -87,15 +91,39 @@ impl Monitor {
             StopCause::Revoked(_) => grace = Duration::ZERO,
         }
         peer.close();
-        let _ = timeout(STEP_TIMEOUT.min(grace), exited(&mut self.child, extension)).await;
+        let _ = timeout(STEP_TIMEOUT.min(grace), self.exited()).await;
         let status = self.child.terminate(grace).await;
         let _ = timeout(STEP_TIMEOUT, &mut self.stderr_reader).await;
         self.stderr_reader.abort();
 
+        if let Some(limit) = self.exceeded {
+            let id = &extension.id;
+            let is_server = extension
+                .context
+                .settings
+                .load()
+                .plugins
+                .get(id)
+                .is_some_and(|it| it.server.is_some());
+            let table = if is_server { "mcp" } else { "extensions" };
+            return format!("{limit}, which can be raised under [{table}.{id}] in config.toml");
+        }
         match (peer.closed().await, status) {
             (Closed::Ended, Some(status)) => status.to_string(),
             (Closed::Ended, None) => "it could not be killed".to_owned(),
             (breach, _) => breach.to_string(),
+        }
+    }
+
+    /// Resolves when the child has exited. Meanwhile it serves the child's sandbox.
+    async fn exited(&mut self) {
+        loop {
+            match self.child.report().await {
+                Report::Denied(what) => self.process.extension().log.denied(&what),
+                Report::Dial(dial) => self.egress.serve(dial),
+                Report::Exceeded(limit) => self.exceeded = Some(limit),
+                Report::Exited(_) => return,
+            }
         }
     }
 }
@@ -106,13 +134,6 @@ async fn read_stderr(process: Arc<Process>, mut stderr: ChildStderr) {
     while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
         process.stderr.lock().push(&buffer[..read]);
         process.extension().log.stderr(&buffer[..read]);
-    }
-}
-
-/// Resolves when the child has exited. Meanwhile it logs what the sandbox denies.
-async fn exited(child: &mut Child, extension: &Extension) {
-    while let Report::Denied(what) = child.report().await {
-        extension.log.denied(&what);
     }
 }
 

@@ -101,7 +101,8 @@ async fn initialize(
         }
         Ok(Err(error)) => {
             let fault = Fault::Handshake("it answered with an error");
-            Err(extension.fault(fault, Some(error.to_string())))
+            Err(extension
+                .fault(fault, Some(extension.log.with_connection_failure(error.to_string()))))
         }
         Err(_elapsed) => {
             let stderr = process.stderr.lock().after(0);

@@ -30,7 +30,7 @@ pub fn check(network: &Network) -> Result<(), Unenforceable> {
 /// can reach the warden only as a number.
 pub(super) struct Confinement {
     ruleset: landlock::RulesetCreated,
-    network: Network,
+    policy: Policy,
     abi: u8,
 }
 
@@ -45,13 +45,13 @@ impl Confinement {
         held.inheritable = CapabilitySet::empty();
         set_capabilities(None, held)?;
         let ruleset = files::ruleset(policy, abi).map_err(io::Error::other)?;
-        Ok(Self { ruleset, network: policy.network.clone(), abi })
+        Ok(Self { ruleset, policy: policy.clone(), abi })
     }
 
     /// Confines this process for good. Returns the descriptor for the broker to listen on, if the
     /// kernel gave one.
     pub(super) fn enter(self) -> io::Result<Option<OwnedFd>> {
         self.ruleset.restrict_self().map_err(io::Error::other)?;
-        syscalls::restrict(&self.network, self.abi).map_err(io::Error::other)
+        syscalls::restrict(&self.policy, self.abi).map_err(io::Error::other)
     }
 }

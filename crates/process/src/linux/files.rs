@@ -15,6 +15,8 @@ use super::since;
 use crate::sandbox::{Network, Policy, SYSTEM_FOLDERS};
 
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+/// The first makes a new terminal. The second is the sandbox's own, since it has left the user's.
+const TERMINAL_DEVICES: [&str; 2] = ["/dev/ptmx", "/dev/tty"];
 /// The first often leads out of /etc. The second is this program, which runs the bundled sidecars.
 const SYSTEM_LINKS: [&str; 2] = ["/etc/resolv.conf", "/proc/self/exe"];
 const RESOLVER_SOCKETS: [&str; 2] =
@@ -31,8 +33,15 @@ pub(super) fn ruleset(policy: &Policy, version: u8) -> Result<RulesetCreated, Ru
     }
     let udp =
         if version >= since::UDP { AccessNet::ConnectSendUdp.into() } else { BitFlags::EMPTY };
-    if let Network::Ports(_) = policy.network {
-        ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp | udp)?;
+    match policy.network {
+        Network::Ports(_) => {
+            ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp | udp)?
+        }
+        // The warden binds and connects in its place.
+        Network::Brokered(_) if version >= since::TCP => {
+            ruleset = ruleset.handle_access(AccessNet::from_all(abi))?
+        }
+        _ => {}
     }
     let mut ruleset = ruleset.create()?;
     if let Network::Ports(ports) = &policy.network {
@@ -45,17 +54,20 @@ pub(super) fn ruleset(policy: &Policy, version: u8) -> Result<RulesetCreated, Ru
     let read = AccessFs::from_read(abi) & !AccessFs::ResolveUnix;
     let own = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let write = own & !AccessFs::ResolveUnix;
-    // Paths that Turnhouse chose may be links, so they are opened as they are. Those that a grant
-    // names must still be canonical.
-    let resolvers = RESOLVER_SOCKETS.iter().filter(|_| policy.network != Network::None);
+    // The system's paths may be links, so they are opened as they are. Those of the policy
+    // must still be canonical.
+    let resolvers = RESOLVER_SOCKETS
+        .iter()
+        .filter(|_| matches!(policy.network, Network::Ports(_) | Network::Any));
+    let terminals = TERMINAL_DEVICES.iter().filter(|_| policy.terminals);
     let fixed = (SYSTEM_FOLDERS.iter().chain(&SYSTEM_LINKS).map(|path| (path, read)))
-        .chain(DEVICES.iter().map(|path| (path, write)))
+        .chain(DEVICES.iter().chain(terminals).map(|path| (path, write)))
         .chain(resolvers.map(|path| (path, AccessFs::ResolveUnix.into())))
         .map(|(path, rights)| (Path::new(path), rights))
-        .chain(policy.own.iter().map(|path| (path.as_path(), own)))
         .filter_map(|(path, rights)| Some((PathFd::new(path).ok()?, path, rights)));
     let granted = (policy.read.iter().map(|path| (path, read)))
         .chain(policy.write.iter().map(|path| (path, write)))
+        .chain(policy.own.iter().map(|path| (path, own)))
         .filter_map(|(path, rights)| Some((open_canonical(path)?, path.as_path(), rights)));
     for (opened, path, rights) in fixed.chain(granted) {
         let rights = if path.is_dir() { rights } else { rights & AccessFs::from_file(abi) };

@@ -5,7 +5,10 @@
 
 mod broker;
 mod confinement;
+mod descendants;
 mod files;
+mod localhost;
+mod namespaces;
 mod procfs;
 mod spawn;
 mod sys;
@@ -13,6 +16,9 @@ mod syscalls;
 
 pub(crate) use broker::Broker;
 pub use confinement::{check, landlock_abi};
+pub(crate) use descendants::{Descendants, machine_memory};
+pub use localhost::{Listener, Localhost};
+pub(crate) use namespaces::mount_private_devices;
 pub(crate) use procfs::own_children;
 pub use procfs::{is_program_replaced, own_executable, working_folder_of};
 pub(crate) use spawn::{become_warden, spawn_confined};

@@ -22,13 +22,19 @@ pub fn is_program_replaced(pid: u32) -> bool {
 
 /// The processes whose parent is this one, adopted orphans included.
 pub(crate) fn own_children() -> impl Iterator<Item = Pid> {
-    let own_pid = std::process::id().to_string();
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name before this may hold any bytes, brackets too.
-        let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-        let parent = str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?;
-        (parent == own_pid).then_some(pid)
-    })
+    let own_pid = Some(std::process::id().cast_signed());
+    processes().filter(move |pid| parent_of(*pid) == own_pid).filter_map(Pid::from_raw)
+}
+
+pub(super) fn processes() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// None if there is no such process or thread.
+pub(super) fn parent_of(pid: i32) -> Option<i32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before this may hold any bytes, brackets too.
+    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
 }

@@ -91,13 +91,30 @@ pub(super) fn has_seccomp() -> bool {
 pub(super) fn install_listening_filter(filter: BpfProgramRef<'_>) -> io::Result<OwnedFd> {
     let len = filter.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
-    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
-    // SAFETY: both `sock_filter` types have the kernel's layout, the kernel only reads them, and
-    // on success it returns a new descriptor.
-    unsafe {
-        let fd = checked(libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program))?;
-        Ok(OwnedFd::from_raw_fd(fd as RawFd))
-    }
+    let install = |flags: libc::c_ulong| {
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // SAFETY: both `sock_filter` types have the kernel's layout, the kernel only reads them, and
+        // on success it returns a new descriptor.
+        unsafe {
+            let fd = libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const program,
+            );
+            checked(fd).map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
+        }
+    };
+    // From Linux 5.19, a signal no longer interrupts a call that the broker has begun.
+    install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))
+}
+
+/// From Linux 6.6, the broker then begins a call at once, which leaves a signal little time to
+/// interrupt it.
+pub(super) fn wake_on_the_callers_cpu(listener: BorrowedFd<'_>) {
+    const SYNC_WAKE_UP: u64 = 1;
+    // SAFETY: the request takes its flags by value.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
 }
 
 /// Waits for a confined process to make a call that the listening filter catches.
@@ -112,11 +129,54 @@ pub(super) fn next_notification(listener: BorrowedFd<'_>) -> io::Result<libc::se
     }
 }
 
-/// Makes the waiting system call return 0, or fail with `errno`.
-pub(super) fn answer_notification(listener: BorrowedFd<'_>, id: u64, errno: i32) {
-    let answer = libc::seccomp_notif_resp { id, val: 0, error: -errno, flags: 0 };
+/// Fails unless the call is still waiting.
+pub(super) fn check_notification(listener: BorrowedFd<'_>, id: u64) -> io::Result<()> {
+    // SAFETY: the request reads one integer of this type.
+    let result = unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id)
+    };
+    checked(result.into()).map(drop)
+}
+
+/// Duplicates `file` into the process whose call is waiting, and gives its number there.
+pub(super) fn add_descriptor(
+    listener: BorrowedFd<'_>,
+    id: u64,
+    file: BorrowedFd<'_>,
+    closes_on_exec: bool,
+) -> io::Result<i64> {
+    let newfd_flags = if closes_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 };
+    let srcfd = file.as_raw_fd().cast_unsigned();
+    let request = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
+    // SAFETY: the request reads one struct of this type.
+    let number = unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
+    };
+    checked(number.into())
+}
+
+/// Makes the waiting system call return `result`, or fail with that errno if it is negative.
+pub(super) fn answer_notification(listener: BorrowedFd<'_>, id: u64, result: i64) {
+    send(
+        listener,
+        libc::seccomp_notif_resp { id, val: result.max(0), error: result.min(0) as i32, flags: 0 },
+    );
+}
+
+/// Has the kernel make the waiting system call.
+pub(super) fn continue_notification(listener: BorrowedFd<'_>, id: u64) {
+    let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+    send(listener, libc::seccomp_notif_resp { id, val: 0, error: 0, flags });
+}
+
+fn send(listener: BorrowedFd<'_>, answer: libc::seccomp_notif_resp) {
     // SAFETY: the request reads one struct of this type. It fails only if the caller has died.
     unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };
+}
+
+pub(super) fn unshare(namespaces: libc::c_int) -> io::Result<()> {
+    // SAFETY: it reads no memory, and callers do not ask for a table of descriptors of their own.
+    checked(unsafe { libc::unshare(namespaces) }.into()).map(drop)
 }
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {

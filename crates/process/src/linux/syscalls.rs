@@ -9,13 +9,33 @@ use seccompiler::{
 };
 
 use super::{since, sys};
-use crate::sandbox::Network;
+use crate::sandbox::{Network, Policy};
 
 // These have one number on every architecture, and libc does not name them on all.
 pub(super) const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
 const FILE_SETATTR: c_long = 469;
+
+/// Lowering another process's limits would end it as surely as a signal, and the rest could starve it.
+/// The first argument of each is a process or a thread.
+pub(super) const ON_A_PROCESS: [c_long; 5] = [
+    libc::SYS_prlimit64,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setattr,
+];
+/// So is that of each of these.
+pub(super) const SIGNALS: [c_long; 5] = [
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+];
+/// Each with the first argument that makes its second one a process.
+const PRIORITIES: [(c_long, c_int); 2] = [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, 1)];
 
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
@@ -41,13 +61,13 @@ pub(super) fn architecture() -> Result<TargetArch, BackendError> {
 
 /// Installs the filters in this process, each with the error that its calls fail with. Returns the
 /// descriptor on which the brokered calls arrive, if there can be one.
-pub(super) fn restrict(network: &Network, abi: u8) -> Result<Option<OwnedFd>, seccompiler::Error> {
+pub(super) fn restrict(policy: &Policy, abi: u8) -> Result<Option<OwnedFd>, seccompiler::Error> {
     seccompiler::apply_filter(&absent(abi).compile(libc::ENOSYS)?)?;
     seccompiler::apply_filter(&attributes().compile(libc::EOPNOTSUPP)?)?;
     seccompiler::apply_filter(&ownership().compile(0)?)?;
-    seccompiler::apply_filter(&forbidden(network, abi).compile(libc::EPERM)?)?;
+    seccompiler::apply_filter(&forbidden(&policy.network, abi).compile(libc::EPERM)?)?;
 
-    let refusing = brokered(network).compile(libc::EPERM)?;
+    let refusing = brokered(policy, abi).compile(libc::EPERM)?;
     let refusal = u32::from(SeccompAction::Errno(libc::EPERM.cast_unsigned()));
     let mut asking = refusing.clone();
     for instruction in asking.iter_mut().filter(|instruction| instruction.k == refusal) {
@@ -93,14 +113,35 @@ fn ownership() -> Filter {
 }
 
 /// Calls that the warden answers in place of the kernel: see `broker`.
-fn brokered(network: &Network) -> Filter {
+fn brokered(policy: &Policy, abi: u8) -> Filter {
     let mut filter = Filter::default();
     filter.always(&[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2]);
     filter.always(legacy::CHMOD);
-    if *network == Network::None {
+    match policy.network {
         // These are refused either way. Going through the warden puts that in the logs.
-        for family in [libc::AF_INET, libc::AF_INET6] {
-            filter.when(libc::SYS_socket, &[is(0, family)]);
+        Network::None => {
+            for family in [libc::AF_INET, libc::AF_INET6] {
+                filter.when(libc::SYS_socket, &[is(0, family)]);
+            }
+        }
+        Network::Brokered(_) => {
+            filter.always(&[libc::SYS_connect, libc::SYS_bind, libc::SYS_listen])
+        }
+        Network::Ports(_) | Network::Any => {}
+    }
+    if policy.terminals {
+        filter.when(libc::SYS_ioctl, &[is(1, libc::TIOCGPTPEER as c_int)]);
+    }
+    for call in ON_A_PROCESS {
+        filter.when(call, &[is_not(0, 0)]);
+    }
+    for (call, _) in PRIORITIES {
+        filter.when(call, &[is_not(1, 0)]);
+    }
+    if abi < since::SIGNALS {
+        let own_pid = std::process::id().cast_signed();
+        for call in SIGNALS {
+            filter.when(call, &[is_not(0, own_pid)]);
         }
     }
     filter
@@ -121,20 +162,8 @@ fn forbidden(network: &Network, abi: u8) -> Filter {
     filter.always(&[libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_semctl]);
     filter.always(&[libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl]);
     filter.always(&[libc::SYS_bpf, libc::SYS_perf_event_open]);
-    // Lowering another process's limits would end it as surely as a signal.
-    filter.when(libc::SYS_prlimit64, &[is_not(0, 0)]);
-    // Nor may it starve one.
-    for call in [
-        libc::SYS_sched_setaffinity,
-        libc::SYS_sched_setscheduler,
-        libc::SYS_sched_setparam,
-        libc::SYS_sched_setattr,
-    ] {
-        filter.when(call, &[is_not(0, 0)]);
-    }
-    for (call, one_process) in [(libc::SYS_setpriority, 0), (libc::SYS_ioprio_set, 1)] {
+    for (call, one_process) in PRIORITIES {
         filter.when(call, &[is_not(0, one_process)]);
-        filter.when(call, &[is_not(1, 0)]);
     }
     forbid_sockets(&mut filter, network, abi);
     if abi < since::SIGNALS {
@@ -158,11 +187,14 @@ fn forbidden(network: &Network, abi: u8) -> Filter {
 fn forbid_sockets(filter: &mut Filter, network: &Network, abi: u8) {
     const TYPE: c_int = 0xf;
     let mut families = vec![libc::AF_INET, libc::AF_INET6];
-    if abi >= since::UNIX_SOCKETS {
+    let is_brokered = matches!(network, Network::Brokered(_));
+    if abi >= since::UNIX_SOCKETS || is_brokered && abi >= since::TCP {
         families.push(libc::AF_UNIX);
-    } else {
-        // One of such a pair can still send to any address.
+    }
+    if abi < since::UNIX_SOCKETS {
+        // These can send to any address, with no `connect`.
         for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW] {
+            filter.when(libc::SYS_socket, &[is(0, libc::AF_UNIX), masked(1, TYPE, kind)]);
             filter.when(libc::SYS_socketpair, &[masked(1, TYPE, kind)]);
         }
     }
@@ -176,13 +208,14 @@ fn forbid_sockets(filter: &mut Filter, network: &Network, abi: u8) {
     );
     filter.when(libc::SYS_socketpair, &[is_not(0, libc::AF_UNIX)]);
 
-    if let Network::Ports(_) = network {
-        // Landlock judges `connect` and `bind` on plain TCP. These would get by without either.
+    if let Network::Ports(_) | Network::Brokered(_) = network {
+        // Landlock and the broker judge `connect` and `bind` on plain TCP. These would get by without either.
         for family in [libc::AF_INET, libc::AF_INET6] {
             let other_protocol =
                 [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].map(|protocol| is_not(2, protocol));
             filter.when(libc::SYS_socket, &[&[is(0, family)], &other_protocol[..]].concat());
-            for kind in [libc::SOCK_SEQPACKET, libc::SOCK_DCCP] {
+            let udp = (is_brokered && abi < since::UDP).then_some(libc::SOCK_DGRAM);
+            for kind in [libc::SOCK_SEQPACKET, libc::SOCK_DCCP].into_iter().chain(udp) {
                 filter.when(libc::SYS_socket, &[is(0, family), masked(1, TYPE, kind)]);
             }
         }
@@ -191,19 +224,14 @@ fn forbid_sockets(filter: &mut Filter, network: &Network, abi: u8) {
         {
             filter.when(send, &[masked(flags, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)]);
         }
+    }
+    if let Network::Ports(_) = network {
         filter.always(&[libc::SYS_listen]);
     }
 }
 
-/// Leaves only signals to this process and its group, since a filter cannot tell who else is ours.
+/// The ways to send a signal that the broker cannot judge by a process's id.
 fn forbid_signals(filter: &mut Filter) {
-    let own_pid = std::process::id().cast_signed();
-    filter.when(libc::SYS_kill, &[is_not(0, own_pid), is_not(0, -own_pid)]);
-    for call in
-        [libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo]
-    {
-        filter.when(call, &[is_not(0, own_pid)]);
-    }
     filter.always(&[libc::SYS_pidfd_send_signal]);
     // The owner of a descriptor is sent a signal when it is ready.
     for (call, request) in [

@@ -22,6 +22,9 @@ pub struct ModelList {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelPick {
+    /// The folder that the session is to be in, whose project may name a model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<std::path::PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Environment>,
 }

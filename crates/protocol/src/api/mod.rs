@@ -5,6 +5,7 @@ mod catalogue;
 mod daemon;
 mod extension;
 mod memory;
+mod process;
 mod session;
 mod stages;
 mod store;
@@ -19,6 +20,7 @@ pub use catalogue::*;
 pub use daemon::*;
 pub use extension::*;
 pub use memory::*;
+pub use process::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use session::*;
@@ -70,6 +72,8 @@ crate::methods! {
     "model.pick": ModelPick => PickedModel,
     "model.stream": ModelStream => u64,
     "tool.list": ToolList => Tools,
+    "session.processes": SessionProcesses => Processes,
+    "session.kill": SessionKill => SessionKill,
     "store.repair": StoreRepair => StoreRepaired,
     "audit.list": AuditList => AuditRecords,
 }

@@ -38,6 +38,12 @@ pub struct SessionCreate {
     /// A `[workspaces.NAME]` of the config, which takes the place of `cwd`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<String>,
+    /// Hosts that commands may reach, as in `network` under `[shell]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<String>,
+    /// Absolute paths of further folders that tools may read and write.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub add_dirs: Vec<PathBuf>,
 }
 
 /// What happens to a call of a tool that is not read-only.
@@ -209,10 +215,13 @@ pub struct SessionSubscribe {
     /// This subscriber answers `approval_requested`.
     #[serde(default, skip_serializing_if = "crate::is_false")]
     pub approver: bool,
+    /// With `approver`: it also answers requests to widen the sandbox.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub widen: bool,
 }
 
 impl SessionSubscribe {
     pub fn new(session_id: impl Into<String>, after: u64) -> Self {
-        Self { session_id: session_id.into(), after: Some(after), approver: false }
+        Self { session_id: session_id.into(), after: Some(after), approver: false, widen: false }
     }
 }

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -40,6 +42,12 @@ pub struct TurnStart {
     pub tools: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stages: Option<Stages>,
+    /// Hosts that commands may reach, besides the session's, in this turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<String>,
+    /// Absolute paths of further folders that tools may read and write, in this turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub add_dirs: Vec<PathBuf>,
 }
 
 impl TurnStart {
@@ -127,4 +135,6 @@ pub enum Decision {
     /// Allows that tool, or that exact `shell` command, for the rest of the session.
     AllowSession,
     Deny,
+    /// Only for a request that widens the sandbox: also adds it to the project in config.toml.
+    AllowProject,
 }

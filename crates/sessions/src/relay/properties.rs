@@ -42,7 +42,7 @@ struct Reader {
 
 impl Reader {
     async fn join(session: &Arc<Session>, after: u64, last_seq: u64, in_reply: bool) -> Self {
-        let subscription = session.subscribe(after, false).await.unwrap();
+        let subscription = session.subscribe(after, crate::Role::Watcher).await.unwrap();
         let replay = (after + 1..=last_seq).map(Unit::Stored);
         let due = replay.chain(in_reply.then_some(Unit::Lagged)).collect();
         Self { subscription, due, got: Vec::new() }

@@ -1,6 +1,10 @@
 //! A session's requests for approval, and whether it has anyone to answer them.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Instant,
+};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -35,20 +39,32 @@ struct Unanswered {
     request: ApprovalRequest,
 }
 
+/// What a subscriber has offered to answer. Each does all that those before it do.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Watcher,
+    Approver,
+    /// Also requests to widen the sandbox.
+    Widener,
+}
+
+type Approvers = BTreeMap<Role, Presence>;
+
 #[derive(Default)]
-struct Approvers {
+struct Presence {
     count: usize,
     last_left: Option<Instant>,
 }
 
 /// Counts a subscriber as one who answers requests, until it is dropped.
-pub(super) struct Approver(Arc<Mutex<Approvers>>);
+pub(super) struct Approver(Arc<Mutex<Approvers>>, Role);
 
 impl Drop for Approver {
     fn drop(&mut self) {
-        let mut approvers = self.0.lock();
-        approvers.count -= 1;
-        approvers.last_left = Some(Instant::now());
+        if let Some(presence) = self.0.lock().get_mut(&self.1) {
+            presence.count -= 1;
+            presence.last_left = Some(Instant::now());
+        }
     }
 }
 
@@ -63,15 +79,21 @@ impl Approvals {
         }
     }
 
-    pub(super) fn add_approver(&self) -> Approver {
-        self.approvers.lock().count += 1;
-        Approver(self.approvers.clone())
+    pub(super) fn add_approver(&self, role: Role) -> Approver {
+        self.approvers.lock().entry(role).or_default().count += 1;
+        Approver(self.approvers.clone(), role)
     }
 
     /// One who has left may only have lost the connection, and come back.
-    pub(super) fn has_approver(&self, since: Instant) -> bool {
-        let approvers = self.approvers.lock();
-        approvers.count > 0 || approvers.last_left.is_some_and(|left| left >= since)
+    pub(super) fn has_approver(&self, role: Role, since: Instant) -> bool {
+        let is_there =
+            |it: &Presence| it.count > 0 || it.last_left.is_some_and(|left| left >= since);
+        self.approvers.lock().range(role..).any(|(_, presence)| is_there(presence))
+    }
+
+    pub(super) fn request(&self, approval_id: &str) -> Result<ApprovalRequest, SessionError> {
+        let found = self.unanswered.iter().find(|it| it.request.approval_id == approval_id);
+        found.map(|it| it.request.clone()).ok_or(SessionError::NoApproval)
     }
 
     pub(super) fn expect_answer(

@@ -3,11 +3,11 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::{mpsc, oneshot, watch};
 use turnhouse_engine::{ApprovalAnswer, Closing, History, SessionId, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{Content, EventKind};
+use turnhouse_protocol::{ApprovalRequest, Content, EventKind};
 use turnhouse_store::{SessionRecord, Store, StoreError};
 
 use super::{
-    approvals::Approver,
+    approvals::{Approver, Role},
     message::{Envelope, Finished, Frozen, HistoryState, Message, NewTurn, Queued, Reply},
 };
 use crate::{
@@ -57,10 +57,10 @@ impl Session {
     pub(crate) async fn subscribe(
         self: &Arc<Self>,
         after: u64,
-        is_approver: bool,
+        role: Role,
     ) -> Result<Subscription> {
         let (events, approver) =
-            self.ask(|reply| Message::Subscribe { after, is_approver, reply }).await?;
+            self.ask(|reply| Message::Subscribe { after, role, reply }).await?;
         Ok(Subscription { events, _approver: approver, _session: self.clone() })
     }
 
@@ -151,8 +151,8 @@ impl Session {
     }
 
     /// Whether a client that answers requests for approval has been subscribed at any time since.
-    pub(crate) async fn has_approver(self: &Arc<Self>, since: Instant) -> Result<bool> {
-        self.ask(|reply| Message::HasApprover { since, reply }).await
+    pub(crate) async fn has_approver(self: &Arc<Self>, role: Role, since: Instant) -> Result<bool> {
+        self.ask(|reply| Message::HasApprover { role, since, reply }).await
     }
 
     /// Where the answer to this request will come.
@@ -161,6 +161,11 @@ impl Session {
         approval_id: String,
     ) -> Result<oneshot::Receiver<ApprovalAnswer>> {
         self.ask(|reply| Message::ExpectAnswer { approval_id, reply }).await
+    }
+
+    /// A request that has no answer yet.
+    pub(crate) async fn request(self: &Arc<Self>, approval_id: String) -> Result<ApprovalRequest> {
+        self.ask(|reply| Message::Request { approval_id, reply }).await
     }
 
     /// The first answer counts.

@@ -5,10 +5,13 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::oneshot;
 use turnhouse_engine::{ApprovalAnswer, Closing, History, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{Content, Ending, EventKind};
+use turnhouse_protocol::{ApprovalRequest, Content, Ending, EventKind};
 use turnhouse_store::{SessionRecord, StoreError, Submission};
 
-use super::{approvals::Approver, history::LoadedHistory};
+use super::{
+    approvals::{Approver, Role},
+    history::LoadedHistory,
+};
 use crate::{config::SessionLimits, error::SessionError, relay::Subscriber};
 
 pub(super) type Reply<T> = oneshot::Sender<T>;
@@ -22,7 +25,7 @@ pub(super) enum Message {
     },
     Subscribe {
         after: u64,
-        is_approver: bool,
+        role: Role,
         reply: Reply<(Subscriber, Option<Approver>)>,
     },
     Freeze {
@@ -67,12 +70,17 @@ pub(super) enum Message {
     },
 
     HasApprover {
+        role: Role,
         since: Instant,
         reply: Reply<bool>,
     },
     ExpectAnswer {
         approval_id: String,
         reply: Reply<oneshot::Receiver<ApprovalAnswer>>,
+    },
+    Request {
+        approval_id: String,
+        reply: Reply<ApprovalRequest>,
     },
     Answer {
         approval_id: String,

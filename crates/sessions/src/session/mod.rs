@@ -12,6 +12,7 @@ mod open;
 mod queue;
 mod task;
 
+pub use approvals::Role;
 pub(crate) use handle::Session;
 pub use handle::Subscription;
 pub(crate) use log::stamped;

@@ -11,7 +11,7 @@ use turnhouse_protocol::{Content, EventKind};
 use turnhouse_store::Store;
 
 use super::{
-    approvals::{ApprovalIndex, Approvals, Approver},
+    approvals::{ApprovalIndex, Approvals, Approver, Role},
     history::{IdleHistories, LoadedHistory},
     log::{Arrival, Log},
     message::{Envelope, Finished, Frozen, HistoryState, Message, NewTurn, Queued, Reply},
@@ -97,8 +97,8 @@ impl SessionTask {
                 send(reply, log.record().clone());
             }
             Message::Peek { reply } => send(reply, log.record().clone()),
-            Message::Subscribe { after, is_approver, reply } => {
-                send(reply, self.subscribe(after, is_approver)?);
+            Message::Subscribe { after, role, reply } => {
+                send(reply, self.subscribe(after, role)?);
             }
             Message::Freeze { reply } => self.freeze(reply).await?,
             Message::Enqueue { turn, limits, reply } => {
@@ -118,11 +118,14 @@ impl SessionTask {
             Message::TakeSteering { turn_id, is_ending, reply } => {
                 send(reply, self.queue.take_steering(&turn_id, is_ending));
             }
-            Message::HasApprover { since, reply } => {
-                send(reply, self.approvals.has_approver(since))
+            Message::HasApprover { role, since, reply } => {
+                send(reply, self.approvals.has_approver(role, since))
             }
             Message::ExpectAnswer { approval_id, reply } => {
                 send(reply, self.approvals.expect_answer(approval_id));
+            }
+            Message::Request { approval_id, reply } => {
+                send(reply, self.approvals.request(&approval_id)?)
             }
             Message::Answer { approval_id, answer, reply } => {
                 send(reply, self.approvals.answer(&approval_id, answer)?);
@@ -140,18 +143,18 @@ impl SessionTask {
     fn subscribe(
         &mut self,
         after: u64,
-        is_approver: bool,
+        role: Role,
     ) -> Result<(Subscriber, Option<Approver>), SessionError> {
         let log = self.log()?;
         let last_seq = log.record().last_seq;
         let mut first = log.owed_endings();
-        if is_approver {
+        if role != Role::Watcher {
             first.extend(self.approvals.unanswered(after));
         }
         let mailbox = self.relay.join(first);
         let store = self.shared.store.clone();
         let subscriber = Subscriber::new(store, self.id.clone(), mailbox, after, last_seq);
-        Ok((subscriber, is_approver.then(|| self.approvals.add_approver())))
+        Ok((subscriber, (role != Role::Watcher).then(|| self.approvals.add_approver(role))))
     }
 
     async fn freeze(&mut self, reply: Reply<Frozen>) -> Result<(), SessionError> {

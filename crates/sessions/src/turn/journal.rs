@@ -8,7 +8,7 @@ use turnhouse_protocol::{Content, EventKind, TurnError};
 use turnhouse_store::Store;
 
 use super::step::StepBuffer;
-use crate::session::Session;
+use crate::session::{Role, Session};
 
 /// A session, as the engine sees it during one turn.
 pub(super) struct TurnJournal {
@@ -45,8 +45,8 @@ impl TurnJournal {
         Ok(())
     }
 
-    async fn has_approver(&self) -> bool {
-        self.session.has_approver(self.accepted).await.unwrap_or(false)
+    async fn has_approver(&self, role: Role) -> bool {
+        self.session.has_approver(role, self.accepted).await.unwrap_or(false)
     }
 }
 
@@ -87,9 +87,11 @@ impl Journal for TurnJournal {
     fn expect_answer<'a>(
         &'a self,
         approval_id: &'a str,
+        widens: bool,
     ) -> BoxFuture<'a, Option<oneshot::Receiver<ApprovalAnswer>>> {
-        Box::pin(async {
-            if !self.has_approver().await && !self.root.as_ref()?.has_approver().await {
+        Box::pin(async move {
+            let role = if widens { Role::Widener } else { Role::Approver };
+            if !self.has_approver(role).await && !self.root.as_ref()?.has_approver(role).await {
                 return None;
             }
             self.session.expect_answer(approval_id.to_owned()).await.ok()

@@ -135,7 +135,7 @@ impl TurnRequest {
             model: model(model_id),
             fallbacks: fallback_ids.iter().cloned().map(model).collect(),
             reflection: config.reflection_model().map(|id| model(id).into()),
-            workspace: config.workspace(session, env)?,
+            workspace: config.workspace(session, &settings, env)?,
             output_schema: self.output_schema,
             budget: config.budget(&settings.limits()),
             settings,

@@ -6,7 +6,7 @@ use turnhouse_engine::tool::Subject;
 use turnhouse_protocol::extension::ToolSpec;
 use turnhouse_workspace::{Operation, OperationKind, Restrictions, operation};
 
-use crate::definition::{WorkspaceTool, property};
+use crate::definition::{Listing, WorkspaceTool, property};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Command {
@@ -27,8 +27,8 @@ impl WorkspaceTool for Command {
         Operation::Command(operation::Command { id: self.id, env: self.env })
     }
 
-    fn offer(mut spec: ToolSpec, restrictions: &Restrictions) -> Option<ToolSpec> {
-        let Restrictions { commands, env_allow, .. } = restrictions;
+    fn offer(mut spec: ToolSpec, listing: &Listing<'_>) -> Option<ToolSpec> {
+        let Restrictions { commands, env_allow, .. } = listing.restrictions;
         if commands.is_empty() {
             return None;
         }

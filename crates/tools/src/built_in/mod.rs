@@ -23,6 +23,7 @@ built_in_tools! {
     edit::Edit,
     delete::Delete,
     shell::Shell,
+    process::Process,
     command::Command,
     remember::Remember,
     recall::Recall,

@@ -3,31 +3,42 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use turnhouse_engine::tool::Subject;
+use turnhouse_protocol::extension::ToolSpec;
 use turnhouse_workspace::{Operation, OperationKind, operation};
 
-use crate::definition::WorkspaceTool;
+use crate::definition::{Listing, WorkspaceTool};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Shell {
     /// The command line
     command: String,
-    /// Stop it sooner than the session's limit
+    /// 120000 by default, and up to 1800000
     #[schemars(range(min = 1))]
     timeout_ms: Option<u64>,
+    /// Leave it running, as for a server
+    background: Option<bool>,
+    /// Leave it running in a terminal, to type to
+    tty: Option<bool>,
 }
 
 impl WorkspaceTool for Shell {
     const NAME: &'static str = "shell";
-    const DESCRIPTION: &'static str = "Run a bash command in the workspace, in a sandbox and with no input. \
-        Whatever it leaves running is killed, and its $TMPDIR removed, when it ends";
+    const DESCRIPTION: &'static str = "Run a bash command in the workspace, with no input. \
+        Whatever it leaves running is killed when it ends.";
     const KIND: OperationKind = OperationKind::Shell;
     const SUBJECT: Subject = Subject::CommandLine;
 
     fn operation(self) -> Operation {
-        Operation::Shell(operation::Shell { command: self.command })
+        let (background, tty) = (self.background == Some(true), self.tty == Some(true));
+        Operation::Shell(operation::Shell { command: self.command, background, tty })
     }
 
     fn timeout(&self) -> Option<Duration> {
         self.timeout_ms.map(Duration::from_millis)
+    }
+
+    fn offer(mut spec: ToolSpec, listing: &Listing<'_>) -> Option<ToolSpec> {
+        spec.description = format!("{} {}", spec.description, listing.reach).trim_end().to_owned();
+        Some(spec)
     }
 }

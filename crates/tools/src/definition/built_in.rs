@@ -79,6 +79,8 @@ pub struct ToolServices {
 /// What a tool's spec may depend on.
 pub(crate) struct Listing<'a> {
     pub(crate) restrictions: &'a Restrictions,
+    /// What commands may reach, in words for the model.
+    pub(crate) reach: &'a str,
     /// The user's profiles and workflows.
     pub(crate) index: &'a Index,
     /// The built-in tools before this one, and then extensions' tools.

@@ -2,6 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
+use futures_util::{FutureExt, future::join};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -11,13 +12,14 @@ use turnhouse_engine::{
     tool::{Call, Footprint, Outcome, Subject},
 };
 use turnhouse_gate::ToolPermit;
+use turnhouse_home::text::push_note;
 use turnhouse_protocol::{
     ApprovalRequest,
     extension::{ToolOutput, ToolSpec},
 };
 use turnhouse_workspace::{
-    Operation, OperationKind, Ran, Ready, Restrictions, Target, Workspace,
-    remote::{CallIds, Unreachable},
+    CHANGED_TRIGGERS, CallIds, CallLimits, Operation, OperationKind, Ran, Ready, Target, Workspace,
+    remote::Unreachable, session::Attendance,
 };
 
 use super::built_in::{BuiltIn, Listing, ToolServices};
@@ -34,13 +36,13 @@ pub(crate) trait WorkspaceTool: DeserializeOwned + JsonSchema + Send + 'static {
 
     fn operation(self) -> Operation;
 
-    /// The call's own limit, which counts if it is shorter than the session's.
+    /// The call's own limit, in place of the usual one.
     fn timeout(&self) -> Option<Duration> {
         None
     }
 
     /// As [`BuiltIn::offer`].
-    fn offer(spec: ToolSpec, _restrictions: &Restrictions) -> Option<ToolSpec> {
+    fn offer(spec: ToolSpec, _listing: &Listing<'_>) -> Option<ToolSpec> {
         Some(spec)
     }
 
@@ -55,12 +57,13 @@ impl<T: WorkspaceTool> BuiltIn for T {
     const SUBJECT: Subject = <T as WorkspaceTool>::SUBJECT;
     const INSPECTS: bool = <T as WorkspaceTool>::INSPECTS;
 
-    fn offer(mut spec: ToolSpec, Listing { restrictions, .. }: &Listing<'_>) -> Option<ToolSpec> {
+    fn offer(mut spec: ToolSpec, listing: &Listing<'_>) -> Option<ToolSpec> {
+        let restrictions = listing.restrictions;
         if !restrictions.allows(T::KIND) {
             return None;
         }
         spec.timeout_ms = restrictions.timeout.and_then(|limit| limit.as_millis().try_into().ok());
-        <T as WorkspaceTool>::offer(spec, restrictions)
+        <T as WorkspaceTool>::offer(spec, listing)
     }
 
     fn refusal(self, workspace: &Workspace) -> Option<String> {
@@ -88,18 +91,39 @@ impl<T: WorkspaceTool> BuiltIn for T {
         call: &Call<'_>,
         _: &ToolServices,
     ) -> Result<Outcome, Halt> {
-        let limit = self.timeout().map_or(call.timeout, |own| own.min(call.timeout));
+        let limit = self.timeout().map_or(call.timeout, |own| own.min(call.longest_timeout));
         let turn = call.turn;
         let ids = CallIds {
+            session_id: turn.spec.session_id.to_string(),
             turn_id: turn.spec.turn_id.to_string(),
             stage: turn.lineage.stage.map(str::to_owned),
             call_id: call.id.to_string(),
         };
-        match call.guard(turn.workspace.ready(self.operation(), ids)).await? {
-            Ok(ready) => perform(ready, permit, call, limit).await,
-            Err(unreachable) => Ok(not_reached(unreachable)),
+        let readied = turn.workspace.ready(self.operation(), ids, turn.lineage.family.consents());
+        let (ready, attendance) = match call.guard(readied).await? {
+            Ok(ready) => ready,
+            Err(unreachable) => return Ok(not_reached(unreachable)),
+        };
+        let done = CancellationToken::new();
+        let performed = perform(ready, permit, call, limit).inspect(|_| done.cancel());
+        match join(performed, attend(attendance, call, &done)).await {
+            (Ok(Outcome::Stopped(_, halt)), _) if !T::KIND.runs_commands() => Err(halt),
+            (stopped @ Ok(Outcome::Stopped(..)), _) => stopped,
+            (outcome, attended) => attended.and(outcome),
         }
     }
+}
+
+/// Puts the commands' questions to the user. One that is open when the call is `done` is seen through.
+async fn attend(
+    mut attendance: Attendance,
+    call: &Call<'_>,
+    done: &CancellationToken,
+) -> Result<(), Halt> {
+    while let Some(question) = done.run_until_cancelled(attendance.recv()).await.flatten() {
+        call.petitioner.put(question).await?;
+    }
+    Ok(())
 }
 
 /// An operation that is stopped is not dropped: it kills what it started, and the turn waits for
@@ -113,16 +137,19 @@ async fn perform(
     // An operation that was never polled must not begin during the cleanup.
     call.turn.stop.check_part(call.stop)?;
     let stop = CancellationToken::new();
-    let terms = turnhouse_workspace::Terms {
+    let limits = CallLimits {
         max_bytes: call.max_output_bytes,
         stop: stop.clone(),
         progress: call.progress.clone(),
     };
-    let mut running = pin!(ready.run(permit, terms, limit));
-    let halt = match call.guard(timeout(limit, &mut running)).await {
-        Ok(Ok(Ran::Done(output))) => return Ok(Outcome::Answered(output)),
-        Ok(Ok(Ran::Redirected(target))) => return Ok(Outcome::Redirected(target)),
-        Ok(Err(_timed_out)) => None,
+    let mut running = pin!(ready.run(permit, limits, limit));
+    let halt = match call.within(limit, &mut running).await {
+        Ok(Some(Ran::Done(output))) => {
+            tell_of_triggers(call, &output);
+            return Ok(Outcome::Answered(output));
+        }
+        Ok(Some(Ran::Redirected(target))) => return Ok(Outcome::Redirected(target)),
+        Ok(None) => None,
         Err(halt) => Some(halt),
     };
     stop.cancel();
@@ -130,10 +157,23 @@ async fn perform(
         Ok(Ran::Done(partial)) => partial,
         _ => ToolOutput::new("Its outcome is unknown."),
     };
-    match halt {
-        Some(halt) => Err(halt),
-        None => Ok(Outcome::Answered(call.timed_out(partial, limit))),
-    }
+    tell_of_triggers(call, &partial);
+    let Some(halt) = halt else { return Ok(Outcome::Answered(call.timed_out(partial, limit))) };
+    let mut text = partial.content.text();
+    push_note(&mut text, "The turn ended while this call was running, so its outcome is unknown.");
+    Ok(Outcome::Stopped(ToolOutput::error(text), halt))
+}
+
+/// The user is told, since the model may be the one who wanted it.
+fn tell_of_triggers(call: &Call<'_>, output: &ToolOutput) {
+    let Some(files) = output.display.as_ref().and_then(|it| it[CHANGED_TRIGGERS].as_array()) else {
+        return;
+    };
+    let files = Vec::from_iter(files.iter().filter_map(|file| file.as_str())).join(", ");
+    let notice = format!(
+        "a command changed {files}. Git runs what is there outside the sandbox, so look before you next run git"
+    );
+    call.turn.recorder.notice("turnhouse", notice);
 }
 
 fn not_reached(unreachable: Unreachable) -> Outcome {

@@ -193,13 +193,15 @@ impl Link {
     async fn exit_within(&mut self, patience: Duration) -> Option<ExitStatus> {
         let exit = async {
             loop {
-                match self.child.report().await {
+                let line = match self.child.report().await {
                     Report::Exited(status) => return status,
-                    Report::Denied(what) => {
-                        let line = format!("[the sandbox denied {what}]\n");
-                        self.watch.log.lock().push(line.as_bytes());
+                    Report::Denied(what) => format!("[the sandbox denied {what}]\n"),
+                    Report::Dial(dial) => {
+                        format!("[the sandbox denied a connection to {}]\n", dial.to)
                     }
-                }
+                    Report::Exceeded(limit) => format!("[{limit}]\n"),
+                };
+                self.watch.log.lock().push(line.as_bytes());
             }
         };
         timeout(patience, exit).await.ok()

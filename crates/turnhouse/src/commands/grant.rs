@@ -8,7 +8,7 @@ use std::{
 use clap::Args;
 use turnhouse_gate::{
     Gate,
-    trust::{self, Grant, Hook, Network, Pin, WorkspaceAccess},
+    trust::{self, Grant, Hook, Network, NetworkEntry, Pin, WorkspaceAccess},
 };
 use turnhouse_home::{Home, paths};
 use turnhouse_host::{
@@ -43,7 +43,7 @@ pub(crate) struct GrantOptions {
     /// Let it read and write this too
     #[arg(long, value_name = "PATH", value_parser = parse_sandbox_path)]
     write: Vec<String>,
-    /// Set its network: true, false, or TCP ports such as 443,8080
+    /// Set its network: true, false, or hosts and TCP ports such as api.example.com,8080
     #[arg(long, value_name = "WHICH", num_args = 0..=1, default_missing_value = "true", value_parser = parse_network)]
     network: Option<Network>,
 }
@@ -235,6 +235,10 @@ pub(super) fn describe(grant: &Grant) -> Vec<String> {
     let mut allowed: Vec<_> = access.permissions.iter().map(permitted).collect();
     allowed.extend(access.hooks.iter().map(describe_hook));
     allowed.extend(access.secrets.iter().map(|name| format!("be given the secret in ${name}")));
+    if access.key_relay {
+        allowed
+            .push("call its endpoints through Turnhouse, which never gives it their keys".into());
+    }
     if grant.no_sandbox {
         allowed.push("run with NO SANDBOX, and do anything that you can".into());
         return allowed;
@@ -248,12 +252,16 @@ pub(super) fn describe(grant: &Grant) -> Vec<String> {
     if access.project {
         allowed.push("read the whole project that the session's folder is in".into());
     }
+    let is_direct = sandbox.network.only_ports().is_some() && !access.key_relay;
     match &sandbox.network {
         Network::Any(true) => allowed.push("use the network".into()),
         Network::Any(false) => {}
-        Network::Ports(ports) => allowed.extend(
-            ports.iter().map(|port| format!("connect to TCP port {port} of any host, and use DNS")),
-        ),
+        Network::List(entries) => allowed.extend(entries.iter().map(|entry| match entry {
+            NetworkEntry::Port(port) if is_direct => {
+                format!("connect to TCP port {port} of any host, and use DNS")
+            }
+            entry => format!("connect to {entry}, through Turnhouse's proxy"),
+        })),
     }
     allowed
 }
@@ -302,7 +310,7 @@ fn parse_sandbox_path(text: &str) -> Result<String, MustBe> {
 }
 
 fn parse_network(text: &str) -> Result<Network, MustBe> {
-    let ports = || text.split(',').map(|port| port.trim().parse()).collect::<Result<_, _>>();
-    let network = text.parse().map(Network::Any).or_else(|_| ports().map(Network::Ports));
-    network.map_err(|_| MustBe("true, false, or TCP ports such as 443,8080"))
+    let entries = || text.split(',').map(str::parse).collect::<Result<_, _>>();
+    let network = text.parse().map(Network::Any).or_else(|_| entries().map(Network::List));
+    network.map_err(|_| MustBe("true, false, or hosts and TCP ports such as api.example.com,8080"))
 }

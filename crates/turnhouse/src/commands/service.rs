@@ -87,6 +87,8 @@ ExecReload=/bin/kill -HUP $MAINPID
 Restart=on-failure
 # The daemon stops its own sidecars, after its turns.
 KillMode=mixed
+# A command that the kernel kills for its memory must not take the daemon with it.
+OOMPolicy=continue
 {environment}
 [Install]
 WantedBy=default.target

@@ -8,7 +8,8 @@ use turnhouse_protocol::{
     BlockKind, Content, EventKind, Message, ModelId, Role, SummarySource,
     api::{
         Environment, SessionCompact, SessionDelete, SessionFork, SessionGet, SessionInfo,
-        SessionList, SessionSubscribe, TurnCancel, TurnSteer, TurnWait,
+        SessionKill, SessionList, SessionProcesses, SessionSubscribe, TurnCancel, TurnSteer,
+        TurnWait,
     },
 };
 
@@ -50,6 +51,10 @@ pub(crate) enum SessionCommand {
     },
     /// Cancel a session's running and queued turns
     Cancel { session: String },
+    /// List the commands that a session has left running
+    Ps { session: String },
+    /// End one of those, with all that it has started
+    Kill { session: String, process: String },
     /// Copy a session up to a finished turn, and print the copy's id
     Fork {
         session: String,
@@ -78,6 +83,11 @@ pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Res
         SessionCommand::Attach { session } => attach(client, &session, json).await,
         SessionCommand::Result { session } => result(client, &session, json).await,
         SessionCommand::Cancel { session } => cancel(client, &session, json).await,
+        SessionCommand::Ps { session } => processes(client, session, json).await,
+        SessionCommand::Kill { session, process } => {
+            let killed = client.call(&SessionKill::new(session, process)).await?;
+            Ok(terminal::report(json, &killed, format!("ended {}", killed.process_id))?)
+        }
         SessionCommand::Steer { session, prompt } => {
             let running = info(client, &session).await?.active_turns.into_iter().next();
             let turn = running.ok_or_else(|| {
@@ -135,6 +145,23 @@ async fn list(client: &Client, parent: Option<String>, json: bool) -> Result<(),
         ]
     });
     Ok(terminal::table(["SESSION", "CREATED", "STATE", "MODEL", "PROMPT"], rows)?)
+}
+
+async fn processes(client: &Client, session: String, json: bool) -> Result<(), Failure> {
+    let listed = client.call(&SessionProcesses::new(session)).await?;
+    if json {
+        return Ok(terminal::json(&listed)?);
+    }
+    let rows = listed.processes.into_iter().map(|process| {
+        let state = if process.running { "running" } else { "ended" };
+        [
+            process.process_id,
+            process.pid.to_string(),
+            state.into(),
+            terminal::one_line(&process.command, 64),
+        ]
+    });
+    Ok(terminal::table(["PROCESS", "PID", "STATE", "COMMAND"], rows)?)
 }
 
 async fn show(

@@ -1,10 +1,11 @@
 //! The options of `run`, `task`, `chat` and `workflow`, and the session and the turn that come of them.
 
-use std::num::NonZeroU64;
+use std::{mem, num::NonZeroU64, path::PathBuf};
 
 use clap::{Args, ValueEnum};
 use turnhouse_client::{Client, Error as ClientError};
-use turnhouse_home::Home;
+use turnhouse_gate::trust::NetworkEntry;
+use turnhouse_home::{Home, paths};
 use turnhouse_protocol::{
     ModelId, Sampling,
     api::{
@@ -41,6 +42,12 @@ pub(crate) struct TurnOptions {
     /// Offer only these tools; "" offers none
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub(super) tools: Option<Vec<String>>,
+    /// Let commands reach HOST, HOST:PORT or *.DOMAIN without asking; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = parse_host)]
+    pub(super) allow_host: Vec<String>,
+    /// Let tools read and write this folder too; may be repeated
+    #[arg(long, value_name = "DIR", value_parser = parse_folder, conflicts_with = "workspace")]
+    pub(super) add_dir: Vec<PathBuf>,
     /// Replace the system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(super) system: Option<String>,
@@ -130,6 +137,8 @@ impl TurnOptions {
         start.system = self.system.clone();
         start.effort = self.effort.clone();
         start.approval = self.approval.map(Into::into);
+        start.allow_hosts.clone_from(&self.allow_host);
+        start.add_dirs.clone_from(&self.add_dir);
         // Sent with the turn and not the session, so the daemon forgets it when the turn ends.
         start.env = Some(Environment::current());
         Ok(())
@@ -166,7 +175,9 @@ async fn prepare(
     start: &mut TurnStart,
 ) -> Result<TurnSession, Failure> {
     options.apply(client, start).await?;
-    let (existing, model) = session_and_model(client, options.session, options.model).await?;
+    let (existing, model) =
+        session_and_model(client, options.session, options.model, options.workspace.as_deref())
+            .await?;
     start.model = model;
     let session = match existing {
         Some(info) => TurnSession::existing(info),
@@ -179,6 +190,8 @@ async fn prepare(
             create.sampling = start.sampling.take();
             create.tools = start.tools.take();
             create.approval = start.approval.take();
+            create.allow_hosts = mem::take(&mut start.allow_hosts);
+            create.add_dirs = mem::take(&mut start.add_dirs);
             create.workspace = options.workspace;
             TurnSession::create(client, create).await?
         }
@@ -193,20 +206,25 @@ pub(super) async fn session_and_model(
     client: &Client,
     session_id: Option<String>,
     model: Option<ModelId>,
+    workspace: Option<&str>,
 ) -> Result<(Option<SessionInfo>, Option<ModelId>), Failure> {
     let session = match &session_id {
         Some(session_id) => Some(session::info(client, session_id).await?),
         None => None,
     };
     if model.is_none() && session.as_ref().is_none_or(|session| session.model.is_none()) {
-        return Ok((session, Some(pick_model(client).await?)));
+        let cwd =
+            session.as_ref().map(|it| it.cwd.clone()).or_else(|| std::env::current_dir().ok());
+        let project = cwd.filter(|cwd| workspace.is_none() && cwd.to_str().is_some());
+        return Ok((session, Some(pick_model(client, project).await?)));
     }
     Ok((session, model))
 }
 
 /// Has the daemon pick a model. Unless the config names it, the user is told which it is and why.
-async fn pick_model(client: &Client) -> Result<ModelId, Failure> {
+async fn pick_model(client: &Client, cwd: Option<PathBuf>) -> Result<ModelId, Failure> {
     let mut pick = ModelPick::default();
+    pick.cwd = cwd;
     pick.env = Some(Environment::current());
     let PickedModel { model, reason, .. } = client.call(&pick).await?;
     if let Some(reason) = reason {
@@ -225,6 +243,19 @@ async fn warn_of_unknown_tools(client: &Client, names: &[String]) -> Result<(), 
         ));
     }
     Ok(())
+}
+
+fn parse_host(text: &str) -> Result<String, MustBe> {
+    match text.parse() {
+        Ok(host @ NetworkEntry::Host(_)) => Ok(host.to_string()),
+        _ => Err(MustBe("HOST, HOST:PORT or *.DOMAIN, with no scheme or path")),
+    }
+}
+
+fn parse_folder(text: &str) -> Result<PathBuf, MustBe> {
+    let path = paths::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
+    path.filter(|path| path.is_dir() && path.to_str().is_some())
+        .ok_or(MustBe("a folder that exists, with a path in UTF-8"))
 }
 
 fn parse_temperature(text: &str) -> Result<f64, MustBe> {

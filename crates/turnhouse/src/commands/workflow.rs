@@ -54,8 +54,13 @@ pub(crate) async fn run(home: &Home, command: WorkflowCommand, json: bool) -> Re
 
     let prepare = async |client: &Client| {
         let mut start = start.clone();
-        let (existing, model) =
-            turn::session_and_model(client, args.session.clone(), args.model.clone()).await?;
+        let (existing, model) = turn::session_and_model(
+            client,
+            args.session.clone(),
+            args.model.clone(),
+            args.workspace.as_deref(),
+        )
+        .await?;
         start.model = model;
         let session = match existing {
             Some(info) => TurnSession::existing(info),

@@ -8,7 +8,7 @@ use std::{
 use turnhouse_client::{Client, Error as ClientError, Subscription};
 use turnhouse_protocol::{
     ApprovalRequest, Event, EventKind,
-    api::{ApprovalAnswer, Decision, SessionSubscribe},
+    api::{ApprovalAnswer, Decision, SessionSubscribe, error_code},
 };
 
 use super::{keyboard::Keyboard, terminal};
@@ -23,8 +23,8 @@ pub(crate) struct Approver {
     client: Client,
     events: Subscription,
     keyboard: Option<Keyboard>,
-    /// The id of the request on the screen.
-    open: Option<String>,
+    /// The request on the screen.
+    open: Option<ApprovalRequest>,
     /// Set once the answer to the open request is on its way to the daemon.
     is_answered: bool,
     /// What other agents did or asked meanwhile, which must not be printed into the question.
@@ -42,6 +42,7 @@ impl Approver {
         let keyboard = (may_ask && io::stderr().is_terminal()).then(Keyboard::open).flatten();
         let mut params = SessionSubscribe::new(session_id, after);
         params.approver = keyboard.is_some();
+        params.widen = params.approver;
         Ok(Self {
             client: client.clone(),
             events: client.subscribe(&params).await?,
@@ -54,7 +55,7 @@ impl Approver {
 
     /// The next event to show. Cancel safe: dropping the future loses none.
     pub(crate) async fn next(&mut self) -> Result<Event, Failure> {
-        while let (Some(id), Some(keyboard)) = (&self.open, &mut self.keyboard)
+        while let (Some(request), Some(keyboard)) = (&self.open, &mut self.keyboard)
             && self.held.len() < MAX_HELD_EVENTS
         {
             let line = tokio::select! {
@@ -67,10 +68,18 @@ impl Approver {
             let decision = match line.trim().to_lowercase().as_str() {
                 "y" | "yes" => Decision::Allow,
                 "a" | "always" => Decision::AllowSession,
+                "s" | "session" if request.widens => Decision::AllowSession,
+                "p" | "project" if request.project.is_some() => Decision::AllowProject,
                 _ => Decision::Deny,
             };
             self.is_answered = true;
-            match self.client.call(&ApprovalAnswer::new(id, decision)).await {
+            match self.client.call(&ApprovalAnswer::new(&request.approval_id, decision)).await {
+                Err(error @ ClientError::Refused { code, .. })
+                    if code == i64::from(error_code::BAD_CONFIG) =>
+                {
+                    terminal::note(format!("{error}\nAllow? [y]es, for this [s]ession, [N]o:"));
+                    self.is_answered = false;
+                }
                 // Another approver was quicker.
                 Ok(_) | Err(ClientError::Refused { .. }) => {}
                 Err(error) => return Err(error.into()),
@@ -92,7 +101,7 @@ impl Approver {
     }
 
     fn hold(&mut self, event: Event) {
-        if let Some(by) = self.open.as_ref().and_then(|id| settled_by(&event, id)) {
+        if let Some(by) = self.open.as_ref().and_then(|it| settled_by(&event, &it.approval_id)) {
             if !self.is_answered {
                 terminal::note(format!("(settled by {by})"));
             }
@@ -105,11 +114,15 @@ impl Approver {
         let Some(keyboard) = &self.keyboard else { return Ok(()) };
         // What was typed before a question is no answer to it.
         keyboard.discard();
-        self.open = Some(request.approval_id.clone());
+        self.open = Some(request.clone());
         self.is_answered = false;
 
         let agent = request.child_session_id.as_ref().map(|id| format!(", for the agent {id},"));
-        terminal::note(format!("{}{} wants to run:", request.name, agent.unwrap_or_default()));
+        let agent = agent.unwrap_or_default();
+        terminal::note(match request.widens {
+            true => format!("a command{agent} wants more than its sandbox allows:"),
+            false => format!("{}{agent} wants to run:", request.name),
+        });
         for (key, value) in &request.input {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             terminal::note(format!(
@@ -127,7 +140,18 @@ impl Approver {
         if let Some(reason) = &request.reason {
             terminal::note(terminal::field("asked by", reason));
         }
-        let always = if request.name == "shell" { "this command" } else { &request.name };
+        if let Some(project) = &request.project {
+            terminal::note(terminal::field("project", &project.display().to_string()));
+        }
+        if request.widens {
+            let project = if request.project.is_some() { " for the [p]roject," } else { "" };
+            return write!(io::stderr(), "Allow? [y]es, for this [s]ession,{project} [N]o: ");
+        }
+        let always = if ["shell", "process"].contains(&&*request.name) {
+            "this command"
+        } else {
+            &request.name
+        };
         write!(io::stderr(), "Allow? [y]es, [a]lways {always} in this session, [N]o: ")
     }
 }

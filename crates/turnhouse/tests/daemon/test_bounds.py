@@ -1,4 +1,4 @@
-"""Big or many requests take bounded memory and work, and a lack of either is named for what it is."""
+"""Big or many requests take bounded memory and work, and a lack of either is named as such."""
 
 import json
 import os
@@ -34,11 +34,19 @@ def test_turns_past_the_bound_are_accepted_and_wait(house, probe):
 
 @pytest.mark.parametrize(
     ("field", "message"),
-    [("output_schema", "256 KiB"), ("env", "1000000 JSON values"), ("prompt", "1000000 JSON values")],
+    [
+        ("output_schema", "256 KiB"),
+        ("env", "1000000 JSON values"),
+        ("prompt", "1000000 JSON values"),
+    ],
 )
 def test_dense_json_is_refused_before_it_is_parsed(house, field, message):
     client = house.connect()
-    params = {"session_id": client.session(SCRIPT), "prompt": "hi", field: {"enum": [[]] * 2_000_000}}
+    params = {
+        "session_id": client.session(SCRIPT),
+        "prompt": "hi",
+        field: {"enum": [[]] * 2_000_000},
+    }
     request = {"jsonrpc": "2.0", "id": 0, "method": "turn.start", "params": params}
     before = house.memory("VmHWM")
     error = client.exchange(json.dumps(request, separators=(",", ":")))["error"]
@@ -125,7 +133,9 @@ def test_running_out_of_descriptors_is_not_blamed_on_a_file(house, probe, needed
 def test_a_folder_whose_path_is_not_utf8_is_refused_for_that(house):
     folder = house.root / os.fsdecode(b"caf\xe9")
     folder.mkdir()
-    assert "current folder" in house.cli("run", "-m", SCRIPT, "say hi", cwd=folder, code=None).stderr
+    assert (
+        "current folder" in house.cli("run", "-m", SCRIPT, "say hi", cwd=folder, code=None).stderr
+    )
     (house.root / "link").symlink_to(folder)
     with pytest.raises(RpcError, match="not UTF-8; rename"):
         house.connect().session(SCRIPT, cwd=str(house.root / "link"))

@@ -32,7 +32,7 @@ def listed(client):
 
 @pytest.fixture
 def sessions(house):
-    """One to damage, and another, each with a tool round and a second turn. The daemon is stopped."""
+    """One to damage, and another, each with a tool round and a second turn. No daemon runs."""
     client = house.connect()
     ids = [client.session(SCRIPT, approval="auto") for _ in range(2)]
     for id in ids:
@@ -61,7 +61,9 @@ ROWS = {
 
 
 @pytest.mark.parametrize("statement", ROWS.values(), ids=ROWS.keys())
-def test_a_damaged_row_is_named_repaired_and_keeps_no_other_from_working(house, sessions, statement):
+def test_a_damaged_row_is_named_repaired_and_keeps_no_other_from_working(
+    house, sessions, statement
+):
     hurt, other = sessions
     sql(house, statement, hurt)
 
@@ -116,7 +118,12 @@ def test_a_session_goes_on_after_any_one_of_its_messages_is_damaged(house, probe
     forks = [client.call("session.fork", session_id=original)["session_id"] for _ in messages]
     house.cli("stop")
     for fork, message in zip(forks, messages, strict=True):
-        sql(house, "UPDATE events SET json = '' WHERE session_id = ? AND seq = ?", fork, message["seq"])
+        sql(
+            house,
+            "UPDATE events SET json = '' WHERE session_id = ? AND seq = ?",
+            fork,
+            message["seq"],
+        )
 
     client = house.connect()
     for fork, message in zip(forks, messages, strict=True):

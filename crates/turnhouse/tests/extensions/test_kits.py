@@ -309,6 +309,14 @@ def test_the_echo_example(example):
     assert (events[-1]["text"], events[-1]["usage"]["output_tokens"]) == ("one two three", 3)
 
 
+def test_the_hosted_example(house, example, openai_mock):
+    house.configure(openai_mock.config("api").replace('"openai"', '"hosted"'))
+    openai_mock.say("Hello")
+    result = example("hosted").once("hosted:api:default", "Hi", env={"LAB_KEY": "sk-1"})
+    assert (result["text"], openai_mock.requests[0]["key"]) == ("Hello", "Bearer sk-1")
+    assert [record["decided_by"] for record in house.audit("egress")] == ["endpoint"]
+
+
 def test_the_client_example(house, kit):
     run = f"{kit.command} {kit.folder}/examples/client.{kit.suffix}"
     assert shell(house, f"{run} {SCRIPT} 'say hi there'") == "hi there\n"

@@ -53,10 +53,10 @@ class Client:
     def call(self, method, **params):
         return self.reply(self.send(method, **params))
 
-    def until(self, kind):
-        """The events up to and including the next one of this type."""
+    def until(self, *kinds):
+        """The events up to and including the next one of any of these types."""
         seen = []
-        while not seen or seen[-1]["type"] != kind:
+        while not seen or seen[-1]["type"] not in kinds:
             while not self.events:
                 self._receive()
             seen.append(self.events.popleft())

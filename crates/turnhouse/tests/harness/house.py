@@ -22,7 +22,7 @@ PROBE = "acme:lab:m1"
 NARROW = "narrow:lab:m"
 # In the order that a model is shown them. `command` and `workflow` are offered only if configured.
 FILE_TOOLS = ["read", "list", "search", "write", "edit", "delete"]
-BUILT_IN = [*FILE_TOOLS, "shell", "remember", "recall", "agent", "code"]
+BUILT_IN = [*FILE_TOOLS, "shell", "process", "remember", "recall", "agent", "code"]
 READ_ONLY = {"read", "list", "search", "recall"}
 
 

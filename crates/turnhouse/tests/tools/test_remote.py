@@ -146,6 +146,7 @@ def test_requests_carry_ids_and_settings_and_no_key_leaves(house, far):
     assert result["text"] == "$(x) 3\n"
     [start], [opened], [call] = (far.wire(method) for method in ("start", "node.open", "node.call"))
     ids = {
+        "session_id": result["session_id"],
         "turn_id": result["turn_id"],
         "stage": None,
         "call_id": house.audit("tool")[0]["call_id"],
@@ -170,7 +171,7 @@ def test_a_rule_holds_for_where_a_link_on_the_node_leads(far):
     [
         ('params["tool"] = "delete"', READ, "does not allow that tool"),
         (
-            'params["input"]["id"] = params["approved"] = "rm"',
+            'params["input"]["id"] = params["approved"]["subject"] = "rm"',
             ("command", {"id": "show"}),
             "no such command",
         ),
@@ -223,7 +224,7 @@ def test_a_version_mismatch_names_both_versions(house, far):
     error, own = far.once(READ)["error"], house.json("status")["version"]
     assert error["code"] == "workspace_unavailable"
     assert (
-        f"9.9.9 (node protocol 99), and this is version {own} (node protocol 1)" in error["message"]
+        f"9.9.9 (node protocol 99), and this is version {own} (node protocol 2)" in error["message"]
     )
     assert far.counts() == (1, 1, 0, 1)
 

@@ -50,9 +50,10 @@ def test_it_writes_only_in_the_workspace_and_its_temporary_folder(house, shell):
 def test_the_hint_comes_when_it_is_due(house, shell):
     assert shell("echo Permission denied is handled") == "Permission denied is handled\n"
     assert shell("mkdir d && touch d/a && cp -a d e && tar cf t d && tar xf t") == "[no output]"
-    assert "/dev/shm" in shell("python3 -c 'import multiprocessing; multiprocessing.Lock()'")
+    assert f"denied writing {house.root}/new" in shell("touch ../new 2>&1 | tail")
     subprocess.run(["git", "init", "-q"], cwd=house.work, check=True)
-    assert "hides this folder's repository" in shell("git status", cwd=str(house.work / "d"))
+    at_home = {"cwd": str(house.work / "d"), "env": {"HOME": str(house.work), "PATH": "/usr/bin"}}
+    assert "hides this folder's repository" in shell("git status", **at_home)
 
 
 def test_the_shell_settings_allow_what_the_denial_names(house, shell):
@@ -60,7 +61,7 @@ def test_the_shell_settings_allow_what_the_denial_names(house, shell):
     (house.root / "out").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         connect = f"echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}"
-        assert "denied a network connection" in shell(connect)
+        assert "denied a connection to 127.0.0.1" in shell(connect)
         house.cli("stop")
         house.configure(
             f'[shell]\nread = ["{house.root}/in"]\nwrite = ["{house.root}/out"]\nnetwork = true\n'
@@ -163,6 +164,8 @@ def test_long_output_keeps_its_head_and_tail_and_read_pages_the_rest(house):
     "command", ["yes", "head -c 1G /dev/zero | tr '\\0' x", "head -c 50M /dev/urandom"]
 )
 def test_noisy_output_is_bounded_as_it_is_read(house, command):
+    # A debug build on a busy machine is slow to pass megabytes on.
+    house.configure("[daemon]\ngrace_ms = 30000\n")
     client = house.connect()
     session = client.session(
         SCRIPT, approval="auto", limits={"tool_timeout_ms": 1500 if command == "yes" else 100_000}
@@ -276,7 +279,7 @@ def build(house):
 
 
 def test_a_workspace_offers_its_operations_and_runs_its_commands(house, build):
-    others = [name for name in BUILT_IN if name not in [*FILE_TOOLS, "shell"]]
+    others = [name for name in BUILT_IN if name not in [*FILE_TOOLS, "shell", "process"]]
     offered = house.cli("run", "-m", SCRIPT, "-w", "build", "tools").stdout
     assert offered == ",".join(["read", "write", "command", *others]) + "\n"
     assert "no tool named shell" in build("shell", {"command": "true"})

@@ -1,61 +1,50 @@
-use std::time::{Duration, Instant};
-
-use tokio::io::{AsyncRead, AsyncReadExt};
 use turnhouse_process::Tail;
 
-const HEAD_BYTES: usize = 4 * 1024 * 1024;
 const TAIL_BYTES: usize = 1024 * 1024;
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
-/// The start and the end of a command's output. It stays in memory, since nothing may reach the
-/// disk before the hooks have seen it.
+/// The start and the end of a command's output that has not been read yet. It stays in memory, since
+/// nothing may reach the disk before the hooks have seen it.
 pub(super) struct Capture {
     head: Vec<u8>,
+    head_bytes: usize,
     tail: Tail,
 }
 
-impl Default for Capture {
-    fn default() -> Self {
-        Self { head: Vec::new(), tail: Tail::new(TAIL_BYTES) }
-    }
-}
-
 impl Capture {
-    pub(super) async fn read_all(
-        &mut self,
-        mut output: impl AsyncRead + Unpin,
-        progress: &(dyn Fn(String) + Sync),
-    ) {
-        let (mut buffer, mut reported) = (vec![0; 64 * 1024], Instant::now());
-        while let Ok(read @ 1..) = output.read(&mut buffer).await {
-            let (for_head, for_tail) =
-                buffer[..read].split_at(read.min(HEAD_BYTES - self.head.len()));
-            self.head.extend_from_slice(for_head);
-            self.tail.push(for_tail);
-            if reported.elapsed() >= PROGRESS_EVERY {
-                reported = Instant::now();
-                progress(format!(
-                    "{} bytes of output",
-                    self.head.len() as u64 + self.tail.written()
-                ));
-            }
-        }
+    pub(super) fn new(head_bytes: usize) -> Self {
+        Self { head: Vec::new(), head_bytes, tail: Tail::new(TAIL_BYTES) }
     }
 
-    pub(super) fn into_text(mut self) -> String {
-        let written = self.tail.written();
-        let tail = self.tail.bytes_after(0);
-        let dropped = written - tail.len() as u64;
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        let (for_head, for_tail) =
+            bytes.split_at(bytes.len().min(self.head_bytes - self.head.len()));
+        self.head.extend_from_slice(for_head);
+        self.tail.push(for_tail);
+    }
+
+    /// How many bytes have come since the last `take`.
+    pub(super) fn count(&self) -> u64 {
+        self.head.len() as u64 + self.tail.written()
+    }
+
+    /// With `more_may_come`, a character that has only begun is kept for the next time.
+    pub(super) fn take(&mut self, more_may_come: bool) -> String {
+        let count = self.count();
+        let Self { head: mut bytes, mut tail, .. } =
+            std::mem::replace(self, Self::new(self.head_bytes));
+        let dropped = tail.written() - tail.bytes_after(0).len() as u64;
         if dropped > 0 {
-            self.head.extend(format!("\n[{dropped} bytes were dropped here.]\n").bytes());
+            bytes.extend(format!("\n[{dropped} bytes were dropped here.]\n").bytes());
         }
-        self.head.extend_from_slice(tail);
+        bytes.extend_from_slice(tail.bytes_after(0));
+        if more_may_come {
+            let begun = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+            self.push(&bytes.split_off(bytes.len() - begun));
+        }
         // Said at the end too, which is what the model is shown.
         if dropped > 0 {
-            self.head.extend(
-                format!("\n[{} bytes of output in all.]", HEAD_BYTES as u64 + written).bytes(),
-            );
+            bytes.extend(format!("\n[{count} bytes of output in all.]").bytes());
         }
-        String::from_utf8_lossy(&self.head).replace('\0', "\u{fffd}")
+        String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}")
     }
 }

@@ -1,27 +1,45 @@
 //! A command's environment: the client's, less what may be a secret.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
+use turnhouse_process::sandbox::Policy;
 use turnhouse_protocol::api::Environment;
 
 use crate::settings::WorkspaceSettings;
 
 /// What any command needs. The daemon's own stand in for those that the client did not send.
 const BASICS: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "CARGO_HOME", "RUSTUP_HOME"];
-const SECRET_WORDS: [&str; 13] = [
+/// A name with one of these as a word suggests a secret.
+const SECRET_WORDS: [&str; 12] = [
     "KEY",
     "KEYS",
-    "APIKEY",
-    "TOKEN",
-    "SECRET",
     "SECRETS",
     "PASS",
-    "PASSPHRASE",
+    "SSHPASS",
+    "PWD",
+    "PW",
+    "PAT",
+    "AUTH",
+    "CREDS",
+    "COOKIE",
+    "AUTHORIZATION",
+];
+/// So does one with a word that ends in one of these.
+const SECRET_ENDINGS: [&str; 11] = [
+    "TOKEN",
+    "SECRET",
     "PASSWORD",
     "PASSWD",
+    "PASSPHRASE",
     "CREDENTIAL",
     "CREDENTIALS",
-    "AUTH",
+    "APIKEY",
+    "ACCESSKEY",
+    "SECRETKEY",
+    "PRIVATEKEY",
 ];
 /// Nobody is there to close an editor or a pager, or to type a password.
 const UNATTENDED: [(&str, &str); 9] = [
@@ -83,11 +101,57 @@ fn is_named(names: &[String], name: &str) -> bool {
     names.iter().any(|named| named == name)
 }
 
-fn looks_secret(name: &str) -> bool {
-    let name = name.to_uppercase();
+pub(super) fn looks_secret(name: &str) -> bool {
+    let is_secret = |word: &str| {
+        SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
+    };
     // git's own `GIT_CONFIG_KEY_0` names a setting, and git fails if it is missing.
-    !name.starts_with("GIT_CONFIG_")
-        && (name.starts_with("TURNHOUSE_")
-            || name.ends_with("PASSWORD")
-            || name.split('_').any(|word| SECRET_WORDS.contains(&word)))
+    let is_harmless = name == "PWD" || name.starts_with("GIT_CONFIG_KEY_");
+    let plain = name.to_uppercase();
+    !is_harmless
+        && (plain.starts_with("TURNHOUSE_")
+            || [plain, with_humps_apart(name)]
+                .iter()
+                .any(|it| it.split(|c: char| !c.is_alphabetic()).any(is_secret)))
+}
+
+/// `accessToken` as `ACCESS_TOKEN`.
+fn with_humps_apart(name: &str) -> String {
+    name.chars()
+        .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_uppercase()))
+        .collect()
+}
+
+/// npm fails if it cannot write its cache, even when all that it needs is there.
+pub(super) fn redirect_npm_cache(
+    env: &mut BTreeMap<String, String>,
+    policy: &Policy,
+    scratch: &Path,
+) {
+    let own = env.get("npm_config_cache").or(env.get("NPM_CONFIG_CACHE")).map(PathBuf::from);
+    let cache = own.or_else(|| Some(Path::new(env.get("HOME")?).join(".npm")));
+    if !cache
+        .and_then(|cache| cache.canonicalize().ok())
+        .is_some_and(|cache| policy.may_write(&cache))
+    {
+        env.remove("NPM_CONFIG_CACHE");
+        env.insert("npm_config_cache".into(), scratch.join("npm").display().to_string());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_told_however_its_name_is_spelled() {
+        let secret = "npm_config__authToken accessToken MYSQL_PWD PGPASSWORD apiKey2 GITHUB_PAT dbPass \
+                      npm_config_//r.test/:_auth AWSSECRETKEY gh-token SLACKTOKEN_2 sshKey";
+        let harmless = "PWD OLDPWD PATH KEYBOARD MONKEY TOKENIZERS_PARALLELISM GIT_AUTHOR_NAME GIT_CONFIG_KEY_0 COMPASS";
+        for (names, expected) in [(secret, true), (harmless, false)] {
+            for name in names.split_whitespace() {
+                assert_eq!(looks_secret(name), expected, "{name}");
+            }
+        }
+    }
 }

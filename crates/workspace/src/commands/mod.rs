@@ -1,102 +1,231 @@
-//! `shell` and `command`.
+//! `shell`, `command` and `process`: one session's commands, on the machine that runs them.
 
 mod capture;
+mod denials;
 pub(crate) mod environment;
-mod hint;
+mod keeper;
+mod lasting;
+mod launch;
 mod policy;
+mod process;
+mod registries;
+mod scratch;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use tokio::time::timeout;
-use turnhouse_home::text::push_note;
-use turnhouse_process::{Child, Program, Report, find_program, new_scratch};
-use turnhouse_protocol::extension::ToolOutput;
+pub use registries::registry_hosts;
+use serde_json::json;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use turnhouse_process::{SpareWarden, find_program, remove_scratch};
+use turnhouse_protocol::{api::ProcessInfo, extension::ToolOutput};
 
-use self::capture::Capture;
+use self::{
+    lasting::Lasting,
+    launch::{Invocation, Launch},
+    process::Process,
+    scratch::Scratch,
+};
 use crate::{
     call::Terms,
     error::OperationError,
     folder::Folder,
-    operation::{Command, Shell},
+    operation::{Attend, Command, Shell},
+    session::Granted,
+    triggers::TriggerWatch,
 };
 
-/// How long what is left of a command has after SIGTERM.
-const GRACE: Duration = Duration::from_millis(500);
-const DRAIN: Duration = Duration::from_millis(250);
+/// The key in a result's `display` of the files that git runs, if the command has changed any.
+pub const CHANGED_TRIGGERS: &str = "changed_git_files";
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+/// Starting the next warden takes a core, which the turn first needs for its result.
+const BEFORE_REFILL: Duration = Duration::from_millis(3);
+/// In all sessions together.
+const MAX_LASTING: usize = 256;
 
-pub(crate) async fn shell(
-    folder: &Folder,
-    input: Shell,
-    call: &Terms,
-) -> Result<ToolOutput, OperationError> {
-    let shell = find_program("bash", "/".as_ref()).unwrap_or_else(|| "/bin/sh".into());
-    run(folder, &[shell.display().to_string(), "-c".into(), input.command], BTreeMap::new(), call)
+static LASTING_PLACES: Semaphore = Semaphore::const_new(MAX_LASTING);
+
+/// What a session's commands share: a temporary folder, a localhost, and the processes that last.
+pub(crate) struct Commands {
+    scratch: Scratch,
+    lasting: Lasting,
+    watch: TriggerWatch,
+    /// From the first command on.
+    warden: OnceLock<Arc<SpareWarden>>,
+    ending: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Commands {
+    /// The folder is made for the first command.
+    pub(crate) fn new(scratch: PathBuf) -> Self {
+        let (lasting, watch, warden, ending, tasks) = Default::default();
+        Self { scratch: Scratch::new(scratch), lasting, watch, warden, ending, tasks }
+    }
+
+    /// Does one of the things below, and says in the result what git would now run differently.
+    pub(crate) async fn watching(
+        &self,
+        folder: &Folder,
+        work: impl Future<Output = Result<ToolOutput, OperationError>>,
+    ) -> Result<ToolOutput, OperationError> {
+        let watching = self.watch.begin(folder.settings());
+        let mut output = work.await?;
+        let changed = watching.end(folder.settings(), !self.lasting.list().is_empty());
+        if !changed.is_empty() {
+            output.display.get_or_insert(json!({}))[CHANGED_TRIGGERS] = changed.into();
+        }
+        Ok(output)
+    }
+
+    pub(crate) async fn shell(
+        &self,
+        folder: &Folder,
+        input: Shell,
+        call: &Terms,
+    ) -> Result<ToolOutput, OperationError> {
+        let Shell { command, background, tty } = input;
+        let shell = find_program("bash", "/".as_ref()).unwrap_or_else(|| "/bin/sh".into());
+        let words = vec![shell.display().to_string(), "-c".into(), command.clone()];
+        let invocation = Invocation { words, is_found: true, env: BTreeMap::new(), tty };
+        if !background && !tty {
+            return self.run(folder, &invocation, call).await;
+        }
+        self.lasting.check_room()?;
+        let process = self.start(folder, &invocation, call, &call.granted, true).await?;
+        Ok(self.lasting.adopt(&command, process, call).await)
+    }
+
+    pub(crate) async fn named(
+        &self,
+        folder: &Folder,
+        input: Command,
+        call: &Terms,
+    ) -> Result<ToolOutput, OperationError> {
+        let restrictions = folder.restrictions().ok_or(OperationError::NoCommand)?;
+        let words = restrictions.commands.get(&input.id).ok_or(OperationError::NoCommand)?;
+        self.run(
+            folder,
+            &Invocation { words: words.clone(), is_found: false, env: input.env, tty: false },
+            call,
+        )
         .await
-}
+    }
 
-pub(crate) async fn named(
-    folder: &Folder,
-    input: Command,
-    call: &Terms,
-) -> Result<ToolOutput, OperationError> {
-    let restrictions = folder.restrictions().ok_or(OperationError::NoCommand)?;
-    let words = restrictions.commands.get(&input.id).ok_or(OperationError::NoCommand)?;
-    run(folder, words, input.env, call).await
-}
+    pub(crate) async fn attend(
+        &self,
+        input: Attend,
+        call: &Terms,
+    ) -> Result<ToolOutput, OperationError> {
+        self.lasting.attend(input, call).await
+    }
 
-async fn run(
-    folder: &Folder,
-    words: &[String],
-    set: BTreeMap<String, String>,
-    call: &Terms,
-) -> Result<ToolOutput, OperationError> {
-    folder.check_root()?;
-    let settings = folder.settings();
-    let scratch = new_scratch(&settings.scratch);
-    let mut env = environment::for_command(settings, &scratch);
-    // From the client's variables only: what the model sets must not widen the sandbox.
-    let sandbox =
-        settings.shell.sandbox.then(|| policy::for_command(settings, &env)).transpose()?;
-    env.extend(set);
-    let is_confined = sandbox.is_some();
-    // The program is looked for inside the sandbox, on the client's PATH.
-    let cwd = settings.root.clone();
-    let program =
-        Program { cwd, one_output: true, sandbox, ..Program::on_path(words, env, scratch) };
-    let (mut child, pipes) = Child::spawn(program).await.map_err(OperationError::Io)?;
-    drop(pipes.stdin);
+    pub(crate) fn processes(&self) -> Vec<ProcessInfo> {
+        self.lasting.list()
+    }
 
-    let mut capture = Capture::default();
-    let (mut status, mut denials) = (None, Vec::new());
-    {
-        let mut reading = std::pin::pin!(capture.read_all(pipes.stdout, &*call.progress));
-        // The end is the process's exit, never the pipe's: something in the background may hold it.
-        let ended = async {
-            while status.is_none() {
-                match call.stop.run_until_cancelled(child.report()).await {
-                    Some(Report::Denied(what)) => denials.push(what),
-                    Some(Report::Exited(exit)) => status = Some(exit),
-                    None => break,
-                }
+    /// False if there is no such process.
+    pub(crate) async fn kill(&self, id: &str) -> bool {
+        self.lasting.kill(id).await.is_ok()
+    }
+
+    /// Returns when every process has ended.
+    pub(crate) async fn end(&self) {
+        self.ending.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    pub(crate) async fn remove_scratch(&self) {
+        let folder = self.scratch.path().to_owned();
+        let _ = tokio::task::spawn_blocking(move || remove_scratch(&folder)).await;
+    }
+
+    /// Runs a command to its end. A sandbox cannot be widened, so one that turns out to need a device
+    /// runs again if the user says so.
+    async fn run(
+        &self,
+        folder: &Folder,
+        invocation: &Invocation,
+        call: &Terms,
+    ) -> Result<ToolOutput, OperationError> {
+        let mut granted = call.granted.clone();
+        loop {
+            let process = self.start(folder, invocation, call, &granted, false).await?;
+            let _kill_if_dropped = process.stop.clone().drop_guard();
+            if call.limits.stop.run_until_cancelled(watch(&process, call)).await.is_none() {
+                process.stop.cancel();
+                process.ending.wait().await;
             }
-            child.terminate(GRACE).await;
-        };
-        let mut ended = std::pin::pin!(ended);
-        tokio::select! {
-            () = &mut reading => ended.await,
-            () = &mut ended => drop(timeout(DRAIN, reading).await),
+            let mut output = process.read();
+            if let Some(device) = process.wanted_device(&output).map(PathBuf::from)
+                && !granted.devices.contains(&device)
+                && call
+                    .limits
+                    .stop
+                    .run_until_cancelled(call.oversight.open(call.ids.clone(), device.clone()))
+                    .await
+                    == Some(true)
+            {
+                granted.devices.push(device);
+                continue;
+            }
+            if output.content.text().is_empty() && !call.limits.stop.is_cancelled() {
+                output.content = "[no output]".into();
+            }
+            return Ok(output);
         }
     }
 
-    let mut text = capture.into_text();
-    let failed = status.is_none_or(|status| !status.success());
-    let mut notes = Vec::from_iter(status.filter(|_| failed).map(|status| status.to_string()));
-    if is_confined {
-        notes.extend(hint::for_denial(&settings.root, &text, failed, &denials));
+    async fn start(
+        &self,
+        folder: &Folder,
+        invocation: &Invocation,
+        call: &Terms,
+        granted: &Granted,
+        lasts: bool,
+    ) -> Result<Arc<Process>, OperationError> {
+        folder.check_root()?;
+        let place = lasts.then(|| LASTING_PLACES.try_acquire()).transpose();
+        let place = place.map_err(|_| OperationError::TooManyProcesses(MAX_LASTING))?;
+        let launch = Launch::prepare(invocation, folder.settings(), &self.scratch, granted)?;
+        let warden = self.warden.get_or_init(SpareWarden::shared).clone();
+        let (process, task) = Process::start(
+            launch,
+            folder.settings(),
+            &warden,
+            call,
+            lasts,
+            self.ending.child_token(),
+        )
+        .await?;
+        self.tasks.spawn(async move {
+            task.await;
+            drop(place);
+            tokio::spawn(async move {
+                sleep(BEFORE_REFILL).await;
+                let _ = tokio::task::spawn_blocking(move || warden.refill()).await;
+            });
+        });
+        Ok(process)
     }
-    if text.is_empty() && !failed {
-        notes.push("no output".into());
+}
+
+/// Resolves when the process has ended. Meanwhile it says how much that has written.
+async fn watch(process: &Process, call: &Terms) {
+    let mut reported = 0;
+    while timeout(PROGRESS_EVERY, process.ending.wait()).await.is_err() {
+        let count = process.output.borrow().count();
+        if std::mem::replace(&mut reported, count) != count {
+            (call.limits.progress)(format!("{count} bytes of output"));
+        }
     }
-    notes.iter().for_each(|note| push_note(&mut text, note));
-    Ok(if failed { ToolOutput::error(text) } else { ToolOutput::new(text) })
 }

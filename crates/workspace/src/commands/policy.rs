@@ -6,10 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use turnhouse_gate::trust;
 use turnhouse_home::{paths::check_apart, text};
 use turnhouse_process::sandbox::{self, Network, Policy, SYSTEM_FOLDERS};
 
-use crate::{error::OperationError, settings::WorkspaceSettings};
+use super::scratch::Scratch;
+use crate::{
+    error::OperationError,
+    repository::{self, Repository},
+    session::Granted,
+    settings::WorkspaceSettings,
+};
 
 /// Under the user's home. Files that hold tokens, such as `.npmrc`, are not among these.
 const TOOLCHAINS: [&str; 19] = [
@@ -54,12 +61,20 @@ const GIT_SETTINGS_WITH_PATHS: [&str; 5] =
 pub(super) fn for_command(
     settings: &WorkspaceSettings,
     env: &BTreeMap<String, String>,
+    scratch: &Scratch,
+    granted: &Granted,
 ) -> Result<Policy, OperationError> {
-    let WorkspaceSettings { root, shell, private, .. } = settings;
-    sandbox::check(&shell.network)?;
+    let WorkspaceSettings { root, added, shell, private, .. } = settings;
+    let network = match (&shell.network, shell.network.only_ports()) {
+        (trust::Network::Any(true), _) => Network::Any,
+        (_, Some(ports)) => Network::Ports(ports),
+        _ => Network::Brokered(Some(scratch.localhost())),
+    };
+    sandbox::check(&network)?;
     let system = SYSTEM_FOLDERS.map(PathBuf::from);
     [root]
         .into_iter()
+        .chain(added)
         .chain(&shell.read)
         .chain(&shell.write)
         .chain(&system)
@@ -84,17 +99,14 @@ pub(super) fn for_command(
         read.extend(turnhouse_process::beside(&folder));
         read.push(folder);
     }
-    // A command can write in the workspace, and so could turn a path there into a link to anywhere.
-    let writable: Vec<_> = [root]
+    let repository = Repository::around(settings);
+    let writable = [root]
         .into_iter()
+        .chain(added)
         .chain(&shell.write)
-        .filter_map(|path| path.canonicalize().ok())
-        .collect();
-    let is_planted = |path: &Path| {
-        path.ancestors()
-            .filter_map(|part| part.canonicalize().ok())
-            .any(|part| writable.iter().any(|root| part.starts_with(root)))
-    };
+        .chain(repository.iter().map(|it| &it.git_dir));
+    let writable = Vec::from_iter(writable.filter_map(|path| path.canonicalize().ok()));
+    let is_planted = |path: &Path| is_planted(path, &writable);
     read.extend(git_files(
         &home,
         variable("XDG_CONFIG_HOME"),
@@ -109,22 +121,39 @@ pub(super) fn for_command(
             && !holds_home()
             && check_apart(path, private).is_ok()
     };
-    read.retain(is_sound);
+    let is_wanting = |real: PathBuf| !system.iter().any(|folder| real.starts_with(folder));
+    read.retain(|path| {
+        path.exists() && path.canonicalize().is_ok_and(is_wanting) && is_sound(path)
+    });
     caches.retain(is_sound);
     read.extend(shell.read.iter().filter(|path| !is_planted(path)).cloned());
 
     let mut write: Vec<_> =
         shell.write.iter().filter(|path| !path.parent().is_some_and(is_planted)).cloned().collect();
     // With no network there is nothing to add to a cache, and so no reason to risk its poisoning.
-    if shell.network == Network::None { &mut read } else { &mut write }.extend(caches);
+    if shell.network.is_none() && !granted.has_hosts { &mut read } else { &mut write }
+        .extend(caches);
+    read.push(scratch.config());
+    write.extend(granted.devices.clone());
     let canonical =
-        |paths: Vec<PathBuf>| paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        |paths: Vec<PathBuf>| Vec::from_iter(paths.iter().flat_map(|path| path.canonicalize()));
+    // These and the added folders were canonical when they were checked. A running command may have
+    // put a link in the place of one since, so they are not resolved again.
+    let (top, git_dir) = repository.map(|it| (it.top, it.git_dir)).unzip();
     Ok(Policy {
-        read: canonical(read),
-        write: canonical(write),
-        own: vec![root.clone()],
-        network: shell.network.clone(),
+        read: canonical(read).into_iter().chain(top).collect(),
+        write: canonical(write).into_iter().chain(git_dir).chain(added.clone()).collect(),
+        own: [vec![root.clone()], canonical(vec![scratch.tmp()])].concat(),
+        network,
+        terminals: true,
+        shared_memory: Some(scratch.shared_memory()),
     })
+}
+
+/// A command could turn a path in a folder that it writes into a link to anywhere.
+pub(super) fn is_planted(path: &Path, writable: &[PathBuf]) -> bool {
+    let mut parts = path.ancestors().filter_map(|part| part.canonicalize().ok());
+    parts.any(|part| writable.iter().any(|root| part.starts_with(root)))
 }
 
 /// git stops if it finds a file of its config and cannot read it.
@@ -140,9 +169,9 @@ fn git_files(
     let mut files = vec![folder.join("ignore"), folder.join("attributes")];
     for config in configs.into_iter().filter(|config| !is_planted(config)) {
         for line in text::read_settings(&config).unwrap_or_default().lines() {
-            let Some((key, value)) = line.split_once('=') else { continue };
-            let value = Path::new(value.trim().trim_matches('"'));
-            if GIT_SETTINGS_WITH_PATHS.contains(&key.trim().to_lowercase().as_str()) {
+            let Some((key, value)) = repository::setting(line) else { continue };
+            let value = Path::new(value);
+            if GIT_SETTINGS_WITH_PATHS.contains(&key.as_str()) {
                 files.push(
                     value
                         .strip_prefix("~")

@@ -16,7 +16,7 @@ use turnhouse_protocol::extension::ToolOutput;
 
 use super::diff;
 use crate::{
-    call::Terms,
+    call::CallLimits,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::{Delete, Write},
@@ -28,7 +28,7 @@ pub(crate) fn write(
     folder: &Folder,
     path: Resolved,
     input: Write,
-    _: &Terms,
+    _: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
     let change = Change::begin(folder, path, &input.path)?;
     let verb = if change.old.is_some() { "Replaced" } else { "Created" };
@@ -42,7 +42,7 @@ pub(crate) fn delete(
     folder: &Folder,
     path: Resolved,
     input: Delete,
-    _: &Terms,
+    _: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
     let _lock = lock(folder, &path);
     let (parent, name) = folder.open_parent(&path)?;
@@ -108,7 +108,7 @@ impl<'a> Change<'a> {
         file.as_file().sync_data()?;
         file.replace(file_name)?;
 
-        let name = self.path.relative().display().to_string();
+        let name = self.folder.shown(self.path.relative());
         let old = self.old.as_ref().map_or(&[][..], |(bytes, _)| bytes);
         let mut output = ToolOutput::new(summary);
         output.display =

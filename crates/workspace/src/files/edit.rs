@@ -8,7 +8,7 @@ use turnhouse_protocol::extension::ToolOutput;
 
 use super::change::Change;
 use crate::{
-    call::Terms,
+    call::CallLimits,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::Edit,
@@ -18,7 +18,7 @@ pub(crate) fn edit(
     folder: &Folder,
     path: Resolved,
     input: Edit,
-    _: &Terms,
+    _: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
     let change = Change::begin(folder, path, &input.path)?;
     let (file, _) = change.old.as_ref().ok_or(OperationError::NotFound)?;

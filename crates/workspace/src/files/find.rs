@@ -9,7 +9,7 @@ use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolOutput;
 
 use crate::{
-    call::Terms,
+    call::CallLimits,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::{List, Search},
@@ -22,12 +22,12 @@ pub(crate) fn list(
     folder: &Folder,
     start: Resolved,
     list: List,
-    call: &Terms,
+    call: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
     let mut lines = Lines::new(call);
     for (path, is_folder) in walk(folder, &start, list.glob.as_deref(), list.glob.is_some(), call)?
     {
-        if !lines.push(&format!("{}{}", path.display(), if is_folder { "/" } else { "" })) {
+        if !lines.push(&format!("{}{}", folder.shown(&path), if is_folder { "/" } else { "" })) {
             break;
         }
     }
@@ -38,7 +38,7 @@ pub(crate) fn search(
     folder: &Folder,
     start: Resolved,
     input: Search,
-    call: &Terms,
+    call: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
     let matcher = RegexMatcherBuilder::new()
         .multi_line(true)
@@ -55,7 +55,7 @@ pub(crate) fn search(
         let found = Lossy(|number, line: &str| {
             Ok(lines.push(&format!(
                 "{}:{number}:{}",
-                path.display(),
+                folder.shown(&path),
                 text::cut(line.trim_end(), MAX_SHOWN_LINE_BYTES)
             )))
         });
@@ -74,7 +74,7 @@ fn walk(
     start: &Resolved,
     glob: Option<&str>,
     deep: bool,
-    call: &Terms,
+    call: &CallLimits,
 ) -> Result<impl Iterator<Item = (PathBuf, bool)>, OperationError> {
     folder.has(start.relative())?;
     let start: PathBuf = folder.path().join(start.relative()).components().collect();
@@ -114,7 +114,7 @@ struct Lines {
 }
 
 impl Lines {
-    fn new(call: &Terms) -> Self {
+    fn new(call: &CallLimits) -> Self {
         Self { text: String::new(), room: call.room(), is_full: false }
     }
 

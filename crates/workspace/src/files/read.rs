@@ -9,7 +9,7 @@ use turnhouse_home::text;
 use turnhouse_protocol::{Block, Document, extension::ToolOutput};
 
 use crate::{
-    call::Terms,
+    call::CallLimits,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::Read,
@@ -23,7 +23,7 @@ pub(crate) fn read(
     folder: &Folder,
     path: Resolved,
     input: Read,
-    call: &Terms,
+    call: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
     let mut file = BufReader::new(folder.open_file(&path)?.into_std());
     let Some(media_type) = attachment_type(file.fill_buf()?) else {
@@ -53,7 +53,7 @@ pub(crate) fn read(
 pub(crate) fn read_spilled(
     path: &Path,
     input: &Read,
-    call: &Terms,
+    call: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
     page(BufReader::new(File::open(path)?), input, call)
 }
@@ -70,7 +70,11 @@ pub fn attachment_type(start: &[u8]) -> Option<&'static str> {
     }
 }
 
-fn page(mut file: impl BufRead, input: &Read, call: &Terms) -> Result<ToolOutput, OperationError> {
+fn page(
+    mut file: impl BufRead,
+    input: &Read,
+    call: &CallLimits,
+) -> Result<ToolOutput, OperationError> {
     let first = input.offset.unwrap_or(1).max(1);
     for number in (1..first).take_while(|_| !call.stop.is_cancelled()) {
         let skipped = file.skip_until(b'\n')? > 0;

@@ -1,7 +1,14 @@
 //! The daemon's end of a link to a node.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -14,6 +21,7 @@ use turnhouse_home::text;
 use turnhouse_process::{Child, Program, Tail, new_scratch};
 use turnhouse_protocol::{
     Block, ErrorCode, TurnError,
+    api::ProcessInfo,
     extension::{ToolOutput, ToolProgress},
 };
 use turnhouse_rpc::{
@@ -21,13 +29,16 @@ use turnhouse_rpc::{
 };
 
 use super::{
+    oversight::OversightServer,
     pulse::Pulse,
-    wire::{self, CallIds, Greeting, Opening, Outcome, PROTOCOL, Reply, Request, VERSION},
+    wire::{self, Greeting, Opening, Outcome, PROTOCOL, Reply, Request, VERSION},
 };
 use crate::{
-    call::{Ran, Terms},
+    call::{CallIds, CallLimits, Ran, Terms},
     commands::environment,
+    local::Approved,
     operation::Operation,
+    session::Overseer,
     settings::{Remote, WorkspaceSettings},
 };
 
@@ -36,12 +47,27 @@ const PARTING: Duration = Duration::from_secs(2);
 const MAX_DETAIL_BYTES: usize = 2048;
 const MAX_PROGRESS_BYTES: usize = 1024;
 const MAX_REPLY_DEPTH: usize = 100;
+/// How many of a node's questions are answered at once.
+const MAX_QUESTIONS: usize = 1024;
 
 /// Dropping it ends the command.
 pub(crate) struct Connection {
     peer: Peer,
     ending: Arc<SetOnce<LinkEnding>>,
+    /// The command that it was started with.
+    via: Vec<String>,
+    oversight: Arc<OversightServer>,
+    /// As the latest reply said.
+    has_processes: AtomicBool,
     _close: DropGuard,
+}
+
+/// What a workspace is opened with.
+pub(super) struct Opener<'a> {
+    pub(super) settings: &'a WorkspaceSettings,
+    pub(super) remote: &'a Remote,
+    pub(super) ids: &'a CallIds,
+    pub(super) session_id: &'a str,
 }
 
 #[derive(Clone)]
@@ -71,51 +97,71 @@ enum LinkError {
 }
 
 impl Connection {
-    pub(super) async fn open(
-        settings: &WorkspaceSettings,
-        remote: &Remote,
-        ids: &CallIds,
+    pub(super) async fn start(
+        opener: &Opener<'_>,
+        overseer: &Arc<Overseer>,
         commands: &TaskTracker,
     ) -> Result<Self, TurnError> {
-        let opened = async {
-            let connection = Self::start(settings, remote, commands).await?;
-            match timeout(remote.silence, connection.greet(settings, remote, ids)).await {
-                Ok(greeted) => greeted.map(|()| connection),
-                Err(_) => {
-                    connection.peer.close();
-                    let said = connection.ending.wait().await.said.clone();
-                    Err(LinkError::Lost {
-                        how: format!("no node answered within {:?}", remote.silence),
-                        said,
-                    })
-                }
+        let connection = Self::spawn(opener, overseer, commands)
+            .await
+            .map_err(|error| error.of(opener.remote))?;
+        connection.open(opener).await.map(|()| connection)
+    }
+
+    /// Gives the node a turn's settings.
+    pub(super) async fn open(&self, opener: &Opener<'_>) -> Result<(), TurnError> {
+        let silence = opener.remote.silence;
+        let opened = match timeout(silence, self.greet(opener)).await {
+            Ok(greeted) => greeted,
+            Err(_) => {
+                self.peer.close();
+                let said = self.ending.wait().await.said.clone();
+                Err(LinkError::Lost { how: format!("no node answered within {silence:?}"), said })
             }
         };
-        opened.await.map_err(|error| error.of(remote))
+        opened.map_err(|error| error.of(opener.remote))
     }
 
     pub(super) fn is_open(&self) -> bool {
         !self.peer.is_closed()
     }
 
+    pub(super) fn leads_to(&self, remote: &Remote) -> bool {
+        self.is_open() && self.via == remote.command
+    }
+
+    pub(super) fn has_processes(&self) -> bool {
+        self.has_processes.load(Ordering::Relaxed)
+    }
+
+    /// None are left if the link is lost.
+    pub(super) async fn processes(&self) -> Vec<ProcessInfo> {
+        self.read(self.peer.call(wire::PROCESSES, &()).await).await.unwrap_or_default()
+    }
+
+    pub(super) async fn kill(&self, process_id: &str) -> bool {
+        self.read(self.peer.call(wire::KILL, process_id).await).await.unwrap_or(false)
+    }
+
     pub(crate) async fn run(
         &self,
         operation: &Operation,
-        approved: &str,
-        ids: CallIds,
+        approved: Approved,
         timeout: Duration,
-        call: Terms,
+        Terms { limits, ids, granted, .. }: Terms,
     ) -> Ran {
+        self.oversight.expect(&ids);
         let request = Request {
             ids,
             tool: operation.kind(),
             input: serde_json::json!(operation),
-            approved: approved.to_owned(),
-            max_bytes: call.max_bytes,
+            approved,
+            granted,
+            max_bytes: limits.max_bytes,
             timeout,
         };
         let failed = |text: String| Ran::Done(ToolOutput::error(text.trim_end()));
-        match self.call(&request, call).await {
+        match self.call(&request, limits).await {
             Ok(Outcome::Done(output)) => Ran::Done(output),
             Ok(Outcome::Elsewhere(target)) => Ran::Redirected(target),
             Err(error @ LinkError::TooLarge) => failed(format!("The call did not run: {error}.")),
@@ -125,9 +171,9 @@ impl Connection {
         }
     }
 
-    async fn start(
-        settings: &WorkspaceSettings,
-        remote: &Remote,
+    async fn spawn(
+        Opener { settings, remote, .. }: &Opener<'_>,
+        overseer: &Arc<Overseer>,
         commands: &TaskTracker,
     ) -> Result<Self, LinkError> {
         // It is the user's own command, so it is not confined.
@@ -138,14 +184,24 @@ impl Connection {
         let (peer, inbox) =
             Peer::start(Box::pin(stdout), pipes.stdin, Options { route, ..wire::options() });
         let (close, ending) = (CancellationToken::new(), Arc::new(SetOnce::new()));
-        let connection =
-            Self { peer: peer.clone(), ending: ending.clone(), _close: close.clone().drop_guard() };
+        let oversight = Arc::new(OversightServer::new(overseer.clone()));
+        let connection = Self {
+            peer: peer.clone(),
+            ending: ending.clone(),
+            via: remote.command.clone(),
+            oversight: oversight.clone(),
+            has_processes: false.into(),
+            _close: close.clone().drop_guard(),
+        };
         let silence = remote.silence;
         commands.spawn(async move {
             let said = Mutex::new(Tail::new(MAX_DETAIL_BYTES));
             let kept = keep(child, &peer, &pulse, silence, &close);
-            let (how, ..) =
-                tokio::join!(kept, drain(pipes.stderr, &said), drain_stray(inbox, &said));
+            let (how, ..) = tokio::join!(
+                kept,
+                drain(pipes.stderr, &said),
+                listen(inbox, &peer, &oversight, &said)
+            );
             let _ = ending.set(LinkEnding { how, said: said.lock().after(0) });
         });
         Ok(connection)
@@ -153,11 +209,10 @@ impl Connection {
 
     async fn greet(
         &self,
-        settings: &WorkspaceSettings,
-        remote: &Remote,
-        ids: &CallIds,
+        &Opener { settings, remote, ids, session_id }: &Opener<'_>,
     ) -> Result<(), LinkError> {
         let opening = Opening {
+            session_id: session_id.to_owned(),
             root: settings.root.clone(),
             restrictions: settings.restrictions.clone().unwrap_or_default(),
             shell: settings.shell.clone(),
@@ -181,7 +236,7 @@ impl Connection {
     async fn call(
         &self,
         request: &Request,
-        Terms { stop, progress, .. }: Terms,
+        CallLimits { stop, progress, .. }: CallLimits,
     ) -> Result<Outcome, LinkError> {
         let listener: Listener = Box::new(move |_, params| {
             if let Ok(ToolProgress { message, .. }) = serde_json::from_str(params.get()) {
@@ -199,7 +254,7 @@ impl Connection {
             self.peer.notify(wire::CANCEL, &request.ids).await?;
             pending.response().await
         };
-        let Reply { ids, mut outcome } = self.read(sent.await).await?;
+        let Reply { ids, mut outcome, has_processes } = self.read(sent.await).await?;
         if ids != request.ids {
             return Err(LinkError::BadReply("names another call"));
         }
@@ -213,6 +268,7 @@ impl Connection {
             output.terminate = false;
             output.usage = None;
         }
+        self.has_processes.store(has_processes, Ordering::Relaxed);
         unsettled.settle();
         Ok(outcome)
     }
@@ -300,12 +356,22 @@ async fn keep(
     }
 }
 
-async fn drain_stray(mut inbox: Inbox, tail: &Mutex<Tail>) {
-    while let Some(incoming) = inbox.recv().await {
-        if let Incoming::Stray(line) = incoming {
-            tail.lock().push(&[&line[..], b"\n"].concat());
+/// Answers the node's questions, and keeps the lines that are no messages.
+async fn listen(mut inbox: Inbox, peer: &Peer, oversight: &OversightServer, tail: &Mutex<Tail>) {
+    let handle = async |incoming| match incoming {
+        Incoming::Request { id, method, params } => tokio::select! {
+            () = oversight.answer(peer, &id, &method, &params) => {}
+            _ = peer.closed() => {}
+        },
+        Incoming::Notification { method, params } if method == wire::CLOSED => {
+            oversight.close(&params)
         }
-    }
+        Incoming::Notification { .. } => {}
+        Incoming::Stray(line) => tail.lock().push(&[&line[..], b"\n"].concat()),
+    };
+    stream::poll_fn(|context| inbox.poll_recv(context))
+        .for_each_concurrent(MAX_QUESTIONS, handle)
+        .await;
 }
 
 async fn drain(mut stderr: ChildStderr, tail: &Mutex<Tail>) {

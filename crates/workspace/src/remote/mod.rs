@@ -5,12 +5,13 @@
 mod connection;
 mod link;
 mod node;
+mod oversight;
 mod policy;
 mod pulse;
 mod wire;
 
 pub(crate) use connection::Connection;
-pub use link::{Link, Unreachable};
+pub(crate) use link::Link;
+pub use link::Unreachable;
 pub use node::{Node, serve};
 pub use policy::NodePolicy;
-pub use wire::CallIds;

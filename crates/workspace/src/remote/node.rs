@@ -12,26 +12,38 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, value::RawValue};
-use tokio::{sync::SetOnce, time::timeout};
+use serde_json::{Value, json, value::RawValue};
+use tokio::sync::SetOnce;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use turnhouse_home::{Home, files, paths, text};
-use turnhouse_protocol::extension::{ToolOutput, ToolProgress};
+use turnhouse_process::{new_scratch, remove_scratch};
+use turnhouse_protocol::{
+    api::Environment,
+    extension::{ToolOutput, ToolProgress},
+};
 use turnhouse_rpc::{CallError, Inbox, Incoming, Peer, RemoteError, RequestId};
 
 use super::{
+    oversight::RemoteOverseer,
     policy::NodePolicy,
     pulse::Pulse,
-    wire::{self, CallIds, Greeting, Opening, Outcome, PROTOCOL, Reply, Request},
+    wire::{self, Greeting, Opening, Outcome, PROTOCOL, Reply, Request},
 };
 use crate::{
-    call::{Ran, Terms, timed_out},
+    call::{CallIds, CallLimits, Ran, Terms, timed_out},
+    clock::Clock,
+    commands::Commands,
     error::OperationError,
     folder::Folder,
     local,
     operation::Operation,
     settings::{SecretFiles, WorkspaceSettings},
 };
+
+/// Begins the name of a session's temporary folder, which its next link finds again.
+const SESSION_PREFIX: &str = "s";
+/// Such a folder that has not been used for this long is removed.
+const ABANDONED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What this machine's own config says.
 pub struct Node {
@@ -58,9 +70,13 @@ enum RequestError {
 
 struct Server {
     node: Node,
-    scratch: PathBuf,
+    /// Where sessions' folders are kept, unless the node has no home.
+    scratch: Option<PathBuf>,
     peer: Peer,
-    folder: SetOnce<Folder>,
+    overseer: Arc<RemoteOverseer>,
+    /// As the latest turn has opened it.
+    folder: Mutex<Option<Folder>>,
+    commands: SetOnce<Commands>,
     silence: SetOnce<Duration>,
     running: Mutex<HashMap<CallIds, CancellationToken>>,
     calls: TaskTracker,
@@ -73,11 +89,25 @@ pub async fn serve(node: Node) {
     // container, no tool can make them either.
     let claim =
         node.home.create().map_err(io::Error::other).and_then(|()| claim_scratch(&node.home));
-    let scratch = if claim.is_ok() { node.home.node_scratch() } else { std::env::temp_dir() };
+    let scratch = claim.is_ok().then(|| node.home.node_scratch());
     let (pulse, stdin) = Pulse::of(tokio::io::stdin());
     let (peer, inbox) = Peer::start(Box::pin(stdin), tokio::io::stdout(), wire::options());
-    let (folder, silence, running, calls, ending) = Default::default();
-    let server = Arc::new(Server { node, scratch, peer, folder, silence, running, calls, ending });
+    let overseer =
+        RemoteOverseer { peer: peer.clone(), policy: node.policy.clone(), clock: Clock::default() }
+            .into();
+    let (folder, commands, silence, running, calls, ending) = Default::default();
+    let server = Arc::new(Server {
+        node,
+        scratch,
+        peer,
+        overseer,
+        folder,
+        commands,
+        silence,
+        running,
+        calls,
+        ending,
+    });
     tokio::select! {
         () = server.listen(inbox) => {}
         () = async { pulse.keep(&server.peer, *server.silence.wait().await).await } => {}
@@ -86,6 +116,12 @@ pub async fn serve(node: Node) {
     server.ending.cancel();
     server.calls.close();
     server.calls.wait().await;
+    if let Some(commands) = server.commands.get() {
+        commands.end().await;
+        if server.scratch.is_none() {
+            commands.remove_scratch().await;
+        }
+    }
 }
 
 impl Server {
@@ -94,7 +130,13 @@ impl Server {
             match incoming {
                 Incoming::Request { id, method, params } => {
                     let answer = match method.as_str() {
-                        wire::OPEN => self.greet(&params).map_err(refused),
+                        wire::OPEN => {
+                            self.greet(&params).map(|greeting| json!(greeting)).map_err(refused)
+                        }
+                        wire::PROCESSES => Ok(json!(
+                            self.commands.get().map(Commands::processes).unwrap_or_default()
+                        )),
+                        wire::KILL => Ok(self.kill(&params).await.into()),
                         wire::CALL => match self.start(&id, &params) {
                             Ok(()) => continue,
                             Err(refusal) => Err(refused(refusal)),
@@ -120,17 +162,36 @@ impl Server {
         if protocol == PROTOCOL {
             let opening: Opening = serde_json::from_value(workspace)?;
             let silence = opening.silence;
-            self.folder
-                .set(self.node.open(opening, self.scratch.clone())?)
-                .map_err(|_| RequestError::Order)?;
+            let scratch = match &self.scratch {
+                Some(parent) => {
+                    // The end of an id is its random part.
+                    let end = opening
+                        .session_id
+                        .chars()
+                        .filter(char::is_ascii_alphanumeric)
+                        .rev()
+                        .take(12);
+                    parent.join(String::from_iter(SESSION_PREFIX.chars().chain(end)))
+                }
+                None => new_scratch(&std::env::temp_dir()),
+            };
+            *self.folder.lock() = Some(self.node.open(opening)?);
+            let _ = self.commands.set(Commands::new(scratch));
             let _ = self.silence.set(silence);
         }
         Ok(Greeting::new(ids, Value::Null))
     }
 
+    async fn kill(&self, params: &RawValue) -> bool {
+        let (Some(commands), Ok(id)) = (self.commands.get(), parse::<String>(params)) else {
+            return false;
+        };
+        commands.kill(&id).await
+    }
+
     fn start(self: &Arc<Self>, id: &RequestId, params: &RawValue) -> Result<(), RequestError> {
         let (request, stop): (Request, _) = (parse(params)?, self.ending.child_token());
-        let folder = self.folder.get().ok_or(RequestError::Order)?.clone();
+        let folder = self.folder.lock().clone().ok_or(RequestError::Order)?;
         let (ids, mut running) = (request.ids.clone(), self.running.lock());
         if running.contains_key(&ids) {
             return Err(RequestError::Repeated);
@@ -138,9 +199,11 @@ impl Server {
         running.insert(ids.clone(), stop.clone());
         let (server, id) = (self.clone(), id.clone());
         self.calls.spawn(async move {
-            let outcome = server.run(&folder, request, &id, stop).await;
+            let commands = server.commands.wait().await;
+            let outcome = server.run(&folder, commands, request, &id, stop).await;
+            let has_processes = !commands.processes().is_empty();
             server.running.lock().remove(&ids);
-            let reply = |outcome| Ok(Reply { ids: ids.clone(), outcome });
+            let reply = |outcome| Ok(Reply { ids: ids.clone(), outcome, has_processes });
             if let Err(CallError::TooLarge(_)) = server.peer.respond(&id, reply(outcome)).await {
                 let output =
                     ToolOutput::error("The call ran, but its result is too large to send.");
@@ -153,11 +216,15 @@ impl Server {
     async fn run(
         &self,
         folder: &Folder,
+        commands: &Commands,
         request: Request,
         id: &RequestId,
         stop: CancellationToken,
     ) -> Outcome {
-        let Request { tool, input, approved, max_bytes, timeout: limit, .. } = request;
+        let Request { ids, tool, input, approved, mut granted, max_bytes, timeout: limit } =
+            request;
+        granted.devices.retain(|device| self.node.policy.allows_writing(device));
+        granted.has_hosts &= self.node.policy.allows_network();
         let operation = match Operation::parse(tool, input) {
             Ok(operation) => operation,
             Err(error) => return Outcome::Done(OperationError::Input(error).into()),
@@ -176,14 +243,15 @@ impl Server {
         let asked_bytes =
             folder.restrictions().and_then(|it| it.max_output_bytes).unwrap_or(max_bytes);
         let max_bytes = max_bytes.min(asked_bytes).min(own_bytes);
-        let call = Terms { max_bytes, stop: stop.clone(), progress };
+        let limits = CallLimits { max_bytes, stop: stop.clone(), progress };
+        let call = Terms { limits, ids, granted, oversight: self.overseer.clone() };
         let limit = folder.restrictions().and_then(|it| it.timeout).unwrap_or(limit).min(limit);
-        let mut running = pin!(local::perform(folder, operation, &approved, call));
-        let in_time = timeout(limit, &mut running).await;
-        let is_late = in_time.is_err();
+        let mut running = pin!(local::perform(folder, commands, operation, &approved, call));
+        let in_time = self.overseer.clock.within(limit, &mut running).await;
+        let is_late = in_time.is_none();
         let ran = match in_time {
-            Ok(ran) => ran,
-            Err(_) => {
+            Some(ran) => ran,
+            None => {
                 stop.cancel();
                 running.await
             }
@@ -204,7 +272,7 @@ impl Server {
 }
 
 impl Node {
-    fn open(&self, opening: Opening, scratch: PathBuf) -> Result<Folder, RequestError> {
+    fn open(&self, opening: Opening) -> Result<Folder, RequestError> {
         let Opening { root, mut restrictions, mut shell, secret_files, env, .. } = opening;
         for paths in [&mut shell.read, &mut shell.write] {
             *paths = paths.iter().filter_map(|path| paths::expand(path.to_str()?)).collect();
@@ -212,10 +280,13 @@ impl Node {
         self.policy.narrow(&mut restrictions);
         self.policy.narrow_shell(&mut shell);
         let settings = WorkspaceSettings {
+            repository: None,
             root: root.clone(),
             private: self.home.private_paths(),
             spill: PathBuf::new(),
-            scratch,
+            added: Vec::new(),
+            scratch: PathBuf::new(),
+            node_env: Some(Environment::current()),
             locks: Some(self.home.lock_file("files")),
             secret_files: SecretFiles::try_from(secret_files)?
                 .and(self.policy.secret_files.as_ref()),
@@ -237,11 +308,22 @@ impl Node {
     }
 }
 
-/// Every node shares the folder, and one that finds itself alone clears what others have left.
+/// Every node shares the folder, and one that finds itself alone clears what others have abandoned.
 fn claim_scratch(home: &Home) -> io::Result<File> {
     let lock = files::open_to_append(&home.lock_file("nodes"))?;
     if lock.try_lock().is_ok() {
-        let _ = fs::remove_dir_all(home.node_scratch());
+        for entry in fs::read_dir(home.node_scratch()).into_iter().flatten().flatten() {
+            let age = entry
+                .metadata()
+                .and_then(|meta| meta.modified())
+                .ok()
+                .and_then(|time| time.elapsed().ok());
+            if !entry.file_name().to_string_lossy().starts_with(SESSION_PREFIX)
+                || age > Some(ABANDONED)
+            {
+                let _ = remove_scratch(&entry.path());
+            }
+        }
         lock.unlock()?;
     }
     lock.lock_shared().map(|()| lock)

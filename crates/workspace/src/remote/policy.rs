@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, num::NonZeroU64, path::Path, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use turnhouse_gate::trust::Network;
 use turnhouse_home::paths::UserPath;
-use turnhouse_process::sandbox::Network;
 
 use crate::{
     operation::OperationKind,
@@ -35,6 +35,14 @@ impl NodePolicy {
         is_within(root, self.roots.as_deref())
     }
 
+    pub(super) fn allows_network(&self) -> bool {
+        self.network != Some(false)
+    }
+
+    pub(super) fn allows_writing(&self, path: &Path) -> bool {
+        is_within(path, self.write.as_deref().or(self.roots.as_deref()))
+    }
+
     pub(super) fn narrow(&self, asked: &mut Restrictions) {
         if let Some(allowed) = &self.operations {
             asked
@@ -60,8 +68,8 @@ impl NodePolicy {
         for (paths, own) in [(&mut asked.read, &self.read), (&mut asked.write, &self.write)] {
             paths.retain(|path| is_within(path, own.as_deref().or(self.roots.as_deref())));
         }
-        if self.network == Some(false) {
-            asked.network = Network::None;
+        if !self.allows_network() {
+            asked.network = Network::default();
         }
         // Without the sandbox, none of these would hold a command back.
         asked.sandbox |= self.confines();

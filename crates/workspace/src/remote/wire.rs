@@ -6,13 +6,15 @@ use turnhouse_protocol::{api::Environment, extension::ToolOutput};
 use turnhouse_rpc::{Framing, Options};
 
 use crate::{
-    call::Target,
+    call::{CallIds, Target},
+    local::Approved,
     operation::OperationKind,
+    session::Granted,
     settings::{Restrictions, ShellSettings},
 };
 
 /// Goes up with every change that an older node could not follow, such as a new restriction.
-pub(super) const PROTOCOL: u32 = 1;
+pub(super) const PROTOCOL: u32 = 2;
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(super) const MAX_FRAME_BYTES: usize = 128 << 20;
 
@@ -21,15 +23,13 @@ pub(super) const CALL: &str = "node.call";
 /// The notification of the `CallIds` of a call that is to stop, and then be answered.
 pub(super) const CANCEL: &str = "node.cancel";
 pub(super) const PROGRESS: &str = "node.progress";
+pub(super) const PROCESSES: &str = "node.processes";
+pub(super) const KILL: &str = "node.kill";
+/// These three go from the node to the daemon's overseer.
+pub(super) const CONNECT: &str = "node.connect";
+pub(super) const CLOSED: &str = "node.closed";
+pub(super) const DEVICE: &str = "node.device";
 pub(super) const ALIVE: &str = "node.alive";
-
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct CallIds {
-    pub turn_id: String,
-    /// None outside a staged task.
-    pub stage: Option<String>,
-    pub call_id: String,
-}
 
 /// Both the params and the result of `node.open`. Every version reads this much.
 #[derive(Serialize, Deserialize)]
@@ -45,6 +45,8 @@ pub(super) struct Greeting {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Opening {
+    /// Names the temporary folder, which outlasts the link.
+    pub(super) session_id: String,
     pub(super) root: PathBuf,
     pub(super) restrictions: Restrictions,
     /// With its paths as they were written, since `~` is the node's.
@@ -61,8 +63,8 @@ pub(super) struct Request {
     pub(super) ids: CallIds,
     pub(super) tool: OperationKind,
     pub(super) input: Value,
-    /// The `subject` of the target that the operation was approved for.
-    pub(super) approved: String,
+    pub(super) approved: Approved,
+    pub(super) granted: Granted,
     pub(super) max_bytes: usize,
     pub(super) timeout: Duration,
 }
@@ -71,6 +73,9 @@ pub(super) struct Request {
 pub(super) struct Reply {
     pub(super) ids: CallIds,
     pub(super) outcome: Outcome,
+    /// Whether the node has any that would end with the link.
+    #[serde(default)]
+    pub(super) has_processes: bool,
 }
 
 #[derive(Serialize, Deserialize)]

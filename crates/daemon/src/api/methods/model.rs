@@ -30,6 +30,9 @@ async fn pick(
     params: ModelPick,
     caller: Caller,
 ) -> Result<PickedModel, ApiError> {
+    if let Some(model) = daemon.config().project_model(params.cwd.as_deref()) {
+        return Ok(PickedModel::new(model, None));
+    }
     let endpoints = &daemon.endpoints(params.env.as_ref());
     let listing = Listing { host: &daemon.host, endpoints };
     Ok(caller.wait(models::pick(&listing, &daemon.gate)).await??)

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use turnhouse_protocol::api::{
-    SessionCreate, SessionDelete, SessionFork, SessionGet, SessionList, SessionPage, SessionRef,
-    Sessions,
+    Processes, SessionCreate, SessionDelete, SessionFork, SessionGet, SessionKill, SessionList,
+    SessionPage, SessionProcesses, SessionRef, Sessions,
 };
 use turnhouse_settings::Settings;
+use turnhouse_workspace::repository_top;
 
 use crate::{
     api::{
@@ -23,6 +24,8 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(get)?;
     table.method(list)?;
     table.method(fork)?;
+    table.method(processes)?;
+    table.method(kill)?;
     table.method(delete)
 }
 
@@ -31,20 +34,29 @@ async fn create(
     params: SessionCreate,
     caller: Caller,
 ) -> Result<SessionRef, ApiError> {
-    let cwd = validate::session(&params, &daemon.config(), caller.pid)?;
+    let config = daemon.config();
+    let cwd = validate::session(&params, &config, caller.pid)?;
+    let folder = params.workspace.is_none().then_some(&*cwd);
+    let model = params.model.or_else(|| config.project_model(folder));
+    let approval =
+        params.approval.or_else(|| config.projects(folder).filter_map(|it| it.mode()).last());
     let _counted = daemon.turns.admit_work()?;
+    let real = folder.and_then(|it| it.canonicalize().ok());
     let settings = Settings {
+        repository: real.as_deref().and_then(repository_top).map(Into::into),
         cwd: Some(cwd),
         workspace: params.workspace,
-        model: params.model,
+        model,
         system: params.system,
         sampling: params.sampling.unwrap_or_default(),
         effort: params.effort,
         fallback_models: params.fallback_models,
         tools: params.tools,
-        approval: Some(params.approval.unwrap_or_default()),
+        approval: Some(approval.unwrap_or_default()),
         inspect_only: false,
         limits: Some(params.limits.unwrap_or_default()),
+        allow_hosts: validate::hosts(&params.allow_hosts)?,
+        add_dirs: validate::added_folders(&params.add_dirs, &daemon.home)?,
         profile: None,
     };
     Ok(SessionRef::new(caller.overlap(daemon.sessions.create(settings, params.env)).await?))
@@ -61,6 +73,27 @@ async fn list(daemon: Arc<Daemon>, params: SessionList, _: Caller) -> Result<Ses
 async fn fork(daemon: Arc<Daemon>, params: SessionFork, _: Caller) -> Result<SessionRef, ApiError> {
     let at = params.turn_id.map(Into::into);
     Ok(SessionRef::new(daemon.sessions.fork(&params.session_id.into(), at).await?))
+}
+
+async fn processes(
+    daemon: Arc<Daemon>,
+    params: SessionProcesses,
+    caller: Caller,
+) -> Result<Processes, ApiError> {
+    let shell = daemon.sessions.shell(&params.session_id.into()).await?;
+    let mut listed = Processes::default();
+    listed.processes = caller.wait(shell.processes()).await?;
+    Ok(listed)
+}
+
+async fn kill(
+    daemon: Arc<Daemon>,
+    params: SessionKill,
+    caller: Caller,
+) -> Result<SessionKill, ApiError> {
+    let shell = daemon.sessions.shell(&params.session_id.as_str().into()).await?;
+    let was_there = caller.wait(shell.kill(&params.process_id)).await?;
+    was_there.then_some(params).ok_or(ApiError::NoProcess)
 }
 
 async fn delete(

@@ -3,8 +3,12 @@
 use std::sync::Arc;
 
 use jsonrpsee::core::{SubscriptionResult, server::SubscriptionSink};
-use turnhouse_protocol::api::{SESSION_EVENT, SESSION_UNSUBSCRIBE, SessionSubscribe};
-use turnhouse_sessions::{SessionError, Subscription};
+use serde_json::value::RawValue;
+use turnhouse_protocol::{
+    Event, EventKind,
+    api::{SESSION_EVENT, SESSION_UNSUBSCRIBE, SessionSubscribe},
+};
+use turnhouse_sessions::{Role, SessionError, Subscription};
 
 use crate::{
     api::{
@@ -21,6 +25,7 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
 
 struct SessionFeed {
     subscription: Subscription,
+    role: Role,
     caller: Caller,
 }
 
@@ -30,9 +35,16 @@ async fn subscribe(
     caller: Caller,
 ) -> Result<SessionFeed, ApiError> {
     let after = params.after.unwrap_or(0);
-    let subscription =
-        daemon.sessions.subscribe(&params.session_id.into(), after, params.approver).await?;
-    Ok(SessionFeed { subscription, caller })
+    let role = match (params.approver, params.widen) {
+        (false, true) => return Err(ApiError::Params("widen needs approver".into())),
+        (false, false) => Role::Watcher,
+        (true, false) => Role::Approver,
+        (true, true) => Role::Widener,
+    };
+    let subscription = daemon.sessions.subscribe(&params.session_id.into(), after, role).await?;
+    let highest = caller.role.lock().max(Some(role));
+    *caller.role.lock() = highest;
+    Ok(SessionFeed { subscription, role, caller })
 }
 
 impl Feed for SessionFeed {
@@ -42,6 +54,9 @@ impl Feed for SessionFeed {
             // A client that has closed its side still gets what its last requests caused.
             let is_last_pass = self.caller.finished.is_cancelled();
             while let Some(event) = events.take().await? {
+                if self.role == Role::Approver && asks_to_widen(&event) {
+                    continue;
+                }
                 if self.caller.outlet.notify(&sink, event).await.is_err() {
                     return Ok(());
                 }
@@ -59,4 +74,10 @@ impl Feed for SessionFeed {
             }
         }
     }
+}
+
+/// An approver takes every request that it is sent as its own to answer, so it is not sent these.
+fn asks_to_widen(event: &RawValue) -> bool {
+    let asks = |event: Event| matches!(event.kind, EventKind::ApprovalRequested(it) if it.widens);
+    event.get().contains(r#""widens":true"#) && serde_json::from_str(event.get()).is_ok_and(asks)
 }

@@ -6,12 +6,13 @@ use turnhouse_engine::{TurnId, schema::OutputSchema};
 use turnhouse_protocol::{
     TurnResult,
     api::{
-        ApprovalAnswer, SessionCompact, TurnCancel, TurnRef, TurnRun, TurnStart, TurnSteer,
-        TurnWait, WorkflowRun, WorkflowStart,
+        ApprovalAnswer, Decision, SessionCompact, TurnCancel, TurnRef, TurnRun, TurnStart,
+        TurnSteer, TurnWait, WorkflowRun, WorkflowStart,
     },
 };
-use turnhouse_sessions::{TurnRequest, Work};
+use turnhouse_sessions::{Role, TurnRequest, Work};
 use turnhouse_settings::Settings;
+use turnhouse_workspace::session::Widening;
 
 use crate::{
     api::{
@@ -40,7 +41,7 @@ async fn start(
     params: TurnStart,
     caller: Caller,
 ) -> Result<TurnRef, ApiError> {
-    Ok(TurnRef::new(accept(&daemon, prompt_request(params)?, &caller).await?))
+    Ok(TurnRef::new(accept(&daemon, prompt_request(&daemon, params)?, &caller).await?))
 }
 
 async fn run(
@@ -48,7 +49,7 @@ async fn run(
     TurnRun(params): TurnRun,
     caller: Caller,
 ) -> Result<TurnResult, ApiError> {
-    let turn_id = accept(&daemon, prompt_request(params)?, &caller).await?;
+    let turn_id = accept(&daemon, prompt_request(&daemon, params)?, &caller).await?;
     result(&daemon, &turn_id, &caller).await
 }
 
@@ -75,6 +76,18 @@ async fn answer_approval(
     params: ApprovalAnswer,
     caller: Caller,
 ) -> Result<ApprovalAnswer, ApiError> {
+    let request = daemon.sessions.request(&params.approval_id).await?;
+    // A client that allows whatever it sees must gain nothing by that.
+    if request.widens && caller.role.lock().is_some_and(|role| role < Role::Widener) {
+        return Err(ApiError::NoWidener);
+    }
+    if params.decision == Decision::AllowProject {
+        let no_project =
+            || ApiError::Params("allow_project is only for a request that has a `project`".into());
+        let (project, widening) =
+            request.project.as_ref().zip(Widening::asked_by(&request)).ok_or_else(no_project)?;
+        daemon.widen_project(project, &widening)?;
+    }
     let by = caller.pid.map_or("client".into(), |pid| format!("client:{pid}"));
     let answer = turnhouse_engine::ApprovalAnswer { decision: params.decision, by };
     daemon.sessions.answer(&params.approval_id, answer).await?;
@@ -131,7 +144,7 @@ async fn result(
     Ok(daemon.turns.result(turn_id).await?)
 }
 
-fn prompt_request(params: TurnStart) -> Result<TurnRequest, ApiError> {
+fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, ApiError> {
     validate::turn(&params)?;
     let output_schema = params.output_schema.map(OutputSchema::new).transpose();
     let settings = Settings {
@@ -142,8 +155,11 @@ fn prompt_request(params: TurnStart) -> Result<TurnRequest, ApiError> {
         fallback_models: params.fallback_models,
         tools: params.tools,
         approval: params.approval,
+        allow_hosts: validate::hosts(&params.allow_hosts)?,
+        add_dirs: validate::added_folders(&params.add_dirs, &daemon.home)?,
         // A client cannot set these for one turn.
         cwd: None,
+        repository: None,
         workspace: None,
         inspect_only: false,
         limits: None,

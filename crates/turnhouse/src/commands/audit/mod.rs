@@ -156,6 +156,10 @@ fn describe(record: &Value) -> String {
             " ",
         ),
     ];
+    parts.extend(record["host"].as_str().map(|host| format!("to {host} port {}", record["port"])));
+    if let Some(sent) = record.get("sent_bytes") {
+        parts.push(format!("{sent} bytes sent, {} received", record["received_bytes"]));
+    }
     parts.extend(record["records"].as_u64().map(|count| format!("{count} records")));
     parts.extend(record["parent_id"].as_str().map(|id| format!("under {id}")));
     if record["outcome"] == "ok" {

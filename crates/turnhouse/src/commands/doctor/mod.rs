@@ -94,6 +94,9 @@ fn check_sandbox(findings: &mut Findings) {
             format!("is enforced, with Landlock ABI {abi} and seccomp"),
         ),
     }
+    let limits = turnhouse_process::Limits::default();
+    let (mebibytes, processes) = (limits.memory() >> 20, limits.processes());
+    findings.add(Level::Ok, "limits", format!("are enforced by a warden for each sidecar and command, which watches its processes in /proc and kills them all; by default at {mebibytes} MiB or {processes} processes"));
 }
 
 /// Starts each extension that is not bundled, and looks for grants that have lost their extension.

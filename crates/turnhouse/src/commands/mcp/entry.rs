@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, num::NonZeroU32, path::Path};
 
 use serde_json::{Map, Value};
-use turnhouse_gate::trust::{Network, WorkspaceAccess};
+use turnhouse_gate::trust::{HostPort, Network, WorkspaceAccess};
 use turnhouse_home::{Home, paths};
 use turnhouse_host::mcp::{McpError, McpServer};
+use turnhouse_workspace::registry_hosts;
 
 const WORKSPACE: &str = "${workspace}";
 const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
@@ -173,7 +174,14 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
     if ["docker", "podman"].iter().any(|engine| Path::new(command).ends_with(engine)) {
         warnings.push("a container engine cannot be sandboxed; grant it with --no-sandbox".into());
     }
-    server.sandbox.network = Some(Network::Any(true));
+    let hosts = known_hosts(server);
+    if hosts.is_some() {
+        warnings.push(
+            "it may reach only the hosts that its entry names; for more, change its `sandbox`"
+                .into(),
+        );
+    }
+    server.sandbox.network = Some(hosts.unwrap_or(Network::Any(true)));
     let private = home.private_paths();
     let mut folders = Vec::new();
     for text in server.args.iter().chain(server.env.values()).chain(&server.cwd) {
@@ -217,6 +225,18 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
         let folders = folders.join(", ");
         warnings.push(format!("it may only read {folders}; to let it write, change its `sandbox`"));
     }
+}
+
+/// The hosts of the URLs in an entry. None if there are none, or if it also needs one that cannot be
+/// told: that of a launcher's registry, or of a URL that is no plain HTTP one.
+fn known_hosts(server: &McpServer) -> Option<Network> {
+    let texts = server.args.iter().chain(server.env.values());
+    let url = |text: &'_ String| HostPort::of_url(&text[text.find("http")?..]);
+    let hosts: Vec<_> =
+        texts.filter(|text| text.contains("://")).map(url).collect::<Option<_>>()?;
+    let names_its_registry = || registry_hosts(&server.env).iter().any(|host| hosts.contains(host));
+    let is_whole = !hosts.is_empty() && (server.launcher().is_none() || names_its_registry());
+    is_whole.then(|| hosts.into_iter().collect())
 }
 
 fn is_script(path: &Path) -> bool {

@@ -1,0 +1,102 @@
+//! The gate's side of a connection that a sandbox makes through the proxy.
+
+use serde::{Deserialize, Serialize};
+use turnhouse_home::Durability;
+
+use crate::{
+    Gate, Refusal,
+    audit::{
+        log::{Log, ReservedRecord},
+        record::{Decision, Record},
+    },
+    trust::HostPort,
+};
+
+/// Whose connection it is.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Dialer {
+    Extension {
+        plugin_id: String,
+    },
+    /// The tool call that started the command.
+    Command {
+        session_id: String,
+        turn_id: String,
+        call_id: String,
+    },
+}
+
+/// The bytes of one connection, as its sandbox sees them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+}
+
+/// One connection, as both of its records describe it.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Connection {
+    connection_id: String,
+    host: String,
+    port: u16,
+    #[serde(flatten)]
+    dialer: Dialer,
+}
+
+/// Proof that a connection is allowed and on disk.
+#[must_use]
+pub struct EgressPermit {
+    connection: Connection,
+    closing: ReservedRecord,
+    log: Log,
+}
+
+impl Gate {
+    /// Admits a connection that `decided_by` has allowed. An extension must also still be trusted.
+    pub async fn admit_egress(
+        &self,
+        dialer: &Dialer,
+        to: &HostPort,
+        decided_by: &str,
+    ) -> Result<EgressPermit, Refusal> {
+        if let Dialer::Extension { plugin_id } = dialer
+            && let Err(refusal) = self.check(plugin_id, None)
+        {
+            self.deny_egress(dialer, to, &refusal.code().to_string()).await;
+            return Err(refusal);
+        }
+        let connection = Connection::new(dialer, to);
+        let closing = self.log.reserve(Durability::Written).await;
+        let record = Record::Egress {
+            connection: connection.clone(),
+            decision: Decision::Allow,
+            decided_by: decided_by.into(),
+        };
+        self.record(record, Durability::Synced).await?;
+        Ok(EgressPermit { connection, closing, log: self.log.clone() })
+    }
+
+    /// The denial stands whether or not it can be recorded.
+    pub async fn deny_egress(&self, dialer: &Dialer, to: &HostPort, decided_by: &str) {
+        let connection = Connection::new(dialer, to);
+        let record =
+            Record::Egress { connection, decision: Decision::Deny, decided_by: decided_by.into() };
+        let _ = self.record(record, Durability::Written).await;
+    }
+}
+
+impl Connection {
+    fn new(dialer: &Dialer, to: &HostPort) -> Self {
+        let connection_id = uuid::Uuid::now_v7().to_string();
+        Self { connection_id, host: to.host().to_owned(), port: to.port, dialer: dialer.clone() }
+    }
+}
+
+impl EgressPermit {
+    /// Records that the connection has ended.
+    pub fn close(self, traffic: Traffic) {
+        drop(self.closing.queue(Record::EgressClosed { connection: self.connection, traffic }));
+        self.log.commit();
+    }
+}

@@ -1,0 +1,103 @@
+//! What a command is started with: its environment, its sandbox and its way to the network.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use turnhouse_egress::{Upstream, proxy_variables};
+use turnhouse_gate::trust::HostPort;
+use turnhouse_process::{
+    Program, Stdio,
+    sandbox::{Network, PROXY},
+};
+
+use super::{environment, policy, registries::Registries, scratch::Scratch};
+use crate::{error::OperationError, session::Granted, settings::WorkspaceSettings};
+
+/// The session's own servers are reached directly, so that they see what they would with no sandbox.
+const LOCAL_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0";
+
+/// npm retries a direct connection that is denied, and by default pauses for 70 s in all.
+const NPM_RETRY_PAUSES: [(&str, &str); 2] =
+    [("npm_config_fetch_retry_mintimeout", "200"), ("npm_config_fetch_retry_maxtimeout", "1000")];
+
+/// A command, as its tool gives it.
+pub(super) struct Invocation {
+    pub(super) words: Vec<String>,
+    /// Whether the first word is a whole path that is known to be there.
+    pub(super) is_found: bool,
+    /// What the model has set.
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) tty: bool,
+}
+
+pub(super) struct Launch {
+    pub(super) program: Program,
+    pub(super) upstream: Upstream,
+    /// The user is asked about these together.
+    pub(super) registries: BTreeSet<HostPort>,
+}
+
+impl Launch {
+    pub(super) fn prepare(
+        invocation: &Invocation,
+        settings: &WorkspaceSettings,
+        scratch: &Scratch,
+        granted: &Granted,
+    ) -> Result<Self, OperationError> {
+        scratch.create().map_err(OperationError::Io)?;
+        let mut env = environment::for_command(settings, &scratch.tmp());
+        let mut registries = BTreeSet::new();
+        // From the client's variables only: what the model sets must not widen the sandbox.
+        let sandbox = settings
+            .shell
+            .sandbox
+            .then(|| policy::for_command(settings, &env, scratch, granted))
+            .transpose()?;
+        let mut java_options = format!("\"-Djava.io.tmpdir={}\"", scratch.tmp().display());
+        if let Some(policy) = &sandbox {
+            let found = Registries::of(&env, &|path| {
+                policy::is_planted(path, &[&policy.own[..], &policy.write].concat())
+            });
+            env.remove("NPM_CONFIG_USERCONFIG");
+            env.extend(found.write_copies(&scratch.config()).map_err(OperationError::Io)?);
+            registries = found.hosts;
+            environment::redirect_npm_cache(&mut env, policy, &scratch.tmp());
+            if let Network::Brokered(_) = policy.network {
+                env.retain(|name, _| !name.to_lowercase().ends_with("_proxy"));
+                env.extend(proxy_variables(LOCAL_HOSTS));
+                for (name, ms) in NPM_RETRY_PAUSES {
+                    env.entry(name.into()).or_insert(ms.into());
+                }
+                for scheme in ["http", "https"] {
+                    java_options += &format!(
+                        " -D{scheme}.proxyHost={} -D{scheme}.proxyPort={}",
+                        PROXY.ip(),
+                        PROXY.port()
+                    );
+                }
+            }
+            // Java reads neither `TMPDIR` nor the proxy's variables.
+            env.entry("JAVA_TOOL_OPTIONS".into())
+                .and_modify(|own| *own += &format!(" {java_options}"))
+                .or_insert(java_options);
+        }
+        env.extend(invocation.env.clone());
+
+        // Unless it is found already, the program is looked for inside the sandbox, on the client's PATH.
+        let mut program = Program {
+            cwd: settings.root.clone(),
+            stdio: if invocation.tty { Stdio::Terminal } else { Stdio::OneOutput },
+            sandbox,
+            limits: settings.shell.limits,
+            keeps_scratch: true,
+            ..Program::on_path(&invocation.words, env, scratch.tmp())
+        };
+        if let ([path, args @ ..], true) = (&invocation.words[..], invocation.is_found) {
+            (program.path, program.args) = (path.into(), args.to_vec());
+        }
+        Ok(Self {
+            program,
+            upstream: Upstream::of(settings.node_env.as_ref().unwrap_or(&settings.env)),
+            registries,
+        })
+    }
+}
