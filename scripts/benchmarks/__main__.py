@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from .commands import command_start, download
 from .crowd import crowd
 from .floor import RECORD
 from .footprint import burst, flood, idle, live
@@ -20,6 +21,7 @@ CASES = [
     *(idle, flood, live, burst),
     *(stored, history, tools),
     *(big_sessions, big_requests),
+    *(command_start, download),
     *TRACED_CASES,
 ]
 

@@ -81,7 +81,8 @@ def main() -> int:
 
 def play(binary: Path, options: Options, totals: Counter[str]) -> bool:
     """Runs one round in a new home, adds its counts to `totals`, and gives whether it passed."""
-    house = House(binary, Path(tempfile.mkdtemp(prefix="chaos-")).resolve())
+    # The suffix keeps its name, which output may quote, from ending like a mark.
+    house = House(binary, Path(tempfile.mkdtemp(prefix="chaos-", suffix="x")).resolve())
     began, cpu_before, passed = time.monotonic(), sum(os.times()[:4]), False
     try:
         evidence = asyncio.run(Round(house, options).play())

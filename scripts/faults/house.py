@@ -24,6 +24,8 @@ PLANNED = f"{MODELS}:lab:plan"
 CONFIG = """\
 [tools]
 breaker_ms = 100
+[shell]
+idle_ms = 1000
 [daemon]
 idle_stop_ms = 1000
 relay_bytes = 32768

@@ -13,7 +13,17 @@ from .house import TOOLS
 T = TypeVar("T")
 Call: TypeAlias = tuple[str, Json]
 
-KINDS = ("text", "stream", "idempotent", "non-idempotent", "shell", "nested", "code", "agent")
+KINDS = (
+    "text",
+    "stream",
+    "idempotent",
+    "non-idempotent",
+    "shell",
+    "background",
+    "nested",
+    "code",
+    "agent",
+)
 AGAIN, ONCE, NEST = (f"{TOOLS}_{name}" for name in ("again", "once", "nest"))
 SHELL_MARKS = "marks.txt"
 
@@ -65,6 +75,10 @@ def _call(kind: str, dice: random.Random) -> Call:
             # The sleeper leaves its process group, and must be ended all the same.
             command = f"setsid sleep 600 >/dev/null 2>&1 & echo {mark} | tee -a {SHELL_MARKS}"
             return "shell", {"command": command}
+        case "background":
+            # It outlasts its turn, and must end with the session's idle time or the daemon.
+            command = f"echo {mark} | tee -a {SHELL_MARKS}; setsid sleep 600 & wait"
+            return "shell", {"command": command, dice.choice(["background", "tty"]): True}
         case "nested":
             return NEST, work | {"calls": _inner(dice)}
         case "code":
