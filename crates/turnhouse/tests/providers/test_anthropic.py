@@ -221,7 +221,7 @@ def test_the_prefix_keeps_its_bytes_and_has_four_marks_that_are_never_stored(hou
     for earlier, later in itertools.pairwise(mock.bodies):
         written = len(earlier["messages"]) - 1
         assert "cache_control" in later["messages"][written]["content"][-1]
-    assert len(mock.bodies[-1]["tools"]) == 16
+    assert len(mock.bodies[-1]["tools"]) == 15
     assert "cache_control" not in json.dumps(client.messages(session))
 
 
