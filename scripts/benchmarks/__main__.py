@@ -14,6 +14,7 @@ from .setup import Setup, percentile, report
 from .speed import deltas, together, turns
 from .strace import is_installed
 from .syncs import recovery, slow_syncs, syncs
+from .undo import undo
 
 TRACED_CASES = [syncs, slow_syncs, recovery]
 CASES = [
@@ -21,7 +22,7 @@ CASES = [
     *(idle, flood, live, burst),
     *(stored, history, tools),
     *(big_sessions, big_requests),
-    *(command_start, download),
+    *(command_start, download, undo),
     *TRACED_CASES,
 ]
 

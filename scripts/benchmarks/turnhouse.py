@@ -15,13 +15,18 @@ PIPELINE_DEPTH = 200
 
 
 class Turnhouse(Daemon):
-    def __init__(self, binary: Path, version: int | None = 1, extra_tools: int = 0) -> None:
+    def __init__(
+        self, binary: Path, version: int | None = 1, extra_tools: int = 0, config: str = ""
+    ) -> None:
         """With no `version` of the protocol, it has no extension."""
         super().__init__(binary)
         self.home = self.root / "home"
         self.sidecar_data = self.home / "data" / "bench"
         self.env |= {"TURNHOUSE_HOME": str(self.home), "TURNHOUSE_SOCKET": str(self.socket)}
         self.settings: Json = {"cwd": str(self.work), "approval": "auto"}
+        if config:
+            self.home.mkdir(mode=0o700)
+            (self.home / "config.toml").write_text(config)
         if version:
             self.install(version, extra_tools)
 

@@ -26,6 +26,8 @@ async def at_rest(house: House, at_start: Counter[str]) -> list[str]:
 
     def held() -> list[str]:
         extra = processes.descriptors(house.daemon.pid) - at_start
+        # One connection to undo's database is opened at its first use, and kept.
+        extra -= Counter({kind for kind in extra if "/undo/undo.db" in kind})
         beneath = map(processes.describe, processes.descendants(house.daemon.pid))
         return [*beneath, *(f"{count} more of {kind}" for kind, count in extra.items())]
 

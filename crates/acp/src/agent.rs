@@ -18,7 +18,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use turnhouse_client::Client;
+use turnhouse_client::{Client, display::GO_AHEAD};
 
 use turnhouse_protocol::{
     ModelId,
@@ -29,8 +29,11 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    Error, Launcher, SessionDefaults, Transport, content,
+    Error, Launcher, SessionDefaults, Transport,
+    commands::Command,
+    content,
     editor::Editor,
+    plan,
     settings::Settings,
     turn::{Turn, session_info},
     updates::Updates,
@@ -118,7 +121,7 @@ impl Agent {
             "session/set_config_option" => respond(self.set_option(parse(params)?)),
             "session/prompt" => {
                 let turn = self.accept_prompt(parse(params)?)?;
-                respond(async move { turn.run(&*self.launcher).await })
+                respond(self.prompt(turn))
             }
             _ => return Err(Error::NoMethod(method.to_owned())),
         })
@@ -202,14 +205,17 @@ impl Agent {
     ) -> Result<acp::ListSessionsResponse, Error> {
         let mut list = SessionList::default();
         list.after = request.cursor.map(|at| at.parse().map_err(|_| Error::Cursor)).transpose()?;
+        list.cwd = request.cwd;
         let page = self.launcher.connect().await?.call(&list).await?;
-        let cwd = request.cwd.map(canonical);
         let sessions = page
             .sessions
             .into_iter()
             .filter(|info| info.parent_id.is_none() && info.last_seq > 0)
-            .filter(|info| cwd.as_ref().is_none_or(|cwd| *cwd == canonical(info.cwd.clone())))
-            .map(|info| acp::SessionInfo::new(info.session_id, info.cwd).title(info.title));
+            .map(|info| {
+                acp::SessionInfo::new(info.session_id, info.cwd)
+                    .title(info.title)
+                    .updated_at(info.used_at)
+            });
         Ok(acp::ListSessionsResponse::new(sessions.collect())
             .next_cursor(page.next.map(|at| at.to_string())))
     }
@@ -256,6 +262,34 @@ impl Agent {
         Ok(acp::SetSessionConfigOptionResponse::new(options))
     }
 
+    /// A plan that the user accepts is carried out within the same prompt, in the mode that they chose.
+    async fn prompt(self: Arc<Self>, turn: Turn) -> Result<acp::PromptResponse, Error> {
+        if let Some(command) = Command::of(&turn.prompt) {
+            return command.run(&self.launcher.connect().await?, &turn.editor, &turn.cwd).await;
+        }
+        let (id, plans, cancel) =
+            (turn.editor.session_id.clone(), turn.mode.plans, turn.cancel.clone());
+        let response = turn.run(&*self.launcher).await?;
+        if !plans || response.stop_reason != acp::StopReason::EndTurn {
+            return Ok(response);
+        }
+        let editor = self.editor(&id);
+        let Some(mode) = plan::ask(&editor, &cancel).await else {
+            let reason = if cancel.is_cancelled() {
+                acp::StopReason::Cancelled
+            } else {
+                response.stop_reason
+            };
+            return Ok(acp::PromptResponse::new(reason));
+        };
+        self.clone().set_mode(acp::SetSessionModeRequest::new(id.clone(), mode)).await?;
+        editor
+            .show([acp::SessionUpdate::CurrentModeUpdate(acp::CurrentModeUpdate::new(mode))])
+            .await;
+        let turn = self.accept_prompt(acp::PromptRequest::new(id, vec![GO_AHEAD.into()]))?;
+        Turn { cancel, ..turn }.run(&*self.launcher).await
+    }
+
     fn accept_prompt(&self, request: acp::PromptRequest) -> Result<Turn, Error> {
         let mut session = self.session(&request.session_id)?;
         let prompt = content::prompt(request.prompt)?;
@@ -268,7 +302,7 @@ impl Agent {
             cwd: session.cwd.clone(),
             prompt,
             model: session.settings.model.clone(),
-            approval: session.settings.mode.approval,
+            mode: session.settings.mode,
             notes,
             cancel: session.cancel.clone(),
         })
@@ -300,7 +334,7 @@ impl Agent {
         Ok(Session {
             cwd: PathBuf::new(),
             notes,
-            settings: Settings::new(self.defaults.approval, model, model_ids(client).await),
+            settings: Settings::new(&self.defaults, model, model_ids(client).await),
             has_mcp_servers: !mcp_servers.is_empty(),
             cancel: CancellationToken::new(),
         })

@@ -1,6 +1,6 @@
 //! Tool calls, as an editor draws them: a title, a kind, the files, and the output or the change.
 
-use std::path::Path;
+use std::{path::Path, time::UNIX_EPOCH};
 
 use agent_client_protocol_schema::v1::{
     Diff, SessionUpdate, ToolCall, ToolCallContent, ToolCallLocation, ToolCallStatus,
@@ -18,6 +18,11 @@ const TITLE_CHARS: usize = 120;
 /// call's id again in another turn, and an editor would take the two calls for one.
 pub(crate) fn id(turn_id: &str, call_id: &str) -> String {
     format!("{turn_id}/{call_id}")
+}
+
+/// For something of the bridge's own that is shown as a call.
+pub(crate) fn own_id(what: &str) -> String {
+    format!("{what}/{}", UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos())
 }
 
 /// A call that the model has made, before it is approved or run.
@@ -53,7 +58,8 @@ pub(crate) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolC
     }
     let field = |key| request.input.get(key).and_then(Value::as_str);
     let path = call.locations.first().map(|location| location.path.clone());
-    let whole = |text: &str| verbatim(&display::escape_controls(&text.replace('\r', "\\r")));
+    let whole = |text: &str| verbatim(&display::reveal(text));
+    let previewed = path.as_ref().zip(request.diff.as_ref()).map(|(path, diff)| diffs(path, diff));
     let change = match (request.name.as_str(), path) {
         ("edit", Some(path)) => field("new")
             .map(|new| Diff::new(path, new).old_text(field("old").map(str::to_owned)).into()),
@@ -70,8 +76,15 @@ pub(crate) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolC
     ];
     call.content = remarks.into_iter().flatten().map(|remark| whole(&remark)).collect();
     let input = Value::from(request.input.clone());
-    call.content.push(change.unwrap_or_else(|| whole(&format!("{input:#}"))));
+    let as_asked = || vec![change.unwrap_or_else(|| whole(&format!("{input:#}")))];
+    call.content.extend(previewed.filter(|diffs| !diffs.is_empty()).unwrap_or_else(as_asked));
     call
+}
+
+/// One for each hunk of a unified diff.
+pub(crate) fn diffs(path: &Path, unified: &str) -> Vec<ToolCallContent> {
+    let hunks = diff::hunks(unified).into_iter();
+    hunks.map(|hunk| Diff::new(path, hunk.new).old_text(hunk.old).into()).collect()
 }
 
 pub(crate) fn status(id: &str, status: ToolCallStatus) -> SessionUpdate {
@@ -114,7 +127,7 @@ fn update(id: &str, fields: ToolCallUpdateFields) -> SessionUpdate {
 }
 
 /// Editors read text as Markdown, so it goes in a fence that nothing in it can close.
-fn verbatim(text: &str) -> ToolCallContent {
+pub(crate) fn verbatim(text: &str) -> ToolCallContent {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}\n{}\n{fence}", text.trim_end_matches('\n')).into()

@@ -31,6 +31,8 @@ pub struct SessionDefaults {
     pub model: Option<ModelId>,
     /// With none, the user is asked before each edit or command.
     pub approval: Option<Approval>,
+    /// Whether it starts in plan mode.
+    pub plan: bool,
     /// A configured workspace to work in, in place of the editor's folder.
     pub workspace: Option<String>,
 }

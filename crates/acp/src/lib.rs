@@ -10,12 +10,14 @@
 
 mod agent;
 mod calls;
+mod commands;
 mod content;
 mod diff;
 mod editor;
 mod error;
 mod launcher;
 mod permission;
+mod plan;
 mod settings;
 mod turn;
 mod updates;

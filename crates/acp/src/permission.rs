@@ -8,16 +8,18 @@ use agent_client_protocol_schema::v1::{
 };
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use serde_json::value::RawValue;
-use turnhouse_client::{Client, Error as ClientError};
+use turnhouse_client::{Client, Error as ClientError, display};
 use turnhouse_protocol::{
     ApprovalRequest,
     api::{ApprovalAnswer, Decision},
 };
 
-use crate::{calls, editor::Editor, error::Error};
+use crate::{calls, editor::Editor, error::Error, updates::Updates};
 
 const ALLOW: &str = "allow";
 const ALLOW_SESSION: &str = "allow_session";
+const ALLOW_PREFIX: &str = "allow_prefix";
+const ALLOW_PROJECT: &str = "allow_project";
 const DENY: &str = "deny";
 
 /// The approvals that one turn is waiting for. Anything but a clear yes from the editor is a denial.
@@ -53,13 +55,25 @@ impl<'a> PermissionRequests<'a> {
         }
         let mut call = ToolCallUpdate::from(call);
         call.fields.status = Some(ToolCallStatus::Pending);
-        let Some(sent) = self.editor.request_permission(call, options(&request.name)).await else {
+        let Some(sent) = self.editor.request_permission(call, options(&request)).await else {
             return self.forward(ApprovalAnswer::new(id, Decision::Deny)).await;
         };
         self.open.insert(id.clone(), OpenRequest { request_id: Some(sent.id), call_id });
         let answered = async move {
-            let chosen = sent.result.await.and_then(|result| decision(&result));
-            ApprovalAnswer::new(id, chosen.unwrap_or(Decision::Deny))
+            let mut answer = ApprovalAnswer::new(id, Decision::Deny);
+            match sent.result.await.and_then(|result| chosen(&result)).as_deref() {
+                Some(ALLOW) => answer.decision = Decision::Allow,
+                Some(ALLOW_SESSION) => answer.decision = Decision::AllowSession,
+                Some(ALLOW_PREFIX) if !request.rules.is_empty() => {
+                    answer.decision = Decision::AllowSession;
+                    answer.rules = Some(request.rules);
+                }
+                Some(ALLOW_PROJECT) if request.project.is_some() => {
+                    answer.decision = Decision::AllowProject
+                }
+                _ => {}
+            }
+            answer
         };
         self.answers.push(answered.boxed());
         Ok(())
@@ -76,6 +90,13 @@ impl<'a> PermissionRequests<'a> {
             question.request_id = None;
         }
         match self.client.call(&answer).await {
+            // The config could not be written, and the call need not wait for that.
+            Err(ClientError::Refused { .. }) if answer.decision == Decision::AllowProject => {
+                let note = "This is allowed once, since config.toml could not be changed.";
+                self.editor.show([Updates::default().note(note)]).await;
+                Box::pin(self.forward(ApprovalAnswer::new(answer.approval_id, Decision::Allow)))
+                    .await
+            }
             // Something else settled it first.
             Ok(_) | Err(ClientError::Refused { .. }) => Ok(()),
             Err(error) => Err(error.into()),
@@ -108,23 +129,31 @@ impl<'a> PermissionRequests<'a> {
     }
 }
 
-fn options(tool: &str) -> Vec<PermissionOption> {
-    let covered = if tool == "shell" { "this command" } else { tool };
-    let always = format!("Allow {covered} for this session");
-    vec![
-        PermissionOption::new(ALLOW, "Allow", PermissionOptionKind::AllowOnce),
-        PermissionOption::new(ALLOW_SESSION, always, PermissionOptionKind::AllowAlways),
-        PermissionOption::new(DENY, "Deny", PermissionOptionKind::RejectOnce),
-    ]
+fn options(request: &ApprovalRequest) -> Vec<PermissionOption> {
+    let covered = if request.name == "shell" { "this command" } else { &request.name };
+    let by_rules = display::always(request);
+    let always = |id: &'static str, label: String| {
+        PermissionOption::new(id, label, PermissionOptionKind::AllowAlways)
+    };
+    // An editor may draw one button for each kind, so only a prefix, which needs them, adds more.
+    let has_prefix = by_rules.starts_with('`');
+    let options = [
+        Some(PermissionOption::new(ALLOW, "Allow", PermissionOptionKind::AllowOnce)),
+        Some(always(ALLOW_SESSION, format!("Allow {covered} for this session"))),
+        has_prefix.then(|| always(ALLOW_PREFIX, format!("Allow {by_rules} for this session"))),
+        request
+            .project
+            .as_ref()
+            .filter(|_| has_prefix)
+            .map(|_| always(ALLOW_PROJECT, format!("Allow {by_rules} in this project"))),
+        Some(PermissionOption::new(DENY, "Deny", PermissionOptionKind::RejectOnce)),
+    ];
+    options.into_iter().flatten().collect()
 }
 
-/// None for anything but a clear yes.
-fn decision(result: &RawValue) -> Option<Decision> {
+/// The id of the option that the user has chosen.
+pub(crate) fn chosen(result: &RawValue) -> Option<String> {
     let response: RequestPermissionResponse = serde_json::from_str(result.get()).ok()?;
     let RequestPermissionOutcome::Selected(selected) = response.outcome else { return None };
-    match &*selected.option_id.0 {
-        ALLOW => Some(Decision::Allow),
-        ALLOW_SESSION => Some(Decision::AllowSession),
-        _ => None,
-    }
+    Some(selected.option_id.to_string())
 }

@@ -6,7 +6,7 @@ use agent_client_protocol_schema::v1::{
 };
 use turnhouse_protocol::{ModelId, api::Approval};
 
-use crate::error::Error;
+use crate::{SessionDefaults, error::Error};
 
 const MODE: &str = "mode";
 const MODEL: &str = "model";
@@ -16,6 +16,7 @@ const MODEL: &str = "model";
 pub(crate) struct Mode {
     pub(crate) id: &'static str,
     pub(crate) approval: Approval,
+    pub(crate) plans: bool,
     name: &'static str,
     description: &'static str,
 }
@@ -23,22 +24,32 @@ pub(crate) struct Mode {
 const ASK: Mode = Mode {
     id: "ask",
     approval: Approval::Ask,
+    plans: false,
     name: "Ask",
     description: "You are asked before each edit or command",
 };
 const AUTO: Mode = Mode {
     id: "auto",
     approval: Approval::Auto,
+    plans: false,
     name: "Auto",
     description: "Edits and commands run unasked, in the sandbox",
 };
 const READ_ONLY: Mode = Mode {
     id: "read_only",
     approval: Approval::ReadOnly,
+    plans: false,
     name: "Read only",
-    description: "Edits and commands are denied",
+    description: "Edits are denied, and commands can only read",
 };
-const MODES: [Mode; 3] = [ASK, AUTO, READ_ONLY];
+const PLAN: Mode = Mode {
+    id: "plan",
+    approval: Approval::ReadOnly,
+    plans: true,
+    name: "Plan",
+    description: "The model only looks, and proposes a plan",
+};
+const MODES: [Mode; 4] = [ASK, AUTO, READ_ONLY, PLAN];
 
 /// One session's choices, and what they can be changed to.
 pub(crate) struct Settings {
@@ -50,8 +61,9 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn new(approval: Option<Approval>, model: ModelId, models: Vec<String>) -> Self {
-        let mode = match approval {
+    pub(crate) fn new(defaults: &SessionDefaults, model: ModelId, models: Vec<String>) -> Self {
+        let mode = match defaults.approval {
+            _ if defaults.plan => PLAN,
             Some(Approval::Auto) => AUTO,
             Some(Approval::ReadOnly) => READ_ONLY,
             _ => ASK,

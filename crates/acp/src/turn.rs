@@ -7,11 +7,14 @@ use tokio_util::sync::CancellationToken;
 use turnhouse_client::{Client, Subscription, display};
 use turnhouse_protocol::{
     Content, Ending, ErrorCode, EventKind, ModelId, Role, TurnStatus,
-    api::{Approval, SessionGet, SessionInfo, SessionSubscribe, TurnCancel, TurnStart},
+    api::{SessionGet, SessionInfo, SessionSubscribe, TurnCancel, TurnStart},
     extension::StopReason,
 };
 
-use crate::{Error, Launcher, editor::Editor, permission::PermissionRequests, updates::Updates};
+use crate::{
+    Error, Launcher, commands, editor::Editor, permission::PermissionRequests, settings::Mode,
+    updates::Updates,
+};
 
 /// A prompt that has been accepted, with its session's settings as they were at that moment.
 pub(crate) struct Turn {
@@ -19,7 +22,7 @@ pub(crate) struct Turn {
     pub(crate) cwd: PathBuf,
     pub(crate) prompt: Content,
     pub(crate) model: ModelId,
-    pub(crate) approval: Approval,
+    pub(crate) mode: Mode,
     /// Shown before the turn starts.
     pub(crate) notes: Vec<String>,
     pub(crate) cancel: CancellationToken,
@@ -28,7 +31,7 @@ pub(crate) struct Turn {
 impl Turn {
     /// Runs the turn, and shows it in the editor until it ends.
     pub(crate) async fn run(self, launcher: &dyn Launcher) -> Result<acp::PromptResponse, Error> {
-        let Self { editor, cwd, prompt, model, approval, notes, cancel } = self;
+        let Self { editor, cwd, prompt, model, mode, notes, cancel } = self;
         let client = &launcher.connect().await?;
         let mut updates = Updates::new(cwd.clone());
         for note in notes {
@@ -37,7 +40,8 @@ impl Turn {
         let mut start = TurnStart::new(editor.session_id.to_string(), prompt);
         launcher.configure_turn(client, &mut start).await?;
         start.model = Some(model);
-        start.approval = Some(approval);
+        start.approval = Some(mode.approval);
+        start.plan = mode.plans;
 
         let last_seq = session_info(client, &start.session_id).await?.last_seq;
         let mut subscribe = SessionSubscribe::new(&start.session_id, last_seq);
@@ -109,7 +113,10 @@ async fn follow(
             last_reason = StopReason::of(stop_reason.as_deref());
         }
         match event.kind {
-            EventKind::TurnFinished(ending) => return Ok((ending, last_reason)),
+            EventKind::TurnFinished(ending) => {
+                editor.show((!ending.files.is_empty()).then(commands::offer)).await;
+                return Ok((ending, last_reason));
+            }
             EventKind::ApprovalRequested(request) => permissions.ask(turn_id, request).await?,
             EventKind::ApprovalAnswered { approval_id, decision, .. } => {
                 permissions.settle(&approval_id, decision).await

@@ -6,7 +6,7 @@ use agent_client_protocol_schema::v1::{ContentChunk, SessionUpdate, ToolCallStat
 use turnhouse_client::display;
 use turnhouse_protocol::{BlockKind, Content, EventKind, Retry, Role};
 
-use crate::{calls, content};
+use crate::{calls, commands, content};
 
 const NOTE_CHARS: usize = 1000;
 
@@ -65,6 +65,14 @@ impl Updates {
         match event {
             EventKind::Message { message, .. } if message.role == Role::User => {
                 self.prompt(message.content)
+            }
+            EventKind::Rewound(rewind) if rewind.files || rewind.conversation => {
+                vec![self.note(&display::rewind(&rewind, 0)[0])]
+            }
+            EventKind::TurnFinished(ending)
+                if ending.error.is_none() && !ending.files.is_empty() =>
+            {
+                vec![commands::offer()]
             }
             EventKind::TurnFinished(ending) => match ending.error {
                 Some(error) => vec![self.note(&format!("The turn failed: {error}"))],

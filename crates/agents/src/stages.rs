@@ -8,11 +8,12 @@ use serde_json::json;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use turnhouse_engine::{
-    Halt, Model, ModelCaller, Procedure, RunningTurn, SessionId, schema::OutputSchema,
+    Halt, Model, ModelCaller, Procedure, RunningTurn, SessionId, ask_user, schema::OutputSchema,
 };
+use turnhouse_home::text;
 use turnhouse_protocol::{
-    Block, Content, Ending, ErrorCode, EventKind, Limits, Message, ModelId, Role, TurnError,
-    TurnStatus,
+    ApprovalRequest, Block, Content, Ending, ErrorCode, EventKind, Limits, Message, ModelId, Role,
+    TurnError, TurnStatus,
     api::{Stage, Stages},
 };
 use turnhouse_settings::Settings;
@@ -23,6 +24,7 @@ use crate::{
 };
 
 const MAX_REVISIONS: u8 = 2;
+const MAX_DIFF_BYTES: usize = 32 * 1024;
 
 /// What a stage is for. It holds for the stage's own child agents too.
 #[derive(Clone, Copy)]
@@ -49,7 +51,7 @@ const REVIEW: StageKind = StageKind {
     name: "review",
     inspect_only: true,
     brief: "You are reviewing work done for the user's request. Check the report against the \
-            workspace, and change nothing. Approve it if the request is met; otherwise say in \
+            diff and the workspace, and change nothing. Approve it if the request is met; otherwise say in \
             `notes` exactly what must change.",
 };
 const FINALIZE: StageKind = StageKind {
@@ -75,6 +77,11 @@ pub struct StagedTask {
     pub models: Vec<Model>,
 }
 
+enum Plan {
+    Accepted(String),
+    Unconfirmed(Box<Ending>),
+}
+
 /// One stage, across its revisions.
 struct StageState<'a> {
     kind: StageKind,
@@ -95,7 +102,10 @@ impl<'a> StageState<'a> {
         limits.max_tool_calls = self.settings.max_tool_calls;
         let settings = Settings {
             model: self.settings.model.clone(),
-            system: Some(format!("{}\n\n{brief}", turn.system_prompt)),
+            append_system: Some(match &turn.spec.settings.append_system {
+                Some(own) => format!("{own}\n\n{brief}"),
+                None => brief.to_owned(),
+            }),
             inspect_only,
             limits: Some(limits),
             profile: Some(name.to_owned()),
@@ -130,10 +140,13 @@ impl Procedure for StagedTask {
     ) -> BoxFuture<'a, Result<(), Halt>> {
         Box::pin(async {
             self.check_models(turn, caller).await?;
-            let planner = &mut StageState::new(PLAN, &self.stages.plan, None);
-            let plan = self.run_stage(turn, planner, 0, &[]).await?.text;
-            let (work, notes) = self.work_until_approved(turn, &plan).await?;
-            let answer = self.finalize(turn, work, &notes).await?;
+            let answer = match self.plan(turn).await? {
+                Plan::Accepted(plan) => {
+                    let (work, notes) = self.work_until_approved(turn, &plan).await?;
+                    self.finalize(turn, work, &notes).await?
+                }
+                Plan::Unconfirmed(plan) => *plan,
+            };
             // So that a later turn in the session knows what was asked and done.
             let asked = Message::new(Role::User, self.request.clone());
             let answered = Message::new(Role::Assistant, answer.text);
@@ -158,6 +171,31 @@ impl StagedTask {
         Ok(())
     }
 
+    /// If the user is to confirm it, it is changed until they do. Dropping it cancels the turn.
+    async fn plan(&self, turn: &RunningTurn) -> Result<Plan, Halt> {
+        let planner = &mut StageState::new(PLAN, &self.stages.plan, None);
+        let mut plan = self.run_stage(turn, planner, 0, &[]).await?;
+        for revision in (1..=u8::MAX).take_while(|_| self.stages.confirm_plan) {
+            let mut request = ApprovalRequest::default();
+            request.name = PLAN.name.into();
+            request.input.insert(PLAN.name.into(), plan.text.clone().into());
+            let changes = match ask_user(turn, request).await? {
+                Some(answer) if answer.allows() => return Ok(Plan::Accepted(plan.text)),
+                Some(answer) => answer.reason.ok_or(Halt::Canceled)?,
+                None => break,
+            };
+            plan = self
+                .run_stage(turn, planner, revision, &[("changes_to_the_plan", &changes)])
+                .await?;
+        }
+        if !self.stages.confirm_plan {
+            return Ok(Plan::Accepted(plan.text));
+        }
+        turn.recorder
+            .notice("turnhouse", "nobody has accepted the plan, so the task stops there".into());
+        Ok(Plan::Unconfirmed(plan.into()))
+    }
+
     /// Gives the work that was approved, and the reviewer's notes on it.
     async fn work_until_approved(
         &self,
@@ -174,7 +212,9 @@ impl StagedTask {
         for revision in 0..=max_revisions {
             let advice = if revision == 0 { ("plan", plan) } else { ("review_notes", &*notes) };
             let work = self.run_stage(turn, worker, revision, &[advice]).await?;
-            let sections = [("plan", plan), ("report", &work.text)];
+            let diff = diff_for_review(turn).await?;
+            let mut sections = vec![("plan", plan), ("report", &work.text)];
+            sections.extend((!diff.is_empty()).then_some(("diff", &*diff)));
             let verdict = self.run_stage(turn, reviewer, revision, &sections).await?.output;
             let review: Review =
                 serde_json::from_value(verdict.unwrap_or_default()).map_err(|_| {
@@ -246,6 +286,20 @@ impl StagedTask {
     }
 }
 
+/// What the task has changed so far. Under a guard it has only the files' names, since the guard would not
+/// see their text.
+async fn diff_for_review(turn: &RunningTurn) -> Result<String, Halt> {
+    let listed =
+        turn.workspace.changes(vec![turn.spec.turn_id.to_string()], !turn.has_output_guard());
+    let Ok(listed) = turn.stop.guard(listed).await? else { return Ok(String::new()) };
+    let files = listed.report.files.into_iter();
+    let whole = String::from_iter(
+        files.map(|it| format!("{} {}\n{}", it.change, it.path, it.diff.unwrap_or_default())),
+    );
+    let note = |bytes| format!("{bytes} bytes are left out. Read the files.");
+    Ok(text::abridged(whole.trim_end(), MAX_DIFF_BYTES, note))
+}
+
 fn with_sections(request: &Content, sections: &[(&str, &str)]) -> Content {
     let tagged = |(tag, text): &(&str, &str)| format!("\n\n<{tag}>\n{text}\n</{tag}>");
     let added: String = sections.iter().map(tagged).collect();
@@ -288,7 +342,7 @@ fn expiry(kind: StageKind, limit: Duration) -> TurnError {
 fn rejection(revisions: u8) -> TurnError {
     let message = format!(
         "the review did not approve the work within max_revisions = {revisions}; the result's text \
-         has its notes, and the work's changes are not undone"
+         has its notes, and `turnhouse session rewind` undoes the work"
     );
     TurnError::new(ErrorCode::ReviewRejected, message)
 }

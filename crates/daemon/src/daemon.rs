@@ -13,10 +13,10 @@ use turnhouse_protocol::api::{ConfigReloaded, Environment};
 use turnhouse_sessions::{ChildSessions, Sessions, Turns};
 use turnhouse_store::{Store, StoreError};
 use turnhouse_tools::{Registry, ToolServices, misspelt};
-use turnhouse_workspace::session::{ShellSessions, Widening};
+use turnhouse_workspace::{Undo, session::ShellSessions};
 
 use crate::{
-    config::{Config, ConfigError, widen_project},
+    config::{Addition, Config, ConfigError, add_to_project},
     logging::Logging,
     models::Endpoints,
     records::Records,
@@ -42,6 +42,7 @@ pub(crate) struct Daemon {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) turns: Arc<Turns>,
     pub(crate) stop: StopRequest,
+    undo: Arc<Undo>,
     logging: Logging,
     env: Arc<Environment>,
     config: ArcSwap<Config>,
@@ -65,7 +66,8 @@ impl Daemon {
             Arc::new(Host::new(home.clone(), gate.clone(), options.bundled, config.for_host()));
         let providers = host.clone();
         let policy = config.tool_policy();
-        let shells = ShellSessions::new(gate.clone());
+        let undo = Arc::new(Undo::new(home.undo(), config.undo));
+        let shells = ShellSessions::new(gate.clone(), undo.clone());
         let engine = Arc::new(Engine::new(
             gate.clone(),
             host.clone(),
@@ -104,6 +106,7 @@ impl Daemon {
             sessions,
             turns,
             stop: StopRequest::default(),
+            undo,
             logging,
             env,
             config: config.clone().into(),
@@ -134,13 +137,13 @@ impl Daemon {
     }
 
     /// Writes what the user has allowed for a project into the config, and puts it in force.
-    pub(crate) fn widen_project(
+    pub(crate) fn add_to_project(
         &self,
         project: &Path,
-        widening: &Widening,
+        addition: &Addition<'_>,
     ) -> Result<(), ConfigError> {
         let one_at_a_time = self.first_config.lock();
-        widen_project(&self.home.config_file(), project, widening)?;
+        add_to_project(&self.home.config_file(), project, addition)?;
         drop(one_at_a_time);
         self.reload_config().map(drop)
     }
@@ -151,6 +154,7 @@ impl Daemon {
         self.logging.set_level(config.daemon.log_level);
         self.host.reconfigure(config.for_host());
         self.engine.set_policy(config.tool_policy());
+        self.undo.set_limits(config.undo);
         services.agents.set_limits(config.agents);
         services.script_limits.store(config.code.into());
         self.config.store(config.clone());

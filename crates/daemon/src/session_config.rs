@@ -114,6 +114,8 @@ impl SessionConfig for ConfigInForce {
             key_files: if is_local { config.key_files() } else { Vec::new() },
             key_variables: self.key_variables(),
             secret_files: config.tools.secret_files.clone(),
+            instructions: home.instructions(),
+            is_read_only: settings.plan,
             spill: home.spill(&session.id),
             scratch: home.scratch(),
             locks: None,

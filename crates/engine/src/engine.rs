@@ -1,8 +1,13 @@
 //! Puts a turn's parts together.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::{Gate, audit::Intent};
 use turnhouse_home::Durability;
@@ -23,12 +28,16 @@ use crate::{
     journal::Journal,
     ledger::{Closing, Ledger},
     model::{GatedProviders, ModelCaller, Outgoing, Providers},
-    running::RunningTurn,
+    running::{RunningTurn, Surroundings},
     spec::{Model, TurnSpec},
     stop::Stop,
     tool::ToolSource,
     turn::{Task, TurnLoop},
 };
+
+const MAX_FILES_NAMED: usize = 100;
+/// A turn ends without its list of files, if a node takes longer to give that.
+const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Runs turns, any number at once. It owns what they all share: the policy for tools, each tool's
 /// health, and what servers have lately rejected.
@@ -93,10 +102,23 @@ impl Engine {
             Err(halt) => return Ledger::default().close(Err(halt)),
         };
         let outcome = self.assemble(&turn, history, tools).run(task).await;
-        if turn.spec.parent.is_none() {
-            Box::pin(self.shells.of(&turn.spec.session_id).end_turn()).await;
+        Box::pin(self.close(turn, outcome)).await
+    }
+
+    /// A client's turn also says what it and its children have changed, and were denied.
+    async fn close(&self, turn: Box<RunningTurn>, outcome: Result<(), Halt>) -> Closing {
+        let RunningTurn { spec, lineage, workspace, recorder, .. } = *turn;
+        let mut closing = recorder.close(outcome);
+        if spec.parent.is_none() {
+            let listed = timeout(LISTING_PATIENCE, workspace.changes_of_the_turn()).await;
+            let ending = &mut closing.ending;
+            ending.files = listed.unwrap_or_default().files;
+            ending.more_files = ending.files.len().saturating_sub(MAX_FILES_NAMED) as u64;
+            ending.files.truncate(MAX_FILES_NAMED);
+            ending.denied_calls = lineage.family.denials.load(Ordering::Relaxed) as u64;
+            self.shells.of(&spec.session_id).end_turn().await;
         }
-        turn.recorder.close(outcome)
+        closing
     }
 
     /// Makes one call for a client that runs its own loop. `show` is given the reply's live events,
@@ -138,7 +160,9 @@ impl Engine {
         let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), &spec.budget);
         let mut history = journal.history().await?;
         let allowed = std::mem::take(&mut history.allowed);
-        Ok((RunningTurn::open(*spec, journal, stop, allowed, &self.shells).await?.into(), history))
+        let around =
+            Surroundings { gate: &self.providers.gate, host: &self.host, shells: &self.shells };
+        Ok((RunningTurn::open(*spec, journal, stop, allowed, around).await?.into(), history))
     }
 
     fn assemble<'a>(

@@ -25,6 +25,9 @@ pub trait Journal: Step {
     /// no more are accepted.
     fn take_steering(&self, is_ending: bool) -> BoxFuture<'_, Vec<Content>>;
 
+    /// Whether anybody would be asked to approve a call.
+    fn has_approver(&self) -> BoxFuture<'_, bool>;
+
     /// Where the answer to a request for approval will come. None if there is nobody to ask. One
     /// that `widens` the sandbox needs a client who has offered to answer those.
     fn expect_answer<'a>(
@@ -45,10 +48,18 @@ pub struct ApprovalAnswer {
     pub decision: Decision,
     /// Who decided, for the audit log.
     pub by: String,
+    /// What the user said with it.
+    pub reason: Option<String>,
+    /// The `allow` rules that it adds for the session.
+    pub rules: Vec<String>,
 }
 
 impl ApprovalAnswer {
-    pub(crate) fn allows(&self) -> bool {
+    pub fn new(decision: Decision, by: &str) -> Self {
+        Self { decision, by: by.to_owned(), reason: None, rules: Vec::new() }
+    }
+
+    pub fn allows(&self) -> bool {
         matches!(self.decision, Decision::Allow | Decision::AllowSession | Decision::AllowProject)
     }
 }

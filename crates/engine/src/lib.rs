@@ -5,11 +5,13 @@
 //! 1. `turn` is the loop. Start reading there.
 //! 2. The loop's parts, each with its own state: `context` makes each request fit, `dispatch` runs
 //!    tool calls, and both use `model` to call a model.
-//! 3. What the parts share: [`RunningTurn`] with its recorder, meter and stop, and the traits through
+//! 3. What the parts share: [`RunningTurn`] with its recorder, meter, stop and briefing, and the traits through
 //!    which the engine sees the world: [`Journal`], [`Providers`] and [`tool::Tool`].
 //!
 //! The engine knows no tool by name, and nothing of sockets or SQL.
 
+mod asking;
+mod briefing;
 mod budget;
 mod context;
 mod dispatch;
@@ -36,6 +38,7 @@ mod turn;
 #[cfg(test)]
 mod tests;
 
+pub use asking::ask_user;
 pub use budget::Budget;
 pub use dispatch::{Breaker, Health, ToolPolicy};
 pub use engine::Engine;

@@ -11,7 +11,7 @@ use turnhouse_host::HeldSlot;
 use turnhouse_workspace::session::Consents;
 
 use crate::{
-    ids::{CallId, SessionId},
+    ids::{CallId, SessionId, TurnId},
     meter::Totals,
 };
 
@@ -32,8 +32,11 @@ pub struct Lineage {
 /// approval by starting another.
 pub struct Family {
     pub root_session_id: SessionId,
+    pub root_turn_id: TurnId,
     /// How many descendants have been started.
     pub descendants: AtomicUsize,
+    /// How many of their calls have been denied.
+    pub(crate) denials: AtomicUsize,
     pub(crate) totals: Arc<Mutex<Totals>>,
     /// What the user has allowed for the whole of the root's session.
     pub(crate) allowed: watch::Sender<HashSet<String>>,
@@ -46,9 +49,11 @@ impl Family {
 }
 
 impl Lineage {
-    pub(crate) fn root(session_id: SessionId, allowed: HashSet<String>) -> Self {
+    pub(crate) fn root(session_id: SessionId, turn_id: TurnId, allowed: HashSet<String>) -> Self {
         let family = Family {
             root_session_id: session_id,
+            root_turn_id: turn_id,
+            denials: AtomicUsize::new(0),
             descendants: AtomicUsize::new(0),
             totals: Arc::default(),
             allowed: watch::Sender::new(allowed),

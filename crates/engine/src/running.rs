@@ -1,18 +1,20 @@
 //! What the parts of a running turn share.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
+use turnhouse_gate::{
+    Gate, ToolPermit, ToolScope,
+    audit::{Decision, ToolRecord},
+};
 use turnhouse_home::files;
-use turnhouse_host::Scope;
+use turnhouse_host::{Host, Scope};
 use turnhouse_protocol::{Content, ErrorCode, TurnError};
-use turnhouse_workspace::{Workspace, session::ShellSessions};
+use turnhouse_workspace::{Author, Workspace, session::ShellSessions};
 
 use crate::{
-    documents, journal::Journal, lineage::Lineage, meter::Meter, recorder::Recorder,
-    spec::TurnSpec, stop::Stop,
+    briefing::Briefing, documents, halt::Halt, journal::Journal, lineage::Lineage, meter::Meter,
+    recorder::Recorder, spec::TurnSpec, stop::Stop,
 };
-
-const MAX_INSTRUCTIONS_BYTES: usize = 32 * 1024;
 
 /// A turn's spec, with the things that are opened for it. The history is not here: only the loop's
 /// context reads that.
@@ -20,10 +22,19 @@ pub struct RunningTurn {
     pub spec: TurnSpec,
     pub lineage: Lineage,
     pub workspace: Workspace,
-    pub system_prompt: String,
+    pub briefing: Briefing,
     pub recorder: Recorder,
     pub stop: Stop,
     pub(crate) meter: Meter,
+    gate: Arc<Gate>,
+    host: Arc<Host>,
+}
+
+/// What all turns are opened with.
+pub(crate) struct Surroundings<'a> {
+    pub(crate) gate: &'a Arc<Gate>,
+    pub(crate) host: &'a Arc<Host>,
+    pub(crate) shells: &'a Arc<ShellSessions>,
 }
 
 impl RunningTurn {
@@ -33,14 +44,19 @@ impl RunningTurn {
         journal: Arc<dyn Journal>,
         stop: Stop,
         allowed: HashSet<String>,
-        shells: &Arc<ShellSessions>,
+        Surroundings { gate, host, shells }: Surroundings<'_>,
     ) -> Result<Self, TurnError> {
         let lineage = match &spec.parent {
             Some(lineage) => lineage.clone(),
-            None => Lineage::root(spec.session_id.clone(), allowed),
+            None => Lineage::root(spec.session_id.clone(), spec.turn_id.clone(), allowed),
+        };
+        let family = &lineage.family;
+        let author = Author {
+            session_id: family.root_session_id.to_string(),
+            turn_id: family.root_turn_id.to_string(),
         };
         let workspace =
-            Workspace::open(spec.workspace.clone(), shells.of(&lineage.family.root_session_id))
+            Workspace::open(spec.workspace.clone(), shells.of(&author.session_id), author)
                 .map_err(|error| {
                     let root = spec.workspace.root.display();
                     let advice = files::advice(&error, "put it back, or start a session elsewhere");
@@ -48,13 +64,11 @@ impl RunningTurn {
                         format!("the session's folder {root} cannot be opened: {error}; {advice}");
                     TurnError::new(ErrorCode::WorkspaceUnavailable, message)
                 })?;
-        let system_prompt = match &spec.settings.system {
-            Some(system) => system.clone(),
-            None => default_system_prompt(&workspace).await,
-        };
-        let meter = Meter::new(spec.budget, lineage.family.totals.clone());
         let recorder = Recorder::new(journal);
-        Ok(Self { spec, lineage, workspace, system_prompt, recorder, stop, meter })
+        let briefing = Briefing::new(&spec, &workspace, &recorder).await;
+        let meter = Meter::new(spec.budget, family.totals.clone());
+        let (gate, host) = (gate.clone(), host.clone());
+        Ok(Self { spec, lineage, workspace, briefing, recorder, stop, meter, gate, host })
     }
 
     /// This turn, as the host is told of it.
@@ -69,6 +83,37 @@ impl RunningTurn {
         }
     }
 
+    /// Whether a hook has to see what comes out of the workspace, before that is stored, shown or sent.
+    pub fn has_output_guard(&self) -> bool {
+        self.host.may_change_output()
+    }
+
+    /// Puts on record something that Turnhouse itself does in the workspace, and gives its permit. `by` names
+    /// who wanted it.
+    pub async fn permit(
+        &self,
+        call_id: &str,
+        scope: ToolScope,
+        by: &str,
+    ) -> Result<ToolPermit, Halt> {
+        let record = ToolRecord {
+            call_id: crate::ids::identifier(call_id).to_owned(),
+            parent_id: None,
+            session_id: self.spec.session_id.to_string(),
+            turn_id: self.spec.turn_id.to_string(),
+            name: scope.tool.clone(),
+            runtime_name: None,
+            decision: Decision::Allow,
+            decided_by: by.to_owned(),
+        };
+        Ok(self.stop.guard(self.gate.admit_tool(record, scope, self.scope().step)).await??)
+    }
+
+    /// The folder that an answer can be kept for. JSON cannot hold a path that is not UTF-8.
+    pub(crate) fn project(&self) -> Option<PathBuf> {
+        self.workspace.project().filter(|path| path.to_str().is_some())
+    }
+
     /// Gives each PDF in the content its text, and tells the user of any that cannot be read.
     pub(crate) async fn read_documents(&self, content: &mut Content) {
         let max_bytes = self.spec.budget.max_request_bytes;
@@ -76,21 +121,4 @@ impl RunningTurn {
             self.recorder.notice(self.spec.model.id.plugin(), notice);
         }
     }
-}
-
-/// Holds nothing that changes from turn to turn, so that a provider's cache keeps working.
-async fn default_system_prompt(workspace: &Workspace) -> String {
-    let mut prompt = format!(
-        "You are a helpful assistant. Use tools when they help. The workspace is {}. Give tools \
-         paths that are relative to it.",
-        workspace.path().display()
-    );
-    if let Some(instructions) = workspace.instructions(MAX_INSTRUCTIONS_BYTES).await {
-        prompt += "\n\nInstructions from the workspace's AGENTS.md:\n\n";
-        prompt += &instructions;
-    } else if workspace.local_path().is_none() {
-        // Reading it here would open the link for a turn that may never need it.
-        prompt += " Before you work in it, read its AGENTS.md, if it has one.";
-    }
-    prompt
 }

@@ -123,6 +123,11 @@ impl Home {
         self.config.join("trust.json")
     }
 
+    /// The user's own instructions for models, in every project.
+    pub fn instructions(&self) -> PathBuf {
+        self.config.join("AGENTS.md")
+    }
+
     pub fn extensions(&self) -> PathBuf {
         self.config.join("extensions")
     }
@@ -155,6 +160,11 @@ impl Home {
         self.data.join("spill")
     }
 
+    /// Holds the copies of files from which turns are undone.
+    pub fn undo(&self) -> PathBuf {
+        self.data.join("undo")
+    }
+
     /// Holds each child process's temporary folder.
     pub fn scratch(&self) -> PathBuf {
         self.data.join("tmp")
@@ -176,6 +186,7 @@ impl Home {
         let known = [
             self.config_file(),
             self.trust_file(),
+            self.instructions(),
             self.extensions(),
             self.agents(),
             self.workflows(),
@@ -183,11 +194,18 @@ impl Home {
         known.iter().any(|path| path == entry) || entry.parent() != Some(&self.data)
     }
 
-    /// Whether an entry of the data folder is about the processes that run here, and of no use elsewhere.
+    /// Whether an entry of the data folder is about this machine's processes or folders, and of no use elsewhere.
     pub fn is_transient(&self, entry: &Path) -> bool {
-        [self.run(), self.logs(), self.scratch(), self.node_scratch(), self.socket.clone()]
-            .iter()
-            .any(|path| path == entry)
+        [
+            self.run(),
+            self.logs(),
+            self.scratch(),
+            self.node_scratch(),
+            self.undo(),
+            self.socket.clone(),
+        ]
+        .iter()
+        .any(|path| path == entry)
     }
 
     pub fn data(&self) -> &Path {

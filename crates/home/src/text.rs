@@ -16,6 +16,13 @@ pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
+/// Text that is only to be read, with lines that end in `\n`. A byte that is not UTF-8 becomes U+FFFD.
+pub fn lossy(saved: &[u8]) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    decoded(saved).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
+}
+
 /// Reads a file that the user edits, such as the config or a manifest. Its lines end in `\n`,
 /// since TOML would keep a `\r` in a string of several lines.
 pub fn read_settings(path: &Path) -> io::Result<String> {

@@ -12,6 +12,7 @@
 
 mod child;
 mod dial;
+mod heartbeat;
 mod installation;
 mod lifeline;
 mod limits;

@@ -23,6 +23,8 @@ pub struct Program {
     pub scratch: PathBuf,
     /// Whether that outlives it, for others to use.
     pub keeps_scratch: bool,
+    /// A file whose time the warden sets each second, and when the last descendant has ended.
+    pub heartbeat: Option<PathBuf>,
 }
 
 /// What a child has at the other end of its [`Pipes`](crate::Pipes).

@@ -40,6 +40,10 @@ pub struct Policy {
     pub write: Vec<PathBuf>,
     /// As `write`, and Unix sockets there may be used, where the kernel can tell them apart.
     pub own: Vec<PathBuf>,
+    /// Canonical paths beneath what it may read, whose names it sees and whose contents it does not.
+    pub hidden: Vec<PathBuf>,
+    /// Whether it is also kept from setting the times of files that it may not write.
+    pub guards_times: bool,
     pub network: Network,
     /// Whether it may make pseudo-terminals.
     pub terminals: bool,
@@ -56,7 +60,8 @@ impl Policy {
     /// `path` is canonical.
     pub fn may_read(&self, path: &Path) -> bool {
         let mut roots = self.read.iter().map(PathBuf::as_path).chain(SYSTEM_FOLDERS.map(Path::new));
-        self.may_write(path) || roots.any(|root| path.starts_with(root))
+        let is_hidden = self.hidden.iter().any(|hidden| path.starts_with(hidden));
+        self.may_write(path) || !is_hidden && roots.any(|root| path.starts_with(root))
     }
 }
 

@@ -29,6 +29,11 @@ impl Tail {
         self.written
     }
 
+    /// The last bytes, up to `count` of them.
+    pub fn last(&self, count: usize) -> Vec<u8> {
+        self.bytes.range(self.bytes.len().saturating_sub(count)..).copied().collect()
+    }
+
     /// As [`Self::bytes_after`], as text.
     pub fn after(&mut self, skip: u64) -> String {
         String::from_utf8_lossy(self.bytes_after(skip)).into_owned()

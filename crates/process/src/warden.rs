@@ -19,6 +19,7 @@ use rustix::{
 };
 
 use crate::{
+    heartbeat::Heartbeat,
     lifeline::{Notice, Order, Start},
     linux::{self, Broker},
     program::{Program, Stdio},
@@ -66,7 +67,9 @@ pub fn run(lifeline_fd: i32) -> io::Result<()> {
                 for_limits.notify(&Notice::Exceeded(limits.watch()));
                 kill_all(child);
             });
+            let heartbeat = program.heartbeat.as_deref().and_then(Heartbeat::start);
             reap(child, &uplink);
+            drop(heartbeat);
             screen.map(JoinHandle::join);
         }
         Err(error) => uplink.notify(&Notice::NotStarted { reason: error.to_string() }),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    Content, Cost, Ending, Message, ModelId, Role, Source, TurnError, TurnStatus, Usage,
+    Content, Cost, Ending, Message, ModelId, Rewind, Role, Source, TurnError, TurnStatus, Usage,
     api::Decision, extension::ToolOutput,
 };
 
@@ -66,6 +66,9 @@ pub enum EventKind {
         /// The model stood in for the turn's own, and does not become the session's.
         #[serde(default, skip_serializing_if = "crate::is_false")]
         fallback: bool,
+        /// How many tokens the model takes, if that is known.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        context_window: Option<u64>,
     },
     /// A call that is paid for, but whose reply does not join the history: the provider refused or
     /// abandoned it, or it only tested what the provider accepts.
@@ -79,6 +82,14 @@ pub enum EventKind {
     /// A provider call failed and is made again. Discard this round's deltas.
     Retrying(Retry),
     Compacted(Compaction),
+    /// Its lists have at most 200 paths each.
+    Rewound(Rewind),
+    /// A folder's instructions for the model, which join the message before this event.
+    #[non_exhaustive]
+    Instructed {
+        path: String,
+        text: String,
+    },
     #[non_exhaustive]
     ToolStarted {
         call_id: String,
@@ -120,6 +131,12 @@ pub enum EventKind {
         /// What an `allow_session` allows.
         #[serde(skip_serializing_if = "Option::is_none")]
         covers: Option<String>,
+        /// The `allow` rules that hold for the rest of the session.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        rules: Vec<String>,
+        /// What the user said with a refusal.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     /// What hooks added to the system prompt, for the rest of the session.
     #[non_exhaustive]
@@ -181,6 +198,13 @@ pub struct ApprovalRequest {
     /// The size of the file that a `write` would replace, if that is on this machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces_bytes: Option<u64>,
+    /// What a `write`, an `edit` or a `delete` would change, as a unified diff.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    /// The `allow` rules that would spare the user this question and those like it, such as for a
+    /// command's prefix.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
     /// The rule or the hook's question that calls for it, if it is not the session's mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -343,7 +367,30 @@ impl EventKind {
             decision,
             decided_by: decided_by.to_owned(),
             covers,
+            rules: Vec::new(),
+            reason: None,
         }
+    }
+
+    /// An answer with its rules and its reason. Any other event stays as it is.
+    pub fn explained(mut self, allowed: Vec<String>, said: Option<String>) -> Self {
+        if let Self::ApprovalAnswered { rules, reason, .. } = &mut self {
+            *rules = allowed;
+            *reason = said;
+        }
+        self
+    }
+
+    /// A message with its model's context window. Any other event stays as it is.
+    pub fn in_window(mut self, tokens: Option<u64>) -> Self {
+        if let Self::Message { context_window, .. } = &mut self {
+            *context_window = tokens;
+        }
+        self
+    }
+
+    pub fn instructed(path: String, text: String) -> Self {
+        Self::Instructed { path, text }
     }
 
     pub fn turn_queued(prompt: Content) -> Self {
@@ -373,6 +420,7 @@ impl EventKind {
             currency: None,
             cost_source: None,
             fallback: false,
+            context_window: None,
         }
     }
 
@@ -391,6 +439,7 @@ impl EventKind {
             currency: None,
             cost_source: None,
             fallback,
+            context_window: None,
         }
     }
 

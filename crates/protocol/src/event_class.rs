@@ -33,6 +33,8 @@ impl EventKind {
             Self::Message { .. }
             | Self::Compacted(_)
             | Self::Injected { .. }
+            | Self::Instructed { .. }
+            | Self::Rewound(_)
             | Self::Damaged {} => HISTORY,
             Self::Retrying(retry) => EventClass { is_history: retry.drops_thinking, ..STORED },
             Self::ApprovalAnswered { covers, .. } => {

@@ -4,6 +4,7 @@
 //! constructor or `Default`, then set the public fields.
 
 pub mod api;
+mod changes;
 mod cost;
 mod event;
 mod event_class;
@@ -14,6 +15,7 @@ mod model;
 pub mod schema;
 mod turn;
 
+pub use changes::{ChangeKind, FileChange, KeptFile, Rewind};
 pub use cost::{Cost, Costs, Price, Source, Subtotal};
 pub use event::{
     ApprovalRequest, ChildEnding, ChildTurn, Compaction, Event, EventKind, NestedProgress, Phase,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Usage;
+use crate::{FileChange, Usage, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -41,6 +41,15 @@ pub struct Ending {
     pub currency: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
+    /// The first 100 files that it and its child agents changed, without their diffs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileChange>,
+    /// How many more they changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_files: u64,
+    /// How many of their calls a rule, a hook, the mode or the user denied, or nobody was there to allow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub denied_calls: u64,
 }
 
 impl Ending {

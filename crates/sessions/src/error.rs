@@ -5,6 +5,18 @@ use turnhouse_store::StoreError;
 pub enum SessionError {
     #[error("there is no session with that id; `turnhouse session list` shows those that exist")]
     NoSession,
+    #[error("the ids of several sessions begin so; give more of one: {0}")]
+    Ambiguous(String),
+    #[error("the session was created read_only, and stays so; start another")]
+    StaysReadOnly,
+    #[error("the session's settings are damaged, so it cannot be changed")]
+    DamagedSettings,
+    #[error("there is no turn left to undo; a redo takes back the last undo")]
+    NothingToUndo,
+    #[error("there is nothing to redo: the session's last turn is no undo")]
+    NothingToRedo,
+    #[error("{0}")]
+    Workspace(TurnError),
     #[error("there is no turn with that id")]
     NoTurn,
     #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
@@ -42,11 +54,17 @@ pub enum InvalidPrompt {
 impl From<SessionError> for TurnError {
     fn from(error: SessionError) -> Self {
         let code = match error {
+            SessionError::Workspace(error) => return error,
             SessionError::Busy(_) => ErrorCode::BudgetExceeded,
             SessionError::Prompt(_) => ErrorCode::ContextOverflow,
             SessionError::Stopping | SessionError::TurnEnded => ErrorCode::Interrupted,
             // Within a turn, these mean that the store lacks what the turn left there.
             SessionError::NoSession
+            | SessionError::Ambiguous(_)
+            | SessionError::StaysReadOnly
+            | SessionError::DamagedSettings
+            | SessionError::NothingToUndo
+            | SessionError::NothingToRedo
             | SessionError::NoTurn
             | SessionError::NoApproval
             | SessionError::TurnUnfinished

@@ -5,6 +5,7 @@
 //!
 //! - `turn` takes a turn from its request to its one ending, and starts child agents' turns.
 //! - [`Sessions`] creates, reads, forks and deletes sessions, and `retention` deletes old ones.
+//! - `undo` lists and rewinds a session's changes, and `timeline` says which of its turns are still in effect.
 //! - `session` is one session's task, and the handle through which all of those reach it.
 //! - `relay` carries a session's events to its subscribers.
 //!
@@ -20,7 +21,9 @@ mod retention;
 mod session;
 mod sessions;
 mod spending;
+mod timeline;
 mod turn;
+mod undo;
 
 pub use config::{Retention, SessionConfig, SessionLimits};
 pub use deletion::Deletion;
@@ -31,6 +34,7 @@ pub use retention::keep_pruning;
 pub use session::{Queued, Role, Subscription};
 pub use sessions::Sessions;
 pub use turn::{ChildSessions, TurnRequest, Turns, Work};
+pub use undo::Rewinding;
 
 /// How much of a session's log is read from the store at once.
 const PAGE_BYTES: usize = 1024 * 1024;

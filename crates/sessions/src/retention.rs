@@ -1,4 +1,4 @@
-//! Deleting old sessions and old spilled output, if the config asks for that.
+//! Deleting old sessions and old spilled output, if the config asks for that, and old copies of files.
 
 use std::{
     fs,
@@ -21,6 +21,12 @@ pub async fn keep_pruning(sessions: &Arc<Sessions>) {
         if sessions.config().retention().spill_days.is_some() {
             let sessions = sessions.clone();
             let _ = tokio::task::spawn_blocking(move || prune_spills(&sessions)).await;
+        }
+        let undo = sessions.shells.undo().clone();
+        if undo.is_in_use()
+            && let Ok(Err(error)) = tokio::task::spawn_blocking(move || undo.prune()).await
+        {
+            tracing::warn!(%error, "cannot drop old copies of files");
         }
         let _ = tokio::time::timeout(EVERY, sessions.reconfigured.notified()).await;
     }

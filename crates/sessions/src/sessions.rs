@@ -11,7 +11,7 @@ use turnhouse_protocol::{
     api::{self, Environment, SessionInfo, SessionPage},
 };
 use turnhouse_settings::Settings;
-use turnhouse_store::{SessionRecord, Store};
+use turnhouse_store::{Filter, SessionRecord, Store};
 use turnhouse_workspace::session::{ShellHandle, ShellSessions};
 
 use crate::{
@@ -23,9 +23,12 @@ use crate::{
     error::SessionError,
     session::{OpenSessions, Role, Session, Subscription},
     spending::Spending,
+    timeline::Timeline,
 };
 
 const PAGE_SESSIONS: usize = 200;
+const MIN_PREFIX_BYTES: usize = 4;
+const MAX_CANDIDATES: usize = 5;
 const END_HOOKS_AT_ONCE: usize = 8;
 
 /// All of the user's sessions: it creates, reads, forks and deletes them. Running turns in them is
@@ -40,7 +43,7 @@ pub struct Sessions {
     pub(crate) environments: Environments,
     pub(crate) end_hooks: EndHooks,
     spending: Spending,
-    shells: Arc<ShellSessions>,
+    pub(crate) shells: Arc<ShellSessions>,
 }
 
 impl Sessions {
@@ -89,14 +92,20 @@ impl Sessions {
     /// The session, with a page of its messages after event `after`.
     pub async fn get(&self, id: &SessionId, after: u64) -> Result<SessionPage, SessionError> {
         let mut page = SessionPage::default();
-        let record = self.session(id).describe().await?;
+        let record = self.find(id).await?;
+        let id = &record.id.clone();
         (page.usage, page.costs) = self.spending.of(&self.store, &record).await?;
         (page.cost, page.currency) = page.costs.total();
         page.info = self.info(record);
         let stored = self.store.history(id, after, PAGE_BYTES).await?;
         page.next = stored.next;
+        let withdrawn = match stored.events.is_empty() {
+            true => Default::default(),
+            false => Timeline::withdrawn(&self.store, id).await?,
+        };
         for event in stored.events {
             match event.kind {
+                _ if withdrawn.contains(&event.turn_id) => {}
                 EventKind::Message { message, .. } => page.messages.push(message),
                 EventKind::Damaged { .. } => page.damaged.extend(event.seq),
                 _ => {}
@@ -106,8 +115,9 @@ impl Sessions {
     }
 
     pub async fn list(&self, asked: api::SessionList) -> Result<api::Sessions, SessionError> {
-        let mut records =
-            self.store.sessions(asked.parent_id, asked.after, PAGE_SESSIONS + 1).await?;
+        let cwd = asked.cwd.map(|cwd| cwd.canonicalize().unwrap_or(cwd));
+        let filter = Filter { parent_id: asked.parent_id, cwd, query: asked.query };
+        let mut records = self.store.sessions(filter, asked.after, PAGE_SESSIONS + 1).await?;
         let mut page = api::Sessions::default();
         if records.len() > PAGE_SESSIONS {
             records.pop();
@@ -115,6 +125,11 @@ impl Sessions {
         }
         page.sessions = records.into_iter().map(|record| self.info(record)).collect();
         Ok(page)
+    }
+
+    pub async fn update(&self, asked: api::SessionUpdate) -> Result<SessionInfo, SessionError> {
+        let session = self.session(&asked.session_id.as_str().into());
+        Ok(self.info(session.update(asked).await?))
     }
 
     /// Copies the session up to the end of the turn `at`, or of the latest that has ended.
@@ -198,6 +213,20 @@ impl Sessions {
         session.request(approval_id.to_owned()).await
     }
 
+    /// Those of all sessions, oldest first.
+    pub async fn pending(&self) -> Vec<api::PendingApproval> {
+        let mut all = Vec::new();
+        for (approval_id, session_id) in self.open.all_asking() {
+            // It may have been answered meanwhile, or may not be stored yet.
+            let Ok(request) = self.request(&approval_id).await else { continue };
+            let mut pending = api::PendingApproval::default();
+            pending.session_id = session_id.into();
+            pending.request = request;
+            all.push(pending);
+        }
+        all
+    }
+
     /// Answers a request for approval. The first answer counts.
     pub async fn answer(
         &self,
@@ -233,9 +262,29 @@ impl Sessions {
         self.open.open(id, self.config().limits().relay_bytes)
     }
 
+    /// By its id, or by a start of that which no other session has.
+    async fn find(&self, id: &SessionId) -> Result<SessionRecord, SessionError> {
+        match self.session(id).describe().await {
+            Err(SessionError::NoSession) if id.len() >= MIN_PREFIX_BYTES => {}
+            found => return found,
+        }
+        match &self.store.ids_beginning(id, MAX_CANDIDATES).await?[..] {
+            [] => Err(SessionError::NoSession),
+            [only] => self.session(&only.as_str().into()).describe().await,
+            several => Err(SessionError::Ambiguous(several.join(", "))),
+        }
+    }
+
     fn deletion(&self, ids: Vec<String>, ends: Vec<SessionEnd>) -> Deletion {
         let shells = ids.iter().map(|id| self.shells.of(id)).collect();
-        Deletion { home: self.home.clone(), store: self.store.clone(), ids, ends, shells }
+        Deletion {
+            home: self.home.clone(),
+            store: self.store.clone(),
+            undo: self.shells.undo().clone(),
+            ids,
+            ends,
+            shells,
+        }
     }
 
     fn info(&self, record: SessionRecord) -> SessionInfo {
@@ -245,11 +294,17 @@ impl Sessions {
         info.parent_id = record.parent_id;
         info.title = record.title;
         info.created_at = record.created_at;
+        let used = record
+            .used_ms
+            .and_then(|ms| jiff::Timestamp::from_millisecond(ms.try_into().ok()?).ok());
+        info.used_at = used.map(|time| format!("{time:.3}"));
         info.last_seq = record.last_seq;
         info.model = record.model;
         info.cwd = record.settings.cwd().to_owned();
         info.approval = record.settings.approval();
         info.profile = record.settings.profile;
+        info.workspace = record.settings.workspace;
+        info.metadata = record.settings.metadata;
         info.active_turns = turns.into_iter().flatten().map(Into::into).collect();
         info
     }

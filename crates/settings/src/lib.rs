@@ -10,6 +10,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use turnhouse_protocol::{Limits, ModelId, Sampling, api::Approval};
 
 /// One layer of settings. What is unset comes from the layer beneath.
@@ -29,6 +30,8 @@ pub struct Settings {
     #[serde(skip)]
     pub model: Option<ModelId>,
     pub system: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub append_system: Option<String>,
     pub sampling: Sampling,
     pub effort: Option<String>,
     pub fallback_models: Option<Vec<ModelId>>,
@@ -36,6 +39,12 @@ pub struct Settings {
     pub tools: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
+    /// Whether the user has changed `approval` since the session was created, and so may change it again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub approval_was_changed: bool,
+    /// Offers only what can change nothing, and asks for a plan.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub plan: bool,
     /// Offers only the tools that inspect, as for the stage of a task that plans or reviews.
     #[serde(skip)]
     pub inspect_only: bool,
@@ -48,6 +57,9 @@ pub struct Settings {
     pub add_dirs: BTreeSet<PathBuf>,
     /// The name of the profile that a child agent began with.
     pub profile: Option<String>,
+    /// A client's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Map<String, Value>>,
 }
 
 impl Settings {
@@ -56,7 +68,17 @@ impl Settings {
     }
 
     pub fn approval(&self) -> Approval {
-        self.approval.unwrap_or_default()
+        if self.plan { Approval::ReadOnly } else { self.approval.unwrap_or_default() }
+    }
+
+    /// Gives a session another mode. False if it was created `read_only`, and so stays so.
+    pub fn change_approval(&mut self, mode: Approval) -> bool {
+        let is_fixed = self.approval == Some(Approval::ReadOnly) && !self.approval_was_changed;
+        if !is_fixed {
+            self.approval = Some(mode);
+            self.approval_was_changed = true;
+        }
+        self.approval == Some(mode)
     }
 
     pub fn limits(&self) -> Limits {
@@ -72,6 +94,7 @@ impl Settings {
             workspace: upper.workspace.or(self.workspace),
             model: upper.model.or(self.model),
             system: upper.system.or(self.system),
+            append_system: upper.append_system.or(self.append_system),
             sampling: self.sampling.overlay(upper.sampling),
             effort: upper.effort.or(self.effort),
             fallback_models: upper.fallback_models.or(self.fallback_models),
@@ -80,11 +103,14 @@ impl Settings {
                 Some(Approval::ReadOnly) => self.approval,
                 lower => upper.approval.or(lower),
             },
+            approval_was_changed: self.approval_was_changed || upper.approval_was_changed,
+            plan: self.plan || upper.plan,
             inspect_only: self.inspect_only || upper.inspect_only,
             limits: upper.limits.or(self.limits),
             allow_hosts: &self.allow_hosts | &upper.allow_hosts,
             add_dirs: &self.add_dirs | &upper.add_dirs,
             profile: upper.profile.or(self.profile),
+            metadata: upper.metadata.or(self.metadata),
         }
     }
 
@@ -100,6 +126,8 @@ impl Settings {
             workspace: self.workspace,
             tools: intersection(self.tools, asked.tools),
             approval: self.approval,
+            approval_was_changed: self.approval_was_changed,
+            plan: self.plan,
             inspect_only: self.inspect_only || asked.inspect_only,
             limits: Some(limits),
             // `bounds` gives it those of each turn that runs it.
@@ -108,11 +136,13 @@ impl Settings {
             // Preferences: the child's own, or else the parent's.
             model: asked.model.or(self.model),
             system: asked.system.or(self.system),
+            append_system: asked.append_system.or(self.append_system),
             sampling: self.sampling.overlay(asked.sampling),
             // An effort is chosen for one model, and another may not have it.
             effort: asked.effort.or(self.effort.filter(|_| keeps_model)),
             fallback_models: asked.fallback_models.or(self.fallback_models),
             profile: asked.profile,
+            metadata: None,
         }
     }
 
@@ -122,6 +152,7 @@ impl Settings {
         Self {
             tools: self.tools.clone(),
             approval: Some(self.approval()),
+            plan: self.plan,
             inspect_only: self.inspect_only,
             allow_hosts: self.allow_hosts.clone(),
             add_dirs: self.add_dirs.clone(),
@@ -130,13 +161,16 @@ impl Settings {
             repository: None,
             workspace: None,
             limits: None,
+            approval_was_changed: false,
             // Preferences, which a child keeps.
             model: None,
             system: None,
+            append_system: None,
             sampling: Sampling::default(),
             effort: None,
             fallback_models: None,
             profile: None,
+            metadata: None,
         }
     }
 }

@@ -39,6 +39,7 @@ pub struct NewEvent {
     stored: StoredEvent,
     pub(crate) session_id: String,
     turn_id: String,
+    at_ms: Option<u64>,
     class: EventClass,
     index: Index,
 }
@@ -81,6 +82,7 @@ impl NewEvent {
             stored: StoredEvent { seq, json: to_raw_value(event)?.into() },
             session_id: event.session_id.clone(),
             turn_id: event.turn_id.clone(),
+            at_ms: event.at_ms,
             class: event.kind.class(),
             index,
         })
@@ -93,18 +95,22 @@ impl NewEvent {
     /// Makes the changes of `insert` to a session's record in memory.
     pub fn apply_to(&self, session: &mut SessionRecord) {
         match &self.index {
-            Index::TurnQueued { title, .. } if session.last_seq == 0 => {
+            Index::TurnQueued { title, .. }
+                if session.last_seq == 0 && session.title.is_empty() =>
+            {
                 session.title.clone_from(title)
             }
             Index::Model(model) => session.model = Some(model.clone()),
             _ => {}
         }
         session.last_seq = self.stored.seq;
+        session.used_ms = self.at_ms;
     }
 
     /// If it is large, its [`parts`] must have been written.
     pub(crate) fn insert(&self, db: &Connection) -> Result<()> {
-        let Self { stored: StoredEvent { seq, json }, session_id, turn_id, class, index } = self;
+        let Self { stored: StoredEvent { seq, json }, session_id, turn_id, class, index, .. } =
+            self;
         let parts = Some(parts::ranges(json.get()).len())
             .filter(|count| *count > 0)
             .map(|it| it.to_string());
@@ -151,6 +157,22 @@ impl Store {
     pub async fn history(&self, session_id: &str, after: u64, bytes: usize) -> Result<Page> {
         let id = session_id.to_owned();
         self.read(move |db| page(db, Selection::History, &id, after, bytes, parsed)).await
+    }
+
+    /// The session's `rewound` events.
+    pub async fn rewinds(&self, session_id: &str) -> Result<Vec<Event>> {
+        let id = session_id.to_owned();
+        self.read(move |db| {
+            // The condition is that of an index, to the letter.
+            let mut query = db.prepare_cached(
+                r#"SELECT seq, json FROM events INDEXED BY rewinds
+                   WHERE session_id = ? AND substr(json, 1, 18) = '{"type":"rewound",'"#,
+            )?;
+            let events =
+                query.query_map([&id], |row| Ok(parse(&id, row.get(0)?, json_at(row, 1))))?;
+            Ok(events.filter_map(|event| event.transpose()).collect::<rusqlite::Result<_>>()?)
+        })
+        .await
     }
 
     /// As `events`, in the form that clients are sent.
@@ -225,7 +247,7 @@ pub(crate) fn damaged(session_id: &str, seq: u64) -> Event {
     Event::new(session_id, "", Some(seq), EventKind::damaged())
 }
 
-fn title(prompt: &Content) -> String {
+pub(crate) fn title(prompt: &Content) -> String {
     let prompt = prompt.text();
     text::cut(prompt.trim_start(), TITLE_BYTES).lines().next().unwrap_or("").to_owned()
 }

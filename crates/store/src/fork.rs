@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use rusqlite::{Connection, params};
 use turnhouse_home::Durability;
-use turnhouse_protocol::Event;
+use turnhouse_protocol::{Event, EventKind};
 use uuid::Uuid;
 
 use crate::{
@@ -87,6 +87,10 @@ impl Copying {
             let is_damaged = event.turn_id.is_empty() && event.seq <= Some(self.cut);
             let turn_id =
                 self.turn_ids.get(&event.turn_id).cloned().or(is_damaged.then(String::new));
+            if let EventKind::Rewound(rewind) = &mut event.kind {
+                rewind.to_turn_id =
+                    self.turn_ids.get(&rewind.to_turn_id).cloned().unwrap_or_default();
+            }
             Ok(turn_id.map(|turn_id| {
                 event.turn_id = turn_id;
                 event

@@ -1,6 +1,6 @@
 //! Sessions and their event logs in SQLite. It does not know how a turn runs.
 //!
-//! Start at [`Store`]. Its queries are grouped by table, in `sessions`, `events`, `turns`, `memory`
+//! Start at [`Store`]. Its queries are grouped by table, in `sessions`, `listing`, `events`, `turns`, `memory`
 //! and `audit`, and `schema` has the tables and their migrations. They read through `readers`, and
 //! write through `queue`, whose other end is the [`Writer`]. `fork`, `purge` and `parts` are the jobs
 //! that are too big for one transaction. `check` finds damage, and `salvage` rebuilds a damaged file.
@@ -10,6 +10,7 @@ mod check;
 mod error;
 mod events;
 mod fork;
+mod listing;
 mod memory;
 mod parts;
 mod purge;
@@ -28,6 +29,7 @@ use std::{path::Path, sync::Arc};
 
 pub use error::StoreError;
 pub use events::{NewEvent, Page, StoredEvent};
+pub use listing::Filter;
 use queue::Queue;
 use readers::Readers;
 use rusqlite::Connection;

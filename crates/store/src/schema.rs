@@ -92,6 +92,7 @@ pub(crate) const MIGRATIONS: [&str; 3] = [
     ) STRICT, WITHOUT ROWID;
     -- What rebuilds have set aside, until `doctor --repair` has told the user.
     CREATE TABLE IF NOT EXISTS damage (found_at TEXT NOT NULL, finding TEXT NOT NULL) STRICT;
+    CREATE INDEX IF NOT EXISTS rewinds ON events (session_id) WHERE substr(json, 1, 18) = '{\"type\":\"rewound\",';
 ",
 ];
 

@@ -8,12 +8,14 @@ use turnhouse_settings::Settings;
 use crate::{
     Result, Store,
     events::json_at,
-    schema::{clamped, text},
+    schema::{run, text},
 };
 
-const SELECT: &str = "
+pub(crate) const SELECT: &str = "
     SELECT number, id, created_at, title, model, settings,
-           (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id), parent_id
+           (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id), parent_id,
+           (SELECT iif(json_valid(json), json ->> 'at_ms', NULL) FROM events
+            WHERE session_id = sessions.id ORDER BY seq DESC LIMIT 1)
     FROM sessions WHERE id NOT IN hidden_sessions";
 
 /// A session without its events.
@@ -23,7 +25,7 @@ pub struct SessionRecord {
     pub number: u64,
     pub id: String,
     pub created_at: String,
-    /// The start of its first prompt. Empty until it has one.
+    /// The start of its first prompt, unless it was given another. Empty until it has one.
     pub title: String,
     /// The model that replied last, or else the one that the session was created with.
     pub model: Option<ModelId>,
@@ -31,6 +33,8 @@ pub struct SessionRecord {
     pub settings: Settings,
     /// The `seq` of its latest event, or 0 if it has none.
     pub last_seq: u64,
+    /// The time of that event, in milliseconds since 1970.
+    pub used_ms: Option<u64>,
     /// For a child agent, the session that started it.
     pub parent_id: Option<String>,
 }
@@ -71,23 +75,13 @@ impl Store {
         .await
     }
 
-    /// The newest sessions that are older than the one numbered `before`; with a parent, only
-    /// its children.
-    pub async fn sessions(
-        &self,
-        parent_id: Option<String>,
-        before: Option<u64>,
-        count: usize,
-    ) -> Result<Vec<SessionRecord>> {
-        let before = before.map_or(i64::MAX, clamped);
-        self.read(move |db| {
-            let among = if parent_id.is_some() { "parent_id = ?" } else { "? IS NULL" };
-            let sql = format!("{SELECT} AND {among} AND number < ? ORDER BY number DESC LIMIT ?");
-            db.prepare_cached(&sql)?
-                .query_and_then(params![parent_id, before, count], record)?
-                .collect()
-        })
-        .await
+    /// Replaces the session's settings, and its title unless that is empty.
+    pub async fn update_session(&self, session: &SessionRecord) -> Result<()> {
+        let (id, title) = (session.id.clone(), session.title.clone());
+        let settings = serde_json::to_string(&session.settings)?;
+        let sql =
+            "UPDATE sessions SET title = coalesce(nullif(?, ''), title), settings = ? WHERE id = ?";
+        self.queue.write(Durability::Synced, move |db| run(db, sql, [&title, &settings, &id])).await
     }
 
     /// The ids of the session's descendants, each before its parent's, and then its own.
@@ -182,7 +176,7 @@ pub(crate) fn model(id: String) -> Option<ModelId> {
 }
 
 /// Reads a row of `SELECT`. A damaged one can still be listed, read and deleted.
-fn record(row: &Row<'_>) -> Result<SessionRecord> {
+pub(crate) fn record(row: &Row<'_>) -> Result<SessionRecord> {
     Ok(SessionRecord {
         number: row.get(0)?,
         id: text(row, 1)?,
@@ -191,6 +185,7 @@ fn record(row: &Row<'_>) -> Result<SessionRecord> {
         model: model(text(row, 4)?),
         settings: settings(json_at(row, 5)).unwrap_or_default(),
         last_seq: row.get(6).unwrap_or_default(),
+        used_ms: row.get(8).unwrap_or_default(),
         parent_id: Some(text(row, 7)?).filter(|id| !id.is_empty()),
     })
 }

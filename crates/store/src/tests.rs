@@ -195,7 +195,14 @@ async fn store_with_a_family() -> (TempDir, Open) {
 }
 
 async fn listed(store: &Store, parent: Option<&str>, before: Option<u64>, count: usize) -> String {
-    let sessions = store.sessions(parent.map(str::to_owned), before, count).await.unwrap();
+    let sessions = store
+        .sessions(
+            crate::Filter { parent_id: parent.map(str::to_owned), ..Default::default() },
+            before,
+            count,
+        )
+        .await
+        .unwrap();
     Vec::from_iter(sessions.into_iter().map(|session| session.id)).join(" ")
 }
 
@@ -295,7 +302,7 @@ async fn a_write_that_fails_does_not_fail_its_batch() {
         };
         let (a, b, c, ()) = tokio::join!(biased; a, b, c, commit);
         assert_eq!([a, b, c].map(|result| result.is_ok()), successes);
-        let created = store.sessions(None, None, 9).await.unwrap().len();
+        let created = store.sessions(Default::default(), None, 9).await.unwrap().len();
         assert_eq!(created, successes.iter().filter(|it| **it).count());
     }
 }

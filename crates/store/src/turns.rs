@@ -1,9 +1,13 @@
 //! Finding a turn without reading its session's log.
 
+use std::collections::HashMap;
+
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+use turnhouse_protocol::{EventKind, FileChange};
 
 use crate::{
     Result, Store,
+    events::{json_at, title},
     schema::{run, text},
 };
 
@@ -43,6 +47,40 @@ impl Store {
         let condition = "session_id IN (SELECT id FROM sessions WHERE parent_id = ?) AND key = ?
                          ORDER BY id DESC LIMIT 1";
         Ok(self.turns(condition, &[parent_id, key]).await?.pop())
+    }
+
+    /// All of the session's, in order.
+    pub async fn turns_of(&self, session_id: &str) -> Result<Vec<TurnState>> {
+        self.turns("session_id = ? ORDER BY queued_seq", &[session_id]).await
+    }
+
+    /// The start of its prompt. Empty if that cannot be read.
+    pub async fn title_of_turn(&self, id: &str) -> Result<String> {
+        let Some(turn) = self.turn(id).await? else { return Ok(String::new()) };
+        let mut page = self.events(&turn.session_id, turn.queued_seq.saturating_sub(1), 0).await?;
+        Ok(match page.events.pop().map(|event| event.kind) {
+            Some(EventKind::TurnQueued { prompt, .. }) => title(&prompt),
+            _ => String::new(),
+        })
+    }
+
+    /// The files that the ending of each of the session's turns names, by the turn's id.
+    pub async fn changed_files(
+        &self,
+        session_id: &str,
+    ) -> Result<HashMap<String, Vec<FileChange>>> {
+        let session_id = session_id.to_owned();
+        self.read(move |db| {
+            let mut query = db.prepare_cached(
+                "SELECT id, json -> 'files'
+                 FROM turns JOIN events ON events.session_id = turns.session_id AND seq = finished_seq
+                 WHERE turns.session_id = ? AND json_valid(json)",
+            )?;
+            let files = |row: &rusqlite::Row<'_>| serde_json::from_str(json_at(row, 1)).unwrap_or_default();
+            let turns = query.query_map([&session_id], |row| Ok((text(row, 0)?, files(row))))?;
+            Ok(turns.collect::<rusqlite::Result<_>>()?)
+        })
+        .await
     }
 
     /// The turns that have no ending, for recovery. The newest session's come first, so a child's

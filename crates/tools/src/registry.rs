@@ -48,6 +48,7 @@ struct Selection {
     /// None stands for all tools.
     wanted: Option<Vec<String>>,
     inspect_only: bool,
+    plan: bool,
     restrictions: Restrictions,
     reach: String,
 }
@@ -73,6 +74,7 @@ impl Registry {
         let selection = Selection {
             wanted: spec.settings.tools.clone(),
             inspect_only: spec.settings.inspect_only,
+            plan: spec.settings.plan,
             restrictions: spec.workspace.restrictions.clone().unwrap_or_default(),
             reach: spec.workspace.reach(),
         };
@@ -105,11 +107,12 @@ impl Registry {
 
     fn build(&self, ToolListKey { stock, selection, index }: &ToolListKey) -> ToolSet {
         let extensions: Vec<_> = (stock.tools().into_iter())
-            .filter(|tool| selection.has(&tool.spec.name, tool.spec.read_only))
+            .filter(|tool| selection.has(&tool.spec.name, tool.spec.read_only, tool.spec.read_only))
             .map(|tool| sidecar::register(&self.host, tool))
             .collect();
         let mut tools = Vec::new();
-        for entry in built_in::ALL.iter().filter(|it| selection.has(it.name, it.inspects)) {
+        for entry in built_in::ALL.iter().filter(|it| selection.has(it.name, it.inspects, it.plans))
+        {
             let others = tools.iter().chain(&extensions).map(Registered::spec).collect();
             let listing = Listing {
                 restrictions: &selection.restrictions,
@@ -125,9 +128,9 @@ impl Registry {
 }
 
 impl Selection {
-    fn has(&self, name: &str, inspects: bool) -> bool {
+    fn has(&self, name: &str, inspects: bool, plans: bool) -> bool {
         let is_wanted = self.wanted.as_ref().is_none_or(|names| names.iter().any(|it| it == name));
-        is_wanted && (inspects || !self.inspect_only)
+        is_wanted && (inspects || !self.inspect_only) && (plans || !self.plan)
     }
 }
 

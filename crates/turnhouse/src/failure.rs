@@ -23,6 +23,8 @@ pub(crate) enum Failure {
     Canceled,
     #[error("the terminal was closed, so the turn is canceled")]
     HungUp,
+    #[error("the turn completed, but not strictly: {0}")]
+    NotStrict(String),
     #[error("problems found: {0}")]
     ProblemsFound(usize),
     #[error("git could not clone it: {0}")]

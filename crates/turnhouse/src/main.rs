@@ -123,7 +123,7 @@ enum Command {
     /// Run the daemon in the foreground
     Daemon(DaemonArgs),
     /// Serve the Agent Client Protocol on stdio, for an editor such as Zed
-    #[command(mut_arg("session", |session| session.hide(true)))]
+    #[command(mut_arg("session", |session| session.hide(true)), mut_arg("resume", |it| it.hide(true)))]
     Acp(Box<TurnOptions>),
     /// Serve OpenAI's Chat Completions API on loopback, for every trusted model
     Gateway(GatewayArgs),

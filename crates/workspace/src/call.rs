@@ -3,11 +3,15 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use turnhouse_home::text;
 use turnhouse_protocol::extension::ToolOutput;
 
 use crate::session::{Granted, Oversight};
+
+/// The key in a result's `display` of what the user is to be told of the call.
+pub const NOTICES: &str = "notices";
 
 /// Whose call it is.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,6 +32,8 @@ pub struct CallLimits {
     /// Asks the operation to clean up and return what it has.
     pub stop: CancellationToken,
     pub progress: Arc<dyn Fn(String) + Send + Sync>,
+    /// Whether progress may have a command's output, which no hook has seen yet.
+    pub shows_output: bool,
 }
 
 /// The terms on which a command runs.
@@ -36,6 +42,8 @@ pub(crate) struct Terms {
     pub(crate) ids: CallIds,
     pub(crate) granted: Granted,
     pub(crate) oversight: Arc<dyn Oversight>,
+    /// The file that shows how long the command has run, if its changes are being watched.
+    pub(crate) heartbeat: Option<PathBuf>,
 }
 
 impl CallLimits {
@@ -79,6 +87,13 @@ pub enum Ran {
     Done(ToolOutput),
     /// It did not run, since a link makes its path lead to what it was not approved for.
     Redirected(Target),
+}
+
+pub(crate) fn add_notice(output: &mut ToolOutput, notice: String) {
+    match &mut output.display.get_or_insert(json!({}))[NOTICES] {
+        Value::Array(notices) => notices.push(notice.into()),
+        none => *none = json!([notice]),
+    }
 }
 
 /// The result of a call that was stopped, with what it had written by then.

@@ -19,6 +19,12 @@ pub enum OperationError {
     Secret,
     #[error("There is no such file. Paths are relative to the workspace.")]
     NotFound,
+    #[error("There is no such file.{0}")]
+    Misspelt(String),
+    #[error(
+        "The file has changed since it was read, and this would erase that change. Read it again first."
+    )]
+    Changed,
     #[error("That is a folder. Give the path of a file.")]
     Folder,
     #[error("That folder is not empty. Delete what is in it first.")]
@@ -31,14 +37,18 @@ pub enum OperationError {
     TooLarge(u64),
     #[error("The offset is past the end: the file has {0} lines.")]
     PastEnd(u64),
-    #[error("`old` is not in the file. Read the file, and copy the text exactly.")]
-    NoMatch,
+    #[error("`old` is not in the file. Read the file, and copy the text exactly.{0}")]
+    NoMatch(String),
     #[error("`old` is in the file {0} times. Give more of the text around it, or set `all`.")]
     Ambiguous(usize),
     #[error("The pattern is invalid: {0}")]
     Pattern(#[from] grep_regex::Error),
     #[error("The glob is invalid: {0}")]
     Glob(#[from] ignore::Error),
+    #[error(
+        "The glob leads out of the folder. Give that folder as `path`, and the rest as the glob."
+    )]
+    GlobOutside,
     #[error("This workspace does not allow that tool.")]
     Operation,
     #[error("The call did not run: it was approved as one that changes nothing.")]
@@ -69,6 +79,12 @@ pub enum OperationError {
         "The command did not run, since it cannot be sandboxed: {0}. The user can set `sandbox = false` under [shell] in config.toml."
     )]
     Unenforceable(#[from] Unenforceable),
+    #[error(
+        "The command did not run, since nothing could hold it to reading: {0}. Run it without `read_only`."
+    )]
+    ReadOnlyUnenforceable(Unenforceable),
+    #[error("The record of changes cannot be used: {0}.")]
+    Undo(#[from] turnhouse_undo::UndoError),
     #[error("The call failed: {0}.")]
     Io(io::Error),
     #[error("The tool failed unexpectedly.")]

@@ -13,6 +13,7 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, File, OpenOptions, OpenOptionsExt};
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
+use turnhouse_undo::{Image, Place};
 
 use crate::{
     call::Target,
@@ -20,6 +21,7 @@ use crate::{
     operation::Operation,
     repository::Repository,
     settings::{Restrictions, WorkspaceSettings},
+    undo::ChangeLog,
 };
 
 const MAX_LINKS: u32 = 40;
@@ -32,6 +34,7 @@ pub(crate) struct Folder {
     dir: Arc<Dir>,
     /// False for another that the session may use.
     is_the_sessions: bool,
+    log: ChangeLog,
 }
 
 /// A path beneath the folder that had no link in it when it was resolved. It is opened without
@@ -67,12 +70,13 @@ fn open_shared(root: &Path) -> io::Result<Arc<Dir>> {
 }
 
 impl Folder {
-    pub(crate) fn open(mut settings: WorkspaceSettings) -> io::Result<Self> {
+    pub(crate) fn open(mut settings: WorkspaceSettings, log: ChangeLog) -> io::Result<Self> {
         settings.root = fs::canonicalize(&settings.root)?;
         Ok(Self {
             dir: open_shared(&settings.root)?,
             settings: settings.into(),
             is_the_sessions: true,
+            log,
         })
     }
 
@@ -86,6 +90,10 @@ impl Folder {
 
     pub(crate) fn settings(&self) -> &Arc<WorkspaceSettings> {
         &self.settings
+    }
+
+    pub(crate) fn log(&self) -> &ChangeLog {
+        &self.log
     }
 
     /// A command is given the folder by its path, which must not have become a way to another.
@@ -120,8 +128,10 @@ impl Folder {
                 top => top.ok_or(OperationError::Outside)?,
             },
         };
-        let other =
-            Self::open(WorkspaceSettings { root: root.clone(), ..(*self.settings).clone() })?;
+        let other = Self::open(
+            WorkspaceSettings { root: root.clone(), ..(*self.settings).clone() },
+            self.log.clone(),
+        )?;
         if other.path() == root {
             Ok(Self { is_the_sessions: false, ..other })
         } else {
@@ -177,18 +187,28 @@ impl Folder {
         self.descend(path, |_, _| Ok(()))
     }
 
-    /// As `open_parent`, but makes the folders that are missing.
-    pub(crate) fn create_parent<'a>(&self, path: &'a Resolved) -> io::Result<(Dir, &'a OsStr)> {
-        self.descend(path, |dir, name| match dir.create_dir(name) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            created => created,
+    /// As `open_parent`, but makes the folders that are missing, and adds each to `made`.
+    pub(crate) fn create_parent<'a>(
+        &self,
+        path: &'a Resolved,
+        made: &mut Vec<(PathBuf, Image)>,
+    ) -> io::Result<(Dir, &'a OsStr)> {
+        let mut whole = self.path().to_owned();
+        self.descend(path, |dir, name| {
+            whole.push(name);
+            match dir.create_dir(name) {
+                Ok(()) => made.push((whole.clone(), Place::new(dir.try_clone()?, name).read(0)?)),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+            Ok(())
         })
     }
 
     fn descend<'a>(
         &self,
         Resolved(path): &'a Resolved,
-        before_entering: impl Fn(&Dir, &OsStr) -> io::Result<()>,
+        mut before_entering: impl FnMut(&Dir, &OsStr) -> io::Result<()>,
     ) -> io::Result<(Dir, &'a OsStr)> {
         let mut dir = self.dir.try_clone()?;
         for name in path.parent().into_iter().flatten() {

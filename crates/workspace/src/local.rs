@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use turnhouse_protocol::extension::ToolOutput;
 
 use crate::{
-    call::{CallLimits, Consent, Ran, Target, Terms},
+    call::{Consent, Ran, Target, Terms, add_notice},
     commands::Commands,
     error::OperationError,
-    files,
+    files::{self, near},
     folder::{Folder, Resolved},
-    operation::{Operand, Operation, Read},
+    operation::{Operand, Operation},
+    undo::Watching,
 };
 
 type Performed = Result<ToolOutput, OperationError>;
@@ -40,80 +41,123 @@ pub(crate) async fn perform(
     {
         return Ran::Redirected(target);
     }
-    let file = FileCall::new(folder, &operation, target, &call.limits);
+    let file = FileCall::new(folder, &operation, target);
+    let limits = call.limits.clone();
     let performed = match operation {
-        Operation::Read(read) => file.run(read, files::read).await,
-        Operation::List(list) => file.run(list, files::list).await,
-        Operation::Search(search) => file.run(search, files::search).await,
-        Operation::Write(write) => file.run(write, files::write).await,
-        Operation::Edit(edit) => file.run(edit, files::edit).await,
-        Operation::Delete(delete) => file.run(delete, files::delete).await,
-        Operation::Shell(shell) => {
-            commands.watching(folder, commands.shell(folder, shell, &call)).await
+        Operation::Read(read) => {
+            file.run(move |at, path| files::read(at, path, read, &limits)).await
         }
-        Operation::Command(command) => {
-            commands.watching(folder, commands.named(folder, command, &call)).await
+        Operation::List(list) => {
+            file.run(move |at, path| files::list(at, path, list, &limits)).await
         }
-        Operation::Process(input) => commands.watching(folder, commands.attend(input, &call)).await,
+        Operation::Search(search) => {
+            file.run(move |at, path| files::search(at, path, search, &limits)).await
+        }
+        Operation::Write(write) => {
+            file.run(|at, path| files::plan_write(at, path, write)?.carry_out()).await
+        }
+        Operation::Edit(edit) => {
+            file.run(|at, path| files::plan_edit(at, path, edit)?.carry_out()).await
+        }
+        Operation::Delete(delete) => {
+            file.run(|at, path| files::plan_delete(at, path, delete)?.carry_out()).await
+        }
+        Operation::Shell(_) | Operation::Command(_) | Operation::Process(_) => {
+            Ok(run_command(folder, commands, operation, call).await)
+        }
     };
     Ran::Done(performed.unwrap_or_else(Into::into))
 }
 
-/// Reads a file for Turnhouse itself, as `Read` would.
-pub(crate) async fn read(folder: &Folder, read: Read, limits: &CallLimits) -> Performed {
-    let operation = Operation::Read(read.clone());
-    FileCall::new(folder, &operation, folder.target(&operation), limits)
-        .run(read, files::read)
-        .await
+/// What it changes in the folder is recorded, however it ends.
+async fn run_command(
+    folder: &Folder,
+    commands: &Commands,
+    operation: Operation,
+    mut call: Terms,
+) -> ToolOutput {
+    let watching = if operation.may_write() { Some(Watching::begin(folder).await) } else { None };
+    call.heartbeat = watching.as_ref().and_then(Watching::heartbeat).map(Into::into);
+    let work = async {
+        match operation {
+            _ if call.limits.stop.is_cancelled() => Ok(ToolOutput::default()),
+            Operation::Shell(shell) => commands.shell(folder, shell, &call).await,
+            Operation::Command(command) => commands.named(folder, command, &call).await,
+            Operation::Process(input) => commands.attend(input, &call).await,
+            _ => Err(OperationError::Operation),
+        }
+    };
+    let mut output = commands.watching(folder, work).await.unwrap_or_else(Into::into);
+    if let Some(watching) = watching
+        && let Some(notice) = watching.end(commands.processes().iter().any(|it| it.running)).await
+    {
+        add_notice(&mut output, notice);
+    }
+    output
 }
 
 /// A file operation whose target has been checked. It acts there, and does not look for it again.
-struct FileCall<'a> {
-    folder: &'a Folder,
+pub(crate) struct FileCall {
+    folder: Folder,
     written: String,
     /// None if the path's links go round in a circle.
     located: Option<PathBuf>,
     writes: bool,
-    limits: &'a CallLimits,
 }
 
-impl<'a> FileCall<'a> {
-    fn new(
-        folder: &'a Folder,
-        operation: &Operation,
-        target: Target,
-        limits: &'a CallLimits,
-    ) -> Self {
+impl FileCall {
+    pub(crate) fn new(folder: &Folder, operation: &Operation, target: Target) -> Self {
         let written = if let Operand::Path(path) = operation.operand() { path } else { "" };
         let writes = !operation.kind().is_read_only();
-        Self { folder, written: written.to_owned(), located: target.path, writes, limits }
+        Self { folder: folder.clone(), written: written.to_owned(), located: target.path, writes }
     }
 
-    async fn run<A: Send + 'static>(
-        self,
-        arguments: A,
-        act: fn(&Folder, Resolved, A, &CallLimits) -> Performed,
-    ) -> Performed {
+    /// The folder that holds the target, and its path in there.
+    fn admit(&self) -> Result<(Folder, Resolved), OperationError> {
         if self.written.starts_with("~/") {
             return Err(OperationError::Outside);
         }
-        let located = self.located.ok_or(io::Error::from(rustix::io::Errno::LOOP))?;
-        let (own, limits) = (self.folder.clone(), self.limits.clone());
-        blocking(move || {
-            let folder = own.holding(&located, self.writes)?;
-            act(
-                &folder,
-                folder.admit(&own.locate(&self.written, false)?, &located)?,
-                arguments,
-                &limits,
-            )
+        let located = self.located.as_ref().ok_or(io::Error::from(rustix::io::Errno::LOOP))?;
+        let folder = self.folder.holding(located, self.writes)?;
+        let path = folder.admit(&self.folder.locate(&self.written, false)?, located)?;
+        Ok((folder, path))
+    }
+
+    /// Runs `act` on the target. If there is no such file, the error names one that looks like it.
+    pub(crate) fn with_target<T>(
+        &self,
+        act: impl FnOnce(&Folder, Resolved) -> Result<T, OperationError>,
+    ) -> Result<T, OperationError> {
+        let (folder, path) = self.admit()?;
+        let wanted = path.relative().to_owned();
+        act(&folder, path).map_err(|error| {
+            let OperationError::NotFound = error else { return error };
+            let is_usable = |found: &PathBuf| {
+                let whole = folder.path().join(found).canonicalize();
+                whole.is_ok_and(|whole| folder.admit(&whole, &whole).is_ok())
+            };
+            match near::path(folder.path(), &wanted).filter(is_usable) {
+                Some(found) => OperationError::Misspelt(near::did_you_mean(
+                    &folder.shown(&found),
+                    &self.written,
+                )),
+                None => error,
+            }
         })
-        .await
+    }
+
+    async fn run(
+        self,
+        act: impl FnOnce(&Folder, Resolved) -> Performed + Send + 'static,
+    ) -> Performed {
+        blocking(move || self.with_target(act)).await
     }
 }
 
 /// Runs file work off the runtime's threads.
-pub(crate) async fn blocking(work: impl FnOnce() -> Performed + Send + 'static) -> Performed {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, OperationError> + Send + 'static,
+) -> Result<T, OperationError> {
     tokio::task::spawn_blocking(work).await.unwrap_or(Err(OperationError::Panicked))
 }
 
@@ -126,10 +170,11 @@ mod tests {
 
     use super::*;
     use crate::{
-        call::CallIds,
+        call::{CallIds, CallLimits},
         operation::Write,
         session::{Oversight, WantedHost},
         settings::WorkspaceSettings,
+        undo::ChangeLog,
     };
 
     struct Unattended;
@@ -149,7 +194,8 @@ mod tests {
         fs::create_dir(root.path().join("docs")).unwrap();
         fs::create_dir(root.path().join("src")).unwrap();
         let settings = WorkspaceSettings { root: root.path().into(), ..Default::default() };
-        (root, Folder::open(settings).unwrap())
+        let undo = turnhouse_undo::Undo::new(root.path().join("undo"), Default::default()).into();
+        (root, Folder::open(settings, ChangeLog { undo, author: Default::default() }).unwrap())
     }
 
     fn point_docs_at_src(folder: &Folder) {
@@ -162,7 +208,12 @@ mod tests {
     }
 
     fn limits() -> CallLimits {
-        CallLimits { max_bytes: 1000, stop: Default::default(), progress: Arc::new(drop) }
+        CallLimits {
+            max_bytes: 1000,
+            stop: Default::default(),
+            progress: Arc::new(drop),
+            shows_output: false,
+        }
     }
 
     #[tokio::test]
@@ -180,6 +231,7 @@ mod tests {
             ids,
             granted: Default::default(),
             oversight: Arc::new(Unattended),
+            heartbeat: None,
         };
         let approved = Approved { subject: "docs/a".into(), was_explicit: false };
         let ran = perform(
@@ -200,7 +252,9 @@ mod tests {
         let path =
             folder.admit(&folder.path().join("docs/a"), &folder.path().join("docs/a")).unwrap();
         point_docs_at_src(&folder);
-        assert!(files::write(&folder, path, write(), &limits()).is_err());
+        assert!(
+            files::plan_write(&folder, path, write()).and_then(|plan| plan.carry_out()).is_err()
+        );
         assert!(!folder.path().join("src/a").exists());
     }
 }

@@ -56,12 +56,14 @@ pub enum Operation {
     Process(Attend),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Read {
     pub path: String,
     /// The first line, from 1.
     pub offset: Option<u64>,
     pub limit: Option<u64>,
+    #[serde(default)]
+    pub line_numbers: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +75,8 @@ pub struct List {
 #[derive(Serialize, Deserialize)]
 pub struct Search {
     pub pattern: String,
+    /// How many lines to show on each side of a match.
+    pub context: Option<usize>,
     #[serde(flatten)]
     pub among: List,
 }
@@ -105,6 +109,9 @@ pub struct Shell {
     pub background: bool,
     #[serde(default)]
     pub tty: bool,
+    /// The sandbox then lets it write nothing, reach no network and read no secret file.
+    #[serde(default)]
+    pub read_only: bool,
 }
 
 /// Something to do with a command that has outlasted its call.
@@ -188,6 +195,15 @@ impl Operation {
                 Operand::Command(text.as_deref().unwrap_or(""))
             }
             Self::Process(_) => Operand::Process,
+        }
+    }
+
+    /// Whether it could change a file.
+    pub(crate) fn may_write(&self) -> bool {
+        match self {
+            Self::Shell(shell) => !shell.read_only,
+            Self::Process(attend) => attend.action == ProcessAction::Input,
+            other => !other.kind().is_read_only(),
         }
     }
 

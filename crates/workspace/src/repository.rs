@@ -19,6 +19,15 @@ pub(crate) struct Repository {
     pub(crate) git_dir: PathBuf,
 }
 
+/// What a model is told of a repository. It leaves out all that an edit or a commit would change.
+pub struct GitState {
+    pub top: PathBuf,
+    /// None if HEAD is detached.
+    pub branch: Option<String>,
+    /// Such as "merge", if one has been begun and not finished.
+    pub in_progress: Option<&'static str>,
+}
+
 /// The top of the nearest repository that a canonical path is in.
 pub fn repository_top(folder: &Path) -> Option<&Path> {
     folder.ancestors().find(|above| above.join(".git").exists())
@@ -47,6 +56,24 @@ impl Repository {
                     && owner(path) == owner(root)
         };
         (counts(top) && counts(&git_dir)).then(|| Self { top: top.to_owned(), git_dir })
+    }
+
+    pub(crate) fn state(self) -> GitState {
+        const MARKS: [(&str, &str); 4] = [
+            ("MERGE_HEAD", "merge"),
+            ("rebase-merge", "rebase"),
+            ("rebase-apply", "rebase"),
+            ("CHERRY_PICK_HEAD", "cherry-pick"),
+        ];
+        let own_dir = named_git_dir(&self.top).unwrap_or(self.git_dir);
+        let head = text::read_settings(&own_dir.join("HEAD")).unwrap_or_default();
+        let branch =
+            head.strip_prefix("ref: refs/heads/").and_then(|it| it.split_whitespace().next());
+        GitState {
+            top: self.top,
+            branch: branch.map(|name| text::cut(name, 200).to_owned()),
+            in_progress: MARKS.iter().find(|(mark, _)| own_dir.join(mark).exists()).map(|it| it.1),
+        }
     }
 }
 

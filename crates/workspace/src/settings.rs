@@ -57,6 +57,10 @@ pub struct WorkspaceSettings {
     /// The stem of the lock files through which several processes take turns to write.
     pub locks: Option<PathBuf>,
     pub secret_files: SecretFiles,
+    /// The file with the user's own instructions for models.
+    pub instructions: PathBuf,
+    /// Every `shell` command is then held to `read_only`.
+    pub is_read_only: bool,
     pub shell: ShellSettings,
     /// Those of a configured workspace.
     pub restrictions: Option<Restrictions>,
@@ -126,6 +130,9 @@ impl WorkspaceSettings {
     ) -> Target {
         let written = match operation.operand() {
             Operand::Path(written) => written,
+            Operand::Command(command) if !operation.may_write() => {
+                return Target { consent: Consent::Needless, ..Target::of(command) };
+            }
             Operand::Command(command) => return Target::of(command),
             Operand::Process => return Target { consent: Consent::Needless, ..Target::of("") },
         };
@@ -151,6 +158,9 @@ impl WorkspaceSettings {
     /// What commands may reach, in words for the model.
     pub fn reach(&self) -> String {
         let ShellSettings { read, write, network, sandbox, .. } = &self.shell;
+        if self.is_read_only {
+            return "It can only read: it writes nothing but $TMPDIR, and has no network.".into();
+        }
         if !sandbox {
             return String::new();
         }
@@ -259,6 +269,11 @@ impl SecretFiles {
             list.matched_path_or_any_parents(relative, is_folder).is_ignore()
         };
         !relative.as_os_str().is_empty() && self.lists.iter().any(covers)
+    }
+
+    /// As `covers`, for a walk that has tested the folders above it.
+    pub(crate) fn names(&self, relative: &Path, is_folder: bool) -> bool {
+        self.lists.iter().any(|list| list.matched(relative, is_folder).is_ignore())
     }
 
     pub(crate) fn patterns(&self) -> &[String] {

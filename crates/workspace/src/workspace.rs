@@ -8,6 +8,8 @@ use std::{
 };
 
 use turnhouse_gate::ToolPermit;
+use turnhouse_protocol::{Rewind, api::FileChanges};
+use turnhouse_undo::Author;
 
 use crate::{
     call::{CallIds, CallLimits, Ran, Target, Terms},
@@ -15,15 +17,15 @@ use crate::{
     files,
     folder::Folder,
     local::{self, Approved},
-    operation::{Operand, Operation, OperationKind, Read},
+    operation::{Operand, Operation, OperationKind},
+    query::{self, FindInstructions, Instructions, Preview, PreviewCall, Query, QueryError},
     remote::{Connection, Unreachable},
-    repository::Repository,
-    session::{Attendance, Consents, Granted, InUse, ShellHandle},
+    repository::{GitState, Repository},
+    session::{Attendance, Consents, Granted, InUse, ShellHandle, ShellSession},
     settings::{Remote, Restrictions, WorkspaceSettings},
     spill,
+    undo::{ChangeLog, ListChanges, Reported, RewindFiles, Watching},
 };
-
-const INSTRUCTIONS: &str = "AGENTS.md";
 
 /// Says what an operation would touch, and performs it. No operation leaves the folder, or reaches
 /// Turnhouse's own files.
@@ -32,6 +34,7 @@ pub struct Workspace {
     settings: Arc<WorkspaceSettings>,
     location: Location,
     shell: ShellHandle,
+    author: Author,
 }
 
 #[derive(Clone)]
@@ -57,13 +60,26 @@ enum Runner {
 }
 
 impl Workspace {
-    /// A remote one is not reached until an operation runs, and then through `shell`'s link.
-    pub fn open(settings: WorkspaceSettings, shell: ShellHandle) -> io::Result<Self> {
+    /// A remote one is not reached until an operation runs, and then through `shell`'s link. Changes are
+    /// recorded as `author`'s.
+    pub fn open(
+        settings: WorkspaceSettings,
+        shell: ShellHandle,
+        author: Author,
+    ) -> io::Result<Self> {
         Ok(if let Some(remote) = settings.remote.clone() {
-            Self { settings: settings.into(), location: Location::Remote(remote), shell }
+            Self { settings: settings.into(), location: Location::Remote(remote), shell, author }
         } else {
-            let folder = Folder::open(settings)?;
-            Self { settings: folder.settings().clone(), location: Location::Local(folder), shell }
+            let folder = Folder::open(
+                settings,
+                ChangeLog { undo: shell.undo().clone(), author: author.clone() },
+            )?;
+            Self {
+                settings: folder.settings().clone(),
+                location: Location::Local(folder),
+                shell,
+                author,
+            }
         })
     }
 
@@ -90,6 +106,19 @@ impl Workspace {
             Repository::around(&self.settings).map_or_else(|| self.path().to_owned(), |it| it.top)
         };
         self.restrictions().is_none().then(top)
+    }
+
+    /// None if it is in no repository, or on another machine.
+    pub fn git_state(&self) -> Option<GitState> {
+        self.local_path().and_then(|_| Repository::around(&self.settings)).map(Repository::state)
+    }
+
+    /// The operation as it has to run here.
+    pub fn confine(&self, mut operation: Operation) -> Operation {
+        if let Operation::Shell(shell) = &mut operation {
+            shell.read_only |= self.settings.is_read_only;
+        }
+        operation
     }
 
     pub fn restrictions(&self) -> Option<&Restrictions> {
@@ -146,10 +175,13 @@ impl Workspace {
         ids: CallIds,
         consents: Consents,
     ) -> Result<(Ready, Attendance), Unreachable> {
-        let WorkspaceSettings { scratch, shell, spill, .. } = &*self.settings;
-        let session = self.shell.enter(scratch, shell.idle);
+        let WorkspaceSettings { shell, spill, .. } = &*self.settings;
+        let session = self.enter();
         if operation.kind().runs_commands() {
             session.keep();
+        }
+        if operation.may_write() {
+            session.expect_changes();
         }
         let runner = match (spill::file_read_by(&operation, spill), &self.location) {
             (Some(file), _) => Runner::Spill(file),
@@ -158,7 +190,7 @@ impl Workspace {
                 session
                     .0
                     .link
-                    .connection(&self.settings, remote, &ids, &session.0.overseer)
+                    .connection(&self.settings, remote, &ids, &self.author, &session.0.overseer)
                     .await?,
             ),
         };
@@ -169,13 +201,64 @@ impl Workspace {
         Ok((Ready { operation, ids, runner, session, granted }, attendance))
     }
 
-    /// The folder's AGENTS.md as `Read` would give it, if it is here and can be read.
-    pub async fn instructions(&self, max_bytes: usize) -> Option<String> {
+    /// What the operation would change. It fails as the operation would, and is empty for a command.
+    pub async fn preview(&self, operation: &Operation) -> Result<Preview, QueryError> {
+        match PreviewCall::of(operation) {
+            Some(query) => self.ask(query).await,
+            None => Ok(Preview::default()),
+        }
+    }
+
+    /// The project's instructions, from the top of its repository down to this folder. A node's are left to
+    /// `instructions_for`, since a turn may never need the link.
+    pub async fn instructions(&self) -> Vec<Instructions> {
+        let Location::Local(folder) = &self.location else { return Vec::new() };
+        let Some(query) = query::from_the_top(folder) else { return Vec::new() };
+        self.ask(query).await.unwrap_or_default()
+    }
+
+    /// The instructions that hold for these targets' paths, beyond those that `instructions` gives.
+    pub async fn instructions_for(&self, paths: Vec<PathBuf>) -> Vec<Instructions> {
+        let query = FindInstructions { paths, from_the_root: self.local_path().is_none() };
+        self.ask(query).await.unwrap_or_default()
+    }
+
+    /// Begins to record what an extension's tool changes here. None if the folder is out of its reach.
+    pub async fn watch(&self) -> Option<Watching> {
         let Location::Local(folder) = &self.location else { return None };
-        folder.has(INSTRUCTIONS.as_ref()).ok()?;
-        let read = Read { path: INSTRUCTIONS.into(), offset: None, limit: None };
-        let limits = CallLimits { max_bytes, stop: Default::default(), progress: Arc::new(drop) };
-        local::read(folder, read, &limits).await.ok().map(|output| output.content.text())
+        self.enter().expect_changes();
+        Some(Watching::begin(folder).await)
+    }
+
+    /// What these turns of the session have changed.
+    pub async fn changes(
+        &self,
+        turn_ids: Vec<String>,
+        with_diffs: bool,
+    ) -> Result<Reported<FileChanges>, QueryError> {
+        self.ask(ListChanges { turn_ids, with_diffs }).await
+    }
+
+    /// What the turn that is ending has changed. It costs nothing if that made no call which could.
+    pub async fn changes_of_the_turn(&self) -> FileChanges {
+        if !self.shell.take_has_changes(self.local_path().is_none()).await {
+            return FileChanges::default();
+        }
+        let listed = self.changes(vec![self.author.turn_id.clone()], false).await;
+        listed.map(|it| it.report).unwrap_or_default()
+    }
+
+    /// Puts back what these turns of the session have changed.
+    pub async fn rewind(
+        &self,
+        permit: ToolPermit,
+        turn_ids: Vec<String>,
+    ) -> Result<Reported<Rewind>, QueryError> {
+        if permit.scope().is_read_only {
+            return Err(QueryError::Refused(OperationError::BeyondPermit.to_string()));
+        }
+        self.enter().expect_changes();
+        self.ask(RewindFiles { turn_ids }).await
     }
 
     /// Keeps output that is too long for the history in a file, and gives the words that tell a model
@@ -185,6 +268,29 @@ impl Workspace {
         let write = move || spill::write(&folder, &output, max_line_bytes.max(4));
         let path = tokio::task::spawn_blocking(write).await??;
         Ok(format!("`read` can page the whole output in {}", path.display()))
+    }
+
+    async fn ask<Q: Query>(&self, query: Q) -> Result<Q::Answer, QueryError> {
+        let remote = match &self.location {
+            Location::Local(folder) => {
+                let answer = query::answer(folder, query).await;
+                return answer.map_err(|error| QueryError::Refused(error.to_string()));
+            }
+            Location::Remote(remote) => remote,
+        };
+        let Author { session_id, turn_id } = self.author.clone();
+        let ids = CallIds { session_id, turn_id, stage: None, call_id: Q::METHOD.into() };
+        let session = self.enter();
+        let ShellSession { link, overseer, .. } = &*session.0;
+        let connection =
+            link.connection(&self.settings, remote, &ids, &self.author, overseer).await;
+        let connection = connection
+            .map_err(|(Unreachable::Unusable(error) | Unreachable::Lost(error))| error)?;
+        connection.ask(&query, remote).await
+    }
+
+    fn enter(&self) -> InUse {
+        self.shell.enter(&self.settings.scratch, self.settings.shell.idle)
     }
 
     fn normalised(&self, path: &str) -> PathBuf {
@@ -210,7 +316,8 @@ impl Ready {
         }
         let approved =
             Approved { subject: scope.subject.clone(), was_explicit: scope.was_explicit };
-        let call = Terms { limits, ids, granted, oversight: session.0.overseer.clone() };
+        let call =
+            Terms { limits, ids, granted, oversight: session.0.overseer.clone(), heartbeat: None };
         match (runner, operation) {
             (Runner::Spill(file), Operation::Read(read)) => {
                 let page = local::blocking(move || files::read_spilled(&file, &read, &call.limits));

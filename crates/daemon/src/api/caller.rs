@@ -37,6 +37,11 @@ pub(super) struct Caller {
 }
 
 impl Caller {
+    /// As the audit log has it.
+    pub(crate) fn name(&self) -> String {
+        self.pid.map_or("client".into(), |pid| format!("client:{pid}"))
+    }
+
     /// Resolves once no earlier request is waiting for the disk.
     pub(super) async fn in_order(&self) {
         self.earlier_released.cancelled().await;

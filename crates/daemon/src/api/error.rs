@@ -85,21 +85,35 @@ impl From<ApiError> for ErrorObjectOwned {
             E::Extension(HostError::Refused(refusal)) => {
                 (REFUSED, Some(json!({"code": refusal.code()})))
             }
-            E::Session(S::NoSession | S::NoTurn | S::NoApproval | S::TurnEnded)
+            E::Session(
+                S::NoSession
+                | S::NoTurn
+                | S::NoApproval
+                | S::TurnEnded
+                | S::NothingToUndo
+                | S::NothingToRedo,
+            )
             | E::NoProcess
             | E::NoWidener
             | E::Pick(_)
             | E::Library(LibraryError::Unknown { .. })
             | E::Extension(_) => named(NOT_FOUND, "not_found"),
-            E::Params(_) | E::TooDense | E::Session(S::Prompt(_)) | E::Library(_) => {
-                (INVALID_PARAMS_CODE, None)
-            }
+            E::Params(_)
+            | E::TooDense
+            | E::Session(S::Prompt(_) | S::Ambiguous(_) | S::StaysReadOnly)
+            | E::Library(_) => (INVALID_PARAMS_CODE, None),
             E::Busy(_) | E::Session(S::Busy(_) | S::TurnUnfinished | S::SessionActive) => {
                 named(BUSY, "busy")
             }
             E::Session(S::Stopping) => (BUSY, Some(json!({"code": "busy", "stopping": true}))),
+            E::Session(S::Workspace(error)) => (
+                if error.code.is_refusal() { REFUSED } else { STORAGE },
+                Some(json!({"code": error.code})),
+            ),
             E::Config(_) => named(BAD_CONFIG, "config"),
-            E::Storage(_) | E::Session(S::Storage(_)) | E::Audit(_) => named(STORAGE, "storage"),
+            E::Storage(_) | E::Session(S::Storage(_) | S::DamagedSettings) | E::Audit(_) => {
+                named(STORAGE, "storage")
+            }
             E::Panicked => (INTERNAL_ERROR_CODE, None),
         };
         Self::owned(code, error.to_string(), data)

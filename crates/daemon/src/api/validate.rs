@@ -10,7 +10,7 @@ use turnhouse_home::{Home, paths::check_apart, text};
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
     ModelId, Sampling,
-    api::{Environment, ModelStream, SessionCreate, TurnStart},
+    api::{Environment, ModelStream, SessionCreate, SessionList, SessionUpdate, TurnStart},
 };
 use turnhouse_sessions::environment_size;
 
@@ -23,6 +23,8 @@ const MAX_SCHEMA_BYTES: usize = 256 * 1024;
 const SCHEMA_TOO_LARGE: &str = "output_schema is larger than the limit of 256 KiB";
 const MAX_FALLBACKS: usize = 16;
 const MAX_WIDENINGS: usize = 256;
+const MAX_TITLE_BYTES: usize = 1024;
+const MAX_METADATA_BYTES: usize = 16 * 1024;
 const MAX_KEY_BYTES: usize = 256;
 
 pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiError> {
@@ -87,6 +89,22 @@ pub(super) fn session(
     let cwd =
         cwd.ok_or_else(|| invalid("cwd is needed, since the client's own folder cannot be told"))?;
     folder(cwd.clone()).map(|_| cwd)
+}
+
+pub(super) fn update(params: &SessionUpdate) -> Result<(), ApiError> {
+    let is_title = |title: &String| !title.trim().is_empty() && title.len() <= MAX_TITLE_BYTES;
+    require(params.title.as_ref().is_none_or(is_title), "title must have 1 to 1,024 bytes")?;
+    let metadata = params.metadata.as_ref().map_or(0, turnhouse_engine::json_bytes);
+    require(metadata <= MAX_METADATA_BYTES, "metadata is larger than the limit of 16 KiB")
+}
+
+pub(super) fn listing(params: &SessionList) -> Result<(), ApiError> {
+    require(
+        params.cwd.as_ref().is_none_or(|cwd| cwd.is_absolute()),
+        "cwd must be an absolute path",
+    )?;
+    let query = params.query.as_ref().map_or(0, String::len);
+    require(query <= MAX_TITLE_BYTES, "query is longer than the limit of 1,024 bytes")
 }
 
 /// Gives it in its canonical form.

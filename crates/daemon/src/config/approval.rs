@@ -20,13 +20,17 @@ pub(super) struct ApprovalRules {
 struct CheckedRule(Rule);
 
 #[derive(Debug, thiserror::Error)]
-enum RuleError {
+pub(crate) enum RuleError {
     #[error(transparent)]
     Shape(#[from] InvalidRule),
     #[error("a rule names a tool that does not exist; the nearest is `{0}`")]
     Tool(&'static str),
     #[error("a rule's path is relative to the workspace, such as \"write(docs/*)\"")]
     Path,
+}
+
+pub(crate) fn check_rule(text: &str) -> Result<(), RuleError> {
+    CheckedRule::try_from(text.to_owned()).map(drop)
 }
 
 impl ApprovalRules {

@@ -20,7 +20,7 @@ use turnhouse_protocol::{Limits, ModelId};
 use turnhouse_sessions::Retention;
 use turnhouse_tools::script::ScriptLimits;
 use turnhouse_workspace::{
-    ShellSettings,
+    ShellSettings, Undo, UndoLimits,
     remote::{Node, NodePolicy},
 };
 
@@ -52,6 +52,7 @@ pub(crate) struct Config {
     pub(crate) limits: Limits,
     pub(crate) daemon: DaemonSection,
     pub(crate) retention: Retention,
+    pub(crate) undo: UndoLimits,
     approval: ApprovalRules,
     pub(crate) tools: Tools,
     shell: Shell,
@@ -111,7 +112,8 @@ pub fn mcp_servers(
 /// What this machine allows a daemon that uses it as a node.
 pub fn node_config(home: &Home) -> Result<Node, ConfigError> {
     let config = Config::load(&home.config_file())?;
-    Ok(Node { home: home.clone(), key_files: config.key_files(), policy: config.node })
+    let undo = Undo::new(home.undo(), config.undo).into();
+    Ok(Node { home: home.clone(), undo, key_files: config.key_files(), policy: config.node })
 }
 
 impl Config {

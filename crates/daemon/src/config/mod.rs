@@ -13,5 +13,8 @@ mod values;
 pub(crate) use daemon::{DaemonSection, LogLevel};
 pub(crate) use file::Config;
 pub use file::{ConfigError, check_config, config_schema, mcp_servers, node_config, read_config};
-pub(crate) use project::widen_project;
 pub(crate) use provider::{Preference, Provider};
+pub(crate) use {
+    approval::check_rule,
+    project::{Addition, add_to_project},
+};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike};
 use turnhouse_engine::Rules;
 use turnhouse_home::{files, paths};
 use turnhouse_protocol::{ModelId, api::Approval};
@@ -24,13 +24,23 @@ pub(crate) struct Project {
     pub(super) shell: Shell,
 }
 
-/// The mode of new sessions, or more rules.
+/// The mode of new sessions, or more rules, or a table with both.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, try_from = "serde_json::Value")]
 #[schemars(!try_from)]
 enum ProjectApproval {
     Mode(Approval),
-    Rules(ApprovalRules),
+    Rules {
+        mode: Option<Approval>,
+        #[serde(flatten)]
+        rules: ApprovalRules,
+    },
+}
+
+/// What the user has allowed for a project.
+pub(crate) enum Addition<'a> {
+    Widening(Widening),
+    Rules(&'a [String]),
 }
 
 /// A project's folder, as it was written. Two keys may lead to one folder, and then both hold.
@@ -44,12 +54,14 @@ pub(super) struct ProjectPath {
 
 impl Project {
     pub(crate) fn mode(&self) -> Option<Approval> {
-        let Some(ProjectApproval::Mode(mode)) = self.approval else { return None };
-        Some(mode)
+        match self.approval.as_ref()? {
+            ProjectApproval::Mode(mode) => Some(*mode),
+            ProjectApproval::Rules { mode, .. } => *mode,
+        }
     }
 
     pub(super) fn add_rules(&self, all: &mut Rules) {
-        if let Some(ProjectApproval::Rules(rules)) = &self.approval {
+        if let Some(ProjectApproval::Rules { rules, .. }) = &self.approval {
             let Rules { allow, ask, deny } = rules.rules();
             all.allow.extend(allow);
             all.ask.extend(ask);
@@ -62,11 +74,13 @@ impl Project {
 impl TryFrom<serde_json::Value> for ProjectApproval {
     type Error = serde_json::Error;
 
-    fn try_from(written: serde_json::Value) -> Result<Self, Self::Error> {
+    fn try_from(mut written: serde_json::Value) -> Result<Self, Self::Error> {
         if written.is_string() {
             serde_json::from_value(written).map(Self::Mode)
         } else {
-            serde_json::from_value(written).map(Self::Rules)
+            let mode = written.as_object_mut().and_then(|table| table.remove("mode"));
+            let mode = mode.map(serde_json::from_value).transpose()?;
+            Ok(Self::Rules { mode, rules: serde_json::from_value(written)? })
         }
     }
 }
@@ -80,31 +94,42 @@ impl TryFrom<String> for ProjectPath {
     }
 }
 
-/// Adds what the user has allowed to the project's `shell` in `file`, and leaves the rest as it is.
-pub(crate) fn widen_project(
+/// Adds what the user has allowed to the project in `file`, and leaves the rest as it is.
+pub(crate) fn add_to_project(
     file: &Path,
     project: &Path,
-    widening: &Widening,
+    addition: &Addition<'_>,
 ) -> Result<(), ConfigError> {
     let old = Config::parse(file, read_config(file)?)?;
     let unwritable = |source| ConfigError::Write { path: file.to_owned(), source };
-    let new = widened(old.source(), &project.to_string_lossy(), widening);
+    let new = with_addition(old.source(), &project.to_string_lossy(), addition);
     let new = new.ok_or_else(|| unwritable(std::io::ErrorKind::InvalidData.into()))?;
     // It may be a link into the user's own repository of settings.
     files::replace(&file.canonicalize().unwrap_or(file.to_owned()), new.as_bytes())
         .map_err(unwritable)
 }
 
-fn widened(source: &str, project: &str, widening: &Widening) -> Option<String> {
-    let (key, values) = match widening {
-        Widening::Hosts(hosts) => {
-            ("network", Vec::from_iter(hosts.iter().map(ToString::to_string)))
+fn with_addition(source: &str, project: &str, addition: &Addition<'_>) -> Option<String> {
+    let (section, key, values) = match addition {
+        Addition::Widening(Widening::Hosts(hosts)) => {
+            ("shell", "network", Vec::from_iter(hosts.iter().map(ToString::to_string)))
         }
-        Widening::Device(path) => ("write", vec![path.display().to_string()]),
+        Addition::Widening(Widening::Device(path)) => {
+            ("shell", "write", vec![path.display().to_string()])
+        }
+        Addition::Rules(rules) => ("approval", "allow", rules.to_vec()),
     };
     let mut document: DocumentMut = source.parse().ok()?;
     let mut table: &mut dyn TableLike = document.as_table_mut();
-    for name in ["projects", project, "shell"] {
+    for name in ["projects", project, section] {
+        // A mode has to move into the table, to make room for rules.
+        if let Some(Item::Value(mode)) =
+            table.get_mut(name).filter(|it| name == "approval" && it.is_str())
+        {
+            let decor = mode.decor().clone();
+            *mode = InlineTable::from_iter([("mode", mode.as_str()?)]).into();
+            *mode.decor_mut() = decor;
+        }
         if !table.contains_key(name) {
             let mut inner = Table::new();
             inner.set_implicit(true);
@@ -130,14 +155,16 @@ mod tests {
 
     #[test]
     fn a_host_joins_the_project_however_that_is_written() {
-        let host = Widening::Hosts(vec!["a.example:443".to_owned().try_into().unwrap()]);
+        let host = Addition::Widening(Widening::Hosts(vec![
+            "a.example:443".to_owned().try_into().unwrap(),
+        ]));
         for source in [
             "# mine\n",
             "# mine\n[projects.\"/p\".shell]\nnetwork = false\n",
             "# mine\n[projects.\"/p\"]\nshell.network = [\"a.example:443\"]\n",
             "# mine\nprojects = { \"/p\" = { approval = \"auto\" } }\n",
         ] {
-            let new = widened(source, "/p", &host).unwrap();
+            let new = with_addition(source, "/p", &host).unwrap();
             let read: toml::Value = toml::from_str(&new).unwrap();
             assert_eq!(read["projects"]["/p"]["shell"]["network"], vec!["a.example:443"].into());
             assert!(new.contains("# mine"), "{new}");

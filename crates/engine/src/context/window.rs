@@ -124,6 +124,11 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// How many tokens the model of the last request takes, if that is known.
+    pub(crate) fn window(&self) -> Option<u64> {
+        self.gauge.window
+    }
+
     /// The most that each result of a round may take, so that the next request fits.
     pub(crate) fn room_for_each_result(&self, calls: usize) -> usize {
         self.gauge.result_bytes(calls)
@@ -136,7 +141,12 @@ impl<'a> Context<'a> {
         route: &Route,
         prompt: &Content,
     ) -> Result<(), TurnError> {
-        check_fits(caller, route, Size::of_content(prompt), Size::of(&self.turn.system_prompt))
+        check_fits(
+            caller,
+            route,
+            Size::of_content(prompt),
+            Size::of(&self.turn.briefing.system_prompt),
+        )
     }
 
     /// Another model has taken over, of which nothing is known yet.
@@ -250,7 +260,7 @@ impl<'a> Context<'a> {
             }
             effort => effort.clone(),
         };
-        let system = [&self.turn.system_prompt].into_iter().chain(&self.history.injected);
+        let system = [&self.turn.briefing.system_prompt].into_iter().chain(&self.history.injected);
         let output_schema = spec.output_schema.as_ref().map(|schema| schema.json.clone());
         Ok(request::new(system, spec.settings.sampling, effort, output_schema))
     }
@@ -304,6 +314,7 @@ impl<'a> Context<'a> {
         compaction.tokens_before = self.history.size().tokens;
         let summary = compaction.summary.clone();
         self.record([EventKind::Compacted(compaction)]);
+        self.turn.briefing.forget();
 
         let hooks =
             self.host.on_compaction(&summary, trigger.name(), cut.dropped.len(), self.turn.scope());

@@ -73,6 +73,27 @@ pub(super) fn admit<'a>(
     }
 }
 
+/// Some models write `null` or `""` for each input that they mean to leave out. An extension's tool may
+/// take either for a value, so there one is dropped only if the schema refuses it.
+pub(super) fn drop_placeholders(tool: &Registered, input: &mut Input) {
+    let required = tool.spec().input_schema.get("required").and_then(Value::as_array);
+    let is_placeholder = |key: &String, value: &Value| {
+        (value.is_null() || value == "")
+            && !required.is_some_and(|keys| keys.iter().any(|it| it == key))
+    };
+    if !input.iter().any(|(key, value)| is_placeholder(key, value)) {
+        return;
+    }
+    let whole = Value::from(input.clone());
+    let errors = tool.validator().into_iter().flat_map(|it| it.iter_errors(&whole));
+    let refused = Vec::from_iter(errors.map(|error| error.instance_path().to_string()));
+    input.retain(|key, value| {
+        let is_unwanted =
+            tool.definition.extension.is_none() || refused.contains(&format!("/{key}"));
+        !(is_unwanted && is_placeholder(key, value))
+    });
+}
+
 /// What the caller is told if the input does not match the tool's schema.
 pub(super) fn schema_problems(
     call: &PendingCall<'_>,

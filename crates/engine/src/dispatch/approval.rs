@@ -1,27 +1,34 @@
 //! Who decides that a call may run.
 
-use std::future::pending;
+use std::{collections::HashSet, future::pending};
 
 use tracing::{Instrument, debug_span};
 use turnhouse_protocol::{ApprovalRequest, api::Approval};
 use turnhouse_workspace::{Consent, Target};
 
-use super::{
-    asking::{TIMEOUT, ask},
-    call::PendingCall,
-};
-use crate::rules::Ruling;
+use super::{always::Always, asking::ask, call::PendingCall};
 use crate::{
+    asking::TIMEOUT,
     halt::Halt,
     journal::ApprovalAnswer,
-    tool::{Definition, Input, Registered, Subject},
+    rules::{Rule, Ruling, Subject},
+    tool::{Definition, Input, Registered},
 };
 
 /// `by` names who decided, for the audit log.
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
-    Allowed { by: String },
-    Denied { by: String, reason: String },
+    Allowed {
+        by: String,
+    },
+    Denied {
+        by: String,
+        reason: String,
+    },
+    /// It would fail, so the user is not asked.
+    Inapplicable {
+        reason: String,
+    },
 }
 
 impl Verdict {
@@ -46,8 +53,10 @@ struct Facts<'a> {
     is_read_only: bool,
     /// It changes what git will run outside the sandbox.
     runs_later: bool,
+    /// It is a read-only command, which could get round this rule.
+    reads_past: Option<&'a Rule>,
     mode: Approval,
-    ruling: Option<Ruling<'a>>,
+    ruling: Option<&'a Ruling<'a>>,
     hook: Option<&'a HookQuestion>,
     is_allowed_for_session: bool,
 }
@@ -73,76 +82,86 @@ pub(super) async fn approve(
     let turn = call.turn();
     let Definition { spec, runtime_name, subject, .. } = &tool.definition;
     let policy = call.services().policy.load_full();
-    let ruling = policy.rules_in(&turn.workspace).ruling(
-        [&spec.name, runtime_name],
-        *subject,
-        &target.subject,
-    );
-    let covers = what_always_covers(&tool.definition, target, ruling.as_ref());
+    let rules = policy.rules_in(&turn.workspace);
+    let ruling = rules.ruling([&spec.name, runtime_name], *subject, &target.subject);
+    let always = Always { tool: &tool.definition, target, rules, ruling: ruling.as_ref() };
+    let allowed = &turn.lineage.family.allowed;
     let facts = Facts {
         name: &spec.name,
         is_read_only: spec.read_only || target.consent == Consent::Needless,
         runs_later: target.consent == Consent::Always,
+        reads_past: rules
+            .restriction_on_reading()
+            .filter(|_| target.consent == Consent::Needless && *subject == Subject::CommandLine),
         mode: turn.spec.settings.approval(),
-        ruling,
+        ruling: ruling.as_ref(),
         hook,
-        is_allowed_for_session: turn.lineage.family.allowed.borrow().contains(&covers),
+        is_allowed_for_session: always.is_allowed_by(&allowed.borrow()),
     };
     let question = match decide(facts) {
         Ok(verdict) => return Ok(verdict),
         Err(question) => question,
     };
+    if !turn.recorder.journal().has_approver().await {
+        return Ok(unasked(call, &spec.name, question));
+    }
 
-    let is_child = turn.spec.parent.is_some();
     let mut request = ApprovalRequest::default();
+    let preview = match call.guard(tool.tool.preview(input, &call.id, turn)).await?? {
+        Ok(preview) => preview,
+        Err(reason) => return Ok(Verdict::Inapplicable { reason }),
+    };
     request.name = spec.name.clone();
     request.input = input.clone();
-    request.path = target.path.clone();
-    request.reason = question.reason;
-    tool.tool.preview(&mut request, &turn.workspace);
     // It is only shown, and JSON cannot hold a path that is not UTF-8.
-    request.path = request.path.map(|path| path.to_string_lossy().into_owned().into());
-
+    request.path = target.path.as_ref().map(|path| path.to_string_lossy().into_owned().into());
+    request.reason.clone_from(&question.reason);
+    request.replaces_bytes = preview.replaces_bytes;
+    // It has some of the file's text, which no hook would see before it was stored.
+    request.diff = preview.diff.filter(|_| !turn.has_output_guard());
     let is_ordinary = hook.is_none() && target.consent != Consent::Always;
-    let asked =
-        ask(call, request, covers, is_ordinary, pending()).instrument(debug_span!("approval"));
-    Ok(match asked.await? {
+    if is_ordinary {
+        request.rules = always.proposal(&allowed.borrow());
+        request.project = turn.project().filter(|_| !request.rules.is_empty());
+    }
+
+    let is_allowed = |allowed: &HashSet<String>| is_ordinary && always.is_allowed_by(allowed);
+    let asked = ask(call, request, always.covers(), &is_allowed, pending());
+    Ok(match asked.instrument(debug_span!("approval")).await? {
         Some(answer) if answer.allows() => Verdict::allowed(answer.by),
         Some(ApprovalAnswer { by, .. }) if by == TIMEOUT => {
             Verdict::denied(by, "nobody answered the request for approval in time")
         }
+        Some(ApprovalAnswer { by, reason: Some(reason), .. }) => Verdict::Denied {
+            by,
+            reason: format!("Denied: the user refused this call, and said: {reason}"),
+        },
         Some(ApprovalAnswer { by, .. }) => Verdict::denied(by, "the user refused this call"),
-        None => {
-            let why = format!(
-                "{} needs approval, and there is nobody to ask. {}",
-                spec.name, question.fix
-            );
-            // The user sees the results of the model's own calls, but not of those beneath.
-            if call.parent.is_some() || is_child {
-                turn.recorder.notice("turnhouse", why.clone());
-            }
-            Verdict::denied(question.unasked_by, &why)
-        }
+        None => unasked(call, &spec.name, question),
     })
 }
 
-/// What an answer of `allow_session` to this call would allow. It is stored with the answer.
-fn what_always_covers(tool: &Definition, target: &Target, ruling: Option<&Ruling<'_>>) -> String {
-    let calls = match tool.subject {
-        Subject::CommandLine => format!("{}({})", tool.runtime_name, target.subject),
-        Subject::Text | Subject::Path => tool.runtime_name.clone(),
-    };
-    match ruling {
-        // Allowing a tool for the session lifts an ask rule only if that rule was the question.
-        Some(Ruling::Ask(rule)) => format!("{calls} despite {rule}"),
-        _ => calls,
+fn unasked(call: &PendingCall<'_>, name: &str, question: Question) -> Verdict {
+    let why = format!("{name} needs approval, and there is nobody to ask. {}", question.fix);
+    // The user sees the results of the model's own calls, but not of those beneath.
+    if call.parent.is_some() || call.turn().spec.parent.is_some() {
+        call.turn().recorder.notice("turnhouse", why.clone());
     }
+    Verdict::denied(question.unasked_by, &why)
 }
 
 /// The first of these that applies decides, so they are in order from the strictest down.
 fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
-    let Facts { name, is_read_only, runs_later, mode, ruling, hook, is_allowed_for_session } =
-        facts;
+    let Facts {
+        name,
+        is_read_only,
+        runs_later,
+        reads_past,
+        mode,
+        ruling,
+        hook,
+        is_allowed_for_session,
+    } = facts;
     match (ruling, hook) {
         (Some(Ruling::Deny(rule)), _) => {
             let why = format!("the user's rule `{rule}` forbids this call");
@@ -170,11 +189,14 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
                 "The user can answer in a terminal, or drop the rule `{rule}` from [approval]"
             ),
         }),
-        (Some(Ruling::Allow(rule)), _) => Ok(Verdict::allowed(format!("rule:allow:{rule}"))),
-        _ if is_read_only => Ok(Verdict::allowed("read_only")),
+        (Some(Ruling::Allow(rules)), _) => {
+            let rules = Vec::from_iter(rules.iter().map(ToString::to_string)).join(", ");
+            Ok(Verdict::allowed(format!("rule:allow:{rules}")))
+        }
+        _ if is_read_only && reads_past.is_none() => Ok(Verdict::allowed("read_only")),
         _ if mode == Approval::Auto => Ok(Verdict::allowed("mode:auto")),
         _ => Err(Question {
-            reason: None,
+            reason: reads_past.map(|rule| format!("the rule {rule}, which a command could get round")),
             unasked_by: "no_approver".into(),
             fix: format!(
                 "The user can allow it with `--approval auto`, or with allow = [\"{name}\"] under \
@@ -187,7 +209,6 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Rule;
 
     #[test]
     fn the_strictest_voice_decides() {
@@ -202,13 +223,14 @@ mod tests {
             ("ask always", "allow allow_session"),
             ("hook always allow auto reads", "ask hook:h"),
             ("read_only reads", "allow read_only"),
+            ("read_only reads past", "ask no_approver"),
             ("read_only hook always allow", "deny mode:read_only"),
             ("deny hook always auto reads", "deny rule:deny:t"),
         ];
         for (facts, expected) in rows {
             let has = |word| facts.split(' ').any(|fact| fact == word);
             let rulings = [
-                ("allow", Ruling::Allow(rule)),
+                ("allow", Ruling::Allow(vec![rule])),
                 ("ask", Ruling::Ask(rule)),
                 ("deny", Ruling::Deny(rule)),
             ];
@@ -217,16 +239,18 @@ mod tests {
                 name: "t",
                 is_read_only: has("reads"),
                 runs_later: has("trigger"),
+                reads_past: has("past").then_some(rule),
                 mode: modes
                     .into_iter()
                     .find(|(word, _)| has(word))
                     .map_or(Approval::Ask, |it| it.1),
-                ruling: rulings.into_iter().find(|(word, _)| has(word)).map(|it| it.1),
+                ruling: rulings.iter().find(|(word, _)| has(word)).map(|it| &it.1),
                 hook: has("hook").then_some(&hook),
                 is_allowed_for_session: has("always"),
             }) {
                 Ok(Verdict::Allowed { by }) => format!("allow {by}"),
                 Ok(Verdict::Denied { by, .. }) => format!("deny {by}"),
+                Ok(Verdict::Inapplicable { .. }) => unreachable!(),
                 Err(question) => format!("ask {}", question.unasked_by),
             };
             assert_eq!(decided, expected, "{facts}");

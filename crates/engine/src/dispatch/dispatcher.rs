@@ -1,5 +1,7 @@
 //! The calls that a model makes.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tracing::Instrument;
@@ -9,6 +11,7 @@ use super::{
     call::{DispatchParts, PendingCall, Round},
     output::{self, RoundOutput},
     pipeline,
+    policy::ToolPolicy,
     seen::{Repetitions, Requested, SeenIds},
 };
 use crate::{
@@ -28,6 +31,10 @@ pub(crate) struct Dispatcher<'a> {
 impl<'a> Dispatcher<'a> {
     pub(crate) fn new(services: DispatchParts<'a>) -> Self {
         Self { services, ids: SeenIds::default(), repetitions: Mutex::default() }
+    }
+
+    pub(crate) fn policy(&self) -> Arc<ToolPolicy> {
+        self.services.policy.load_full()
     }
 
     /// The reply's calls. One that repeats an id is given another, in the reply too.

@@ -2,6 +2,7 @@
 //! that each takes, in order.
 
 mod admission;
+mod always;
 mod approval;
 mod asking;
 mod call;

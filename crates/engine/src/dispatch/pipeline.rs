@@ -1,6 +1,6 @@
 //! The steps of a tool call, in order. Every call takes them: the model's, a script's, a sidecar's.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::atomic::Ordering};
 
 use serde_json::{Value, json};
 use tracing::{Instrument, debug_span};
@@ -51,6 +51,12 @@ fn refused(by: impl Into<String>, reason: impl Into<String>) -> Exit {
     Exit::Refused { by: by.into(), reason: reason.into(), is_correctable: false }
 }
 
+/// A refusal that someone chose, and that the turn's ending counts.
+fn denied(call: &PendingCall<'_>, by: String, reason: String) -> Exit {
+    call.turn().lineage.family.denials.fetch_add(1, Ordering::Relaxed);
+    refused(by, reason)
+}
+
 /// Gives the call's one result. A refusal is a result too; an error halts the turn.
 pub(super) async fn dispatch(
     call: &PendingCall<'_>,
@@ -94,6 +100,7 @@ async fn attempt(call: &PendingCall<'_>, tool: &Registered, input: Input) -> Res
 fn check(call: &PendingCall<'_>, tool: &Registered, mut input: Input) -> Result<Input, Exit> {
     // Rules and hooks' filters match its JSON, so the model must not choose the keys' order.
     input.sort_keys();
+    admission::drop_placeholders(tool, &mut input);
     input.values_mut().for_each(Value::sort_all_objects);
     if let Some(reason) = admission::schema_problems(call, tool, &input) {
         return Err(Exit::Refused { by: "schema".into(), reason, is_correctable: true });
@@ -139,9 +146,11 @@ async fn run_hooks_before(
 ) -> Result<(Input, Option<HookQuestion>), Exit> {
     let hooks = call.services().host.before_tool_call(hooked(tool), input.clone(), call.scope());
     match call.guard(hooks).await?.map_err(Halt::from)? {
-        BeforeTool::Blocked { by, reason } => {
-            Err(refused(format!("hook:{by}"), format!("Tool call blocked by extension: {reason}")))
-        }
+        BeforeTool::Blocked { by, reason } => Err(denied(
+            call,
+            format!("hook:{by}"),
+            format!("Tool call blocked by extension: {reason}"),
+        )),
         BeforeTool::Proceed { input: changed, confirm } => {
             if changed != input
                 && let Some(reason) = admission::schema_problems(call, tool, &changed)
@@ -174,7 +183,11 @@ async fn approve_and_run(
     for _ in 0..2 {
         let by = match approval::approve(call, tool, input, &target, question.as_ref()).await? {
             Verdict::Allowed { by } => by,
-            Verdict::Denied { by, reason } => return Err(refused(by, reason)),
+            Verdict::Denied { by, reason } => return Err(denied(call, by, reason)),
+            // The reason may quote the file, so it goes past the hooks as any output does.
+            Verdict::Inapplicable { reason } => {
+                return Ok(call.refuse("workspace", reason).await?);
+            }
         };
         match execute::run(call, tool, input, &target, &by).await? {
             Ran::Done(output) => return Ok(output),

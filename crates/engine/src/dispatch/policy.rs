@@ -22,7 +22,7 @@ pub struct ToolPolicy {
 }
 
 impl ToolPolicy {
-    pub(super) fn rules_in(&self, workspace: &Workspace) -> &Rules {
+    pub(crate) fn rules_in(&self, workspace: &Workspace) -> &Rules {
         let nearest = workspace.path().ancestors().find_map(|path| self.project_rules.get(path));
         nearest.filter(|_| workspace.restrictions().is_none()).unwrap_or(&self.rules)
     }

@@ -7,9 +7,9 @@ mod tests;
 
 use std::{collections::HashSet, sync::Arc};
 
-use turnhouse_protocol::{Block, BlockKind, Compaction, EventKind, Message, ModelId, Role};
+use turnhouse_protocol::{Block, BlockKind, Compaction, EventKind, Message, ModelId, Rewind, Role};
 
-use crate::size::Size;
+use crate::{asking::allowances, size::Size};
 
 const SUMMARY_BEFORE: &str = "[A summary of the conversation so far, in place of its messages]";
 const SUMMARY_AFTER: &str = "[A summary of the conversation, in place of its older messages. It \
@@ -35,6 +35,10 @@ pub struct History {
     before_turn: Option<Box<Snapshot>>,
     /// What hooks added to the system prompt.
     pub(crate) injected: Option<String>,
+    /// The paths of the folders' instructions that its messages have.
+    pub(crate) instructed: HashSet<String>,
+    /// Is added to the next prompt.
+    note: Option<String>,
     /// What the user has allowed for the whole session.
     pub(crate) allowed: HashSet<String>,
     /// Whether any of the events was damaged.
@@ -101,12 +105,23 @@ impl History {
             }
             EventKind::Message { message, model, .. } => {
                 self.has_reply |= message.role == Role::Assistant;
+                let note = self.note.take_if(|_| message.role == Role::User);
                 self.entries.push(StoredMessage::new(message, model.map(Arc::new)));
+                self.append(note);
+            }
+            EventKind::Instructed { path, text, .. } => {
+                self.instructed.insert(path);
+                self.append(Some(text));
+            }
+            EventKind::Rewound(rewind) if !rewind.conversation && !rewind.restored.is_empty() => {
+                self.note = Some(files_were_rewound(&rewind));
             }
             EventKind::Compacted(compaction) => self.compact(compaction),
             EventKind::Retrying(retry) if retry.drops_thinking => self.drop_thinking(),
             EventKind::Injected { text, .. } => self.injected = Some(text),
-            EventKind::ApprovalAnswered { covers, .. } => self.allowed.extend(covers),
+            EventKind::ApprovalAnswered { covers, rules, .. } => {
+                self.allowed.extend(allowances(covers, rules))
+            }
             _ => {}
         }
     }
@@ -208,6 +223,14 @@ impl History {
         })
     }
 
+    /// Adds a text to the newest message.
+    fn append(&mut self, text: Option<String>) {
+        if let Some((text, entry)) = text.zip(self.entries.last_mut()) {
+            messages::append(&mut entry.message, [Block::text(text)]);
+            entry.size = Size::of_message(&entry.message);
+        }
+    }
+
     fn compact(&mut self, Compaction { summary, kept, pinned, .. }: Compaction) {
         let count = self.entries.len();
         let start = count.saturating_sub(kept);
@@ -220,6 +243,7 @@ impl History {
         self.summary = Some(Summary { text: summary, follows_prompt: pinned.is_some() });
         self.prompt = self.prompt.map(|at| at.saturating_sub(start));
         self.entries.splice(..start, pinned);
+        self.instructed.clear();
         // A provider signs thinking together with all that came before it, which has now changed.
         self.drop_thinking();
     }
@@ -235,6 +259,7 @@ impl History {
 
     /// Sending a refused turn again would have every later one refused too.
     fn withdraw_turn(&mut self) {
+        self.instructed.clear();
         match self.before_turn.take() {
             Some(before) => {
                 self.summary = before.summary;
@@ -260,6 +285,16 @@ impl History {
             }
         }
     }
+}
+
+/// The model still has the messages in which it made those changes.
+fn files_were_rewound(Rewind { restored, .. }: &Rewind) -> String {
+    const MAX_NAMED: usize = 20;
+    let more = if restored.len() > MAX_NAMED { " and more" } else { "" };
+    let named = restored[..restored.len().min(MAX_NAMED)].join(", ");
+    format!(
+        "[The user has put files back to an earlier state: {named}{more}. Read them again if you need them.]"
+    )
 }
 
 impl StoredMessage {

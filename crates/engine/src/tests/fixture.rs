@@ -65,7 +65,10 @@ impl Fixture {
             nested: Default::default(),
         };
         let journal = Arc::new(MemoryJournal { gate: gate.clone(), state: Mutex::default() });
-        let shells = turnhouse_workspace::session::ShellSessions::new(gate.clone());
+        let shells = turnhouse_workspace::session::ShellSessions::new(
+            gate.clone(),
+            turnhouse_workspace::Undo::new(home.undo(), Default::default()).into(),
+        );
         let engine = Engine::new(gate, host, model.clone(), policy, home.scratch(), shells);
         Self { model, journal, home, engine, tools: Tools::new(), folder }
     }
@@ -302,6 +305,10 @@ impl Journal for MemoryJournal {
         Box::pin(async { prompts })
     }
 
+    fn has_approver(&self) -> BoxFuture<'_, bool> {
+        Box::pin(async { !self.state.lock().answers.is_empty() })
+    }
+
     fn expect_answer<'a>(
         &'a self,
         _: &'a str,
@@ -310,7 +317,7 @@ impl Journal for MemoryJournal {
         Box::pin(async {
             let decision = self.state.lock().answers.pop_front()?;
             let (sender, answer) = oneshot::channel();
-            sender.send(ApprovalAnswer { decision, by: "test".into() }).ok()?;
+            sender.send(ApprovalAnswer::new(decision, "test")).ok()?;
             Some(answer)
         })
     }

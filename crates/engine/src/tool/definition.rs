@@ -2,14 +2,17 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 use turnhouse_gate::ToolPermit;
 use turnhouse_host::{HeldSlot, HostError, Scope};
-use turnhouse_protocol::{ApprovalRequest, extension::ToolSpec};
-use turnhouse_workspace::{Target, Workspace};
+use turnhouse_protocol::extension::ToolSpec;
+use turnhouse_workspace::{Preview, Target, Workspace};
 
 use super::{
     call::{Call, Input, Outcome},
     footprint::Footprint,
 };
-use crate::{halt::Halt, rules::Subject};
+use crate::{halt::Halt, ids::CallId, rules::Subject, running::RunningTurn};
+
+/// The inner error says why the call would fail.
+pub type Previewed = Result<Result<Preview, String>, Halt>;
 
 /// What a tool does with a call. The dispatcher has checked the input against the tool's schema, and
 /// asks these in order. Only what `reserve` gives may have effects, and that takes a permit.
@@ -31,8 +34,15 @@ pub trait Tool: Send + Sync {
         None
     }
 
-    /// Adds what helps the user to decide.
-    fn preview(&self, _request: &mut ApprovalRequest, _workspace: &Workspace) {}
+    /// What the call would change, if the user is about to be asked.
+    fn preview<'a>(
+        &'a self,
+        _input: &'a Input,
+        _id: &'a CallId,
+        _turn: &'a RunningTurn,
+    ) -> BoxFuture<'a, Previewed> {
+        Box::pin(async { Ok(Ok(Preview::default())) })
+    }
 
     /// Waits for whatever the call needs, so that its permit is fresh when it runs.
     fn reserve<'a>(&'a self, scope: Scope<'a>)

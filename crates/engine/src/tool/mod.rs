@@ -10,7 +10,7 @@ pub use crate::rules::Subject;
 pub use call::{
     Call, Input, NestedCall, NestedStart, Nesting, NotStarted, Outcome, Petitioner, with_text,
 };
-pub use definition::{Definition, Delegation, Reservation, Tool};
+pub use definition::{Definition, Delegation, Previewed, Reservation, Tool};
 pub use footprint::Footprint;
 pub(crate) use set::Encoded;
 pub use set::{Registered, ToolSet, ToolSource};

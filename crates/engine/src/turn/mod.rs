@@ -157,7 +157,7 @@ impl TurnLoop<'_> {
         let model = self.caller.model().id.clone();
         let is_fallback = model != turn.spec.model.id;
         let message = EventKind::assistant_message(model, reply, None, is_fallback);
-        self.context.record([message.costing(cost.clone())]);
+        self.context.record([message.costing(cost.clone()).in_window(self.context.window())]);
         turn.stop.guard(self.host.on_message_complete(&content, turn.scope())).await?;
 
         turn.meter.add_round();
@@ -173,6 +173,11 @@ impl TurnLoop<'_> {
         let steered = self.take_steering(asked_to_end).await;
         // They go in the message with the results, so that the roles still alternate.
         self.context.record(self.turn.recorder.results(&steered));
+        let policy = self.dispatcher.policy();
+        let rules = policy.rules_in(&self.turn.workspace);
+        let news = self.turn.briefing.news(self.turn, rules, &self.context.history().instructed);
+        let news = self.turn.stop.guard(news).await?;
+        self.context.record(news);
         if asked_to_end && steered.is_empty() {
             self.read_output().map_err(invalid_output)?;
             return Ok(Next::Done);

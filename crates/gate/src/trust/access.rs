@@ -90,8 +90,10 @@ impl Access {
 impl Sandbox {
     /// Whether it allows a change to anything but the extension's own data.
     pub(super) fn allows_effects(&self) -> bool {
-        !self.write.is_empty()
-            || self.workspace == Some(WorkspaceAccess::Write)
-            || !self.network.is_none()
+        self.writes_files() || !self.network.is_none()
+    }
+
+    pub(super) fn writes_files(&self) -> bool {
+        !self.write.is_empty() || self.workspace == Some(WorkspaceAccess::Write)
     }
 }

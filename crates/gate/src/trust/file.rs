@@ -227,6 +227,11 @@ impl Grant {
             || !sandbox.write.is_empty()
     }
 
+    /// Whether it lets the extension change files that are not its own.
+    pub fn writes_files(&self) -> bool {
+        self.no_sandbox || self.access.sandbox.writes_files()
+    }
+
     /// Whether it lets the extension change anything but its own data.
     pub fn allows_effects(&self) -> bool {
         self.no_sandbox || self.access.sandbox.allows_effects()

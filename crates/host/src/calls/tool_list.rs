@@ -24,6 +24,8 @@ pub struct ExtensionTool {
     pub spec: ToolSpec,
     /// Whether its grant reaches files that other tools may use too.
     pub sees_files: bool,
+    /// Whether its grant lets it change such files.
+    pub writes_files: bool,
     /// Whether its grant lets it call other tools.
     pub may_nest: bool,
 }
@@ -73,6 +75,7 @@ impl PluginTools {
     fn offered(&self) -> impl Iterator<Item = ExtensionTool> {
         let grant = self.registration.grant.as_ref();
         let sees_files = grant.is_some_and(Grant::reaches_files);
+        let writes_files = grant.is_some_and(Grant::writes_files);
         let may_nest = grant.is_some_and(may_invoke);
         self.tools.iter().cloned().map(move |mut spec| {
             spec.read_only = is_read_only(&spec, &self.registration);
@@ -81,6 +84,7 @@ impl PluginTools {
                 own_name: spec.name.clone(),
                 spec,
                 sees_files,
+                writes_files,
                 may_nest,
             }
         })

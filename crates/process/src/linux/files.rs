@@ -3,7 +3,7 @@
 use std::{
     fs,
     os::fd::{AsFd, AsRawFd},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use landlock::{
@@ -70,9 +70,40 @@ pub(super) fn ruleset(policy: &Policy, version: u8) -> Result<RulesetCreated, Ru
         .chain(policy.own.iter().map(|path| (path, own)))
         .filter_map(|(path, rights)| Some((open_canonical(path)?, path.as_path(), rights)));
     for (opened, path, rights) in fixed.chain(granted) {
+        let hidden = if rights == read { &policy.hidden[..] } else { &[] };
+        ruleset = allow(ruleset, opened, path, rights, hidden, abi)?;
+    }
+    Ok(ruleset)
+}
+
+/// Landlock can only allow. So a folder that has something hidden beneath it can only be listed, and
+/// each of its other entries gets a rule of its own.
+fn allow(
+    mut ruleset: RulesetCreated,
+    opened: PathFd,
+    path: &Path,
+    rights: BitFlags<AccessFs>,
+    hidden: &[PathBuf],
+    abi: ABI,
+) -> Result<RulesetCreated, RulesetError> {
+    if hidden.iter().any(|hidden| path.starts_with(hidden)) {
+        return Ok(ruleset);
+    }
+    let beneath = Vec::from_iter(hidden.iter().filter(|it| it.starts_with(path)).cloned());
+    if beneath.is_empty() {
         let rights = if path.is_dir() { rights } else { rights & AccessFs::from_file(abi) };
-        if !rights.is_empty() {
-            ruleset = ruleset.add_rule(PathBeneath::new(opened, rights))?;
+        return if rights.is_empty() {
+            Ok(ruleset)
+        } else {
+            ruleset.add_rule(PathBeneath::new(opened, rights))
+        };
+    }
+    ruleset = ruleset.add_rule(PathBeneath::new(opened, AccessFs::ReadDir))?;
+    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+        let path = entry.path();
+        // Opening a link would follow it, and what it leads to has a rule of its own or none.
+        if let Some(opened) = open_canonical(&path) {
+            ruleset = allow(ruleset, opened, &path, rights, &beneath, abi)?;
         }
     }
     Ok(ruleset)

@@ -40,6 +40,8 @@ const PRIORITIES: [(c_long, c_int); 2] = [(libc::SYS_setpriority, 0), (libc::SYS
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
+/// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, which `chattr` uses on a file that is open only to be read.
+const SET_FILE_FLAGS: [c_int; 2] = [0x4008_6602, 0x401c_5820];
 
 /// The older calls that only some architectures have.
 #[cfg(target_arch = "x86_64")]
@@ -47,12 +49,14 @@ mod legacy {
     pub(super) const CHMOD: &[i64] = &[libc::SYS_chmod];
     pub(super) const CHOWN: &[i64] = &[libc::SYS_chown, libc::SYS_lchown];
     pub(super) const OPEN: &[i64] = &[libc::SYS_open];
+    pub(super) const UTIME: &[i64] = &[libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat];
 }
 #[cfg(not(target_arch = "x86_64"))]
 mod legacy {
     pub(super) const CHMOD: &[i64] = &[];
     pub(super) const CHOWN: &[i64] = &[];
     pub(super) const OPEN: &[i64] = &[];
+    pub(super) const UTIME: &[i64] = &[];
 }
 
 pub(super) fn architecture() -> Result<TargetArch, BackendError> {
@@ -62,7 +66,7 @@ pub(super) fn architecture() -> Result<TargetArch, BackendError> {
 /// Installs the filters in this process, each with the error that its calls fail with. Returns the
 /// descriptor on which the brokered calls arrive, if there can be one.
 pub(super) fn restrict(policy: &Policy, abi: u8) -> Result<Option<OwnedFd>, seccompiler::Error> {
-    seccompiler::apply_filter(&absent(abi).compile(libc::ENOSYS)?)?;
+    seccompiler::apply_filter(&absent(policy, abi).compile(libc::ENOSYS)?)?;
     seccompiler::apply_filter(&attributes().compile(libc::EOPNOTSUPP)?)?;
     seccompiler::apply_filter(&ownership().compile(0)?)?;
     seccompiler::apply_filter(&forbidden(&policy.network, abi).compile(libc::EPERM)?)?;
@@ -81,9 +85,12 @@ pub(super) fn restrict(policy: &Policy, abi: u8) -> Result<Option<OwnedFd>, secc
 }
 
 /// Calls that would get around a filter. Programs fall back when told that the kernel lacks them.
-fn absent(abi: u8) -> Filter {
+fn absent(policy: &Policy, abi: u8) -> Filter {
     let mut filter = Filter::default();
     filter.always(&[libc::SYS_io_uring_setup, FILE_SETATTR]);
+    if policy.guards_times {
+        filter.always(legacy::UTIME);
+    }
     if abi < since::TRUNCATE {
         filter.always(&[libc::SYS_openat2]);
     }
@@ -100,6 +107,9 @@ fn attributes() -> Filter {
         libc::SYS_fremovexattr,
         REMOVEXATTRAT,
     ]);
+    for request in SET_FILE_FLAGS {
+        filter.when(libc::SYS_ioctl, &[is(1, request)]);
+    }
     filter
 }
 
@@ -117,6 +127,9 @@ fn brokered(policy: &Policy, abi: u8) -> Filter {
     let mut filter = Filter::default();
     filter.always(&[libc::SYS_fchmod, libc::SYS_fchmodat, FCHMODAT2]);
     filter.always(legacy::CHMOD);
+    if policy.guards_times {
+        filter.always(&[libc::SYS_utimensat]);
+    }
     match policy.network {
         // These are refused either way. Going through the warden puts that in the logs.
         Network::None => {

@@ -2,6 +2,7 @@
 
 mod audit;
 mod catalogue;
+mod command;
 mod daemon;
 mod extension;
 mod memory;
@@ -11,12 +12,14 @@ mod stages;
 mod store;
 mod stream;
 mod turn;
+mod undo;
 mod workflow;
 
 use std::{collections::BTreeMap, fmt};
 
 pub use audit::*;
 pub use catalogue::*;
+pub use command::*;
 pub use daemon::*;
 pub use extension::*;
 pub use memory::*;
@@ -28,6 +31,7 @@ pub use stages::*;
 pub use store::*;
 pub use stream::*;
 pub use turn::*;
+pub use undo::*;
 pub use workflow::*;
 
 use crate::TurnResult;
@@ -50,6 +54,9 @@ crate::methods! {
     "session.create": SessionCreate => SessionRef,
     "session.get": SessionGet => SessionPage,
     "session.list": SessionList => Sessions,
+    "session.update": SessionUpdate => SessionInfo,
+    "session.diff": SessionDiff => FileChanges,
+    "session.rewind": SessionRewind => Rewound,
     "session.fork": SessionFork => SessionRef,
     "session.compact": SessionCompact => TurnResult,
     "session.delete": SessionDelete => SessionRef,
@@ -62,6 +69,8 @@ crate::methods! {
     "workflow.start": WorkflowStart => TurnRef,
     "workflow.run": WorkflowRun => TurnResult,
     "approval.answer": ApprovalAnswer => ApprovalAnswer,
+    "approval.list": ApprovalList => Approvals,
+    "command.list": CommandList => Commands,
     "memory.list": MemoryList => Memories,
     "memory.delete": MemoryDelete => MemoriesDeleted,
     "extension.list": ExtensionList => Extensions,

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::Environment;
 use crate::{Limits, Message, ModelId, Sampling, Usage};
@@ -26,6 +27,9 @@ pub struct SessionCreate {
     /// Replaces the default system prompt, AGENTS.md included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system: Option<String>,
+    /// Is added to the system prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub append_system: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
     /// The only tools that are offered and may run. By default, all.
@@ -60,6 +64,12 @@ pub enum Approval {
     ReadOnly,
 }
 
+impl std::fmt::Display for Approval {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SessionRef {
@@ -76,6 +86,7 @@ impl SessionRef {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SessionGet {
+    /// Or the first characters of one, at least four, that no other session has.
     pub session_id: String,
     /// The `next` of the page before.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -96,9 +107,17 @@ pub struct SessionInfo {
     pub cwd: PathBuf,
     #[serde(default)]
     pub approval: Approval,
-    /// The start of the first prompt.
+    /// The start of the first prompt, unless it has been given another.
     pub title: String,
     pub created_at: String,
+    /// The time of its newest stored event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_at: Option<String>,
+    /// The configured workspace that it works in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Map<String, Value>>,
     /// The `seq` of the newest stored event; 0 if there is none.
     pub last_seq: u64,
     /// The turn that is running, then those that are queued.
@@ -127,6 +146,7 @@ pub struct SessionPage {
     /// One sum for each currency.
     #[serde(default, skip_serializing_if = "crate::Costs::is_empty")]
     pub costs: crate::Costs,
+    /// Those of turns that are rewound are left out.
     pub messages: Vec<Message>,
     /// The `seq` of each event on this page that cannot be read, and may have been a message.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -142,9 +162,37 @@ pub struct SessionList {
     /// Only this session's children.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent_id: Option<String>,
+    /// Only the sessions that work in this folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<PathBuf>,
+    /// Only those that have each of these words in their title, a prompt or a reply, in any case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
     /// The `next` of the page before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<u64>,
+}
+
+/// Changes what is given, and leaves the rest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionUpdate {
+    pub session_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// It holds from the next turn. A session that was created `read_only` stays so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    /// For the client's own use. It replaces any that the session had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Map<String, Value>>,
+}
+
+impl SessionUpdate {
+    pub fn new(session_id: impl Into<String>) -> Self {
+        Self { session_id: session_id.into(), ..Self::default() }
+    }
 }
 
 /// Newest first.

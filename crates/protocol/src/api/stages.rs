@@ -12,6 +12,10 @@ use crate::ModelId;
 #[non_exhaustive]
 pub struct Stages {
     pub plan: Stage,
+    /// Pauses on the plan, with a request for approval whose `name` is `plan`. A refusal with a reason has
+    /// it changed. With nobody to ask, the plan is the turn's result.
+    #[serde(skip_serializing_if = "crate::is_false")]
+    pub confirm_plan: bool,
     pub work: Stage,
     pub review: Stage,
     /// Has a model write the final answer. Without it, the answer is the report that was approved.

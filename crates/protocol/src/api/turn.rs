@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Approval, Environment, Stages};
-use crate::{Content, ModelId, Sampling};
+use crate::{ApprovalRequest, Content, ModelId, Sampling};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -25,7 +25,12 @@ pub struct TurnStart {
     /// A JSON Schema that the last reply must match. The result then has `output`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Map<String, Value>>,
-    /// Replaces the session's, for this turn; so do the next three.
+    /// Offers only what can change nothing, and asks the model for a plan. That is the result's text.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub plan: bool,
+    /// Replaces the session's, for this turn; so do the next four.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub append_system: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,12 +124,39 @@ impl TurnSteer {
 pub struct ApprovalAnswer {
     pub approval_id: String,
     pub decision: Decision,
+    /// With `deny`: the model is told this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// With `allow_session` or `allow_project`: the `allow` rules to add, such as the request's own.
+    /// For a project, those are the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Vec<String>>,
 }
 
 impl ApprovalAnswer {
     pub fn new(approval_id: impl Into<String>, decision: Decision) -> Self {
-        Self { approval_id: approval_id.into(), decision }
+        Self { approval_id: approval_id.into(), decision, reason: None, rules: None }
     }
+}
+
+/// Lists the requests that are waiting for an answer, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ApprovalList {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Approvals {
+    pub approvals: Vec<PendingApproval>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PendingApproval {
+    pub session_id: String,
+    #[serde(flatten)]
+    pub request: ApprovalRequest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -132,9 +164,9 @@ impl ApprovalAnswer {
 #[non_exhaustive]
 pub enum Decision {
     Allow,
-    /// Allows that tool, or that exact `shell` command, for the rest of the session.
+    /// Allows that tool, or that exact `shell` command, for the rest of the session. `rules` can allow more.
     AllowSession,
     Deny,
-    /// Only for a request that widens the sandbox: also adds it to the project in config.toml.
+    /// As `allow_session`, and adds the rules, or what widens the sandbox, to the project in config.toml.
     AllowProject,
 }

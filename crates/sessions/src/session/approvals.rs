@@ -21,6 +21,11 @@ impl ApprovalIndex {
     pub(super) fn session_of(&self, approval_id: &str) -> Option<SessionId> {
         self.0.lock().get(approval_id).cloned()
     }
+
+    /// In the order of their ids, which is that of their times.
+    pub(super) fn all(&self) -> BTreeMap<String, SessionId> {
+        self.0.lock().clone().into_iter().collect()
+    }
 }
 
 pub(super) struct Approvals {

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::{mpsc, oneshot, watch};
 use turnhouse_engine::{ApprovalAnswer, Closing, History, SessionId, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{ApprovalRequest, Content, EventKind};
+use turnhouse_protocol::{ApprovalRequest, Content, EventKind, api::SessionUpdate};
 use turnhouse_store::{SessionRecord, Store, StoreError};
 
 use super::{
@@ -46,6 +46,11 @@ impl Session {
     /// As `describe`, for a turn: it does not wait for that turn to be accepted.
     pub(crate) async fn peek(self: &Arc<Self>) -> Result<SessionRecord> {
         self.ask(|reply| Message::Peek { reply }).await
+    }
+
+    /// Gives the session as it is after that.
+    pub(crate) async fn update(self: &Arc<Self>, asked: SessionUpdate) -> Result<SessionRecord> {
+        self.ask(|reply| Message::Update { asked: asked.into(), reply }).await
     }
 
     /// The turn that is running, then those that are queued.

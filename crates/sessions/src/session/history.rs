@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 use turnhouse_engine::{History, SessionId};
-use turnhouse_protocol::Event;
+use turnhouse_protocol::{Event, EventKind};
 use turnhouse_store::{Store, StoreError};
 
-use crate::PAGE_BYTES;
+use crate::{PAGE_BYTES, timeline::Timeline};
 
 const MAX_IDLE: usize = 64;
 const MAX_IDLE_BYTES: usize = 8 * 1024 * 1024;
@@ -28,7 +28,10 @@ impl LoadedHistory {
 
     /// Takes in an event that has just been stored, unless it lacks an earlier one.
     pub(super) fn follow(&mut self, event: Event) {
-        if event.seq == Some(self.seq + 1) {
+        if withdraws(&event) {
+            // A summary may stand for the messages that it brings back, so all is read again.
+            *self = Self::default();
+        } else if event.seq == Some(self.seq + 1) {
             self.seq += 1;
             self.history.observe(&event.turn_id, event.kind);
         }
@@ -41,19 +44,35 @@ impl LoadedHistory {
         session_id: &SessionId,
         last_seq: u64,
     ) -> Result<(), StoreError> {
+        let mut withdrawn = None;
         let mut next = Some(self.seq);
         while let Some(after) = next {
             let page = store.history(session_id, after, PAGE_BYTES).await?;
             next = page.next;
             for event in page.events {
+                if withdrawn.is_none() && withdraws(&event) {
+                    withdrawn = Some(Timeline::withdrawn(store, session_id).await?);
+                    *self = Self::default();
+                    next = Some(0);
+                    break;
+                }
                 self.seq = event.seq.unwrap_or(self.seq);
-                self.history.observe(&event.turn_id, event.kind);
+                // What the user has allowed stays allowed.
+                if withdrawn.as_ref().is_none_or(|turns| !turns.contains(&event.turn_id))
+                    || matches!(event.kind, EventKind::ApprovalAnswered { .. })
+                {
+                    self.history.observe(&event.turn_id, event.kind);
+                }
             }
         }
         self.seq = self.seq.max(last_seq);
         self.history.mend();
         Ok(())
     }
+}
+
+fn withdraws(event: &Event) -> bool {
+    matches!(&event.kind, EventKind::Rewound(rewind) if rewind.conversation)
 }
 
 /// The histories of the sessions that went idle last, newest first.

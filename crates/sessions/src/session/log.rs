@@ -7,11 +7,11 @@ use std::{
 use tokio::sync::oneshot;
 use turnhouse_engine::{Closing, SessionId, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{Content, Event, EventKind, TurnStatus};
+use turnhouse_protocol::{Content, Event, EventKind, TurnStatus, api::SessionUpdate};
 use turnhouse_store::{NewEvent, SessionRecord, Store, StoreError, Submission};
 
 use super::message::Finished;
-use crate::relay::Relay;
+use crate::{error::SessionError, relay::Relay};
 
 /// A session's event log. It numbers each event, stores it, and only then gives it to the relay.
 pub(super) struct Log {
@@ -57,6 +57,25 @@ impl Log {
 
     pub(super) fn record(&self) -> &SessionRecord {
         &self.record
+    }
+
+    /// Stores what a client has changed of the session itself, and gives the result.
+    pub(super) async fn update(
+        &mut self,
+        asked: SessionUpdate,
+    ) -> Result<SessionRecord, SessionError> {
+        let mut record = self.record.clone();
+        if record.settings.cwd.is_none() {
+            return Err(SessionError::DamagedSettings);
+        }
+        if asked.approval.is_some_and(|mode| !record.settings.change_approval(mode)) {
+            return Err(SessionError::StaysReadOnly);
+        }
+        record.title = asked.title.unwrap_or(record.title);
+        record.settings.metadata = asked.metadata.or(record.settings.metadata);
+        self.store.update_session(&record).await?;
+        self.record = record.clone();
+        Ok(record)
     }
 
     pub(super) fn take_news(&mut self) -> Vec<Event> {

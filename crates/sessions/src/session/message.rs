@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::oneshot;
 use turnhouse_engine::{ApprovalAnswer, Closing, History, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{ApprovalRequest, Content, Ending, EventKind};
+use turnhouse_protocol::{ApprovalRequest, Content, Ending, EventKind, api::SessionUpdate};
 use turnhouse_store::{SessionRecord, StoreError, Submission};
 
 use super::{
@@ -21,6 +21,10 @@ pub(super) enum Message {
         reply: Reply<SessionRecord>,
     },
     Peek {
+        reply: Reply<SessionRecord>,
+    },
+    Update {
+        asked: Box<SessionUpdate>,
         reply: Reply<SessionRecord>,
     },
     Subscribe {

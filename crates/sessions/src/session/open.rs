@@ -1,7 +1,7 @@
 //! The sessions that have a task.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
 };
 
@@ -49,6 +49,11 @@ impl OpenSessions {
     /// The session in which this request for approval is waiting.
     pub(crate) fn asking(&self, approval_id: &str) -> Option<Arc<Session>> {
         self.get(&self.shared.approvals.session_of(approval_id)?)
+    }
+
+    /// The id of each request for approval that is waiting, with its session's.
+    pub(crate) fn all_asking(&self) -> BTreeMap<String, SessionId> {
+        self.shared.approvals.all()
     }
 
     fn spawn(&self, id: SessionId, relay_bytes: usize) -> Arc<Session> {

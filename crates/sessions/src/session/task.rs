@@ -97,6 +97,7 @@ impl SessionTask {
                 send(reply, log.record().clone());
             }
             Message::Peek { reply } => send(reply, log.record().clone()),
+            Message::Update { asked, reply } => send(reply, log.update(*asked).await?),
             Message::Subscribe { after, role, reply } => {
                 send(reply, self.subscribe(after, role)?);
             }

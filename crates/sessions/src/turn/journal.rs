@@ -45,8 +45,14 @@ impl TurnJournal {
         Ok(())
     }
 
-    async fn has_approver(&self, role: Role) -> bool {
-        self.session.has_approver(role, self.accepted).await.unwrap_or(false)
+    /// In this session, or in the one that a client started.
+    async fn can_ask(&self, role: Role) -> bool {
+        for journal in [self].into_iter().chain(self.root.as_deref()) {
+            if journal.session.has_approver(role, journal.accepted).await.unwrap_or(false) {
+                return true;
+            }
+        }
+        false
     }
 }
 
@@ -84,6 +90,10 @@ impl Journal for TurnJournal {
         })
     }
 
+    fn has_approver(&self) -> BoxFuture<'_, bool> {
+        Box::pin(self.can_ask(Role::Approver))
+    }
+
     fn expect_answer<'a>(
         &'a self,
         approval_id: &'a str,
@@ -91,7 +101,7 @@ impl Journal for TurnJournal {
     ) -> BoxFuture<'a, Option<oneshot::Receiver<ApprovalAnswer>>> {
         Box::pin(async move {
             let role = if widens { Role::Widener } else { Role::Approver };
-            if !self.has_approver(role).await && !self.root.as_ref()?.has_approver(role).await {
+            if !self.can_ask(role).await {
                 return None;
             }
             self.session.expect_answer(approval_id.to_owned()).await.ok()

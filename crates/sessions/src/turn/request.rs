@@ -16,7 +16,7 @@ use turnhouse_protocol::{
 use turnhouse_settings::Settings;
 use turnhouse_store::{SessionRecord, TurnState};
 
-use crate::{config::SessionConfig, error::InvalidPrompt};
+use crate::{config::SessionConfig, error::InvalidPrompt, undo::Rewinding};
 
 /// Room for the event around a prompt, which has to fit in a frame too.
 const ENVELOPE_BYTES: usize = 4096;
@@ -27,7 +27,7 @@ const NO_SETTINGS: &str = "the session's settings are damaged, so no turn can ru
 
 pub struct TurnRequest {
     pub session_id: SessionId,
-    /// For a compaction or a workflow it is only for clients to show, and reaches no model.
+    /// For a compaction, a workflow or a rewind it is only for clients to show, and reaches no model.
     pub prompt: Content,
     pub work: Work,
     /// Laid over the session's.
@@ -43,6 +43,7 @@ pub enum Work {
     Stages(Box<Stages>),
     Compact,
     Workflow(WorkflowRun),
+    Rewind(Box<Rewinding>),
 }
 
 /// What the store keeps of a request, so that its turn can run after a restart. The environment is
@@ -71,12 +72,12 @@ impl TurnRequest {
         Self { session_id, prompt, work, settings, env: None, output_schema: None, key: None }
     }
 
-    /// None for a compaction or a workflow, which are not run after a restart.
+    /// None for a compaction, a workflow or a rewind, which are not run after a restart.
     pub(super) fn to_stored(&self) -> Option<String> {
         let stages = match &self.work {
             Work::Answer => None,
             Work::Stages(stages) => Some(stages.clone()),
-            Work::Compact | Work::Workflow(_) => return None,
+            Work::Compact | Work::Workflow(_) | Work::Rewind(_) => return None,
         };
         let stored = StoredRequest {
             model: self.settings.model.clone(),
@@ -122,6 +123,7 @@ impl TurnRequest {
             Work::Answer => Task::Answer(self.prompt),
             Work::Compact => Task::Compact,
             Work::Workflow(run) => Task::Run(Box::new(run)),
+            Work::Rewind(rewinding) => Task::Run(rewinding),
             Work::Stages(stages) => Task::Run(Box::new(StagedTask {
                 agents: agents.clone(),
                 request: self.prompt,
@@ -152,7 +154,7 @@ impl Work {
         match self {
             Self::Workflow(run) => run.workflow.own_model(),
             Self::Stages(stages) => stage_models(stages).collect::<Option<Vec<_>>>()?.pop(),
-            Self::Answer | Self::Compact => None,
+            Self::Answer | Self::Compact | Self::Rewind(_) => None,
         }
     }
 }

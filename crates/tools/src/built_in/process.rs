@@ -27,7 +27,7 @@ impl WorkspaceTool for Process {
     const NAME: &'static str = "process";
     const DESCRIPTION: &'static str = "Read, type to or stop a background or tty command";
     const KIND: OperationKind = OperationKind::Process;
-    const SUBJECT: Subject = Subject::CommandLine;
+    const SUBJECT: Subject = Subject::Typing;
 
     fn operation(self) -> Operation {
         let Self { id, action, text, wait_ms } = self;

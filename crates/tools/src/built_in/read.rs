@@ -14,6 +14,9 @@ pub(super) struct Read {
     /// The most lines to read
     #[schemars(range(min = 1))]
     limit: Option<u64>,
+    /// Put its number and a tab before each line
+    #[serde(default)]
+    line_numbers: bool,
 }
 
 impl WorkspaceTool for Read {
@@ -22,7 +25,7 @@ impl WorkspaceTool for Read {
     const KIND: OperationKind = OperationKind::Read;
 
     fn operation(self) -> Operation {
-        let Self { path, offset, limit } = self;
-        Operation::Read(operation::Read { path, offset, limit })
+        let Self { path, offset, limit, line_numbers } = self;
+        Operation::Read(operation::Read { path, offset, limit, line_numbers })
     }
 }

@@ -12,6 +12,9 @@ pub(super) struct Search {
     path: Option<String>,
     /// Only files that match, such as *.rs or src/**
     glob: Option<String>,
+    /// How many lines to show around each match
+    #[schemars(range(max = 100))]
+    context: Option<usize>,
 }
 
 impl WorkspaceTool for Search {
@@ -22,6 +25,6 @@ impl WorkspaceTool for Search {
 
     fn operation(self) -> Operation {
         let among = operation::List { path: self.path, glob: self.glob };
-        Operation::Search(operation::Search { pattern: self.pattern, among })
+        Operation::Search(operation::Search { pattern: self.pattern, context: self.context, among })
     }
 }

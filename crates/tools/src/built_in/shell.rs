@@ -19,6 +19,8 @@ pub(super) struct Shell {
     background: Option<bool>,
     /// Leave it running in a terminal, to type to
     tty: Option<bool>,
+    /// Run it unasked, with no writes and no network
+    read_only: Option<bool>,
 }
 
 impl WorkspaceTool for Shell {
@@ -27,10 +29,13 @@ impl WorkspaceTool for Shell {
         Whatever it leaves running is killed when it ends.";
     const KIND: OperationKind = OperationKind::Shell;
     const SUBJECT: Subject = Subject::CommandLine;
+    /// The workspace then holds each command to `read_only`.
+    const PLANS: bool = true;
 
     fn operation(self) -> Operation {
         let (background, tty) = (self.background == Some(true), self.tty == Some(true));
-        Operation::Shell(operation::Shell { command: self.command, background, tty })
+        let read_only = self.read_only == Some(true);
+        Operation::Shell(operation::Shell { command: self.command, background, tty, read_only })
     }
 
     fn timeout(&self) -> Option<Duration> {

@@ -1,7 +1,6 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
-use turnhouse_protocol::ApprovalRequest;
-use turnhouse_workspace::{Operation, OperationKind, Workspace, operation};
+use turnhouse_workspace::{Operation, OperationKind, operation};
 
 use crate::definition::WorkspaceTool;
 
@@ -20,12 +19,5 @@ impl WorkspaceTool for Write {
 
     fn operation(self) -> Operation {
         Operation::Write(operation::Write { path: self.path, content: self.content })
-    }
-
-    /// Says how much would be lost. Only a file on this machine can be looked at.
-    fn preview(request: &mut ApprovalRequest, workspace: &Workspace) {
-        if let (Some(path), Some(_)) = (&request.path, workspace.local_path()) {
-            request.replaces_bytes = path.metadata().ok().map(|file| file.len());
-        }
     }
 }

@@ -5,13 +5,13 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use turnhouse_agents::{Agents, Index, Library};
 use turnhouse_engine::{
-    Halt,
-    tool::{Call, Delegation, Footprint, Outcome, Subject},
+    CallId, Halt, RunningTurn,
+    tool::{Call, Delegation, Footprint, Outcome, Previewed, Subject},
 };
 use turnhouse_gate::ToolPermit;
-use turnhouse_protocol::{ApprovalRequest, extension::ToolSpec};
+use turnhouse_protocol::extension::ToolSpec;
 use turnhouse_store::Store;
-use turnhouse_workspace::{Restrictions, Target, Workspace};
+use turnhouse_workspace::{Preview, Restrictions, Target, Workspace};
 
 use crate::script::{ScriptLimits, ScriptPlaces};
 
@@ -30,6 +30,8 @@ pub(crate) trait BuiltIn: DeserializeOwned + JsonSchema + Send + 'static {
     const DELEGATION: Delegation = Delegation::Never;
     /// Whether a stage that only inspects, such as a review, has it.
     const INSPECTS: bool = Self::IS_READ_ONLY && matches!(Self::DELEGATION, Delegation::Never);
+    /// Whether a turn that only plans has it. It must then be unable to change anything.
+    const PLANS: bool = Self::INSPECTS;
     /// Whether `record_calls` in the config adds its calls to the workspace's memories.
     const IS_REMEMBERED: bool = true;
 
@@ -53,8 +55,10 @@ pub(crate) trait BuiltIn: DeserializeOwned + JsonSchema + Send + 'static {
         None
     }
 
-    /// Adds what helps the user to decide.
-    fn preview(_request: &mut ApprovalRequest, _workspace: &Workspace) {}
+    /// What the call would change, if the user is about to be asked.
+    fn preview(self, _id: &CallId, _turn: &RunningTurn) -> impl Future<Output = Previewed> + Send {
+        async { Ok(Ok(Preview::default())) }
+    }
 
     /// Runs a call that has been approved. An error that the model should hear of is an
     /// `Outcome::Answered` with `ToolOutput::error`; a `Halt` ends the turn. Wrap any long wait in

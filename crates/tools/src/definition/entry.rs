@@ -4,14 +4,14 @@ use std::{marker::PhantomData, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use turnhouse_engine::tool::{
-    Definition, Footprint, Input, Outcome, Registered, Reservation, Subject, Tool,
+use turnhouse_engine::{
+    CallId, RunningTurn,
+    tool::{
+        Definition, Footprint, Input, Outcome, Previewed, Registered, Reservation, Subject, Tool,
+    },
 };
 use turnhouse_host::{HostError, Scope};
-use turnhouse_protocol::{
-    ApprovalRequest,
-    extension::{ToolOutput, ToolSpec},
-};
+use turnhouse_protocol::extension::{ToolOutput, ToolSpec};
 use turnhouse_workspace::{Target, Workspace};
 
 use super::{
@@ -24,13 +24,20 @@ pub(crate) struct Registration {
     pub(crate) name: &'static str,
     pub(crate) subject: Subject,
     pub(crate) inspects: bool,
+    pub(crate) plans: bool,
     /// None if the tool leaves itself out of this listing.
     pub(crate) register: fn(&Listing<'_>, &Arc<ToolServices>) -> Option<Registered>,
 }
 
 impl Registration {
     pub(crate) const fn of<T: BuiltIn>() -> Self {
-        Self { name: T::NAME, subject: T::SUBJECT, inspects: T::INSPECTS, register: register::<T> }
+        Self {
+            name: T::NAME,
+            subject: T::SUBJECT,
+            inspects: T::INSPECTS,
+            plans: T::PLANS,
+            register: register::<T>,
+        }
     }
 }
 
@@ -71,8 +78,18 @@ impl<T: BuiltIn> Tool for Typed<T> {
         parse::<T>(input).ok()?.target(workspace)
     }
 
-    fn preview(&self, request: &mut ApprovalRequest, workspace: &Workspace) {
-        T::preview(request, workspace);
+    fn preview<'a>(
+        &'a self,
+        input: &'a Input,
+        id: &'a CallId,
+        turn: &'a RunningTurn,
+    ) -> BoxFuture<'a, Previewed> {
+        Box::pin(async {
+            match parse::<T>(input) {
+                Ok(input) => input.preview(id, turn).await,
+                Err(error) => Ok(Err(invalid(&error))),
+            }
+        })
     }
 
     fn reserve<'a>(&'a self, _: Scope<'a>) -> BoxFuture<'a, Result<Reservation<'a>, HostError>> {

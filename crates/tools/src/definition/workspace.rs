@@ -8,18 +8,15 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use turnhouse_engine::{
-    Halt,
-    tool::{Call, Footprint, Outcome, Subject},
+    CallId, Halt, RunningTurn,
+    tool::{Call, Footprint, Outcome, Previewed, Subject},
 };
-use turnhouse_gate::ToolPermit;
+use turnhouse_gate::{ToolPermit, ToolScope};
 use turnhouse_home::text::push_note;
-use turnhouse_protocol::{
-    ApprovalRequest,
-    extension::{ToolOutput, ToolSpec},
-};
+use turnhouse_protocol::extension::{ToolOutput, ToolSpec};
 use turnhouse_workspace::{
-    CHANGED_TRIGGERS, CallIds, CallLimits, Operation, OperationKind, Ran, Ready, Target, Workspace,
-    remote::Unreachable, session::Attendance,
+    CHANGED_TRIGGERS, CallIds, CallLimits, NOTICES, Operation, OperationKind, Preview, QueryError,
+    Ran, Ready, Target, Workspace, remote::Unreachable, session::Attendance,
 };
 
 use super::built_in::{BuiltIn, Listing, ToolServices};
@@ -33,6 +30,8 @@ pub(crate) trait WorkspaceTool: DeserializeOwned + JsonSchema + Send + 'static {
     const SUBJECT: Subject = Subject::Path;
     /// As [`BuiltIn::INSPECTS`].
     const INSPECTS: bool = Self::KIND.is_read_only();
+    /// As [`BuiltIn::PLANS`].
+    const PLANS: bool = Self::KIND.is_read_only();
 
     fn operation(self) -> Operation;
 
@@ -45,9 +44,6 @@ pub(crate) trait WorkspaceTool: DeserializeOwned + JsonSchema + Send + 'static {
     fn offer(spec: ToolSpec, _listing: &Listing<'_>) -> Option<ToolSpec> {
         Some(spec)
     }
-
-    /// As [`BuiltIn::preview`].
-    fn preview(_request: &mut ApprovalRequest, _workspace: &Workspace) {}
 }
 
 impl<T: WorkspaceTool> BuiltIn for T {
@@ -56,6 +52,7 @@ impl<T: WorkspaceTool> BuiltIn for T {
     const IS_READ_ONLY: bool = T::KIND.is_read_only();
     const SUBJECT: Subject = <T as WorkspaceTool>::SUBJECT;
     const INSPECTS: bool = <T as WorkspaceTool>::INSPECTS;
+    const PLANS: bool = <T as WorkspaceTool>::PLANS;
 
     fn offer(mut spec: ToolSpec, listing: &Listing<'_>) -> Option<ToolSpec> {
         let restrictions = listing.restrictions;
@@ -78,11 +75,30 @@ impl<T: WorkspaceTool> BuiltIn for T {
     }
 
     fn target(self, workspace: &Workspace) -> Option<Target> {
-        Some(workspace.target(&self.operation()))
+        Some(workspace.target(&workspace.confine(self.operation())))
     }
 
-    fn preview(request: &mut ApprovalRequest, workspace: &Workspace) {
-        <T as WorkspaceTool>::preview(request, workspace);
+    async fn preview(self, id: &CallId, turn: &RunningTurn) -> Previewed {
+        if T::KIND.is_read_only() || T::KIND.runs_commands() {
+            return Ok(Ok(Preview::default()));
+        }
+        let operation = self.operation();
+        // The call's input is about to leave this machine.
+        if turn.workspace.local_path().is_none() {
+            let subject = turn.workspace.target(&operation).subject;
+            let scope = ToolScope {
+                tool: "preview".into(),
+                subject,
+                is_read_only: true,
+                was_explicit: false,
+            };
+            drop(turn.permit(id, scope, "read_only").await?);
+        }
+        Ok(match turn.workspace.preview(&operation).await {
+            Err(QueryError::Refused(reason)) => Err(reason),
+            // If the user allows it, the call itself says what is wrong with the link.
+            previewed => Ok(previewed.unwrap_or_default()),
+        })
     }
 
     async fn run(
@@ -99,17 +115,27 @@ impl<T: WorkspaceTool> BuiltIn for T {
             stage: turn.lineage.stage.map(str::to_owned),
             call_id: call.id.to_string(),
         };
-        let readied = turn.workspace.ready(self.operation(), ids, turn.lineage.family.consents());
+        let operation = turn.workspace.confine(self.operation());
+        let path = turn.workspace.target(&operation).path;
+        let readied = turn.workspace.ready(operation, ids, turn.lineage.family.consents());
         let (ready, attendance) = match call.guard(readied).await? {
             Ok(ready) => ready,
             Err(unreachable) => return Ok(not_reached(unreachable)),
         };
         let done = CancellationToken::new();
-        let performed = perform(ready, permit, call, limit).inspect(|_| done.cancel());
+        let performed =
+            perform(ready, permit, call, limit, T::KIND.runs_commands()).inspect(|_| done.cancel());
         match join(performed, attend(attendance, call, &done)).await {
             (Ok(Outcome::Stopped(_, halt)), _) if !T::KIND.runs_commands() => Err(halt),
             (stopped @ Ok(Outcome::Stopped(..)), _) => stopped,
-            (outcome, attended) => attended.and(outcome),
+            (outcome, attended) => {
+                if let (Ok(Outcome::Answered(ToolOutput { is_error: false, .. })), Some(path)) =
+                    (&outcome, path)
+                {
+                    turn.briefing.touch(path);
+                }
+                attended.and(outcome)
+            }
         }
     }
 }
@@ -133,6 +159,7 @@ async fn perform(
     permit: ToolPermit,
     call: &Call<'_>,
     limit: Duration,
+    runs_commands: bool,
 ) -> Result<Outcome, Halt> {
     // An operation that was never polled must not begin during the cleanup.
     call.turn.stop.check_part(call.stop)?;
@@ -141,11 +168,12 @@ async fn perform(
         max_bytes: call.max_output_bytes,
         stop: stop.clone(),
         progress: call.progress.clone(),
+        shows_output: runs_commands && !call.turn.has_output_guard(),
     };
     let mut running = pin!(ready.run(permit, limits, limit));
     let halt = match call.within(limit, &mut running).await {
         Ok(Some(Ran::Done(output))) => {
-            tell_of_triggers(call, &output);
+            tell_the_user(call, &output);
             return Ok(Outcome::Answered(output));
         }
         Ok(Some(Ran::Redirected(target))) => return Ok(Outcome::Redirected(target)),
@@ -157,18 +185,20 @@ async fn perform(
         Ok(Ran::Done(partial)) => partial,
         _ => ToolOutput::new("Its outcome is unknown."),
     };
-    tell_of_triggers(call, &partial);
+    tell_the_user(call, &partial);
     let Some(halt) = halt else { return Ok(Outcome::Answered(call.timed_out(partial, limit))) };
     let mut text = partial.content.text();
     push_note(&mut text, "The turn ended while this call was running, so its outcome is unknown.");
     Ok(Outcome::Stopped(ToolOutput::error(text), halt))
 }
 
-/// The user is told, since the model may be the one who wanted it.
-fn tell_of_triggers(call: &Call<'_>, output: &ToolOutput) {
-    let Some(files) = output.display.as_ref().and_then(|it| it[CHANGED_TRIGGERS].as_array()) else {
-        return;
-    };
+/// Of what the user has to know, and the model might not pass on.
+fn tell_the_user(call: &Call<'_>, output: &ToolOutput) {
+    let Some(display) = &output.display else { return };
+    for notice in display[NOTICES].as_array().into_iter().flatten().filter_map(|it| it.as_str()) {
+        call.turn.recorder.notice("turnhouse", notice.to_owned());
+    }
+    let Some(files) = display[CHANGED_TRIGGERS].as_array() else { return };
     let files = Vec::from_iter(files.iter().filter_map(|file| file.as_str())).join(", ");
     let notice = format!(
         "a command changed {files}. Git runs what is there outside the sandbox, so look before you next run git"

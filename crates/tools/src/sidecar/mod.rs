@@ -59,9 +59,18 @@ impl Tool for SidecarTool {
         Box::pin(async move {
             let slot = self.host.reserve_tool(&self.tool, scope).await?;
             let declared = self.tool.spec.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+            let writes_files = self.tool.writes_files;
             Ok(Reservation::new(Some(slot.held()), move |permit, call| {
                 Box::pin(async move {
-                    Ok(match run(slot, permit, call).await? {
+                    let watching =
+                        if writes_files { call.turn.workspace.watch().await } else { None };
+                    let ran = run(slot, permit, call).await;
+                    if let Some(watching) = watching
+                        && let Some(notice) = watching.end(false).await
+                    {
+                        call.turn.recorder.notice("turnhouse", notice);
+                    }
+                    Ok(match ran? {
                         Some(Ok(output)) => Outcome::Answered(output),
                         Some(Err(error)) => classify(&error),
                         None => timed_out(call, declared),

@@ -26,8 +26,10 @@ const MAX_OPEN_REQUESTS: usize = 256;
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(home: &Home, options: TurnOptions) -> Result<(), Failure> {
-    if options.session.is_some() {
-        return Err(Failure::Usage("the editor chooses the session; leave out --session".into()));
+    if options.session.is_some() || options.resume {
+        return Err(Failure::Usage(
+            "the editor chooses the session; leave out --session and --continue".into(),
+        ));
     }
     if std::io::stdin().is_terminal() {
         terminal::note("note: this is for an editor to start; in a terminal, use `turnhouse chat`");
@@ -41,6 +43,7 @@ pub(crate) async fn run(home: &Home, options: TurnOptions) -> Result<(), Failure
     let defaults = SessionDefaults {
         model: options.model.clone(),
         approval: options.approval.map(Into::into),
+        plan: options.plan,
         workspace: options.workspace.clone(),
     };
     let launcher = CommandLine { home: home.clone(), options };

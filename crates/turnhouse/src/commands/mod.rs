@@ -18,6 +18,8 @@ pub(crate) mod mcp;
 pub(crate) mod memory;
 pub(crate) mod models;
 pub(crate) mod node;
+mod plan;
+mod resume;
 pub(crate) mod run;
 pub(crate) mod schema;
 pub(crate) mod service;

@@ -35,10 +35,15 @@ pub(crate) async fn run(home: &Home, mut args: TaskArgs, json: bool) -> Result<(
     // With a model for each stage, none has to be picked.
     let options = &mut args.run.options;
     let other_stages_have_models = args.plan_model.is_some() && args.review_model.is_some();
-    if other_stages_have_models && options.session.is_none() && options.model.is_none() {
+    if other_stages_have_models
+        && options.session.is_none()
+        && !options.resume
+        && options.model.is_none()
+    {
         options.model = args.work_model.clone();
     }
     let mut stages = Stages::default();
+    stages.confirm_plan = std::mem::take(&mut options.plan);
     stages.plan.model = args.plan_model;
     stages.work.model = args.work_model;
     stages.review.model = args.review_model;

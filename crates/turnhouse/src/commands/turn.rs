@@ -19,7 +19,7 @@ use super::{follow::StartedTurn, session};
 use crate::{
     connect,
     failure::{Failure, MustBe},
-    ui::terminal,
+    ui::{terminal, transcript::Transcript},
 };
 
 #[derive(Args, Clone)]
@@ -30,9 +30,15 @@ pub(crate) struct TurnOptions {
     /// Go on with this model if a call fails for good; may be repeated
     #[arg(long, value_name = "MODEL")]
     pub(super) fallback: Vec<ModelId>,
-    /// Go on with this session
+    /// Go on with this session; the start of its id will do
     #[arg(short, long)]
     pub(super) session: Option<String>,
+    /// Go on with the session that was used last in this folder
+    #[arg(short = 'c', long = "continue", conflicts_with = "session")]
+    pub(super) resume: bool,
+    /// Have the model plan first, with tools that can change nothing
+    #[arg(long)]
+    pub(super) plan: bool,
     /// Work in this [workspaces.NAME] of the config, and not in the current folder
     #[arg(short, long, value_name = "NAME", conflicts_with = "session")]
     pub(super) workspace: Option<String>,
@@ -51,6 +57,9 @@ pub(crate) struct TurnOptions {
     /// Replace the system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(super) system: Option<String>,
+    /// Add this to the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) append_system: Option<String>,
     /// The sampling temperature, 0 or more
     #[arg(long, value_name = "T", value_parser = parse_temperature, allow_negative_numbers = true)]
     pub(super) temperature: Option<f64>,
@@ -116,15 +125,19 @@ impl TurnSession {
 }
 
 impl TurnOptions {
+    pub(super) fn tool_names(&self) -> Option<Vec<String>> {
+        let names =
+            self.tools.as_ref()?.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        Some(names.map(str::to_owned).collect())
+    }
+
     /// Copies the options into a turn, except those that choose its session and its model.
     pub(super) async fn apply(
         &self,
         client: &Client,
         start: &mut TurnStart,
     ) -> Result<(), ClientError> {
-        if let Some(typed) = &self.tools {
-            let names = typed.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
-            let names: Vec<_> = names.map(str::to_owned).collect();
+        if let Some(names) = self.tool_names() {
             warn_of_unknown_tools(client, &names).await?;
             start.tools = Some(names);
         }
@@ -135,6 +148,8 @@ impl TurnOptions {
         sampling.temperature = self.temperature;
         sampling.max_tokens = self.max_tokens.map(Into::into);
         start.system = self.system.clone();
+        start.append_system = self.append_system.clone();
+        start.plan = self.plan;
         start.effort = self.effort.clone();
         start.approval = self.approval.map(Into::into);
         start.allow_hosts.clone_from(&self.allow_host);
@@ -152,7 +167,7 @@ pub(super) async fn start_prompt(
     client: Client,
     options: &TurnOptions,
     mut start: TurnStart,
-    json: bool,
+    transcript: &Transcript,
 ) -> Result<StartedTurn, Failure> {
     // So that asking again starts no second turn, if the answer was all that got lost.
     start.key = Some(Uuid::now_v7().to_string());
@@ -162,14 +177,14 @@ pub(super) async fn start_prompt(
     };
     let (session, start, client) = connect::across_restarts(home, client, prepared).await?;
     connect::across_restarts(home, client, async |client| {
-        StartedTurn::start(client, &start, &session, json).await
+        StartedTurn::start(client, &start, &session, transcript.fresh()).await
     })
     .await
 }
 
 /// Completes `start` from the options, and finds or creates its session. The options become a new
 /// session's settings; in an old one they hold for this turn only.
-async fn prepare(
+pub(super) async fn prepare(
     client: &Client,
     options: TurnOptions,
     start: &mut TurnStart,
@@ -186,6 +201,7 @@ async fn prepare(
             create.model = start.model.take();
             create.fallback_models = start.fallback_models.take();
             create.system = start.system.take();
+            create.append_system = start.append_system.take();
             create.effort = start.effort.take();
             create.sampling = start.sampling.take();
             create.tools = start.tools.take();

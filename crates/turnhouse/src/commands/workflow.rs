@@ -13,7 +13,10 @@ use super::turn::{self, ApprovalMode, TurnSession};
 use crate::{
     connect,
     failure::Failure,
-    ui::{prompt, terminal, transcript::Transcript},
+    ui::{
+        prompt, terminal,
+        transcript::{self, Transcript},
+    },
 };
 
 #[derive(Subcommand)]
@@ -80,16 +83,20 @@ pub(crate) async fn run(home: &Home, command: WorkflowCommand, json: bool) -> Re
     let id = &session.id;
 
     // A workflow has no idempotency key, so it is sent again only if it was refused.
-    let begin =
-        async |client: &Client| match StartedTurn::start(client, &start, &session, json).await {
-            Err(Failure::Client(ClientError::Disconnected)) => Err(Failure::Unanswered(id.clone())),
-            started => started,
-        };
+    let begin = async |client: &Client| match StartedTurn::start(
+        client,
+        &start,
+        &session,
+        Transcript::for_a_run(json),
+    )
+    .await
+    {
+        Err(Failure::Client(ClientError::Disconnected)) => Err(Failure::Unanswered(id.clone())),
+        started => started,
+    };
     let followed = async {
-        connect::across_restarts(home, client.clone(), begin)
-            .await?
-            .follow(Transcript::new(json))
-            .await
+        let mut turn = connect::across_restarts(home, client.clone(), begin).await?;
+        transcript::outcome(turn.follow().await?)
     };
     let outcome = followed.await;
     match &outcome {

@@ -3,10 +3,18 @@
 //! Results go to stdout and all else to stderr, so that a pipe gets only what it asked for. Nothing
 //! here knows which command is running.
 
-pub(crate) mod approver;
-mod keyboard;
+mod calls;
+pub(crate) mod changes;
+mod children;
+pub(crate) mod keyboard;
+mod markdown;
+pub(crate) mod mentions;
 mod progress;
 pub(crate) mod prompt;
+pub(crate) mod question;
+mod reply;
+mod screen;
 pub(crate) mod terminal;
 pub(crate) mod timeline;
 pub(crate) mod transcript;
+pub(crate) mod watcher;

@@ -1,6 +1,7 @@
 //! What `run` reads before it starts a turn.
 
 use std::{
+    borrow::Cow,
     fmt::Display,
     fs::File,
     io::{self, IsTerminal, Read},
@@ -12,6 +13,7 @@ use serde_json::{Map, Value};
 use turnhouse_home::text;
 use turnhouse_protocol::{Block, Content, Document};
 
+use super::terminal;
 use crate::failure::Failure;
 
 const MAX_INPUT_BYTES: u64 = 32 * 1024 * 1024;
@@ -43,7 +45,7 @@ pub(crate) fn schema(path: &Path) -> Result<Map<String, Value>, Failure> {
         .map_err(|error| unusable(path, format!("it is not a JSON object: {error}")))
 }
 
-fn attachment(path: &Path) -> Result<Block, Failure> {
+pub(super) fn attachment(path: &Path) -> Result<Block, Failure> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_ATTACHMENT_BYTES + 1).read_to_end(&mut bytes))
@@ -61,7 +63,7 @@ fn attachment(path: &Path) -> Result<Block, Failure> {
     })
 }
 
-fn unusable(path: &Path, why: impl Display) -> Failure {
+pub(super) fn unusable(path: &Path, why: impl Display) -> Failure {
     Failure::Usage(format!("cannot use {}: {why}", path.display()))
 }
 
@@ -77,9 +79,21 @@ fn piped_input() -> Result<String, Failure> {
         let advice = "the piped input is a PDF or an image; give it as --attach /dev/stdin";
         return Err(Failure::Usage(advice.into()));
     }
-    let text = String::from_utf8(bytes);
-    let text = text.map_err(|_| {
-        Failure::Usage("the piped input is not UTF-8 text; convert it with iconv".into())
-    })?;
-    Ok(text.replace("\r\n", "\n"))
+    if bytes.contains(&0) && str::from_utf8(&bytes).is_err() {
+        return Err(Failure::Usage(
+            "the piped input is binary, not UTF-8 text; convert it, as with iconv".into(),
+        ));
+    }
+    Ok(piped_text(&bytes))
+}
+
+/// With lines that end in `\n`. The user is told if a byte had to be replaced.
+pub(crate) fn piped_text(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    if let Cow::Owned(_) = text {
+        terminal::note(
+            "note: the piped input is not all UTF-8, so some bytes are sent as \u{fffd}",
+        );
+    }
+    text.replace("\r\n", "\n")
 }

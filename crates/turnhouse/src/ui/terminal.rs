@@ -3,25 +3,30 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
 };
 
 use serde::Serialize;
 pub(crate) use turnhouse_client::display::{escape_controls, one_line};
 use turnhouse_protocol::{Costs, Subtotal, Usage};
 
+use super::{question::Said, screen};
+
 /// Prints a line on stdout.
 pub(crate) fn line(text: impl Display) -> io::Result<()> {
+    screen::erase();
     writeln!(io::stdout(), "{}", escape_controls(&text.to_string()))
 }
 
 /// As `note`, in a style if stderr is a terminal and `NO_COLOR` is not set.
 pub(crate) fn styled_note(text: &str, style: console::Style) {
+    screen::erase();
     let _ = writeln!(io::stderr(), "{}", style.for_stderr().apply_to(escape_controls(text)));
 }
 
 /// A line on stderr, which may be closed.
 pub(crate) fn note(text: impl Display) {
+    screen::erase();
     let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string()));
 }
 
@@ -30,11 +35,48 @@ pub(crate) fn confirm(question: &str) -> io::Result<bool> {
     write!(io::stderr(), "{question} [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    Ok(Said::of(&answer) == Said::Yes)
 }
 
 pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
+    let mut json = serde_json::to_string(value)?;
+    // JSON need not escape all that a terminal obeys or hides, but it may.
+    if io::stdout().is_terminal() {
+        let escaped = |c: char| match turnhouse_client::display::is_invisible(c) {
+            true => {
+                c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+            }
+            false => c.to_string(),
+        };
+        json = json.chars().map(escaped).collect();
+    }
+    writeln!(io::stdout(), "{json}")
+}
+
+/// For the live area. The text has been escaped.
+pub(super) fn dim(text: &str) -> String {
+    console::Style::new().dim().for_stderr().apply_to(text).to_string()
+}
+
+/// The lines, with a count in place of each long run of one line, or of spaces.
+pub(super) fn without_repeats(lines: impl Iterator<Item = String>) -> Vec<String> {
+    const MAX_LINES: usize = 3;
+    const MAX_SPACES: usize = 60;
+    let squeezed = |line: String| {
+        let chars = Vec::from_iter(line.chars());
+        let runs = chars.chunk_by(|a, b| a.is_whitespace() == b.is_whitespace());
+        String::from_iter(runs.map(|run| match run.len() {
+            count if count > MAX_SPACES && run[0].is_whitespace() => format!(" ({count} spaces) "),
+            _ => String::from_iter(run),
+        }))
+    };
+    let lines = Vec::from_iter(lines.map(squeezed));
+    let runs =
+        lines.chunk_by(|a, b| a.trim_end() == b.trim_end()).flat_map(|run| match run.len() {
+            ..=MAX_LINES => run.to_vec(),
+            count => vec![run[0].clone(), format!("(that line {} more times)", count - 1)],
+        });
+    runs.collect()
 }
 
 /// Prints `value` with `--json`, and otherwise `text`.

@@ -1,23 +1,21 @@
 //! A turn's events, as they are shown while it runs.
 
-use std::{
-    collections::HashMap,
-    io::{self, IsTerminal, Write},
-};
+use std::io::{self, IsTerminal};
 
 use console::Style;
 use turnhouse_client::display;
-use turnhouse_home::text;
 use turnhouse_protocol::{
-    ChildEnding, ChildTurn, Costs, Ending, Event, EventKind, Message, Phase, Retry, Role, Source,
-    TurnStatus,
+    ApprovalRequest, BlockKind, ChildEnding, ChildTurn, Costs, Ending, Event, EventKind, Message,
+    Phase, Retry, Role, Source, TurnStatus,
 };
 
-use super::{progress::TaskProgress, terminal};
+use super::{
+    calls::{Calls, SUMMARY_CHARS},
+    progress::TaskProgress,
+    reply::Reply,
+    screen, terminal,
+};
 use crate::failure::Failure;
-
-const DIFF_LINES: usize = 40;
-const SUMMARY_CHARS: usize = 120;
 
 /// Prints a turn's events: replies on stdout, and all else on stderr.
 ///
@@ -27,48 +25,126 @@ pub(crate) struct Transcript {
     pub(crate) json: bool,
     /// Stdout gets the turn's structured output, and none of its replies.
     pub(crate) shows_only_output: bool,
-    /// Calls are shown in words and not as JSON, and changes to files as diffs.
-    pub(crate) is_for_a_chat: bool,
+    is_for_a_chat: bool,
+    calls: Calls,
+    reply: Reply,
     progress: Option<TaskProgress>,
     /// What was printed of the reply that is being written.
     streamed: String,
+    /// The last line of its thinking, which is printed when that is whole. None if it has had no deltas.
+    thinking: Option<String>,
     /// Deltas were missed, so the rest of this reply is printed when it is whole.
     lagged: bool,
-    in_mid_line: bool,
-    /// The input of each call in the last reply, by call id.
-    inputs: HashMap<String, String>,
+    /// The tokens of the last request and its reply, and the most that the model takes.
+    context: Option<(u64, Option<u64>)>,
     /// Where the prices of this turn's replies came from.
     cost_sources: Vec<Source>,
 }
 
 impl Transcript {
-    pub(crate) fn new(json: bool) -> Self {
-        Self { json, ..Self::default() }
+    pub(crate) fn for_a_run(json: bool) -> Self {
+        Self::new(json, false)
     }
 
-    pub(crate) fn show(&mut self, event: &Event) -> io::Result<()> {
+    pub(crate) fn for_a_chat(json: bool) -> Self {
+        Self::new(json, true)
+    }
+
+    /// A blank one with the same settings.
+    pub(crate) fn fresh(&self) -> Self {
+        Self {
+            shows_only_output: self.shows_only_output,
+            ..Self::new(self.json, self.is_for_a_chat)
+        }
+    }
+
+    fn new(json: bool, is_for_a_chat: bool) -> Self {
+        let mut this = Self { json, is_for_a_chat, ..Self::default() };
+        // A pager at the end of a pipe has the screen to itself.
+        let has_live_area =
+            this.is_typed_at() || !json && screen::is_capable() && io::stdout().is_terminal();
+        this.calls.has_live_area = has_live_area;
+        this.calls.is_detailed = is_for_a_chat || has_live_area;
+        this.reply = Reply::new(has_live_area);
+        this
+    }
+
+    pub(crate) fn is_for_a_chat(&self) -> bool {
+        self.is_for_a_chat
+    }
+
+    /// Whether the user can type while it is shown.
+    pub(super) fn is_typed_at(&self) -> bool {
+        self.is_for_a_chat && !self.json && io::stdin().is_terminal() && screen::is_capable()
+    }
+
+    pub(super) fn shows_children(&self) -> bool {
+        self.calls.is_detailed && !self.json
+    }
+
+    pub(super) fn note_asked(&mut self, request: &ApprovalRequest) {
+        self.calls.note_asked(request);
+    }
+
+    /// The lines of the live area.
+    pub(super) fn live(&mut self) -> io::Result<Vec<String>> {
+        if !self.calls.has_live_area || self.progress.is_some() {
+            return Ok(Vec::new());
+        }
+        let thinking = self.thinking.iter().filter(|line| !line.is_empty());
+        let thinking =
+            thinking.map(|line| terminal::dim(&thought(terminal::last_chars(line, 1000))));
+        Ok([thinking.collect(), self.reply.live()?, self.calls.live()].concat())
+    }
+
+    /// Of a child agent's events, only its calls and its own children are shown.
+    pub(super) fn show_childs(&mut self, event: &Event) {
+        let lines = match &event.kind {
+            EventKind::Message { message, .. } => Vec::from_iter(
+                message
+                    .content
+                    .tool_uses()
+                    .map(|it| format!("> {} {}", it.name, display::input_summary(&it.input))),
+            ),
+            EventKind::ChildStarted(child) => vec![format!("{} started", label(child))],
+            _ => Vec::new(),
+        };
+        for line in lines {
+            terminal::styled_note(
+                &format!("    {}", terminal::one_line(&line, SUMMARY_CHARS)),
+                Style::new().dim(),
+            );
+        }
+    }
+
+    pub(super) fn show(&mut self, event: &Event) -> io::Result<()> {
         if self.json {
             return terminal::json(event);
         }
         if let EventKind::ModelProgress { task, done, total, .. } = &event.kind {
+            screen::erase();
             TaskProgress::show(&mut self.progress, task, *done, *total);
             return Ok(());
         }
         self.progress = None;
         match &event.kind {
             EventKind::TextDelta { text, .. } if !self.lagged => {
+                self.end_thinking();
                 self.streamed += text;
                 self.print(text)?;
             }
+            EventKind::ThinkingDelta { text, .. } => self.think(text),
             EventKind::Lagged { .. } => self.lagged = true,
-            EventKind::Message { message, stop_reason, cost_source, .. }
-                if message.role == Role::Assistant =>
-            {
+            EventKind::Message {
+                message, stop_reason, cost_source, usage, context_window, ..
+            } if message.role == Role::Assistant => {
                 if let Some(source) = cost_source
                     && !self.cost_sources.contains(source)
                 {
                     self.cost_sources.push(*source);
                 }
+                let tokens = usage.map(|usage| usage.all_input_tokens() + usage.output_tokens);
+                self.context = tokens.map(|tokens| (tokens, *context_window));
                 self.complete(message)?;
                 match stop_reason.as_deref() {
                     Some("max_tokens" | "length") => {
@@ -86,11 +162,7 @@ impl Transcript {
                 compaction.tokens_before, compaction.tokens_after
             )),
             EventKind::Notice { message, .. } => terminal::note(format!("note: {message}")),
-            EventKind::ToolStarted { call_id, name, .. } => {
-                let input = self.inputs.remove(call_id).unwrap_or_default();
-                let call = terminal::one_line(&format!("{name} {input}"), SUMMARY_CHARS);
-                terminal::styled_note(&format!("> {call}"), Style::new().cyan());
-            }
+            EventKind::ToolStarted { call_id, name, .. } => self.calls.started(call_id, name),
             EventKind::Stage { name, revision: 0, .. } => terminal::note(format!("stage: {name}")),
             EventKind::Stage { name, revision, .. } => {
                 terminal::note(format!("stage: {name}, revision {revision}"))
@@ -116,17 +188,14 @@ impl Transcript {
                 terminal::note(format!("  {} {how}", label(child)));
             }
             EventKind::ToolProgress { nested: Some(call), .. } if call.phase == Phase::Started => {}
-            EventKind::ToolProgress { message, .. } => {
-                terminal::note(format!("  {}", terminal::one_line(message, SUMMARY_CHARS)));
+            EventKind::ToolProgress { call_id, message, .. } => {
+                self.calls.progress(call_id, message)
             }
-            EventKind::ToolFinished { content, is_error: true, .. } => {
-                terminal::note(format!(
-                    "  failed: {}",
-                    terminal::one_line(&content.text(), 4 * SUMMARY_CHARS)
-                ));
+            EventKind::ToolFinished { call_id, content, is_error, display, .. } => {
+                self.calls.finished(call_id, &content.text(), *is_error, display.as_ref());
             }
-            EventKind::ToolFinished { display: Some(display), .. } if self.is_for_a_chat => {
-                show_diff(display["diff"].as_str().unwrap_or_default())
+            EventKind::Instructed { path, .. } => {
+                terminal::note(format!("  with the instructions in {path}"))
             }
             EventKind::TurnStarted { .. } => {
                 self.streamed.clear();
@@ -137,35 +206,74 @@ impl Transcript {
                 if ending.rounds == 0 {
                     self.print(&ending.text)?;
                 }
-                self.end_line()?;
+                self.end_thinking();
+                self.reply.finish()?;
                 if let Some(output) = ending.output.as_ref().filter(|_| self.shows_only_output) {
                     terminal::json(output)?;
                 }
-                self.show_cost(ending);
+                self.sum_up(ending);
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn show_cost(&mut self, ending: &Ending) {
+    /// The files that the turn has changed, how full the context is, and what it has cost.
+    fn sum_up(&mut self, ending: &Ending) {
+        if let Some(changed) = display::changed_files(ending) {
+            let hint =
+                if self.is_for_a_chat { " (/diff shows it, /undo takes it back)" } else { "" };
+            terminal::note(changed + hint);
+        }
+        let context =
+            self.context.take().filter(|_| self.calls.is_detailed).map(|context| match context {
+                (tokens, Some(window)) => format!(
+                    "context {tokens} of {window} tokens ({}%)",
+                    tokens * 100 / window.max(1)
+                ),
+                (tokens, None) => format!("context {tokens} tokens"),
+            });
         let sources: Vec<_> = self.cost_sources.drain(..).map(|it| format!("the {it}")).collect();
-        if ending.cost.is_none() {
+        let cost = ending.cost.map(|_| {
+            let spent =
+                terminal::spending(ending.usage, &Costs::of(ending.cost, ending.currency.clone()));
+            if sources.is_empty() {
+                spent
+            } else {
+                format!("{spent}, priced by {}", sources.join(" and "))
+            }
+        });
+        if let Some(line) =
+            context.into_iter().chain(cost).reduce(|first, second| format!("{first}; {second}"))
+        {
+            terminal::styled_note(&line, Style::new().dim());
+        }
+    }
+
+    fn think(&mut self, text: &str) {
+        if !self.calls.is_detailed {
             return;
         }
-        let mut line =
-            terminal::spending(ending.usage, &Costs::of(ending.cost, ending.currency.clone()));
-        if !sources.is_empty() {
-            line += &format!(", priced by {}", sources.join(" and "));
+        let open = self.thinking.get_or_insert_default();
+        *open += text;
+        let whole = String::from_iter(open.drain(..open.rfind('\n').map_or(0, |at| at + 1)));
+        for line in whole.lines().filter(|line| !line.trim().is_empty()) {
+            terminal::styled_note(&thought(line), Style::new().dim());
         }
-        terminal::note(line);
+    }
+
+    fn end_thinking(&mut self) {
+        if self.thinking.is_some() {
+            self.think("\n");
+        }
     }
 
     fn retrying(
         &mut self,
         Retry { attempt, delay_ms, model, error, .. }: &Retry,
     ) -> io::Result<()> {
-        self.end_line()?;
+        self.end_thinking();
+        self.reply.finish()?;
         self.lagged = false;
         let was_shown = !std::mem::take(&mut self.streamed).is_empty() && !self.shows_only_output;
         let discarded = if was_shown { "the reply above is discarded; " } else { "" };
@@ -180,60 +288,34 @@ impl Transcript {
 
     /// Prints what the deltas left out. The stored message is the truth, if they differ from it.
     fn complete(&mut self, message: &Message) -> io::Result<()> {
+        if self.thinking.is_none() && self.streamed.is_empty() {
+            for block in message.content.blocks() {
+                if let BlockKind::Thinking { thinking, .. } = &block.kind {
+                    self.think(&format!("{thinking}\n"));
+                }
+            }
+        }
+        self.end_thinking();
+        self.thinking = None;
         let text = message.content.text();
         let streamed = std::mem::take(&mut self.streamed);
         match text.strip_prefix(&streamed) {
             Some(rest) => self.print(rest)?,
             None if text.trim() == streamed.trim() => {}
-            None => self.end_line().and_then(|()| self.print(&text))?,
+            None => self.reply.finish().and_then(|()| self.print(&text))?,
         }
         self.lagged = false;
-        let input = |input| {
-            if self.is_for_a_chat {
-                display::input_summary(input)
-            } else {
-                serde_json::to_string(input).unwrap_or_default()
-            }
-        };
-        self.inputs =
-            message.content.tool_uses().map(|call| (call.id.clone(), input(&call.input))).collect();
-        self.end_line()
+        self.calls.expect(message);
+        self.reply.finish()
     }
 
-    /// Prints part of a reply. Control characters are escaped for a terminal; a pipe gets the text
-    /// as it is.
     fn print(&mut self, text: &str) -> io::Result<()> {
-        if self.shows_only_output {
-            return Ok(());
-        }
-        let mut stdout = io::stdout();
-        if stdout.is_terminal() {
-            stdout.write_all(terminal::escape_controls(text).as_bytes())?;
-        } else {
-            stdout.write_all(text.as_bytes())?;
-        }
-        self.in_mid_line = text.chars().next_back().map_or(self.in_mid_line, |last| last != '\n');
-        stdout.flush()
-    }
-
-    fn end_line(&mut self) -> io::Result<()> {
-        if self.in_mid_line { self.print("\n") } else { Ok(()) }
+        if self.shows_only_output { Ok(()) } else { self.reply.push(text) }
     }
 }
 
-fn show_diff(diff: &str) {
-    let mut lines = diff.lines().skip_while(|line| !line.starts_with("@@"));
-    for line in lines.by_ref().take(DIFF_LINES) {
-        let style = match line.chars().next() {
-            Some('+') => Style::new().green(),
-            Some('-') => Style::new().red(),
-            _ => Style::new().dim(),
-        };
-        terminal::styled_note(&format!("  {}", text::cut(line, 4 * SUMMARY_CHARS)), style);
-    }
-    if let left @ 1.. = lines.count() {
-        terminal::note(format!("  ({left} more lines)"));
-    }
+fn thought(line: &str) -> String {
+    format!("~ {}", terminal::escape_controls(line))
 }
 
 /// Whether the child is a stage of `turnhouse task`: neither a tool call nor a workflow started it.

@@ -42,7 +42,7 @@ def test_a_task_is_one_turn_whose_stages_have_their_own_sessions_and_models(hous
     planned, worked, _, reviewed = narrow.requests()
     assert [each["model_id"] for each in (planned, worked, reviewed)] == ["plan", "m", "review"]
     assert worked["messages"][0]["content"] == "Do it.\n\n<plan>\nthe plan\n</plan>"
-    assert reviewed["messages"][0]["content"].endswith("<report>\nthe report\n</report>")
+    assert "<report>\nthe report\n</report>\n\n<diff>" in reviewed["messages"][0]["content"]
     client = house.connect()
     children = client.call("session.list", parent_id=result["session_id"])["sessions"]
     assert [child["profile"] for child in children] == ["review", "work", "plan"]

@@ -196,6 +196,23 @@ def test_an_editor_that_goes_away_cancels_its_turns(house, editor, how):
     assert how == "closes_the_session" or editor.process.wait() == 0
 
 
+def test_an_accepted_plan_is_carried_out_and_can_be_undone(house, narrow, launch):
+    write = {"type": "tool_use", "id": "w", "name": WRITE[0], "input": WRITE[1]}
+    plan, done = ({"content": [{"type": "text", "text": text}]} for text in ("1. Write.", "Done."))
+    narrow.tell("plan", [plan, plan, {"content": [write]}, done])
+    editor = launch("-m", NARROW, "--plan")
+    editor.open()
+    editor.choices = ["reject_once", "allow_always"]
+    assert (editor.prompt("Plan it."), len(narrow.requests())) == ("end_turn", 1)
+    assert editor.prompt("Again.") == "end_turn"
+    assert (house.work / "new.txt").exists()
+    editor.prompt("/diff")
+    assert editor.calls()[0]["content"][-1]["newText"] == "fresh\n"
+    editor.prompt("/undo")
+    assert "removed new.txt" in shown(editor.calls()[0])
+    assert not (house.work / "new.txt").exists()
+
+
 def test_a_session_that_was_made_read_only_offers_no_other_mode(house, editor):
     session = house.connect().session(SCRIPT, approval="read_only")
     loaded = editor.call("load_session", cwd=str(house.work), session_id=session)

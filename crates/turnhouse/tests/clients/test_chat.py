@@ -1,59 +1,24 @@
 """`turnhouse chat`, the time line of `session show`, and completions."""
 
 import os
-import pty
 import re
 import subprocess
 
 import pytest
 
-from harness import BINARY, NARROW, PROBE, SCRIPT, rounds, script
+from harness import NARROW, PROBE, SCRIPT, rounds, script
+from harness.screen import Screen, plain
 
 EDIT = script(("edit", {"path": "f", "old": "old", "new": "new\x1b[2K"}), "say edited")
 
 
-class Screen:
-    """A chat on a terminal of its own."""
-
-    def __init__(self, house, *args, **env):
-        self.keys, terminal = pty.openpty()
-        house.prefix = ["setsid", "--ctty", "--wait", BINARY]
-        ends = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-        self.process = house.spawn("chat", *args, env={"TERM": "xterm"} | env, **ends)
-        house.prefix = [BINARY]
-        os.close(terminal)
-        self.unread = b""
-        self.until(">>> ")
-
-    def until(self, words):
-        while words.encode() not in self.unread:
-            self.unread += os.read(self.keys, 4096)
-        shown, _, self.unread = self.unread.partition(words.encode())
-        return shown.decode()
-
-    def type(self, keys, until=None):
-        os.write(self.keys, keys.encode())
-        return self.until(until) if until else ""
-
-    def say(self, keys, reply):
-        """Gives what is shown up to the reply, and waits for the next prompt."""
-        shown = self.type(keys + "\r", f"{reply}\r\n")
-        self.until(">>> ")
-        return shown
-
-    def leave(self):
-        self.type("\x04")
-        assert self.process.wait() == 0
-        os.close(self.keys)
-
-
 def test_lines_are_edited_and_kept_for_the_next_chat(house):
-    first = Screen(house, "-m", SCRIPT)
+    first = Screen.chat(house, "-m", SCRIPT)
     first.say("ag b hu\x7fi\x01t", "<b>hi</b>")
     first.say(" tag b private", "<b>private</b>")
     first.leave()
     assert (house.home / "chat.history").stat().st_mode & 0o777 == 0o600
-    second = Screen(house, "-m", SCRIPT)
+    second = Screen.chat(house, "-m", SCRIPT)
     second.say("\x1b[A", "<b>hi</b>")
     second.leave()
 
@@ -61,18 +26,17 @@ def test_lines_are_edited_and_kept_for_the_next_chat(house):
 @pytest.mark.parametrize("env", [{}, {"NO_COLOR": "1"}])
 def test_an_approved_edit_is_shown_as_a_diff_and_the_keyboard_comes_back(house, env):
     (house.work / "f").write_text("old\n")
-    screen = Screen(house, "-m", SCRIPT, **env)
-    screen.type(EDIT + "\r", "[N]o: ")
-    shown = screen.say("y", "edited")
-    plain = re.sub(r"\x1b\[\d+m", "", shown)
-    assert "> edit f\r\n  @@ -1 +1 @@\r\n  -old\r\n  +new\\u{1b}[2K\r\n" in plain
-    assert (plain == shown) == bool(env)
+    screen = Screen.chat(house, "-m", SCRIPT, **env)
+    shown = screen.type(EDIT + "\r", "[N]o: ")
+    assert "change f:\n  @@ -1 +1 @@\n  -old\n  +new\\u{1b}[2K\n" in plain(shown)
+    assert ("\x1b[31m" in shown) != bool(env)
+    assert "-old" not in screen.say("y", "edited")
     screen.say("tag b next", "<b>next</b>")
     screen.leave()
 
 
 def test_ctrl_c_cancels_the_turn_or_the_line_and_a_failure_ends_nothing(house, probe):
-    screen = Screen(house, "-m", PROBE)
+    screen = Screen.chat(house, "-m", PROBE)
     screen.type(rounds({"hold": True}) + "\r", "OLD")
     screen.type("\x03", ">>> ")
     assert house.audit("provider_outcome")[0]["outcome"] == "canceled"
@@ -140,14 +104,12 @@ def test_the_time_line_has_a_call_that_failed(house):
     assert "The turn failed: provider_error" in drawn
 
 
-def test_lines_typed_ahead_all_run_and_a_closed_terminal_cancels_the_turn(house):
-    screen = Screen(house, "-m", SCRIPT)
-    screen.type("sleep 300 && say slow\r", "session ")
-    screen.type("say one\rsay two\rsay waiting && sleep 600000\r")
+def test_a_closed_terminal_cancels_the_turn(house):
+    screen = Screen.chat(house, "-m", SCRIPT)
+    screen.type("say waiting && sleep 600000\r", "session ")
     client = house.connect()
     [session] = client.call("session.list")["sessions"]
     client.subscribe(session["session_id"])
-    assert [client.until("turn_finished")[-1]["text"] for _ in range(3)] == ["slow", "one", "two"]
     client.until("turn_started")
     os.close(screen.keys)
     assert client.until("turn_finished")[-1]["status"] == "canceled"

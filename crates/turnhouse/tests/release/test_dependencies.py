@@ -13,6 +13,7 @@ ALLOWED = {
     "gateway": {"client", "protocol"},
     "protocol": set(),
     "gate": {"home", "protocol"},
+    "undo": {"home"},
     "egress": {"gate", "process", "protocol"},
     "store": {"gate", "home", "protocol", "settings"},
     # It knows no tool by name, and no agents, SQL or sessions.

@@ -49,6 +49,7 @@ def test_search(tree, tool):
     assert (
         tool("search", pattern="needle")
         == "a.rs:2:needle é\nsrc/b.rs:1:needle\nsrc/deep/c.py:1:needle\n"
+        "[Passed over: binary (it matches, and is binary).]"
     )
     assert tool("search", pattern="^one$") == "a.rs:1:one\n"
     assert tool("search", pattern="(?i)^NEEDLE", path="src/b.rs") == "src/b.rs:1:needle\n"

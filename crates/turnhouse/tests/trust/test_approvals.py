@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 
 import pytest
 
@@ -86,7 +87,9 @@ def test_an_approval_does_not_follow_a_link_that_was_made_meanwhile(house, asked
     house.configure(f'[approval]\ndeny = ["{call[0]}(src/*)"]\nask = ["read(docs/*)"]\n')
     (house.work / "src").mkdir()
     (house.work / "src/a").write_text("old")
+    shutil.copytree(house.work / "src", house.work / "docs")
     client, request = asked(call)
+    shutil.rmtree(house.work / "docs")
     (house.work / "docs").symlink_to("src")
     answer(client, request, "allow")
     assert "forbids this call" in client.until("tool_finished")[-1]["content"]
@@ -211,7 +214,7 @@ def test_run_asks_on_the_terminal_and_takes_no_answer_that_was_typed_ahead(house
     os.write(screen, b"y\n")
     prompt = script(shell("touch a\x1b[2K"), write("b"), write("c"))
     run = house.spawn("run", "-m", SCRIPT, prompt, stdin=terminal, stderr=terminal)
-    for expected, typed in [(b"command: touch a\\u{1b}[2K", b"\ny"), (b"path: b", b"a\n")]:
+    for expected, typed in [(b"command: touch a\\u{1b}[2K", b"\ny"), (b"change b:", b"a\n")]:
         shown = b""
         while not shown.endswith(b"[N]o: "):
             shown += os.read(screen, 1000)

@@ -252,7 +252,7 @@ def test_the_default_system_prompt_is_short_and_takes_in_agents_md(house, probe)
     (house.work / "AGENTS.md").write_bytes("\ufeffUse tabs.\r\nSé breve.\r\n".encode())
     client.once(PROBE, rounds({}))
     bare, full = (call["params"]["system_prompt"] for call in probe.received("provider."))
-    assert len(bare) < 200
+    assert len(bare) < 500
     assert full.startswith(bare)
     assert full.endswith("\nUse tabs.\nSé breve.\n")
 

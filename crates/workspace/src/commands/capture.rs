@@ -27,6 +27,17 @@ impl Capture {
         self.head.len() as u64 + self.tail.written()
     }
 
+    /// The end of it. A line that is cut is left out, unless it is the only one.
+    pub(super) fn last_lines(&self, max_bytes: usize) -> String {
+        let tail = self.tail.last(max_bytes);
+        let head = &self.head[self.head.len().saturating_sub(max_bytes - tail.len())..];
+        let text = String::from_utf8_lossy(&[head, &tail].concat()).into_owned();
+        match text.trim_end().split_once('\n') {
+            Some((_, whole_lines)) if self.count() > max_bytes as u64 => whole_lines.to_owned(),
+            _ => text.trim_end().to_owned(),
+        }
+    }
+
     /// With `more_may_come`, a character that has only begun is kept for the next time.
     pub(super) fn take(&mut self, more_may_come: bool) -> String {
         let count = self.count();

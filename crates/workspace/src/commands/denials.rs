@@ -21,6 +21,9 @@ const OF_SHARED_MEMORY: [&str; 4] = [SHARED_MEMORY, "SemLock", "shm_open", "sem_
 const ADVICE: &str = "The user can allow more under [shell] in config.toml: read = [\"PATH\"], \
                       write = [\"PATH\"], network = [\"HOST:PORT\"].";
 
+const READ_ONLY_ADVICE: &str =
+    "A read_only command writes nothing but $TMPDIR, has no network, and reads no secret file.";
+
 /// `seen` are the denials that the warden and the proxy have reported.
 pub(super) fn note(
     policy: &Policy,
@@ -51,11 +54,13 @@ pub(super) fn note(
     } else if output.contains("not a git repository") && hides_repository() {
         "hides this folder's repository, which is outside it, so do not make a new one".to_owned()
     } else if is_unexplained {
-        "may have denied something: commands write only in the workspace and $TMPDIR".to_owned()
+        let usual = ": commands write only in the workspace and $TMPDIR";
+        format!("may have denied something{}", if policy.guards_times { "" } else { usual })
     } else {
         return None;
     };
-    Some(format!("The sandbox {what}. {ADVICE}"))
+    let advice = if policy.guards_times { READ_ONLY_ADVICE } else { ADVICE };
+    Some(format!("The sandbox {what}. {advice}"))
 }
 
 /// The device that a command has failed for want of, where it cannot be given one of its own.

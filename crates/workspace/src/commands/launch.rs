@@ -1,11 +1,14 @@
 //! What a command is started with: its environment, its sandbox and its way to the network.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use turnhouse_egress::{Upstream, proxy_variables};
 use turnhouse_gate::trust::HostPort;
 use turnhouse_process::{
-    Program, Stdio,
+    Program, Stdio, new_scratch,
     sandbox::{Network, PROXY},
 };
 
@@ -27,6 +30,8 @@ pub(super) struct Invocation {
     /// What the model has set.
     pub(super) env: BTreeMap<String, String>,
     pub(super) tty: bool,
+    /// Given only for a read-only command: the files that it may not read.
+    pub(super) secrets: Option<Vec<PathBuf>>,
 }
 
 pub(super) struct Launch {
@@ -44,23 +49,33 @@ impl Launch {
         granted: &Granted,
     ) -> Result<Self, OperationError> {
         scratch.create().map_err(OperationError::Io)?;
-        let mut env = environment::for_command(settings, &scratch.tmp());
+        // Other commands might run what it left in the session's, so a read-only one gets its own.
+        let tmp =
+            if invocation.secrets.is_some() { new_scratch(scratch.path()) } else { scratch.tmp() };
+        let mut env = environment::for_command(settings, &tmp);
         let mut registries = BTreeSet::new();
         // From the client's variables only: what the model sets must not widen the sandbox.
-        let sandbox = settings
-            .shell
-            .sandbox
-            .then(|| policy::for_command(settings, &env, scratch, granted))
-            .transpose()?;
-        let mut java_options = format!("\"-Djava.io.tmpdir={}\"", scratch.tmp().display());
+        let is_confined = settings.shell.sandbox || invocation.secrets.is_some();
+        let usual = match is_confined.then(|| policy::for_command(settings, &env, scratch, granted))
+        {
+            Some(Err(OperationError::Unenforceable(why))) if invocation.secrets.is_some() => {
+                return Err(OperationError::ReadOnlyUnenforceable(why));
+            }
+            usual => usual.transpose()?,
+        };
+        let writable =
+            Vec::from_iter(usual.iter().flat_map(|it| [&it.own, &it.write]).flatten().cloned());
+        let sandbox = match &invocation.secrets {
+            Some(secrets) => usual.map(|usual| policy::read_only(usual, secrets)),
+            None => usual,
+        };
+        let mut java_options = format!("\"-Djava.io.tmpdir={}\"", tmp.display());
         if let Some(policy) = &sandbox {
-            let found = Registries::of(&env, &|path| {
-                policy::is_planted(path, &[&policy.own[..], &policy.write].concat())
-            });
+            let found = Registries::of(&env, &|path| policy::is_planted(path, &writable));
             env.remove("NPM_CONFIG_USERCONFIG");
             env.extend(found.write_copies(&scratch.config()).map_err(OperationError::Io)?);
             registries = found.hosts;
-            environment::redirect_npm_cache(&mut env, policy, &scratch.tmp());
+            environment::redirect_npm_cache(&mut env, policy, &tmp);
             if let Network::Brokered(_) = policy.network {
                 env.retain(|name, _| !name.to_lowercase().ends_with("_proxy"));
                 env.extend(proxy_variables(LOCAL_HOSTS));
@@ -88,8 +103,8 @@ impl Launch {
             stdio: if invocation.tty { Stdio::Terminal } else { Stdio::OneOutput },
             sandbox,
             limits: settings.shell.limits,
-            keeps_scratch: true,
-            ..Program::on_path(&invocation.words, env, scratch.tmp())
+            keeps_scratch: invocation.secrets.is_none(),
+            ..Program::on_path(&invocation.words, env, tmp)
         };
         if let ([path, args @ ..], true) = (&invocation.words[..], invocation.is_found) {
             (program.path, program.args) = (path.into(), args.to_vec());

@@ -10,6 +10,7 @@ mod policy;
 mod process;
 mod registries;
 mod scratch;
+mod secrets;
 
 use std::{
     collections::BTreeMap,
@@ -38,6 +39,7 @@ use crate::{
     call::Terms,
     error::OperationError,
     folder::Folder,
+    local::blocking,
     operation::{Attend, Command, Shell},
     session::Granted,
     triggers::TriggerWatch,
@@ -45,7 +47,9 @@ use crate::{
 
 /// The key in a result's `display` of the files that git runs, if the command has changed any.
 pub const CHANGED_TRIGGERS: &str = "changed_git_files";
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+/// How much of the end of its output a running command shows.
+const PROGRESS_BYTES: usize = 1000;
 /// Starting the next warden takes a core, which the turn first needs for its result.
 const BEFORE_REFILL: Duration = Duration::from_millis(3);
 /// In all sessions together.
@@ -92,10 +96,15 @@ impl Commands {
         input: Shell,
         call: &Terms,
     ) -> Result<ToolOutput, OperationError> {
-        let Shell { command, background, tty } = input;
+        let Shell { command, background, tty, read_only } = input;
         let shell = find_program("bash", "/".as_ref()).unwrap_or_else(|| "/bin/sh".into());
         let words = vec![shell.display().to_string(), "-c".into(), command.clone()];
-        let invocation = Invocation { words, is_found: true, env: BTreeMap::new(), tty };
+        let settings = folder.settings().clone();
+        let secrets = match read_only {
+            true => Some(blocking(move || Ok(secrets::find(&settings)?)).await?),
+            false => None,
+        };
+        let invocation = Invocation { words, is_found: true, env: BTreeMap::new(), tty, secrets };
         if !background && !tty {
             return self.run(folder, &invocation, call).await;
         }
@@ -114,7 +123,13 @@ impl Commands {
         let words = restrictions.commands.get(&input.id).ok_or(OperationError::NoCommand)?;
         self.run(
             folder,
-            &Invocation { words: words.clone(), is_found: false, env: input.env, tty: false },
+            &Invocation {
+                words: words.clone(),
+                is_found: false,
+                env: input.env,
+                tty: false,
+                secrets: None,
+            },
             call,
         )
         .await
@@ -167,6 +182,7 @@ impl Commands {
             }
             let mut output = process.read();
             if let Some(device) = process.wanted_device(&output).map(PathBuf::from)
+                && invocation.secrets.is_none()
                 && !granted.devices.contains(&device)
                 && call
                     .limits
@@ -196,7 +212,8 @@ impl Commands {
         folder.check_root()?;
         let place = lasts.then(|| LASTING_PLACES.try_acquire()).transpose();
         let place = place.map_err(|_| OperationError::TooManyProcesses(MAX_LASTING))?;
-        let launch = Launch::prepare(invocation, folder.settings(), &self.scratch, granted)?;
+        let mut launch = Launch::prepare(invocation, folder.settings(), &self.scratch, granted)?;
+        launch.program.heartbeat = call.heartbeat.clone().filter(|_| !lasts);
         let warden = self.warden.get_or_init(SpareWarden::shared).clone();
         let (process, task) = Process::start(
             launch,
@@ -219,13 +236,17 @@ impl Commands {
     }
 }
 
-/// Resolves when the process has ended. Meanwhile it says how much that has written.
+/// Resolves when the process has ended. Meanwhile it shows the end of its output, or if it may not,
+/// how much there is.
 async fn watch(process: &Process, call: &Terms) {
     let mut reported = 0;
     while timeout(PROGRESS_EVERY, process.ending.wait()).await.is_err() {
         let count = process.output.borrow().count();
         if std::mem::replace(&mut reported, count) != count {
-            (call.limits.progress)(format!("{count} bytes of output"));
+            (call.limits.progress)(match call.limits.shows_output {
+                true => process.output.borrow().last_lines(PROGRESS_BYTES),
+                false => format!("{count} bytes of output"),
+            });
         }
     }
 }

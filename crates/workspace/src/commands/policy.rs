@@ -147,7 +147,18 @@ pub(super) fn for_command(
         network,
         terminals: true,
         shared_memory: Some(scratch.shared_memory()),
+        ..Policy::default()
     })
+}
+
+/// It reads all that the usual one reaches, but for the secrets. It writes only its own `$TMPDIR`.
+pub(super) fn read_only(usual: Policy, secrets: &[PathBuf]) -> Policy {
+    Policy {
+        read: [usual.read, usual.write, usual.own].concat(),
+        hidden: secrets.to_vec(),
+        guards_times: true,
+        ..Policy::default()
+    }
 }
 
 /// A command could turn a path in a folder that it writes into a link to anywhere.

@@ -9,11 +9,15 @@ const PATIENCE: Duration = Duration::from_millis(200);
 /// Comparing takes about thirty times this in memory.
 const MAX_COMPARED_BYTES: usize = 2 * 1024 * 1024;
 
-/// Only the stretch from the first difference to the last is compared. None if that is too long.
-pub(super) fn unified(name: &str, old: &[u8], new: &[u8]) -> Option<String> {
+/// Only the stretch from the first difference to the last is compared. None if that is too long, or
+/// is not text.
+pub(crate) fn unified(name: &str, old: &[u8], new: &[u8]) -> Option<String> {
     let (start, tail) = unchanged_ends(old, new);
     let [old_part, new_part] = [old, new].map(|file| &file[start..file.len() - tail]);
-    if old_part.len() + new_part.len() > MAX_COMPARED_BYTES {
+    if old_part.len() + new_part.len() > MAX_COMPARED_BYTES
+        || old_part.contains(&0)
+        || new_part.contains(&0)
+    {
         return None;
     }
     let [old_part, new_part] = [old_part, new_part].map(String::from_utf8_lossy);

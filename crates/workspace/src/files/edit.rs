@@ -4,24 +4,28 @@
 use std::borrow::Cow;
 
 use memchr::memmem;
-use turnhouse_protocol::extension::ToolOutput;
+use turnhouse_undo::Kind;
 
-use super::change::Change;
+use super::{
+    change::{Locked, Plan},
+    near,
+};
 use crate::{
-    call::CallLimits,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::Edit,
 };
 
-pub(crate) fn edit(
+pub(crate) fn plan_edit(
     folder: &Folder,
     path: Resolved,
     input: Edit,
-    _: &CallLimits,
-) -> Result<ToolOutput, OperationError> {
-    let change = Change::begin(folder, path, &input.path)?;
-    let (file, _) = change.old.as_ref().ok_or(OperationError::NotFound)?;
+) -> Result<Plan<'_>, OperationError> {
+    let locked = Locked::file(folder, path, &input.path)?;
+    if locked.old.state.kind() == Kind::Absent {
+        return Err(OperationError::NotFound);
+    }
+    let file = &locked.old.bytes;
     if file.contains(&0) {
         return Err(OperationError::Binary);
     }
@@ -30,7 +34,7 @@ pub(crate) fn edit(
     let starts: Vec<_> = memmem::find_iter(&view.text, &old).collect();
     let overlaps = |start: usize| memmem::find(&view.text[start + 1..], old.as_bytes()).is_some();
     match starts[..] {
-        [] => return Err(OperationError::NoMatch),
+        [] => return Err(OperationError::NoMatch(near::passage(&view.text, &old))),
         [first, ..] if !input.all && overlaps(first) => {
             return Err(OperationError::Ambiguous(starts.len().max(2)));
         }
@@ -52,7 +56,7 @@ pub(crate) fn edit(
     edited.extend_from_slice(&file[copied..]);
     let places =
         if starts.len() == 1 { "1 place".to_owned() } else { format!("{} places", starts.len()) };
-    change.commit(&edited, format!("Edited {} in {places}.", input.path))
+    locked.replace_with(edited, format!("Edited {} in {places}.", input.path))
 }
 
 struct View<'a> {

@@ -7,12 +7,14 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use turnhouse_home::text;
 use turnhouse_protocol::{Block, Document, extension::ToolOutput};
+use turnhouse_undo::Place;
 
 use crate::{
     call::CallLimits,
     error::OperationError,
     folder::{Folder, Resolved},
     operation::Read,
+    undo::ChangeLog,
 };
 
 /// In base64 this is the 5 MiB that providers take.
@@ -25,6 +27,8 @@ pub(crate) fn read(
     input: Read,
     call: &CallLimits,
 ) -> Result<ToolOutput, OperationError> {
+    // First, so that a change while it is being read counts as one that the session has not seen.
+    mark_seen(folder, &path);
     let mut file = BufReader::new(folder.open_file(&path)?.into_std());
     let Some(media_type) = attachment_type(file.fill_buf()?) else {
         return page(BufReader::new(text::decoded(file)), &input, call);
@@ -48,6 +52,28 @@ pub(crate) fn read(
     }
     let name = Path::new(&input.path).file_name().map(|name| name.to_string_lossy().into_owned());
     Ok(ToolOutput::new(vec![Block::text(caption), Block::pdf(name, data)]))
+}
+
+/// Reads a file for Turnhouse itself.
+pub(crate) fn read_text(
+    folder: &Folder,
+    path: &Resolved,
+    input: &Read,
+    call: &CallLimits,
+) -> Result<ToolOutput, OperationError> {
+    page(BufReader::new(text::decoded(folder.open_file(path)?)), input, call)
+}
+
+/// Without this mark, a later `write` is only less well guarded.
+fn mark_seen(folder: &Folder, path: &Resolved) {
+    let ChangeLog { undo, author } = folder.log();
+    let limit = folder.settings().max_file_bytes();
+    let image =
+        folder.open_parent(path).and_then(|(parent, name)| Place::new(parent, name).read(limit));
+    if let Some(image) = image.ok().filter(|image| image.state.digest.is_some()) {
+        let _ =
+            undo.mark_seen(&author.session_id, &folder.path().join(path.relative()), &image.state);
+    }
 }
 
 pub(crate) fn read_spilled(
@@ -87,7 +113,10 @@ fn page(
     let end = first.saturating_add(input.limit.unwrap_or(u64::MAX).max(1));
     let mut page = String::new();
     for number in first.. {
-        let Some(line) = next_line(&mut file, room)? else { break };
+        let Some(mut line) = next_line(&mut file, room)? else { break };
+        if input.line_numbers {
+            line.insert_str(0, &format!("{number}\t"));
+        }
         let fits = page.len() + line.len() <= room;
         if number == first && !fits {
             let next = number + 1;

@@ -27,6 +27,7 @@ use turnhouse_protocol::{
 use turnhouse_rpc::{
     CallError, Inbox, Incoming, Listener, Options, Peer, Route, nests_deeper_than,
 };
+use turnhouse_undo::Author;
 
 use super::{
     oversight::OversightServer,
@@ -38,6 +39,7 @@ use crate::{
     commands::environment,
     local::Approved,
     operation::Operation,
+    query::{Query, QueryError},
     session::Overseer,
     settings::{Remote, WorkspaceSettings},
 };
@@ -67,6 +69,7 @@ pub(super) struct Opener<'a> {
     pub(super) settings: &'a WorkspaceSettings,
     pub(super) remote: &'a Remote,
     pub(super) ids: &'a CallIds,
+    pub(super) author: &'a Author,
     pub(super) session_id: &'a str,
 }
 
@@ -143,6 +146,16 @@ impl Connection {
         self.read(self.peer.call(wire::KILL, process_id).await).await.unwrap_or(false)
     }
 
+    pub(crate) async fn ask<Q: Query>(
+        &self,
+        query: &Q,
+        remote: &Remote,
+    ) -> Result<Q::Answer, QueryError> {
+        let answer: Result<Result<_, String>, _> =
+            self.read(self.peer.call(Q::METHOD, query).await).await;
+        answer.map_err(|error| error.of(remote))?.map_err(QueryError::Refused)
+    }
+
     pub(crate) async fn run(
         &self,
         operation: &Operation,
@@ -158,6 +171,7 @@ impl Connection {
             approved,
             granted,
             max_bytes: limits.max_bytes,
+            shows_output: limits.shows_output,
             timeout,
         };
         let failed = |text: String| Ran::Done(ToolOutput::error(text.trim_end()));
@@ -209,10 +223,11 @@ impl Connection {
 
     async fn greet(
         &self,
-        &Opener { settings, remote, ids, session_id }: &Opener<'_>,
+        &Opener { settings, remote, ids, author, session_id }: &Opener<'_>,
     ) -> Result<(), LinkError> {
         let opening = Opening {
             session_id: session_id.to_owned(),
+            author: author.clone(),
             root: settings.root.clone(),
             restrictions: settings.restrictions.clone().unwrap_or_default(),
             shell: settings.shell.clone(),

@@ -6,6 +6,8 @@ use tokio::sync::Mutex;
 use tokio_util::task::TaskTracker;
 use turnhouse_protocol::{TurnError, api::ProcessInfo};
 
+use turnhouse_undo::Author;
+
 use super::connection::{Connection, Opener};
 use crate::{
     call::CallIds,
@@ -72,9 +74,10 @@ impl Link {
         settings: &WorkspaceSettings,
         remote: &Remote,
         ids: &CallIds,
+        author: &Author,
         overseer: &Arc<Overseer>,
     ) -> Result<Arc<Connection>, Unreachable> {
-        let opener = Opener { settings, remote, ids, session_id: &self.session_id };
+        let opener = Opener { settings, remote, ids, author, session_id: &self.session_id };
         let mut state = self.state.lock().await;
         let opened = match &*state {
             State::Opened(connection) if connection.is_open() => return Ok(connection.clone()),
@@ -99,7 +102,7 @@ impl Link {
         }
     }
 
-    async fn open(&self) -> Option<Arc<Connection>> {
+    pub(crate) async fn open(&self) -> Option<Arc<Connection>> {
         match &*self.state.lock().await {
             State::Opened(connection) | State::Kept(connection) if connection.is_open() => {
                 Some(connection.clone())

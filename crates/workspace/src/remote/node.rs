@@ -22,6 +22,7 @@ use turnhouse_protocol::{
     extension::{ToolOutput, ToolProgress},
 };
 use turnhouse_rpc::{CallError, Inbox, Incoming, Peer, RemoteError, RequestId};
+use turnhouse_undo::Undo;
 
 use super::{
     oversight::RemoteOverseer,
@@ -37,7 +38,9 @@ use crate::{
     folder::Folder,
     local,
     operation::Operation,
+    query::{self, FindInstructions, PreviewCall, Query},
     settings::{SecretFiles, WorkspaceSettings},
+    undo::{ChangeLog, ListChanges, RewindFiles},
 };
 
 /// Begins the name of a session's temporary folder, which its next link finds again.
@@ -50,6 +53,7 @@ pub struct Node {
     pub home: Home,
     pub policy: NodePolicy,
     pub key_files: Vec<PathBuf>,
+    pub undo: Arc<Undo>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -122,6 +126,8 @@ pub async fn serve(node: Node) {
             commands.remove_scratch().await;
         }
     }
+    // Nothing else runs here that could. What is left undone, the next node does.
+    let _ = server.node.undo.prune();
 }
 
 impl Server {
@@ -141,7 +147,11 @@ impl Server {
                             Ok(()) => continue,
                             Err(refusal) => Err(refused(refusal)),
                         },
-                        _ => Err(RemoteError::method_not_found()),
+                        other => match self.start_query(other, &id, &params) {
+                            Some(Ok(())) => continue,
+                            Some(Err(refusal)) => Err(refused(refusal)),
+                            None => Err(RemoteError::method_not_found()),
+                        },
                     };
                     let _ = self.peer.respond(&id, answer).await;
                 }
@@ -189,6 +199,37 @@ impl Server {
         commands.kill(&id).await
     }
 
+    /// None if the method is no query's.
+    fn start_query(
+        self: &Arc<Self>,
+        method: &str,
+        id: &RequestId,
+        params: &RawValue,
+    ) -> Option<Result<(), RequestError>> {
+        Some(match method {
+            PreviewCall::METHOD => self.answer::<PreviewCall>(id, params),
+            FindInstructions::METHOD => self.answer::<FindInstructions>(id, params),
+            ListChanges::METHOD => self.answer::<ListChanges>(id, params),
+            RewindFiles::METHOD => self.answer::<RewindFiles>(id, params),
+            _ => return None,
+        })
+    }
+
+    fn answer<Q: Query>(
+        self: &Arc<Self>,
+        id: &RequestId,
+        params: &RawValue,
+    ) -> Result<(), RequestError> {
+        let query: Q = parse(params)?;
+        let folder = self.folder.lock().clone().ok_or(RequestError::Order)?;
+        let (peer, id) = (self.peer.clone(), id.clone());
+        self.calls.spawn(async move {
+            let answer = query::answer(&folder, query).await.map_err(|error| error.to_string());
+            let _ = peer.respond(&id, Ok(json!(answer))).await;
+        });
+        Ok(())
+    }
+
     fn start(self: &Arc<Self>, id: &RequestId, params: &RawValue) -> Result<(), RequestError> {
         let (request, stop): (Request, _) = (parse(params)?, self.ending.child_token());
         let folder = self.folder.lock().clone().ok_or(RequestError::Order)?;
@@ -221,8 +262,16 @@ impl Server {
         id: &RequestId,
         stop: CancellationToken,
     ) -> Outcome {
-        let Request { ids, tool, input, approved, mut granted, max_bytes, timeout: limit } =
-            request;
+        let Request {
+            ids,
+            tool,
+            input,
+            approved,
+            mut granted,
+            max_bytes,
+            shows_output,
+            timeout: limit,
+        } = request;
         granted.devices.retain(|device| self.node.policy.allows_writing(device));
         granted.has_hosts &= self.node.policy.allows_network();
         let operation = match Operation::parse(tool, input) {
@@ -243,8 +292,9 @@ impl Server {
         let asked_bytes =
             folder.restrictions().and_then(|it| it.max_output_bytes).unwrap_or(max_bytes);
         let max_bytes = max_bytes.min(asked_bytes).min(own_bytes);
-        let limits = CallLimits { max_bytes, stop: stop.clone(), progress };
-        let call = Terms { limits, ids, granted, oversight: self.overseer.clone() };
+        let limits = CallLimits { max_bytes, stop: stop.clone(), progress, shows_output };
+        let call =
+            Terms { limits, ids, granted, oversight: self.overseer.clone(), heartbeat: None };
         let limit = folder.restrictions().and_then(|it| it.timeout).unwrap_or(limit).min(limit);
         let mut running = pin!(local::perform(folder, commands, operation, &approved, call));
         let in_time = self.overseer.clock.within(limit, &mut running).await;
@@ -273,7 +323,7 @@ impl Server {
 
 impl Node {
     fn open(&self, opening: Opening) -> Result<Folder, RequestError> {
-        let Opening { root, mut restrictions, mut shell, secret_files, env, .. } = opening;
+        let Opening { author, root, mut restrictions, mut shell, secret_files, env, .. } = opening;
         for paths in [&mut shell.read, &mut shell.write] {
             *paths = paths.iter().filter_map(|path| paths::expand(path.to_str()?)).collect();
         }
@@ -299,8 +349,11 @@ impl Node {
             key_variables: Vec::new(),
             key_files: self.key_files.clone(),
             remote: None,
+            instructions: PathBuf::new(),
+            // The daemon marks each such command itself.
+            is_read_only: false,
         };
-        match Folder::open(settings) {
+        match Folder::open(settings, ChangeLog { undo: self.undo.clone(), author }) {
             Ok(folder) if self.policy.allows_root(folder.path()) => Ok(folder),
             Ok(_) => Err(RequestError::NotWithinRoots(root)),
             Err(source) => Err(RequestError::Root { root, source }),

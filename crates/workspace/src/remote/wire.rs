@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use turnhouse_protocol::{api::Environment, extension::ToolOutput};
 use turnhouse_rpc::{Framing, Options};
+use turnhouse_undo::Author;
 
 use crate::{
     call::{CallIds, Target},
@@ -47,6 +48,8 @@ pub(super) struct Greeting {
 pub(super) struct Opening {
     /// Names the temporary folder, which outlasts the link.
     pub(super) session_id: String,
+    /// Whose the changes are that are made from now on.
+    pub(super) author: Author,
     pub(super) root: PathBuf,
     pub(super) restrictions: Restrictions,
     /// With its paths as they were written, since `~` is the node's.
@@ -66,6 +69,7 @@ pub(super) struct Request {
     pub(super) approved: Approved,
     pub(super) granted: Granted,
     pub(super) max_bytes: usize,
+    pub(super) shows_output: bool,
     pub(super) timeout: Duration,
 }
 

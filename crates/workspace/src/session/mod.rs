@@ -25,6 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 use turnhouse_gate::Gate;
 use turnhouse_process::new_scratch;
 use turnhouse_protocol::api::ProcessInfo;
+use turnhouse_undo::Undo;
 pub use widening::Widening;
 
 use crate::{commands::Commands, remote::Link};
@@ -32,6 +33,7 @@ use crate::{commands::Commands, remote::Link};
 /// Those of all sessions, by the session's id.
 pub struct ShellSessions {
     gate: Arc<Gate>,
+    undo: Arc<Undo>,
     open: Mutex<HashMap<String, Open>>,
 }
 
@@ -48,6 +50,8 @@ pub(crate) struct ShellSession {
     pub(crate) link: Link,
     /// How many calls are running in it.
     calls: watch::Sender<usize>,
+    /// Whether a call of the running turn may have changed a file.
+    has_changes: AtomicBool,
     /// Until a command has run, it has nothing to keep after the turn.
     is_kept: AtomicBool,
 }
@@ -63,8 +67,13 @@ pub struct ShellHandle {
 pub(crate) struct InUse(pub(crate) Arc<ShellSession>);
 
 impl ShellSessions {
-    pub fn new(gate: Arc<Gate>) -> Arc<Self> {
-        Arc::new(Self { gate, open: Mutex::default() })
+    pub fn new(gate: Arc<Gate>, undo: Arc<Undo>) -> Arc<Self> {
+        Arc::new(Self { gate, undo, open: Mutex::default() })
+    }
+
+    /// Where the changes to this machine's folders are recorded.
+    pub fn undo(&self) -> &Arc<Undo> {
+        &self.undo
     }
 
     pub fn of(self: &Arc<Self>, session_id: &str) -> ShellHandle {
@@ -88,6 +97,13 @@ impl ShellHandle {
     pub async fn kill(&self, process_id: &str) -> bool {
         let Some(session) = self.get() else { return false };
         session.commands.kill(process_id).await || session.link.kill(process_id).await
+    }
+
+    /// Whether a call may have changed a file since this was last asked, and the answer is within reach.
+    pub(crate) async fn take_has_changes(&self, is_remote: bool) -> bool {
+        let Some(session) = self.get() else { return false };
+        session.has_changes.swap(false, Relaxed)
+            && (!is_remote || session.link.open().await.is_some())
     }
 
     /// Closes the link to a node, unless a process there depends on it.
@@ -115,6 +131,7 @@ impl ShellHandle {
                 commands: Commands::new(new_scratch(scratch)),
                 link: Link::new(self.session_id.clone()),
                 calls: watch::Sender::new(0),
+                has_changes: false.into(),
                 is_kept: false.into(),
             });
             let timer = end_when_idle(
@@ -127,6 +144,10 @@ impl ShellHandle {
         });
         open.session.calls.send_modify(|calls| *calls += 1);
         InUse(open.session.clone())
+    }
+
+    pub(crate) fn undo(&self) -> &Arc<Undo> {
+        &self.all.undo
     }
 
     fn get(&self) -> Option<Arc<ShellSession>> {
@@ -145,6 +166,10 @@ impl ShellSession {
 }
 
 impl InUse {
+    pub(crate) fn expect_changes(&self) {
+        self.0.has_changes.store(true, Relaxed);
+    }
+
     pub(crate) fn keep(&self) {
         self.0.is_kept.store(true, Relaxed);
     }

@@ -1,7 +1,7 @@
 //! The small languages of config.toml, and the helpers that word its errors.
 #![no_main]
 
-#[path = "../../../../crates/engine/src/rules.rs"]
+#[path = "../../../../crates/engine/src/rules/mod.rs"]
 mod rules;
 
 use rules::{Rule, Rules, Ruling, Subject};
@@ -9,6 +9,9 @@ use turnhouse_home::{template, text};
 
 fn approval_rules(input: &str) {
     let (rule, command) = input.split_once('\n').unwrap_or((input, input));
+    for part in rules::command_line::plain_commands(command).unwrap_or_default() {
+        assert!(rules::command_line::prefix(part).is_none_or(|prefix| part.starts_with(&prefix)));
+    }
     let Ok(rule) = rule.parse::<Rule>() else { return };
     let mut rules = Rules { allow: vec![rule.clone()], ..Rules::default() };
     if rules.ruling(["shell"; 2], Subject::CommandLine, command).is_some() {

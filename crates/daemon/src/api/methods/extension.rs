@@ -1,10 +1,10 @@
-//! `extension.*`, and `tool.list`, which asks extensions for their tools.
+//! `extension.*`, and `tool.list` and `command.list`, which have what extensions offer.
 
 use std::sync::Arc;
 
 use turnhouse_protocol::api::{
-    ExtensionDetails, ExtensionGet, ExtensionInvoke, ExtensionList, ExtensionReload, Extensions,
-    Invoked, Reloaded, ToolList, Tools,
+    CommandInfo, CommandList, Commands, ExtensionDetails, ExtensionGet, ExtensionInvoke,
+    ExtensionList, ExtensionReload, ExtensionState, Extensions, Invoked, Reloaded, ToolList, Tools,
 };
 
 use crate::{
@@ -22,6 +22,7 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(get)?;
     table.method(reload)?;
     table.method(invoke)?;
+    table.method(list_commands)?;
     table.method(list_tools)
 }
 
@@ -60,6 +61,36 @@ async fn invoke(
 ) -> Result<Invoked, ApiError> {
     params.cwd = params.cwd.map(validate::folder).transpose()?;
     Ok(caller.wait(daemon.host.invoke(&params)).await??)
+}
+
+async fn list_commands(
+    daemon: Arc<Daemon>,
+    _: CommandList,
+    caller: Caller,
+) -> Result<Commands, ApiError> {
+    let mut listed = Commands::default();
+    let mut add = |name, extension, description| {
+        let mut command = CommandInfo::default();
+        command.name = name;
+        command.extension = extension;
+        command.description = description;
+        listed.commands.push(command);
+    };
+    for workflow in daemon.turns.tools().services().library.index().workflows {
+        add(workflow.name, None, workflow.description);
+    }
+    for extension in caller.wait(daemon.host.extensions()).await? {
+        use ExtensionState::{Disabled, Invalid, Untrusted};
+        if !extension.bundled
+            && !matches!(extension.state, Untrusted | Disabled | Invalid)
+            && let Ok(details) = daemon.host.details(&extension.id, false).await
+        {
+            for name in details.commands {
+                add(name, Some(extension.id.clone()), format!("A command of {}", extension.id));
+            }
+        }
+    }
+    Ok(listed)
 }
 
 async fn list_tools(

@@ -3,6 +3,7 @@
 //! A method's params and result are declared in `turnhouse_protocol::api`. Here it is an `async fn`
 //! that takes those params, and a line in its file's `register`.
 
+mod approval;
 mod audit;
 mod daemon;
 mod extension;
@@ -13,6 +14,7 @@ mod store;
 mod stream;
 mod subscribe;
 mod turn;
+mod undo;
 
 use std::sync::Arc;
 
@@ -27,6 +29,8 @@ pub(super) fn all(daemon: Arc<Daemon>) -> Result<Methods, RegisterMethodError> {
     session::register(&mut table)?;
     subscribe::register(&mut table)?;
     turn::register(&mut table)?;
+    approval::register(&mut table)?;
+    undo::register(&mut table)?;
     model::register(&mut table)?;
     stream::register(&mut table)?;
     extension::register(&mut table)?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use turnhouse_protocol::api::{
-    Processes, SessionCreate, SessionDelete, SessionFork, SessionGet, SessionKill, SessionList,
-    SessionPage, SessionProcesses, SessionRef, Sessions,
+    Processes, SessionCreate, SessionDelete, SessionFork, SessionGet, SessionInfo, SessionKill,
+    SessionList, SessionPage, SessionProcesses, SessionRef, SessionUpdate, Sessions,
 };
 use turnhouse_settings::Settings;
 use turnhouse_workspace::repository_top;
@@ -23,6 +23,7 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(create)?;
     table.method(get)?;
     table.method(list)?;
+    table.method(update)?;
     table.method(fork)?;
     table.method(processes)?;
     table.method(kill)?;
@@ -48,6 +49,8 @@ async fn create(
         workspace: params.workspace,
         model,
         system: params.system,
+        append_system: params.append_system,
+        plan: false,
         sampling: params.sampling.unwrap_or_default(),
         effort: params.effort,
         fallback_models: params.fallback_models,
@@ -58,6 +61,8 @@ async fn create(
         allow_hosts: validate::hosts(&params.allow_hosts)?,
         add_dirs: validate::added_folders(&params.add_dirs, &daemon.home)?,
         profile: None,
+        approval_was_changed: false,
+        metadata: None,
     };
     Ok(SessionRef::new(caller.overlap(daemon.sessions.create(settings, params.env)).await?))
 }
@@ -66,7 +71,17 @@ async fn get(daemon: Arc<Daemon>, params: SessionGet, _: Caller) -> Result<Sessi
     Ok(daemon.sessions.get(&params.session_id.into(), params.after.unwrap_or(0)).await?)
 }
 
+async fn update(
+    daemon: Arc<Daemon>,
+    params: SessionUpdate,
+    _: Caller,
+) -> Result<SessionInfo, ApiError> {
+    validate::update(&params)?;
+    Ok(daemon.sessions.update(params).await?)
+}
+
 async fn list(daemon: Arc<Daemon>, params: SessionList, _: Caller) -> Result<Sessions, ApiError> {
+    validate::listing(&params)?;
     Ok(daemon.sessions.list(params).await?)
 }
 

@@ -6,13 +6,12 @@ use turnhouse_engine::{TurnId, schema::OutputSchema};
 use turnhouse_protocol::{
     TurnResult,
     api::{
-        ApprovalAnswer, Decision, SessionCompact, TurnCancel, TurnRef, TurnRun, TurnStart,
-        TurnSteer, TurnWait, WorkflowRun, WorkflowStart,
+        SessionCompact, TurnCancel, TurnRef, TurnRun, TurnStart, TurnSteer, TurnWait, WorkflowRun,
+        WorkflowStart,
     },
 };
-use turnhouse_sessions::{Role, TurnRequest, Work};
+use turnhouse_sessions::{TurnRequest, Work};
 use turnhouse_settings::Settings;
-use turnhouse_workspace::session::Widening;
 
 use crate::{
     api::{
@@ -30,7 +29,6 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(wait)?;
     table.method(cancel)?;
     table.method(steer)?;
-    table.method(answer_approval)?;
     table.method(compact)?;
     table.method(start_workflow)?;
     table.method(run_workflow)
@@ -71,29 +69,6 @@ async fn steer(daemon: Arc<Daemon>, params: TurnSteer, _: Caller) -> Result<Turn
     Ok(TurnRef::new(params.turn_id))
 }
 
-async fn answer_approval(
-    daemon: Arc<Daemon>,
-    params: ApprovalAnswer,
-    caller: Caller,
-) -> Result<ApprovalAnswer, ApiError> {
-    let request = daemon.sessions.request(&params.approval_id).await?;
-    // A client that allows whatever it sees must gain nothing by that.
-    if request.widens && caller.role.lock().is_some_and(|role| role < Role::Widener) {
-        return Err(ApiError::NoWidener);
-    }
-    if params.decision == Decision::AllowProject {
-        let no_project =
-            || ApiError::Params("allow_project is only for a request that has a `project`".into());
-        let (project, widening) =
-            request.project.as_ref().zip(Widening::asked_by(&request)).ok_or_else(no_project)?;
-        daemon.widen_project(project, &widening)?;
-    }
-    let by = caller.pid.map_or("client".into(), |pid| format!("client:{pid}"));
-    let answer = turnhouse_engine::ApprovalAnswer { decision: params.decision, by };
-    daemon.sessions.answer(&params.approval_id, answer).await?;
-    Ok(params)
-}
-
 async fn compact(
     daemon: Arc<Daemon>,
     params: SessionCompact,
@@ -125,7 +100,7 @@ async fn run_workflow(
 }
 
 /// Starts a turn, and gives its id once it is on disk.
-async fn accept(
+pub(super) async fn accept(
     daemon: &Daemon,
     request: TurnRequest,
     caller: &Caller,
@@ -135,7 +110,7 @@ async fn accept(
 }
 
 /// The result may be large, so it is fetched only after the wait.
-async fn result(
+pub(super) async fn result(
     daemon: &Daemon,
     turn_id: &TurnId,
     caller: &Caller,
@@ -146,10 +121,17 @@ async fn result(
 
 fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, ApiError> {
     validate::turn(&params)?;
+    if params.plan && params.stages.is_some() {
+        return Err(ApiError::Params(
+            "with stages, set their confirm_plan in place of plan".into(),
+        ));
+    }
     let output_schema = params.output_schema.map(OutputSchema::new).transpose();
     let settings = Settings {
         model: params.model,
         system: params.system,
+        append_system: params.append_system,
+        plan: params.plan,
         sampling: params.sampling.unwrap_or_default(),
         effort: params.effort,
         fallback_models: params.fallback_models,
@@ -164,6 +146,8 @@ fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, Api
         inspect_only: false,
         limits: None,
         profile: None,
+        approval_was_changed: false,
+        metadata: None,
     };
     Ok(TurnRequest {
         session_id: params.session_id.into(),

@@ -1,9 +1,10 @@
 use std::{
+    ffi::{CStr, OsStr},
     fs::{self, File},
     io,
     os::{
         fd::{AsRawFd, BorrowedFd, OwnedFd},
-        unix::fs::FileExt,
+        unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
 };
@@ -79,6 +80,33 @@ impl Caller<'_> {
             rustix::fs::open(&target, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
         Ok(Pinned { real: fs::read_link(&handle)?, handle, _file: file })
+    }
+
+    /// As `pin`, from the arguments of a call such as `fchmodat`. `path` is an address in its memory.
+    pub(super) fn pin_named(
+        &self,
+        folder: i32,
+        path: Option<u64>,
+        flags: i32,
+    ) -> io::Result<Pinned> {
+        match path.map(|address| self.read_path(address)).transpose()? {
+            Some(path) if !path.as_os_str().is_empty() => {
+                let follows = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
+                self.pin(
+                    folder,
+                    Some(&path),
+                    if follows { OFlags::empty() } else { OFlags::NOFOLLOW },
+                )
+            }
+            Some(_) if flags & libc::AT_EMPTY_PATH == 0 => Err(Errno::NOENT.into()),
+            _ => self.pin(folder, None, OFlags::empty()),
+        }
+    }
+
+    fn read_path(&self, address: u64) -> io::Result<PathBuf> {
+        let bytes = self.read(address, libc::PATH_MAX as usize)?;
+        let path = CStr::from_bytes_until_nul(&bytes).map_err(|_| Errno::NAMETOOLONG)?;
+        Ok(OsStr::from_bytes(path.to_bytes()).into())
     }
 
     fn in_proc(&self) -> PathBuf {

@@ -7,6 +7,7 @@
 mod caller;
 mod modes;
 mod sockets;
+mod times;
 
 use std::{
     io,
@@ -54,7 +55,7 @@ impl<E: Into<io::Error>> From<E> for BrokerError {
 /// The warden's end of a child's seccomp filter.
 pub(crate) struct Broker {
     listener: OwnedFd,
-    /// The canonical folders and files in which the child may change modes.
+    /// The canonical folders and files in which the child may change modes and times.
     writable: Vec<PathBuf>,
     /// Those in which it may use Unix sockets.
     own: Vec<PathBuf>,
@@ -125,6 +126,7 @@ impl Broker {
             libc::SYS_connect => self.connect(caller),
             libc::SYS_bind => self.bind(caller),
             libc::SYS_listen => self.listen(caller),
+            libc::SYS_utimensat => times::change(caller, &self.writable),
             libc::SYS_ioctl => open_terminal(caller, first, third),
             libc::SYS_setpriority | libc::SYS_ioprio_set => within_the_tree(second as i32),
             // Of a group, its leader.

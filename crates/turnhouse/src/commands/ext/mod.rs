@@ -222,7 +222,7 @@ pub(super) fn denial_advice(id: &str) -> String {
     )
 }
 
-fn print_invoked(invoked: Invoked, json: bool) -> Result<(), Failure> {
+pub(super) fn print_invoked(invoked: Invoked, json: bool) -> Result<(), Failure> {
     if json {
         terminal::json(&invoked)?;
     } else {

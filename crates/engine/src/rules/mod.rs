@@ -1,17 +1,12 @@
 //! The `[approval]` rules of the config: `TOOL`, or `TOOL(PATTERN)`, with `*` and `?` as wildcards.
 
+pub(crate) mod command_line;
+
 use std::{fmt, str::FromStr};
 
 use wildmatch::WildMatch;
 
-/// With one of these, a command line can do more than its first words say.
-const SHELL_SYNTAX: [char; 10] = [';', '&', '|', '\n', '`', '$', '<', '>', '(', ')'];
-
-/// Words that come before a command without being it.
-const LEAD_INS: [&str; 14] = [
-    "if", "then", "elif", "else", "while", "until", "do", "{", "!", "time", "exec", "env",
-    "command", "xargs",
-];
+const READ: &str = "read";
 
 /// What the pattern of a rule for a tool is matched against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +17,8 @@ pub enum Subject {
     Path,
     /// A shell's command line, which may hold several commands.
     CommandLine,
+    /// What is typed to a process, which may be a shell or any other program.
+    Typing,
 }
 
 #[derive(Clone, Default)]
@@ -45,7 +42,8 @@ pub struct InvalidRule;
 
 /// The rule that applies to a call.
 pub enum Ruling<'a> {
-    Allow(&'a Rule),
+    /// There are several if they allow a command line between them.
+    Allow(Vec<&'a Rule>),
     Ask(&'a Rule),
     Deny(&'a Rule),
 }
@@ -53,27 +51,46 @@ pub enum Ruling<'a> {
 impl Rules {
     /// Deny wins over ask, and ask over allow. `names` are the tool's name and its runtime name.
     ///
-    /// A restriction holds for any command in a command line, but a permission covers a line with
-    /// several only if it names that whole line exactly.
+    /// A restriction holds for any command in a command line. A permission has to cover each of them.
     pub fn ruling(&self, names: [&str; 2], kind: Subject, subject: &str) -> Option<Ruling<'_>> {
-        let is_command_line = kind == Subject::CommandLine;
-        let is_compound = is_command_line && subject.contains(SHELL_SYNTAX);
-        let commands = if is_command_line { commands_in(subject) } else { Vec::new() };
+        let has_restrictions = !(self.deny.is_empty() && self.ask.is_empty());
+        let commands = match kind {
+            Subject::CommandLine | Subject::Typing if has_restrictions => {
+                command_line::possible_commands(subject)
+            }
+            _ => Vec::new(),
+        };
         let restricts = |rule: &&Rule| {
             rule.applies(names, |pattern| {
                 pattern.matches(subject) || commands.iter().any(|command| pattern.matches(command))
             })
         };
-        let permits = |rule: &&Rule| {
-            rule.applies(names, |pattern| match is_compound {
-                true => pattern.pattern() == subject,
-                false => pattern.matches(subject),
-            })
+        let permitting =
+            |part: &str| self.allow.iter().find(|rule| rule.permits(names, kind, part));
+        let permitted = || {
+            if let Some(rule) = permitting(subject) {
+                return Some(vec![rule]);
+            }
+            let is_worth_parsing = kind == Subject::CommandLine && !self.allow.is_empty();
+            let parts = is_worth_parsing.then(|| command_line::plain_commands(subject))??;
+            let mut rules = parts.into_iter().map(permitting).collect::<Option<Vec<_>>>()?;
+            rules.dedup_by_key(|rule| &rule.text);
+            Some(rules)
         };
         let denied = self.deny.iter().find(restricts).map(Ruling::Deny);
         denied
             .or_else(|| self.ask.iter().find(restricts).map(Ruling::Ask))
-            .or_else(|| self.allow.iter().find(permits).map(Ruling::Allow))
+            .or_else(|| permitted().map(Ruling::Allow))
+    }
+
+    /// A rule that keeps the `read` tool from some file, which a command could read all the same.
+    pub(crate) fn restriction_on_reading(&self) -> Option<&Rule> {
+        self.deny.iter().chain(&self.ask).find(|rule| rule.tool.matches(READ))
+    }
+
+    /// What they say of reading this path.
+    pub(crate) fn on_reading(&self, path: &str) -> Option<Ruling<'_>> {
+        self.ruling([READ; 2], Subject::Path, path)
     }
 }
 
@@ -87,17 +104,23 @@ impl Rule {
         self.pattern.as_ref().map(WildMatch::pattern)
     }
 
+    /// As an `allow` rule. A wildcard never stretches over more than one command.
+    pub(crate) fn permits(&self, names: [&str; 2], kind: Subject, subject: &str) -> bool {
+        let is_one_command = || match kind {
+            Subject::CommandLine => {
+                command_line::plain_commands(subject).is_some_and(|it| it == [subject])
+            }
+            Subject::Typing => !subject.contains(command_line::SHELL_SYNTAX),
+            Subject::Text | Subject::Path => true,
+        };
+        self.applies(names, |pattern| {
+            pattern.pattern() == subject || pattern.matches(subject) && is_one_command()
+        })
+    }
+
     fn applies(&self, names: [&str; 2], covers: impl Fn(&WildMatch) -> bool) -> bool {
         names.iter().any(|name| self.tool.matches(name)) && self.pattern.as_ref().is_none_or(covers)
     }
-}
-
-/// The simple commands of a command line, with one space between their words.
-fn commands_in(line: &str) -> Vec<String> {
-    let is_lead_in = |word: &&str| LEAD_INS.contains(word) || word.contains('=');
-    let command =
-        |part: &str| Vec::from_iter(part.split_whitespace().skip_while(is_lead_in)).join(" ");
-    line.split(SHELL_SYNTAX).map(command).collect()
 }
 
 impl FromStr for Rule {
@@ -134,7 +157,7 @@ mod tests {
             deny: parse(&["sh(rm *)", "put(src/keys/*)", "acme_drop"]),
         };
         match rules.ruling(names, kind, subject) {
-            Some(Ruling::Allow(rule)) => format!("allow {rule}"),
+            Some(Ruling::Allow(rules)) => format!("allow {}", rules[0]),
             Some(Ruling::Ask(rule)) => format!("ask {rule}"),
             Some(Ruling::Deny(rule)) => format!("deny {rule}"),
             None => "none".into(),
@@ -142,11 +165,14 @@ mod tests {
     }
 
     #[test]
-    fn a_command_line_is_restricted_by_any_part_and_permitted_only_whole() {
+    fn a_command_line_is_restricted_by_any_part_and_permitted_only_in_every_part() {
         let rows = [
             ("git status", "allow sh(git *)"),
             ("git push origin", "ask sh(git push*)"),
             ("git status; curl x", "none"),
+            ("git add . && git log 2>&1 | git column", "allow sh(git *)"),
+            ("git commit -m 'a; b (c)'", "allow sh(git *)"),
+            ("git add . && git 'push'", "ask sh(git push*)"),
             ("git log $(whoami)", "none"),
             ("git log > file", "none"),
             ("make && make test", "allow sh(make && make test)"),

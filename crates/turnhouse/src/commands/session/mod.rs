@@ -1,37 +1,65 @@
 //! `turnhouse session`: listing, showing, following and managing sessions.
 
+mod list;
+mod show;
+
 use clap::Subcommand;
 use serde_json::json;
 use turnhouse_client::Client;
 use turnhouse_home::Home;
 use turnhouse_protocol::{
-    BlockKind, Content, EventKind, Message, ModelId, Role, SummarySource,
+    EventKind, ModelId, SummarySource,
     api::{
-        Environment, SessionCompact, SessionDelete, SessionFork, SessionGet, SessionInfo,
-        SessionKill, SessionList, SessionProcesses, SessionSubscribe, TurnCancel, TurnSteer,
-        TurnWait,
+        Environment, SessionCompact, SessionDelete, SessionDiff, SessionFork, SessionGet,
+        SessionInfo, SessionKill, SessionProcesses, SessionRewind, SessionSubscribe, SessionUpdate,
+        TurnCancel, TurnSteer, TurnWait,
     },
 };
 
+pub(crate) use self::list::{ListArgs, list, list_all};
+use self::show::{export, show};
 use crate::{
     connect,
     failure::Failure,
     ui::{
-        approver::Approver,
-        terminal,
-        timeline::Timeline,
+        changes, terminal,
         transcript::{self, Transcript},
+        watcher::{Happening, Watcher},
     },
 };
 
 #[derive(Subcommand)]
 pub(crate) enum SessionCommand {
-    /// List sessions, newest first
-    List {
-        /// Only this session's child agents
-        #[arg(long, value_name = "SESSION")]
-        parent: Option<String>,
+    /// List or search sessions, newest first
+    List(ListArgs),
+    /// Show what a session has changed in its files
+    Diff {
+        session: String,
+        /// Only this turn's changes
+        #[arg(long)]
+        turn: Option<String>,
+        /// List the files, without their diffs
+        #[arg(long)]
+        name_only: bool,
     },
+    /// Undo a session's last turn: its changes to files, and its messages
+    Rewind {
+        session: String,
+        /// Undo this turn, and all after it
+        #[arg(long)]
+        turn: Option<String>,
+        /// Undo the last rewind instead
+        #[arg(long, conflicts_with_all = ["turn", "files", "conversation"])]
+        redo: bool,
+        /// Only put the files back
+        #[arg(long)]
+        files: bool,
+        /// Only take the messages out of the history
+        #[arg(long)]
+        conversation: bool,
+    },
+    /// Give a session another title
+    Rename { session: String, title: String },
     /// Show a session's messages, and a turn's calls on a time line
     Show {
         session: String,
@@ -75,10 +103,58 @@ pub(crate) enum SessionCommand {
     Delete { session: String },
 }
 
-pub(crate) async fn run(home: &Home, command: SessionCommand, json: bool) -> Result<(), Failure> {
+impl SessionCommand {
+    /// As it was typed, which may be only the start of an id.
+    fn session(&mut self) -> Option<&mut String> {
+        match self {
+            Self::List(_) => None,
+            Self::Diff { session, .. }
+            | Self::Rewind { session, .. }
+            | Self::Rename { session, .. }
+            | Self::Show { session, .. }
+            | Self::Attach { session }
+            | Self::Result { session }
+            | Self::Steer { session, .. }
+            | Self::Cancel { session }
+            | Self::Ps { session }
+            | Self::Kill { session, .. }
+            | Self::Fork { session, .. }
+            | Self::Compact { session, .. }
+            | Self::Export { session }
+            | Self::Delete { session } => Some(session),
+        }
+    }
+}
+
+pub(crate) async fn run(
+    home: &Home,
+    mut command: SessionCommand,
+    json: bool,
+) -> Result<(), Failure> {
     let client = &connect::client(home).await?;
+    // One that cannot be read may still be deleted by its whole id.
+    if let Some(session) = command.session().filter(|id| id.parse::<uuid::Uuid>().is_err()) {
+        *session = info(client, session).await?.session_id;
+    }
     match command {
-        SessionCommand::List { parent } => list(client, parent, json).await,
+        SessionCommand::List(args) => list(client, args, json).await,
+        SessionCommand::Diff { session, turn, name_only } => {
+            diff(client, session, turn, name_only, json).await
+        }
+        SessionCommand::Rewind { session, turn, redo, files, conversation } => {
+            let mut request = SessionRewind::new(session);
+            request.turn_id = turn;
+            request.redo = redo;
+            request.files = Some(files || !conversation);
+            request.conversation = Some(conversation || !files);
+            rewind(client, request, json).await
+        }
+        SessionCommand::Rename { session, title } => {
+            let mut update = SessionUpdate::new(session);
+            update.title = Some(title);
+            let info = client.call(&update).await?;
+            Ok(terminal::report(json, &info, format!("renamed {}", info.session_id))?)
+        }
         SessionCommand::Show { session, turn } => show(client, session, turn, json).await,
         SessionCommand::Attach { session } => attach(client, &session, json).await,
         SessionCommand::Result { session } => result(client, &session, json).await,
@@ -118,33 +194,28 @@ pub(crate) async fn info(client: &Client, session: &str) -> Result<SessionInfo, 
     Ok(client.call(&get).await?.info)
 }
 
-async fn list(client: &Client, parent: Option<String>, json: bool) -> Result<(), Failure> {
-    let mut request = SessionList::default();
-    request.parent_id = parent;
-    let mut all = client.call(&request).await?;
-    while all.next.is_some() {
-        request.after = all.next;
-        let page = client.call(&request).await?;
-        all.sessions.extend(page.sessions);
-        all.next = page.next;
-    }
-    if json {
-        return Ok(terminal::json(&all)?);
-    }
-    let rows = all.sessions.into_iter().map(|session| {
-        let state = if session.active_turns.is_empty() { "idle" } else { "running" };
-        let model = session.model.map(String::from).unwrap_or_default();
-        let agent = session.parent_id.map(|_| session.profile.unwrap_or_else(|| "agent".into()));
-        let agent = agent.map(|profile| format!("({profile}) ")).unwrap_or_default();
-        [
-            session.session_id,
-            session.created_at,
-            state.into(),
-            model,
-            terminal::one_line(&(agent + &session.title), 48),
-        ]
-    });
-    Ok(terminal::table(["SESSION", "CREATED", "STATE", "MODEL", "PROMPT"], rows)?)
+pub(super) async fn diff(
+    client: &Client,
+    session: String,
+    turn: Option<String>,
+    names_only: bool,
+    json: bool,
+) -> Result<(), Failure> {
+    let mut request = SessionDiff::new(session);
+    request.turn_id = turn;
+    request.env = Some(Environment::current());
+    let changed = client.call(&request).await?;
+    Ok(if json { terminal::json(&changed) } else { changes::print(&changed, names_only) }?)
+}
+
+pub(super) async fn rewind(
+    client: &Client,
+    mut request: SessionRewind,
+    json: bool,
+) -> Result<(), Failure> {
+    request.env = Some(Environment::current());
+    let rewound = client.call(&request).await?;
+    Ok(if json { terminal::json(&rewound) } else { changes::print_rewind(&rewound.rewind) }?)
 }
 
 async fn processes(client: &Client, session: String, json: bool) -> Result<(), Failure> {
@@ -164,88 +235,6 @@ async fn processes(client: &Client, session: String, json: bool) -> Result<(), F
     Ok(terminal::table(["PROCESS", "PID", "STATE", "COMMAND"], rows)?)
 }
 
-async fn show(
-    client: &Client,
-    session: String,
-    turn: Option<String>,
-    json: bool,
-) -> Result<(), Failure> {
-    let mut request = SessionGet::new(session);
-    let mut whole = client.call(&request).await?;
-    while whole.next.is_some() {
-        request.after = whole.next;
-        let page = client.call(&request).await?;
-        whole.messages.extend(page.messages);
-        whole.damaged.extend(page.damaged);
-        whole.next = page.next;
-    }
-    whole.damaged.iter().copied().for_each(warn_of_damage);
-    if json {
-        return Ok(terminal::json(&whole)?);
-    }
-    let SessionInfo { session_id, model, cwd, last_seq, .. } = whole.info;
-    let model = model.map_or("none".into(), String::from);
-    terminal::line(format!("session {session_id}\nmodel   {model}\nfolder  {}", cwd.display()))?;
-    terminal::line(format!("used    {}", terminal::spending(whole.usage, &whole.costs)))?;
-    for (label, text) in whole.messages.iter().flat_map(passages) {
-        terminal::line(format!("\n{label}:\n  {}", text.trim_end().replace('\n', "\n  ")))?;
-    }
-    Ok(timeline(client, &session_id, last_seq, turn).await?.print()?)
-}
-
-/// The time line of `turn`, or else of the last turn that started.
-async fn timeline(
-    client: &Client,
-    session: &str,
-    last_seq: u64,
-    turn: Option<String>,
-) -> Result<Timeline, Failure> {
-    let mut events = client.subscribe(&SessionSubscribe::new(session, 0)).await?;
-    let mut timeline = Timeline::default();
-    let mut drawn = None;
-    let mut seq = 0;
-    while seq < last_seq {
-        let event = events.next().await?;
-        seq = event.seq.unwrap_or(seq);
-        let is_wanted = turn.as_ref().is_none_or(|turn| *turn == event.turn_id);
-        if is_wanted && matches!(event.kind, EventKind::TurnStarted { .. }) {
-            timeline = Timeline::default();
-            drawn = Some(event.turn_id.clone());
-        }
-        if drawn.as_ref() == Some(&event.turn_id) {
-            timeline.observe(&event);
-        }
-    }
-    match (turn, drawn) {
-        (Some(_), None) => Err(Failure::Usage(
-            "no such turn has started in the session; `turnhouse session export` gives their ids"
-                .into(),
-        )),
-        _ => Ok(timeline),
-    }
-}
-
-/// Each block of a message, as a label and a text.
-fn passages(message: &Message) -> Vec<(&'static str, String)> {
-    let speaker = if message.role == Role::User { "user" } else { "assistant" };
-    if let Content::Text(text) = &message.content {
-        return vec![(speaker, text.clone())];
-    }
-    let passage = |kind: &BlockKind| match kind {
-        BlockKind::Text { text, .. } => (speaker, text.clone()),
-        BlockKind::Thinking { thinking, .. } => ("thinking", thinking.clone()),
-        BlockKind::ToolUse(call) => ("tool call", format!("{} {}", call.name, json!(call.input))),
-        BlockKind::ToolResult { content, is_error: true, .. } => ("tool error", content.text()),
-        BlockKind::ToolResult { content, .. } => ("tool result", content.text()),
-        BlockKind::Image { .. } => (speaker, "[image]".into()),
-        BlockKind::Document(pdf) => {
-            (speaker, format!("[PDF: {}]", pdf.title.as_deref().unwrap_or("untitled")))
-        }
-        _ => (speaker, "[a block of another kind; see --json]".into()),
-    };
-    message.content.blocks().iter().map(|block| passage(&block.kind)).collect()
-}
-
 /// Shows each active turn from its start. Ctrl-C leaves them running.
 async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failure> {
     let mut active = info(client, session).await?.active_turns;
@@ -255,15 +244,13 @@ async fn attach(client: &Client, session: &str, json: bool) -> Result<(), Failur
         );
         return Ok(());
     }
-    let mut events = Approver::new(client, session, 0, !json).await?;
-    let mut transcript = Transcript::new(json);
+    let mut watcher = Watcher::new(client, session, 0, Transcript::for_a_run(json)).await?;
     loop {
-        let event = events.next().await?;
+        let Happening::Event(event) = watcher.next().await? else { continue };
         if !active.contains(&event.turn_id) {
             continue;
         }
-        transcript.show(&event)?;
-        events.observe(&event)?;
+        watcher.show(&event).await?;
         if let EventKind::TurnFinished(ending) = event.kind {
             active.retain(|turn| *turn != event.turn_id);
             if active.is_empty() {
@@ -331,24 +318,4 @@ async fn cancel(client: &Client, session: &str, json: bool) -> Result<(), Failur
         format!("canceled {}", turns.join(", "))
     };
     Ok(terminal::report(json, &json!({"canceled": turns}), text)?)
-}
-
-async fn export(client: &Client, session: &str) -> Result<(), Failure> {
-    let last_seq = info(client, session).await?.last_seq;
-    let mut events = client.subscribe(&SessionSubscribe::new(session, 0)).await?;
-    let mut seq = 0;
-    while seq < last_seq {
-        let event = events.next().await?;
-        let Some(stored) = event.seq else { continue };
-        seq = stored;
-        if let EventKind::Damaged { .. } = event.kind {
-            warn_of_damage(seq);
-        }
-        terminal::json(&event)?;
-    }
-    Ok(())
-}
-
-fn warn_of_damage(seq: u64) {
-    terminal::note(format!("warning: event {seq} is damaged, and its content is left out"));
 }
