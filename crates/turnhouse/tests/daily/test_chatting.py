@@ -103,6 +103,14 @@ def test_a_line_that_a_question_interrupts_is_kept_whole_and_is_no_answer(house,
     assert (prompts(house)[1:], (house.work / "f").exists()) == (["mind the key"], False)
 
 
+def test_an_unclear_answer_is_given_back_to_be_mended(house):
+    screen = Screen.chat(house, "-m", SCRIPT)
+    screen.type(script(("write", {"path": "f", "content": "x"})) + "\r", "[N]o: ")
+    screen.type("ok but use tabs\r", "type the reason")
+    screen.until("[N]o: ok but use tabs")
+    assert "said: use tabs" in plain(screen.type("\x15use tabs\r", ">>> "))
+
+
 def test_esc_stops_the_turn_and_gives_back_what_it_did_not_take(house, waiting):
     screen = waiting()
     screen.type("\x1b[Asay again\r", "» say again")

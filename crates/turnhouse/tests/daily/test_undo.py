@@ -222,6 +222,14 @@ def test_a_rewind_brings_back_what_a_summary_stood_for(house):
     assert [session.run(f"find {word}")["text"] for word in ("summary", "apple")] == ["no", "yes"]
 
 
+def test_a_redo_takes_both_parts(house):
+    session = Session(house)
+    session.run("say apple")
+    session.rewind(files=False)
+    session.rewind(redo=True, conversation=False)
+    assert session.run("find apple")["text"] == "yes"
+
+
 def test_an_edit_of_the_users_between_two_calls_is_not_the_turns(house):
     fill(house.work, ours="0", theirs="0", both="0")
     client = house.connect()
