@@ -70,6 +70,11 @@ pub struct McpServer {
     pub url: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
+    /// The only tools to offer, by the server's own names for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<BTreeSet<String>>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub exclude_tools: BTreeSet<String>,
     #[serde(skip_serializing_if = "McpSandbox::is_empty")]
     pub sandbox: McpSandbox,
     #[serde(skip_serializing_if = "Option::is_none")]

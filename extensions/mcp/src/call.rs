@@ -1,5 +1,7 @@
 //! `tools/call`, with its progress and its cancel.
 
+use std::time::Duration;
+
 use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
@@ -9,13 +11,14 @@ use rmcp::{
     service::PeerRequestOptions,
 };
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::sleep};
 use turnhouse_sdk::{Progress, protocol::extension::ToolCall};
 
 use crate::{error::BridgeError, listener::Listener};
 
 /// Further reports are dropped while the host is behind.
 const WAITING_REPORTS: usize = 16;
+const BETWEEN_ROUND_TRIPS: Duration = Duration::from_millis(250);
 
 /// Calls a tool, and passes on its progress. Dropping the future cancels the call at the server.
 pub(crate) async fn call(
@@ -24,7 +27,27 @@ pub(crate) async fn call(
     call: ToolCall,
     progress: &Progress,
 ) -> Result<Value, BridgeError> {
-    let params = CallToolRequestParams::new(call.name).with_arguments(call.input);
+    let mut params = CallToolRequestParams::new(call.name).with_arguments(call.input);
+    // The tool's time limit ends this, as it does any call that goes on for ever.
+    loop {
+        let result = round_trip(server, listener, params.clone(), progress).await?;
+        if result["resultType"] != "input_required" {
+            return Ok(result);
+        }
+        // With no question, the server only asks to be called again with the state that it gave.
+        let asks = result["inputRequests"].as_object().is_some_and(|it| !it.is_empty());
+        let state = result["requestState"].as_str().filter(|_| !asks);
+        params = params.with_request_state(state.ok_or(BridgeError::NeedsInput)?);
+        sleep(BETWEEN_ROUND_TRIPS).await;
+    }
+}
+
+async fn round_trip(
+    server: &Peer<RoleClient>,
+    listener: &Listener,
+    params: CallToolRequestParams,
+    progress: &Progress,
+) -> Result<Value, BridgeError> {
     let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
     let sent = server.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
     let (reporter, mut reports) = mpsc::channel(WAITING_REPORTS);
@@ -45,8 +68,7 @@ pub(crate) async fn call(
         // The bridge is about to end, which is how the host learns that the outcome is unknown.
         return std::future::pending().await;
     }
-    let result = json!(answer?);
-    if result["resultType"] == "input_required" { Err(BridgeError::NeedsInput) } else { Ok(result) }
+    Ok(json!(answer?))
 }
 
 /// A call in flight. Dropping it stops its progress, and cancels it if it has no answer.

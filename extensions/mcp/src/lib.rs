@@ -8,6 +8,7 @@ mod lines;
 mod listener;
 mod listing;
 mod output;
+mod selection;
 
 use std::{
     io,
@@ -15,12 +16,13 @@ use std::{
 };
 
 use rmcp::{Peer, RoleClient};
+use serde::Deserialize;
 use turnhouse_sdk::{
     Error, Extension, Progress, Registry,
     protocol::extension::{Capabilities, Initialize, ToolCall, ToolOutput, ToolSpec},
 };
 
-use crate::{error::BridgeError, listener::Listener};
+use crate::{error::BridgeError, listener::Listener, selection::Selection};
 
 /// Serves the bridge on stdio, until the host closes it. The kit's generic `serve` is called here so
 /// that it is compiled with this crate, which a release build leaves unoptimized to save time.
@@ -53,15 +55,19 @@ impl Extension for Bridge {
         let listener = Arc::new(Listener::default());
         let server = connect::connect(host, &listener).await?;
         listener.subscribe(&server).await;
-        let first_tools = listing::tools(&server).await?;
-        tokio::spawn(listener.clone().keep_current(server.clone(), registry));
+        let selection = Selection::deserialize(&host.config).map_err(Error::new)?;
+        let first_tools = selection.apply(listing::tools(&server).await?);
+        tokio::spawn(listener.clone().keep_current(server.clone(), selection, registry));
         let _ = self.0.set(Connected { server, listener, first_tools });
         Ok(())
     }
 
     fn initialize(&self, _: &Initialize) -> Result<Capabilities, Error> {
-        let tools = self.connected()?.first_tools.iter().cloned();
-        Ok(tools.fold(Capabilities::default(), Capabilities::with_tool))
+        let Connected { server, first_tools, .. } = self.connected()?;
+        let mut capabilities = Capabilities::default();
+        capabilities.tools.clone_from(first_tools);
+        capabilities.instructions = server.peer_info().and_then(|info| info.instructions.clone());
+        Ok(capabilities)
     }
 
     async fn call_tool(&self, call: ToolCall, progress: Progress) -> Result<ToolOutput, Error> {

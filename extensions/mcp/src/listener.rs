@@ -17,7 +17,7 @@ use tokio::{
 };
 use turnhouse_sdk::{Error, Registry};
 
-use crate::listing;
+use crate::{listing, selection::Selection};
 
 /// How long a call's result waits for the new tools, and a start for its subscription.
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,13 +61,18 @@ impl Listener {
     }
 
     /// Lists the tools again after each announcement, and gives them to the host. It runs for ever.
-    pub(crate) async fn keep_current(self: Arc<Self>, server: Peer<RoleClient>, host: Registry) {
+    pub(crate) async fn keep_current(
+        self: Arc<Self>,
+        server: Peer<RoleClient>,
+        selection: Selection,
+        host: Registry,
+    ) {
         let mut announced = self.announced.subscribe();
         let mut seen = 0;
         while let Ok(count) = announced.wait_for(|count| *count > seen).await.map(|count| *count) {
             let passed_on = async {
                 let listed = timeout(LISTING_TIMEOUT, listing::tools(&server)).await;
-                host.replace_tools(listed.map_err(Error::new)??).await
+                host.replace_tools(selection.apply(listed.map_err(Error::new)??)).await
             };
             if let Err(error) = passed_on.await {
                 eprintln!("the server's tools changed, but the old ones stay on offer: {error}");

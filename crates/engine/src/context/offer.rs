@@ -1,6 +1,6 @@
 //! Which of a round's tools the model is shown.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use turnhouse_host::ShownTools;
 
@@ -23,6 +23,8 @@ pub(super) struct Offer {
     encoded: Option<Encoded>,
     /// What the user is told of the tools that are hidden.
     pub(super) notices: Vec<String>,
+    /// For the system prompt, from each extension that has a tool shown.
+    pub(super) instructions: Vec<String>,
 }
 
 impl Offer {
@@ -48,7 +50,8 @@ impl Offer {
         }
         let hides_any = shown.len() < tools.all().len();
         let encoded = hides_any.then(|| Encoded::new(shown.iter().map(|at| &tools.all()[*at])));
-        Self { tools, excluded, shown, encoded, notices }
+        let instructions = instructions(shown.iter().map(|at| &tools.all()[*at]));
+        Self { tools, excluded, shown, encoded, notices, instructions }
     }
 
     /// Whether making it anew from these would give the same.
@@ -77,6 +80,16 @@ impl Offer {
 pub(super) fn identity(tool: &Registered) -> u64 {
     let spec = tool.spec();
     fingerprint((&spec.name, &spec.description, &spec.input_schema))
+}
+
+fn instructions<'a>(tools: impl Iterator<Item = &'a Registered>) -> Vec<String> {
+    let given = tools.filter_map(|Registered { definition, .. }| {
+        definition.extension.as_ref().zip(definition.instructions.as_ref())
+    });
+    let by_extension = BTreeMap::from_iter(given).into_iter();
+    by_extension
+        .map(|(id, text)| format!("The extension {id} says of its own tools:\n\n{text}"))
+        .collect()
 }
 
 fn surplus_notice(shown: usize, mut surplus: Vec<&str>) -> String {

@@ -86,7 +86,7 @@ impl<'a> Context<'a> {
             let offer = self.offer(route, &excluded).await?;
             offer.notices.iter().for_each(|notice| caller.notice(notice.clone()));
 
-            let mut request = Box::new(self.blank_request(caller, route)?);
+            let mut request = Box::new(self.blank_request(caller, route, &offer.instructions)?);
             let fixed = Size::of(&(&request.system_prompt, additions)) + offer.size();
             self.make_room(caller, route, fixed).await?;
             request.messages = self.history.for_model(Some(&model.id));
@@ -245,6 +245,7 @@ impl<'a> Context<'a> {
         &self,
         caller: &ModelCaller<'_>,
         route: &Route,
+        instructions: &[String],
     ) -> Result<ProviderRequest, TurnError> {
         let spec = &self.turn.spec;
         let model = &caller.model().id;
@@ -260,7 +261,10 @@ impl<'a> Context<'a> {
             }
             effort => effort.clone(),
         };
-        let system = [&self.turn.briefing.system_prompt].into_iter().chain(&self.history.injected);
+        let system = [&self.turn.briefing.system_prompt]
+            .into_iter()
+            .chain(instructions)
+            .chain(&self.history.injected);
         let output_schema = spec.output_schema.as_ref().map(|schema| schema.json.clone());
         Ok(request::new(system, spec.settings.sampling, effort, output_schema))
     }
@@ -369,7 +373,7 @@ impl<'a> Context<'a> {
     ) -> Result<Diagnosis, Failure> {
         let route = self.route(caller).await?;
         let offer = self.offer(&route, &self.excluded(caller)).await?;
-        let prober = Prober { caller, blank: self.blank_request(caller, &route)? };
+        let prober = Prober { caller, blank: self.blank_request(caller, &route, &[])? };
         if prober.exclude_tool(rejection, &offer, &mut self.exclusions.tools).await? {
             return Ok(Diagnosis::Excluded);
         }

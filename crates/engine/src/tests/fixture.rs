@@ -349,6 +349,7 @@ impl Tools {
                 spec,
                 runtime_name: name.to_owned(),
                 extension: None,
+                instructions: None,
                 subject: Subject::Text,
                 delegation: Delegation::Never,
                 is_remembered: false,

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 use serde_json::json;
 use turnhouse_gate::ToolPermit;
@@ -80,6 +82,8 @@ pub struct Definition {
     pub runtime_name: String,
     /// The id of the extension that has it. None for a built-in tool.
     pub extension: Option<String>,
+    /// What that extension says of how to use its tools.
+    pub instructions: Option<Arc<str>>,
     pub subject: Subject,
     pub delegation: Delegation,
     /// Whether `record_calls` in the config adds its calls to the workspace's memories.

@@ -78,7 +78,12 @@ impl Fixture {
         let process = Arc::new(Process::new(connection, None));
         process.capacity.open(slots);
         let tools = Arc::new(vec![ToolSpec::new("peek", "Looks.", Value::Null)]).into();
-        let registration = Arc::new(Registration { grant: None, providers: Vec::new(), tools });
+        let registration = Arc::new(Registration {
+            grant: None,
+            providers: Vec::new(),
+            tools,
+            instructions: None,
+        });
         let sidecar = Sidecar { process, registration };
         Self { gate, sidecar, resolver: EndpointResolver::new(home), received, _folder: folder }
     }

@@ -28,6 +28,8 @@ pub struct ExtensionTool {
     pub writes_files: bool,
     /// Whether its grant lets it call other tools.
     pub may_nest: bool,
+    /// Its extension's, for all of its tools.
+    pub instructions: Option<Arc<str>>,
 }
 
 impl ExtensionTool {
@@ -86,6 +88,7 @@ impl PluginTools {
                 sees_files,
                 writes_files,
                 may_nest,
+                instructions: self.registration.instructions.clone(),
             }
         })
     }

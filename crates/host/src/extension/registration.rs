@@ -1,5 +1,7 @@
 //! What a sidecar offers.
 
+use std::sync::Arc;
+
 use arc_swap::ArcSwap;
 use turnhouse_gate::trust::Grant;
 use turnhouse_protocol::extension::{ProviderSpec, ToolSpec};
@@ -11,6 +13,7 @@ use turnhouse_protocol::extension::{ProviderSpec, ToolSpec};
 pub(crate) struct Registration {
     /// `None` for a bundled sidecar.
     pub(crate) grant: Option<Grant>,
+    pub(crate) instructions: Option<Arc<str>>,
     pub(crate) providers: Vec<ProviderSpec>,
     /// Swapped when the sidecar sends `tools.replace`.
     pub(crate) tools: ArcSwap<Vec<ToolSpec>>,

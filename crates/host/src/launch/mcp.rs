@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, path::Path};
 
-use serde_json::Map;
+use serde_json::{Map, json};
 use turnhouse_gate::trust::Grant;
 use turnhouse_home::template;
 use turnhouse_process::{Program, find_program};
@@ -66,6 +66,8 @@ pub(super) fn prepare(
 
     let mut greeting = greeting(extension, Protocol::V2);
     greeting.config = Map::new();
+    greeting.config.insert("tools".into(), json!(server.tools));
+    greeting.config.insert("exclude_tools".into(), json!(server.exclude_tools));
     if let Some(url) = &server.url {
         greeting.config.insert("url".into(), fill(url)?.into());
         greeting.config.insert("headers".into(), headers.into_iter().collect());

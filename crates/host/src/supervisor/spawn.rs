@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use tokio::{sync::SetOnce, time::timeout};
 use turnhouse_gate::SpawnPermit;
+use turnhouse_home::text;
 use turnhouse_process::Child;
 use turnhouse_protocol::{
     Method,
@@ -29,6 +30,8 @@ use crate::{
 };
 
 const MAX_CONCURRENCY: u32 = 4096;
+/// They are sent with every request.
+const MAX_INSTRUCTION_BYTES: usize = 8 * 1024;
 
 /// Starts a process, which has `time_limit` to answer `initialize`. `permit` must name this
 /// extension and the launch's sandbox.
@@ -78,8 +81,13 @@ pub(crate) async fn spawn(
     process.capacity.open(concurrency as usize);
     process.activity.touch();
 
-    let Capabilities { providers, tools, .. } = initialized.capabilities;
-    let registration = Arc::new(Registration { grant, providers, tools: Arc::new(tools).into() });
+    let Capabilities { providers, tools, instructions, .. } = initialized.capabilities;
+    let instructions = instructions.filter(|it| !it.trim().is_empty()).map(|it| {
+        let note = |bytes| format!("{bytes} bytes are left out.");
+        text::abridged(&it, MAX_INSTRUCTION_BYTES, note).into()
+    });
+    let tools = Arc::new(tools).into();
+    let registration = Arc::new(Registration { grant, providers, tools, instructions });
     let _ = registered.set(registration.clone());
     Ok(Sidecar { process, registration })
 }

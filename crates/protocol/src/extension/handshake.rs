@@ -53,6 +53,9 @@ pub struct Capabilities {
     /// The hooks that it has handlers for. `ext check` holds its manifest to these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub handled_hooks: Vec<HookKind>,
+    /// How to use its tools. It joins the system prompt while one of them is on offer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
 }
 
 impl Capabilities {

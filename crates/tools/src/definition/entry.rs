@@ -48,6 +48,7 @@ fn register<T: BuiltIn>(listing: &Listing<'_>, services: &Arc<ToolServices>) -> 
         spec: T::offer(spec, listing)?,
         runtime_name: T::NAME.to_owned(),
         extension: None,
+        instructions: None,
         subject: T::SUBJECT,
         delegation: T::DELEGATION,
         is_remembered: T::IS_REMEMBERED,

@@ -31,6 +31,7 @@ pub(crate) fn register(host: &Arc<Host>, tool: ExtensionTool) -> Registered {
         spec: tool.spec.clone(),
         runtime_name: tool.runtime_name(),
         extension: Some(tool.plugin.clone()),
+        instructions: tool.instructions.clone(),
         subject: Subject::Text,
         delegation: if tool.may_nest { Delegation::Sometimes } else { Delegation::Never },
         is_remembered: true,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, SCRIPT, eventually, is_alive, of_type, script
+from harness import PROBE, PYTHON, SCRIPT, eventually, is_alive, of_type, rounds, script
 from harness.house import TESTS, Installed
 from harness.mcp import NODE_BIN, VENV_BIN, entry
 
@@ -170,6 +170,25 @@ def test_an_older_server_is_never_sent_the_probe_that_it_cannot_take(house, habi
     grant(house, "odd", awkward(habit))
     methods = [message["method"] for message in Installed(house, "odd").received()]
     assert methods == ["initialize", "notifications/initialized", *["tools/list"] * 3]
+
+
+def test_instructions_are_sent_with_the_servers_tools_and_a_call_is_taken_up_again(house, probe):
+    grant(house, "odd", awkward())
+    client = house.connect()
+    for tools in (["odd_echo", "odd_tree"], ["read"]):
+        client.once(PROBE, rounds({}), tools=tools)
+    prompts = [call["params"]["system_prompt"] for call in probe.received("provider.")]
+    assert [prompt.count("Count in dozens.") for prompt in prompts] == [1, 0]
+    assert client.results(script(("odd_tree", {}))) == ["tree"]
+
+
+def test_only_the_chosen_tools_can_be_called_even_after_the_list_changes(house):
+    grant(house, "odd", awkward(tools=["grow", "grown", "die", "typo"], exclude_tools=["die"]))
+    assert tools_of(house, "odd") == ["odd_grow"]
+    house.connect().results(script(("odd_grow", {}), ("odd_die", {}), ("odd:echo", {})))
+    assert tools_of(house, "odd") == ["odd_grow", "odd_grown"]
+    assert len(Installed(house, "odd").received("tools/call")) == 1
+    assert '"typo", which the server does not have' in house.cli("ext", "logs", "odd").stdout
 
 
 def test_a_cancel_reaches_the_server_and_a_crash_is_an_unknown_outcome(house):

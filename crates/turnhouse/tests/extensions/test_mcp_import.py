@@ -1,6 +1,7 @@
 """`mcp import`, on configs as other clients and their users write them."""
 
 import json
+import shlex
 import tomllib
 
 import pytest
@@ -124,3 +125,48 @@ def test_an_imported_server_runs_with_the_paths_that_it_named(house):
     house.cli("trust", "grant", "odd", "--yes")
     facts = json.loads(house.connect().results(script(("odd_env", {})))[0])
     assert facts["args"][0] == str(house.work)
+
+
+@pytest.mark.parametrize(
+    ("file", "server"),
+    [
+        (".mcp.json", {"command": "sh", "args": ["bin/serve"]}),
+        (".cursor/mcp.json", {"command": "./bin/serve"}),
+        (".mcp.json", {"command": "sh", "args": ["serve"], "cwd": "bin"}),
+        (".mcp.json", {"command": "sh", "args": ["${CLAUDE_PLUGIN_ROOT}/bin/serve"]}),
+    ],
+)
+def test_a_projects_own_server_runs_from_any_folder(house, file, server):
+    project = house.root / "project"
+    for folder in ("bin", ".cursor"):
+        (project / folder).mkdir(parents=True)
+    source = (TESTS / "sidecars/mcp_awkward.py").read_text()
+    (project / "bin/serve").write_text(f"#!/bin/sh\nexec {PYTHON} -c {shlex.quote(source)}\n")
+    (project / "bin/serve").chmod(0o755)
+    (project / file).write_text(json.dumps({"odd": server}))
+    assert house.json("mcp", "import", str(project / file))["imported"] == ["odd"]
+    house.cli("trust", "grant", "odd", "--yes")
+    assert house.connect().results(script(("odd_echo", {}))) == ["echo"]
+
+
+def test_what_was_switched_off_stays_off(house):
+    servers = {
+        "codex": {"enabled_tools": ["a", "b"], "disabled_tools": ["b"]},
+        "gemini": {"includeTools": [], "excludeTools": ["c"]},
+        "roo": {"disabledTools": ["d"]},
+        "copilot": {"tools": ["*"]},
+        "off": {},
+    }
+    servers = {name: keys | {"url": "https://mcp.invalid"} for name, keys in servers.items()}
+    config = {"mcpServers": servers, "mcp": {"excluded": ["off"]}}
+    (house.work / "mcp.json").write_text(json.dumps(config))
+    assert house.json("mcp", "import", "mcp.json")["warnings"] == []
+    lists = {
+        name: (it.get("tools"), it.get("exclude_tools")) for name, it in imported(house).items()
+    }
+    assert lists == {
+        "codex": (["a", "b"], ["b"]),
+        "gemini": ([], ["c"]),
+        "roo": (None, ["d"]),
+        "copilot": (None, None),
+    }

@@ -60,7 +60,7 @@ def main():
         elif method == "initialize":
             about = {"name": "awkward", "version": "1"}
             hello = {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}}
-            send(id=id, result=hello | {"serverInfo": about})
+            send(id=id, result=hello | {"serverInfo": about, "instructions": "Count in dozens."})
         elif method == "tools/list":
             send(id=id, result=listing(params.get("cursor"), grown))
         elif method != "tools/call" or params["name"] == "refuse":
@@ -68,6 +68,8 @@ def main():
         elif params["name"] == "hold":
             report = {"progressToken": params["_meta"]["progressToken"], "progress": 1}
             send(method="notifications/progress", params=report)
+        elif params["name"] == "tree" and params.get("requestState") != "later":
+            send(id=id, result={"resultType": "input_required", "requestState": "later"})
         elif params["name"] == "die":
             sys.exit(7)
         elif params["name"] == "bare":

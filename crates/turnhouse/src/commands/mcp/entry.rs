@@ -8,6 +8,8 @@ use turnhouse_home::{Home, paths};
 use turnhouse_host::mcp::{McpError, McpServer};
 use turnhouse_workspace::registry_hosts;
 
+use super::foreign::Found;
+
 const WORKSPACE: &str = "${workspace}";
 const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
 
@@ -34,24 +36,29 @@ pub(super) struct Translation {
 }
 
 /// An entry's keys. Each is taken out as it is understood, and the rest are warned of.
-struct Fields {
+struct Fields<'a> {
+    project: &'a Path,
     rest: Map<String, Value>,
     warnings: Vec<String>,
 }
 
-pub(super) fn translate(home: &Home, entry: &Value) -> Result<Translation, EntryError> {
-    let rest = entry.as_object().ok_or(EntryError::NoTable)?.clone();
-    let mut fields = Fields { rest, warnings: Vec::new() };
+pub(super) fn translate(home: &Home, found: &Found) -> Result<Translation, EntryError> {
+    if found.is_switched_off {
+        return Err(EntryError::Disabled);
+    }
+    let rest = found.entry.as_object().ok_or(EntryError::NoTable)?.clone();
+    let mut fields = Fields { project: &found.project, rest, warnings: Vec::new() };
     let mut server = fields.server()?;
-    let Fields { rest, mut warnings } = fields;
+    let Fields { rest, mut warnings, .. } = fields;
     warnings
         .extend(rest.keys().map(|key| format!("its `{key}` has no meaning here, and is left out")));
+    anchor(&mut server, &found.project);
     propose_sandbox(home, &mut server, &mut warnings);
     server.check()?;
     Ok(Translation { server, warnings })
 }
 
-impl Fields {
+impl Fields<'_> {
     fn server(&mut self) -> Result<McpServer, EntryError> {
         if self.take("disabled") == Some(true.into()) || self.take("enabled") == Some(false.into())
         {
@@ -79,6 +86,16 @@ impl Fields {
         server.headers.extend(headers.map(|(header, name)| (header, referred(&name))));
         if let Some(name) = self.text(&["bearer_token_env_var"])? {
             server.headers.insert("Authorization".into(), format!("Bearer {}", referred(&name)));
+        }
+        for key in ["enabled_tools", "includeTools", "tools"] {
+            let is_given = self.rest.get(key).is_some_and(|names| !names.is_null());
+            let names = self.list(key)?;
+            if is_given && names != ["*"] {
+                server.tools = Some(names.into_iter().collect());
+            }
+        }
+        for key in ["disabled_tools", "disabledTools", "excludeTools"] {
+            server.exclude_tools.extend(self.list(key)?);
         }
         let seconds = self.take("startup_timeout_sec").and_then(|seconds| seconds.as_f64());
         server.start_timeout_ms =
@@ -148,6 +165,7 @@ impl Fields {
         let mut text = (text.replace("${env:", "${").replace("{env:", "${"))
             .replace("${userHome}", "${HOME}")
             .replace("${workspaceFolder}", WORKSPACE)
+            .replace("${CLAUDE_PLUGIN_ROOT}", &self.project.to_string_lossy())
             .replace("${pathSeparator}", "/")
             .replace("${/}", "/");
         while let Some((before, rest)) = text.split_once("${input:")
@@ -165,6 +183,35 @@ impl Fields {
         }
         text
     }
+}
+
+/// The other client starts a server in its project. One that names a file there has to start there here too.
+fn anchor(server: &mut McpServer, project: &Path) {
+    let is_relative = |text: &str| !text.is_empty() && !text.starts_with(['/', '~', '$']);
+    let Some(command) = &mut server.command else { return };
+    let start = match &server.cwd {
+        Some(cwd) if !is_relative(cwd) => return,
+        Some(cwd) => project.join(cwd),
+        None => project.to_owned(),
+    };
+    let is_there = |text: &str| {
+        let path = start.join(text);
+        is_relative(text)
+            && (path.is_file() || text.trim_end_matches('/').contains('/') && path.exists())
+    };
+    let is_its_own = command.contains('/') && is_there(command);
+    if is_its_own {
+        *command = start.join(command.trim_start_matches("./")).display().to_string();
+    }
+    let mut texts = server.args.iter().chain(server.env.values());
+    if is_its_own || server.cwd.is_some() || texts.any(|text| is_there(value_of(text))) {
+        server.cwd = Some(start.canonicalize().unwrap_or(start).display().to_string());
+    }
+}
+
+/// An argument without its `--flag=`.
+fn value_of(argument: &str) -> &str {
+    argument.split_once('=').filter(|_| argument.starts_with('-')).map_or(argument, |it| it.1)
 }
 
 /// Guesses the sandbox that a server needs. The other client ran it unconfined, so the only
@@ -185,10 +232,7 @@ fn propose_sandbox(home: &Home, server: &mut McpServer, warnings: &mut Vec<Strin
     let private = home.private_paths();
     let mut folders = Vec::new();
     for text in server.args.iter().chain(server.env.values()).chain(&server.cwd) {
-        let text = match text.split_once('=') {
-            Some((_flag, value)) if text.starts_with('-') => value,
-            _ => text,
-        };
+        let text = value_of(text);
         if text.contains(WORKSPACE) || text == "." {
             server.sandbox.workspace = Some(WorkspaceAccess::Read);
             folders.push("the session's folder".to_owned());

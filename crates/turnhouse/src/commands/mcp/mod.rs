@@ -79,12 +79,12 @@ fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
     let existing = configured(home)?;
     let mut added = BTreeMap::new();
     let mut report = ImportReport::default();
-    for (written, entry) in found {
-        let name = usable_name(&written);
+    for found in found {
+        let name = usable_name(&found.name);
         let remark = |message: String| Remark { name: name.clone(), message };
         let earlier = existing.get(&name).or(added.get(&name));
         let is_taken = bundled::NAMES.contains(&&*name) || manifest::is_installed(home, &name);
-        match entry::translate(home, &entry) {
+        match entry::translate(home, &found) {
             Ok(it) if earlier.is_some_and(|earlier| is_same(earlier, &it.server)) => {
                 report.unchanged.push(name);
             }
