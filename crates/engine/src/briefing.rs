@@ -140,9 +140,7 @@ fn users_own(spec: &TurnSpec) -> Option<Instructions> {
         match text::settings_bytes(&spec.workspace.instructions).and_then(|it| text::lossy(&it)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             Err(error) => Err(error.to_string()),
-            Ok(text) => Ok(text::abridged(&text, MAX_USERS_BYTES, |bytes| {
-                format!("{bytes} bytes are left out.")
-            })),
+            Ok(text) => Ok(text::abridged(&text, MAX_USERS_BYTES, text::left_out)),
         };
     Some(Instructions { path: "the user's own AGENTS.md".into(), text })
 }

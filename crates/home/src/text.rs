@@ -96,6 +96,11 @@ pub fn cut(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
 }
 
+/// The usual note of [`abridged`].
+pub fn left_out(bytes: usize) -> String {
+    format!("{bytes} bytes are left out.")
+}
+
 /// The start and the end of a text, `max_bytes` in all. Between them stands what `note` says, given
 /// the number of bytes left out.
 pub fn abridged(text: &str, max_bytes: usize, note: impl FnOnce(usize) -> String) -> String {

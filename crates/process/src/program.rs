@@ -23,7 +23,7 @@ pub struct Program {
     pub scratch: PathBuf,
     /// Whether that outlives it, for others to use.
     pub keeps_scratch: bool,
-    /// A file whose time the warden sets each second, and when the last descendant has ended.
+    /// A file whose time the warden keeps current while it runs, and sets when the last descendant has ended.
     pub heartbeat: Option<PathBuf>,
 }
 

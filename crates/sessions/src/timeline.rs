@@ -42,6 +42,10 @@ impl Timeline {
         Ok(turns.filter(|(at, _)| !in_effect.contains(at)).map(|(_, turn)| turn.id).collect())
     }
 
+    pub(crate) fn has(&self, turn_id: &str) -> bool {
+        self.place(turn_id).is_some()
+    }
+
     /// This turn and those after it. None if there is no such turn.
     pub(crate) fn from(&self, turn_id: &str) -> Option<Vec<String>> {
         Some(self.0[self.place(turn_id)?..].iter().map(|turn| turn.id.clone()).collect())

@@ -44,9 +44,8 @@ impl Sessions {
         let record = self.session(id).describe().await?;
         let timeline = Timeline::load(&self.store, id).await?;
         let turn_ids = match turn_id {
-            Some(turn_id) => {
-                timeline.from(&turn_id).map(|_| vec![turn_id]).ok_or(SessionError::NoTurn)?
-            }
+            Some(turn_id) if timeline.has(&turn_id) => vec![turn_id],
+            Some(_) => return Err(SessionError::NoTurn),
             None => timeline.all(),
         };
         let env = env.or_else(|| self.environments.get(id).as_deref().cloned());
@@ -88,7 +87,9 @@ impl Sessions {
         ];
         let timeline = Timeline::load(&self.store, id).await?;
         let turn_id = match &asked.turn_id {
-            Some(turn_id) => timeline.from(turn_id).map(|_| &**turn_id).ok_or(SessionError::NoTurn),
+            Some(turn_id) => {
+                timeline.has(turn_id).then_some(&**turn_id).ok_or(SessionError::NoTurn)
+            }
             None if asked.redo => timeline.to_redo().ok_or(SessionError::NothingToRedo),
             None => timeline
                 .to_undo(&Vec::from_iter(parts.into_iter().flatten()))
@@ -164,6 +165,9 @@ async fn expired(
     id: &SessionId,
     turn_ids: &[String],
 ) -> Result<Vec<KeptFile>, StoreError> {
+    if turn_ids.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut changed = store.changed_files(id).await?;
     let files = turn_ids.iter().filter_map(|turn_id| changed.remove(turn_id)).flatten();
     let paths = std::collections::BTreeSet::from_iter(files.map(|file| file.path));

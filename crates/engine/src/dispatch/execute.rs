@@ -93,8 +93,8 @@ pub(super) async fn run(
 /// Stores what a call had written when its turn was stopped. There is no time left to show it to a
 /// guard, so if there is one it is not kept.
 async fn keep_partial(call: &PendingCall<'_>, partial: ToolOutput) {
-    if call.parent.is_none() && !call.services().host.may_change_output() {
-        let turn = call.turn();
+    let turn = call.turn();
+    if call.parent.is_none() && !turn.has_output_guard() {
         let partial = output::bound(partial, call.max_output_bytes, &turn.workspace).await;
         turn.recorder.record(EventKind::tool_finished(&call.id, partial));
     }

@@ -97,8 +97,7 @@ pub(super) struct Unsettled;
 
 impl OutputChain {
     pub(super) fn new(guards: usize, output: &str) -> Self {
-        let note = |bytes| format!("{bytes} bytes are left out.");
-        let text = text::abridged(output, MAX_SHOWN_OUTPUT_BYTES, note);
+        let text = text::abridged(output, MAX_SHOWN_OUTPUT_BYTES, text::left_out);
         // What is cut from the guards' copy must be cut from everyone's.
         let is_replaced = text != output;
         Self {

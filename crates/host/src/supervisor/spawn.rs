@@ -82,10 +82,9 @@ pub(crate) async fn spawn(
     process.activity.touch();
 
     let Capabilities { providers, tools, instructions, .. } = initialized.capabilities;
-    let instructions = instructions.filter(|it| !it.trim().is_empty()).map(|it| {
-        let note = |bytes| format!("{bytes} bytes are left out.");
-        text::abridged(&it, MAX_INSTRUCTION_BYTES, note).into()
-    });
+    let instructions = instructions
+        .filter(|it| !it.trim().is_empty())
+        .map(|it| text::abridged(&it, MAX_INSTRUCTION_BYTES, text::left_out).into());
     let tools = Arc::new(tools).into();
     let registration = Arc::new(Registration { grant, providers, tools, instructions });
     let _ = registered.set(registration.clone());

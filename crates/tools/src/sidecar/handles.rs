@@ -155,10 +155,9 @@ impl<'a> Handles<'a> {
         let limits = self.limits;
         output.display = None;
         if output.is_error {
-            let left_out = |bytes| format!("{bytes} bytes are left out.");
             // Escapes may make it longer as JSON.
             let limit = limits.max_message_bytes / 8;
-            output.content = text::abridged(&output.content.text(), limit, left_out).into();
+            output.content = text::abridged(&output.content.text(), limit, text::left_out).into();
         } else if by_reference {
             let content = std::mem::take(&mut output.content);
             let text = content.text();

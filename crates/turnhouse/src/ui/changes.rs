@@ -13,10 +13,7 @@ const MAX_LISTED: usize = 40;
 /// Prints a diff's hunks on stderr, up to `max_lines`. The caller has named the file. Gives how many lines
 /// that took.
 pub(super) fn show_diff(diff: &str, max_lines: usize) -> usize {
-    let lines = Vec::from_iter(
-        diff.lines().skip_while(|line| line.starts_with("--- ") || line.starts_with("+++ ")),
-    );
-    let lines = terminal::without_repeats(lines.into_iter().map(reveal));
+    let lines = terminal::without_repeats(hunk_lines(diff).map(reveal));
     for line in lines.iter().take(max_lines) {
         terminal::styled_note(&format!("  {line}"), style(line));
     }
@@ -40,9 +37,7 @@ pub(crate) fn print(changes: &FileChanges, names_only: bool) -> io::Result<()> {
             stdout.write_all(diff.as_bytes())?;
             continue;
         }
-        for line in
-            diff.lines().skip_while(|line| line.starts_with("--- ") || line.starts_with("+++ "))
-        {
+        for line in hunk_lines(diff) {
             writeln!(stdout, "{}", style(line).apply_to(reveal(line)))?;
         }
     }
@@ -54,6 +49,11 @@ pub(crate) fn print(changes: &FileChanges, names_only: bool) -> io::Result<()> {
 
 pub(crate) fn print_rewind(rewind: &Rewind) -> io::Result<()> {
     display::rewind(rewind, MAX_LISTED).iter().try_for_each(terminal::line)
+}
+
+/// Without the header that names the file.
+fn hunk_lines(diff: &str) -> impl Iterator<Item = &str> {
+    diff.lines().skip_while(|line| line.starts_with("--- ") || line.starts_with("+++ "))
 }
 
 fn style(line: &str) -> Style {

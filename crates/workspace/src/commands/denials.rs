@@ -45,10 +45,8 @@ pub(super) fn note(
     if seen.len() > MAX_NAMED {
         seen.splice(MAX_NAMED.., ["and more".to_owned()]);
     }
-    let hides_repository = || {
-        root.join(".git").is_file()
-            || root.ancestors().skip(1).any(|above| above.join(".git").exists())
-    };
+    let hides_repository =
+        || root.join(".git").is_file() || root.parent().and_then(repository_top).is_some();
     let what = if !seen.is_empty() {
         format!("denied {}", seen.join("; "))
     } else if output.contains("not a git repository") && hides_repository() {

@@ -16,6 +16,7 @@ use crate::{
     call::CallLimits,
     error::OperationError,
     folder::{Folder, Resolved},
+    repository::repository_top,
 };
 
 const MAX_NAMED: usize = 5;
@@ -66,7 +67,7 @@ impl<'a> Walk<'a> {
         let entries = WalkBuilder::new(&self.start)
             .hidden(false)
             // In a repository, the ignore files above it do not count. Outside one, all do.
-            .require_git(self.start.ancestors().any(|above| above.join(".git").exists()))
+            .require_git(repository_top(&self.start).is_some())
             .max_depth((!deep).then_some(1))
             .sort_by_file_name(Ord::cmp)
             .filter_entry(move |entry| {
