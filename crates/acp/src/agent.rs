@@ -4,10 +4,7 @@ use std::{
     collections::HashMap,
     mem,
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
@@ -30,10 +27,11 @@ use turnhouse_protocol::{
 
 use crate::{
     Error, Launcher, SessionDefaults, Transport,
-    commands::Command,
+    commands::{self, Command},
     content,
     editor::Editor,
     plan,
+    servers::Servers,
     settings::Settings,
     turn::{Turn, session_info},
     updates::Updates,
@@ -41,8 +39,6 @@ use crate::{
 
 /// An endpoint that does not answer must not keep a session from opening.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
-const NO_MCP: &str = "The editor's MCP servers were not started, since nothing runs without your \
-    grant. To use them, put them in config.toml; `turnhouse mcp import FILE` does that.";
 
 /// The answer to an editor's request, once it is ready.
 pub type Response = BoxFuture<'static, Result<Value, Error>>;
@@ -56,8 +52,7 @@ pub struct Agent {
     transport: Arc<dyn Transport>,
     defaults: SessionDefaults,
     sessions: Mutex<HashMap<acp::SessionId, Session>>,
-    /// Set once the user has been told that the editor's MCP servers were not started.
-    has_warned_of_mcp: AtomicBool,
+    servers: Servers,
 }
 
 /// A session that the editor has open.
@@ -66,7 +61,7 @@ struct Session {
     settings: Settings,
     /// Shown with the next prompt: an editor drops updates for a session that it does not know yet.
     notes: Vec<String>,
-    has_mcp_servers: bool,
+    mcp_servers: Vec<acp::McpServer>,
     /// Shared by the prompts accepted so far. A cancel replaces it, so later ones are unaffected.
     cancel: CancellationToken,
 }
@@ -82,7 +77,7 @@ impl Agent {
             transport: Arc::new(transport),
             defaults,
             sessions: Mutex::default(),
-            has_warned_of_mcp: AtomicBool::new(false),
+            servers: Servers::default(),
         })
     }
 
@@ -138,6 +133,7 @@ impl Agent {
         let capabilities = acp::AgentCapabilities::new()
             .load_session(true)
             .prompt_capabilities(acp::PromptCapabilities::new().image(true).embedded_context(true))
+            .mcp_capabilities(acp::McpCapabilities::new().http(true))
             .session_capabilities(sessions);
         Ok(acp::InitializeResponse::new(ProtocolVersion::V1)
             .agent_capabilities(capabilities)
@@ -165,7 +161,9 @@ impl Agent {
         let response = acp::NewSessionResponse::new(id.clone())
             .modes(session.settings.modes())
             .config_options(session.settings.options());
-        self.sessions.lock().insert(id.into(), session);
+        let id = id.into();
+        tokio::spawn(commands::offer_prompts(client, self.editor(&id), session.cwd.clone()));
+        self.sessions.lock().insert(id, session);
         Ok(response)
     }
 
@@ -186,6 +184,11 @@ impl Agent {
         }
         replay(&client, &info, self.editor(&request.session_id)).await?;
         session.cwd = info.cwd;
+        tokio::spawn(commands::offer_prompts(
+            client,
+            self.editor(&request.session_id),
+            session.cwd.clone(),
+        ));
         let response = acp::LoadSessionResponse::new()
             .modes(session.settings.modes())
             .config_options(session.settings.options());
@@ -269,7 +272,7 @@ impl Agent {
         }
         let (id, plans, cancel) =
             (turn.editor.session_id.clone(), turn.mode.plans, turn.cancel.clone());
-        let response = turn.run(&*self.launcher).await?;
+        let response = turn.run(&*self.launcher, &self.servers).await?;
         if !plans || response.stop_reason != acp::StopReason::EndTurn {
             return Ok(response);
         }
@@ -287,16 +290,13 @@ impl Agent {
             .show([acp::SessionUpdate::CurrentModeUpdate(acp::CurrentModeUpdate::new(mode))])
             .await;
         let turn = self.accept_prompt(acp::PromptRequest::new(id, vec![GO_AHEAD.into()]))?;
-        Turn { cancel, ..turn }.run(&*self.launcher).await
+        Turn { cancel, ..turn }.run(&*self.launcher, &self.servers).await
     }
 
     fn accept_prompt(&self, request: acp::PromptRequest) -> Result<Turn, Error> {
         let mut session = self.session(&request.session_id)?;
         let prompt = content::prompt(request.prompt)?;
-        let mut notes = mem::take(&mut session.notes);
-        if session.has_mcp_servers && !self.has_warned_of_mcp.swap(true, Ordering::Relaxed) {
-            notes.push(NO_MCP.to_owned());
-        }
+        let notes = mem::take(&mut session.notes);
         Ok(Turn {
             editor: self.editor(&request.session_id),
             cwd: session.cwd.clone(),
@@ -304,6 +304,7 @@ impl Agent {
             model: session.settings.model.clone(),
             mode: session.settings.mode,
             notes,
+            mcp_servers: session.mcp_servers.clone(),
             cancel: session.cancel.clone(),
         })
     }
@@ -335,7 +336,7 @@ impl Agent {
             cwd: PathBuf::new(),
             notes,
             settings: Settings::new(&self.defaults, model, model_ids(client).await),
-            has_mcp_servers: !mcp_servers.is_empty(),
+            mcp_servers: mcp_servers.to_vec(),
             cancel: CancellationToken::new(),
         })
     }

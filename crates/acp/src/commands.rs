@@ -1,12 +1,12 @@
-//! The slash commands that the bridge answers itself.
+//! Slash commands: those that the bridge answers itself, and those that stand for a prompt.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agent_client_protocol_schema::v1 as acp;
 use turnhouse_client::{Client, Error as ClientError, display};
 use turnhouse_protocol::{
-    Content,
-    api::{Environment, SessionDiff, SessionRewind},
+    Block, Content,
+    api::{CommandExpand, CommandInfo, CommandList, Environment, SessionDiff, SessionRewind},
 };
 
 use crate::{Error, calls, editor::Editor};
@@ -23,11 +23,55 @@ pub(crate) enum Command {
     Rewind(SessionRewind),
 }
 
-/// They are offered once a turn has changed a file.
-pub(crate) fn offer() -> acp::SessionUpdate {
-    let commands =
-        COMMANDS.map(|(name, description)| acp::AvailableCommand::new(name, description));
-    acp::SessionUpdate::AvailableCommandsUpdate(acp::AvailableCommandsUpdate::new(commands.into()))
+/// The bridge's own are offered once a turn has changed a file, or beside any `prompts`.
+pub(crate) fn offer(prompts: Vec<CommandInfo>) -> acp::SessionUpdate {
+    let mut all = Vec::from(
+        COMMANDS.map(|(name, description)| acp::AvailableCommand::new(name, description)),
+    );
+    for command in prompts {
+        let is_taken = all.iter().any(|other| other.name == command.name);
+        let owner = command.extension.as_deref().unwrap_or("user");
+        let name = if is_taken { format!("{owner}:{}", command.name) } else { command.name };
+        all.push(acp::AvailableCommand::new(name, command.description));
+    }
+    acp::SessionUpdate::AvailableCommandsUpdate(acp::AvailableCommandsUpdate::new(all))
+}
+
+/// The commands that stand for a prompt.
+pub(crate) async fn prompts(client: &Client, cwd: &Path) -> Vec<CommandInfo> {
+    let mut list = CommandList::default();
+    list.cwd = cwd.is_dir().then(|| cwd.to_owned());
+    client
+        .call(&list)
+        .await
+        .unwrap_or_default()
+        .commands
+        .into_iter()
+        .filter(|it| it.prompt)
+        .collect()
+}
+
+/// For a session that is being opened. The daemon is asked first, so the editor knows of the session by then.
+pub(crate) async fn offer_prompts(client: Client, editor: Editor, cwd: PathBuf) {
+    let prompts = prompts(&client, &cwd).await;
+    editor.show((!prompts.is_empty()).then(|| offer(prompts))).await;
+}
+
+/// The prompt, with a slash command at its start replaced by what that stands for.
+pub(crate) async fn expanded(
+    client: &Client,
+    prompt: Content,
+    cwd: &Path,
+) -> Result<Content, ClientError> {
+    let mut blocks = prompt.clone().into_blocks();
+    let Some(mut expand) = blocks.first().and_then(Block::as_text).and_then(CommandExpand::of_line)
+    else {
+        return Ok(prompt);
+    };
+    expand.cwd = cwd.is_dir().then(|| cwd.to_owned());
+    let Some(text) = client.call(&expand).await?.prompt else { return Ok(prompt) };
+    blocks[0] = Block::text(text);
+    Ok(blocks.into())
 }
 
 impl Command {

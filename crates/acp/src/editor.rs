@@ -12,6 +12,9 @@ use serde_json::{
     json,
     value::{RawValue, to_raw_value},
 };
+use tokio_util::sync::CancellationToken;
+
+use crate::permission::chosen;
 
 /// The sending half of the JSON-RPC link to the editor.
 pub trait Transport: Send + Sync {
@@ -56,6 +59,21 @@ impl Editor {
     ) -> Option<SentRequest> {
         let params = RequestPermissionRequest::new(self.session_id.clone(), call, options);
         self.transport.request("session/request_permission", to_raw_value(&params).ok()?).await
+    }
+
+    /// Asks, and gives the id of the option that the user chooses. A cancel withdraws the question.
+    pub(crate) async fn choose(
+        &self,
+        call: ToolCallUpdate,
+        options: Vec<PermissionOption>,
+        cancel: &CancellationToken,
+    ) -> Option<String> {
+        let sent = self.request_permission(call, options).await?;
+        let answer = cancel.run_until_cancelled(sent.result).await;
+        if answer.is_none() {
+            self.withdraw(sent.id).await;
+        }
+        chosen(&*answer??)
     }
 
     /// Tells the editor that a request needs no answer any more.

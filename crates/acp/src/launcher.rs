@@ -1,6 +1,9 @@
 //! What the bridge takes from the program that runs it.
 
+use std::path::Path;
+
 use futures_util::future::BoxFuture;
+use serde_json::Value;
 use turnhouse_client::Client;
 use turnhouse_protocol::{
     ModelId,
@@ -23,6 +26,33 @@ pub trait Launcher: Send + Sync {
         client: &'a Client,
         start: &'a mut TurnStart,
     ) -> BoxFuture<'a, Result<(), Error>>;
+
+    /// Finds out what it takes to use one of the editor's MCP servers, and starts nothing. `entry` is as a
+    /// `.mcp.json` would have it.
+    fn review_server<'a>(
+        &'a self,
+        name: &'a str,
+        entry: Value,
+        cwd: &'a Path,
+    ) -> BoxFuture<'a, Result<EditorServer, BoxError>>;
+}
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// One of the editor's MCP servers, as the daemon knows it.
+pub struct EditorServer {
+    pub name: String,
+    /// Its secrets, which go with each turn.
+    pub variables: Vec<(String, String)>,
+    /// None if the user has granted it before, just as it is.
+    pub consent: Option<Consent>,
+}
+
+pub struct Consent {
+    /// What the user is shown.
+    pub terms: String,
+    /// Grants the server and starts it. It does nothing until it is awaited.
+    pub give: BoxFuture<'static, Result<(), BoxError>>,
 }
 
 /// How a session starts out, until the user changes it in the editor.

@@ -7,11 +7,12 @@ use agent_client_protocol_schema::v1::{
     SessionUpdate, ToolCallStatus, ToolCallUpdate,
 };
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, value::RawValue};
 use turnhouse_client::{Client, Error as ClientError, display};
 use turnhouse_protocol::{
     ApprovalRequest,
     api::{ApprovalAnswer, Decision},
+    extension::AskUser,
 };
 
 use crate::{calls, editor::Editor, error::Error, updates::Updates};
@@ -47,9 +48,29 @@ impl<'a> PermissionRequests<'a> {
 
     pub(crate) async fn ask(&mut self, turn: &str, request: ApprovalRequest) -> Result<(), Error> {
         let id = request.approval_id.clone();
-        let is_nested = request.parent_id.is_some() || request.child_session_id.is_some();
+        let defaults = request.question.as_ref().map(defaults_of);
+        if let Some((question, None)) = request.question.as_ref().zip(defaults.as_ref()) {
+            let note = format!(
+                "{} is refused an answer, since the editor cannot show its form: {}",
+                request.name, question.message
+            );
+            self.editor.show([Updates::default().note(&note)]).await;
+            return self.forward(ApprovalAnswer::new(id, Decision::Deny)).await;
+        }
+        let content = defaults.flatten();
+        let is_nested = request.parent_id.is_some()
+            || request.child_session_id.is_some()
+            || request.question.is_some();
         let call_id = (!is_nested).then(|| calls::id(turn, &request.call_id));
-        let call = calls::proposed(call_id.as_ref().unwrap_or(&id), &request, &self.cwd);
+        let mut call = calls::proposed(call_id.as_ref().unwrap_or(&id), &request, &self.cwd);
+        if let Some(AskUser { message, url, .. }) = &request.question {
+            let sent = content
+                .as_ref()
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("{:#}", Value::from(it.clone())));
+            let texts = [Some(message), url.as_ref(), sent.as_ref()].into_iter().flatten();
+            call.content = texts.map(|text| calls::verbatim(&display::reveal(text))).collect();
+        }
         if is_nested {
             self.editor.show([SessionUpdate::ToolCall(call.clone())]).await;
         }
@@ -62,7 +83,10 @@ impl<'a> PermissionRequests<'a> {
         let answered = async move {
             let mut answer = ApprovalAnswer::new(id, Decision::Deny);
             match sent.result.await.and_then(|result| chosen(&result)).as_deref() {
-                Some(ALLOW) => answer.decision = Decision::Allow,
+                Some(ALLOW) => {
+                    answer.decision = Decision::Allow;
+                    answer.content = content;
+                }
                 Some(ALLOW_SESSION) => answer.decision = Decision::AllowSession,
                 Some(ALLOW_PREFIX) if !request.rules.is_empty() => {
                     answer.decision = Decision::AllowSession;
@@ -129,7 +153,28 @@ impl<'a> PermissionRequests<'a> {
     }
 }
 
+/// The answer that a yes gives. None if the form has a required field that only the user could fill in.
+fn defaults_of(question: &AskUser) -> Option<Map<String, Value>> {
+    let schema = Value::from(question.schema.clone().unwrap_or_default());
+    let is_required = |name: &str| {
+        schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name))
+    };
+    let fields = schema["properties"].as_object().into_iter().flatten();
+    let wanted = fields.filter(|(name, field)| is_required(name) || field.get("default").is_some());
+    let value = |field: &Value| {
+        field.get("default").cloned().or((field["type"] == "boolean").then_some(true.into()))
+    };
+    wanted.map(|(name, field)| Some((name.clone(), value(field)?))).collect()
+}
+
 fn options(request: &ApprovalRequest) -> Vec<PermissionOption> {
+    if request.question.is_some() {
+        let choices = [
+            (ALLOW, "Accept", PermissionOptionKind::AllowOnce),
+            (DENY, "Decline", PermissionOptionKind::RejectOnce),
+        ];
+        return choices.map(|(id, label, kind)| PermissionOption::new(id, label, kind)).into();
+    }
     let covered = if request.name == "shell" { "this command" } else { &request.name };
     let by_rules = display::always(request);
     let always = |id: &'static str, label: String| {

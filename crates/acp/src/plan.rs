@@ -5,7 +5,7 @@ use agent_client_protocol_schema::v1::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{calls, editor::Editor, permission::chosen};
+use crate::{calls, editor::Editor};
 
 /// Each is the id of a mode, with its option's label.
 const CHOICES: [(&str, &str, PermissionOptionKind); 3] = [
@@ -20,12 +20,7 @@ pub(crate) async fn ask(editor: &Editor, cancel: &CancellationToken) -> Option<&
     let call = ToolCall::new(id.clone(), "Carry out the plan").kind(ToolKind::SwitchMode);
     editor.show([SessionUpdate::ToolCall(call.clone())]).await;
     let options = CHOICES.map(|(mode, label, kind)| PermissionOption::new(mode, label, kind));
-    let sent = editor.request_permission(call.into(), options.into()).await?;
-    let answer = cancel.run_until_cancelled(sent.result).await;
-    if answer.is_none() {
-        editor.withdraw(sent.id).await;
-    }
-    let chosen = answer.flatten().and_then(|result| chosen(&result));
+    let chosen = editor.choose(call.into(), options.into(), cancel).await;
     let mode =
         CHOICES[..2].iter().map(|(mode, ..)| *mode).find(|mode| chosen.as_deref() == Some(mode));
     let status = if mode.is_some() { ToolCallStatus::Completed } else { ToolCallStatus::Failed };

@@ -12,7 +12,11 @@ use turnhouse_protocol::{
 };
 
 use crate::{
-    Error, Launcher, commands, editor::Editor, permission::PermissionRequests, settings::Mode,
+    Error, Launcher, commands,
+    editor::Editor,
+    permission::PermissionRequests,
+    servers::{Occasion, Servers},
+    settings::Mode,
     updates::Updates,
 };
 
@@ -25,23 +29,36 @@ pub(crate) struct Turn {
     pub(crate) mode: Mode,
     /// Shown before the turn starts.
     pub(crate) notes: Vec<String>,
+    pub(crate) mcp_servers: Vec<acp::McpServer>,
     pub(crate) cancel: CancellationToken,
 }
 
 impl Turn {
     /// Runs the turn, and shows it in the editor until it ends.
-    pub(crate) async fn run(self, launcher: &dyn Launcher) -> Result<acp::PromptResponse, Error> {
-        let Self { editor, cwd, prompt, model, mode, notes, cancel } = self;
+    pub(crate) async fn run(
+        self,
+        launcher: &dyn Launcher,
+        servers: &Servers,
+    ) -> Result<acp::PromptResponse, Error> {
+        let Self { editor, cwd, prompt, model, mode, notes, mcp_servers, cancel } = self;
         let client = &launcher.connect().await?;
         let mut updates = Updates::new(cwd.clone());
         for note in notes {
             editor.show([updates.note(&note)]).await;
         }
+        let prompt = commands::expanded(client, prompt, &cwd).await?;
         let mut start = TurnStart::new(editor.session_id.to_string(), prompt);
         launcher.configure_turn(client, &mut start).await?;
         start.model = Some(model);
         start.approval = Some(mode.approval);
         start.plan = mode.plans;
+        servers
+            .add(
+                &mcp_servers,
+                Occasion { launcher, editor: &editor, cwd: &cwd, cancel: &cancel },
+                &mut start,
+            )
+            .await;
 
         let last_seq = session_info(client, &start.session_id).await?.last_seq;
         let mut subscribe = SessionSubscribe::new(&start.session_id, last_seq);
@@ -52,7 +69,7 @@ impl Turn {
         }
         let turn_id = client.call(&start).await?.turn_id;
 
-        let mut permissions = PermissionRequests::new(client, &editor, cwd);
+        let mut permissions = PermissionRequests::new(client, &editor, cwd.clone());
         // Not part of `follow`, which stalls while the editor reads nothing: a cancel must not.
         let forward_cancel = async {
             cancel.cancelled().await;
@@ -65,6 +82,9 @@ impl Turn {
             ended = follow(events, &turn_id, &editor, &mut updates, &mut permissions) => ended,
         };
         permissions.withdraw_all().await;
+        if ended.as_ref().is_ok_and(|(ending, _)| !ending.files.is_empty()) {
+            editor.show([commands::offer(commands::prompts(client, &cwd).await)]).await;
+        }
         if cancel.is_cancelled() {
             return Ok(acp::PromptResponse::new(acp::StopReason::Cancelled));
         }
@@ -113,10 +133,7 @@ async fn follow(
             last_reason = StopReason::of(stop_reason.as_deref());
         }
         match event.kind {
-            EventKind::TurnFinished(ending) => {
-                editor.show((!ending.files.is_empty()).then(commands::offer)).await;
-                return Ok((ending, last_reason));
-            }
+            EventKind::TurnFinished(ending) => return Ok((ending, last_reason)),
             EventKind::ApprovalRequested(request) => permissions.ask(turn_id, request).await?,
             EventKind::ApprovalAnswered { approval_id, decision, .. } => {
                 permissions.settle(&approval_id, decision).await

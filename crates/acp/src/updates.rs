@@ -72,7 +72,7 @@ impl Updates {
             EventKind::TurnFinished(ending)
                 if ending.error.is_none() && !ending.files.is_empty() =>
             {
-                vec![commands::offer()]
+                vec![commands::offer(Vec::new())]
             }
             EventKind::TurnFinished(ending) => match ending.error {
                 Some(error) => vec![self.note(&format!("The turn failed: {error}"))],

@@ -1,7 +1,13 @@
-//! `agents/NAME.md`: YAML front matter, and then the system prompt.
+//! `agents/NAME.md`: YAML front matter, and then the system prompt. One that was written for Claude Code is
+//! read too, and never gets more than it would there.
 
 use serde::Deserialize;
+use serde_json::Value;
 use turnhouse_home::text;
+use turnhouse_plugin::{
+    dialect::{self, Dialect},
+    front_matter::{Document, line_of},
+};
 use turnhouse_protocol::ModelId;
 use turnhouse_settings::Settings;
 
@@ -10,30 +16,55 @@ use crate::shelf::Mistake;
 /// Gives the built-in tool that was probably meant, if no tool can have this name.
 pub type SpellCheck = fn(&str) -> Option<&'static str>;
 
-const FENCE: &str = "---";
+const KEYS: [&str; 8] = [
+    "name",
+    "description",
+    "model",
+    "effort",
+    "tools",
+    "allowed-tools",
+    "disallowedTools",
+    "permissionMode",
+];
+/// Claude Code's keys that would change what the agent does there.
+const UNUSED_KEYS: [&str; 9] = [
+    "skills",
+    "hooks",
+    "mcpServers",
+    "maxTurns",
+    "memory",
+    "isolation",
+    "background",
+    "initialPrompt",
+    "permission",
+];
+/// How like a key an unknown one has to be, to count as a slip of it.
+const SLIP: f64 = 0.85;
+/// What `disallowedTools` takes from, if there is no `tools`.
+const USUAL_TOOLS: [&str; 9] =
+    ["read", "list", "search", "write", "edit", "delete", "shell", "process", "skill"];
+const CLAUDE_MODELS: [&str; 6] = ["sonnet", "opus", "haiku", "fable", "claude", "default"];
 
-/// A kind of child agent, which the user has defined.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// A kind of child agent, which the user or an extension has defined.
+#[derive(Clone, Default)]
 pub struct Profile {
     /// That of its file, whatever the front matter says.
     pub(crate) name: String,
     pub(crate) description: String,
     pub(crate) model: Option<ModelId>,
     pub(crate) effort: Option<String>,
-    tools: Names,
+    /// None stands for all.
+    tools: Option<Vec<String>>,
+    only_inspects: bool,
     /// None if the body is blank.
-    #[serde(skip)]
     pub(crate) system: Option<String>,
+    /// What it asks for and goes without.
+    caveats: Vec<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(untagged, expecting = "tools is a list of names, such as [read, search]")]
+#[derive(Deserialize)]
+#[serde(untagged)]
 enum Names {
-    /// Only for a missing key, since an empty one may have been meant as none.
-    #[default]
-    #[serde(skip)]
-    All,
     List(Vec<String>),
     WithCommas(String),
 }
@@ -46,65 +77,163 @@ impl Profile {
             system: self.system.clone(),
             effort: self.effort.clone(),
             tools: self.tools(),
+            inspect_only: self.only_inspects,
             profile: Some(self.name.clone()),
             ..Settings::default()
         }
     }
 
+    /// What the profile in `source` would go without, or why it cannot be used at all.
+    pub fn caveats(source: &str, spell_check: SpellCheck) -> Vec<String> {
+        Self::parse(source, spell_check)
+            .map_or_else(|mistake| vec![mistake.to_string()], |it| it.caveats)
+    }
+
     pub(crate) fn tools(&self) -> Option<Vec<String>> {
-        Some(match &self.tools {
-            Names::All => return None,
-            Names::List(names) => names.clone(),
-            Names::WithCommas(names) => {
-                names.split(',').map(|name| name.trim().to_owned()).collect()
-            }
-        })
+        self.tools.clone()
     }
 
     pub(crate) fn parse(source: &str, spell_check: SpellCheck) -> Result<Self, Mistake> {
-        let lines: Vec<_> = source.split(['\n', '\r']).collect();
-        let is_fence = |at: &usize| lines[*at].trim() == FENCE;
-        // Front matter that was missed for a blank line would leave the agent every tool.
-        let first = lines.iter().position(|line| !line.trim().is_empty());
-        let line_of = |key: &str| {
-            let is_set = |line: &&str| {
-                line.strip_prefix(key).is_some_and(|rest| rest.trim_start().starts_with([':', '=']))
-            };
-            lines.iter().position(is_set).map(|at| at + 1)
+        let document = Document::parse(source)?;
+        let at =
+            |key: &str, message: String| Mistake::new(line_of(source, key).unwrap_or(1), message);
+        // Front matter that was missed would leave the agent every tool.
+        if let Some(key) = ["tools", "model"]
+            .into_iter()
+            .find(|key| document.fields.is_none() && line_of(source, key).is_some())
+        {
+            return Err(at(
+                key,
+                "this belongs in front matter, between a first line --- and another".into(),
+            ));
+        }
+        let mut profile = Self {
+            description: document.text("description").unwrap_or_default(),
+            effort: document.text("effort"),
+            only_inspects: document.text("permissionMode").is_some_and(|mode| mode == "plan"),
+            system: Some(document.body.clone()).filter(|body| !body.is_empty()),
+            ..Self::default()
         };
-        let (profile, body) = match first.filter(is_fence) {
-            None if let Some(line) = line_of("tools").or(line_of("model")) => {
-                return Err(Mistake::new(
-                    line,
-                    "this belongs in front matter, between a first line --- and another",
+        for key in document
+            .fields
+            .iter()
+            .flatten()
+            .map(|(key, _)| key)
+            .filter(|key| !KEYS.contains(&key.as_str()))
+        {
+            let lower = text::cut(key, 256).to_lowercase();
+            let nearest = if lower.contains("tool") {
+                "tools"
+            } else {
+                text::nearest(&lower, KEYS).unwrap_or_default()
+            };
+            if UNUSED_KEYS.contains(&key.as_str()) {
+                profile.caveats.push(format!("`{key}` is ignored"));
+            } else if lower.contains("tool") || strsim::jaro_winkler(&lower, nearest) > SLIP {
+                return Err(at(
+                    key,
+                    format!(
+                        "unknown key `{}`; the nearest valid key is `{nearest}`",
+                        text::cut(key, 256)
+                    ),
                 ));
             }
-            None => (Self::default(), &lines[..]),
-            Some(first) => {
-                let unclosed = || Mistake::new(first + 1, "the front matter needs a closing ---");
-                let last = (first + 1..lines.len()).find(is_fence).ok_or_else(unclosed)?;
-                let yaml = lines[first + 1..last].join("\n");
-                (Self::front_matter(&yaml, first + 1)?, &lines[last + 1..])
-            }
-        };
-        let mut tools = profile.tools().into_iter().flatten().filter(|name| !name.is_empty());
-        if let Some((nearest, name)) = tools.find_map(|name| Some((spell_check(&name)?, name))) {
-            let message =
-                format!("there is no tool `{}`; the nearest is `{nearest}`", text::cut(&name, 256));
-            return Err(Mistake::new(line_of("tools").unwrap_or(1), message));
         }
-        let system = Some(body.join("\n").trim().to_owned()).filter(|body| !body.is_empty());
-        Ok(Self { system, ..profile })
+        match document.text("model") {
+            Some(model)
+                if !model.contains(':')
+                    && CLAUDE_MODELS.iter().any(|it| model.to_lowercase().starts_with(it)) =>
+            {
+                profile.caveats.push(format!("its parent's model is used in place of {model}"));
+            }
+            Some(model) if model != "inherit" => {
+                profile.model =
+                    Some(model.parse().map_err(|error| at("model", format!("{error}")))?)
+            }
+            _ => {}
+        }
+
+        let names = |key: &str| {
+            document
+                .get(key)
+                .map(|names| read_names(names, spell_check).map_err(|why| at(key, why)))
+                .transpose()
+        };
+        let allowed = names("tools")?.or(names("allowed-tools")?).filter(|names| *names != ["*"]);
+        profile.choose_tools(allowed, names("disallowedTools")?);
+        Ok(profile)
     }
 
-    /// `above` is the number of lines before it in the file.
-    fn front_matter(yaml: &str, above: usize) -> Result<Self, Mistake> {
-        let parsed = serde_saphyr::from_str::<Option<Self>>(yaml).map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line() as usize);
-            let message = error.without_snippet().to_string();
-            let message = message.split(" at line ").next().unwrap_or_default();
-            Mistake::new(above + line, text::suggest_key(message))
-        });
-        Ok(parsed?.unwrap_or_default())
+    fn choose_tools(&mut self, allowed: Option<Vec<String>>, disallowed: Option<Vec<String>>) {
+        let ours = |name: &str| Dialect::Claude.our_name(name).unwrap_or(name.to_owned());
+        // A tool that is allowed only for some inputs would be wider here, so it is left out.
+        let is_here = |name: &String| dialect::could_be_a_tool(name) && !name.contains('(');
+        let allowed =
+            allowed.or_else(|| disallowed.as_ref().map(|_| USUAL_TOOLS.map(Into::into).into()));
+        let Some(allowed) = allowed else { return };
+        let (here, missing): (Vec<_>, Vec<_>) = allowed.into_iter().partition(is_here);
+        if !missing.is_empty() {
+            self.caveats.push(format!("it goes without {}", missing.join(", ")));
+        }
+        let mut disallowed = Vec::from_iter(
+            disallowed.iter().flatten().map(|name| ours(name.split('(').next().unwrap_or(name))),
+        );
+        if disallowed.iter().any(|name| name == "write") {
+            disallowed.push("delete".into());
+        }
+        let tools = self.tools.insert(Vec::new());
+        for name in here.iter().map(|name| ours(name)) {
+            if !disallowed.contains(&name) && !tools.contains(&name) {
+                tools.push(name);
+            }
+        }
+    }
+}
+
+/// A missing value is an error, since it may have been meant as none.
+fn read_names(written: &Value, spell_check: SpellCheck) -> Result<Vec<String>, String> {
+    let mut names = match Names::deserialize(written) {
+        Ok(Names::List(names)) => names,
+        Ok(Names::WithCommas(names)) => {
+            // The commas in `Agent(a, b)` part no tools.
+            let mut depth = 0;
+            let is_between = |c: char| {
+                depth += i32::from(c == '(') - i32::from(c == ')');
+                c == ',' && depth <= 0
+            };
+            names.split(is_between).map(|name| name.trim().to_owned()).collect()
+        }
+        Err(_) => return Err("tools is a list of names, such as [read, search]".into()),
+    };
+    names.retain(|name| !name.is_empty());
+    let mut ours =
+        names.iter().filter(|name| !name.starts_with(|c: char| c.is_uppercase() || c == '*'));
+    match ours.find_map(|name| Some((spell_check(name)?, name))) {
+        Some((nearest, name)) => {
+            Err(format!("there is no tool `{}`; the nearest is `{nearest}`", text::cut(name, 256)))
+        }
+        None => Ok(names),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tools_are_translated_and_never_widened() {
+        let rows = [
+            ("tools: Read, Grep, Glob, LS", Some("read search list")),
+            ("tools: [Bash, mcp__git__status, WebFetch]", Some("shell git_status")),
+            ("tools: Read, Bash(git diff:*), Agent(a, b)", Some("read")),
+            ("tools: Read, Edit\ndisallowedTools: Edit", Some("read")),
+            ("disallowedTools: Write, Edit, Bash(rm:*)", Some("read list search process skill")),
+            ("tools: '*'\ncolor: red\nmodel: opus", None),
+        ];
+        for (front, expected) in rows {
+            let profile = Profile::parse(&format!("---\n{front}\n---\nBody"), |_| None).unwrap();
+            assert_eq!(profile.tools().map(|it| it.join(" ")).as_deref(), expected, "{front}");
+            assert_eq!(profile.model, None);
+        }
     }
 }

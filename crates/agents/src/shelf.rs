@@ -1,12 +1,12 @@
 //! A folder of the user's files of one kind, such as profiles.
 
 use std::{
-    fmt::Display,
     fs, io,
     path::{Path, PathBuf},
 };
 
 use turnhouse_home::text;
+pub(crate) use turnhouse_plugin::front_matter::Mistake;
 
 const MAX_ENTRIES_SHOWN: usize = 64;
 
@@ -18,7 +18,7 @@ pub(crate) struct Shelf {
 }
 
 /// A file, as a model is told of it.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct ShelfEntry {
     pub name: String,
     pub description: String,
@@ -32,18 +32,6 @@ pub enum LibraryError {
     Read { path: PathBuf, source: io::Error },
     #[error("{}, line {line}: {message}", path.display())]
     Invalid { path: PathBuf, line: usize, message: String },
-}
-
-/// What is wrong in a file's text, and where.
-pub(crate) struct Mistake {
-    line: usize,
-    message: String,
-}
-
-impl Mistake {
-    pub(crate) fn new(line: usize, message: impl Display) -> Self {
-        Self { line, message: message.to_string() }
-    }
 }
 
 impl Shelf {

@@ -1,6 +1,9 @@
 //! The daemon's parts, wired together.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, atomic::Ordering},
+};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -46,7 +49,7 @@ pub(crate) struct Daemon {
     logging: Logging,
     env: Arc<Environment>,
     config: ArcSwap<Config>,
-    /// The config that the daemon started with. It is locked while the file is read or changed.
+    /// The config that the daemon started with. It is locked while the file is read.
     first_config: Mutex<Arc<Config>>,
 }
 
@@ -62,8 +65,13 @@ impl Daemon {
         let env = Arc::new(options.environment);
         let gate = records.gate.clone();
         let store = records.store.clone()?;
-        let host =
-            Arc::new(Host::new(home.clone(), gate.clone(), options.bundled, config.for_host()));
+        let host = Arc::new(Host::new(
+            home.clone(),
+            gate.clone(),
+            options.bundled,
+            config.for_host(),
+            (*env).clone(),
+        ));
         let providers = host.clone();
         let policy = config.tool_policy();
         let undo = Arc::new(Undo::new(home.undo(), config.undo));
@@ -76,8 +84,12 @@ impl Daemon {
             home.scratch(),
             shells.clone(),
         ));
-        let in_force =
-            ConfigInForce { config: config.clone(), home: home.clone(), daemon_env: env.clone() };
+        let in_force = ConfigInForce {
+            config: config.clone(),
+            gate: gate.clone(),
+            home: home.clone(),
+            daemon_env: env.clone(),
+        };
         let sessions = Arc::new(Sessions::new(
             home.clone(),
             store.clone(),
@@ -88,13 +100,16 @@ impl Daemon {
         // A turn has tools, and the `agent` tool starts turns.
         let turns = Arc::new_cyclic(|turns| {
             let services = ToolServices {
+                home: home.clone(),
+                host: host.clone(),
+                max_offered_tokens: config.tools.max_offered_tokens.into(),
                 store: store.clone(),
                 agents: Agents::new(ChildSessions(turns.clone()), config.agents).into(),
-                library: Library::new(home, misspelt),
+                library: Library::new(home, misspelt, host.clone()),
                 script_limits: ArcSwap::from_pointee(config.code),
                 script_places: Default::default(),
             };
-            let tools = Registry::new(host.clone(), services);
+            let tools = Registry::new(services);
             Turns::new(sessions.clone(), engine.clone(), tools)
         });
         Ok(Self {
@@ -142,9 +157,7 @@ impl Daemon {
         project: &Path,
         addition: &Addition<'_>,
     ) -> Result<(), ConfigError> {
-        let one_at_a_time = self.first_config.lock();
-        add_to_project(&self.home.config_file(), project, addition)?;
-        drop(one_at_a_time);
+        add_to_project(&self.home, project, addition)?;
         self.reload_config().map(drop)
     }
 
@@ -157,9 +170,14 @@ impl Daemon {
         self.undo.set_limits(config.undo);
         services.agents.set_limits(config.agents);
         services.script_limits.store(config.code.into());
+        services.max_offered_tokens.store(config.tools.max_offered_tokens, Ordering::Relaxed);
         self.config.store(config.clone());
-        let in_force =
-            ConfigInForce { config, home: self.home.clone(), daemon_env: self.env.clone() };
+        let in_force = ConfigInForce {
+            config,
+            gate: self.gate.clone(),
+            home: self.home.clone(),
+            daemon_env: self.env.clone(),
+        };
         self.sessions.set_config(Arc::new(in_force));
     }
 }

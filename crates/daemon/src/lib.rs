@@ -23,7 +23,10 @@ mod session_config;
 mod socket;
 mod stop;
 
-pub use config::{ConfigError, check_config, config_schema, mcp_servers, node_config, read_config};
+pub use config::{
+    ConfigError, check_config, config_schema, edit_config, host_settings, mcp_servers, node_config,
+    read_config, subtable,
+};
 pub use daemon::Options;
 pub use lifecycle::{DaemonError, Stopped, run};
 pub use records::{Records, RecordsError};

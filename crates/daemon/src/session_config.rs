@@ -1,9 +1,9 @@
 //! The config, as sessions and turns see it.
 
-use std::sync::Arc;
+use std::{fs, path::PathBuf, sync::Arc};
 
 use turnhouse_engine::{Budget, Model};
-use turnhouse_gate::trust::Network;
+use turnhouse_gate::{Gate, trust::Network};
 use turnhouse_home::Home;
 use turnhouse_protocol::{ErrorCode, Limits, ModelId, TurnError, api::Environment};
 use turnhouse_sessions::{Retention, SessionConfig, SessionLimits};
@@ -22,6 +22,7 @@ pub(crate) const NO_ADDED_FOLDERS: &str =
 /// One version of the config, with what it is read against.
 pub(crate) struct ConfigInForce {
     pub(crate) config: Arc<Config>,
+    pub(crate) gate: Arc<Gate>,
     pub(crate) home: Home,
     /// Keys and proxies for clients that bring none.
     pub(crate) daemon_env: Arc<Environment>,
@@ -31,6 +32,24 @@ impl ConfigInForce {
     fn remote(&self, session: &SessionRecord) -> Option<Remote> {
         let name = session.settings.workspace.as_ref()?;
         self.config.workspace(name)?.remote(name)
+    }
+
+    /// Each of the user's skills may be a link to somewhere else.
+    fn skill_folders(&self) -> Vec<PathBuf> {
+        let own = fs::read_dir(self.home.skills())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let mut folders = Vec::from_iter(own.filter(|path| path.is_dir()));
+        if let Ok(trust) = self.gate.trust() {
+            let with_texts = trust
+                .grants
+                .iter()
+                .filter(|(id, grant)| grant.access.texts && self.gate.check(id, None).is_ok());
+            folders.extend(with_texts.map(|(id, _)| self.home.extension(id)));
+        }
+        folders
     }
 
     /// The variables that commands must not see.
@@ -88,7 +107,7 @@ impl SessionConfig for ConfigInForce {
         settings: &Settings,
         env: Option<&Environment>,
     ) -> Result<WorkspaceSettings, TurnError> {
-        let Self { config, home, daemon_env } = self;
+        let Self { config, home, daemon_env, .. } = self;
         let configured = match &session.settings.workspace {
             // Without its entry it would have no restrictions, so it does not run at all.
             Some(name) => Some(config.workspace(name).ok_or_else(|| workspace_is_gone(name))?),
@@ -108,6 +127,7 @@ impl SessionConfig for ConfigInForce {
         Ok(WorkspaceSettings {
             added: settings.add_dirs.iter().cloned().collect(),
             repository: settings.repository.clone(),
+            skill_folders: if is_local { self.skill_folders() } else { Vec::new() },
             node_env: None,
             root: configured.map_or(session.settings.cwd(), |it| &it.root.path).to_owned(),
             private: if is_local { home.private_paths() } else { Vec::new() },

@@ -62,7 +62,7 @@ impl Asking<'_> {
             Err(halt) => (denial("turn_ended"), Some(halt)),
         };
 
-        let ApprovalAnswer { decision, by, reason, rules } = &answer;
+        let ApprovalAnswer { decision, by, reason, rules, .. } = &answer;
         let covers =
             covers.filter(|_| matches!(decision, Decision::AllowSession | Decision::AllowProject));
         let rules = if covers.is_some() { rules.clone() } else { Vec::new() };

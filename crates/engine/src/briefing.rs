@@ -21,11 +21,13 @@ const PLANNING: &str = "You are in plan mode, and can change nothing. Look into 
     touches, and reply with a plan: short, numbered steps, and how to check the result. The user will \
     accept it, change it or drop it.";
 
-/// It owns the paths that a turn's file tools have used, until their folders' instructions are looked for.
+/// It owns what a round's calls have turned up for the model, until the history takes that in: the paths whose
+/// folders may have instructions, and the tools that a search has found.
 pub struct Briefing {
     pub system_prompt: String,
     /// None if the user has replaced the system prompt, and the project's instructions with it.
     touched: Option<Mutex<Touched>>,
+    found: Mutex<Vec<String>>,
 }
 
 #[derive(Default)]
@@ -51,7 +53,18 @@ impl Briefing {
         Self {
             system_prompt: parts.join("\n\n"),
             touched: settings.system.is_none().then(Mutex::default),
+            found: Mutex::default(),
         }
+    }
+
+    /// Puts these deferred tools on offer, from the next round on.
+    pub fn offer(&self, names: impl IntoIterator<Item = String>) {
+        self.found.lock().extend(names);
+    }
+
+    pub(crate) fn found_tools(&self) -> Option<EventKind> {
+        let names = mem::take(&mut *self.found.lock());
+        (!names.is_empty()).then(|| EventKind::tools_found(names))
     }
 
     /// A file tool has used this path.

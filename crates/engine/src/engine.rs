@@ -64,8 +64,8 @@ impl Engine {
         shells: Arc<ShellSessions>,
     ) -> Self {
         Self {
-            host,
-            providers: GatedProviders { gate, providers: Box::new(providers) },
+            host: host.clone(),
+            providers: GatedProviders { gate, host, providers: Box::new(providers) },
             policy: ArcSwap::from_pointee(policy),
             health: Health::default(),
             rejections: Rejections::default(),
@@ -196,6 +196,7 @@ impl Engine {
         let sampling = asked.sampling.unwrap_or_default();
         let mut whole = request::new(&asked.system, sampling, asked.effort, asked.output_schema);
         let mut notices = Vec::new();
+        let scope = Scope::of_client(asked.env.as_ref(), None);
         for mut message in asked.messages {
             let read =
                 documents::read(&mut message.content, budget.max_request_bytes, &self.scratch);
@@ -203,8 +204,7 @@ impl Engine {
             whole.messages.push(message.into());
         }
         loop {
-            let route =
-                &self.providers.route(model, || Intent::new(&model.id), Scope::NONE).await?;
+            let route = &self.providers.route(model, || Intent::new(&model.id), scope).await?;
             let mut request = Box::new(whole.clone());
             let wants_tools = !asked.tools.is_empty();
             let losses = adapt::fit(
@@ -218,8 +218,7 @@ impl Engine {
             let show = show.clone();
             let show = Box::new(move |delta| show(request::live_event(delta)));
             let outgoing = Outgoing { model, route, request, tools, losses: losses.kinds, show };
-            let sent =
-                self.providers.send(outgoing, Intent::new(&model.id), budget.stream, Scope::NONE);
+            let sent = self.providers.send(outgoing, Intent::new(&model.id), budget.stream, scope);
             if let Some(mut answer) = sent.await? {
                 answer.reply.notices = [notices, losses.notices, answer.reply.notices].concat();
                 return Ok(answer);

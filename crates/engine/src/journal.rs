@@ -52,11 +52,13 @@ pub struct ApprovalAnswer {
     pub reason: Option<String>,
     /// The `allow` rules that it adds for the session.
     pub rules: Vec<String>,
+    /// What the user filled in, for a tool's question.
+    pub content: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 impl ApprovalAnswer {
     pub fn new(decision: Decision, by: &str) -> Self {
-        Self { decision, by: by.to_owned(), reason: None, rules: Vec::new() }
+        Self { decision, by: by.to_owned(), reason: None, rules: Vec::new(), content: None }
     }
 
     pub fn allows(&self) -> bool {

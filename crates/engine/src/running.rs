@@ -76,6 +76,8 @@ impl RunningTurn {
         Scope {
             session_id: Some(&self.spec.session_id),
             workspace: self.workspace.local_path(),
+            env: Some(&self.spec.workspace.env),
+            opted_in: &self.spec.settings.mcp_servers,
             held: &self.lineage.held,
             notice: self.recorder.notifier(),
             step: Some(&**self.recorder.journal()),

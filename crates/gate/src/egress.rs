@@ -19,12 +19,26 @@ pub enum Dialer {
     Extension {
         plugin_id: String,
     },
+    /// It may have no grant yet: the user has agreed to the errand itself.
+    Errand {
+        plugin_id: String,
+        purpose: Purpose,
+    },
     /// The tool call that started the command.
     Command {
         session_id: String,
         turn_id: String,
         call_id: String,
     },
+}
+
+/// Why an errand is run.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Build,
+    SignIn,
+    Refresh,
 }
 
 /// The bytes of one connection, as its sandbox sees them.
@@ -53,6 +67,14 @@ pub struct EgressPermit {
 }
 
 impl Gate {
+    /// Puts an errand on record, and gives the name that its connections are recorded under.
+    pub async fn admit_errand(&self, plugin: &str, purpose: Purpose) -> Result<Dialer, Refusal> {
+        let plugin_id = plugin.to_owned();
+        self.record(Record::Errand { plugin_id: plugin_id.clone(), purpose }, Durability::Synced)
+            .await?;
+        Ok(Dialer::Errand { plugin_id, purpose })
+    }
+
     /// Admits a connection that `decided_by` has allowed. An extension must also still be trusted.
     pub async fn admit_egress(
         &self,

@@ -3,6 +3,7 @@
 use std::{fs, io, path::PathBuf, sync::Arc};
 
 use turnhouse_home::{Durability, Home, files};
+use turnhouse_protocol::ErrorCode;
 
 use crate::{
     audit::{
@@ -37,6 +38,8 @@ pub struct Gate {
     bundled: &'static [&'static str],
     trust: TrustCache,
     digests: DigestCheck,
+    /// An extension that is being tried, with the grant that the user has agreed to and that is not stored yet.
+    on_trial: Option<(String, Grant)>,
 }
 
 /// An extension as it is now, to be compared with its grant before it starts.
@@ -57,15 +60,28 @@ impl Gate {
             bundled,
             trust: TrustCache::default(),
             digests: DigestCheck::default(),
+            on_trial: None,
+        }
+    }
+
+    /// A gate with the same log, which acts as if `id` had this grant. `home` has its files.
+    pub fn trying(&self, home: &Home, id: &str, grant: Grant) -> Self {
+        Self {
+            on_trial: Some((id.to_owned(), grant)),
+            ..Self::new(home, self.bundled, self.log.clone())
         }
     }
 
     /// trust.json as it is now. It is looked at each time, so an edit by any means holds at once.
     pub fn trust(&self) -> Result<Arc<Trust>, Refusal> {
         let path = self.home.trust_file();
-        self.trust
-            .read(&path)
-            .map_err(|source| Refusal::TrustUnreadable { path, source: source.into() })
+        let read = self.trust.read(&path);
+        let mut trust =
+            read.map_err(|source| Refusal::TrustUnreadable { path, source: source.into() })?;
+        if let Some((id, grant)) = self.on_trial.clone() {
+            Arc::make_mut(&mut trust).grants.insert(id, grant);
+        }
+        Ok(trust)
     }
 
     /// Checks that a plugin, or one provider of it, may be used now, and records nothing. Returns
@@ -148,7 +164,7 @@ impl Gate {
         step: Option<&dyn Step>,
     ) -> Result<CallPermit, Refusal> {
         if let Err(refusal) = self.check(&call.plugin_id, Some(&call.provider_id)) {
-            self.record_blocked(call, &refusal).await;
+            self.record_blocked(call, refusal.code()).await;
             return Err(refusal);
         }
         let outcome = self.log.reserve(Durability::Written).await;
@@ -206,8 +222,8 @@ impl Gate {
     }
 
     /// Records a provider call that was refused before it came to `admit`.
-    pub async fn record_blocked(&self, call: Intent, refusal: &Refusal) {
-        let outcome = IntentOutcome::new(OutcomeKind::Blocked, Some(refusal.code()));
+    pub async fn record_blocked(&self, call: Intent, why: ErrorCode) {
+        let outcome = IntentOutcome::new(OutcomeKind::Blocked, Some(why));
         // The refusal stands whether or not it can be recorded.
         let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
     }
@@ -246,7 +262,7 @@ impl Gate {
     }
 
     async fn has_files(&self, id: &str, digest: &str) -> Result<bool, Refusal> {
-        let matches = self.digests.matches(&self.home.extensions().join(id), digest).await;
+        let matches = self.digests.matches(&self.home.extension(id), digest).await;
         matches.map_err(|source| Refusal::Uncheckable { id: id.to_owned(), source: source.into() })
     }
 
@@ -298,9 +314,23 @@ impl Gate {
 impl Gate {
     /// Gives an extension a grant, in place of any that it had.
     pub async fn grant(&self, id: &str, grant: Grant) -> Result<(), ChangeError> {
+        self.set_grant(TrustAction::Grant, id, grant).await
+    }
+
+    /// As [`grant`](Self::grant), for the version that an update replaced.
+    pub async fn roll_back(&self, id: &str, grant: Grant) -> Result<(), ChangeError> {
+        self.set_grant(TrustAction::Rollback, id, grant).await
+    }
+
+    async fn set_grant(
+        &self,
+        action: TrustAction,
+        id: &str,
+        grant: Grant,
+    ) -> Result<(), ChangeError> {
         let _lock = self.lock_trust()?;
         let mut trust = Arc::unwrap_or_clone(self.trust()?);
-        self.record_change(TrustAction::Grant, Some(id), Some(grant.digest.clone())).await?;
+        self.record_change(action, Some(id), Some(&grant)).await?;
         trust.grants.insert(id.to_owned(), grant);
         self.save(&trust)
     }
@@ -358,9 +388,14 @@ impl Gate {
         &self,
         action: TrustAction,
         target: Option<&str>,
-        digest: Option<Pin>,
+        grant: Option<&Grant>,
     ) -> Recorded {
-        let record = Record::Trust { action, target: target.map(str::to_owned), digest };
+        let record = Record::Trust {
+            action,
+            target: target.map(str::to_owned),
+            digest: grant.map(|grant| grant.digest.clone()),
+            source: grant.and_then(|grant| grant.source.clone()),
+        };
         self.record(record, Durability::Synced).await
     }
 

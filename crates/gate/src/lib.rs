@@ -23,7 +23,7 @@ mod tests;
 mod tool_permit;
 pub mod trust;
 
-pub use egress::{Dialer, EgressPermit, Traffic};
+pub use egress::{Dialer, EgressPermit, Purpose, Traffic};
 pub use error::{ChangeError, Recorded, Refusal};
 pub use gate::{Candidate, Gate};
 pub use permit::{Action, CallPermit, Cleared, PermitMismatch, RequestPermit, SpawnPermit};

@@ -31,6 +31,14 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     sync_folder(folder)
 }
 
+/// Replaces a file that the user edits with `text`. A link into their own repository of settings stays
+/// one, and lines that ended in CRLF still do.
+pub fn rewrite(path: &Path, text: &str) -> io::Result<()> {
+    let is_crlf = std::fs::read(path).is_ok_and(|saved| saved.contains(&b'\r'));
+    let text = if is_crlf { text.replace('\n', "\r\n") } else { text.to_owned() };
+    replace(&path.canonicalize().unwrap_or(path.to_owned()), text.as_bytes())
+}
+
 /// The current time, as part of the name of a file that is set aside.
 pub fn stamp() -> String {
     jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ").to_string()

@@ -44,6 +44,15 @@ pub struct Home {
     config: PathBuf,
     data: PathBuf,
     socket: PathBuf,
+    trial: Option<Trial>,
+}
+
+/// Where an extension that is not installed yet has its files and its data, while it is tried.
+#[derive(Clone, Debug)]
+struct Trial {
+    id: String,
+    folder: PathBuf,
+    data: PathBuf,
 }
 
 impl Home {
@@ -66,12 +75,27 @@ impl Home {
                 if fits(&socket) { socket } else { short_socket(&data) }
             }
         };
-        Ok(Self { config, data, socket })
+        Ok(Self { config, data, socket, trial: None })
     }
 
     /// A home that keeps everything in `root`.
     pub fn at(root: &Path) -> Self {
-        Self { config: root.into(), data: root.into(), socket: root.join("run/daemon.sock") }
+        Self {
+            config: root.into(),
+            data: root.into(),
+            socket: root.join("run/daemon.sock"),
+            trial: None,
+        }
+    }
+
+    /// This home, as it would be with the extension `id` in `folder` and its data in `data`.
+    pub fn trying(&self, id: &str, folder: &Path, data: &Path) -> Self {
+        let trial = Trial { id: id.into(), folder: folder.into(), data: data.into() };
+        Self { trial: Some(trial), ..self.clone() }
+    }
+
+    pub fn is_trial(&self) -> bool {
+        self.trial.is_some()
     }
 
     /// Creates whichever of the home's folders are missing.
@@ -132,6 +156,30 @@ impl Home {
         self.config.join("extensions")
     }
 
+    /// An extension's folder, or a link to it.
+    pub fn extension(&self, id: &str) -> PathBuf {
+        let tried = self.trial.as_ref().filter(|trial| trial.id == id);
+        tried.map_or_else(|| self.extensions().join(id), |trial| trial.folder.clone())
+    }
+
+    /// Holds what `ext install` has built, in a folder for each extension and version.
+    pub fn versions(&self) -> PathBuf {
+        self.config.join("versions")
+    }
+
+    pub fn skills(&self) -> PathBuf {
+        self.config.join("skills")
+    }
+
+    pub fn commands(&self) -> PathBuf {
+        self.config.join("commands")
+    }
+
+    /// Holds a folder for each extension, with what the sign-ins to its MCP servers gave.
+    pub fn tokens(&self) -> PathBuf {
+        self.data.join("tokens")
+    }
+
     pub fn agents(&self) -> PathBuf {
         self.config.join("agents")
     }
@@ -142,7 +190,8 @@ impl Home {
 
     /// The folder that an extension may write to.
     pub fn extension_data(&self, id: &str) -> PathBuf {
-        self.data.join("data").join(id)
+        let tried = self.trial.as_ref().filter(|trial| trial.id == id);
+        tried.map_or_else(|| self.data.join("data").join(id), |trial| trial.data.clone())
     }
 
     /// An extension's stored memory. It lies outside the extension's data folder, so the only way
@@ -188,13 +237,17 @@ impl Home {
             self.trust_file(),
             self.instructions(),
             self.extensions(),
+            self.versions(),
+            self.skills(),
+            self.commands(),
             self.agents(),
             self.workflows(),
         ];
         known.iter().any(|path| path == entry) || entry.parent() != Some(&self.data)
     }
 
-    /// Whether an entry of the data folder is about this machine's processes or folders, and of no use elsewhere.
+    /// Whether an entry of the data folder is about this machine's processes, folders or sign-ins, and of no
+    /// use elsewhere.
     pub fn is_transient(&self, entry: &Path) -> bool {
         [
             self.run(),
@@ -202,6 +255,7 @@ impl Home {
             self.scratch(),
             self.node_scratch(),
             self.undo(),
+            self.tokens(),
             self.socket.clone(),
         ]
         .iter()

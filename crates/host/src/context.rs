@@ -7,6 +7,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use turnhouse_egress::KeyRelay;
 use turnhouse_gate::Gate;
 use turnhouse_home::Home;
+use turnhouse_protocol::api::Environment;
 
 use crate::{
     discovery::Discovery,
@@ -19,6 +20,8 @@ pub(crate) struct Context {
     pub(crate) gate: Arc<Gate>,
     pub(crate) discovery: Discovery,
     pub(crate) settings: LiveSettings,
+    /// The variables for clients that bring none.
+    pub(crate) environment: Environment,
     pub(crate) key_relay: KeyRelay,
     /// The supervisors' tasks, and the task that owns each process.
     pub(crate) tasks: TaskTracker,
@@ -32,6 +35,7 @@ impl Context {
         gate: Arc<Gate>,
         bundled: &'static [&'static str],
         settings: Settings,
+        environment: Environment,
     ) -> Self {
         let settings = Arc::new(ArcSwap::from_pointee(settings));
         Self {
@@ -39,6 +43,7 @@ impl Context {
             home,
             gate,
             settings,
+            environment,
             key_relay: KeyRelay::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

@@ -46,6 +46,16 @@ pub enum HostError {
         "{0}; it keeps failing, and is started again after a pause (`turnhouse ext logs` shows why)"
     )]
     BackingOff(Arc<HostError>),
+    /// `reason` is what the hook wrote.
+    #[error(
+        "the extension {id} blocked this, so nothing was sent. The model will not see this turn again"
+    )]
+    Blocked { id: String, reason: String },
+    #[error(
+        "nothing was sent, since the before_request hook of {id} could not answer: {source}. Mend it, revoke its \
+         grant, or set `optional = true` under [extensions.{id}] in config.toml"
+    )]
+    Unguarded { id: String, source: Arc<HostError> },
     #[error("the daemon is stopping")]
     Stopping,
 }
@@ -55,6 +65,8 @@ impl HostError {
     pub fn detail(&self) -> Option<&str> {
         match self {
             Self::Sidecar { detail, .. } => Some(text::cut(detail.as_deref()?, MAX_DETAIL_BYTES)),
+            Self::Blocked { reason, .. } => Some(text::cut(reason, MAX_DETAIL_BYTES)),
+            Self::Unguarded { source, .. } => source.detail(),
             _ => None,
         }
     }
@@ -86,11 +98,15 @@ impl HostError {
             | Self::NoModel(_) => ErrorCode::ModelUnknown,
             Self::Manifest { .. } | Self::BackingOff(_) => ErrorCode::SidecarUnavailable,
             Self::Destination { .. } => ErrorCode::ProviderError,
+            Self::Blocked { .. } => ErrorCode::Blocked,
+            Self::Unguarded { .. } => ErrorCode::GuardUnavailable,
             Self::Stopping => ErrorCode::Interrupted,
             Self::Sidecar { fault, .. } => match fault {
                 Fault::Unconfinable { .. } => ErrorCode::Untrusted,
                 Fault::Spawn { .. }
                 | Fault::NoProgram(_)
+                | Fault::OnlyText
+                | Fault::SignIn
                 | Fault::ConfigMissing { .. }
                 | Fault::ForeignKey(_)
                 | Fault::Unset(_)
@@ -138,14 +154,18 @@ pub enum Fault {
     )]
     Unconfinable { id: String, source: ConfineError },
     #[error(
-        "needs its config key `{key}`; {}set it under [extensions.ID] in config.toml",
-        variable.as_ref().map(|name| format!("export {name} and run `turnhouse ext reload`, or ")).unwrap_or_default()
+        "needs its config key `{key}`; {}set it under [extensions.ID.config] in config.toml",
+        variable.as_ref().map(|name| format!("export {name}, or ")).unwrap_or_default()
     )]
     ConfigMissing { key: String, variable: Option<String> },
     #[error("asks for {0}, which holds the key of another plugin's endpoint")]
     ForeignKey(String),
     #[error("needs the variable {0}; export it, and run the command again")]
     Unset(String),
+    #[error("is only text, and has no process")]
+    OnlyText,
+    #[error("could not sign in to its server")]
+    SignIn,
     #[error("is still starting")]
     NotReady,
     #[error("did not end a canceled request")]
@@ -201,6 +221,7 @@ impl Fault {
         matches!(
             self,
             Self::NoProgram(_)
+                | Self::OnlyText
                 | Self::Unconfinable { .. }
                 | Self::ConfigMissing { .. }
                 | Self::ForeignKey(_)

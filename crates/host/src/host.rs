@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use turnhouse_catalogue::Configured;
-use turnhouse_gate::{Gate, Refusal};
+use turnhouse_gate::{Gate, Refusal, trust::Hook};
 use turnhouse_home::Home;
 use turnhouse_protocol::extension::HookKind;
 use turnhouse_protocol::{
@@ -13,7 +13,7 @@ use turnhouse_protocol::{
         Environment, ExtensionDetails, ExtensionInfo, ExtensionInvoke, Invoked, Reloaded,
         Unavailable,
     },
-    extension::{ModelSpec, ProviderSpec},
+    extension::{GetPrompt, ModelSpec, PromptSpec, ProviderRequest, ProviderSpec},
 };
 
 use crate::{
@@ -28,17 +28,21 @@ use crate::{
         tools::Tools,
     },
     context::Context,
+    discovery::permission,
     error::HostError,
     extension::Extension,
     hooks::{
         compose::BeforeTool,
         guards::{AfterTool, Guards, HookedTool},
         observers::Observers,
+        requests::RequestGuards,
+        sample,
         subscriber::Subscriptions,
     },
     settings::Settings,
     status::{inspector::Inspector, reloader::Reloader},
     supervisor::{registry::Registry, scope::Scope},
+    texts::{ExtensionTexts, TextCache},
 };
 
 /// Runs all of a daemon's sidecars, and calls their providers, tools, hooks and commands.
@@ -59,21 +63,25 @@ pub struct Host {
     tools: Tools,
     commands: Commands,
     guards: Guards,
+    requests: RequestGuards,
     observers: Observers,
+    texts: TextCache,
     inspector: Inspector,
     reloader: Reloader,
 }
 
 /// Starting and stopping.
 impl Host {
-    /// Starts no process. `bundled` names the sidecars that run as `turnhouse sidecar NAME`.
+    /// Starts no process. `bundled` names the sidecars that run as `turnhouse sidecar NAME`, and `environment`
+    /// has the secrets for clients that bring none.
     pub fn new(
         home: Home,
         gate: Arc<Gate>,
         bundled: &'static [&'static str],
         settings: Settings,
+        environment: Environment,
     ) -> Self {
-        let context = Arc::new(Context::new(home, gate, bundled, settings));
+        let context = Arc::new(Context::new(home, gate, bundled, settings, environment));
         let Context { home, gate, discovery, settings, .. } = &*context;
         let registry = Arc::new(Registry::new(context.clone()));
         let resolver = Arc::new(EndpointResolver::new(home.clone()));
@@ -103,10 +111,15 @@ impl Host {
                 gate: gate.clone(),
             },
             guards: Guards { subscriptions: subscriptions.clone() },
+            requests: RequestGuards::new(subscriptions.clone()),
+            texts: TextCache {
+                registry: registry.clone(),
+                gate: gate.clone(),
+                read: Default::default(),
+            },
             observers: Observers { subscriptions },
             reloader: Reloader {
                 registry: registry.clone(),
-                discovery: discovery.clone(),
                 gate: gate.clone(),
                 inspector: inspector.clone(),
             },
@@ -123,12 +136,34 @@ impl Host {
         let old = self.context.settings.swap(new.clone());
         self.registry.retire_changed(&old, &new);
         self.models.forget_specs();
+        self.requests.forget();
         self.resolver.forget_keys();
     }
 
     /// Starts, all at once, the extensions that every turn will need. The rest start on first use.
     pub async fn warm_up(&self) {
         self.registry.warm_up().await;
+    }
+
+    /// Starts an extension, and puts made-up events before its guards. It fails if a turn would be held up by it.
+    pub async fn try_out(&self, id: &str, scope: Scope<'_>) -> Result<(), HostError> {
+        let sidecar = self.registry.sidecar(id, None, scope).await?;
+        let hooks = sidecar.process.grant.iter().flat_map(|grant| &grant.access.hooks);
+        for hook in hooks.filter(|hook| permission::is_guard(hook.kind)) {
+            let guards = self.guards.subscriptions.to(hook.kind, scope)?;
+            let Some(guard) = guards.iter().find(|guard| guard.id == id) else { continue };
+            // A bundle's own filters are not in its grant.
+            let tools: &[_] =
+                if hook.commands_ms.is_some() { &["shell", "read", "write", "edit"] } else { &[] };
+            let for_each_tool =
+                tools.iter().map(|tool| Hook { tool: Some(tool.to_string()), ..hook.clone() });
+            for hook in for_each_tool.chain(tools.is_empty().then(|| hook.clone())) {
+                let mut event = sample::event(&hook);
+                event.cwd = scope.workspace.map(Into::into);
+                guard.consult(&event).await?;
+            }
+        }
+        Ok(())
     }
 
     /// An extension that this host does not supervise, for a caller that starts its process itself.
@@ -171,8 +206,12 @@ impl Host {
     }
 
     /// The providers that a plugin registers. It is started only if they are not known yet.
-    pub async fn providers(&self, plugin: &str) -> Result<Vec<ProviderSpec>, HostError> {
-        self.models.providers(plugin).await
+    pub async fn providers(
+        &self,
+        plugin: &str,
+        scope: Scope<'_>,
+    ) -> Result<Vec<ProviderSpec>, HostError> {
+        self.models.providers(plugin, scope).await
     }
 
     /// The models that a provider declared, and those that it lists when asked.
@@ -181,8 +220,9 @@ impl Host {
         plugin: &str,
         provider: &ProviderSpec,
         destination: &Destination,
+        scope: Scope<'_>,
     ) -> Result<Vec<ModelSpec>, HostError> {
-        self.models.models(plugin, provider, destination).await
+        self.models.models(plugin, provider, destination, scope).await
     }
 }
 
@@ -211,8 +251,44 @@ impl Host {
     }
 
     /// Runs a command. If it fails, the error is part of the result, beside what it had printed.
-    pub async fn invoke(&self, request: &ExtensionInvoke) -> Result<Invoked, HostError> {
-        self.commands.invoke(request).await
+    pub async fn invoke(
+        &self,
+        request: &ExtensionInvoke,
+        scope: Scope<'_>,
+    ) -> Result<Invoked, HostError> {
+        self.commands.invoke(request, scope).await
+    }
+
+    /// Each sidecar's prompts. Unless it is to `start` them, it has only those of the sidecars that have run.
+    pub async fn prompts(&self, start: bool, scope: Scope<'_>) -> Vec<(String, PromptSpec)> {
+        self.commands.prompts(start, scope).await
+    }
+
+    pub async fn prompt(
+        &self,
+        id: &str,
+        request: &GetPrompt,
+        scope: Scope<'_>,
+    ) -> Result<String, HostError> {
+        self.commands.prompt(id, request, scope).await
+    }
+}
+
+/// Skills, prompt commands and agents.
+impl Host {
+    /// Those of every trusted extension.
+    pub async fn texts(&self, scope: Scope<'_>) -> ExtensionTexts {
+        self.texts.all(scope).await
+    }
+
+    /// As [`texts`](Self::texts), of the extensions whose files that has read before.
+    pub fn known_texts(&self) -> ExtensionTexts {
+        self.texts.all_known()
+    }
+
+    /// Checks that an extension's files are still those of its grant, before more of them are read.
+    pub async fn check_files(&self, id: &str) -> Result<(), HostError> {
+        self.texts.reread(id).await.map(drop)
     }
 }
 
@@ -243,11 +319,21 @@ impl Host {
         &self,
         tool: HookedTool<'_>,
         input: &Map<String, Value>,
-        output: &Content,
+        (output, is_error): (&Content, bool),
         display: Option<&Value>,
         scope: Scope<'_>,
     ) -> AfterTool {
-        self.guards.after_tool_call(tool, input, output, display, scope).await
+        self.guards.after_tool_call(tool, input, (output, is_error), display, scope).await
+    }
+
+    /// Asks the guards about all that is new in a request, and redacts it as they say.
+    pub async fn before_request(
+        &self,
+        model: &ModelId,
+        request: &mut ProviderRequest,
+        scope: Scope<'_>,
+    ) -> Result<(), HostError> {
+        self.requests.filter(model, request, scope).await
     }
 
     /// Returns what hooks add to the session's system prompt.
@@ -255,8 +341,12 @@ impl Host {
         self.observers.on_session_start(scope).await
     }
 
-    /// Returns what hooks add to the prompt, for one request.
-    pub async fn before_message(&self, prompt: &Content, scope: Scope<'_>) -> Option<String> {
+    /// Returns what hooks add to the prompt, for one request. It fails if one blocks the prompt.
+    pub async fn before_message(
+        &self,
+        prompt: &Content,
+        scope: Scope<'_>,
+    ) -> Result<Option<String>, HostError> {
         self.observers.before_message(prompt, scope).await
     }
 
@@ -290,14 +380,19 @@ impl Host {
 /// Status and reloading.
 impl Host {
     /// The state of every extension, including those that are invalid or not trusted.
-    pub async fn extensions(&self) -> Vec<ExtensionInfo> {
-        self.inspector.list(None).await
+    pub async fn extensions(&self, scope: Scope<'_>) -> Vec<ExtensionInfo> {
+        self.inspector.list(None, scope).await
     }
 
     /// All that is known of one extension. With `start`, it is started first if what it registers
     /// is not known yet.
-    pub async fn details(&self, id: &str, start: bool) -> Result<ExtensionDetails, HostError> {
-        self.inspector.details(id, start).await
+    pub async fn details(
+        &self,
+        id: &str,
+        start: bool,
+        scope: Scope<'_>,
+    ) -> Result<ExtensionDetails, HostError> {
+        self.inspector.details(id, start, scope).await
     }
 
     /// Restarts one extension, or all, with its current files and grant and the variables in `env`.
@@ -306,11 +401,8 @@ impl Host {
         id: Option<&str>,
         env: Option<&Environment>,
     ) -> Result<Reloaded, HostError> {
+        self.requests.forget();
+        self.texts.read.lock().clear();
         self.reloader.reload(id, env).await
-    }
-
-    /// Gives granted MCP servers the variables that they lack. Only a reload replaces a variable.
-    pub fn fill_in_variables(&self, env: &Environment) {
-        self.reloader.fill_in_variables(env);
     }
 }

@@ -10,11 +10,13 @@
 //! |---|---|
 //! | `host` | The facade, which wires the rest together |
 //! | `status` | Describes and reloads extensions |
-//! | `hooks` | Asks guards about tool calls, and tells observers about sessions |
+//! | `texts` | Extensions' skills, prompt commands and agents |
+//! | `hooks` | Asks guards about tool calls and requests, and tells observers about sessions |
 //! | `calls` | Requests to sidecars: models, tools and commands |
 //! | `supervisor` | Starts, watches, restarts and stops processes |
 //! | `egress` | Sidecars' connections, through the proxy and the key relay |
 //! | `services` | Requests from sidecars: memory, config and nested tool calls |
+//! | `sign_in`, `errand` | OAuth tokens; a confined program that runs to its end, such as a build |
 //! | `launch` | What a process is started with: command, environment, sandbox, handshake |
 //! | `extension` | What is kept of one extension, and the connection to a process of it |
 //! | `context`, `error` | What all extensions share; what can go wrong |
@@ -29,6 +31,7 @@ mod context;
 mod depth;
 mod discovery;
 mod egress;
+pub mod errand;
 mod error;
 mod extension;
 mod hooks;
@@ -38,9 +41,11 @@ pub mod mcp;
 mod secrets;
 mod services;
 mod settings;
+pub mod sign_in;
 mod status;
 mod supervisor;
 mod synaps;
+mod texts;
 
 pub use calls::{
     destination::{Destination, Key},
@@ -57,13 +62,14 @@ pub use hooks::{
     guards::{AfterTool, HookedTool},
 };
 pub use host::Host;
-pub use launch::{confine, folder::Folder};
+pub use launch::{built, confine, instance::Folder, invocation::certificates};
 pub use services::nested::{NestedRequest, NestedRequests, Responder};
 pub use settings::{PluginSettings, Settings, Timing};
 pub use supervisor::{
     backoff::jittered_pause,
     scope::{HeldSlot, Scope},
 };
+pub use texts::ExtensionTexts;
 
 /// Installed extensions and their manifests, for commands that work without a daemon.
 pub mod manifest {
@@ -71,8 +77,10 @@ pub mod manifest {
         discovery::{
             error::ManifestError,
             folders::{check_id, installed, is_installed, is_segment},
-            manifest::{Manifest, schema},
+            manifest::{Manifest, Runs, schema},
             permission,
+            setup::Setup,
+            versions,
         },
         synaps::Protocol,
     };
@@ -81,11 +89,14 @@ pub mod manifest {
 /// The steps of a sidecar's life, for `turnhouse ext check`, which takes them one at a time.
 pub mod parts {
     pub use crate::{
-        calls::reply::is_sound,
+        calls::{provider::request_params, reply::is_sound},
         extension::Extension,
-        hooks::action::{Step, bounded, step},
-        launch::{Launch, handshake::check as check_handshake},
+        hooks::{
+            action::{Step, bounded, step},
+            sample,
+        },
+        launch::{Launch, handshake::check as check_handshake, instance::Instance},
         services::storage::StorageService,
-        synaps::v1::{INITIALIZE_KEYS, TOOL_CALL_KEYS, adapt},
+        synaps::v1::{INITIALIZE_KEYS, TOOL_CALL_KEYS, adapt, translate},
     };
 }

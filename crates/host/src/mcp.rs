@@ -14,10 +14,13 @@ use sha2::{Digest, Sha256};
 use turnhouse_gate::trust::{HostPort, Network, WorkspaceAccess};
 use turnhouse_home::{paths, template};
 
-use crate::secrets::{self, MIN_SECRET_BYTES, names_a_secret};
+pub use crate::secrets::names_a_secret;
+use crate::secrets::{self, MIN_SECRET_BYTES};
 
 /// The bridge runs as `turnhouse sidecar` with this name.
 pub const BRIDGE: &str = "mcp";
+/// And so does the program that signs in to a server, and refreshes its token.
+pub const SIGN_IN: &str = "mcp-sign-in";
 /// Long, because a launcher downloads the server the first time that it starts.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// The first words of commands that fetch the code which they run.
@@ -79,6 +82,9 @@ pub struct McpServer {
     pub sandbox: McpSandbox,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_timeout_ms: Option<NonZeroU32>,
+    /// Its tools are offered only in the turns that name it, as an editor's do with its own servers.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub opt_in: bool,
     // A limit gives no access, so changing one needs no new grant.
     #[serde(skip_serializing)]
     pub memory_bytes: Option<NonZeroU64>,

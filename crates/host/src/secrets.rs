@@ -5,7 +5,7 @@ pub(crate) const MIN_SECRET_BYTES: usize = 6;
 const WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CREDENTIAL"];
 
 /// Whether a variable, a header or a flag with this name is likely to hold a secret.
-pub(crate) fn names_a_secret(name: &str) -> bool {
+pub fn names_a_secret(name: &str) -> bool {
     WORDS.iter().any(|word| name.to_uppercase().contains(word))
 }
 

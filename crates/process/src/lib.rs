@@ -37,4 +37,4 @@ pub use program::{Program, Stdio};
 pub use scratch::{new_scratch, remove_scratch};
 pub use spare::SpareWarden;
 pub use tail::Tail;
-pub use unwatched::{become_program, run_in_foreground, spawn_detached, spawn_within};
+pub use unwatched::{become_program, command_within, run_in_foreground, spawn_detached};

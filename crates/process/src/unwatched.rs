@@ -8,8 +8,6 @@ use std::{
     process::{Command, ExitStatus, Stdio},
 };
 
-use tokio::process::{ChildStdin, ChildStdout};
-
 use crate::linux;
 
 /// Starts this program again, free of the caller's terminal and folder, to outlive the caller.
@@ -36,17 +34,12 @@ pub fn become_program(program: &Path) -> io::Error {
     Command::new(program).args(std::env::args_os().skip(1)).exec()
 }
 
-/// For a sidecar to start a program, which shares its sandbox, warden, environment and stderr.
-pub fn spawn_within(
-    program: &Path,
-    args: &[String],
-) -> io::Result<(tokio::process::Child, ChildStdin, ChildStdout)> {
+/// For a sidecar to start a program, which shares its sandbox and its warden. Its stdin and stdout are pipes,
+/// and dropping it kills it.
+pub fn command_within(program: impl AsRef<OsStr>) -> tokio::process::Command {
     let mut command = tokio::process::Command::new(program);
-    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn()?;
-    let (stdin, stdout) =
-        child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    Ok((child, stdin, stdout))
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    command
 }
 
 /// Runs one of the user's own programs, such as git, which may ask on the terminal.

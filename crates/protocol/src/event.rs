@@ -90,6 +90,11 @@ pub enum EventKind {
         path: String,
         text: String,
     },
+    /// Tools that a search has found, and that are on offer from now on.
+    #[non_exhaustive]
+    ToolsFound {
+        names: Vec<String>,
+    },
     #[non_exhaustive]
     ToolStarted {
         call_id: String,
@@ -223,6 +228,9 @@ pub struct ApprovalRequest {
     /// The folder that an answer of `allow_project` holds for. Without it, that answer is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<PathBuf>,
+    /// It is no request to run: the running tool `name` has this question for the user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<crate::extension::AskUser>,
 }
 
 /// A child agent's turn, which is in a session of its own.
@@ -391,6 +399,10 @@ impl EventKind {
 
     pub fn instructed(path: String, text: String) -> Self {
         Self::Instructed { path, text }
+    }
+
+    pub fn tools_found(names: Vec<String>) -> Self {
+        Self::ToolsFound { names }
     }
 
     pub fn turn_queued(prompt: Content) -> Self {

@@ -34,6 +34,7 @@ impl EventKind {
             | Self::Compacted(_)
             | Self::Injected { .. }
             | Self::Instructed { .. }
+            | Self::ToolsFound { .. }
             | Self::Rewound(_)
             | Self::Damaged {} => HISTORY,
             Self::Retrying(retry) => EventClass { is_history: retry.drops_thinking, ..STORED },

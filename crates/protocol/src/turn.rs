@@ -58,6 +58,11 @@ impl Ending {
         self.error.as_ref().is_some_and(|error| error.code == ErrorCode::Refused)
     }
 
+    /// Whether a hook blocked the turn, whose messages then stay out of later requests.
+    pub fn was_blocked(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.code == ErrorCode::Blocked)
+    }
+
     /// Whether the gate ended the turn, whose unanswered prompts then stay out of later requests.
     pub fn was_stopped_by_the_gate(&self) -> bool {
         self.error.as_ref().is_some_and(|error| error.code.is_refusal())
@@ -114,6 +119,10 @@ pub enum ErrorCode {
     WorkspaceUnavailable,
     Storage,
     Interrupted,
+    /// A hook kept a prompt or a request from leaving. `detail` has its reason.
+    Blocked,
+    /// A `before_request` hook could not answer, so the request was not sent.
+    GuardUnavailable,
     /// A code from a later release.
     #[serde(other)]
     #[schemars(skip)]
@@ -125,7 +134,12 @@ impl ErrorCode {
     pub fn is_refusal(self) -> bool {
         matches!(
             self,
-            Self::Untrusted | Self::TrustDisabled | Self::TrustUnreadable | Self::AuditUnavailable
+            Self::Untrusted
+                | Self::TrustDisabled
+                | Self::TrustUnreadable
+                | Self::AuditUnavailable
+                | Self::Blocked
+                | Self::GuardUnavailable
         )
     }
 }

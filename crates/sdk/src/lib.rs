@@ -18,8 +18,8 @@ pub use reporter::{Progress, Stream};
 pub use server::serve;
 pub use turnhouse_protocol as protocol;
 use turnhouse_protocol::extension::{
-    Capabilities, HookAction, HookEvent, Initialize, ListModels, ModelSpec, ProviderRequest, Reply,
-    ToolCall, ToolOutput,
+    Capabilities, GetPrompt, HookAction, HookEvent, Initialize, InvokeCommand, ListModels,
+    ModelSpec, ProviderRequest, Reply, ToolCall, ToolOutput,
 };
 
 /// A sidecar. Implement the methods that its capabilities call for.
@@ -59,6 +59,16 @@ pub trait Extension: Send + Sync + 'static {
     /// Handles an event that the manifest's `hooks` ask for.
     fn hook(&self, _event: HookEvent) -> impl Future<Output = Result<HookAction, Error>> + Send {
         async { Err(Error::new("this sidecar has no hooks")) }
+    }
+
+    /// Runs one of the manifest's `commands`, and gives what the user is shown.
+    fn command(&self, _call: InvokeCommand) -> impl Future<Output = Result<String, Error>> + Send {
+        async { Err(Error::new("this sidecar has no commands")) }
+    }
+
+    /// Gives the text of one of the prompts that `initialize` named.
+    fn prompt(&self, _request: GetPrompt) -> impl Future<Output = Result<String, Error>> + Send {
+        async { Err(Error::new("this sidecar has no prompts")) }
     }
 
     /// Runs one of the tools that `initialize` named.

@@ -15,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 use turnhouse_protocol::{
     Method,
     extension::{
-        CANCEL_REQUEST, CancelRequest, HookEvent, Initialize, Initialized, ListModels,
-        ListedModels, PROVIDER_COMPLETE, ProviderRequest, SHUTDOWN, ToolCall, VERSION,
+        CANCEL_REQUEST, CancelRequest, GetPrompt, HookEvent, Initialize, Initialized,
+        InvokeCommand, ListModels, ListedModels, PROVIDER_COMPLETE, PromptText, ProviderRequest,
+        SHUTDOWN, ToolCall, VERSION,
     },
 };
 use turnhouse_rpc::{Framing, Incoming, Options, Peer, RemoteError, RequestId};
@@ -119,6 +120,13 @@ impl<E: Extension> Server<E> {
                 self.encode(extension.call_tool(parse(&params)?, progress).await)
             }
             HookEvent::NAME => self.encode(extension.hook(parse(&params)?).await),
+            InvokeCommand::NAME => self.encode(extension.command(parse(&params)?).await),
+            GetPrompt::NAME => {
+                let mut prompt = PromptText::default();
+                prompt.text =
+                    extension.prompt(parse(&params)?).await.map_err(Error::into_remote)?;
+                self.encode(Ok(prompt))
+            }
             SHUTDOWN => self.encode(Ok(())),
             _ => Err(RemoteError::method_not_found()),
         }

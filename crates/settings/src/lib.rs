@@ -55,6 +55,9 @@ pub struct Settings {
     /// Canonical folders that tools may use beside the workspace.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub add_dirs: BTreeSet<PathBuf>,
+    /// The MCP servers with `opt_in` whose tools are offered.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub mcp_servers: BTreeSet<String>,
     /// The name of the profile that a child agent began with.
     pub profile: Option<String>,
     /// A client's own.
@@ -109,6 +112,7 @@ impl Settings {
             limits: upper.limits.or(self.limits),
             allow_hosts: &self.allow_hosts | &upper.allow_hosts,
             add_dirs: &self.add_dirs | &upper.add_dirs,
+            mcp_servers: &self.mcp_servers | &upper.mcp_servers,
             profile: upper.profile.or(self.profile),
             metadata: upper.metadata.or(self.metadata),
         }
@@ -133,6 +137,7 @@ impl Settings {
             // `bounds` gives it those of each turn that runs it.
             allow_hosts: BTreeSet::new(),
             add_dirs: BTreeSet::new(),
+            mcp_servers: BTreeSet::new(),
             // Preferences: the child's own, or else the parent's.
             model: asked.model.or(self.model),
             system: asked.system.or(self.system),
@@ -156,6 +161,7 @@ impl Settings {
             inspect_only: self.inspect_only,
             allow_hosts: self.allow_hosts.clone(),
             add_dirs: self.add_dirs.clone(),
+            mcp_servers: self.mcp_servers.clone(),
             // The same in every turn of the parent's session, so `narrow` has seen to them.
             cwd: None,
             repository: None,

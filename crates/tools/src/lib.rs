@@ -2,6 +2,7 @@
 //!
 //! - `built_in` has Turnhouse's own, each as one type in one file. To add one, start there.
 //! - `sidecar` is an extension's tool.
+//! - `skills` gathers what the `skill` tool chooses from.
 //!
 //! Both implement the engine's `Tool`, so the dispatcher treats them alike.
 
@@ -10,6 +11,7 @@ mod definition;
 mod registry;
 pub mod script;
 mod sidecar;
+mod skills;
 
 pub use built_in::{misspelt, takes_a_path};
 pub use definition::ToolServices;

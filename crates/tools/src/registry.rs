@@ -2,32 +2,33 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, OnceLock},
+    sync::{Arc, atomic::Ordering},
 };
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use turnhouse_agents::Index;
+use tokio::sync::OnceCell;
+use turnhouse_agents::{Index, ShelfEntry};
 use turnhouse_engine::{
-    Health, TurnSpec,
+    Health, RunningTurn, TurnSpec, json_bytes,
     tool::{Registered, ToolSet, ToolSource},
 };
-use turnhouse_host::{Host, Scope, Stock};
+use turnhouse_host::{ExtensionTool, Scope, Stock};
 use turnhouse_protocol::api::{ToolInfo, Tools};
 use turnhouse_workspace::Restrictions;
 
 use crate::{
     built_in,
     definition::{Listing, ToolServices},
-    sidecar,
+    sidecar, skills,
 };
 
 const SETS_KEPT: usize = 8;
+const BYTES_A_TOKEN: usize = 4;
 
 /// Lists the built-in tools and those of trusted extensions. Most rounds of most sessions want the
 /// same set, so it keeps the latest few, with their encoded and compiled schemas.
 pub struct Registry {
-    host: Arc<Host>,
     services: Arc<ToolServices>,
     /// Newest first.
     recent: Mutex<VecDeque<(ToolListKey, Arc<ToolSet>)>>,
@@ -39,7 +40,15 @@ struct ToolListKey {
     /// What extensions offer now.
     stock: Stock,
     selection: Selection,
-    index: Arc<Index>,
+    choices: Arc<Choices>,
+    max_offered_tokens: usize,
+}
+
+/// What built-in tools let a model choose from.
+#[derive(PartialEq)]
+struct Choices {
+    index: Index,
+    skills: Vec<ShelfEntry>,
 }
 
 /// What a turn's settings and its workspace take away.
@@ -58,12 +67,12 @@ struct TurnTools<'a> {
     registry: &'a Registry,
     selection: Selection,
     /// Read once a turn, so that a provider's cache keeps working if a profile is edited.
-    index: OnceLock<Arc<Index>>,
+    choices: OnceCell<Arc<Choices>>,
 }
 
 impl Registry {
-    pub fn new(host: Arc<Host>, services: ToolServices) -> Self {
-        Self { host, services: services.into(), recent: Mutex::default() }
+    pub fn new(services: ToolServices) -> Self {
+        Self { services: services.into(), recent: Mutex::default() }
     }
 
     pub fn services(&self) -> &ToolServices {
@@ -78,19 +87,38 @@ impl Registry {
             restrictions: spec.workspace.restrictions.clone().unwrap_or_default(),
             reach: spec.workspace.reach(),
         };
-        TurnTools { registry: self, selection, index: OnceLock::new() }
+        TurnTools { registry: self, selection, choices: OnceCell::new() }
     }
 
     /// The tools of a session with no configured workspace, for a client to show.
-    pub async fn describe(&self, wanted: Option<Vec<String>>, health: &Health) -> Tools {
-        let (stock, unavailable) = self.host.tools(wanted.as_deref(), Scope::NONE).await;
+    pub async fn describe(
+        &self,
+        wanted: Option<Vec<String>>,
+        health: &Health,
+        scope: Scope<'_>,
+    ) -> Tools {
+        let (stock, unavailable) = self.services.host.tools(wanted.as_deref(), scope).await;
         let selection = Selection { wanted, ..Selection::default() };
-        let index = self.services.library.index().into();
-        let set = self.build(&ToolListKey { stock, selection, index });
+        let set = self.build(&self.key(stock, selection, self.choices(None).await));
         let mut listing = Tools::default();
         listing.tools = set.all().iter().map(|tool| info(tool, health)).collect();
         listing.unavailable = unavailable;
         listing
+    }
+
+    async fn choices(&self, turn: Option<&RunningTurn>) -> Arc<Choices> {
+        let ToolServices { home, host, library, .. } = &*self.services;
+        let extensions = host.texts(turn.map_or(Scope::NONE, RunningTurn::scope)).await;
+        let skills = skills::on_offer(home, &extensions, turn).await.into_iter();
+        let skills = skills
+            .map(|it| ShelfEntry { name: it.name, description: it.skill.description })
+            .collect();
+        Arc::new(Choices { index: library.index(&extensions), skills })
+    }
+
+    fn key(&self, stock: Stock, selection: Selection, choices: Arc<Choices>) -> ToolListKey {
+        let max_offered_tokens = self.services.max_offered_tokens.load(Ordering::Relaxed);
+        ToolListKey { stock, selection, choices, max_offered_tokens }
     }
 
     fn set(&self, key: ToolListKey) -> Arc<ToolSet> {
@@ -105,25 +133,46 @@ impl Registry {
         set
     }
 
-    fn build(&self, ToolListKey { stock, selection, index }: &ToolListKey) -> ToolSet {
-        let extensions: Vec<_> = (stock.tools().into_iter())
-            .filter(|tool| selection.has(&tool.spec.name, tool.spec.read_only, tool.spec.read_only))
-            .map(|tool| sidecar::register(&self.host, tool))
-            .collect();
+    fn build(&self, key: &ToolListKey) -> ToolSet {
+        let ToolListKey { stock, selection, choices, .. } = key;
+        let mut extensions = stock.tools();
+        extensions.retain(|tool| {
+            selection.has(&tool.spec.name, tool.spec.read_only, tool.spec.read_only)
+        });
+        let defers = key.defers(&extensions);
+        let register = |tool| sidecar::register(&self.services.host, tool, defers);
+        let extensions = Vec::from_iter(extensions.into_iter().map(register));
+        let (deferred, shown) = extensions.split_at(if defers { extensions.len() } else { 0 });
+        let deferred =
+            Vec::from_iter(deferred.iter().filter_map(|it| it.definition.extension.as_deref()));
         let mut tools = Vec::new();
         for entry in built_in::ALL.iter().filter(|it| selection.has(it.name, it.inspects, it.plans))
         {
-            let others = tools.iter().chain(&extensions).map(Registered::spec).collect();
+            let others = tools.iter().chain(shown).map(Registered::spec).collect();
             let listing = Listing {
                 restrictions: &selection.restrictions,
                 reach: &selection.reach,
-                index,
+                index: &choices.index,
+                skills: &choices.skills,
+                deferred: &deferred,
                 others,
             };
             tools.extend((entry.register)(&listing, &self.services));
         }
         tools.extend(extensions);
         ToolSet::new(tools)
+    }
+}
+
+impl ToolListKey {
+    /// Past the budget, all are left to a search, so that a request costs the same however many there are. Tools
+    /// that a turn has named are always shown.
+    fn defers(&self, tools: &[ExtensionTool]) -> bool {
+        let tokens = tools.iter().map(|tool| json_bytes(&tool.spec)).sum::<usize>() / BYTES_A_TOKEN;
+        let has_its_name = |tool: &ExtensionTool| tool.spec.name == built_in::TOOL_SEARCH;
+        tokens > self.max_offered_tokens
+            && self.selection.wanted.is_none()
+            && !tools.iter().any(has_its_name)
     }
 }
 
@@ -135,12 +184,13 @@ impl Selection {
 }
 
 impl ToolSource for TurnTools<'_> {
-    fn tools<'a>(&'a self, scope: Scope<'a>) -> BoxFuture<'a, Arc<ToolSet>> {
+    fn tools<'a>(&'a self, turn: &'a RunningTurn) -> BoxFuture<'a, Arc<ToolSet>> {
         Box::pin(async move {
-            let Registry { host, services, .. } = self.registry;
-            let (stock, _) = host.tools(self.selection.wanted.as_deref(), scope).await;
-            let index = self.index.get_or_init(|| services.library.index().into()).clone();
-            self.registry.set(ToolListKey { stock, selection: self.selection.clone(), index })
+            let Self { registry, selection, choices } = self;
+            let (stock, _) =
+                registry.services.host.tools(selection.wanted.as_deref(), turn.scope()).await;
+            let choices = choices.get_or_init(|| registry.choices(Some(turn))).await.clone();
+            registry.set(registry.key(stock, selection.clone(), choices))
         })
     }
 }

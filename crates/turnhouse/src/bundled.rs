@@ -23,6 +23,7 @@ pub(crate) fn serve(name: &str) -> Result<(), Failure> {
         "openai" => Ok(turnhouse_sdk::serve(OpenAi::default())?),
         "script" => Ok(turnhouse_sdk::serve(Script)?),
         turnhouse_host::mcp::BRIDGE => Ok(turnhouse_mcp::serve()?),
+        turnhouse_host::mcp::SIGN_IN => Ok(turnhouse_mcp::serve_sign_in()?),
         _ => Err(Failure::Usage(format!("the bundled sidecars are {}", NAMES.join(", ")))),
     }
 }

@@ -10,7 +10,7 @@ use turnhouse_host::HostError;
 use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 use turnhouse_rpc::RemoteError;
 
-use crate::{backup::BackupError, commands::mcp::ImportError, ui::terminal};
+use crate::{backup::BackupError, commands::mcp::ImportError, install::InstallError, ui::terminal};
 
 /// Why a command failed. Each message says what to do next, where there is something to do.
 #[derive(Debug, thiserror::Error)]
@@ -27,8 +27,10 @@ pub(crate) enum Failure {
     NotStrict(String),
     #[error("problems found: {0}")]
     ProblemsFound(usize),
-    #[error("git could not clone it: {0}")]
-    Clone(String),
+    #[error(transparent)]
+    Install(#[from] InstallError),
+    #[error("the sign-in failed: {0}")]
+    SignIn(String),
     #[error("cannot copy {}: {source}", folder.display())]
     Copy { folder: PathBuf, source: io::Error },
     #[error("cannot make {}: {source}", folder.display())]

@@ -3,15 +3,15 @@
 //! This file lists the commands and hands each to its module in [`commands`]. Most are ordinary
 //! clients of the daemon, which [`connect`] reaches or starts. Those that must work without one,
 //! such as `trust`, `audit` and `logs`, use the home's files directly. [`ui`] does all printing
-//! and asking, [`check`] tests an extension, and a [`Failure`] decides the exit code.
+//! and asking, [`install`] fetches and builds an extension, [`check`] tests one, and a [`Failure`] decides the exit code.
 
 mod backup;
 mod bundled;
 mod check;
 mod commands;
 mod connect;
-mod extension_files;
 mod failure;
+mod install;
 mod ui;
 
 use std::process::ExitCode;
@@ -88,7 +88,7 @@ enum Command {
     /// Install, look at and manage extensions
     #[command(subcommand)]
     Ext(ExtCommand),
-    /// Bring in MCP servers from another client
+    /// Bring in MCP servers from another client, and sign in to them
     #[command(subcommand)]
     Mcp(McpCommand),
     /// Say which extensions and providers may run
@@ -183,7 +183,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Models(args) => models::run(home, args, json).await,
         Command::Tools => tools::run(home, json).await,
         Command::Ext(command) => ext::run(home, command, json).await,
-        Command::Mcp(command) => mcp::run(home, command, json),
+        Command::Mcp(command) => mcp::run(home, command, json).await,
         Command::Schema(args) => Ok(schema::run(args)?),
         Command::Backup(args) => back_up(home, args, json).await,
         Command::Restore(args) => restore(home, args, json),

@@ -25,7 +25,7 @@ mod workspace;
 
 pub use call::{CallIds, CallLimits, Consent, NOTICES, Ran, Target, timed_out};
 pub use clock::Clock;
-pub use commands::{CHANGED_TRIGGERS, registry_hosts};
+pub use commands::{CHANGED_TRIGGERS, registry_hosts, registry_variables, without_logins};
 pub use error::OperationError;
 pub use files::attachment_type;
 pub use operation::{Operation, OperationKind};

@@ -61,6 +61,8 @@ pub struct WorkspaceSettings {
     pub instructions: PathBuf,
     /// Every `shell` command is then held to `read_only`.
     pub is_read_only: bool,
+    /// The folders of skills, and of extensions that have some. Commands may read them, to run their scripts.
+    pub skill_folders: Vec<PathBuf>,
     pub shell: ShellSettings,
     /// Those of a configured workspace.
     pub restrictions: Option<Restrictions>,

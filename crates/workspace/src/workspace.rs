@@ -223,6 +223,18 @@ impl Workspace {
         self.ask(query).await.unwrap_or_default()
     }
 
+    /// The start of each `SKILL.md` of the project's own. A node's are not looked for, since a turn may never
+    /// need the link.
+    pub async fn skills(&self) -> Vec<Instructions> {
+        let Location::Local(folder) = &self.location else { return Vec::new() };
+        let places = query::skills::places(folder);
+        if places.is_empty() {
+            return Vec::new();
+        }
+        let folder = folder.clone();
+        local::blocking(move || Ok(query::skills::files(&folder, places))).await.unwrap_or_default()
+    }
+
     /// Begins to record what an extension's tool changes here. None if the folder is out of its reach.
     pub async fn watch(&self) -> Option<Watching> {
         let Location::Local(folder) = &self.location else { return None };

@@ -32,12 +32,43 @@ export interface Extension {
   /** The manifest's `hooks` must list each. */
   hooks?: Partial<Record<HookKind, Hook>>;
   providers?: Record<string, Provider>;
+  /** The manifest's `commands` must list each. What one returns is printed. */
+  commands?: Record<string, (call: CommandCall) => unknown>;
+  /** They join the system prompt while one of the tools is on offer. */
+  instructions?: string;
   /** By default 256. */
   max_concurrency?: number;
 }
 
+/** What the host keeps for the extension. */
+export interface Storage {
+  /** Keeps a note. It needs the permission `memory.write`. */
+  remember(content: string, options?: { tags?: string[]; meta?: unknown }): Promise<void>;
+  /** The notes that match, newest first. It needs the permission `memory.read`. */
+  recall(query?: Query): Promise<Json[]>;
+  /** What `setConfig` has saved, or else what the file `config` in its folder has. */
+  getConfig(key: string): Promise<string | null>;
+  /** Saves one line. It needs the permission `config.write`. */
+  setConfig(key: string, value: string): Promise<void>;
+}
+
+export interface Query {
+  content_contains?: string;
+  tag_prefix?: string;
+  since_ms?: number;
+  until_ms?: number;
+  limit?: number;
+}
+
+/** A run of one of your commands, by `ext invoke` or as a slash command. */
+export interface CommandCall extends Context {
+  readonly args: string[];
+  print(text: string): void;
+  table(headers: string[], rows: unknown[][]): void;
+}
+
 /** What every handler is given. */
-export interface Context {
+export interface Context extends Storage {
   /** Aborted when the request is canceled. End within 2 s, or the process is replaced. */
   readonly signal: AbortSignal;
   readonly config: Json;
@@ -64,7 +95,7 @@ export interface ToolResult {
   usage?: Record<string, number>;
 }
 
-/** A call of your tool. Every method but `progress` needs the permission `tools.invoke`. */
+/** A call of your tool. To list or call other tools, it needs the permission `tools.invoke`. */
 export interface ToolCall extends Context {
   readonly input: Json;
   readonly call_id: string;
@@ -73,6 +104,8 @@ export interface ToolCall extends Context {
   readonly caller: { root_session_id: string; agent_profile?: string; parent_call_id?: string };
   /** Tells the user how the call is getting on. */
   progress(message: string): void;
+  /** Has the user fill in a flat object, or only agree. Null if they do not. */
+  ask(message: string, schema?: Json): Promise<Json | null>;
   /** The tools that this call may invoke. */
   tools(): Promise<Json[]>;
   /** Calls another tool. Throws `Failure` if that fails or is denied. */
@@ -106,7 +139,8 @@ export type HookKind =
   | "on_message_complete"
   | "on_compaction"
   | "on_session_start"
-  | "on_session_end";
+  | "on_session_end"
+  | "before_request";
 
 /** To return nothing is to continue. */
 export type Hook = (
@@ -125,6 +159,8 @@ export interface HookEvent {
   message: string | null;
   transcript: Message[] | null;
   data: Json | null;
+  cwd: string | null;
+  is_error: boolean | null;
 }
 
 export type HookAction =
@@ -133,12 +169,16 @@ export type HookAction =
   | { action: "confirm"; message: string }
   | { action: "modify"; input: Json }
   | { action: "replace"; output: string }
-  | { action: "inject"; content: string };
+  | { action: "inject"; content: string }
+  | { action: "notify"; message: string };
+
+/** One that is given only by its id streams and takes tools. */
+export type Models = (string | Json)[];
 
 export interface Provider {
   description: string;
-  /** One that is given only by its id streams and takes tools. */
-  models: (string | Json)[];
+  /** If they are not known beforehand, a function that lists them. */
+  models: Models | ((request: Json, context: Context) => Models | Promise<Models>);
   reply(request: ProviderRequest, context: Context): Reply;
 }
 

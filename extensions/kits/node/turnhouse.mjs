@@ -33,14 +33,27 @@ class NoSuchMethod extends Failure {}
 export function serve(extension) {
   const host = new Host();
   const settings = { config: {}, data_dir: "" };
+  let namespace = "";
+  /** @type {Api.Storage} */
+  const storage = {
+    async remember(content, { tags, meta } = {}) {
+      await host.ask("memory.append", { namespace, content, tags, meta });
+    },
+    recall: async (query) => (await host.ask("memory.query", { ...query, namespace })).records,
+    getConfig: async (key) => (await host.ask("config.get", { key })).value,
+    async setConfig(key, value) {
+      await host.ask("config.set", { key, value });
+    },
+  };
   // A promise that one request forgot must not end the others.
   process.on("unhandledRejection", (error) => console.error(error));
 
   host.serve(async ({ id, method, params }, signal) => {
-    const context = { ...settings, signal };
+    const context = { ...settings, ...storage, signal };
     switch (method) {
       case "initialize":
         Object.assign(settings, { config: params.config, data_dir: params.data_dir });
+        namespace = params.plugin_id;
         host.maxFrameBytes = params.host.max_frame_bytes;
         return declare(extension);
       case "tool.call": {
@@ -60,6 +73,18 @@ export function serve(extension) {
           }
         });
       }
+      case "provider.models": {
+        const { models } = handler(extension.providers, "provider", params.provider_id);
+        const listed = typeof models === "function" ? await models(params, context) : models;
+        return { models: listed.map(model) };
+      }
+      case "command.invoke": {
+        const run = handler(extension.commands, "command", params.command);
+        const call = commandCall(host, params, context);
+        const text = await run(call);
+        if (typeof text === "string") call.print(text);
+        return null;
+      }
       case "shutdown":
         return {};
       default:
@@ -72,21 +97,44 @@ export function serve(extension) {
  * The answer to `initialize`.
  * @param {Api.Extension} extension
  */
-function declare({ tools = {}, providers = {}, hooks = {}, max_concurrency = 256 }) {
-  const capabilities = { streaming: true, tool_use: true };
+function declare({ tools = {}, providers = {}, hooks = {}, max_concurrency = 256, instructions }) {
   return {
     protocol_version: 2,
     max_concurrency,
     capabilities: {
       tools: Object.entries(tools).map(([name, tool]) => ({ ...tool, name })),
+      instructions,
       handled_hooks: Object.keys(hooks),
       providers: Object.entries(providers).map(([id, { description, models }]) => ({
         id,
         display_name: id,
         description,
-        models: models.map((id) => (typeof id === "string" ? { id, capabilities } : id)),
+        dynamic_models: typeof models === "function",
+        models: typeof models === "function" ? [] : models.map(model),
       })),
     },
+  };
+}
+
+/** @param {string | Json} id */
+function model(id) {
+  return typeof id === "string" ? { id, capabilities: { streaming: true, tool_use: true } } : id;
+}
+
+/**
+ * @param {Host} host
+ * @param {Json} params
+ * @param {Api.Context} context
+ * @returns {Api.CommandCall}
+ */
+function commandCall(host, { args, request_id }, context) {
+  /** @param {Json} event */
+  const show = (event) => host.notify("command.output", { request_id, event });
+  return {
+    ...context,
+    args,
+    print: (content) => show({ kind: "text", content }),
+    table: (headers, rows) => show({ kind: "table", headers, rows: rows.map((row) => row.map(String)) }),
   };
 }
 
@@ -163,6 +211,10 @@ function toolCall(host, request_id, { input, call_id, session_id, cwd, caller },
     cwd,
     caller,
     progress: (message) => host.notify("tool.progress", { request_id, message }),
+    async ask(message, schema) {
+      const { action, content = {} } = await ask("user.ask", { message, schema });
+      return action === "accept" ? content : null;
+    },
     async tools() {
       let page = await ask("tools.list", {});
       const tools = page.tools;

@@ -1,7 +1,7 @@
 """Write a Turnhouse extension in Python 3.11 or later. Keep this file beside your program.
 
-Register tools, hooks and providers on an `Extension`, then call `serve`. Each request is an asyncio
-task, which is canceled when the request is. Hand blocking work to `asyncio.to_thread`.
+Register tools, hooks, providers and commands on an `Extension`, then call `serve`. Each request is
+an asyncio task, which is canceled when the request is. Hand blocking work to `asyncio.to_thread`.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal, NotRequired, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 __all__ = [
+    "Command",
     "Extension",
     "Failure",
     "HookAction",
@@ -58,10 +59,12 @@ class HookEvent(TypedDict):
     message: str | None
     transcript: list[Json] | None
     data: Any
+    cwd: str | None
+    is_error: bool | None
 
 
 class HookAction(TypedDict):
-    action: Literal["continue", "block", "confirm", "modify", "replace", "inject"]
+    action: Literal["continue", "block", "confirm", "modify", "replace", "inject", "notify"]
     reason: NotRequired[str]
     message: NotRequired[str]
     input: NotRequired[Json]
@@ -93,6 +96,14 @@ class _ToolOptions(TypedDict, total=False):
     timeout_ms: int
 
 
+class _Query(TypedDict, total=False):
+    content_contains: str
+    tag_prefix: str
+    since_ms: int
+    until_ms: int
+    limit: int
+
+
 _ErrorKind: TypeAlias = Literal[
     "rate_limited",
     "overloaded",
@@ -110,10 +121,14 @@ _HookKind: TypeAlias = Literal[
     "on_compaction",
     "on_session_start",
     "on_session_end",
+    "before_request",
 ]
 _Tool: TypeAlias = Callable[["ToolCall"], Awaitable[str | ToolResult]]
 _Hook: TypeAlias = Callable[[HookEvent], Awaitable[HookAction | None]]
 _Provider: TypeAlias = Callable[[ProviderRequest], Reply]
+_Models: TypeAlias = Sequence[str | Json]
+_Command: TypeAlias = Callable[["Command"], Awaitable[str | None]]
+_C = TypeVar("_C", bound=_Command)
 _T = TypeVar("_T", bound=_Tool)
 _H = TypeVar("_H", bound=_Hook)
 _P = TypeVar("_P", bound=_Provider)
@@ -140,7 +155,7 @@ class Failure(Exception):
 
 
 class ToolCall:
-    """A call of your tool. All but `progress` needs the permission `tools.invoke`."""
+    """A call of your tool. All but `progress` and `ask` need the permission `tools.invoke`."""
 
     def __init__(self, host: "_Host", request_id: int, params: Json) -> None:
         self.input: Json = params["input"]
@@ -155,6 +170,11 @@ class ToolCall:
     def progress(self, message: str) -> None:
         """Tells the user how the call is getting on."""
         self._host.notify("tool.progress", {"request_id": self._request_id, "message": message})
+
+    async def ask(self, message: str, schema: Json | None = None) -> Json | None:
+        """Has the user fill in a flat object, or only agree. None if they do not."""
+        answer = await self._ask("user.ask", message=message, schema=schema)
+        return dict(answer.get("content", {})) if answer["action"] == "accept" else None
 
     async def tools(self) -> list[Json]:
         """The tools that this call may invoke."""
@@ -219,16 +239,39 @@ class Reference:
         await self._call._ask("tools.release_result", handle=self.handle)
 
 
+class Command:
+    """A run of one of your commands, by `ext invoke` or as a slash command."""
+
+    def __init__(self, host: "_Host", params: Json) -> None:
+        self.args: list[str] = params["args"]
+        self._host = host
+        self._request_id = params["request_id"]
+
+    def print(self, text: str) -> None:
+        self._show({"kind": "text", "content": text})
+
+    def table(self, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        cells = [[str(cell) for cell in row] for row in rows]
+        self._show({"kind": "table", "headers": list(headers), "rows": cells})
+
+    def _show(self, event: Json) -> None:
+        self._host.notify("command.output", {"request_id": self._request_id, "event": event})
+
+
 class Extension:
-    """The tools, hooks and providers of one program.
+    """The tools, hooks, providers and commands of one program.
 
     The host sets `config` and `data_dir` before any handler runs.
     """
 
     config: Json
     data_dir: Path
+    _id: str
+    _host: "_Host"
 
-    def __init__(self, *, max_concurrency: int = 256) -> None:
+    def __init__(self, *, max_concurrency: int = 256, instructions: str | None = None) -> None:
+        """`instructions` join the system prompt while one of the tools is on offer."""
+        self._instructions = instructions
         self._max_concurrency = max_concurrency
         self._declared: dict[str, list[Any]] = {"tools": [], "providers": [], "handled_hooks": []}
         self._handlers: dict[tuple[str, str], Callable[[Any], Any]] = {}
@@ -258,18 +301,58 @@ class Extension:
         return register
 
     def provider(
-        self, description: str, models: Sequence[str | Json], *, id: str | None = None
+        self,
+        description: str,
+        models: _Models | Callable[[Json], Awaitable[_Models]],
+        *,
+        id: str | None = None,
     ) -> Callable[[_P], _P]:
-        """Offers models. One that is given only by its id streams and takes tools."""
+        """Offers models. One that is given only by its id streams and takes tools.
+
+        If they are not known beforehand, `models` is an `async` function that lists them.
+        """
 
         def register(reply: _P) -> _P:
             name = id or reply.__name__
             self._register("provider", name, reply)
-            spec = {"id": name, "display_name": name, "description": description}
-            self._declared["providers"].append({**spec, "models": list(map(_model, models))})
+            spec: Json = {"id": name, "display_name": name, "description": description}
+            if callable(models):
+                self._register("list of models", name, models)
+                spec |= {"models": [], "dynamic_models": True}
+            else:
+                spec["models"] = list(map(_model, models))
+            self._declared["providers"].append(spec)
             return reply
 
         return register
+
+    def command(self, name: str) -> Callable[[_C], _C]:
+        """Handles a command that the manifest's `commands` lists. What it returns is printed."""
+
+        def register(run: _C) -> _C:
+            self._register("command", name, run)
+            return run
+
+        return register
+
+    async def remember(self, content: str, *, tags: Sequence[str] = (), meta: Any = None) -> None:
+        """Keeps a note. It needs the permission `memory.write`."""
+        note = {"namespace": self._id, "content": content, "tags": list(tags), "meta": meta}
+        await self._host.ask("memory.append", note)
+
+    async def recall(self, **query: Unpack[_Query]) -> list[Json]:
+        """The notes that match, newest first. It needs the permission `memory.read`."""
+        found = await self._host.ask("memory.query", {"namespace": self._id, **query})
+        return list(found["records"])
+
+    async def get_config(self, key: str) -> str | None:
+        """What `set_config` has saved, or else what the file `config` in its folder has."""
+        value: str | None = (await self._host.ask("config.get", {"key": key}))["value"]
+        return value
+
+    async def set_config(self, key: str, value: str) -> None:
+        """Saves one line. It needs the permission `config.write`."""
+        await self._host.ask("config.set", {"key": key, "value": value})
 
     def serve(self) -> None:
         """Answers the host until it closes stdin. From here on, stdout leads to the log."""
@@ -292,11 +375,12 @@ class Extension:
             case "initialize":
                 self.config = params["config"]
                 self.data_dir = Path(params["data_dir"])
+                self._id, self._host = params["plugin_id"], host
                 host.max_frame_bytes = params["host"]["max_frame_bytes"]
                 return {
                     "protocol_version": 2,
                     "max_concurrency": self._max_concurrency,
-                    "capabilities": self._declared,
+                    "capabilities": {**self._declared, "instructions": self._instructions},
                 }
             case "tool.call":
                 run = self._handler("tool", params["name"])
@@ -311,6 +395,14 @@ class Extension:
 
                 reply = self._handler("provider", params["provider_id"])
                 return await _collect(reply(params), show)
+            case "provider.models":
+                models = await self._handler("list of models", params["provider_id"])(params)
+                return {"models": list(map(_model, models))}
+            case "command.invoke":
+                command = Command(host, params)
+                if (text := await self._handler("command", params["command"])(command)) is not None:
+                    command.print(text)
+                return None
             case "shutdown":
                 return {}
             case _:

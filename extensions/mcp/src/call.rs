@@ -1,4 +1,4 @@
-//! `tools/call`, with its progress and its cancel.
+//! `tools/call`, with its progress, its questions and its cancel.
 
 use std::time::Duration;
 
@@ -14,7 +14,11 @@ use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::sleep};
 use turnhouse_sdk::{Progress, protocol::extension::ToolCall};
 
-use crate::{error::BridgeError, listener::Listener};
+use crate::{
+    elicitation,
+    error::BridgeError,
+    listener::{Listener, Report, Watcher},
+};
 
 /// Further reports are dropped while the host is behind.
 const WAITING_REPORTS: usize = 16;
@@ -27,17 +31,28 @@ pub(crate) async fn call(
     call: ToolCall,
     progress: &Progress,
 ) -> Result<Value, BridgeError> {
-    let mut params = CallToolRequestParams::new(call.name).with_arguments(call.input);
+    let first = CallToolRequestParams::new(call.name).with_arguments(call.input);
+    let mut params = first.clone();
     // The tool's time limit ends this, as it does any call that goes on for ever.
     loop {
-        let result = round_trip(server, listener, params.clone(), progress).await?;
+        let result =
+            round_trip(server, listener, params, &call.caller.root_session_id, progress).await?;
         if result["resultType"] != "input_required" {
             return Ok(result);
         }
+        params = first.clone();
+        params.request_state = result["requestState"].as_str().map(Into::into);
+        for (key, request) in result["inputRequests"].as_object().into_iter().flatten() {
+            if request["method"] != "elicitation/create" {
+                return Err(BridgeError::NeedsInput);
+            }
+            let answer = elicitation::ask(&request["params"], progress).await;
+            params.input_responses.get_or_insert_default().insert(key.clone(), answer);
+        }
         // With no question, the server only asks to be called again with the state that it gave.
-        let asks = result["inputRequests"].as_object().is_some_and(|it| !it.is_empty());
-        let state = result["requestState"].as_str().filter(|_| !asks);
-        params = params.with_request_state(state.ok_or(BridgeError::NeedsInput)?);
+        if params.input_responses.is_none() && params.request_state.is_none() {
+            return Err(BridgeError::NeedsInput);
+        }
         sleep(BETWEEN_ROUND_TRIPS).await;
     }
 }
@@ -46,20 +61,27 @@ async fn round_trip(
     server: &Peer<RoleClient>,
     listener: &Listener,
     params: CallToolRequestParams,
+    session: &str,
     progress: &Progress,
 ) -> Result<Value, BridgeError> {
     let request = ClientRequest::CallToolRequest(CallToolRequest::new(params));
     let sent = server.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
     let (reporter, mut reports) = mpsc::channel(WAITING_REPORTS);
     let token = sent.progress_token.clone();
-    listener.progress.lock().insert(token.clone(), reporter);
+    listener.calls.lock().insert(token.clone(), Watcher { session: session.to_owned(), reporter });
     let mut open = OpenCall { server, listener, token, unanswered: Some(sent.id.clone()) };
 
     let mut answer = std::pin::pin!(sent.await_response());
     let answer = loop {
         tokio::select! {
             biased;
-            Some(report) = reports.recv() => progress.report(&report).await,
+            Some(report) = reports.recv() => match report {
+                Report::Progress(text) => progress.report(&text).await,
+                Report::Question(params, reply) => tokio::select! {
+                    said = elicitation::ask(&params, progress) => drop(reply.send(said)),
+                    answer = &mut answer => break answer,
+                },
+            },
             answer = &mut answer => break answer,
         }
     };
@@ -81,7 +103,7 @@ struct OpenCall<'a> {
 
 impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
-        self.listener.progress.lock().remove(&self.token);
+        self.listener.calls.lock().remove(&self.token);
         if let Some(id) = self.unanswered.take() {
             let server = self.server.clone();
             let notice = CancelledNotificationParam::new(Some(id), None);

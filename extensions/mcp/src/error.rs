@@ -7,12 +7,12 @@ use rmcp::{
     transport::streamable_http_client::StreamableHttpError,
 };
 
-const UNAUTHORIZED: &str = "the server wants authorization; give it a token in `headers`, since Turnhouse does no OAuth sign-in";
-
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BridgeError {
-    #[error("the host named no server")]
-    NoServer,
+    #[error("{0}")]
+    Ended(String),
+    #[error("the prompt's arguments are: {0}")]
+    Arguments(String),
     #[error("cannot start the server: {0}")]
     Spawn(io::Error),
     #[error("the header {0} has a name or a value that HTTP does not allow")]
@@ -25,19 +25,30 @@ pub(crate) enum BridgeError {
     Request(#[from] ServiceError),
     #[error("the server's answer is not a {0}")]
     Shape(&'static str),
-    #[error("the server asked for input, which Turnhouse does not give")]
+    #[error("the server asked for input of a kind that Turnhouse does not give")]
     NeedsInput,
 }
 
-impl From<BridgeError> for turnhouse_sdk::Error {
-    fn from(error: BridgeError) -> Self {
-        Self::new(error)
+impl BridgeError {
+    /// The message, with the command that mends it if there is one.
+    pub(crate) fn for_extension(&self, id: &str) -> String {
+        let wants_authorization = match self {
+            Self::Start(error) => error.is_authorization_required(),
+            Self::Request(error) => error.is_authorization_required(),
+            _ => false,
+        };
+        if wants_authorization {
+            format!(
+                "the server wants authorization; run `turnhouse mcp login {id}`, or give it a token in `headers`"
+            )
+        } else {
+            self.to_string()
+        }
     }
 }
 
 fn describe_start(error: &ClientInitializeError) -> String {
     match error {
-        _ if error.is_authorization_required() => UNAUTHORIZED.to_owned(),
         ClientInitializeError::TransportError { error, .. } => {
             format!("cannot talk to the server: {}", describe_link(error))
         }
@@ -47,7 +58,6 @@ fn describe_start(error: &ClientInitializeError) -> String {
 
 fn describe(error: &ServiceError) -> String {
     match error {
-        _ if error.is_authorization_required() => UNAUTHORIZED.to_owned(),
         ServiceError::McpError(error) => error.message.to_string(),
         ServiceError::TransportSend(error) => {
             format!(

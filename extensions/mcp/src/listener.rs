@@ -1,36 +1,48 @@
-//! What a server sends of its own accord: progress, and word that its tools have changed.
+//! What a server sends of its own accord: progress, questions, and word that its tools have changed.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rmcp::{
-    ClientHandler, Peer, RoleClient,
+    ClientHandler, ErrorData, Peer, RoleClient,
     model::{
-        ClientConfig, Implementation, ProgressNotificationParam, ProgressToken, ProtocolVersion,
-        SubscriptionFilter,
+        ClientConfig, ElicitRequestParams, ElicitResult, Implementation, ProgressNotificationParam,
+        ProgressToken, ProtocolVersion, SubscriptionFilter,
     },
-    service::NotificationContext,
+    service::{NotificationContext, RequestContext},
 };
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     time::{sleep, timeout},
 };
-use turnhouse_sdk::{Error, Registry};
-
-use crate::{listing, selection::Selection};
 
 /// How long a call's result waits for the new tools, and a start for its subscription.
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server that announces a change with every listing is not listed without pause.
 const BETWEEN_LISTINGS: Duration = Duration::from_millis(100);
-const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
+/// The pause before a stream that has ended is opened again. It doubles while those keep ending.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Receives the server's notifications. It routes progress to calls, and has the tools listed again
-/// when they change.
+/// What the server has for a call in flight.
+pub(crate) enum Report {
+    Progress(String),
+    /// The params of an `elicitation/create`, and where its result goes.
+    Question(Value, oneshot::Sender<Value>),
+}
+
+pub(crate) struct Watcher {
+    pub(crate) session: String,
+    pub(crate) reporter: mpsc::Sender<Report>,
+}
+
+/// Receives the server's notifications. It routes progress and questions to calls, and counts the changes to
+/// its tools.
 #[derive(Default)]
 pub(crate) struct Listener {
-    /// Where to send the progress of each call in flight.
-    pub(crate) progress: Mutex<HashMap<ProgressToken, mpsc::Sender<String>>>,
+    pub(crate) calls: Mutex<HashMap<ProgressToken, Watcher>>,
     /// How many changes to its tools the server has announced.
     announced: watch::Sender<u64>,
     /// How many of those changes the host has been told of.
@@ -48,39 +60,56 @@ impl Listener {
         if !must_ask {
             return;
         }
-        let filter = SubscriptionFilter::builder().tools_list_changed().build();
-        let Ok(Ok(mut changes)) = timeout(UPDATE_TIMEOUT, server.listen(filter)).await else {
+        let listen = async |server: &Peer<RoleClient>| {
+            let filter = SubscriptionFilter::builder().tools_list_changed().build();
+            timeout(UPDATE_TIMEOUT, server.listen(filter)).await.ok()?.ok()
+        };
+        let Some(first) = listen(server).await else {
             return eprintln!("the server will not say when its tools change");
         };
-        let listener = self.clone();
+        let (listener, server) = (self.clone(), server.clone());
         tokio::spawn(async move {
-            while let Ok(Some(_)) = changes.next().await {
-                listener.announced.send_modify(|count| *count += 1);
+            let mut changes = Some(first);
+            let mut pause = FIRST_PAUSE;
+            loop {
+                while let Some(open) = &mut changes
+                    && let Ok(Some(_)) = open.next().await
+                {
+                    pause = FIRST_PAUSE;
+                    listener.announce();
+                }
+                // A proxy or a restart ends the stream, and the tools may change before the next is open.
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+                changes = listen(&server).await.inspect(|_| listener.announce());
             }
         });
     }
 
-    /// Lists the tools again after each announcement, and gives them to the host. It runs for ever.
-    pub(crate) async fn keep_current(
-        self: Arc<Self>,
-        server: Peer<RoleClient>,
-        selection: Selection,
-        host: Registry,
-    ) {
-        let mut announced = self.announced.subscribe();
-        let mut seen = 0;
-        while let Ok(count) = announced.wait_for(|count| *count > seen).await.map(|count| *count) {
-            let passed_on = async {
-                let listed = timeout(LISTING_TIMEOUT, listing::tools(&server)).await;
-                host.replace_tools(selection.apply(listed.map_err(Error::new)??)).await
-            };
-            if let Err(error) = passed_on.await {
-                eprintln!("the server's tools changed, but the old ones stay on offer: {error}");
-            }
-            seen = count;
-            self.passed_on.send_replace(count);
-            sleep(BETWEEN_LISTINGS).await;
-        }
+    fn announce(&self) {
+        self.announced.send_modify(|count| *count += 1);
+    }
+
+    /// A question names no call, so it is asked only if all that are in flight are of one session.
+    fn only_asker(&self) -> Option<mpsc::Sender<Report>> {
+        let calls = self.calls.lock();
+        let any = calls.values().next()?;
+        calls.values().all(|other| other.session == any.session).then(|| any.reporter.clone())
+    }
+
+    /// Waits for an announcement after the `seen` ones, and gives how many there have been.
+    pub(crate) async fn next_change(&self, seen: u64) -> u64 {
+        self.announced
+            .subscribe()
+            .wait_for(|count| *count > seen)
+            .await
+            .map_or(seen, |count| *count)
+    }
+
+    /// The host has been told of so many.
+    pub(crate) async fn passed_on(&self, count: u64) {
+        self.passed_on.send_replace(count);
+        sleep(BETWEEN_LISTINGS).await;
     }
 
     /// Waits until the host knows of every change that has been announced so far.
@@ -98,7 +127,29 @@ impl ClientHandler for Listener {
         let mut config = ClientConfig::default();
         config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         config.client_info = Implementation::new("turnhouse", env!("CARGO_PKG_VERSION"));
+        config.capabilities.elicitation =
+            Deserialize::deserialize(json!({"form": {}, "url": {}})).ok();
         config
+    }
+
+    async fn create_elicitation(
+        &self,
+        params: ElicitRequestParams,
+        _: RequestContext<RoleClient>,
+    ) -> Result<ElicitResult, ErrorData> {
+        let (reply, said) = oneshot::channel();
+        match self.only_asker() {
+            Some(call) => drop(call.send(Report::Question(json!(params), reply)).await),
+            None => {
+                eprintln!(
+                    "its question was not asked, since it is not known which session that is for"
+                );
+                drop(reply);
+            }
+        }
+        let said = said.await.unwrap_or(json!({"action": "cancel"}));
+        ElicitResult::deserialize(said)
+            .map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
 
     async fn on_progress(
@@ -108,12 +159,13 @@ impl ClientHandler for Listener {
     ) {
         let ProgressNotificationParam { progress_token, progress, total, message, .. } = report;
         let count = total.map_or(progress.to_string(), |total| format!("{progress}/{total}"));
-        if let Some(call) = self.progress.lock().get(&progress_token) {
-            let _ = call.try_send(message.map_or(count.clone(), |text| format!("{count} {text}")));
+        if let Some(call) = self.calls.lock().get(&progress_token) {
+            let text = message.map_or(count.clone(), |text| format!("{count} {text}"));
+            let _ = call.reporter.try_send(Report::Progress(text));
         }
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.announced.send_modify(|count| *count += 1);
+        self.announce();
     }
 }

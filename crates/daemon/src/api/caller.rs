@@ -1,9 +1,11 @@
 use std::{pin::pin, sync::Arc};
 
+use arc_swap::ArcSwapOption;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
+use turnhouse_protocol::api::Environment;
 use turnhouse_sessions::{Role, SessionError};
 
 use super::{error::ApiError, outlet::Outlet};
@@ -19,6 +21,8 @@ pub(super) struct Caller {
     pub(super) outlet: Outlet,
     /// The highest that the connection has subscribed with.
     pub(super) role: Arc<Mutex<Option<Role>>>,
+    /// The variables that it has sent with `daemon.reload`. They go to extensions for its own requests only.
+    pub(super) env: Arc<ArcSwapOption<Environment>>,
     /// No more requests will come, and those that came are answered.
     pub(super) finished: CancellationToken,
     /// Nobody is there to read a reply.

@@ -108,6 +108,7 @@ impl Connection {
         Caller {
             pid: self.pid,
             role: Arc::default(),
+            env: Arc::default(),
             outlet: self.router.outlet.clone(),
             finished: self.finished.clone(),
             gone: self.gone.clone(),

@@ -109,6 +109,11 @@ pub fn mcp_servers(
     Ok(entries.map(|(name, server)| (name.into_inner().0, server)).collect())
 }
 
+/// What the config says of extensions, for a command that runs one itself.
+pub fn host_settings(home: &Home) -> Result<turnhouse_host::Settings, ConfigError> {
+    Ok(Config::load(&home.config_file())?.for_host())
+}
+
 /// What this machine allows a daemon that uses it as a node.
 pub fn node_config(home: &Home) -> Result<Node, ConfigError> {
     let config = Config::load(&home.config_file())?;

@@ -3,6 +3,7 @@
 mod approval;
 pub(crate) mod built_in;
 mod daemon;
+mod edit;
 mod file;
 mod merge;
 mod project;
@@ -11,8 +12,11 @@ mod tools;
 mod values;
 
 pub(crate) use daemon::{DaemonSection, LogLevel};
+pub use edit::{edit_config, subtable};
 pub(crate) use file::Config;
-pub use file::{ConfigError, check_config, config_schema, mcp_servers, node_config, read_config};
+pub use file::{
+    ConfigError, check_config, config_schema, host_settings, mcp_servers, node_config, read_config,
+};
 pub(crate) use provider::{Preference, Provider};
 pub(crate) use {
     approval::check_rule,

@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike};
 use turnhouse_engine::Rules;
-use turnhouse_home::{files, paths};
+use turnhouse_home::{Home, paths};
 use turnhouse_protocol::{ModelId, api::Approval};
 use turnhouse_workspace::session::Widening;
 
 use super::{
     approval::ApprovalRules,
-    file::{Config, ConfigError, read_config},
+    edit::{edit_config, subtable},
+    file::ConfigError,
     tools::Shell,
 };
 
@@ -94,22 +95,16 @@ impl TryFrom<String> for ProjectPath {
     }
 }
 
-/// Adds what the user has allowed to the project in `file`, and leaves the rest as it is.
+/// Adds what the user has allowed to the project in the config.
 pub(crate) fn add_to_project(
-    file: &Path,
+    home: &Home,
     project: &Path,
     addition: &Addition<'_>,
 ) -> Result<(), ConfigError> {
-    let old = Config::parse(file, read_config(file)?)?;
-    let unwritable = |source| ConfigError::Write { path: file.to_owned(), source };
-    let new = with_addition(old.source(), &project.to_string_lossy(), addition);
-    let new = new.ok_or_else(|| unwritable(std::io::ErrorKind::InvalidData.into()))?;
-    // It may be a link into the user's own repository of settings.
-    files::replace(&file.canonicalize().unwrap_or(file.to_owned()), new.as_bytes())
-        .map_err(unwritable)
+    edit_config(home, |document| with_addition(document, &project.to_string_lossy(), addition))
 }
 
-fn with_addition(source: &str, project: &str, addition: &Addition<'_>) -> Option<String> {
+fn with_addition(document: &mut DocumentMut, project: &str, addition: &Addition<'_>) -> Option<()> {
     let (section, key, values) = match addition {
         Addition::Widening(Widening::Hosts(hosts)) => {
             ("shell", "network", Vec::from_iter(hosts.iter().map(ToString::to_string)))
@@ -119,7 +114,6 @@ fn with_addition(source: &str, project: &str, addition: &Addition<'_>) -> Option
         }
         Addition::Rules(rules) => ("approval", "allow", rules.to_vec()),
     };
-    let mut document: DocumentMut = source.parse().ok()?;
     let mut table: &mut dyn TableLike = document.as_table_mut();
     for name in ["projects", project, section] {
         // A mode has to move into the table, to make room for rules.
@@ -130,12 +124,7 @@ fn with_addition(source: &str, project: &str, addition: &Addition<'_>) -> Option
             *mode = InlineTable::from_iter([("mode", mode.as_str()?)]).into();
             *mode.decor_mut() = decor;
         }
-        if !table.contains_key(name) {
-            let mut inner = Table::new();
-            inner.set_implicit(true);
-            table.insert(name, Item::Table(inner));
-        }
-        table = table.get_mut(name)?.as_table_like_mut()?;
+        table = subtable(table, name)?;
     }
     if table.get(key).is_none_or(|list| list.as_bool() == Some(false)) {
         table.insert(key, toml_edit::value(Array::new()));
@@ -146,7 +135,7 @@ fn with_addition(source: &str, project: &str, addition: &Addition<'_>) -> Option
             list.push(value);
         }
     }
-    Some(document.to_string())
+    Some(())
 }
 
 #[cfg(test)]
@@ -164,7 +153,9 @@ mod tests {
             "# mine\n[projects.\"/p\"]\nshell.network = [\"a.example:443\"]\n",
             "# mine\nprojects = { \"/p\" = { approval = \"auto\" } }\n",
         ] {
-            let new = with_addition(source, "/p", &host).unwrap();
+            let mut document = source.parse().unwrap();
+            with_addition(&mut document, "/p", &host).unwrap();
+            let new = document.to_string();
             let read: toml::Value = toml::from_str(&new).unwrap();
             assert_eq!(read["projects"]["/p"]["shell"]["network"], vec!["a.example:443"].into());
             assert!(new.contains("# mine"), "{new}");

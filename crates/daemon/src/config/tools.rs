@@ -22,6 +22,7 @@ use super::values::{Milliseconds, ValueError, Words};
 pub(crate) struct Tools {
     pub(crate) secret_files: SecretFiles,
     pub(crate) reflection_model: Option<ModelId>,
+    pub(crate) max_offered_tokens: usize,
     pub(super) retries: u32,
     breaker_failures: NonZeroU32,
     breaker_ms: Milliseconds,
@@ -33,6 +34,7 @@ impl Default for Tools {
         Self {
             secret_files: SecretFiles::default(),
             reflection_model: None,
+            max_offered_tokens: 10_000,
             retries: 2,
             breaker_failures: const { NonZeroU32::new(5).unwrap() },
             breaker_ms: Milliseconds(30_000),

@@ -63,7 +63,7 @@ impl Listing<'_> {
         let model = self.endpoints.model(id);
         let mut models = Models::default();
         let Model { id, destination, configured, .. } = &model;
-        match self.host.route(id, destination, configured, Scope::NONE).await {
+        match self.host.route(id, destination, configured, self.scope()).await {
             Ok(route) => models.models.push(info(id.to_string(), route.spec, &route.figures)),
             Err(error) => models.unavailable.push(Unavailable::new(id.to_string(), error)),
         }
@@ -73,7 +73,7 @@ impl Listing<'_> {
     }
 
     async fn of_plugin(&self, plugin: &str, only: Option<&str>) -> Vec<Listed> {
-        let providers = match self.host.providers(plugin).await {
+        let providers = match self.host.providers(plugin, self.scope()).await {
             Ok(providers) => providers,
             Err(error) => return vec![Err(Unavailable::new(plugin, error))],
         };
@@ -103,7 +103,7 @@ impl Listing<'_> {
     async fn of_provider(&self, plugin: &str, provider: &ProviderSpec) -> Listed {
         let id = format!("{plugin}:{}", provider.id);
         let destination = self.endpoints.destination(plugin, &provider.id);
-        let specs = self.host.models(plugin, provider, &destination).await;
+        let specs = self.host.models(plugin, provider, &destination, self.scope()).await;
         let specs = specs.map_err(|error| Unavailable::new(&id, error))?;
         let mut listed = Vec::new();
         for mut spec in specs {
@@ -114,6 +114,10 @@ impl Listing<'_> {
             listed.push(info(id, spec, &figures));
         }
         Ok(listed)
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope::of_client(self.endpoints.client, None)
     }
 
     fn is_in_use(&self, provider: &Provider) -> bool {

@@ -12,11 +12,12 @@ use crate::{
 
 const MAX_NAMES_IN_A_NOTICE: usize = 8;
 
-/// A round's tools, less those that the model's server will not take. One that is hidden can still
-/// be called by another tool.
+/// A round's tools, less those that are deferred and those that the model's server will not take. One that is
+/// hidden can still be called.
 pub(super) struct Offer {
     pub(super) tools: Arc<ToolSet>,
     excluded: Exclusion,
+    found: Vec<String>,
     /// Places in `tools`.
     shown: Vec<usize>,
     /// None if all are shown, since `tools` has that encoding already.
@@ -29,11 +30,18 @@ pub(super) struct Offer {
 
 impl Offer {
     /// If the server takes only so many tools, the last ones are hidden.
-    pub(super) fn new(tools: Arc<ToolSet>, excluded: Exclusion) -> Self {
+    pub(super) fn new(tools: Arc<ToolSet>, excluded: Exclusion, found: &[String]) -> Self {
         let mut shown = Vec::new();
         let mut surplus = Vec::new();
         let mut notices = Vec::new();
-        for (at, tool) in tools.all().iter().enumerate() {
+        let all = || tools.all().iter().enumerate();
+        let deferred = |name: &String| {
+            all().find(|(_, it)| it.definition.is_deferred && it.spec().name == *name)
+        };
+        for (at, tool) in all()
+            .filter(|(_, it)| !it.definition.is_deferred)
+            .chain(found.iter().filter_map(deferred))
+        {
             let name = &tool.spec().name;
             if excluded.has(|| identity(tool)) {
                 notices.push(format!(
@@ -48,15 +56,20 @@ impl Offer {
         if !surplus.is_empty() {
             notices.push(surplus_notice(shown.len(), surplus));
         }
-        let hides_any = shown.len() < tools.all().len();
+        let hides_any = !shown.iter().copied().eq(0..tools.all().len());
         let encoded = hides_any.then(|| Encoded::new(shown.iter().map(|at| &tools.all()[*at])));
         let instructions = instructions(shown.iter().map(|at| &tools.all()[*at]));
-        Self { tools, excluded, shown, encoded, notices, instructions }
+        Self { tools, excluded, found: found.to_vec(), shown, encoded, notices, instructions }
     }
 
     /// Whether making it anew from these would give the same.
-    pub(super) fn is_of(&self, tools: &Arc<ToolSet>, excluded: &Exclusion) -> bool {
-        Arc::ptr_eq(&self.tools, tools) && self.excluded == *excluded
+    pub(super) fn is_of(
+        &self,
+        tools: &Arc<ToolSet>,
+        excluded: &Exclusion,
+        found: &[String],
+    ) -> bool {
+        Arc::ptr_eq(&self.tools, tools) && self.excluded == *excluded && self.found == found
     }
 
     pub(super) fn shown(&self) -> impl Iterator<Item = &Registered> {

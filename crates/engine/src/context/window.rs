@@ -227,16 +227,17 @@ impl<'a> Context<'a> {
     async fn offer(&mut self, route: &Route, excluded: &Exclusions) -> Result<Arc<Offer>, Halt> {
         let tools = match route.takes_tools() {
             true => {
-                let listed =
-                    self.tools.tools(self.turn.scope()).instrument(debug_span!("list_tools"));
+                let listed = self.tools.tools(self.turn).instrument(debug_span!("list_tools"));
                 self.turn.stop.guard(listed).await?
             }
             false => Arc::default(),
         };
         let mut excluded = excluded.tools.clone();
         excluded.limit_to(route.spec.limits.max_tools);
-        let offer = self.offer.take().filter(|offer| offer.is_of(&tools, &excluded));
-        let offer = offer.unwrap_or_else(|| Offer::new(tools, excluded).into());
+        let offer =
+            self.offer.take().filter(|offer| offer.is_of(&tools, &excluded, &self.history.found));
+        let offer =
+            offer.unwrap_or_else(|| Offer::new(tools, excluded, &self.history.found).into());
         Ok(self.offer.insert(offer).clone())
     }
 

@@ -126,7 +126,7 @@ pub(super) async fn approve(
     }
 
     let is_allowed = |allowed: &HashSet<String>| is_ordinary && always.is_allowed_by(allowed);
-    let asked = ask(call, request, always.covers(), &is_allowed, pending());
+    let asked = ask(call, request, Some(always.covers()), &is_allowed, pending());
     Ok(match asked.instrument(debug_span!("approval")).await? {
         Some(answer) if answer.allows() => Verdict::allowed(answer.by),
         Some(ApprovalAnswer { by, .. }) if by == TIMEOUT => {

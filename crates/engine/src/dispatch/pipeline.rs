@@ -208,8 +208,13 @@ async fn finish(
     call.guard(call.turn().read_documents(&mut output.content)).await?;
     let as_text = with_documents_as_text(&output.content);
     let display = output.display.as_ref();
-    let hooks =
-        call.services().host.after_tool_call(hooked(tool), input, &as_text, display, call.scope());
+    let hooks = call.services().host.after_tool_call(
+        hooked(tool),
+        input,
+        (&as_text, output.is_error),
+        display,
+        call.scope(),
+    );
     match call.guard(hooks).await? {
         kept @ (AfterTool::Keep | AfterTool::DropDisplay) => {
             if matches!(kept, AfterTool::DropDisplay) {

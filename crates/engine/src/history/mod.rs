@@ -17,6 +17,8 @@ const SUMMARY_AFTER: &str = "[A summary of the conversation, in place of its old
 const ACKNOWLEDGEMENT: &str = "Understood.";
 /// What a message is reckoned to take, besides its JSON.
 const ENTRY_BYTES: usize = 512;
+/// With the built-in tools, this stays within the 128 that many servers take.
+const MAX_FOUND_TOOLS: usize = 100;
 
 /// A session's messages as the next request will have them, built by observing its stored events.
 /// Compaction and refusals take messages out of it, and never out of the store.
@@ -37,6 +39,8 @@ pub struct History {
     pub(crate) injected: Option<String>,
     /// The paths of the folders' instructions that its messages have.
     pub(crate) instructed: HashSet<String>,
+    /// The deferred tools that are on offer, in the order in which they were found.
+    pub(crate) found: Vec<String>,
     /// Is added to the next prompt.
     note: Option<String>,
     /// What the user has allowed for the whole session.
@@ -99,7 +103,9 @@ impl History {
         }
         self.enter_turn(turn_id);
         match event {
-            EventKind::TurnFinished(ending) if ending.was_refused() => self.withdraw_turn(),
+            EventKind::TurnFinished(ending) if ending.was_refused() || ending.was_blocked() => {
+                self.withdraw_turn()
+            }
             EventKind::TurnFinished(ending) if ending.was_stopped_by_the_gate() => {
                 self.withdraw_unanswered_prompts();
             }
@@ -116,6 +122,7 @@ impl History {
             EventKind::Rewound(rewind) if !rewind.conversation && !rewind.restored.is_empty() => {
                 self.note = Some(files_were_rewound(&rewind));
             }
+            EventKind::ToolsFound { names, .. } => self.add_found(names),
             EventKind::Compacted(compaction) => self.compact(compaction),
             EventKind::Retrying(retry) if retry.drops_thinking => self.drop_thinking(),
             EventKind::Injected { text, .. } => self.injected = Some(text),
@@ -221,6 +228,16 @@ impl History {
             pinned: pinned.map(|at| count - at),
             remaining: kept + self.prompt_size(),
         })
+    }
+
+    /// One that is on offer keeps its place, for the sake of the provider's cache.
+    fn add_found(&mut self, names: Vec<String>) {
+        for name in names {
+            if !self.found.contains(&name) {
+                self.found.push(name);
+            }
+        }
+        self.found.drain(..self.found.len().saturating_sub(MAX_FOUND_TOOLS));
     }
 
     /// Adds a text to the newest message.

@@ -8,7 +8,7 @@ use turnhouse_gate::{
     Gate,
     audit::{Intent, Loss},
 };
-use turnhouse_host::{Answer, Delta, HostError, Scope, ShownTools, StreamLimits};
+use turnhouse_host::{Answer, Delta, Host, HostError, Scope, ShownTools, StreamLimits};
 use turnhouse_protocol::{ModelId, extension::ProviderRequest};
 
 use super::providers::{ProviderCall, Providers, Route};
@@ -17,6 +17,8 @@ use crate::{ids::identifier, spec::Model};
 /// The providers, behind the gate. Every call and every refusal leaves an audit record.
 pub(crate) struct GatedProviders {
     pub(crate) gate: Arc<Gate>,
+    /// It runs the hooks that guard requests.
+    pub(crate) host: Arc<Host>,
     pub(crate) providers: Box<dyn Providers>,
 }
 
@@ -42,7 +44,7 @@ impl GatedProviders {
         let span = debug_span!("route", model = %for_the_log(&model.id));
         let route = self.providers.route(model, scope).instrument(span).await;
         if let Err(HostError::Refused(refusal)) = &route {
-            self.gate.record_blocked(call(), refusal).await;
+            self.gate.record_blocked(call(), refusal.code()).await;
         }
         route
     }
@@ -56,6 +58,11 @@ impl GatedProviders {
         scope: Scope<'_>,
     ) -> Result<Option<Answer>, HostError> {
         let Outgoing { model, route, mut request, tools, losses, show } = outgoing;
+        if let Err(error) = Box::pin(self.host.before_request(&model.id, &mut request, scope)).await
+        {
+            self.gate.record_blocked(call, error.code()).await;
+            return Err(error);
+        }
         if model.destination.endpoint.is_some() {
             request.context_window = route.spec.context_window;
             // A digest, so that the provider learns no id of ours.

@@ -52,7 +52,13 @@ impl Fixture {
         Trust::create_if_new(&home).unwrap();
         let log = Writer::spawn_alone(&home, Role::Daemon { rotate_bytes: u64::MAX }).unwrap();
         let gate = Arc::new(Gate::new(&home, BUNDLED, log));
-        let host = Arc::new(Host::new(home.clone(), gate.clone(), &[], no_extensions()));
+        let host = Arc::new(Host::new(
+            home.clone(),
+            gate.clone(),
+            &[],
+            no_extensions(),
+            Default::default(),
+        ));
         let model = ScriptedModel::default();
         model.0.lock().replies = replies.into_iter().collect();
         let policy = ToolPolicy {
@@ -350,6 +356,7 @@ impl Tools {
                 runtime_name: name.to_owned(),
                 extension: None,
                 instructions: None,
+                is_deferred: false,
                 subject: Subject::Text,
                 delegation: Delegation::Never,
                 is_remembered: false,
@@ -364,7 +371,7 @@ impl Tools {
 }
 
 impl ToolSource for Tools {
-    fn tools<'a>(&'a self, _: Scope<'a>) -> BoxFuture<'a, Arc<ToolSet>> {
+    fn tools<'a>(&'a self, _: &'a crate::RunningTurn) -> BoxFuture<'a, Arc<ToolSet>> {
         Box::pin(async { self.set.clone() })
     }
 }

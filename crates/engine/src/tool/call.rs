@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use turnhouse_host::HeldSlot;
 use turnhouse_protocol::{
     Block, Content, TurnError,
-    extension::{ToolOutput, ToolSpec},
+    extension::{AskUser, ToolOutput, ToolSpec, UserAnswer},
 };
 use turnhouse_workspace::{Target, session::Question};
 
@@ -111,9 +111,16 @@ pub enum Outcome {
     Stopped(ToolOutput, Halt),
 }
 
-/// How a running tool asks the user to widen its sandbox.
+/// How a running tool turns to the user. Tool time stands still until the answer has been given.
 pub trait Petitioner: Sync {
-    /// Tool time stands still until the answer has been given.
+    /// Asks a question of the tool's own. `withdrawn` resolves if the tool ends first.
+    fn ask<'a>(
+        &'a self,
+        question: AskUser,
+        withdrawn: BoxFuture<'a, ()>,
+    ) -> BoxFuture<'a, Result<UserAnswer, Halt>>;
+
+    /// Asks for a wider sandbox.
     fn put(&self, question: Question) -> BoxFuture<'_, Result<(), Halt>>;
 }
 

@@ -84,6 +84,8 @@ pub struct Definition {
     pub extension: Option<String>,
     /// What that extension says of how to use its tools.
     pub instructions: Option<Arc<str>>,
+    /// Whether the model is shown it only once a search has found it. It can be called all the same.
+    pub is_deferred: bool,
     pub subject: Subject,
     pub delegation: Delegation,
     /// Whether `record_calls` in the config adds its calls to the workspace's memories.

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use jsonschema::Validator;
-use turnhouse_host::{Scope, ShownTools};
+use turnhouse_host::ShownTools;
 use turnhouse_protocol::extension::ToolSpec;
 use turnhouse_workspace::{Target, Workspace};
 
@@ -12,13 +12,13 @@ use super::{
     call::Input,
     definition::{Definition, Tool, whole_input},
 };
-use crate::{schema, size::Size};
+use crate::{running::RunningTurn, schema, size::Size};
 
 /// Where a turn's tools come from. It is asked before each round, since extensions' can change.
 pub trait ToolSource: Send + Sync {
     /// It should give the same `Arc` for as long as nothing changes, so that nothing is encoded or
     /// compiled again.
-    fn tools<'a>(&'a self, scope: Scope<'a>) -> BoxFuture<'a, Arc<ToolSet>>;
+    fn tools<'a>(&'a self, turn: &'a RunningTurn) -> BoxFuture<'a, Arc<ToolSet>>;
 }
 
 /// The only tools that a round can run, in the order that the model is shown them.

@@ -146,7 +146,7 @@ impl TurnLoop<'_> {
         let mut additions = Vec::new();
         for prompt in prompts {
             additions
-                .extend(turn.stop.guard(self.host.before_message(prompt, turn.scope())).await?);
+                .extend(turn.stop.guard(self.host.before_message(prompt, turn.scope())).await??);
         }
         let (Answer { mut reply, cost, .. }, tools) =
             recovery::ask(turn, &mut self.caller, &mut self.context, &additions).await?;
@@ -177,7 +177,7 @@ impl TurnLoop<'_> {
         let rules = policy.rules_in(&self.turn.workspace);
         let news = self.turn.briefing.news(self.turn, rules, &self.context.history().instructed);
         let news = self.turn.stop.guard(news).await?;
-        self.context.record(news);
+        self.context.record(news.into_iter().chain(self.turn.briefing.found_tools()));
         if asked_to_end && steered.is_empty() {
             self.read_output().map_err(invalid_output)?;
             return Ok(Next::Done);

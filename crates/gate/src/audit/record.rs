@@ -5,8 +5,11 @@ use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
 use crate::{
-    egress::{Connection, Traffic},
-    trust::{access::Sandbox, file::Pin},
+    egress::{Connection, Purpose, Traffic},
+    trust::{
+        access::Sandbox,
+        file::{Pin, Source},
+    },
 };
 
 /// One line of the log, without the `seq`, time and hash that the chain adds.
@@ -31,6 +34,13 @@ pub(crate) enum Record {
         target: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         digest: Option<Pin>,
+        #[serde(flatten)]
+        source: Option<Source>,
+    },
+    /// A program that runs to its end on an extension's behalf, such as a build.
+    Errand {
+        plugin_id: String,
+        purpose: Purpose,
     },
     Spawn {
         plugin_id: String,
@@ -234,6 +244,7 @@ pub enum HookStep {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum TrustAction {
     Grant,
+    Rollback,
     Revoke,
     Disable,
     Enable,

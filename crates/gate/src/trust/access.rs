@@ -28,6 +28,10 @@ pub struct Access {
     /// Whether its endpoints are reached through the key relay, so that it is never sent their keys.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub key_relay: bool,
+    /// Whether its skills, prompt commands and agents are used. A grant without this still lets its
+    /// program run, so [`covers`](Self::covers) leaves it out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub texts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +42,10 @@ pub struct Hook {
     pub tool: Option<String>,
     #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
     pub input: Option<InputFilter>,
+    /// How long a bundle's commands may take, if that is more than a hook usually has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub commands_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

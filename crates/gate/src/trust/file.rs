@@ -69,11 +69,37 @@ pub struct Grant {
     /// The interpreter's installation, as the user was shown it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub programs: BTreeSet<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// Where the extension's entry in `extensions/` leads, if that is a link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<PathBuf>,
+    /// The grant of the version that an update replaced, for a rollback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Arc<Grant>>,
     #[serde(default)]
     pub granted_at: String,
     /// Kept, so that saving loses nothing that the user or a later release put here.
     #[serde(flatten)]
     other: Map<String, Value>,
+}
+
+/// Where an extension was installed from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// A path, or a URL without its login.
+    pub origin: String,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subdir: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// The marketplace that led there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marketplace: Option<String>,
 }
 
 /// The files that a grant is for: those with this digest, or any.
@@ -213,6 +239,9 @@ impl Grant {
             added: Sandbox::default(),
             resolved: BTreeMap::new(),
             programs: BTreeSet::new(),
+            source: None,
+            link: None,
+            previous: None,
             granted_at: clock::now(),
             other: Map::new(),
         }

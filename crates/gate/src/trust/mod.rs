@@ -7,5 +7,5 @@ mod network;
 
 pub use access::{Access, Hook, Sandbox, WorkspaceAccess};
 pub use digest::{DigestError, digest, digests, is_undigested};
-pub use file::{Disabled, Grant, Pin, Trust, TrustFileError};
+pub use file::{Disabled, Grant, Pin, Source, Trust, TrustFileError};
 pub use network::{HostPort, Network, NetworkEntry, NetworkError};

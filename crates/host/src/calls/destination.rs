@@ -12,7 +12,7 @@ use turnhouse_process::{Child, Pipes, Program, new_scratch};
 use turnhouse_protocol::{api::Environment, extension::Endpoint};
 
 use super::cache::TtlCache;
-use crate::{error::DestinationError, launch::folder::Folder};
+use crate::{error::DestinationError, launch::instance::Folder};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const COMMAND_KEY_TTL: Duration = Duration::from_secs(300);

@@ -101,9 +101,12 @@ impl Models {
         Ok(self.discovery.bundled().chain(granted).collect())
     }
 
-    pub(crate) async fn providers(&self, plugin: &str) -> Result<Vec<ProviderSpec>, HostError> {
-        let registration =
-            self.registry.trusted(plugin, None, Scope::NONE)?.registration(Scope::NONE).await?;
+    pub(crate) async fn providers(
+        &self,
+        plugin: &str,
+        scope: Scope<'_>,
+    ) -> Result<Vec<ProviderSpec>, HostError> {
+        let registration = self.registry.trusted(plugin, None, scope)?.registration(scope).await?;
         Ok(registration.providers.clone())
     }
 
@@ -113,11 +116,12 @@ impl Models {
         plugin: &str,
         provider: &ProviderSpec,
         destination: &Destination,
+        scope: Scope<'_>,
     ) -> Result<Vec<ModelSpec>, HostError> {
         self.gate.check(plugin, Some(&provider.id))?;
         let mut models = provider.models.clone();
         if provider.dynamic_models {
-            let scope = Scope { folder: destination.folder.as_ref(), ..Scope::NONE };
+            let scope = Scope { folder: destination.folder.as_ref(), ..scope };
             let sidecar = self.registry.sidecar(plugin, Some(&provider.id), scope).await?;
             let params = self.listing_params(&sidecar, &provider.id, destination).await?;
             let mut listed = self.list(&sidecar, &params, scope).await?;

@@ -62,6 +62,18 @@ struct Params<'a> {
     tools: &'a ShownTools,
 }
 
+/// The params that a sidecar which speaks `protocol` is sent.
+pub fn request_params<'a>(
+    protocol: Protocol,
+    request: &'a mut ProviderRequest,
+    tools: &'a ShownTools,
+) -> impl Serialize + Sync + 'a {
+    if protocol == Protocol::V1 {
+        v1::simplify(request);
+    }
+    Params { request, tools }
+}
+
 /// A provider's reply, and what it cost.
 pub struct Answer {
     pub reply: Reply,
@@ -158,11 +170,8 @@ impl<'a> ProviderSlot<'a> {
                 return Err(error);
             }
         };
-        if connection.protocol == Protocol::V1 {
-            v1::simplify(&mut request);
-        }
         let method = if permit.call().streamed { ProviderRequest::NAME } else { PROVIDER_COMPLETE };
-        let params = Params { request: &request, tools };
+        let params = request_params(connection.protocol, &mut request, tools);
 
         let watch = Arc::new(StreamWatch::new(limits));
         let result = tokio::select! {

@@ -62,7 +62,8 @@ impl Fixture {
         let bundled = &["acme", "other"];
         let gate = Gate::new(&home, bundled, Writer::spawn_alone(&home, Role::Command).unwrap());
         let gate = Arc::new(gate);
-        let context = Context::new(home.clone(), gate.clone(), bundled, settings());
+        let context =
+            Context::new(home.clone(), gate.clone(), bundled, settings(), Default::default());
         let extension = Arc::new(Extension::new("acme", Arc::new(context)));
 
         let start = |stream| {
@@ -83,6 +84,8 @@ impl Fixture {
             providers: Vec::new(),
             tools,
             instructions: None,
+            prompts: Vec::new(),
+            notices: Vec::new(),
         });
         let sidecar = Sidecar { process, registration };
         Self { gate, sidecar, resolver: EndpointResolver::new(home), received, _folder: folder }
@@ -216,7 +219,7 @@ async fn a_tool_call_needs_a_permit_for_its_runtime_name() {
 async fn a_start_needs_a_permit_for_its_sidecar() {
     let fixture = Fixture::new(1);
     let extension = fixture.sidecar.process.extension();
-    let mut launch = Launch::prepare(extension, None, None).unwrap();
+    let mut launch = Launch::prepare(extension, None, &Default::default()).unwrap();
     launch.program.path = "/nonexistent".into();
     let cleared = fixture.gate.clear_spawn("other", &Candidate::default()).await.unwrap();
     let permit = fixture.gate.admit_spawn(cleared, launch.sandbox.clone()).await.unwrap();

@@ -113,7 +113,7 @@ pub(super) fn could_offer(plugin: &str, names: &[String]) -> bool {
 }
 
 /// Names each tool `ID_tool`, with a hash added if that is too long or taken. No built-in tool's
-/// name has an underscore, so none can clash.
+/// name has an underscore but `tool_search`, which gives way.
 fn name_for_the_model(tools: &mut [ExtensionTool]) {
     let full_name = |tool: &ExtensionTool| format!("{}_{}", tool.plugin, tool.own_name);
     let mut tools: Vec<_> = tools.iter_mut().collect();

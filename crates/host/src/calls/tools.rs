@@ -12,7 +12,6 @@ use super::{
     tool_list::{ExtensionTool, Stock, could_offer},
 };
 use crate::{
-    discovery::permission::REGISTER_TOOLS,
     error::{Fault, HostError},
     extension::registration::Registration,
     supervisor::{registry::Registry, scope::Scope},
@@ -30,9 +29,7 @@ impl Tools {
         wanted: Option<&[String]>,
         scope: Scope<'_>,
     ) -> (Stock, Vec<Unavailable>) {
-        let granted =
-            self.registry.granted(|grant| grant.access.permissions.contains(REGISTER_TOOLS));
-        let mut ids = match granted {
+        let mut ids = match self.registry.with_tools(scope) {
             Ok(ids) => ids,
             Err(refusal) => {
                 return (Stock::default(), vec![Unavailable::new("trust.json", refusal)]);
@@ -48,7 +45,12 @@ impl Tools {
         let mut unavailable = Vec::new();
         for (id, result) in ids.into_iter().zip(results) {
             match result {
-                Ok(registration) => stock.add(id, registration),
+                Ok(registration) => {
+                    for notice in &registration.notices {
+                        (scope.notice)(&id, format!("going on without a part of {id}: {notice}"));
+                    }
+                    stock.add(id, registration);
+                }
                 Err(error) => {
                     if !matches!(error, HostError::Refused(Refusal::Disabled { .. })) {
                         (scope.notice)(&id, format!("going on without the tools of {id}: {error}"));

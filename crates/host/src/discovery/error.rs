@@ -3,20 +3,26 @@
 use std::{io, path::PathBuf};
 
 use turnhouse_home::text;
+use turnhouse_plugin::PluginError;
 use turnhouse_protocol::extension::HookKind;
 
 /// What is wrong with an extension's manifest or name. Each message reads as the end of "the
 /// extension ID is invalid: …".
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
-    #[error("{} has neither extension.json nor .synaps-plugin/plugin.json", .0.display())]
-    Missing(PathBuf),
+    #[error(
+        "it has neither extension.json nor any skill, command, agent, hook or MCP server that Turnhouse can use{}",
+        if .0.is_empty() { String::new() } else { format!(". What it has cannot work here: {}", .0.join("; ")) }
+    )]
+    Empty(Vec<String>),
+    #[error(transparent)]
+    Plugin(#[from] PluginError),
+    #[error("its `setup` must be a script's path, or {{command, args?, network?}}: {}", text::suggest_key(&.0.to_string()))]
+    Setup(serde_json::Error),
     #[error("cannot read {}: {source}", path.display())]
     Read { path: PathBuf, source: io::Error },
     #[error("{}: {}", path.display(), text::suggest_key(&source.to_string()))]
     Malformed { path: PathBuf, source: serde_json::Error },
-    #[error("its plugin.json has no `extension` key, so there is no program for Turnhouse to run")]
-    NoExtension,
     #[error("its manifest has protocol_version {0}, and this Turnhouse speaks versions 1 and 2")]
     Version(u32),
     #[error("in its manifest, {0}")]

@@ -22,7 +22,7 @@ pub fn installed(home: &Home) -> Vec<String> {
 
 /// Whether `extensions/` has a folder for this id. Its manifest may still be invalid.
 pub fn is_installed(home: &Home, id: &str) -> bool {
-    is_candidate(id) && home.extensions().join(id).is_dir()
+    is_candidate(id) && home.extension(id).is_dir()
 }
 
 /// Checks that an extension can have this id.

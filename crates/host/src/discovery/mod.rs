@@ -1,11 +1,14 @@
 //! Which extensions exist, and what their manifests say. Nothing here runs one.
 
+mod bundle;
 pub(crate) mod config_key;
 pub(crate) mod error;
 pub(crate) mod folders;
 pub(crate) mod manifest;
 pub mod permission;
 mod rules;
+pub(crate) mod setup;
+pub mod versions;
 
 use turnhouse_home::Home;
 

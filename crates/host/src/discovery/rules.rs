@@ -31,16 +31,14 @@ const RESERVED: [&str; 8] = [
     "NO_PROXY",
 ];
 
-pub(super) fn check(
-    id: &str,
-    command: &str,
-    access: &Access,
-    config: &[ConfigKey],
-) -> Result<(), ManifestError> {
+pub(super) fn check_program(command: &str, access: &Access) -> Result<(), ManifestError> {
     if command.trim().is_empty() {
         return Err(ManifestError::Rule("the `command` is blank"));
     }
-    check_permissions(access)?;
+    check_permissions(access)
+}
+
+pub(super) fn check(id: &str, access: &Access, config: &[ConfigKey]) -> Result<(), ManifestError> {
     config.iter().try_for_each(check_config_key)?;
     if let Some(name) = access.secrets.iter().find(|name| is_reserved(name, id)) {
         return Err(ManifestError::ReservedSecret(name.clone()));
@@ -63,7 +61,7 @@ fn check_permissions(Access { permissions, hooks, .. }: &Access) -> Result<(), M
         if !permissions.contains(needed) {
             return Err(ManifestError::HookPermission(hook.kind, needed));
         }
-        if hook.tool.is_some() && !permission::is_guard(hook.kind) {
+        if hook.tool.is_some() && !permission::is_for_tools(hook.kind) {
             return Err(ManifestError::Rule("only a tool hook can have a `tool`"));
         }
     }
@@ -95,7 +93,7 @@ pub(super) fn is_variable(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 
-fn is_reserved(name: &str, id: &str) -> bool {
+pub(super) fn is_reserved(name: &str, id: &str) -> bool {
     RESERVED.contains(&name)
         || name.strip_suffix("_API_KEY").is_some_and(|owner| KEY_OWNERS.contains(&owner))
         || name.starts_with("TURNHOUSE_")

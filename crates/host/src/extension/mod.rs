@@ -15,7 +15,7 @@ use turnhouse_protocol::api::Environment;
 use self::log::ExtensionLog;
 use crate::{
     context::Context,
-    discovery::{Origin, folders, manifest::Manifest},
+    discovery::{Origin, folders, manifest::Manifest, versions},
     error::{Fault, HostError},
     synaps::variables::{self, override_prefix},
 };
@@ -33,8 +33,10 @@ pub struct Extension {
     pub(crate) processes: TaskTracker,
     /// Makes each process check trust.json now, and not at its next poll.
     pub(crate) recheck_trust: Notify,
-    /// Variables from clients, which override the daemon's own.
+    /// Variables that the user has given it for all clients, by a reload. They override the daemon's own.
     client_env: Mutex<Environment>,
+    /// Held while a token is refreshed, since a refresh token may be good only once.
+    pub(crate) refreshing: tokio::sync::Mutex<()>,
 }
 
 impl Extension {
@@ -51,6 +53,7 @@ impl Extension {
             processes,
             recheck_trust: Notify::new(),
             client_env: Mutex::default(),
+            refreshing: Default::default(),
         }
     }
 
@@ -61,6 +64,12 @@ impl Extension {
 
     /// Reads the manifest that this id has in `origin`. A bundled sidecar has none.
     pub(crate) fn manifest(&self, origin: Origin) -> Result<Option<Manifest>, HostError> {
+        let Context { gate, home, .. } = &*self.context;
+        if let Some(grant) = gate.trust().ok().as_ref().and_then(|trust| trust.grants.get(&self.id))
+        {
+            // If this fails the files are not the grant's, and the gate says so.
+            let _ = versions::settle(home, &self.id, grant);
+        }
         let manifest = self.context.discovery.manifest(&self.id, origin);
         manifest
             .map_err(|source| HostError::Manifest { id: self.id.clone(), source: source.into() })
@@ -76,9 +85,21 @@ impl Extension {
         *self.client_env.lock() = Environment::default();
     }
 
-    /// The variables that its config may come from.
-    pub(crate) fn environment(&self, grant: &Grant) -> Environment {
-        let daemon = variables::relevant(&Environment::current(), &self.id, &grant.access.secrets);
+    /// Those of a client's variables that it would read, and that it would not get otherwise.
+    pub(crate) fn brought_by(&self, client: &Environment, grant: &Grant) -> Environment {
+        let relevant = variables::relevant(client, &self.id, &grant.access.secrets);
+        let kept = self.client_env.lock();
+        let usual = |name: &str| kept.get(name).or_else(|| self.context.environment.get(name));
+        relevant
+            .iter()
+            .filter(|(name, value)| !value.is_empty() && usual(name) != Some(value))
+            .collect()
+    }
+
+    /// The variables that its config may come from, in a process for a client that has `brought` these.
+    pub(crate) fn environment(&self, grant: &Grant, brought: &Environment) -> Environment {
+        let daemon =
+            variables::relevant(&self.context.environment, &self.id, &grant.access.secrets);
         // The prefix of `gh` also matches the variables of `gh-work`, which are not for `gh`.
         let own = override_prefix(&self.id);
         let mut others: Vec<_> =
@@ -86,7 +107,12 @@ impl Extension {
         others.retain(|other| other.len() > own.len());
         let is_ours =
             |(name, _): &(&str, &str)| !others.iter().any(|other| name.starts_with(other));
-        daemon.iter().chain(self.client_env.lock().iter()).filter(is_ours).collect()
+        daemon
+            .iter()
+            .chain(self.client_env.lock().iter())
+            .chain(brought.iter())
+            .filter(is_ours)
+            .collect()
     }
 
     /// An error about this extension. `detail` is text that the sidecar wrote, so known secrets are

@@ -3,9 +3,13 @@
 use turnhouse_gate::{audit::HookStep, trust::Grant};
 use turnhouse_protocol::extension::{HookAction, HookKind};
 
-use crate::{depth::nests_too_deep, discovery::permission::TRANSFORM_OUTPUT};
+use crate::{
+    depth::nests_too_deep,
+    discovery::permission::{BLOCK_PROMPTS, TRANSFORM_OUTPUT},
+};
 
 const MAX_ACTION_TEXT_BYTES: usize = 1024 * 1024;
+const MAX_NOTICE_BYTES: usize = 2048;
 
 /// What a hook's action amounts to.
 pub enum Step {
@@ -21,10 +25,17 @@ pub enum Step {
 pub fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
     use {HookAction as Action, HookKind as Kind};
     Step::Change(match (action, kind) {
-        (Action::Continue, _) | (Action::ContextPhase { .. }, Kind::OnMessageComplete) => {
+        (Action::Continue | Action::Notify { .. }, _)
+        | (Action::ContextPhase { .. }, Kind::OnMessageComplete) => {
             return Step::Nothing;
         }
-        (Action::Block { .. }, Kind::BeforeToolCall) => HookStep::Block,
+        (Action::Block { .. }, Kind::BeforeToolCall | Kind::BeforeRequest) => HookStep::Block,
+        (Action::Block { .. }, Kind::BeforeMessage)
+            if grant.access.permissions.contains(BLOCK_PROMPTS) =>
+        {
+            HookStep::Block
+        }
+        (Action::Replace { .. }, Kind::BeforeRequest) => HookStep::Replace,
         (Action::Confirm { .. }, Kind::BeforeToolCall) => HookStep::Confirm,
         (Action::Modify { .. }, Kind::BeforeToolCall) => HookStep::Modify,
         (Action::Replace { .. }, Kind::AfterToolCall)
@@ -39,7 +50,7 @@ pub fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
 
 /// Cuts an action's text to its limit and sorts its input's keys. An error reads as the end of
 /// "sent a reply that …".
-pub fn bounded(mut action: HookAction) -> Result<HookAction, &'static str> {
+pub fn bounded(mut action: HookAction, kind: HookKind) -> Result<HookAction, &'static str> {
     match &mut action {
         HookAction::Modify { input } if !input.is_object() => {
             return Err("has an input that is not an object");
@@ -49,6 +60,11 @@ pub fn bounded(mut action: HookAction) -> Result<HookAction, &'static str> {
         }
         // Rules and hook filters match the input as text, so its keys must be in one order.
         HookAction::Modify { input } => input.sort_all_objects(),
+        // It stands for a prompt of any length.
+        HookAction::Replace { .. } if kind == HookKind::BeforeRequest => {}
+        HookAction::Notify { message } => {
+            message.truncate(message.floor_char_boundary(MAX_NOTICE_BYTES))
+        }
         HookAction::Block { reason: text }
         | HookAction::Confirm { message: text }
         | HookAction::Replace { output: text }

@@ -99,11 +99,15 @@ impl OutputChain {
     pub(super) fn new(guards: usize, output: &str) -> Self {
         let text = text::abridged(output, MAX_SHOWN_OUTPUT_BYTES, text::left_out);
         // What is cut from the guards' copy must be cut from everyone's.
-        let is_replaced = text != output;
+        Self { is_replaced: text != output, ..Self::of_whole(guards, text) }
+    }
+
+    /// As `new`, for a text that the guards see all of, however long.
+    pub(super) fn of_whole(guards: usize, text: String) -> Self {
         Self {
             order: Order::new(guards),
             text,
-            is_replaced,
+            is_replaced: false,
             first_replacements: vec![None; guards],
         }
     }

@@ -85,7 +85,7 @@ impl Guards {
         &self,
         tool: HookedTool<'_>,
         input: &Map<String, Value>,
-        output: &Content,
+        (output, is_error): (&Content, bool),
         display: Option<&Value>,
         scope: Scope<'_>,
     ) -> AfterTool {
@@ -96,6 +96,7 @@ impl Guards {
         };
         let mut event = tool_event(HookKind::AfterToolCall, tool, scope);
         event.tool_input = Some(input.clone().into());
+        event.is_error = Some(is_error);
         guards.retain(|guard| guard.wants(&event));
         match filter_output(&guards, event.clone(), &output.text()).await {
             Ok(None) => {}

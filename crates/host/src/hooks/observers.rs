@@ -6,36 +6,36 @@ use futures_util::future::join_all;
 use serde_json::json;
 use turnhouse_protocol::{
     Content, Message,
-    extension::{HookEvent, HookKind},
+    extension::{HookAction, HookEvent, HookKind},
 };
 
 use super::{
     compose::injected_context,
     subscriber::{Subscriptions, new_event},
 };
-use crate::supervisor::scope::Scope;
+use crate::{error::HostError, supervisor::scope::Scope};
 
-/// Tells hooks what happens in a session. None of them can make a turn fail.
+/// Tells hooks what happens in a session. None of them can make a turn fail by failing itself.
 pub(crate) struct Observers {
     pub(crate) subscriptions: Subscriptions,
 }
 
 impl Observers {
     pub(crate) async fn on_session_start(&self, scope: Scope<'_>) -> Option<String> {
-        self.notify(&new_event(HookKind::OnSessionStart, scope), scope).await
+        self.notify(&new_event(HookKind::OnSessionStart, scope), scope).await.ok()?
     }
 
     pub(crate) async fn before_message(
         &self,
         prompt: &Content,
         scope: Scope<'_>,
-    ) -> Option<String> {
+    ) -> Result<Option<String>, HostError> {
         let mut event = new_event(HookKind::BeforeMessage, scope);
-        event.message = Some(match prompt {
-            Content::Text(text) => text.clone(),
-            blocks => blocks.blocks().iter().find_map(|block| block.as_text())?.to_owned(),
-        });
-        self.notify(&event, scope).await
+        event.message = match prompt {
+            Content::Text(text) => Some(text.clone()),
+            blocks => blocks.blocks().iter().find_map(|block| block.as_text()).map(str::to_owned),
+        };
+        if event.message.is_some() { self.notify(&event, scope).await } else { Ok(None) }
     }
 
     pub(crate) async fn on_message_complete(&self, reply: &Content, scope: Scope<'_>) {
@@ -46,7 +46,7 @@ impl Observers {
             "has_tool_use": reply.tool_uses().next().is_some(),
             "context_management": {"enabled": false, "band": null, "phase": "unknown"},
         }));
-        self.notify(&event, scope).await;
+        let _ = self.notify(&event, scope).await;
     }
 
     pub(crate) async fn on_compaction(
@@ -65,7 +65,7 @@ impl Observers {
             "new_session_id": scope.session_id,
             "message_count": message_count,
         }));
-        self.notify(&event, scope).await;
+        let _ = self.notify(&event, scope).await;
     }
 
     pub(crate) fn watches_session_ends(&self) -> bool {
@@ -86,13 +86,20 @@ impl Observers {
     }
 
     /// Shows `event` to each hook in turn. Returns what they inject, marked as not the user's.
-    async fn notify(&self, event: &HookEvent, scope: Scope<'_>) -> Option<String> {
+    async fn notify(
+        &self,
+        event: &HookEvent,
+        scope: Scope<'_>,
+    ) -> Result<Option<String>, HostError> {
         let mut actions = Vec::new();
-        for subscriber in self.subscriptions.to(event.kind, scope).ok()? {
-            if let Ok(action) = subscriber.consult(event).await {
-                actions.push(action);
+        for subscriber in self.subscriptions.to(event.kind, scope).unwrap_or_default() {
+            match subscriber.consult(event).await {
+                Ok(HookAction::Block { reason }) => {
+                    return Err(HostError::Blocked { id: subscriber.id, reason });
+                }
+                action => actions.extend(action),
             }
         }
-        injected_context(actions)
+        Ok(injected_context(actions))
     }
 }

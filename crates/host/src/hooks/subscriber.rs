@@ -1,6 +1,6 @@
 //! Asking one extension's hook, and what follows if it fails.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use tracing::{Instrument, debug_span};
@@ -24,6 +24,7 @@ use crate::{
     error::{Fault, HostError},
     settings::LiveSettings,
     supervisor::{registry::Registry, scope::Scope},
+    synaps::{Protocol, v1},
 };
 
 /// Finds the extensions that have a hook of some kind.
@@ -37,7 +38,7 @@ pub(crate) struct Subscriptions {
 impl Subscriptions {
     /// In the order of their ids. This reads the grants and not the manifests, so that a guard
     /// whose files are gone fails, and does not drop out unnoticed.
-    pub(super) fn to<'a>(
+    pub(crate) fn to<'a>(
         &'a self,
         kind: HookKind,
         scope: Scope<'a>,
@@ -58,9 +59,9 @@ impl Subscriptions {
 }
 
 /// One extension's hooks, ready to be asked on behalf of one scope.
-pub(super) struct Subscriber<'a> {
-    pub(super) id: String,
-    grant: Grant,
+pub(crate) struct Subscriber<'a> {
+    pub(crate) id: String,
+    pub(super) grant: Grant,
     scope: Scope<'a>,
     registry: &'a Registry,
     gate: &'a Gate,
@@ -79,7 +80,7 @@ impl Subscriber<'_> {
     /// Shows the hook `event` if it wants it, and returns its action, which is on record by then.
     ///
     /// Only a hook that fails closed gives an error. Any other counts as having said `Continue`.
-    pub(super) async fn consult(&self, event: &HookEvent) -> Result<HookAction, HostError> {
+    pub(crate) async fn consult(&self, event: &HookEvent) -> Result<HookAction, HostError> {
         if !self.wants(event) {
             return Ok(HookAction::Continue);
         }
@@ -111,6 +112,9 @@ impl Subscriber<'_> {
         fails_closed: bool,
     ) -> Result<HookAction, HostError> {
         let action = self.call(event, fails_closed).await?;
+        if let HookAction::Notify { message } = &action {
+            (self.scope.notice)(&self.id, format!("{}: {message}", self.id));
+        }
         match step(&action, event.kind, &self.grant) {
             Step::Nothing => Ok(HookAction::Continue),
             Step::NotAllowed => {
@@ -134,12 +138,25 @@ impl Subscriber<'_> {
         let response = async {
             let (slot, _) = Slot::acquire_or_follow(registry, sidecar, *scope).await?;
             let permit = gate.admit_hook(id, &self.audited(event), self.scope.step).await?;
-            slot.request(permit, Action::Hook(event.kind), HookEvent::NAME, event, None).await
+            let translated =
+                (slot.process.protocol() == Protocol::V1).then(|| v1::translate(event)).flatten();
+            let sent = translated.as_ref().map_or(event, |(event, _)| event);
+            let mut action =
+                slot.request(permit, Action::Hook(event.kind), HookEvent::NAME, sent, None).await?;
+            if let (HookAction::Modify { input }, Some((_, translation))) =
+                (&mut action, translated)
+            {
+                *input = translation.inward(input);
+            }
+            Ok::<_, HostError>(action)
         };
-        let time_limit = self.settings.load().timing.hook;
+        let of_this_kind = self.grant.access.hooks.iter().filter(|hook| hook.kind == event.kind);
+        let for_commands = of_this_kind.filter_map(|hook| hook.commands_ms).max().unwrap_or(0);
+        let time_limit =
+            self.settings.load().timing.hook.saturating_add(Duration::from_millis(for_commands));
         let response = timeout(time_limit, response).await;
         let action = response.map_err(|_| self.fault(Fault::Slow(time_limit)))??;
-        bounded(action).map_err(|problem| self.fault(Fault::BadReply(problem)))
+        bounded(action, event.kind).map_err(|problem| self.fault(Fault::BadReply(problem)))
     }
 
     fn is_optional(&self) -> bool {
@@ -160,5 +177,7 @@ impl Subscriber<'_> {
 pub(super) fn new_event(kind: HookKind, scope: Scope<'_>) -> HookEvent {
     let mut event = HookEvent::new(kind);
     event.session_id = scope.session_id.map(str::to_owned);
+    // JSON cannot hold a path that is not UTF-8.
+    event.cwd = scope.workspace.filter(|path| path.to_str().is_some()).map(Into::into);
     event
 }

@@ -7,7 +7,7 @@ use turnhouse_process::{Program, sandbox::Policy};
 
 use super::{
     confine,
-    folder::Folder,
+    instance::Folder,
     invocation::{
         INHERITED, Invocation, TRUSTED_ROOTS, certificates, grantable, greeting, inherit,
         own_sidecar,
@@ -57,9 +57,14 @@ pub(super) fn prepare(
     env.push((THREADS.into(), env::var(THREADS).unwrap_or_else(|_| cores())));
 
     let invocation = Invocation {
-        program: Program { env, sandbox: policy, ..own_sidecar(extension, &extension.id)? },
+        program: Program {
+            env,
+            sandbox: policy,
+            ..own_sidecar(home, &extension.id, &extension.id)?
+        },
         greeting: greeting(extension, Protocol::V2),
         secrets: Vec::new(),
+        urls: Vec::new(),
     };
     Ok((invocation, sandbox))
 }

@@ -24,7 +24,13 @@ pub fn resolve(grant: &mut Grant, manifest: &Manifest, folder: &Path) {
     let paths = sandbox.read.iter().chain(&sandbox.write);
     grant.resolved =
         paths.filter_map(|path| Some((path.clone(), expand(path)?.canonicalize().ok()?))).collect();
-    grant.programs = installation(&manifest.command, &manifest.args, folder);
+    // A hook's script may start an interpreter that its command line does not show.
+    let programs = manifest
+        .programs()
+        .into_iter()
+        .chain(manifest.contents.hooks.first().map(|_| Default::default()));
+    grant.programs =
+        programs.flat_map(|(command, args)| installation(&command, &args, folder)).collect();
     grant.programs.retain(|path| !SYSTEM_FOLDERS.iter().any(|system| path.starts_with(system)));
 }
 
@@ -64,6 +70,7 @@ pub fn policy(home: &Home, subject: Subject<'_>, grant: &Grant) -> Result<Policy
     // Its own folder is inside Turnhouse's, unless it is a link to somewhere else.
     if let Some(folder) = subject.folder
         && folder.parent() != home.extensions().canonicalize().ok().as_deref()
+        && folder.ancestors().nth(2) != home.versions().canonicalize().ok().as_deref()
     {
         check_apart(folder, &private)?;
     }

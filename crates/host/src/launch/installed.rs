@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
-use turnhouse_gate::trust::Grant;
-use turnhouse_process::{Program, find_program, new_scratch};
+use turnhouse_gate::trust::{Grant, Sandbox};
+use turnhouse_home::paths;
+use turnhouse_process::{Program, new_scratch};
 
 use super::{
+    built,
     config::{ConfigSources, project_root},
     confine::{self, Subject},
+    instance::Instance,
     invocation::{INHERITED, Invocation, greeting, inherit, interpreter_paths},
 };
 use crate::{
@@ -22,14 +25,15 @@ pub(super) fn prepare(
     extension: &Extension,
     manifest: &Manifest,
     grant: &Grant,
-    workspace: Option<&Path>,
+    instance: &Instance,
 ) -> Result<Invocation, Fault> {
     let Extension { id, context, .. } = extension;
     let Manifest { command, protocol, .. } = manifest;
     let home = &context.home;
-    let folder = home.extensions().join(id).canonicalize();
+    let workspace = instance.workspace();
+    let folder = home.extension(id).canonicalize();
     let folder = folder.map_err(|source| Fault::spawn(command, source))?;
-    let path = find_program(command, &folder).ok_or_else(|| Fault::NoProgram(command.clone()))?;
+    let path = built::program(command, &folder).ok_or_else(|| Fault::NoProgram(command.clone()))?;
     let project = workspace.map(|workspace| project_root(workspace, &home.private_paths()));
 
     let sandbox = if grant.no_sandbox {
@@ -48,7 +52,7 @@ pub(super) fn prepare(
     let mut greeting = greeting(extension, *protocol);
     let sources = ConfigSources {
         id,
-        env: &extension.environment(grant),
+        env: &extension.environment(grant, &instance.brought),
         files: &ConfigFiles::of(home, id),
         table: &greeting.config,
         project: project.unwrap_or(&greeting.data_dir),
@@ -62,9 +66,10 @@ pub(super) fn prepare(
         .collect();
 
     let mut env = inherit(&INHERITED);
-    // `__pycache__` is outside the digest, so Python must not load code from it.
-    let pycache = greeting.data_dir.join("pycache");
-    env.push(("PYTHONPYCACHEPREFIX".into(), pycache.display().to_string()));
+    env.extend(built::variables(&folder, &greeting.data_dir));
+    if !reaches_the_users_home(grant) {
+        env.push(("HOME".into(), greeting.data_dir.display().to_string()));
+    }
     let program = Program {
         path,
         args: manifest.args.iter().map(|arg| argument(arg, &folder, *protocol)).collect(),
@@ -74,11 +79,27 @@ pub(super) fn prepare(
         scratch: new_scratch(&home.scratch()),
         ..Program::default()
     };
-    Ok(Invocation { program, greeting, secrets })
+    Ok(Invocation { program, greeting, secrets, urls: Vec::new() })
+}
+
+/// One that was given a path there has to find it by `~`. Any other needs a home that it can write.
+fn reaches_the_users_home(grant: &Grant) -> bool {
+    let Sandbox { read, write, .. } = &grant.access.sandbox;
+    let mut granted = read.iter().chain(write).filter_map(|path| paths::expand(path));
+    let home = std::env::home_dir().unwrap_or_default();
+    grant.no_sandbox
+        || granted.any(|path| {
+            path.starts_with(&home)
+                || path.starts_with(home.canonicalize().as_ref().unwrap_or(&home))
+        })
 }
 
 /// No extension gets a variable that holds the key of another plugin's endpoint.
-fn check_no_foreign_keys(id: &str, manifest: &Manifest, settings: &Settings) -> Result<(), Fault> {
+pub(super) fn check_no_foreign_keys(
+    id: &str,
+    manifest: &Manifest,
+    settings: &Settings,
+) -> Result<(), Fault> {
     let others = settings.plugins.iter().filter(|(plugin, _)| *plugin != id);
     let mut keys = others.flat_map(|(_, other)| &other.key_variables);
     match keys.find(|name| manifest.access.secrets.contains(*name)) {

@@ -18,13 +18,14 @@ use crate::{
 /// The daemon's variables that every sidecar gets.
 pub(super) const INHERITED: [&str; 5] = ["PATH", "HOME", "LANG", "TERM", "XDG_RUNTIME_DIR"];
 /// The variables that say where the machine's root certificates are.
-pub(super) const TRUSTED_ROOTS: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+pub(crate) const TRUSTED_ROOTS: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// The part of a launch that depends on the kind of extension.
 pub(super) struct Invocation {
     pub(super) program: Program,
     pub(super) greeting: Initialize,
     pub(super) secrets: Vec<String>,
+    pub(super) urls: Vec<String>,
 }
 
 /// The installation of the interpreter that `command` finds on the daemon's PATH, which may be
@@ -36,21 +37,20 @@ pub(super) fn interpreter_paths(command: &str, folder: &Path) -> Vec<PathBuf> {
 }
 
 /// `turnhouse sidecar NAME` in the extension's data folder, as yet with no environment or sandbox.
-pub(super) fn own_sidecar(extension: &Extension, name: &str) -> Result<Program, Fault> {
-    let Extension { id, context, .. } = extension;
+pub(crate) fn own_sidecar(home: &Home, id: &str, name: &str) -> Result<Program, Fault> {
     Ok(Program {
         path: turnhouse_process::own_executable()
             .map_err(|source| Fault::spawn("turnhouse", source))?,
         name: Some("turnhouse".into()),
         args: vec!["sidecar".into(), name.into()],
-        cwd: context.home.extension_data(id),
-        scratch: turnhouse_process::new_scratch(&context.home.scratch()),
+        cwd: home.extension_data(id),
+        scratch: turnhouse_process::new_scratch(&home.scratch()),
         ..Program::default()
     })
 }
 
 /// The root certificates that the daemon's variables name, for a sandbox to read.
-pub(super) fn certificates(home: &Home) -> Vec<PathBuf> {
+pub fn certificates(home: &Home) -> Vec<PathBuf> {
     let lists = TRUSTED_ROOTS.iter().chain(&["NODE_EXTRA_CA_CERTS"]).filter_map(env::var_os);
     grantable(home, lists.flat_map(|paths| env::split_paths(&paths).collect::<Vec<_>>()).collect())
 }
@@ -82,6 +82,6 @@ pub(super) fn greeting(
 }
 
 /// Those of these variables that the daemon has, with their values.
-pub(super) fn inherit<'a>(names: impl IntoIterator<Item = &'a &'a str>) -> Vec<(String, String)> {
+pub(crate) fn inherit<'a>(names: impl IntoIterator<Item = &'a &'a str>) -> Vec<(String, String)> {
     names.into_iter().filter_map(|name| Some((name.to_string(), env::var(name).ok()?))).collect()
 }

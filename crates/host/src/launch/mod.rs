@@ -1,15 +1,16 @@
 //! Works out what a sidecar is started with, and checks what it answers. Nothing here starts one.
 //!
-//! There is a module for each kind of extension: `bundled`, `installed` and `mcp`.
+//! There is a module for each kind of extension: `bundled`, `installed`, and `bridge` for MCP servers and bundles.
 
+mod bridge;
+pub mod built;
 mod bundled;
 mod config;
 pub mod confine;
-pub(crate) mod folder;
 pub(crate) mod handshake;
 mod installed;
-mod invocation;
-mod mcp;
+pub(crate) mod instance;
+pub(crate) mod invocation;
 
 use turnhouse_egress::{KeyRelay, proxy_variables};
 use turnhouse_gate::trust::{Grant, Sandbox};
@@ -19,8 +20,13 @@ use turnhouse_process::{
 };
 use turnhouse_protocol::extension::Initialize;
 
-use self::{folder::Folder, invocation::Invocation};
-use crate::{discovery::manifest::Manifest, error::Fault, extension::Extension, synaps::Protocol};
+use self::{instance::Instance, invocation::Invocation};
+use crate::{
+    discovery::manifest::{Manifest, Runs},
+    error::Fault,
+    extension::Extension,
+    synaps::Protocol,
+};
 
 /// All that one process is started with.
 pub struct Launch {
@@ -32,6 +38,8 @@ pub struct Launch {
     pub greeting: Initialize,
     /// The secrets that it is given, to be redacted from whatever it writes.
     pub(crate) secrets: Vec<String>,
+    /// The addresses of its MCP servers, whose tokens it may ask for.
+    pub(crate) urls: Vec<String>,
 }
 
 impl Launch {
@@ -40,19 +48,16 @@ impl Launch {
     pub fn prepare(
         extension: &Extension,
         granted: Option<(&Manifest, &Grant)>,
-        folder: Option<&Folder>,
+        instance: &Instance,
     ) -> Result<Self, Fault> {
         let Some((manifest, grant)) = granted else {
-            let (invocation, sandbox) = bundled::prepare(extension, folder)?;
+            let (invocation, sandbox) = bundled::prepare(extension, instance.folder.as_ref())?;
             return Ok(Self::new(extension, invocation, sandbox, Protocol::V2));
         };
-        let workspace = match folder {
-            Some(Folder::Workspace(path)) => Some(path.as_path()),
-            _ => None,
-        };
-        let invocation = match &manifest.server {
-            Some(server) => mcp::prepare(extension, server, &manifest.command, grant, workspace)?,
-            None => installed::prepare(extension, manifest, grant, workspace)?,
+        let invocation = match manifest.runs {
+            Runs::Program => installed::prepare(extension, manifest, grant, instance)?,
+            Runs::Bridge => bridge::prepare(extension, manifest, grant, instance)?,
+            Runs::Nothing => return Err(Fault::OnlyText),
         };
         let sandbox = (!grant.no_sandbox).then(|| grant.access.sandbox.clone());
         Ok(Self::new(extension, invocation, sandbox, manifest.protocol))
@@ -64,7 +69,7 @@ impl Launch {
         sandbox: Option<Sandbox>,
         protocol: Protocol,
     ) -> Self {
-        let Invocation { mut program, greeting, secrets } = invocation;
+        let Invocation { mut program, greeting, secrets, urls } = invocation;
         let settings = extension.context.settings.load();
         program.limits =
             settings.plugins.get(&extension.id).map(|it| it.limits).unwrap_or_default();
@@ -72,6 +77,6 @@ impl Launch {
             program.env.retain(|(name, _)| !name.to_lowercase().ends_with("_proxy"));
             program.env.extend(proxy_variables(&KeyRelay::IP.to_string()));
         }
-        Self { program, sandbox, protocol, greeting, secrets }
+        Self { program, sandbox, protocol, greeting, secrets, urls }
     }
 }

@@ -2,21 +2,29 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, value::RawValue};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 use tokio::sync::SetOnce;
 use turnhouse_gate::trust::Grant;
-use turnhouse_protocol::{Method, extension::ReplaceTools};
+use turnhouse_protocol::{
+    Method,
+    extension::{AskUser, ReplaceTools},
+};
 use turnhouse_rpc::{Inbox, Incoming, RemoteError, RequestId};
 
 use super::{
     nested::ParentCalls,
-    params::{invalid, parse},
+    params::{invalid, parse, require},
     storage::StorageService,
 };
 use crate::{
     extension::{connection::Connection, registration::Registration},
     launch::handshake,
+    sign_in::SignIn,
 };
+
+/// The bridge's request for a server's access token. It is no part of the public protocol.
+const ACCESS_TOKEN: &str = "mcp.token";
 
 /// The task that serves one process's requests.
 pub(crate) struct InboxServer {
@@ -25,6 +33,8 @@ pub(crate) struct InboxServer {
     /// Set when the handshake is over. The sidecar may send requests before that.
     pub(crate) registration: Arc<SetOnce<Arc<Registration>>>,
     pub(crate) grant: Option<Grant>,
+    /// The addresses of its MCP servers.
+    pub(crate) urls: Vec<String>,
 }
 
 impl InboxServer {
@@ -52,7 +62,9 @@ impl InboxServer {
     ) {
         let answer = if method == ReplaceTools::NAME {
             self.replace_tools(params).await
-        } else if method.starts_with("tools.") {
+        } else if method == ACCESS_TOKEN {
+            self.access_token(params).await
+        } else if method.starts_with("tools.") || method == AskUser::NAME {
             match self.parents.forward(id, method, params) {
                 // The turn answers it, through its `Responder`.
                 Ok(()) => return,
@@ -62,6 +74,37 @@ impl InboxServer {
             services.answer(method, params).await
         };
         self.connection.respond(id, answer).await;
+    }
+
+    async fn access_token(&self, params: &RawValue) -> Result<Value, RemoteError> {
+        #[derive(Deserialize)]
+        struct Wanted {
+            url: String,
+            /// The token that the server has just refused.
+            rejected: Option<String>,
+        }
+        let Wanted { url, rejected } = parse(params)?;
+        require(self.urls.contains(&url), "that is not one of this extension's servers")?;
+        let extension = &self.connection.extension;
+        let context = &extension.context;
+        let sign_in = SignIn {
+            home: &context.home,
+            gate: &context.gate,
+            id: &extension.id,
+            url: &url,
+            named: self
+                .grant
+                .as_ref()
+                .map(|it| it.access.sandbox.network.clone())
+                .unwrap_or_default(),
+        };
+        let _one_at_a_time = extension.refreshing.lock().await;
+        let token = sign_in.access_token(rejected.as_deref()).await.unwrap_or_else(|error| {
+            extension.log.note(format_args!("{error}: {}", error.detail().unwrap_or_default()));
+            None
+        });
+        token.iter().for_each(|token| extension.log.add_secret(token));
+        Ok(json!(token))
     }
 
     async fn replace_tools(&self, params: &RawValue) -> Result<Value, RemoteError> {

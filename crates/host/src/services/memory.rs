@@ -7,9 +7,8 @@ use std::{
     path::PathBuf,
 };
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use turnhouse_home::files;
+use turnhouse_protocol::extension::{AppendNote as Note, QueryNotes as Query};
 
 pub(super) const MAX_CONTENT_BYTES: usize = 16 * 1024;
 pub(super) const MAX_NOTE_BYTES: usize = 128 * 1024;
@@ -19,27 +18,6 @@ const DEFAULT_LIMIT: usize = 50;
 /// The file that holds one extension's notes.
 #[derive(Clone)]
 pub(super) struct Memory(pub(super) PathBuf);
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Note {
-    pub(super) namespace: String,
-    #[serde(default)]
-    timestamp_ms: i64,
-    pub(super) content: String,
-    tags: Option<Vec<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    meta: Option<Value>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Query {
-    pub(super) namespace: String,
-    content_contains: Option<String>,
-    tag_prefix: Option<String>,
-    since_ms: Option<i64>,
-    until_ms: Option<i64>,
-    limit: Option<usize>,
-}
 
 impl Memory {
     /// Returns the note's timestamp.

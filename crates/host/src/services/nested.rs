@@ -10,8 +10,8 @@ use turnhouse_gate::trust::Grant;
 use turnhouse_protocol::{
     Method,
     extension::{
-        CancelTool, DisposeTool, ListTools, PollTool, ReadResult, ReleaseResult, StartTool,
-        WaitTool,
+        AskUser, CancelTool, DisposeTool, ListTools, PollTool, ReadResult, ReleaseResult,
+        StartTool, WaitTool,
     },
 };
 use turnhouse_rpc::{RemoteError, RequestId};
@@ -24,7 +24,7 @@ use crate::{
 
 const MAX_UNANSWERED: usize = 256;
 
-/// A request by which a running tool lists or calls other tools.
+/// A request by which a running tool lists or calls other tools, or asks the user.
 pub enum NestedRequest {
     List(ListTools),
     Start(StartTool),
@@ -34,6 +34,7 @@ pub enum NestedRequest {
     Dispose(DisposeTool),
     Read(ReadResult),
     Release(ReleaseResult),
+    Ask(AskUser),
 }
 
 /// The requests of one tool call. The stream ends when that call does.
@@ -103,7 +104,7 @@ impl ParentCalls {
         struct Addressed {
             request_id: u64,
         }
-        if !self.may_invoke {
+        if !self.may_invoke && method != AskUser::NAME {
             return Err(invalid(format!("permission denied: {INVOKE_TOOLS} required")));
         }
         let Addressed { request_id } = parse(params)?;
@@ -138,6 +139,7 @@ impl NestedRequest {
             DisposeTool::NAME => parse(params).map(Self::Dispose),
             ReadResult::NAME => parse(params).map(Self::Read),
             ReleaseResult::NAME => parse(params).map(Self::Release),
+            AskUser::NAME => parse(params).map(Self::Ask),
             _ => Err(RemoteError::method_not_found()),
         }
     }

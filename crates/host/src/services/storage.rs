@@ -2,15 +2,16 @@
 
 use std::{collections::BTreeSet, io, time::Duration};
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json, value::RawValue};
 use tokio::time::{Instant, sleep_until};
 use turnhouse_gate::trust::Grant;
+use turnhouse_protocol::extension::{AppendNote, GetConfig, QueryNotes, SetConfig};
 use turnhouse_rpc::RemoteError;
 
 use super::{
     memory::{self, Memory},
-    params::{invalid, parse, require},
+    params::{parse, require},
 };
 use crate::{
     discovery::permission::{READ_MEMORY, WATCH_CONFIG, WRITE_CONFIG, WRITE_MEMORY},
@@ -27,12 +28,6 @@ pub struct StorageService {
     memory: Memory,
     /// When the disk work done so far, and an equal pause, will have passed.
     throttled_until: Instant,
-}
-
-#[derive(Deserialize)]
-struct ConfigParams {
-    key: String,
-    value: Option<String>,
 }
 
 impl StorageService {
@@ -52,7 +47,7 @@ impl StorageService {
         let memory = self.memory.clone();
         match method {
             "memory.append" => {
-                let note: memory::Note = self.params(WRITE_MEMORY, params)?;
+                let note: AppendNote = self.params(WRITE_MEMORY, params)?;
                 self.check_namespace(&note.namespace)?;
                 require(
                     note.content.len() <= memory::MAX_CONTENT_BYTES,
@@ -67,26 +62,25 @@ impl StorageService {
                     .map(|at| json!({"ok": true, "timestamp_ms": at}))
             }
             "memory.query" => {
-                let query: memory::Query = self.params(READ_MEMORY, params)?;
+                let query: QueryNotes = self.params(READ_MEMORY, params)?;
                 self.check_namespace(&query.namespace)?;
                 self.on_disk(move || memory.query(&query))
                     .await
                     .map(|records| json!({"records": records}))
             }
             "config.get" => {
-                let ConfigParams { key, .. } = parse(params)?;
+                let GetConfig { key, .. } = parse(params)?;
                 self.on_disk(move || Ok(config.get(&key)))
                     .await
                     .map(|value| json!({"value": value}))
             }
             "config.set" => {
-                let ConfigParams { key, value } = self.params(WRITE_CONFIG, params)?;
+                let SetConfig { key, value, .. } = self.params(WRITE_CONFIG, params)?;
                 require(
                     config_files::is_key(&key),
                     "key must not be empty, or hold a space or any of . / = #",
                 )?;
-                let value = value.filter(|value| !value.contains(['\n', '\r']));
-                let value = value.ok_or_else(|| invalid("value must be a string of one line"))?;
+                require(!value.contains(['\n', '\r']), "value must be a string of one line")?;
                 self.on_disk(move || config.set(&key, &value)).await.map(|()| json!({"ok": true}))
             }
             "config.subscribe" => {

@@ -8,10 +8,13 @@ use turnhouse_home::Home;
 use turnhouse_protocol::api::{ExtensionDetails, ExtensionInfo, ExtensionState};
 
 use crate::{
-    discovery::{Discovery, Origin, manifest::Manifest},
+    discovery::{
+        Discovery, Origin,
+        manifest::{Manifest, Runs},
+    },
     error::{Fault, HostError},
     extension::Extension,
-    launch::Launch,
+    launch::{Launch, instance::Instance},
     supervisor::{
         registry::Registry,
         scope::Scope,
@@ -30,34 +33,36 @@ pub(crate) struct Inspector {
 
 impl Inspector {
     /// Describes every extension, or those with the id `only`. Describing one hashes its folder.
-    pub(crate) async fn list(&self, only: Option<&str>) -> Vec<ExtensionInfo> {
+    pub(crate) async fn list(&self, only: Option<&str>, scope: Scope<'_>) -> Vec<ExtensionInfo> {
         let all = self.discovery.all().into_iter();
         let wanted = all.filter(|(id, _)| only.is_none_or(|only| id == only));
-        join_all(wanted.map(|(id, origin)| self.describe(id, origin))).await
+        join_all(wanted.map(|(id, origin)| self.describe(id, origin, scope))).await
     }
 
     pub(crate) async fn details(
         &self,
         id: &str,
         start: bool,
+        scope: Scope<'_>,
     ) -> Result<ExtensionDetails, HostError> {
         if !self.discovery.exists(id) {
             return Err(HostError::NoExtension(id.to_owned()));
         }
-        let trusted = self.registry.trusted(id, None, Scope::NONE).ok();
+        let trusted = self.registry.trusted(id, None, scope).ok();
         if start && let Some(trusted) = &trusted {
             // A failure shows below, as `last_failure`.
-            let _ = trusted.registration(Scope::NONE).await;
+            let _ = trusted.registration(scope).await;
         }
 
         let (extension, _) = self.registry.supervised(id);
         let origin = extension.origin();
         let mut details = ExtensionDetails::default();
-        details.info = self.describe(id.to_owned(), origin).await;
+        details.info = self.describe(id.to_owned(), origin, scope).await;
         if origin == Origin::Folder {
-            details.folder = Some(self.home.extensions().join(id));
+            details.folder = Some(self.home.extension(id));
             if let Ok(Some(manifest)) = extension.manifest(origin) {
-                details.protocol_version = Some(manifest.protocol as u32);
+                details.protocol_version =
+                    (manifest.runs == Runs::Program).then_some(manifest.protocol as u32);
                 details.commands = manifest.commands;
             }
         }
@@ -77,7 +82,7 @@ impl Inspector {
         Ok(details)
     }
 
-    async fn describe(&self, id: String, origin: Origin) -> ExtensionInfo {
+    async fn describe(&self, id: String, origin: Origin, scope: Scope<'_>) -> ExtensionInfo {
         let (extension, supervisors) = self.registry.supervised(&id);
         let mut info = ExtensionInfo::default();
         info.id = id;
@@ -87,8 +92,9 @@ impl Inspector {
         if origin == extension.origin() {
             describe_processes(&mut info, &supervisors);
         }
-        match self.dry_run(&extension, origin).await {
+        match self.dry_run(&extension, origin, scope).await {
             Ok(launch) => info.sandboxed = launch.sandbox.is_some(),
+            Err(HostError::Sidecar { fault: Fault::OnlyText, .. }) => info.sandboxed = true,
             Err(obstacle) => {
                 info.state = match &obstacle {
                     HostError::Refused(Refusal::Disabled { .. }) => ExtensionState::Disabled,
@@ -105,11 +111,19 @@ impl Inspector {
     }
 
     /// Goes through all that comes before a spawn, and records nothing.
-    async fn dry_run(&self, extension: &Extension, origin: Origin) -> Result<Launch, HostError> {
+    async fn dry_run(
+        &self,
+        extension: &Extension,
+        origin: Origin,
+        scope: Scope<'_>,
+    ) -> Result<Launch, HostError> {
         let manifest = extension.manifest(origin)?;
         let candidate = manifest.as_ref().map(Manifest::candidate).unwrap_or_default();
         let grant = self.gate.check_files(&extension.id, &candidate).await?;
-        Launch::prepare(extension, manifest.as_ref().zip(grant.as_ref()), None)
+        let brought =
+            scope.env.zip(grant.as_ref()).map(|(env, grant)| extension.brought_by(env, grant));
+        let instance = Instance { folder: None, brought: brought.unwrap_or_default() };
+        Launch::prepare(extension, manifest.as_ref().zip(grant.as_ref()), &instance)
             .map_err(|fault| extension.fault(fault, None))
     }
 }

@@ -9,7 +9,6 @@ use turnhouse_protocol::api::{Environment, Reloaded, Unavailable};
 
 use super::inspector::Inspector;
 use crate::{
-    discovery::{Discovery, Origin},
     error::HostError,
     supervisor::{
         registry::{Registry, is_needed_by_every_turn},
@@ -25,7 +24,6 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Brings extensions' processes in line with their files, grants and variables.
 pub(crate) struct Reloader {
     pub(crate) registry: Arc<Registry>,
-    pub(crate) discovery: Discovery,
     pub(crate) gate: Arc<Gate>,
     pub(crate) inspector: Inspector,
 }
@@ -48,20 +46,8 @@ impl Reloader {
                 reloaded.failed.push(Unavailable::new(id, error));
             }
         }
-        reloaded.extensions = self.inspector.list(only).await;
+        reloaded.extensions = self.inspector.list(only, Scope::NONE).await;
         Ok(reloaded)
-    }
-
-    pub(crate) fn fill_in_variables(&self, env: &Environment) {
-        let Ok(trust) = self.gate.trust() else { return };
-        let is_server = |id: &str| self.discovery.origin(id) == Some(Origin::Config);
-        for (id, grant) in trust.grants.iter().filter(|(id, _)| is_server(id)) {
-            let (extension, _) = self.registry.supervised(id);
-            let known = extension.environment(grant);
-            let offered = variables::relevant(env, id, &grant.access.secrets);
-            let missing = offered.iter().filter(|(name, _)| known.get(name).is_none()).collect();
-            extension.add_client_env(&missing);
-        }
     }
 
     /// `is_named` says that the user asked for this extension, and not for all. It is then started
@@ -90,7 +76,10 @@ impl Reloader {
         }
 
         supervisors.retain(|supervisor| !matches!(supervisor.state(), State::Stopped));
-        let should_run = is_named || grant.as_ref().is_some_and(is_needed_by_every_turn);
+        // One that is only text asks for no permission.
+        let has_a_process = grant.as_ref().is_none_or(|grant| !grant.access.permissions.is_empty());
+        let should_run =
+            is_named && has_a_process || grant.as_ref().is_some_and(is_needed_by_every_turn);
         if supervisors.is_empty() && should_run {
             supervisors.push(self.registry.trusted(id, None, Scope::NONE)?.supervisor);
         }

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 use turnhouse_gate::{Refusal, trust::Grant};
+use turnhouse_protocol::api::Environment;
 
 use super::{
     process::Sidecar,
@@ -17,12 +18,13 @@ use crate::{
     discovery::{Origin, permission::REGISTER_TOOLS},
     error::{Fault, HostError},
     extension::{Extension, registration::Registration},
-    launch::folder::Folder,
+    launch::instance::{Folder, Instance},
     settings::Settings,
 };
 
 /// The user is told of a wait for a sidecar once it has lasted this long.
 const NOTICE_AFTER: Duration = Duration::from_millis(750);
+const MAX_SESSIONS_REMEMBERED: usize = 4096;
 
 /// The way from an extension's id to a running process.
 ///
@@ -35,8 +37,9 @@ pub(crate) struct Registry {
 
 struct Supervised {
     extension: Arc<Extension>,
-    /// A sandbox cannot be widened, so there is a process for each folder that it is given.
-    supervisors: HashMap<Option<Folder>, Supervisor>,
+    supervisors: HashMap<Instance, Supervisor>,
+    /// What each session's latest turn brought, for the hooks that run when it has ended.
+    brought: HashMap<String, Environment>,
 }
 
 impl Registry {
@@ -62,14 +65,18 @@ impl Registry {
             Some(_) => None,
             None => scope.folder.cloned(),
         };
-        self.with_entry(id, |Supervised { extension, supervisors }| {
-            // Forget other folders' idle supervisors, or there would be one for every folder ever.
+        self.with_entry(id, |entry| {
+            let brought =
+                grant.as_ref().map(|grant| entry.brought_by(scope, grant)).unwrap_or_default();
+            let instance = Instance { folder, brought };
+            let Supervised { extension, supervisors, .. } = entry;
+            // Forget the other idle supervisors, or there would be one for every folder ever.
             supervisors.retain(|other, supervisor| {
-                other.is_none() || *other == folder || !supervisor.is_unused()
+                *other == Instance::default() || *other == instance || !supervisor.is_unused()
             });
             let supervisor = supervisors
-                .entry(folder)
-                .or_insert_with_key(|folder| Supervisor::spawn(extension, folder.clone()));
+                .entry(instance)
+                .or_insert_with_key(|instance| Supervisor::spawn(extension, instance.clone()));
             Ok(TrustedExtension {
                 extension: extension.clone(),
                 supervisor: supervisor.clone(),
@@ -109,9 +116,32 @@ impl Registry {
         Ok(granted.map(|(id, _)| id.clone()).collect())
     }
 
-    /// Starts, all at once, the extensions that every turn will need.
+    /// The ids of the granted extensions that have tools for `scope`.
+    pub(crate) fn with_tools(&self, scope: Scope<'_>) -> Result<Vec<String>, Refusal> {
+        let mut ids = self.granted(|grant| grant.access.permissions.contains(REGISTER_TOOLS))?;
+        ids.retain(|id| !self.is_opt_in(id) || scope.opted_in.contains(id));
+        Ok(ids)
+    }
+
+    fn is_opt_in(&self, id: &str) -> bool {
+        let settings = self.context.settings.load();
+        settings
+            .plugins
+            .get(id)
+            .and_then(|it| it.server.as_ref())
+            .is_some_and(|server| server.opt_in)
+    }
+
+    /// Starts, all at once, the extensions that every turn will need. One whose secrets are a client's to
+    /// bring waits for that client.
     pub(crate) async fn warm_up(&self) {
-        let ids = self.granted(is_needed_by_every_turn).unwrap_or_default();
+        let has_its_secrets = |grant: &Grant| {
+            grant.access.secrets.iter().all(|it| self.context.environment.get(it).is_some())
+        };
+        let mut ids = self
+            .granted(|grant| is_needed_by_every_turn(grant) && has_its_secrets(grant))
+            .unwrap_or_default();
+        ids.retain(|id| !self.is_opt_in(id));
         join_all(ids.iter().map(|id| self.sidecar(id, None, Scope::NONE))).await;
     }
 
@@ -132,8 +162,24 @@ impl Registry {
         let entry = entries.entry(id.to_owned()).or_insert_with(|| Supervised {
             extension: Arc::new(Extension::new(id, self.context.clone())),
             supervisors: HashMap::new(),
+            brought: HashMap::new(),
         });
         act(entry)
+    }
+}
+
+impl Supervised {
+    fn brought_by(&mut self, scope: Scope<'_>, grant: &Grant) -> Environment {
+        let latest = scope.session_id.and_then(|session| self.brought.remove(session));
+        let env = scope.env.or(latest.as_ref());
+        let brought = env.map(|env| self.extension.brought_by(env, grant)).unwrap_or_default();
+        if let Some(session) = scope.session_id.filter(|_| brought.iter().next().is_some()) {
+            if self.brought.len() >= MAX_SESSIONS_REMEMBERED {
+                self.brought.clear();
+            }
+            self.brought.insert(session.to_owned(), brought.clone());
+        }
+        brought
     }
 }
 

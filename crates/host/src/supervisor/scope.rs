@@ -1,11 +1,12 @@
 //! Who is asking for a sidecar.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use turnhouse_gate::Step;
+use turnhouse_protocol::api::Environment;
 
 use super::process::Process;
-use crate::launch::folder::Folder;
+use crate::launch::instance::Folder;
 
 /// The session and the calls on whose behalf the host is asked for something.
 #[derive(Clone, Copy)]
@@ -15,6 +16,11 @@ pub struct Scope<'a> {
     pub workspace: Option<&'a Path>,
     /// Chooses the process of a bundled sidecar. The host sets it, from a `Destination`.
     pub folder: Option<&'a Folder>,
+    /// The client's variables, which choose the process of an extension that takes secrets. With none, a
+    /// session goes on with those of its latest turn.
+    pub env: Option<&'a Environment>,
+    /// The MCP servers with `opt_in` that are wanted.
+    pub opted_in: &'a BTreeSet<String>,
     /// The slots of the tool calls that are waiting for this request, to detect a deadlock.
     pub held: &'a [HeldSlot],
     /// Tells the user something about the extension with this id. It must not block.
@@ -29,10 +35,19 @@ impl Scope<'static> {
         session_id: None,
         workspace: None,
         folder: None,
+        env: None,
+        opted_in: &BTreeSet::new(),
         held: &[],
         notice: &|_, _| {},
         step: None,
     };
+}
+
+impl<'a> Scope<'a> {
+    /// The scope of a client's request that belongs to no session.
+    pub fn of_client(env: Option<&'a Environment>, workspace: Option<&'a Path>) -> Self {
+        Self { env, workspace, ..Scope::NONE }
+    }
 }
 
 /// Stands for the slot that a tool call holds while it waits for its nested calls.

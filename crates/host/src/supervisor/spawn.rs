@@ -32,6 +32,9 @@ use crate::{
 const MAX_CONCURRENCY: u32 = 4096;
 /// They are sent with every request.
 const MAX_INSTRUCTION_BYTES: usize = 8 * 1024;
+const MAX_PROMPTS: usize = 1000;
+const MAX_NOTICES: usize = 16;
+const MAX_NOTICE_BYTES: usize = 512;
 
 /// Starts a process, which has `time_limit` to answer `initialize`. `permit` must name this
 /// extension and the launch's sandbox.
@@ -41,7 +44,7 @@ pub(crate) async fn spawn(
     launch: Launch,
     time_limit: Duration,
 ) -> Result<Sidecar, HostError> {
-    let Launch { program, sandbox, protocol, greeting, secrets } = launch;
+    let Launch { program, sandbox, protocol, greeting, secrets, urls } = launch;
     let grant = permit.redeem(&extension.id, sandbox)?;
     for secret in &secrets {
         extension.log.add_secret(secret);
@@ -69,6 +72,7 @@ pub(crate) async fn spawn(
         parents: process.parents.clone(),
         registration: registered.clone(),
         grant: grant.clone(),
+        urls,
     };
     tokio::spawn(server.run(inbox));
 
@@ -81,12 +85,18 @@ pub(crate) async fn spawn(
     process.capacity.open(concurrency as usize);
     process.activity.touch();
 
-    let Capabilities { providers, tools, instructions, .. } = initialized.capabilities;
+    let Capabilities { providers, tools, instructions, mut prompts, notices, .. } =
+        initialized.capabilities;
+    prompts.truncate(MAX_PROMPTS);
+    let shown =
+        |notice: String| text::cut(&extension.log.redacted(notice), MAX_NOTICE_BYTES).to_owned();
+    let notices = notices.into_iter().take(MAX_NOTICES).map(shown).collect();
     let instructions = instructions
         .filter(|it| !it.trim().is_empty())
         .map(|it| text::abridged(&it, MAX_INSTRUCTION_BYTES, text::left_out).into());
     let tools = Arc::new(tools).into();
-    let registration = Arc::new(Registration { grant, providers, tools, instructions });
+    let registration =
+        Arc::new(Registration { grant, providers, tools, instructions, prompts, notices });
     let _ = registered.set(registration.clone());
     Ok(Sidecar { process, registration })
 }

@@ -19,7 +19,11 @@ use crate::{
     discovery::manifest::Manifest,
     error::{Fault, HostError},
     extension::{Extension, log::NEW_GRANT, registration::Registration},
-    launch::{Launch, folder::Folder},
+    launch::{
+        Launch,
+        instance::{Folder, Instance},
+    },
+    mcp::McpServer,
 };
 
 /// A caller waits for a restart that is due within this time, and otherwise fails at once.
@@ -48,7 +52,7 @@ pub(crate) enum State {
     },
 }
 
-/// A handle to the task that supervises one extension for one folder. The task handles one event at
+/// A handle to the task that supervises one instance of an extension. The task handles one event at
 /// a time, so no two starts ever race. It retires a process and never waits for it to stop.
 #[derive(Clone)]
 pub(crate) struct Supervisor {
@@ -76,7 +80,7 @@ enum Event {
 /// The state behind a [`Supervisor`]. Its handles only read what it publishes.
 struct Task {
     extension: Arc<Extension>,
-    folder: Option<Folder>,
+    instance: Instance,
     needs: mpsc::Receiver<Waiter>,
     reloads: mpsc::Receiver<Waiter>,
     state: watch::Sender<State>,
@@ -93,12 +97,12 @@ struct Task {
 
 impl Supervisor {
     /// The task ends when the last clone of this is dropped, or the host stops.
-    pub(crate) fn spawn(extension: &Arc<Extension>, folder: Option<Folder>) -> Self {
+    pub(crate) fn spawn(extension: &Arc<Extension>, instance: Instance) -> Self {
         let (needs, needs_receiver) = mpsc::channel(256);
         let (reloads, reloads_receiver) = mpsc::channel(1);
         let task = Task {
             extension: extension.clone(),
-            folder,
+            instance,
             needs: needs_receiver,
             reloads: reloads_receiver,
             state: watch::Sender::new(State::Stopped),
@@ -335,21 +339,20 @@ impl Task {
         let granted = manifest.as_ref().zip(cleared.grant());
         let launch = self
             .create_folders()
-            .and_then(|()| Launch::prepare(extension, granted, self.folder.as_ref()))
+            .and_then(|()| Launch::prepare(extension, granted, &self.instance))
             .map_err(|fault| extension.fault(fault, None))?;
         let permit = gate.admit_spawn(cleared, launch.sandbox.clone()).await?;
 
         let usual = extension.context.settings.load().timing.handshake;
-        let time_limit = match manifest.as_ref().and_then(|manifest| manifest.server.as_ref()) {
-            Some(server) => server.start_timeout(),
-            None => self.backoff.handshake_limit(usual),
-        };
+        let servers = manifest.as_ref().map(Manifest::servers).unwrap_or_default();
+        let slowest = servers.values().map(McpServer::start_timeout).max();
+        let time_limit = slowest.unwrap_or_else(|| self.backoff.handshake_limit(usual));
         spawn(extension, permit, launch, time_limit).await
     }
 
     /// A sandbox can only be given folders that exist.
     fn create_folders(&self) -> Result<(), Fault> {
-        if let Some(Folder::Cache(path)) = &self.folder {
+        if let Some(Folder::Cache(path)) = &self.instance.folder {
             // If this fails, the sidecar reports it when it tries to write there.
             let _ = std::fs::create_dir_all(path);
         }

@@ -31,7 +31,7 @@ impl ConfigFiles {
     pub(crate) fn of(home: &Home, id: &str) -> Self {
         Self {
             written: home.extension_data(id).join("config"),
-            shipped: home.extensions().join(id).join("config"),
+            shipped: home.extension(id).join("config"),
         }
     }
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, value::RawValue};
+use turnhouse_plugin::dialect::{Dialect, Translation};
 use turnhouse_protocol::{
     Block, BlockKind, Content,
-    extension::{ProviderRequest, ToolOutput},
+    extension::{HookEvent, ProviderRequest, ToolOutput},
 };
 use turnhouse_rpc::Route;
 
@@ -15,8 +16,8 @@ use super::Protocol;
 /// The keys of `initialize` that version 1 knows.
 pub const INITIALIZE_KEYS: [&str; 5] =
     ["synaps_version", "extension_protocol_version", "plugin_id", "plugin_root", "config"];
-/// The keys of `tool.call` that version 1 knows.
-pub const TOOL_CALL_KEYS: [&str; 3] = ["name", "input", "session_id"];
+/// The keys of `tool.call` that version 1 is sent.
+pub const TOOL_CALL_KEYS: [&str; 5] = ["name", "input", "session_id", "cwd", "caller"];
 
 /// The notification that carries a line of a command's output.
 pub(crate) const COMMAND_OUTPUT: &str = "command.output";
@@ -44,7 +45,14 @@ pub fn adapt(protocol: Protocol, params: &impl Serialize, v1_keys: &[&str]) -> V
 /// Takes out of a request what version 1 does not know, and turns each tool result into a string.
 pub(crate) fn simplify(request: &mut ProviderRequest) {
     request.endpoint = None;
-    request.effort = None;
+    request.thinking_budget = match request.effort.take().as_deref() {
+        None | Some("none" | "off") => request.thinking_budget,
+        Some("minimal") => 1024,
+        Some("low") => 2048,
+        Some("medium") => 4096,
+        Some("high") => 16_384,
+        Some(_) => 32_768,
+    };
     request.output_schema = None;
     request.context_window = None;
     request.cache_key = None;
@@ -64,6 +72,18 @@ pub(crate) fn simplify(request: &mut ProviderRequest) {
             }
         }
     }
+}
+
+/// A tool hook's event with the tool and its input as Synaps names them, and the way back for an input that the
+/// hook changes. None if Synaps has no such tool.
+pub fn translate(event: &HookEvent) -> Option<(HookEvent, Translation)> {
+    let (name, input) = event.tool_runtime_name.as_ref().zip(event.tool_input.as_ref())?;
+    let translation = Dialect::Synaps.translate(name, input)?;
+    let mut event = event.clone();
+    event.tool_input = Some(translation.outward(input));
+    event.tool_name = Some(translation.name.into());
+    event.tool_runtime_name.clone_from(&event.tool_name);
+    Some((event, translation))
 }
 
 /// Reads a tool's result. In version 1 any result is text, and only a JSON-RPC error is a failure.

@@ -71,6 +71,7 @@ crate::methods! {
     "approval.answer": ApprovalAnswer => ApprovalAnswer,
     "approval.list": ApprovalList => Approvals,
     "command.list": CommandList => Commands,
+    "command.expand": CommandExpand => Expanded,
     "memory.list": MemoryList => Memories,
     "memory.delete": MemoryDelete => MemoriesDeleted,
     "extension.list": ExtensionList => Extensions,

@@ -53,6 +53,9 @@ pub struct TurnStart {
     /// Absolute paths of further folders that tools may read and write, in this turn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub add_dirs: Vec<PathBuf>,
+    /// The MCP servers with `opt_in` whose tools this turn has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mcp_servers: Vec<String>,
 }
 
 impl TurnStart {
@@ -131,11 +134,14 @@ pub struct ApprovalAnswer {
     /// For a project, those are the default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Vec<String>>,
+    /// With `allow`, for a `question` that has a schema: what the user filled in. It is not stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 impl ApprovalAnswer {
     pub fn new(approval_id: impl Into<String>, decision: Decision) -> Self {
-        Self { approval_id: approval_id.into(), decision, reason: None, rules: None }
+        Self { approval_id: approval_id.into(), decision, reason: None, rules: None, content: None }
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{HookKind, ProviderSpec, ToolSpec};
+use super::{HookKind, PromptSpec, ProviderSpec, ToolSpec};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -56,6 +56,12 @@ pub struct Capabilities {
     /// How to use its tools. It joins the system prompt while one of them is on offer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
+    /// Slash commands that give a prompt, through `prompt.get`.
+    #[serde(deserialize_with = "crate::or_default", skip_serializing_if = "Vec::is_empty")]
+    pub prompts: Vec<PromptSpec>,
+    /// What it has started without. The user is told in each turn that asks for its tools.
+    #[serde(deserialize_with = "crate::or_default", skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 impl Capabilities {

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ pub enum HookKind {
     OnCompaction,
     OnSessionStart,
     OnSessionEnd,
+    BeforeRequest,
 }
 
 impl fmt::Display for HookKind {
@@ -40,6 +41,10 @@ pub struct HookEvent {
     pub session_id: Option<String>,
     pub transcript: Option<Vec<Arc<Message>>>,
     pub data: Option<Value>,
+    /// The session's folder, if that is on this machine.
+    pub cwd: Option<PathBuf>,
+    /// Whether `tool_output` tells of a failure.
+    pub is_error: Option<bool>,
 }
 
 impl HookEvent {
@@ -54,6 +59,8 @@ impl HookEvent {
             session_id: None,
             transcript: None,
             data: None,
+            cwd: None,
+            is_error: None,
         }
     }
 }
@@ -77,6 +84,10 @@ pub enum HookAction {
     },
     Inject {
         content: String,
+    },
+    /// Goes on, and shows the user this.
+    Notify {
+        message: String,
     },
     /// Advice for Synaps's context management. Turnhouse accepts it and does nothing.
     ContextPhase {

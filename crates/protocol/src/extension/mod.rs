@@ -1,18 +1,24 @@
 //! The extension protocol: JSON-RPC 2.0 over a sidecar's stdio, framed by `Content-Length`.
 
+mod command;
 mod handshake;
 mod hook;
 mod nested;
 mod provider;
+mod question;
+mod storage;
 mod tool;
 
+pub use command::*;
 pub use handshake::*;
 pub use hook::*;
 pub(crate) use nested::describe_methods as describe_nested_methods;
 pub use nested::*;
 pub use provider::*;
+pub use question::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use storage::*;
 pub use tool::*;
 
 pub const VERSION: u32 = 2;
@@ -34,7 +40,13 @@ crate::methods! {
     "provider.models": ListModels => ListedModels,
     "tool.call": ToolCall => ToolOutput,
     "hook.handle": HookEvent => HookAction,
+    "command.invoke": InvokeCommand => serde_json::Value,
+    "prompt.get": GetPrompt => PromptText,
     "tools.replace": ReplaceTools => (),
+    "memory.append": AppendNote => NoteAppended,
+    "memory.query": QueryNotes => Notes,
+    "config.get": GetConfig => ConfigValue,
+    "config.set": SetConfig => Acknowledged,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

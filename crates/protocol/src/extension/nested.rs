@@ -1,11 +1,11 @@
-//! What a running tool may ask of the host, with the permission `tools.invoke`. On the wire each
-//! also has `request_id`, the JSON-RPC id of the `tool.call` that is being served.
+//! What a running tool may ask of the host, all but `user.ask` with the permission `tools.invoke`. On
+//! the wire each also has `request_id`, the JSON-RPC id of the `tool.call` that is being served.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ToolOutput, ToolSpec};
+use super::{AskUser, ToolOutput, ToolSpec, UserAnswer};
 use crate::is_false;
 
 crate::methods! {
@@ -17,6 +17,7 @@ crate::methods! {
     "tools.dispose": DisposeTool => Acknowledged,
     "tools.read_result": ReadResult => ResultPage,
     "tools.release_result": ReleaseResult => Acknowledged,
+    "user.ask": AskUser => UserAnswer,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -29,8 +29,12 @@ built_in_tools! {
     recall::Recall,
     agent::Agent,
     workflow::Workflow,
+    skill::Skill,
+    tool_search::ToolSearch,
     code::Code,
 }
+
+pub(crate) const TOOL_SEARCH: &str = "tool_search";
 
 /// The nearest built-in tool, if no tool can have this name. An extension's has an underscore.
 pub fn misspelt(name: &str) -> Option<&'static str> {
@@ -52,7 +56,8 @@ mod tests {
     #[test]
     fn no_name_is_used_twice_or_could_be_an_extensions() {
         for (at, tool) in ALL.iter().enumerate() {
-            assert!(tool.name.bytes().all(|byte| byte.is_ascii_lowercase()), "{}", tool.name);
+            let is_one_word = tool.name.bytes().all(|byte| byte.is_ascii_lowercase());
+            assert!(is_one_word || tool.name == TOOL_SEARCH, "{}", tool.name);
             assert!(ALL[..at].iter().all(|other| other.name != tool.name), "{}", tool.name);
         }
     }

@@ -1,14 +1,16 @@
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use arc_swap::ArcSwap;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use turnhouse_agents::{Agents, Index, Library};
+use turnhouse_agents::{Agents, Index, Library, ShelfEntry};
 use turnhouse_engine::{
     CallId, Halt, RunningTurn,
     tool::{Call, Delegation, Footprint, Outcome, Previewed, Subject},
 };
 use turnhouse_gate::ToolPermit;
+use turnhouse_home::Home;
+use turnhouse_host::Host;
 use turnhouse_protocol::extension::ToolSpec;
 use turnhouse_store::Store;
 use turnhouse_workspace::{Preview, Restrictions, Target, Workspace};
@@ -20,7 +22,7 @@ use crate::script::{ScriptLimits, ScriptPlaces};
 ///
 /// The defaults are the careful ones: a call needs approval, and runs alone.
 pub(crate) trait BuiltIn: DeserializeOwned + JsonSchema + Send + 'static {
-    /// It has no underscore, which marks an extension's tool.
+    /// It has no underscore, which marks an extension's tool. Only `tool_search` is an exception.
     const NAME: &'static str;
     /// For the model.
     const DESCRIPTION: &'static str;
@@ -73,6 +75,10 @@ pub(crate) trait BuiltIn: DeserializeOwned + JsonSchema + Send + 'static {
 
 /// What built-in tools use besides their turn.
 pub struct ToolServices {
+    pub home: Home,
+    pub host: Arc<Host>,
+    /// Extensions' tools are deferred if their definitions have more tokens than this.
+    pub max_offered_tokens: AtomicUsize,
     pub store: Store,
     pub agents: Arc<Agents>,
     pub library: Library,
@@ -87,6 +93,9 @@ pub(crate) struct Listing<'a> {
     pub(crate) reach: &'a str,
     /// The user's profiles and workflows.
     pub(crate) index: &'a Index,
-    /// The built-in tools before this one, and then extensions' tools.
+    pub(crate) skills: &'a [ShelfEntry],
+    /// The extension of each tool that is deferred.
+    pub(crate) deferred: &'a [&'a str],
+    /// The built-in tools before this one, and then those of extensions' that are not deferred.
     pub(crate) others: Vec<&'a ToolSpec>,
 }

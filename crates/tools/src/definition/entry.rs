@@ -49,6 +49,7 @@ fn register<T: BuiltIn>(listing: &Listing<'_>, services: &Arc<ToolServices>) -> 
         runtime_name: T::NAME.to_owned(),
         extension: None,
         instructions: None,
+        is_deferred: false,
         subject: T::SUBJECT,
         delegation: T::DELEGATION,
         is_remembered: T::IS_REMEMBERED,

@@ -20,6 +20,7 @@ use turnhouse_protocol::{
 };
 
 const PAGE_TOOLS: usize = 64;
+const MAX_QUESTION_BYTES: usize = 32 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 enum HandleError {
@@ -33,6 +34,8 @@ enum HandleError {
     NoReference,
     #[error("offset must be 0, or the `next` of a page")]
     Offset,
+    #[error("a question may have 32 KiB")]
+    LongQuestion,
 }
 
 /// The nested calls that one call of a sidecar's tool has started, and the results that it keeps.
@@ -67,8 +70,14 @@ impl<'a> Handles<'a> {
         Self { parent, limits, calls: Mutex::default(), references: Mutex::default() }
     }
 
-    /// Answers one request. For `tools.start` it returns only when the call has ended.
-    pub(super) async fn serve(&self, request: NestedRequest, responder: Responder) {
+    /// Answers one request. For `tools.start` it returns only when the call has ended. `ended` withdraws
+    /// a question.
+    pub(super) async fn serve(
+        &self,
+        request: NestedRequest,
+        responder: Responder,
+        ended: &CancellationToken,
+    ) {
         let acknowledge = |()| Acknowledged::default();
         match request {
             NestedRequest::List(list) => {
@@ -84,6 +93,14 @@ impl<'a> Handles<'a> {
             NestedRequest::Dispose(dispose) => {
                 self.dispose(&dispose.handle);
                 responder.answer(Ok::<_, HandleError>(Acknowledged::default()));
+            }
+            NestedRequest::Ask(question) if json_bytes(&question) > MAX_QUESTION_BYTES => {
+                responder.answer(Err::<(), _>(HandleError::LongQuestion));
+            }
+            NestedRequest::Ask(question) => {
+                // If the turn is halting, the call itself finds that out.
+                let asked = self.parent.petitioner.ask(question, Box::pin(ended.cancelled())).await;
+                responder.answer(Ok::<_, HandleError>(asked.unwrap_or_default()));
             }
             NestedRequest::Read(read) => responder.answer(self.read(&read)),
             NestedRequest::Release(release) => {

@@ -7,6 +7,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde_json::Value;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use turnhouse_engine::{
     Halt,
     tool::{
@@ -26,12 +27,13 @@ struct SidecarTool {
     tool: ExtensionTool,
 }
 
-pub(crate) fn register(host: &Arc<Host>, tool: ExtensionTool) -> Registered {
+pub(crate) fn register(host: &Arc<Host>, tool: ExtensionTool, is_deferred: bool) -> Registered {
     let definition = Definition {
         spec: tool.spec.clone(),
         runtime_name: tool.runtime_name(),
         extension: Some(tool.plugin.clone()),
         instructions: tool.instructions.clone(),
+        is_deferred,
         subject: Subject::Text,
         delegation: if tool.may_nest { Delegation::Sometimes } else { Delegation::Never },
         is_remembered: true,
@@ -90,12 +92,17 @@ async fn run(
 ) -> Result<Option<Result<ToolOutput, HostError>>, Halt> {
     let handles = &Handles::new(call);
     let mut requests = slot.nested_requests(call.tree.limits.max_message_bytes);
+    let ended = &CancellationToken::new();
     let nested = stream::poll_fn(|context| requests.poll_recv(context))
-        .for_each_concurrent(None, |(request, responder)| handles.serve(request, responder));
+        .for_each_concurrent(None, |(request, responder)| handles.serve(request, responder, ended));
     let process = slot.held();
     let mut stopped = pin!(slot.stopped());
     let progress = call.progress.clone();
     let answered = slot.call(permit, params(call), move |message| progress(message));
+    let answered = async {
+        let _ends_its_questions = ended.clone().drop_guard();
+        answered.await
+    };
     let result = call.with_nested(answered, nested.boxed()).await;
 
     // A process that ignores a cancel is stopped once its other requests have ended. But one of

@@ -6,15 +6,20 @@ use serde_json::{Map, Value};
 use turnhouse_engine::schema::{self, InvalidSchema};
 use turnhouse_gate::trust::{Access, Hook};
 use turnhouse_home::{Home, text};
-use turnhouse_host::manifest::{self, Manifest, permission};
+use turnhouse_host::manifest::{self, Manifest, Runs, permission};
 use turnhouse_protocol::extension::{Capabilities, HookKind, ToolSpec};
 
 use super::report::{Check, Report};
-use crate::bundled;
+use crate::{bundled, commands::parts::idle_filters};
 
 /// The keys of `extension.json` that the host reads.
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 15] = [
     "$schema",
+    "name",
+    "version",
+    "description",
+    "setup",
+    "key_relay",
     "protocol_version",
     "runtime",
     "command",
@@ -27,7 +32,12 @@ const KEYS: [&str; 10] = [
 ];
 
 /// Reads and checks the manifest. `None` if it cannot be used, which is reported.
-pub(super) fn manifest(folder: &Path, id: &str, report: &mut Report) -> Option<Manifest> {
+pub(super) fn manifest(
+    home: &Home,
+    folder: &Path,
+    id: &str,
+    report: &mut Report,
+) -> Option<Manifest> {
     report.ran(Check::Manifest);
     // The host passes over a key that it does not know, so a misspelt one goes unnoticed.
     let written = text::read_settings(&folder.join("extension.json")).unwrap_or_default();
@@ -40,9 +50,26 @@ pub(super) fn manifest(folder: &Path, id: &str, report: &mut Report) -> Option<M
     // In a home where nothing is installed, since the user's own extensions are no matter here.
     let empty = Home::at(Path::new("/dev/null"));
     let read = Manifest::read(folder, id)
-        .and_then(|manifest| manifest::check_id(&empty, id, bundled::NAMES).map(|()| manifest));
+        .and_then(|manifest| manifest::check_id(&empty, id, bundled::NAMES).map(|()| manifest))
+        .and_then(|manifest| manifest.setup().map(|_| manifest));
     let fix = "mend that; `turnhouse ext new` makes a folder to compare it with";
-    read.map_err(|error| report.fail(Check::Manifest, error, fix)).ok()
+    let manifest = read.map_err(|error| report.fail(Check::Manifest, error, fix)).ok()?;
+    for filter in idle_filters(home, id, &manifest) {
+        report.warn(
+            Check::Manifest,
+            format!("nothing reaches {filter}"),
+            "give it a name that `turnhouse tools` lists",
+        );
+    }
+    for what in &manifest.contents.unsupported {
+        report.warn(
+            Check::Manifest,
+            format!("this is left out: {what}"),
+            "none, if it is meant for another host",
+        );
+    }
+    // The rest of the check is of a program that speaks the protocol.
+    (manifest.runs == Runs::Program).then_some(manifest)
 }
 
 /// Finds permissions that nothing uses, and hooks that the manifest does not list. The handshake
@@ -65,6 +92,7 @@ pub(super) fn permissions(access: &Access, registered: &Capabilities, report: &m
             permission::TRANSFORM_OUTPUT => {
                 (has_hook(HookKind::AfterToolCall), "after_tool_call hook")
             }
+            permission::BLOCK_PROMPTS => (has_hook(HookKind::BeforeMessage), "before_message hook"),
             name if permission::FOR_HOOKS.contains(&name) => {
                 let needs_it = |hook: &Hook| permission::for_hook(hook.kind) == name;
                 (access.hooks.iter().any(needs_it), "hook that needs it")

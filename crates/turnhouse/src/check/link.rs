@@ -13,7 +13,8 @@ use turnhouse_process::{Child, Pipes, Report, Tail};
 use turnhouse_protocol::{
     Method,
     extension::{
-        CANCEL_REQUEST, CancelRequest, Initialize, ReplaceTools, STREAM_EVENT, TOOL_PROGRESS,
+        AskUser, CANCEL_REQUEST, CancelRequest, Initialize, ReplaceTools, STREAM_EVENT,
+        TOOL_PROGRESS, UserAnswer,
     },
 };
 use turnhouse_rpc::{
@@ -250,6 +251,9 @@ impl Watch {
                     serde_json::from_str(params.get())
                         .map(|_: ReplaceTools| Value::Null)
                         .map_err(|error| RemoteError::new(RemoteError::INVALID_PARAMS, error))
+                } else if method == AskUser::NAME {
+                    // As the daemon does when there is nobody to ask.
+                    Ok(serde_json::json!(UserAnswer::default()))
                 } else if method.starts_with("tools.") {
                     Err(RemoteError::new(
                         RemoteError::INVALID_PARAMS,

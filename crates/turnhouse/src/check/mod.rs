@@ -62,7 +62,7 @@ pub(crate) async fn run(home: &Home, args: CheckArgs, json: bool) -> Result<(), 
 /// that the check itself could not run.
 async fn examine(home: &Home, args: CheckArgs, report: &mut Report) -> Result<(), Failure> {
     let id = args.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let Some(manifest) = declared::manifest(&args.folder, &id, report) else { return Ok(()) };
+    let Some(manifest) = declared::manifest(home, &args.folder, &id, report) else { return Ok(()) };
     let test_home =
         TestHome::new(home, &args.folder, id, manifest, args.config.into_iter().collect()).await?;
     report.withheld = test_home.withheld();
@@ -89,7 +89,7 @@ async fn examine(home: &Home, args: CheckArgs, report: &mut Report) -> Result<()
     Ok(())
 }
 
-fn parse_setting(text: &str) -> Result<(String, Value), MustBe> {
+pub(crate) fn parse_setting(text: &str) -> Result<(String, Value), MustBe> {
     let (key, value) = text.split_once('=').ok_or(MustBe("KEY=VALUE"))?;
     Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }

@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use turnhouse_gate::trust::Hook;
 use turnhouse_host::{
+    ShownTools,
     manifest::Protocol,
-    parts::{TOOL_CALL_KEYS, adapt},
+    parts::{TOOL_CALL_KEYS, adapt, request_params, translate},
 };
 use turnhouse_protocol::{
     Message, Method, Role,
@@ -81,7 +82,10 @@ impl Prober<'_> {
         let method =
             if model.capabilities.streaming { ProviderRequest::NAME } else { PROVIDER_COMPLETE };
         let what = format!("{method} of {}", request.model);
-        if let Some(result) = self.ask(Check::Providers, &what, method, json!(request)).await {
+        request.system_prompt = Some(TEXT.into());
+        let params =
+            json!(request_params(self.link.protocol, &mut request, &ShownTools::default()));
+        if let Some(result) = self.ask(Check::Providers, &what, method, params).await {
             let shape = r#"{content: [{type: "text", text}], stop_reason?, usage?}"#;
             self.judge(Check::Providers, &what, shapes::reply(result), shape);
         }
@@ -112,9 +116,11 @@ impl Prober<'_> {
 
     async fn hook(&mut self, hook: &Hook) {
         let what = format!("the hook {}", hook.kind);
-        if let Some(result) =
-            self.ask(Check::Hooks, &what, HookEvent::NAME, json!(sample::event(hook))).await
-        {
+        let mut event = sample::event(hook);
+        event.cwd = Some(self.link.greeting.data_dir.clone());
+        let translated = translate(&event).filter(|_| self.link.protocol == Protocol::V1);
+        let params = json!(translated.map_or(event, |(event, _)| event));
+        if let Some(result) = self.ask(Check::Hooks, &what, HookEvent::NAME, params).await {
             let shape = format!(r#"{{"action": "continue"}}{}"#, shapes::other_actions(hook.kind));
             self.judge(
                 Check::Hooks,

@@ -47,7 +47,7 @@ pub(super) fn output(result: Value, call: &ToolCall) -> Result<(), ShapeError> {
 }
 
 pub(super) fn action(result: Value, kind: HookKind, grant: &Grant) -> Result<(), ShapeError> {
-    let action = bounded(parse::<HookAction>(result)?).map_err(ShapeError::Rule)?;
+    let action = bounded(parse::<HookAction>(result)?, kind).map_err(ShapeError::Rule)?;
     let is_allowed = !matches!(step(&action, kind, grant), Step::NotAllowed);
     require(is_allowed, "has an action that this hook may not take")
 }
@@ -56,6 +56,7 @@ pub(super) fn other_actions(kind: HookKind) -> &'static str {
     match kind {
         HookKind::BeforeToolCall => ", or block {reason}, confirm {message} or modify {input}",
         HookKind::AfterToolCall => ", or with tools.transform_output, replace {output}",
+        HookKind::BeforeRequest => ", or block {reason} or replace {output}",
         HookKind::BeforeMessage | HookKind::OnSessionStart => ", or inject {content}",
         _ => "",
     }

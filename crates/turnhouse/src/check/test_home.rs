@@ -26,7 +26,7 @@ use turnhouse_host::{
 use turnhouse_process::{Child, sandbox::SYSTEM_FOLDERS};
 
 use super::link::{Link, MAX_FRAME_BYTES};
-use crate::{bundled, extension_files, failure::Failure};
+use crate::{bundled, failure::Failure, install};
 
 /// The temporary home of one check. Dropping it deletes the home, and the user's is never changed.
 pub(super) struct TestHome {
@@ -74,7 +74,7 @@ impl TestHome {
         files::create_folder(&folder)?;
         files::create_folder(&home.extension_data(&id))?;
         // A copy, as an install makes, so that a link which would break there breaks here.
-        extension_files::copy(
+        install::files::copy(
             source,
             &folder,
             &[user_home.private_paths(), home.private_paths()].concat(),
@@ -111,12 +111,17 @@ impl TestHome {
         patience: Duration,
     ) -> Result<Link, StartError> {
         let Self { id, manifest, grant, gate, .. } = self;
-        let host =
-            Host::new(self.home.clone(), gate.clone(), bundled::NAMES, self.settings(patience));
+        let host = Host::new(
+            self.home.clone(),
+            gate.clone(),
+            bundled::NAMES,
+            self.settings(patience),
+            Default::default(),
+        );
         let extension = host.unsupervised(id);
         let candidate = Candidate { asks: grant.access.clone(), entry: None };
         let cleared = gate.clear_spawn(id, &candidate).await?;
-        let launch = Launch::prepare(&extension, Some((manifest, grant)), None)?;
+        let launch = Launch::prepare(&extension, Some((manifest, grant)), &Default::default())?;
         // The host has kept the throwaway home out of reach, and knows nothing of the user's.
         let system = SYSTEM_FOLDERS.map(PathBuf::from);
         let private = user_home.private_paths();

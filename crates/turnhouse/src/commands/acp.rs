@@ -1,22 +1,24 @@
 //! `turnhouse acp`: runs the editors' bridge, with JSON-RPC on stdio.
 
-use std::{io::IsTerminal, sync::Arc, time::Duration};
+use std::{io::IsTerminal, path::Path, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use tokio::{
     io::{stdin, stdout},
     signal::unix::{SignalKind, signal},
     time::timeout,
 };
 use tokio_util::task::TaskTracker;
-use turnhouse_acp::{Agent, Error, Launcher, SentRequest, SessionDefaults, Transport};
+use turnhouse_acp::{
+    Agent, BoxError, EditorServer, Error, Launcher, SentRequest, SessionDefaults, Transport,
+};
 use turnhouse_client::Client;
 use turnhouse_home::Home;
 use turnhouse_protocol::api::TurnStart;
 use turnhouse_rpc::{Closed, Framing, Inbox, Incoming, Options, Peer, RemoteError};
 
-use super::turn::TurnOptions;
+use super::{mcp, turn::TurnOptions};
 use crate::{connect, failure::Failure, ui::terminal};
 
 /// Above the daemon's limit, so that a prompt which is too large fails alone, and not the link.
@@ -114,6 +116,15 @@ impl Launcher for CommandLine {
         start: &'a mut TurnStart,
     ) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(async { Ok(self.options.apply(client, start).await?) })
+    }
+
+    fn review_server<'a>(
+        &'a self,
+        name: &'a str,
+        entry: Value,
+        cwd: &'a Path,
+    ) -> BoxFuture<'a, Result<EditorServer, BoxError>> {
+        Box::pin(async move { Ok(mcp::editor::review(&self.home, name, entry, cwd).await?) })
     }
 }
 

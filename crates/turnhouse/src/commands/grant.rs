@@ -14,38 +14,56 @@ use turnhouse_home::{Home, paths};
 use turnhouse_host::{
     Fault, HostError,
     confine::{self, Subject},
-    manifest::{Manifest, ManifestError, Protocol, permission},
+    manifest::{Manifest, ManifestError, Protocol, Runs, permission},
     mcp::McpServer,
 };
 
+use super::parts::Parts;
 use crate::{
     failure::{Failure, MustBe},
     ui::terminal,
 };
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 pub(crate) struct GrantOptions {
     /// Do not ask
     #[arg(short, long)]
-    yes: bool,
+    pub(super) yes: bool,
     /// Keep the grant when its files change, as while you write it
     #[arg(long)]
-    unpinned: bool,
+    pub(super) unpinned: bool,
     /// Let it do anything that you can
-    #[arg(long, conflicts_with_all = ["read", "write", "network"])]
-    no_sandbox: bool,
-    /// Drop what --read, --write and --network gave it before
+    #[arg(long, conflicts_with_all = ["read", "write", "network", "workspace"])]
+    pub(super) no_sandbox: bool,
+    /// Drop what --read, --write, --workspace and --network gave it before
     #[arg(long)]
-    fresh: bool,
+    pub(super) fresh: bool,
     /// Let it read this too
     #[arg(long, value_name = "PATH", value_parser = parse_sandbox_path)]
-    read: Vec<String>,
+    pub(super) read: Vec<String>,
     /// Let it read and write this too
     #[arg(long, value_name = "PATH", value_parser = parse_sandbox_path)]
     write: Vec<String>,
+    /// Let it read, or read and write, each session's folder
+    #[arg(long, value_name = "read|write", value_parser = parse_workspace)]
+    workspace: Option<WorkspaceAccess>,
     /// Set its network: true, false, or hosts and TCP ports such as api.example.com,8080
     #[arg(long, value_name = "WHICH", num_args = 0..=1, default_missing_value = "true", value_parser = parse_network)]
     network: Option<Network>,
+}
+
+impl GrantOptions {
+    /// Whether it asks for anything but the grant that would be proposed anyway.
+    pub(super) fn widens(&self) -> bool {
+        let Self { yes: _, unpinned, no_sandbox, fresh, read, write, workspace, network } = self;
+        *unpinned
+            || *no_sandbox
+            || *fresh
+            || !read.is_empty()
+            || !write.is_empty()
+            || workspace.is_some()
+            || network.is_some()
+    }
 }
 
 /// What is to be granted: an extension's folder, or an MCP server's entry in the config.
@@ -62,13 +80,34 @@ pub(super) struct Review<'a> {
     pub(super) id: &'a str,
     pub(super) source: Source<'a>,
     pub(super) options: &'a GrantOptions,
-    /// How the files differ from those that are installed.
-    pub(super) changes: Vec<String>,
+}
+
+/// A grant, with all that the user is shown of it.
+pub(super) struct Proposal {
+    /// It pins the files as they were when they were shown.
+    pub(super) grant: Grant,
+    pub(super) manifest: Manifest,
+    heading: String,
+    /// Each with its label.
+    pub(super) terms: Vec<(&'static str, String)>,
+}
+
+impl Proposal {
+    pub(super) fn text(&self) -> String {
+        self.terms.iter().fold(self.heading.clone(), |text, (label, term)| {
+            text + "\n" + &terminal::field(label, term)
+        })
+    }
+
+    /// Shows it, and fails unless the user agrees.
+    pub(super) fn ask(&self, options: &GrantOptions) -> Result<(), Failure> {
+        terminal::note(self.text());
+        if options.yes { Ok(()) } else { confirm() }
+    }
 }
 
 impl Review<'_> {
-    /// The grant, if the user agrees to it. It pins the files as they were when they were shown.
-    pub(super) async fn ask(self) -> Result<Grant, Failure> {
+    pub(super) async fn propose(self) -> Result<Proposal, Failure> {
         let Self { home, id, options, .. } = self;
         let old = self.gate.trust()?.grants.get(id).cloned();
         let (folder, pin, manifest) = match self.source {
@@ -90,7 +129,7 @@ impl Review<'_> {
             }
         };
         let mut grant = propose(&manifest, pin, old.as_ref().filter(|_| !options.fresh), options)?;
-        if !grant.no_sandbox {
+        if !grant.no_sandbox && manifest.runs != Runs::Nothing {
             let folder = folder.as_deref();
             confine::resolve(&mut grant, &manifest, folder.unwrap_or(&home.extension_data(id)));
             let subject = Subject { id, folder, workspace: None, also_read: Vec::new() };
@@ -101,40 +140,34 @@ impl Review<'_> {
             })?;
         }
 
-        terminal::note(match manifest.server {
+        let heading = match manifest.server {
             Some(_) => format!("{id}, an MCP server in {}", home.config_file().display()),
-            None => format!("{id}, in {}", home.extensions().join(id).display()),
-        });
-        match &manifest.server {
-            Some(server) => show_entry(server),
-            None => field("runs", &format!("{} {}", manifest.command, manifest.args.join(" "))),
-        }
-        let mut interpreters: Vec<_> =
-            grant.programs.iter().filter_map(|path| path.parent()).collect();
+            None => format!("{id}, in {}", home.extension(id).display()),
+        };
+        let parts = folder.as_ref().map(|folder| Parts::of(home, id, folder, &manifest));
+        let installed = home.extension(id);
+        let before =
+            Manifest::read(&installed, id).ok().map(|old| Parts::of(home, id, &installed, &old));
+        let mut terms =
+            parts.as_ref().map(|parts| parts.lines(before.as_ref())).unwrap_or_default();
+        terms.extend(describe_servers(&manifest));
+        let mut interpreters =
+            Vec::from_iter(grant.programs.iter().filter_map(|path| path.parent()));
         interpreters.sort();
         interpreters.dedup_by(|later, earlier| later.starts_with(earlier));
-        for path in interpreters {
-            field("using", &format!("the programs and libraries in {}", path.display()));
-        }
-        show_access(&grant, old.as_ref());
-        for change in &self.changes {
-            field("update", change);
-        }
-        match (&grant.digest, &manifest.server) {
-            (_, Some(server)) => field("code", &unpinned_code(server)),
-            (Pin::Digest(digest), None) => field("files", digest),
-            (Pin::Unpinned, None) => {
-                field("files", "not pinned: any later change to them runs without asking")
-            }
-        }
-        if manifest.has_setup {
-            field("note", "its `setup` step is not run; do that in its folder before you grant it");
-        }
-        if options.yes || confirm()? { Ok(grant) } else { Err(Failure::Declined) }
+        terms.extend(
+            interpreters
+                .iter()
+                .map(|it| ("using", format!("the programs and libraries in {}", it.display()))),
+        );
+        terms.extend(compare(&grant, old.as_ref()));
+        terms.extend(describe_limits(&grant, &manifest));
+        terms.extend(parts.iter().flat_map(Parts::left_out));
+        Ok(Proposal { grant, manifest, heading, terms })
     }
 }
 
-pub(super) fn invalid(id: &str) -> impl FnOnce(ManifestError) -> HostError {
+pub(crate) fn invalid(id: &str) -> impl FnOnce(ManifestError) -> HostError {
     move |source| HostError::Manifest { id: id.to_owned(), source: source.into() }
 }
 
@@ -151,6 +184,8 @@ fn propose(
     let mut added = old.map(|old| old.added.clone()).unwrap_or_default();
     added.read.extend(options.read.iter().cloned());
     added.write.extend(options.write.iter().cloned());
+    added.workspace = options.workspace.or(added.workspace);
+    sandbox.workspace = sandbox.workspace.max(added.workspace);
     // A version 1 manifest cannot ask, and a provider is of little use with no network.
     if old.is_none()
         && manifest.protocol == Protocol::V1
@@ -175,24 +210,58 @@ fn propose(
     Ok(grant)
 }
 
-/// Shows an MCP server's entry, with any secret that is written in it hidden.
-fn show_entry(server: &McpServer) {
-    let field = |label, text: String| {
-        let hide = |text: String, secret| text.replace(secret, "[hidden]");
-        field(label, &server.written_secrets().fold(text, hide));
+/// Each MCP server's entry, with any secret that is written in it hidden.
+pub(super) fn describe_servers(manifest: &Manifest) -> Vec<(&'static str, String)> {
+    let mut terms = Vec::new();
+    for (name, server) in manifest.servers() {
+        let hide = |text: String| {
+            server.written_secrets().fold(text, |text, secret| text.replace(secret, "[hidden]"))
+        };
+        let mut add =
+            |label, text: Option<String>| terms.extend(text.map(|text| (label, hide(text))));
+        add("server", Some(name).filter(|name| !name.is_empty()));
+        add(
+            "runs",
+            server.command.as_ref().map(|command| format!("{command} {}", server.args.join(" "))),
+        );
+        add("connects", server.url.as_ref().map(|url| format!("to {url}")));
+        add("in", server.cwd.clone());
+        server
+            .env
+            .iter()
+            .chain(&server.headers)
+            .for_each(|(name, value)| add("with", Some(format!("{name}={value}"))));
+    }
+    terms
+}
+
+/// What holds the extension to what was shown: its sandbox, and the pin on its code.
+fn describe_limits(grant: &Grant, manifest: &Manifest) -> Vec<(&'static str, String)> {
+    let servers = manifest.servers();
+    let is_a_bundle = manifest.server.is_none();
+    let sandbox = match manifest.runs {
+        Runs::Nothing => {
+            Some("it is only text, and its scripts run through `shell`, as any command does")
+        }
+        _ if grant.no_sandbox => None,
+        _ => Some(
+            "beyond that, it can read only the system's folders and its own, and write only its data",
+        ),
     };
-    if let Some(command) = &server.command {
-        field("runs", format!("{command} {}", server.args.join(" ")));
+    let mut terms = Vec::from_iter(sandbox.map(|text| ("sandbox", text.to_owned())));
+    if is_a_bundle && !grant.no_sandbox && servers.values().any(|server| server.command.is_some()) {
+        terms.push(("note", "it declares no sandbox; if a server needs more, add --network, --read, --write or --workspace".into()));
     }
-    if let Some(url) = &server.url {
-        field("connects", format!("to {url}"));
-    }
-    if let Some(cwd) = &server.cwd {
-        field("in", cwd.clone());
-    }
-    for (name, value) in server.env.iter().chain(&server.headers) {
-        field("with", format!("{name}={value}"));
-    }
+    let beyond_its_files =
+        servers.values().filter(|it| !is_a_bundle || it.url.is_some() || it.launcher().is_some());
+    terms.extend(beyond_its_files.map(|server| ("code", unpinned_code(server))));
+    terms.extend(is_a_bundle.then(|| match &grant.digest {
+        Pin::Digest(digest) => ("files", digest.clone()),
+        Pin::Unpinned => {
+            ("files", "not pinned: any later change to them runs without asking".into())
+        }
+    }));
+    terms
 }
 
 /// Says what a grant cannot pin of an MCP server.
@@ -207,23 +276,37 @@ fn unpinned_code(server: &McpServer) -> String {
     }
 }
 
-/// Shows what the grant allows, and how that differs from the old one.
-fn show_access(grant: &Grant, old: Option<&Grant>) {
+/// What the grant allows, and how that differs from the old one.
+pub(super) fn compare(grant: &Grant, old: Option<&Grant>) -> Vec<(&'static str, String)> {
     let now = describe(grant);
     let before = old.map(describe);
-    for allowed in &now {
-        let is_new = before.as_ref().is_some_and(|before| !before.contains(allowed));
-        field(if is_new { "NEW: may" } else { "may" }, allowed);
-    }
-    for dropped in before.iter().flatten().filter(|allowed| !now.contains(allowed)) {
-        field("no longer", dropped);
-    }
-    if !grant.no_sandbox {
-        field(
-            "sandbox",
-            "beyond that, it can read only the system's folders and its own, and write only its data",
-        );
-    }
+    let label = |allowed| {
+        if before.as_ref().is_some_and(|before| !before.contains(allowed)) {
+            "NEW: may"
+        } else {
+            "may"
+        }
+    };
+    let dropped = before.iter().flatten().filter(|allowed| !now.contains(allowed));
+    now.iter()
+        .map(|it| (label(it), it.clone()))
+        .chain(dropped.map(|it| ("no longer", it.clone())))
+        .collect()
+}
+
+/// Where it was installed from, in one line.
+pub(super) fn describe_source(source: &trust::Source) -> String {
+    let trust::Source { origin, revision, subdir, commit, marketplace, .. } = source;
+    let details = [
+        (", in ", subdir),
+        (", at ", revision),
+        (", commit ", commit),
+        (", listed in ", marketplace),
+    ];
+    details
+        .iter()
+        .filter_map(|(words, value)| Some(format!("{words}{}", value.as_ref()?)))
+        .fold(origin.clone(), |all, it| all + &it)
 }
 
 /// Each thing that a grant allows, to follow "it may".
@@ -233,6 +316,9 @@ pub(super) fn describe(grant: &Grant) -> Vec<String> {
         format!("{} ({name})", permission::meaning(name).unwrap_or("use a permission"))
     };
     let mut allowed: Vec<_> = access.permissions.iter().map(permitted).collect();
+    allowed.extend(
+        access.texts.then(|| "give models its skills and agents, and you its prompts".to_owned()),
+    );
     allowed.extend(access.hooks.iter().map(describe_hook));
     allowed.extend(access.secrets.iter().map(|name| format!("be given the secret in ${name}")));
     if access.key_relay {
@@ -266,7 +352,7 @@ pub(super) fn describe(grant: &Grant) -> Vec<String> {
     allowed
 }
 
-fn describe_hook(Hook { kind, tool, input }: &Hook) -> String {
+fn describe_hook(Hook { kind, tool, input, .. }: &Hook) -> String {
     let tool = tool.as_ref().map(|tool| format!(" for {tool}")).unwrap_or_default();
     let input = input
         .as_ref()
@@ -284,20 +370,16 @@ fn describe_path(path: &str) -> String {
     }
 }
 
-fn field(label: &str, text: &str) {
-    terminal::note(terminal::field(label, text));
-}
-
-fn confirm() -> Result<bool, Failure> {
+pub(super) fn confirm() -> Result<(), Failure> {
     if !io::stdin().is_terminal() {
         return Err(Failure::Usage(
             "there is no terminal to ask on; pass --yes to grant this".into(),
         ));
     }
-    Ok(terminal::confirm("Grant this?")?)
+    if terminal::confirm("Grant this?")? { Ok(()) } else { Err(Failure::Declined) }
 }
 
-/// Whether the extension has a hook that can block tool calls. While it cannot run, it blocks them
+/// Whether the extension has a hook that can block tool calls or requests. While it cannot run, it blocks them
 /// all.
 pub(super) fn is_guard(grant: &Grant) -> bool {
     grant.access.hooks.iter().any(|hook| permission::is_guard(hook.kind))
@@ -307,6 +389,10 @@ fn parse_sandbox_path(text: &str) -> Result<String, MustBe> {
     let path = paths::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
     path.and_then(|path| path.into_os_string().into_string().ok())
         .ok_or(MustBe("a file or folder that exists"))
+}
+
+fn parse_workspace(text: &str) -> Result<WorkspaceAccess, MustBe> {
+    serde_json::from_value(text.into()).map_err(|_| MustBe("read or write"))
 }
 
 fn parse_network(text: &str) -> Result<Network, MustBe> {

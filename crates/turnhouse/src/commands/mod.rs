@@ -30,5 +30,6 @@ pub(crate) mod trust;
 pub(crate) mod workflow;
 
 // What several commands share.
-mod grant;
+pub(crate) mod grant;
+pub(crate) mod parts;
 pub(crate) mod turn;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use turnhouse_client::{Client, display::GO_AHEAD};
 use turnhouse_home::Home;
-use turnhouse_protocol::api::{Stages, ToolList, TurnStart};
+use turnhouse_protocol::api::{CommandExpand, Stages, ToolList, TurnStart};
 
 use super::{
     plan::{self, Verdict},
@@ -34,7 +34,7 @@ pub(crate) struct RunArgs {
     /// Exit with 1 if a call was denied, or an extension's tools were left out
     #[arg(long)]
     strict: bool,
-    /// The prompt. Piped input is added after it
+    /// The prompt, or a slash command that stands for one. Piped input is added after it
     prompt: Vec<String>,
 }
 
@@ -45,7 +45,16 @@ pub(crate) async fn run(
     stages: Option<Stages>,
     json: bool,
 ) -> Result<(), Failure> {
-    let RunArgs { mut options, attach, output_schema, strict, prompt } = args;
+    let RunArgs { mut options, attach, output_schema, strict, mut prompt } = args;
+    if let Some(mut expand) = CommandExpand::of_line(&prompt.join(" ")) {
+        expand.cwd = std::env::current_dir().ok();
+        prompt = connect::client(home)
+            .await?
+            .call(&expand)
+            .await?
+            .prompt
+            .map_or(prompt, |text| vec![text]);
+    }
     let mut start = TurnStart::new("", prompt::read(&prompt, &attach)?);
     start.stages = stages;
     start.output_schema = output_schema.as_deref().map(prompt::schema).transpose()?;

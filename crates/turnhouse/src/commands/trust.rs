@@ -5,7 +5,11 @@ use serde_json::json;
 use turnhouse_daemon::Records;
 use turnhouse_gate::{Gate, Recorded, audit::Role, trust::Grant};
 use turnhouse_home::Home;
-use turnhouse_host::{HostError, manifest};
+use turnhouse_host::{
+    HostError,
+    manifest::{self, versions},
+};
+use turnhouse_protocol::api::Environment;
 
 use super::{
     ext,
@@ -15,6 +19,7 @@ use super::{
 use crate::{
     bundled, connect,
     failure::{Failure, MustBe},
+    install::versions::Receipt,
     ui::terminal,
 };
 
@@ -72,7 +77,7 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
             }
             if gate.trust()?.grants.get(&target).is_some_and(grant::is_guard) {
                 terminal::note(format!(
-                    "note: {target} has tool hooks, which now block every call that they match; to be rid of them, revoke it"
+                    "note: {target} has guards, which now block every call or request that they match; to be rid of them, revoke it"
                 ));
             }
             (json!({"disabled": target}), format!("disabled {target}"))
@@ -105,7 +110,7 @@ async fn give_grant(
     id: &str,
     options: &GrantOptions,
 ) -> Result<Grant, Failure> {
-    let folder = home.extensions().join(id);
+    let folder = home.extension(id);
     let server = if manifest::is_installed(home, id) {
         manifest::check_id(home, id, bundled::NAMES).map_err(grant::invalid(id))?;
         None
@@ -115,7 +120,19 @@ async fn give_grant(
         Some(mcp::configured(home)?.remove(id).ok_or(HostError::NoExtension(id.to_owned()))?)
     };
     let source = server.as_ref().map_or(Source::Folder(&folder), Source::Server);
-    let grant = Review { home, gate, id, source, options, changes: Vec::new() }.ask().await?;
+    let proposal = Review { home, gate, id, source, options }.propose().await?;
+    proposal.ask(options)?;
+    let mut grant = proposal.grant;
+    if server.is_none() {
+        grant.link = versions::current(home, id);
+        grant.source = Receipt::of(home, id).map(|receipt| receipt.source);
+        grant.previous = gate
+            .trust()?
+            .grants
+            .get(id)
+            .filter(|old| old.link == grant.link)
+            .and_then(|old| old.previous.clone());
+    }
     // Before the grant, or a daemon that is starting would start the server too.
     let daemon = if server.is_some() { Some(connect::client(home).await) } else { None };
     gate.grant(id, grant.clone()).await?;
@@ -123,7 +140,7 @@ async fn give_grant(
     if let Some(client) = daemon {
         terminal::note(format!("starting {id}"));
         let started = match client {
-            Ok(client) => ext::start(&client, id).await,
+            Ok(client) => ext::start(&client, id, Environment::current()).await,
             Err(failure) => Err(failure),
         };
         if let Err(failure) = started {

@@ -6,6 +6,7 @@
 mod calls;
 pub(crate) mod changes;
 mod children;
+mod form;
 pub(crate) mod keyboard;
 mod markdown;
 pub(crate) mod mentions;

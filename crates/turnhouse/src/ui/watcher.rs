@@ -11,6 +11,7 @@ use turnhouse_protocol::{
 
 use super::{
     children::Children,
+    form::Form,
     keyboard::{Key, Keyboard, typed_lines},
     question, screen, terminal,
     transcript::Transcript,
@@ -43,6 +44,8 @@ pub(crate) struct Watcher {
 
 struct Question {
     request: ApprovalRequest,
+    /// Set if it is a tool's own question, and no request for approval.
+    form: Option<Form>,
     typed: String,
     /// The answer is on its way to the daemon.
     is_answered: bool,
@@ -186,9 +189,17 @@ impl Watcher {
     async fn answer(&mut self) -> Result<(), Failure> {
         let Some(open) = &mut self.open else { return Ok(()) };
         let typed = mem::take(&mut open.typed);
-        let Some(answer) = question::answer(&open.request, &typed) else {
+        let answer = match &mut open.form {
+            Some(form) => form.take(&open.request.approval_id, &typed),
+            None => question::answer(&open.request, &typed),
+        };
+        let Some(answer) = answer else {
             // A sentence is worth mending, and a mistyped word is not.
-            open.typed = if typed.trim().contains(' ') { typed } else { String::new() };
+            open.typed = if open.form.is_none() && typed.trim().contains(' ') {
+                typed
+            } else {
+                String::new()
+            };
             return Ok(());
         };
         open.is_answered = true;
@@ -232,16 +243,24 @@ impl Watcher {
             keyboard.discard();
             self.draft.clear();
         }
-        question::show(request);
-        self.transcript.note_asked(request);
-        self.open =
-            Some(Question { request: request.clone(), typed: String::new(), is_answered: false });
+        let form = request.question.as_ref().map(|question| Form::show(&request.name, question));
+        if form.is_none() {
+            question::show(request);
+            self.transcript.note_asked(request);
+        }
+        self.open = Some(Question {
+            request: request.clone(),
+            form,
+            typed: String::new(),
+            is_answered: false,
+        });
     }
 
     fn draw(&mut self) -> io::Result<()> {
         self.frame = None;
         let mut lines = match &self.open {
             Some(open) if open.is_answered => Vec::new(),
+            Some(Question { form: Some(form), typed, .. }) => typed_lines(&form.prompt(), typed),
             Some(open) => typed_lines(&question::prompt(&open.request), &open.typed),
             None => self.transcript.live()?,
         };

@@ -137,11 +137,18 @@ pub(super) fn for_command(
     write.extend(granted.devices.clone());
     let canonical =
         |paths: Vec<PathBuf>| Vec::from_iter(paths.iter().flat_map(|path| path.canonicalize()));
+    let mut skills =
+        canonical(settings.skill_folders.iter().filter(|it| !is_planted(it)).cloned().collect());
+    skills.retain(|folder| !private.iter().chain([&home]).any(|it| it.starts_with(folder)));
+    // Synaps keeps a plugin's keys in that file.
+    let hidden =
+        skills.iter().map(|folder| folder.join("config")).filter(|it| it.is_file()).collect();
     // These and the added folders were canonical when they were checked. A running command may have
     // put a link in the place of one since, so they are not resolved again.
     let (top, git_dir) = repository.map(|it| (it.top, it.git_dir)).unzip();
     Ok(Policy {
-        read: canonical(read).into_iter().chain(top).collect(),
+        read: canonical(read).into_iter().chain(top).chain(skills).collect(),
+        hidden,
         write: canonical(write).into_iter().chain(git_dir).chain(added.clone()).collect(),
         own: [vec![root.clone()], canonical(vec![scratch.tmp()])].concat(),
         network,
@@ -155,7 +162,7 @@ pub(super) fn for_command(
 pub(super) fn read_only(usual: Policy, secrets: &[PathBuf]) -> Policy {
     Policy {
         read: [usual.read, usual.write, usual.own].concat(),
-        hidden: secrets.to_vec(),
+        hidden: [&usual.hidden, secrets].concat(),
         guards_times: true,
         ..Policy::default()
     }

@@ -61,10 +61,8 @@ impl Registries {
 
         let readable = [PathBuf::from("/etc/pip.conf"), cargo_home.join("config.toml")]
             .map(|path| first(&[Some(path)]));
-        let is_a_tools = |name: &&String| {
-            VARIABLE_PREFIXES.iter().any(|start| name.to_lowercase().starts_with(start))
-        };
-        let exported = env.keys().filter(is_a_tools).map(|name| format!("{name}={}", env[name]));
+        let exported =
+            env.keys().filter(|name| is_a_tools(name)).map(|name| format!("{name}={}", env[name]));
         let all = configs
             .iter()
             .map(|(_, config)| config.clone())
@@ -91,6 +89,40 @@ pub fn registry_hosts(env: &BTreeMap<String, String>) -> BTreeSet<HostPort> {
     Registries::of(env, &|_| false).hosts
 }
 
+/// The variables by which the user's package managers find their registries, from a sandbox that has only
+/// `folder` of the user's files. None holds a login.
+pub fn registry_variables(
+    env: &BTreeMap<String, String>,
+    folder: &Path,
+) -> io::Result<Vec<(String, String)>> {
+    let cargo_home = env
+        .get("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(Path::new(env.get("HOME")?).join(".cargo")));
+    if let Some(config) =
+        cargo_home.and_then(|it| text::read_settings(&it.join("config.toml")).ok())
+    {
+        files::replace(&folder.join("config.toml"), without_secrets(&config).as_bytes())?;
+    }
+    let copies = Registries::of(env, &|_| false).write_copies(folder)?;
+    let is_copied = |name: &str| copies.iter().any(|(copied, _)| copied.eq_ignore_ascii_case(name));
+    let exported = env.iter().filter(|(name, _)| {
+        is_a_tools(name)
+            && !is_copied(name)
+            && !looks_secret(name)
+            && !name.to_lowercase().ends_with("proxy")
+    });
+    let exported = exported.map(|(name, value)| (name.clone(), without_logins(value)));
+    Ok(exported
+        .chain(copies.clone())
+        .chain([("CARGO_HOME".into(), folder.display().to_string())])
+        .collect())
+}
+
+fn is_a_tools(variable: &str) -> bool {
+    VARIABLE_PREFIXES.iter().any(|start| variable.to_lowercase().starts_with(start))
+}
+
 /// Also without its comments, and without a proxy, which the sandbox could not reach.
 fn without_secrets(config: &str) -> String {
     let is_kept = |line: &&str| {
@@ -100,17 +132,17 @@ fn without_secrets(config: &str) -> String {
         let is_login = looks_secret(key) && !value.starts_with('[') || key.starts_with("//");
         !(is_login || key.ends_with("proxy") || line.trim_start().starts_with(['#', ';']))
     };
+    config.lines().filter(is_kept).map(|line| without_logins(line) + "\n").collect()
+}
+
+/// The text without the name and password of any URL in it.
+pub fn without_logins(text: &str) -> String {
     let without_login = |word: &str| {
         let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
         let authority = rest.split('/').next().unwrap_or(rest);
         format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
     };
-    let lines = config.lines().filter(is_kept);
-    lines
-        .map(|line| {
-            String::from_iter(line.split_inclusive(char::is_whitespace).map(without_login)) + "\n"
-        })
-        .collect()
+    text.split_inclusive(char::is_whitespace).map(without_login).collect()
 }
 
 fn hosts_in(config: &str) -> Vec<HostPort> {

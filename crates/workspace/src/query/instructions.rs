@@ -57,18 +57,22 @@ impl Query for FindInstructions {
             Vec::from_iter(self.paths.iter().flat_map(|it| it.ancestors()).filter(is_wanted));
         folders.sort();
         folders.dedup();
-        Ok(folders.into_iter().filter_map(|above| of(folder, above)).collect())
+        Ok(folders.into_iter().filter_map(|above| read(folder, &file_in(above)?)).collect())
     }
 }
 
 /// Those from the top of the repository down to the session's folder. It only looks for them, and is
 /// quick enough for the runtime's own threads.
 pub(crate) fn from_the_top(folder: &Folder) -> Option<FindInstructions> {
-    let top = Repository::around(folder.settings()).map_or(folder.path().to_owned(), |it| it.top);
-    let mut folders = folder.path().ancestors().take_while(|above| above.starts_with(&top));
-    folders
+    up_to_the_top(folder)
         .any(|above| file_in(above).is_some())
         .then(|| FindInstructions { paths: vec![folder.path().to_owned()], from_the_root: true })
+}
+
+/// The session's folder, and those above it in its repository.
+pub(super) fn up_to_the_top(folder: &Folder) -> impl Iterator<Item = &Path> {
+    let top = Repository::around(folder.settings()).map_or(folder.path().to_owned(), |it| it.top);
+    folder.path().ancestors().take_while(move |above| above.starts_with(&top))
 }
 
 fn file_in(folder: &Path) -> Option<PathBuf> {
@@ -76,9 +80,8 @@ fn file_in(folder: &Path) -> Option<PathBuf> {
 }
 
 /// It is read as `read` would, so a link to a secret, or out of the repository, gives nothing away.
-fn of(folder: &Folder, above: &Path) -> Option<Instructions> {
-    let file = file_in(above)?;
-    let path = file.strip_prefix(folder.path()).unwrap_or(&file).to_str()?.to_owned();
+pub(super) fn read(folder: &Folder, file: &Path) -> Option<Instructions> {
+    let path = file.strip_prefix(folder.path()).unwrap_or(file).to_str()?.to_owned();
     let read = Read { path: path.clone(), ..Read::default() };
     let operation = Operation::Read(read.clone());
     let limits = CallLimits {

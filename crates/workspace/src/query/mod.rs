@@ -2,6 +2,7 @@
 
 mod instructions;
 mod preview;
+pub(crate) mod skills;
 
 pub use instructions::Instructions;
 pub(crate) use instructions::{FindInstructions, from_the_top};

@@ -331,6 +331,7 @@ impl Node {
         self.policy.narrow_shell(&mut shell);
         let settings = WorkspaceSettings {
             repository: None,
+            skill_folders: Vec::new(),
             root: root.clone(),
             private: self.home.private_paths(),
             spill: PathBuf::new(),

@@ -57,6 +57,7 @@ async fn answer(
     let mut answer = turnhouse_engine::ApprovalAnswer::new(params.decision, &caller.name());
     answer.reason = params.reason.clone().filter(|reason| !reason.trim().is_empty());
     answer.rules = rules;
+    answer.content = params.content.clone();
     daemon.sessions.answer(&params.approval_id, answer).await?;
     Ok(params)
 }

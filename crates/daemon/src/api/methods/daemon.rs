@@ -51,13 +51,12 @@ async fn restart(
 async fn reload(
     daemon: Arc<Daemon>,
     params: DaemonReload,
-    _: Caller,
+    caller: Caller,
 ) -> Result<ConfigReloaded, ApiError> {
-    let reloaded = daemon.reload_config();
-    if let Some(env) = &params.env {
-        daemon.host.fill_in_variables(env);
+    if let Some(env) = params.env {
+        caller.env.store(Some(env.into()));
     }
-    Ok(reloaded?)
+    Ok(daemon.reload_config()?)
 }
 
 fn info() -> DaemonInfo {

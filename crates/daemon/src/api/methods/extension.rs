@@ -1,10 +1,11 @@
-//! `extension.*`, and `tool.list` and `command.list`, which have what extensions offer.
+//! `extension.*`, and `tool.list`, which has what extensions offer.
 
 use std::sync::Arc;
 
+use turnhouse_host::Scope;
 use turnhouse_protocol::api::{
-    CommandInfo, CommandList, Commands, ExtensionDetails, ExtensionGet, ExtensionInvoke,
-    ExtensionList, ExtensionReload, ExtensionState, Extensions, Invoked, Reloaded, ToolList, Tools,
+    ExtensionDetails, ExtensionGet, ExtensionInvoke, ExtensionList, ExtensionReload, Extensions,
+    Invoked, Reloaded, ToolList, Tools,
 };
 
 use crate::{
@@ -22,7 +23,6 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(get)?;
     table.method(reload)?;
     table.method(invoke)?;
-    table.method(list_commands)?;
     table.method(list_tools)
 }
 
@@ -32,7 +32,9 @@ async fn list(
     caller: Caller,
 ) -> Result<Extensions, ApiError> {
     let mut listing = Extensions::default();
-    listing.extensions = caller.wait(daemon.host.extensions()).await?;
+    let env = caller.env.load_full();
+    listing.extensions =
+        caller.wait(daemon.host.extensions(Scope::of_client(env.as_deref(), None))).await?;
     Ok(listing)
 }
 
@@ -41,7 +43,9 @@ async fn get(
     params: ExtensionGet,
     caller: Caller,
 ) -> Result<ExtensionDetails, ApiError> {
-    Ok(caller.wait(daemon.host.details(&params.id, params.start)).await??)
+    let env = caller.env.load_full();
+    let scope = Scope::of_client(env.as_deref(), None);
+    Ok(caller.wait(daemon.host.details(&params.id, params.start, scope)).await??)
 }
 
 async fn reload(
@@ -60,37 +64,9 @@ async fn invoke(
     caller: Caller,
 ) -> Result<Invoked, ApiError> {
     params.cwd = params.cwd.map(validate::folder).transpose()?;
-    Ok(caller.wait(daemon.host.invoke(&params)).await??)
-}
-
-async fn list_commands(
-    daemon: Arc<Daemon>,
-    _: CommandList,
-    caller: Caller,
-) -> Result<Commands, ApiError> {
-    let mut listed = Commands::default();
-    let mut add = |name, extension, description| {
-        let mut command = CommandInfo::default();
-        command.name = name;
-        command.extension = extension;
-        command.description = description;
-        listed.commands.push(command);
-    };
-    for workflow in daemon.turns.tools().services().library.index().workflows {
-        add(workflow.name, None, workflow.description);
-    }
-    for extension in caller.wait(daemon.host.extensions()).await? {
-        use ExtensionState::{Disabled, Invalid, Untrusted};
-        if !extension.bundled
-            && !matches!(extension.state, Untrusted | Disabled | Invalid)
-            && let Ok(details) = daemon.host.details(&extension.id, false).await
-        {
-            for name in details.commands {
-                add(name, Some(extension.id.clone()), format!("A command of {}", extension.id));
-            }
-        }
-    }
-    Ok(listed)
+    let env = caller.env.load_full();
+    let scope = Scope::of_client(env.as_deref(), params.cwd.as_deref());
+    Ok(caller.wait(daemon.host.invoke(&params, scope)).await??)
 }
 
 async fn list_tools(
@@ -98,5 +74,7 @@ async fn list_tools(
     params: ToolList,
     caller: Caller,
 ) -> Result<Tools, ApiError> {
-    caller.wait(daemon.turns.tools().describe(params.names, daemon.engine.health())).await
+    let env = caller.env.load_full();
+    let scope = Scope::of_client(env.as_deref(), None);
+    caller.wait(daemon.turns.tools().describe(params.names, daemon.engine.health(), scope)).await
 }

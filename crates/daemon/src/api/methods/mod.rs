@@ -5,6 +5,7 @@
 
 mod approval;
 mod audit;
+mod command;
 mod daemon;
 mod extension;
 mod memory;
@@ -33,6 +34,7 @@ pub(super) fn all(daemon: Arc<Daemon>) -> Result<Methods, RegisterMethodError> {
     undo::register(&mut table)?;
     model::register(&mut table)?;
     stream::register(&mut table)?;
+    command::register(&mut table)?;
     extension::register(&mut table)?;
     memory::register(&mut table)?;
     store::register(&mut table)?;

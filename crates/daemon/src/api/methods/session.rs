@@ -60,6 +60,7 @@ async fn create(
         limits: Some(params.limits.unwrap_or_default()),
         allow_hosts: validate::hosts(&params.allow_hosts)?,
         add_dirs: validate::added_folders(&params.add_dirs, &daemon.home)?,
+        mcp_servers: Default::default(),
         profile: None,
         approval_was_changed: false,
         metadata: None,

@@ -87,7 +87,7 @@ async fn start_workflow(
     params: WorkflowStart,
     caller: Caller,
 ) -> Result<TurnRef, ApiError> {
-    Ok(TurnRef::new(accept(&daemon, workflow_request(&daemon, params)?, &caller).await?))
+    Ok(TurnRef::new(accept(&daemon, workflow_request(&daemon, params).await?, &caller).await?))
 }
 
 async fn run_workflow(
@@ -95,7 +95,7 @@ async fn run_workflow(
     WorkflowRun(params): WorkflowRun,
     caller: Caller,
 ) -> Result<TurnResult, ApiError> {
-    let turn_id = accept(&daemon, workflow_request(&daemon, params)?, &caller).await?;
+    let turn_id = accept(&daemon, workflow_request(&daemon, params).await?, &caller).await?;
     result(&daemon, &turn_id, &caller).await
 }
 
@@ -139,6 +139,7 @@ fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, Api
         approval: params.approval,
         allow_hosts: validate::hosts(&params.allow_hosts)?,
         add_dirs: validate::added_folders(&params.add_dirs, &daemon.home)?,
+        mcp_servers: params.mcp_servers.into_iter().collect(),
         // A client cannot set these for one turn.
         cwd: None,
         repository: None,
@@ -160,9 +161,11 @@ fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, Api
     })
 }
 
-fn workflow_request(daemon: &Daemon, params: WorkflowStart) -> Result<TurnRequest, ApiError> {
+async fn workflow_request(daemon: &Daemon, params: WorkflowStart) -> Result<TurnRequest, ApiError> {
     let WorkflowStart { session_id, name, input, resume, model, approval, env, .. } = params;
     let services = daemon.turns.tools().services();
+    // Its steps may name an extension's profiles.
+    daemon.host.texts(turnhouse_host::Scope::NONE).await;
     let workflow = services.library.workflow(&name, services.agents.max_steps())?;
     validate::environment(env.as_ref())?;
     let prompt = match &input {

@@ -88,9 +88,13 @@ impl Chat<'_> {
         }
     }
 
-    /// Runs a turn. If that makes a plan, it goes on as the user says.
     async fn say(&mut self, client: &Client, line: &str) -> Result<(), Failure> {
-        let mut prompt = self.prompt(line)?;
+        let prompt = self.prompt(line)?;
+        self.send(client, prompt).await
+    }
+
+    /// Runs a turn. If that makes a plan, it goes on as the user says.
+    async fn send(&mut self, client: &Client, mut prompt: Content) -> Result<(), Failure> {
         loop {
             let start = TurnStart::new("", prompt);
             let transcript = Transcript::for_a_chat(self.json);

@@ -1,4 +1,4 @@
-//! The chat's slash commands: its own, the user's workflows, and extensions'.
+//! The chat's slash commands: its own, the user's workflows and prompts, and extensions'.
 
 use clap::ValueEnum;
 use turnhouse_client::Client;
@@ -6,8 +6,8 @@ use turnhouse_home::text;
 use turnhouse_protocol::{
     ModelId,
     api::{
-        CommandInfo, CommandList, Environment, ExtensionInvoke, SessionRewind, SessionUpdate,
-        TurnStart, WorkflowStart,
+        CommandExpand, CommandInfo, CommandList, Environment, ExtensionInvoke, SessionRewind,
+        SessionUpdate, TurnStart, WorkflowStart,
     },
 };
 
@@ -159,7 +159,16 @@ impl Chat<'_> {
         argument: &str,
     ) -> Result<(), Failure> {
         let others = others(client).await?;
-        let Some((_, command)) = others.iter().find(|(name, _)| name == word) else {
+        let found = others.iter().find(|(name, _)| name == word);
+        let Some((_, command)) = found.filter(|(_, command)| !command.prompt) else {
+            // An MCP server's prompt is not listed until the server has run.
+            if let Some(mut expand) = CommandExpand::of_line(&format!("{word} {argument}")) {
+                expand.cwd = std::env::current_dir().ok();
+                // Its text is a stranger's, so an `@` in it names no file.
+                if let Some(prompt) = client.call(&expand).await?.prompt {
+                    return Box::pin(self.send(client, prompt.into())).await;
+                }
+            }
             let names = COMMANDS
                 .iter()
                 .map(|(name, _)| *name)
@@ -217,13 +226,15 @@ impl Chat<'_> {
 /// Each with what is typed for it: its name, or if that is taken, `/OWNER:NAME`.
 async fn others(client: &Client) -> Result<Vec<(String, CommandInfo)>, Failure> {
     let mut named = Vec::<(String, CommandInfo)>::new();
-    for command in client.call(&CommandList::default()).await?.commands {
+    let mut list = CommandList::default();
+    list.cwd = std::env::current_dir().ok();
+    for command in client.call(&list).await?.commands {
         let mut name = format!("/{}", command.name);
         if COMMANDS.iter().any(|(own, _)| *own == name)
             || named.iter().any(|(other, _)| *other == name)
         {
-            name =
-                format!("/{}:{}", command.extension.as_deref().unwrap_or("workflow"), command.name);
+            let own = if command.prompt { "user" } else { "workflow" };
+            name = format!("/{}:{}", command.extension.as_deref().unwrap_or(own), command.name);
         }
         named.push((terminal::one_line(&name, 80), command));
     }

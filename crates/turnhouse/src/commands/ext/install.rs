@@ -1,246 +1,366 @@
-//! `ext install` and `ext remove`. Nothing is changed, or run, before the user has agreed.
+//! `ext install`. Nothing is run before the user has agreed, and nothing counts before it has been tried.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{path::Path, sync::Arc};
 
 use clap::Args;
-use serde_json::json;
-use turnhouse_daemon::Records;
-use turnhouse_gate::{ChangeError, audit::Role, trust};
-use turnhouse_home::Home;
+use serde_json::{Map, Value, json};
+use turnhouse_daemon::{Records, edit_config, subtable};
+use turnhouse_gate::{
+    Gate,
+    audit::Role,
+    trust::{self, Grant, Network, Pin},
+};
+use turnhouse_home::{Home, paths};
 use turnhouse_host::{
-    HostError,
-    manifest::{self, ManifestError},
+    Fault, HostError, built,
+    manifest::{self, Manifest, ManifestError, Runs},
 };
 
-use super::tell_daemon;
+use super::{changes::changes, tell_daemon};
 use crate::{
     bundled,
+    check::parse_setting,
     commands::{
-        grant::{self, GrantOptions, Review, invalid},
+        grant::{self, GrantOptions, Proposal, Review, Source, invalid},
         mcp,
-        trust::warn_if_unrecorded,
+        parts::Parts,
     },
-    extension_files::copy,
     failure::Failure,
+    install::{
+        InstallError,
+        build::{self, Build},
+        origin::{Fetched, Origin},
+        trial::Trial,
+        versions::{Receipt, Versions},
+    },
     ui::terminal,
 };
 
-const NAMES_SHOWN: usize = 8;
-
 #[derive(Args)]
 pub(crate) struct InstallArgs {
-    #[arg(value_name = "PATH|GIT_URL")]
+    /// A folder, an archive, a git URL or a marketplace; or `secret-guard`
     source: String,
-    /// Its id; by default, the name of the folder or repository
+    /// The branch, tag or commit of a git repository
+    #[arg(long = "ref", value_name = "REF")]
+    revision: Option<String>,
+    /// The folder in the source that holds it
+    #[arg(long, value_name = "DIR")]
+    subdir: Option<String>,
+    /// Which of a marketplace's plugins
+    #[arg(long, value_name = "NAME")]
+    plugin: Option<String>,
+    /// Its id; by default, its own name or that of its folder
     #[arg(long)]
     id: Option<String>,
+    /// Set one of its config keys in config.toml; may be repeated. A value that is not JSON is a string
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
+    config: Vec<(String, Value)>,
+    /// Take its files as they are, and build nothing
+    #[arg(long)]
+    no_build: bool,
+    /// List its parts, and start and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     options: GrantOptions,
 }
 
+/// One version on its way in.
+pub(super) struct Installation<'a> {
+    pub(super) home: &'a Home,
+    pub(super) gate: &'a Arc<Gate>,
+    pub(super) versions: &'a Versions<'a>,
+    pub(super) id: &'a str,
+    pub(super) options: GrantOptions,
+    pub(super) config: Map<String, Value>,
+    pub(super) skips_build: bool,
+}
+
 pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Result<(), Failure> {
+    let InstallArgs { source, revision, subdir, plugin, id, config, no_build, dry_run, options } =
+        args;
+    let mut origin = Origin::new(&source, revision, subdir, plugin)?;
+    if dry_run {
+        return list_parts(home, origin, id, json).await;
+    }
     let records = Records::open(home, bundled::NAMES, Role::Command)?;
-    let source = Origin::parse(&args.source)?;
-    let id = args.id.unwrap_or_else(|| source.name());
+    let gate = &records.gate;
+    let versions = &Versions::lock(home, gate)?;
+    let fetched = origin.fetch(&versions.scratch()?, id.as_deref()).await?;
+    let id = &checked_id(home, id, &fetched)?;
+    let verb = if manifest::is_installed(home, id) { "updated" } else { "installed" };
+    let config = config.into_iter().collect();
+    let installation =
+        Installation { home, gate, versions, id, options, config, skips_build: no_build };
+    let grant = installation.run(origin, fetched, None).await?;
+    terminal::report(json, &json!({"installed": id, "grant": grant}), format!("{verb} {id}"))?;
+    start(home, id).await;
+    Ok(())
+}
+
+/// Has a running daemon take on the new version. That has passed its trial, so a failure now is one that the user
+/// can mend, such as a missing sign-in.
+pub(super) async fn start(home: &Home, id: &str) {
+    if let Some(failure) = tell_daemon(home, id).await {
+        terminal::note(format!("warning: {failure}"));
+    }
+}
+
+async fn list_parts(
+    home: &Home,
+    mut origin: Origin,
+    id: Option<String>,
+    json: bool,
+) -> Result<(), Failure> {
+    let scratch = tempfile::tempdir()?;
+    let fetched = origin.fetch(scratch.path(), id.as_deref()).await?;
+    let id = &checked_id(home, id, &fetched)?;
+    let staged = tempfile::tempdir()?;
+    let folder = &staged.path().canonicalize()?;
+    fetched.stage(home, id, folder)?;
+    let manifest = Manifest::read(folder, id).map_err(invalid(id))?;
+    let build =
+        Build::plan(folder, &manifest, manifest.setup().map_err(invalid(id))?, &Network::default());
+    let mut parts = Parts::of(home, id, folder, &manifest);
+    if build.is_empty() {
+        build::mark_programs(folder, &manifest);
+        parts.unsupported.extend(
+            missing_program(folder, &manifest)
+                .map(|it| format!("it needs the program `{it}`, which is not here")),
+        );
+    }
+    let lines = parts.lines(None).into_iter().chain(grant::describe_servers(&manifest));
+    let lines = lines.chain(build.steps().map(|step| ("builds", step))).chain(parts.left_out());
+    let text =
+        lines.fold(id.clone(), |text, (label, line)| text + "\n" + &terminal::field(label, &line));
+    Ok(terminal::report(json, &parts, text)?)
+}
+
+fn checked_id(home: &Home, given: Option<String>, fetched: &Fetched) -> Result<String, Failure> {
+    let id = given.unwrap_or_else(|| fetched.id());
     manifest::check_id(home, &id, bundled::NAMES).map_err(invalid(&id))?;
     if !manifest::is_installed(home, &id) && mcp::is_configured(home, &id) {
         return Err(invalid(&id)(ManifestError::Clash).into());
     }
-
-    // The files are staged beside their final place, so that a rename puts them there. The leading
-    // dot keeps them out of listings.
-    // Beside its place, so that it gets there by a rename; hidden, so that it is not listed.
-    let staged = tempfile::Builder::new().prefix(".new-").tempdir_in(home.extensions())?;
-    source.fetch(home, &id, staged.path())?;
-    let place = home.extensions().join(&id);
-    let is_update = place.exists();
-    let changes = if is_update { changes(&place, staged.path(), &id).await } else { Vec::new() };
-    let gate = &records.gate;
-    let grant = Review {
-        home,
-        gate,
-        id: &id,
-        source: grant::Source::Folder(staged.path()),
-        options: &args.options,
-        changes,
-    }
-    .ask()
-    .await?;
-
-    let old = tempfile::Builder::new().prefix(".old-").tempdir_in(home.extensions())?;
-    let old_place = old.path().join("files");
-    if fs::symlink_metadata(&place).is_ok() {
-        fs::rename(&place, &old_place)?;
-    }
-    // The files and the grant change together: if either step fails, the old files go back.
-    let swap = async {
-        fs::rename(staged.path(), &place)?;
-        let granted = gate.grant(&id, grant.clone()).await;
-        if granted.is_err() {
-            let _ = fs::rename(&place, staged.path());
-        }
-        granted.map_err(Failure::from)
-    };
-    if let Err(failure) = swap.await {
-        let _ = fs::rename(&old_place, &place);
-        return Err(failure);
-    }
-    let text = format!("{} {id}", if is_update { "updated" } else { "installed" });
-    terminal::report(json, &json!({"installed": id, "grant": grant}), text)?;
-    tell_daemon(home, &id).await.map_or(Ok(()), Err)
+    Ok(id)
 }
 
-pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
-    let is_installed = manifest::is_installed(home, id);
-    if !is_installed && mcp::is_configured(home, id) {
-        return Err(Failure::Usage(format!(
-            "{id} is an MCP server; run `turnhouse trust revoke {id}`, and delete [mcp.{id}] from {}",
-            home.config_file().display()
-        )));
-    }
-    match records.gate.revoke(id).await {
-        Ok(recorded) => warn_if_unrecorded(recorded),
-        Err(ChangeError::NotGranted(_)) if is_installed => {}
-        Err(ChangeError::NotGranted(_)) if bundled::NAMES.contains(&id) => {
-            return Err(Failure::Usage(format!(
-                "{id} is bundled; `turnhouse trust disable {id}` switches it off"
-            )));
-        }
-        Err(ChangeError::NotGranted(_)) => return Err(HostError::NoExtension(id.to_owned()).into()),
-        Err(error) => return Err(error.into()),
-    }
-    tell_daemon(home, id).await;
-    // If the folder is a link, this removes only the link.
-    if is_installed {
-        fs::remove_dir_all(home.extensions().join(id))?;
-    }
-    let data = home.extension_data(id);
-    let memory = home.extension_memory(id);
-    if purge && is_installed {
-        if data.exists() {
-            fs::remove_dir_all(&data)?;
-        }
-        if memory.exists() {
-            fs::remove_file(&memory)?;
-        }
-    }
-    let kept = if data.exists() {
-        format!("; its data stays in {}", data.display())
-    } else {
-        String::new()
-    };
-    Ok(terminal::report(json, &json!({"removed": id}), format!("removed {id}{kept}"))?)
+/// The first program that it or one of its servers is started with, and that cannot be found.
+fn missing_program(folder: &Path, manifest: &Manifest) -> Option<String> {
+    let own = (manifest.runs == Runs::Program).then(|| manifest.command.clone());
+    let mut commands =
+        own.into_iter().chain(manifest.servers().into_values().filter_map(|it| it.command));
+    commands.find(|command| !command.contains("${") && built::program(command, folder).is_none())
 }
 
-/// Where an extension is installed from.
-enum Origin<'a> {
-    Folder(PathBuf),
-    Git(&'a str),
-}
-
-impl<'a> Origin<'a> {
-    fn parse(typed: &'a str) -> Result<Self, Failure> {
-        let path = Path::new(typed);
-        let is_bare_repository = path.join("HEAD").is_file() && path.join("objects").is_dir();
-        if path.is_dir() && !is_bare_repository {
-            Ok(Self::Folder(path.canonicalize()?))
-        } else if is_bare_repository || typed.contains(':') {
-            Ok(Self::Git(typed))
-        } else {
-            Err(Failure::Usage(format!("{typed} is neither a folder nor a git URL")))
+impl Installation<'_> {
+    /// Gives the new grant. None, with nothing done, if the fetched files have the digest `unless`.
+    pub(super) async fn run(
+        mut self,
+        origin: Origin,
+        fetched: Fetched,
+        unless: Option<&str>,
+    ) -> Result<Option<Grant>, Failure> {
+        let Self { home, gate, versions, id, skips_build, .. } = self;
+        let folder = &versions.new_version(id)?;
+        fetched.stage(home, id, folder)?;
+        let manifest = Manifest::read(folder, id).map_err(invalid(id))?;
+        build::mark_programs(folder, &manifest);
+        let digest = trust::digest(folder).await;
+        // A folder that cannot be pinned can still be installed without.
+        let digest = if self.options.unpinned { digest.unwrap_or_default() } else { digest? };
+        if !digest.is_empty() && unless == Some(&digest) {
+            return Ok(None);
         }
+        self.allow_chosen_paths(&manifest)?;
+        let source = Source::Folder(folder);
+        let mut proposal =
+            Review { home, gate, id, source, options: &self.options }.propose().await?;
+        let source =
+            trust::Source { version: manifest.contents.about.version.clone(), ..fetched.source };
+        let build = self.complete(&mut proposal, folder, &source).await?;
+        proposal.ask(&self.options)?;
+
+        let Proposal { mut grant, manifest, .. } = proposal;
+        grant.source = Some(source.clone());
+        if !build.is_empty() {
+            build
+                .run(home, gate, id, (folder, &versions.scratch()?), |step| {
+                    terminal::note(format!("building: {step}"))
+                })
+                .await?;
+            pin_what_was_built(id, folder, &manifest, &mut grant).await?;
+        }
+        if manifest.runs != Runs::Nothing {
+            self.try_out(folder, &grant).await?;
+        }
+        self.save_config()?;
+        Ok(Some(
+            versions
+                .switch_to(id, folder, &Receipt { origin, source, digest, skips_build }, grant)
+                .await?,
+        ))
     }
 
-    /// The id that the extension gets if none is given.
-    fn name(&self) -> String {
-        match self {
-            Self::Folder(path) => {
-                path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-            }
-            Self::Git(url) => {
-                let path = url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
-                path.rsplit(['/', ':']).next().unwrap_or_default().to_owned()
-            }
-        }
-    }
-
-    fn fetch(&self, home: &Home, id: &str, into: &Path) -> Result<(), Failure> {
-        match self {
-            Self::Folder(folder) => {
-                // Before the copy, which could be of a whole home folder named by mistake.
-                manifest::Manifest::read(folder, id).map_err(invalid(id))?;
-                copy(folder, into, &home.private_paths())
-                    .map_err(|source| Failure::Copy { folder: folder.clone(), source })
-            }
-            Self::Git(url) => {
-                let clone =
-                    tempfile::Builder::new().prefix(".clone-").tempdir_in(home.extensions())?;
-                let options = [
-                    "-c",
-                    "protocol.ext.allow=never",
-                    "clone",
-                    "--quiet",
-                    "--depth",
-                    "1",
-                    "--",
-                    url,
-                ];
-                let args: Vec<_> =
-                    options.iter().map(AsRef::as_ref).chain([clone.path().as_os_str()]).collect();
-                match turnhouse_process::run_in_foreground("git", &args) {
-                    Ok(status) if status.success() => Ok(copy(clone.path(), into, &[])?),
-                    Ok(_) => Err(Failure::Clone("check the URL, and your access to it".into())),
-                    Err(error) => {
-                        Err(Failure::Clone(format!("it cannot be run ({error}); install it")))
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// How an update differs from what is installed, as lines for the user who must agree to it.
-async fn changes(old: &Path, new: &Path, id: &str) -> Vec<String> {
-    let (Ok(before), Ok(after)) = (trust::digests(old).await, trust::digests(new).await) else {
-        return vec!["the files cannot be compared with those that are installed".into()];
-    };
-    type Files = BTreeMap<PathBuf, Vec<u8>>;
-    let only_in = |these: &Files, those: &Files| {
-        these.keys().filter(|path| !those.contains_key(*path)).cloned().collect()
-    };
-    let edited =
-        after.iter().filter(|(path, digest)| before.get(*path).is_some_and(|old| old != *digest));
-    let edited = edited.map(|(path, _)| path.clone()).collect();
-    let groups: [(_, Vec<PathBuf>); 3] = [
-        ("changes", edited),
-        ("adds", only_in(&after, &before)),
-        ("removes", only_in(&before, &after)),
-    ];
-    let mut changes: Vec<_> = groups
-        .into_iter()
-        .filter(|(_, paths)| !paths.is_empty())
-        .map(|(verb, paths)| {
-            let names: Vec<_> =
-                paths.iter().take(NAMES_SHOWN).map(|path| path.display().to_string()).collect();
-            let more = match paths.len().saturating_sub(NAMES_SHOWN) {
-                0 => String::new(),
-                count => format!(" and {count} more"),
+    /// A bundle's setting that is a path is of no use unless its sandbox has that path.
+    fn allow_chosen_paths(&mut self, manifest: &Manifest) -> Result<(), Failure> {
+        let configured = turnhouse_daemon::host_settings(self.home)?
+            .plugins
+            .remove(self.id)
+            .unwrap_or_default()
+            .config;
+        for setting in manifest.contents.settings.iter().filter(|setting| setting.is_path) {
+            let mut saved = configured.get(&setting.key).cloned();
+            let Some(value) = self.config.get_mut(&setting.key).or(saved.as_mut()) else {
+                continue;
             };
-            format!("{verb} {}{more}", names.join(", "))
-        })
-        .collect();
-    let command = |folder| {
-        manifest::Manifest::read(folder, id)
-            .ok()
-            .map(|manifest| [vec![manifest.command], manifest.args].concat())
-    };
-    if let Some(was) = command(old).filter(|was| Some(was) != command(new).as_ref()) {
-        changes.push(format!("changes the command, which was: {}", was.join(" ")));
+            for path in match value {
+                Value::Array(paths) => &mut paths[..],
+                path => std::slice::from_mut(path),
+            } {
+                let written = path.as_str().unwrap_or_default();
+                let missing = |_| {
+                    Failure::Usage(format!(
+                        "its setting `{}` must be a file or folder that exists",
+                        setting.key
+                    ))
+                };
+                let real = paths::expand(written)
+                    .unwrap_or(written.into())
+                    .canonicalize()
+                    .map_err(missing)?
+                    .display()
+                    .to_string();
+                self.options.read.extend((!self.options.no_sandbox).then(|| real.clone()));
+                *path = real.into();
+            }
+        }
+        Ok(())
     }
-    if changes.is_empty() { vec!["changes no file".into()] } else { changes }
+
+    /// Adds what only an install knows to what the user is shown, and gives the build that they agree to with that.
+    async fn complete(
+        &self,
+        proposal: &mut Proposal,
+        folder: &Path,
+        source: &trust::Source,
+    ) -> Result<Build, Failure> {
+        let Self { home, id, .. } = self;
+        let Proposal { manifest, grant, terms, .. } = proposal;
+        let build = match self.skips_build {
+            true => Build::default(),
+            false => Build::plan(
+                folder,
+                manifest,
+                manifest.setup().map_err(invalid(id))?,
+                &grant.added.network,
+            ),
+        };
+        if let Some(program) = missing_program(folder, manifest).filter(|_| build.is_empty()) {
+            let why = format!(
+                "it needs the program `{program}`, which is not executable or not on the PATH"
+            );
+            return Err(InstallError::Trial { outcome: self.outcome(), why }.into());
+        }
+        terms.insert(0, ("from", grant::describe_source(source)));
+        terms.extend(build.steps().map(|step| ("builds", step)));
+        terms.extend(
+            (!build.is_empty())
+                .then(|| ("building", format!("has none of your files, and {}", build.reach()))),
+        );
+        if manifest::is_installed(home, id) {
+            let was = Receipt::of(home, id).map(|it| it.source).filter(|was| was != source);
+            let version = |was: &trust::Source| {
+                was.version.as_ref().map(|it| format!("version {it} ")).unwrap_or_default()
+            };
+            terms.extend(was.map(|was| {
+                (
+                    "update",
+                    format!("replaces {}from {}", version(&was), grant::describe_source(&was)),
+                )
+            }));
+            terms.extend(
+                changes(&home.extension(id), folder, id)
+                    .await
+                    .into_iter()
+                    .map(|change| ("update", change)),
+            );
+        }
+        Ok(build)
+    }
+
+    async fn try_out(&self, folder: &Path, grant: &Grant) -> Result<(), Failure> {
+        let Self { home, gate, versions, id, config, .. } = self;
+        let Err(error) =
+            Trial { id, folder, grant, config }.run(home, gate, &versions.scratch()?).await?
+        else {
+            return Ok(());
+        };
+        match &error {
+            HostError::Refused(_) => Err(error.into()),
+            // That is for the user to supply, and until then nothing else is the worse for it.
+            HostError::Sidecar { fault: Fault::ConfigMissing { .. } | Fault::Unset(_), .. }
+                if !grant::is_guard(grant) && !manifest::is_installed(home, id) =>
+            {
+                terminal::note(format!("warning: it has not been tried, since {error}"));
+                Ok(())
+            }
+            _ => Err(InstallError::Trial {
+                outcome: self.outcome(),
+                why: Failure::Turn(error.into()).to_string(),
+            }
+            .into()),
+        }
+    }
+
+    fn outcome(&self) -> &'static str {
+        if manifest::is_installed(self.home, self.id) {
+            "the installed version stays"
+        } else {
+            "it is not installed"
+        }
+    }
+
+    fn save_config(&self) -> Result<(), Failure> {
+        if self.config.is_empty() {
+            return Ok(());
+        }
+        Ok(edit_config(self.home, |document| {
+            let table = ["extensions", self.id, "config"]
+                .into_iter()
+                .try_fold(document.as_table_mut() as _, subtable)?;
+            for (key, value) in &self.config {
+                table.insert(
+                    key,
+                    toml_edit::value(
+                        toml::Value::try_from(value)
+                            .ok()?
+                            .to_string()
+                            .parse::<toml_edit::Value>()
+                            .ok()?,
+                    ),
+                );
+            }
+            Some(())
+        })?)
+    }
+}
+
+/// The build could write the manifest too, so that is held to what the user was shown.
+async fn pin_what_was_built(
+    id: &str,
+    folder: &Path,
+    shown: &Manifest,
+    grant: &mut Grant,
+) -> Result<(), Failure> {
+    let built = Manifest::read(folder, id).map_err(invalid(id))?;
+    let what_runs =
+        |it: &Manifest| (it.programs(), it.servers(), it.contents.hooks.clone(), it.access.clone());
+    if what_runs(&built) != what_runs(shown) {
+        return Err(InstallError::ChangedByBuild.into());
+    }
+    if grant.digest != Pin::Unpinned {
+        grant.digest = Pin::Digest(trust::digest(folder).await?);
+    }
+    Ok(())
 }

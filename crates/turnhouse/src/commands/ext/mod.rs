@@ -1,7 +1,10 @@
 //! `turnhouse ext`: installing, inspecting and managing extensions.
 
+mod changes;
 mod install;
 mod new;
+mod remove;
+mod update;
 
 use clap::Subcommand;
 use serde_json::json;
@@ -16,7 +19,7 @@ use turnhouse_protocol::{
     },
 };
 
-use self::{install::InstallArgs, new::NewArgs};
+use self::{install::InstallArgs, new::NewArgs, update::UpdateArgs};
 use super::grant;
 use crate::{
     check::{self, CheckArgs},
@@ -37,8 +40,17 @@ pub(crate) enum ExtCommand {
     New(NewArgs),
     /// Test the extension in a folder against the protocol, in the base sandbox, installing nothing
     Check(CheckArgs),
-    /// Copy in an extension or an update of one, show what it asks for, and grant it
-    Install(InstallArgs),
+    /// Fetch an extension, a skill or a bundle, show what it asks for, build it, try it and grant it
+    Install(Box<InstallArgs>),
+    /// Fetch what is new where an extension came from, and change to that if it starts
+    Update(UpdateArgs),
+    /// Go back to the version before the last update
+    Rollback {
+        id: String,
+        /// Do not ask, even if that version may do more
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Revoke an extension's grant, stop it and delete its folder
     Remove {
         id: String,
@@ -65,8 +77,10 @@ pub(crate) async fn run(home: &Home, command: ExtCommand, json: bool) -> Result<
         ExtCommand::Show { id } => show(home, &id, json).await,
         ExtCommand::New(args) => new::run(home, args, json),
         ExtCommand::Check(args) => check::run(home, args, json).await,
-        ExtCommand::Install(args) => install::install(home, args, json).await,
-        ExtCommand::Remove { id, purge } => install::remove(home, &id, purge, json).await,
+        ExtCommand::Install(args) => install::install(home, *args, json).await,
+        ExtCommand::Update(args) => update::update(home, args, json).await,
+        ExtCommand::Rollback { id, yes } => update::roll_back(home, &id, yes, json).await,
+        ExtCommand::Remove { id, purge } => remove::remove(home, &id, purge, json).await,
         ExtCommand::Reload { id } => reload(home, id, json).await,
         ExtCommand::Logs { id } => logs(home, &id, json).await,
         ExtCommand::Invoke { id, command, args } => {
@@ -89,8 +103,10 @@ pub(super) async fn tell_daemon(home: &Home, id: &str) -> Option<Failure> {
 }
 
 /// Starts an extension anew, and waits until it is ready or has failed.
-pub(super) async fn start(client: &Client, id: &str) -> Result<(), Failure> {
-    let reloaded = client.call(&reload_request(Some(id.to_owned()))).await?;
+pub(super) async fn start(client: &Client, id: &str, env: Environment) -> Result<(), Failure> {
+    let mut request = reload_request(Some(id.to_owned()));
+    request.env = Some(env);
+    let reloaded = client.call(&request).await?;
     reloaded.failed.into_iter().next().map_or(Ok(()), |failed| Err(Failure::Turn(failed.error)))
 }
 
@@ -148,6 +164,7 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
     let (details, grant) = details(home, id).await?;
     if json {
         let mut shown = json!(details);
+        shown["source"] = json!(grant.as_ref().and_then(|grant| grant.source.as_ref()));
         shown["grant"] = json!(grant);
         return Ok(terminal::json(&shown)?);
     }
@@ -169,6 +186,12 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
         ("commands", details.commands.join(", ")),
     ];
     if let Some(grant) = &grant {
+        if let Some(source) = &grant.source {
+            fields.extend([
+                ("version", source.version.clone().unwrap_or_default()),
+                ("from", grant::describe_source(source)),
+            ]);
+        }
         fields.push(("granted", format!("{}, {}", grant.granted_at, grant.digest)));
         fields.extend(grant::describe(grant).into_iter().map(|allowed| ("may", allowed)));
     }

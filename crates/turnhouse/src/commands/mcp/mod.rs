@@ -1,60 +1,38 @@
-//! `mcp import`. It only adds to config.toml: nothing runs until it is granted.
+//! `turnhouse mcp`, and the MCP servers in config.toml as other commands need them.
 
+pub(super) mod editor;
 mod entry;
 mod foreign;
+mod import;
+mod login;
 
-use std::{
-    collections::BTreeMap,
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::Subcommand;
-use serde::Serialize;
 use turnhouse_daemon::{ConfigError, mcp_servers, read_config};
-use turnhouse_home::{Home, files, text};
-use turnhouse_host::{manifest, mcp::McpServer};
+use turnhouse_home::{Home, text};
+use turnhouse_host::mcp::McpServer;
 
-use self::entry::{EntryError, Translation};
-use crate::{bundled, failure::Failure, ui::terminal};
+pub(crate) use self::import::ImportError;
+use self::login::LoginArgs;
+use crate::failure::Failure;
 
 #[derive(Subcommand)]
 pub(crate) enum McpCommand {
     /// Add the servers in a config of Claude, Cursor, VS Code or Codex to config.toml
     Import { file: PathBuf },
+    /// Sign in to a server with OAuth, in your browser
+    Login(LoginArgs),
+    /// Delete the tokens of a server, or of all of a bundle's
+    Logout { name: String },
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ImportError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("it is not JSON: {0}")]
-    Json(#[from] jsonc_parser::errors::ParseError),
-    #[error("it is not TOML: line {0}: {1}")]
-    Toml(usize, String),
-    #[error("it has no servers under mcpServers, servers, mcp_servers, mcp or context_servers")]
-    NoServers,
-    #[error("none of its servers could be added")]
-    NoneUsable,
-    #[error(transparent)]
-    Write(#[from] toml::ser::Error),
-    #[error("config.toml would not be valid with them, and is unchanged: {0}")]
-    Misfit(ConfigError),
-}
-
-#[derive(Default, Serialize)]
-struct ImportReport {
-    imported: Vec<String>,
-    /// Those that config.toml already has, as they are.
-    unchanged: Vec<String>,
-    skipped: Vec<Remark>,
-    warnings: Vec<Remark>,
-}
-
-#[derive(Serialize)]
-struct Remark {
-    name: String,
-    message: String,
+pub(crate) async fn run(home: &Home, command: McpCommand, json: bool) -> Result<(), Failure> {
+    match command {
+        McpCommand::Import { file } => import::import(home, &file, json),
+        McpCommand::Login(args) => login::login(home, args, json).await,
+        McpCommand::Logout { name } => login::logout(home, &name, json).await,
+    }
 }
 
 /// The servers that config.toml has now.
@@ -66,95 +44,10 @@ pub(super) fn is_configured(home: &Home, id: &str) -> bool {
     configured(home).is_ok_and(|servers| servers.contains_key(id))
 }
 
-pub(crate) fn run(home: &Home, command: McpCommand, json: bool) -> Result<(), Failure> {
-    let McpCommand::Import { file } = command;
-    import(home, &file, json)
-}
-
-fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure> {
-    let failed = |source| Failure::Import { path: file.to_owned(), source };
-    let found = foreign::servers(file).map_err(failed)?;
-    home.create()?;
-    let _importing = files::lock(&home.lock_file("config"), std::time::Duration::from_secs(10))?;
-    let existing = configured(home)?;
-    let mut added = BTreeMap::new();
-    let mut report = ImportReport::default();
-    for found in found {
-        let name = usable_name(&found.name);
-        let remark = |message: String| Remark { name: name.clone(), message };
-        let earlier = existing.get(&name).or(added.get(&name));
-        let is_taken = bundled::NAMES.contains(&&*name) || manifest::is_installed(home, &name);
-        match entry::translate(home, &found) {
-            Ok(it) if earlier.is_some_and(|earlier| is_same(earlier, &it.server)) => {
-                report.unchanged.push(name);
-            }
-            Ok(_) if earlier.is_some() || is_taken => {
-                report.skipped.push(remark(EntryError::NameTaken.to_string()));
-            }
-            Ok(Translation { server, warnings }) => {
-                report.warnings.extend(warnings.into_iter().map(remark));
-                added.insert(name.clone(), server);
-                report.imported.push(name);
-            }
-            Err(why) => report.skipped.push(remark(why.to_string())),
-        }
-    }
-    if !added.is_empty() {
-        append(&home.config_file(), added).map_err(failed)?;
-    }
-    if json { terminal::json(&report) } else { print(home, &report) }?;
-    let is_of_use = !report.imported.is_empty() || !report.unchanged.is_empty();
-    if is_of_use { Ok(()) } else { Err(failed(ImportError::NoneUsable)) }
-}
-
-/// Whether two entries differ at most in their sandbox, which the user may well have changed since
-/// the last import.
-fn is_same(earlier: &McpServer, now: &McpServer) -> bool {
-    *earlier == McpServer { sandbox: earlier.sandbox.clone(), ..now.clone() }
-}
-
 /// The name with what Turnhouse cannot use taken out. Other clients allow any name, but here it
 /// also names a folder and starts each tool's name.
-fn usable_name(written: &str) -> String {
+pub(crate) fn usable_name(written: &str) -> String {
     let words = written.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-');
     let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
     if name.is_empty() { "server".into() } else { text::cut(&name, 64).to_owned() }
-}
-
-/// Adds to the text, so that the user's comments, order and line endings stay.
-fn append(path: &Path, servers: BTreeMap<String, McpServer>) -> Result<(), ImportError> {
-    let mut source = read_config(path).map_err(ImportError::Misfit)?;
-    if !source.is_empty() {
-        source += if source.ends_with('\n') { "\n" } else { "\n\n" };
-    }
-    source += &toml::to_string(&BTreeMap::from([("mcp", servers)]))?;
-    mcp_servers(path, source.clone()).map_err(ImportError::Misfit)?;
-    if fs::read(path).is_ok_and(|saved| saved.contains(&b'\r')) {
-        source = source.replace('\n', "\r\n");
-    }
-    // People link this file into a dotfiles repository; the link should stay one.
-    Ok(files::replace(&fs::canonicalize(path).unwrap_or(path.to_owned()), source.as_bytes())?)
-}
-
-fn print(home: &Home, report: &ImportReport) -> io::Result<()> {
-    for Remark { name, message } in &report.skipped {
-        terminal::note(terminal::one_line(&format!("skipped {name}: {message}"), usize::MAX));
-    }
-    for Remark { name, message } in &report.warnings {
-        terminal::note(terminal::one_line(&format!("warning: {name}: {message}"), usize::MAX));
-    }
-    for name in &report.unchanged {
-        terminal::line(format!("{name} is there already"))?;
-    }
-    if !report.imported.is_empty() {
-        let path = home.config_file();
-        terminal::line(format!(
-            "added to {}\nEach has only the files that its `sandbox` names there, and none runs until you grant it:",
-            path.display()
-        ))?;
-    }
-    for name in &report.imported {
-        terminal::line(format!("  turnhouse trust grant {name}"))?;
-    }
-    Ok(())
 }

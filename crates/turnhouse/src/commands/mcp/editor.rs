@@ -1,0 +1,113 @@
+//! An editor's own MCP server, as an entry in config.toml that only the editor's turns use.
+
+use std::path::Path;
+
+use serde_json::Value;
+use turnhouse_acp::{Consent, EditorServer};
+use turnhouse_daemon::{Records, edit_config, subtable};
+use turnhouse_gate::{
+    audit::Role,
+    trust::{Grant, Pin},
+};
+use turnhouse_home::Home;
+use turnhouse_host::{
+    manifest,
+    mcp::{McpServer, names_a_secret},
+};
+
+use super::{
+    configured,
+    entry::{self, Translation},
+    foreign::Found,
+    import::is_same,
+    usable_name,
+};
+use crate::{
+    bundled,
+    commands::{
+        ext,
+        grant::{GrantOptions, Review, Source},
+    },
+    connect,
+    failure::Failure,
+};
+
+/// `entry` is as another client's config would have it. This changes nothing: the consent that it gives does.
+pub(crate) async fn review(
+    home: &Home,
+    name: &str,
+    entry: Value,
+    cwd: &Path,
+) -> Result<EditorServer, Failure> {
+    let found =
+        Found { name: name.to_owned(), entry, project: cwd.to_owned(), is_switched_off: false };
+    let Translation { mut server, warnings } =
+        entry::translate(home, &found).map_err(|why| Failure::Usage(why.to_string()))?;
+    let existing = configured(home)?;
+    let is_free = |id: &String| {
+        manifest::check_id(home, id, bundled::NAMES).is_ok()
+            && !manifest::is_installed(home, id)
+            && existing.get(id).is_none_or(|it| it.opt_in)
+    };
+    let id = [usable_name(name), usable_name(&format!("editor-{name}"))].into_iter().find(is_free);
+    let id = id.ok_or_else(|| Failure::Usage("something else has that name here".into()))?;
+    server.opt_in = true;
+    let variables = take_secrets(&id, &mut server);
+    // The user may have changed its sandbox since.
+    let server =
+        existing.get(&id).filter(|earlier| is_same(earlier, &server)).cloned().unwrap_or(server);
+
+    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let gate = &*records.gate;
+    if existing.get(&id) == Some(&server)
+        && gate.trust()?.grants.get(&id).is_some_and(|it| it.digest == Pin::Digest(server.digest()))
+    {
+        return Ok(EditorServer { name: id, variables, consent: None });
+    }
+    let options = &GrantOptions::default();
+    let mut proposal =
+        Review { home, gate, id: &id, source: Source::Server(&server), options }.propose().await?;
+    proposal.terms.extend(warnings.into_iter().map(|warning| ("note", warning)));
+    let terms = proposal.text();
+    let given = give(home.clone(), id.clone(), server, proposal.grant, variables.clone());
+    let consent = Consent { terms, give: Box::pin(async { Ok(given.await?) }) };
+    Ok(EditorServer { name: id, variables, consent: Some(consent) })
+}
+
+/// Puts a variable in the place of each secret, so that none is written down. No command is given one of these names.
+fn take_secrets(id: &str, server: &mut McpServer) -> Vec<(String, String)> {
+    let secrets = server
+        .env
+        .iter_mut()
+        .chain(&mut server.headers)
+        .filter(|(name, value)| names_a_secret(name) && !value.is_empty());
+    let take = |(name, value): (&String, &mut String)| {
+        let variable = format!("TURNHOUSE_EDITOR_{id}_{name}")
+            .to_uppercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let secret = std::mem::replace(value, format!("${{{variable}}}"));
+        (variable, secret)
+    };
+    secrets.map(take).collect()
+}
+
+async fn give(
+    home: Home,
+    id: String,
+    server: McpServer,
+    grant: Grant,
+    variables: Vec<(String, String)>,
+) -> Result<(), Failure> {
+    edit_config(&home, |document| {
+        let entry: toml_edit::DocumentMut = toml::to_string(&server).ok()?.parse().ok()?;
+        let mut table = toml_edit::Table::new();
+        entry.iter().try_for_each(|(key, item)| {
+            table.insert(key, item.clone().into_value().ok()?.into()).map_or(Some(()), |_| None)
+        })?;
+        subtable(document.as_table_mut(), "mcp")?.insert(&id, table.into());
+        Some(())
+    })?;
+    let client = connect::client(&home).await?;
+    Records::open(&home, bundled::NAMES, Role::Command)?.gate.grant(&id, grant).await?;
+    ext::start(&client, &id, variables.into_iter().collect()).await
+}
