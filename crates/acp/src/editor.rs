@@ -73,7 +73,7 @@ impl Editor {
         if answer.is_none() {
             self.withdraw(sent.id).await;
         }
-        chosen(&*answer??)
+        chosen(&answer??)
     }
 
     /// Tells the editor that a request needs no answer any more.

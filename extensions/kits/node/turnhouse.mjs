@@ -134,7 +134,8 @@ function commandCall(host, { args, request_id }, context) {
     ...context,
     args,
     print: (content) => show({ kind: "text", content }),
-    table: (headers, rows) => show({ kind: "table", headers, rows: rows.map((row) => row.map(String)) }),
+    table: (headers, rows) =>
+      show({ kind: "table", headers, rows: rows.map((row) => row.map(String)) }),
   };
 }
 

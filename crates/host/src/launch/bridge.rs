@@ -206,10 +206,9 @@ impl Values {
         entry["program"] = program.ok_or(Fault::NoProgram(command))?.display().to_string().into();
         entry["args"] = args.into();
         entry["env"] = json!(env);
-        entry["cwd"] =
-            json!(cwd.map(|cwd| {
-                self.root.as_deref().unwrap_or(self.cwd()).join(cwd).display().to_string()
-            }));
+        entry["cwd"] = json!(cwd.map(|cwd| {
+            self.root.as_deref().unwrap_or(self.cwd()).join(cwd).display().to_string()
+        }));
         Ok(entry)
     }
 

@@ -30,7 +30,10 @@ const NAMES_SHOWN: usize = 40;
 const SHIPPED: &str = "secret-guard";
 const SHIPPED_FILES: [(&str, &str); 3] = [
     (OWN, include_str!("../../../../extensions/kits/python/examples/secret-guard/extension.json")),
-    ("guard.py", include_str!("../../../../extensions/kits/python/examples/secret-guard/guard.py")),
+    (
+        "secret_guard.py",
+        include_str!("../../../../extensions/kits/python/examples/secret-guard/secret_guard.py"),
+    ),
     ("turnhouse.py", include_str!("../../../../extensions/kits/python/turnhouse.py")),
 ];
 
