@@ -11,6 +11,7 @@ from harness import House, OpenAiMock  # noqa: E402
 from harness.anthropic_mock import AnthropicMock  # noqa: E402
 from harness.node_house import NodeHouse  # noqa: E402
 from harness.responses_mock import ResponsesMock  # noqa: E402
+from harness.sandbox import Site  # noqa: E402
 
 ON_A_NODE_TOO = ("test_files", "test_read", "test_shell")
 # One is about a folder that is no configured workspace, and the other makes no call.
@@ -45,6 +46,12 @@ def narrow(house):
 def probe(house):
     """The logging sidecar, installed as `acme` and granted."""
     return house.install("acme")
+
+
+@pytest.fixture
+def site(house):
+    with Site(house.root / "site") as site:
+        yield site
 
 
 @pytest.fixture

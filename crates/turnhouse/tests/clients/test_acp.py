@@ -9,6 +9,7 @@ from acp import schema
 
 from harness import NARROW, SCRIPT, script
 from harness.editor import Editor
+from harness.mcp import NODE_BIN
 
 PNG = "iVBORw0KGgo="
 WRITE = ("write", {"path": "new.txt", "content": "fresh\n"})
@@ -281,17 +282,26 @@ def test_the_mode_and_the_model_are_chosen_by_flags_and_then_in_the_editor(house
     editor.until(lambda: editor.updates[-1].get("currentModeId") == "ask")
 
 
-def test_the_editors_mcp_servers_are_not_started_and_the_user_is_told_once(house, launch):
-    started = house.root / "started"
-    server = schema.McpServerStdio(name="s", command="/usr/bin/touch", args=[str(started)], env=[])
-    editor = launch("-m", SCRIPT)
-    said = []
-    for _ in range(2):
+def test_the_editors_mcp_server_runs_only_after_consent_and_only_for_it(house, launch):
+    env = [schema.EnvVariable(name="API_TOKEN", value="open-sesame")]
+    command = str(NODE_BIN / "mcp-server-everything")
+    server = schema.McpServerStdio(name="All Things", command=command, args=["stdio"], env=env)
+    echo = script(("all-things_echo", {"message": "hi"}))
+
+    def ask(choices):
+        editor = launch("-m", SCRIPT, "--approval", "auto")
+        editor.choices = choices
         editor.open(mcp_servers=[server])
-        editor.prompt("say hi")
-        said.append(editor.text())
-    assert "`turnhouse mcp import FILE`" in said[0] and said[1] == "hi"
-    assert not started.exists()
+        for _ in range(2):
+            editor.prompt(echo)
+        return editor
+
+    declined = ask(["reject_once"])
+    assert command in json.dumps(declined.questions) and "Echo" not in declined.text()
+    assert "all-things" not in str(house.audit())
+    assert ask(["allow_always"]).text() == ask([]).text() == "Echo: hi"
+    assert "sesame" not in (house.home / "config.toml").read_text() + str(declined.questions)
+    assert "Echo" not in house.connect().results(echo)[0]
 
 
 def test_an_error_names_its_cause_and_the_session_goes_on(house, editor):

@@ -17,6 +17,7 @@ KEYS = [
     "message",
     "transcript",
     "data",
+    "is_error",
 ]
 
 
@@ -34,10 +35,6 @@ def hook(house, probe):
 
 def events(installed):
     return [request["params"] for request in installed.received("hook.handle")]
-
-
-def event(kind, session, **filled):
-    return dict.fromkeys(KEYS) | {"kind": kind, "session_id": session} | filled
 
 
 def test_every_hook_gets_its_event_and_each_is_on_record_first(house, probe):
@@ -59,6 +56,10 @@ def test_every_hook_gets_its_event_and_each_is_on_record_first(house, probe):
     transcript = client.messages(session)
     client.call("session.delete", session_id=session)
 
+    def event(kind, **filled):
+        known = {"kind": kind, "session_id": session, "cwd": str(house.work)}
+        return dict.fromkeys(KEYS) | known | filled
+
     def completed(text, has_tool_use):
         management = {"enabled": False, "band": None, "phase": "unknown"}
         data = {
@@ -66,17 +67,17 @@ def test_every_hook_gets_its_event_and_each_is_on_record_first(house, probe):
             "has_tool_use": has_tool_use,
             "context_management": management,
         }
-        return event("on_message_complete", session, message=text, data=data)
+        return event("on_message_complete", message=text, data=data)
 
     tool = {"tool_name": "acme_peek", "tool_runtime_name": "acme:peek", "tool_input": {"q": 1}}
     assert events(watcher) == [
-        event("on_session_start", session),
-        event("before_message", session, message=prompt),
+        event("on_session_start"),
+        event("before_message", message=prompt),
         completed("", True),
-        event("before_tool_call", session, **tool),
-        event("after_tool_call", session, **tool, tool_output="done"),
+        event("before_tool_call", **tool),
+        event("after_tool_call", **tool, tool_output="done", is_error=False),
         completed("bye", False),
-        event("on_session_end", session, transcript=transcript),
+        event("on_session_end", transcript=transcript),
     ]
     recorded = [(record["hook"], record["action"]) for record in house.audit("hook")]
     assert recorded == [(each["kind"], "shown") for each in events(watcher)]

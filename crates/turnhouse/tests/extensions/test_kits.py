@@ -47,7 +47,16 @@ def client(house, kit):
         grant=False,
         script=f"kitted.{kit.suffix}",
         command=kit.command,
-        permissions=["providers.register", "tools.register", "tools.invoke", "tools.intercept"],
+        permissions=[
+            "providers.register",
+            "tools.register",
+            "tools.invoke",
+            "tools.intercept",
+            "memory.read",
+            "memory.write",
+            "config.write",
+        ],
+        commands=["note"],
         hooks=[{"hook": "before_tool_call", "tool": "kit:give"}],
     )
     kit.copy_into(installed.folder)
@@ -243,6 +252,20 @@ def test_a_cancel_closes_a_provider_that_never_waits(client):
     client.call("turn.cancel", turn_id=turn)
     assert client.wait(turn)["status"] == "canceled"
     assert logged(client, "the reply was closed")
+
+
+def test_a_command_keeps_notes_and_config(house, client):
+    assert house.cli("ext", "invoke", "kit", "note", "one").stdout.endswith("after none\n")
+    printed = house.cli("ext", "invoke", "kit", "note", "two").stdout
+    assert printed.lower().split() == ["note", "two", "one", "after", "one"]
+
+
+def test_a_provider_lists_its_models(house, client):
+    assert "kit:shelf:found" in house.cli("models").stdout
+
+
+def test_a_question_that_nobody_answers_gives_nothing(client):
+    assert use(client, "inquire")["content"] == "null"
 
 
 def test_over_a_socket_it_refuses_an_unknown_method_and_ends_with_stdin(tmp_path, kit):

@@ -15,6 +15,7 @@ import pytest
 from harness import PROBE, PYTHON, SCRIPT, eventually, is_alive, of_type, rounds, script
 from harness.house import TESTS, Installed
 from harness.mcp import NODE_BIN, VENV_BIN, entry
+from harness.screen import Screen
 
 AWKWARD = TESTS / "sidecars/mcp_awkward.py"
 
@@ -113,6 +114,40 @@ def test_a_server_over_http_in_either_revision(house, official, path, revision):
     assert client.wait(turn)["status"] == "canceled"
 
 
+@pytest.fixture(params=["mcp", "new"])
+def web(house, official, request):
+    headers = {"Authorization": "Bearer open-sesame"}
+    grant(house, "web", entry("web", url=f"{official.origin}/{request.param}", headers=headers))
+
+
+def test_resources_are_tools_and_prompts_are_commands(house, web):
+    calls = ("web_list_resources", {}), ("web_read_resource", {"uri": "menu://friday"})
+    listed, read = house.connect().results(script(*calls))
+    assert "menu://{day}" in listed and "soup on friday" in read
+    assert house.cli("run", "-m", SCRIPT, "/order pea soup").stdout == "One pea soup, please.\n"
+    assert "DISH" in house.cli("run", "-m", SCRIPT, "/web:order", code=2).stderr
+
+
+def test_a_servers_question_goes_to_the_user_even_in_auto_mode(house, web):
+    book, client = script(("web_book", {})), house.connect()
+    assert "booked" not in client.results(book)[0]
+    session = client.session(SCRIPT, approval="auto")
+    client.subscribe(session, approver=True)
+    turn = client.start(session, book)
+    request = client.until("approval_requested")[-1]
+    assert request["question"]["message"] == "How many?"
+    answer = {"approval_id": request["approval_id"], "decision": "allow", "content": {"size": 4}}
+    client.call("approval.answer", **answer)
+    assert client.wait(turn)["text"] == "booked for 4"
+
+    screen = Screen.chat(house, "-m", SCRIPT, "--approval", "auto")
+    assert "web_book asks" in screen.type(book + "\r", "Answer it?")
+    screen.type("y\r", "Size")
+    screen.type("many\r", "does not fit")
+    screen.say("2", "booked for 2")
+    screen.leave()
+
+
 def test_an_http_server_that_cannot_be_used_says_why_and_quotes_no_key(house, official):
     good = {"Authorization": "Bearer open-sesame"}
     for keys, why in [
@@ -147,14 +182,14 @@ def test_a_reply_after_stray_text_or_with_half_a_character_still_arrives(house):
     assert "on stdout: working..." in house.cli("ext", "logs", "odd").stdout
 
 
-def test_any_command_supplies_a_variable_that_a_restart_lost(house):
+def test_each_command_supplies_its_own_variable(house):
     house.cli("start")
     grant(house, "odd", awkward(env={"TOKEN": "${GIVEN}"}), env={"GIVEN": "first"})
     house.cli("restart")
     assert "needs the variable GIVEN" in house.extension("odd")["error"]
     for value in ("second", "third"):
         call = ("run", "-m", SCRIPT, "--approval", "auto", "tool odd_env {}")
-        assert json.loads(house.cli(*call, env={"GIVEN": value}).stdout)["env"]["TOKEN"] == "second"
+        assert json.loads(house.cli(*call, env={"GIVEN": value}).stdout)["env"]["TOKEN"] == value
 
 
 def test_a_tool_that_a_call_adds_is_there_in_the_next_round(house):

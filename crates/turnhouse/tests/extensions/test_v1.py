@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import SCRIPT, eventually, is_alive
+from harness import SCRIPT, eventually, is_alive, script
 
 STREAM = "old:lab:stream"
 BASE = ["providers.register", "tools.register"]
@@ -68,7 +68,13 @@ def test_the_wire_is_that_of_synaps(house, install):
         "max_tokens": None,
         "thinking_budget": 0,
     }
-    assert call["params"] == {"name": "lookup", "input": {}, "session_id": result["session_id"]}
+    assert call["params"] == {
+        "name": "lookup",
+        "input": {},
+        "session_id": result["session_id"],
+        "cwd": str(house.work),
+        "caller": {"root_session_id": result["session_id"]},
+    }
     assert (shutdown["method"], shutdown["params"]) == ("shutdown", None)
 
 
@@ -339,3 +345,54 @@ def test_a_variable_of_an_extension_with_a_longer_id_is_not_sent(house, install)
     install("gh-work", config=[{"key": "token"}])
     house.cli("tools", env={"SYNAPS_EXTENSION_GH_WORK_TOKEN": "theirs"})
     assert short.received("initialize")[0]["params"]["config"] == {}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "call", "input"),
+    [
+        ("bash", ("shell", {"command": "true"}), {"command": "true"}),
+        (
+            "edit",
+            ("edit", {"path": "a", "old": "1", "new": "2"}),
+            {"path": "a", "old_string": "1", "new_string": "2"},
+        ),
+        ("grep", ("search", {"pattern": "1"}), {"pattern": "1"}),
+        ("ls", ("list", {}), {}),
+        ("find", ("list", {"glob": "*"}), {"pattern": "*"}),
+        ("subagent", ("agent", {"prompt": "say hi"}), {"task": "say hi"}),
+    ],
+)
+def test_a_hook_meets_tools_by_the_names_of_synaps(house, install, theirs, call, input):
+    hooks = [{"hook": "before_tool_call", "tool": theirs}]
+    old = install(permissions=[*BASE, "tools.intercept"], hooks=hooks)
+    (house.work / "a").write_text("1")
+    house.connect().results(script(("read", {"path": "a"}), call))
+    [event] = [each["params"] for each in old.received("hook.handle")]
+    assert (event["tool_name"], event["tool_input"]) == (theirs, input)
+    assert event["cwd"] == str(house.work)
+
+
+def test_an_input_that_a_hook_changes_is_translated_back(house, install):
+    old = install(permissions=[*BASE, "tools.intercept"], hooks=[{"hook": "before_tool_call"}])
+    old.tell("modify", {"path": "a", "old_string": "1", "new_string": "3"})
+    (house.work / "a").write_text("1")
+    house.connect().results(script(("edit", {"path": "a", "old": "1", "new": "2"})))
+    assert (house.work / "a").read_text() == "3"
+
+
+def test_a_filter_that_matches_no_tool_is_pointed_out(house, install):
+    hooks = [{"hook": "before_tool_call", "tool": "bahs"}]
+    install(grant=False, permissions=[*BASE, "tools.intercept"], hooks=hooks)
+    assert "`bahs`, which matches no tool" in house.cli("trust", "grant", "old", "--yes").stderr
+
+
+def test_each_client_has_its_own_secret_whoever_started_the_daemon(house, install):
+    old = install(config=[{"key": "token", "secret_env": "OLD_TOKEN"}])
+    for env in ({"OLD_TOKEN": "first"}, {"OLD_TOKEN": "second"}, {}):
+        house.cli("run", "-m", STREAM, "--tools", "", "hi", env=env)
+    sent = []
+    for message in old.received():
+        if message.get("method") == "initialize":
+            sent.append(message["params"]["config"].get("token"))
+    assert set(sent) == {"first", "second", None}
+    assert len(old.requests()) == 3

@@ -1,19 +1,17 @@
 """Where commands and extensions may connect, and who is asked."""
 
-import io
 import json
 import os
 import pty
 import socket
-import tarfile
 import tomllib
-import zipfile
 
 import pytest
 
 from harness import SCRIPT, RpcError, eventually, of_type, script
 from harness.mcp import entry
 from harness.node_house import NodeHouse
+from harness.plugins import publish
 from harness.sandbox import USERS, Session, Site
 
 GET = "python -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())'"
@@ -21,34 +19,9 @@ BY_PROXY = f"no_proxy= NO_PROXY= {GET}"
 
 
 @pytest.fixture
-def site(house):
-    with Site(house.root / "site") as site:
-        yield site
-
-
-@pytest.fixture
 def other(house):
     with Site(house.root / "other") as site:
         yield site
-
-
-def publish(site):
-    """A package for pip, and one for npm."""
-    (site.folder / "simple/tiny").mkdir(parents=True)
-    with zipfile.ZipFile(site.folder / "simple/tiny/tiny-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("tiny.py", "")
-        info = "tiny-1.0.dist-info"
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{info}/RECORD", "")
-    package = {"name": "tiny", "version": "1.0.0"}
-    with tarfile.open(site.folder / "tiny.tgz", "w:gz") as tar:
-        member = tarfile.TarInfo("package/package.json")
-        member.size = len(text := json.dumps(package).encode())
-        tar.addfile(member, io.BytesIO(text))
-    versions = {"1.0.0": package | {"dist": {"tarball": f"{site.url}/tiny.tgz"}}}
-    listing = {"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": versions}
-    (site.folder / "tiny").write_text(json.dumps(listing))
 
 
 @pytest.mark.parametrize("user", USERS)

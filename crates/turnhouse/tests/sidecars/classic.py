@@ -1,6 +1,8 @@
 """A protocol v1 extension as they are written for Synaps: one request at a time, no request ids."""
 
-from wire import receive, send, told, wait_until_told
+import json
+
+from wire import DATA, receive, send, told, wait_until_told
 
 
 def ask_host(method, params):
@@ -65,13 +67,19 @@ def command(params):
     return {"synced": 3}
 
 
+def hook(params):
+    if told("modify"):
+        return {"action": "modify", "input": json.loads((DATA / "modify").read_text())}
+    return {"action": "inject", "content": "from " + params["kind"]}
+
+
 METHODS = {
     "initialize": initialize,
     "provider.stream": stream,
     "provider.complete": complete,
     "tool.call": call_tool,
     "command.invoke": command,
-    "hook.handle": lambda params: {"action": "inject", "content": "from " + params["kind"]},
+    "hook.handle": hook,
 }
 
 while (request := receive()) and request["method"] != "shutdown":

@@ -65,6 +65,7 @@ const tools = {
       return JSON.stringify([text.size, pages.join("").length, pages.length > 1]);
     }
   },
+  inquire: async (call) => JSON.stringify(await call.ask("Sure?")),
   large: () => "é".repeat(1_000_000),
 };
 for (let number = 0; number < 70; number++) tools[`spare${number}`] = tools.give;
@@ -82,7 +83,20 @@ serve({
       if (tool_input?.result === "before") return { action: "modify", input: { result: "after" } };
     },
   },
+  commands: {
+    async note({ args: [text], remember, recall, table, getConfig, setConfig }) {
+      await remember(text, { tags: ["t"] });
+      table(
+        ["note"],
+        (await recall({ tag_prefix: "t" })).map((each) => [each.content]),
+      );
+      const last = await getConfig("last");
+      await setConfig("last", text);
+      return `after ${last ?? "none"}`;
+    },
+  },
   providers: {
+    shelf: { description: "Lists its models", models: async () => ["found"], async *reply() {} },
     lab: {
       description: "Follows the prompt",
       models: ["m", { id: "whole" }],

@@ -127,4 +127,25 @@ async def lab(request):
         print("the reply was closed")
 
 
+async def listed(request):
+    return ["found"]
+
+
+extension.provider("Lists its models", listed, id="shelf")(lab)
+
+
+@extension.command("note")
+async def note(command):
+    await extension.remember(command.args[0], tags=["t"])
+    command.table(["note"], [[each["content"]] for each in await extension.recall(tag_prefix="t")])
+    last = await extension.get_config("last")
+    await extension.set_config("last", command.args[0])
+    return f"after {last or 'none'}"
+
+
+@tool
+async def inquire(call):
+    return json.dumps(await call.ask("Sure?"))
+
+
 extension.serve()

@@ -1,10 +1,12 @@
 """The official SDK's server on loopback. `/new` takes only the revision with no `initialize`."""
 
 import socket
+from typing import Annotated
 
 import anyio
 import uvicorn
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
+from pydantic import BaseModel
 from starlette.responses import JSONResponse, RedirectResponse
 
 server = MCPServer("official")
@@ -24,6 +26,29 @@ async def hold(ctx: Context) -> str:
         await anyio.sleep_forever()
     finally:
         print("stopped", flush=True)
+
+
+class Party(BaseModel):
+    size: int
+
+
+def ask_for_party() -> Elicit[Party]:
+    return Elicit("How many?", Party)
+
+
+@server.tool()
+def book(party: Annotated[Party, Resolve(ask_for_party)]) -> str:
+    return f"booked for {party.size}"
+
+
+@server.resource("menu://{day}")
+def menu(day: str) -> str:
+    return f"soup on {day}"
+
+
+@server.prompt()
+def order(dish: str) -> str:
+    return f"say One {dish}, please."
 
 
 app = server.streamable_http_app()
