@@ -59,7 +59,7 @@ pub struct Profile {
     /// None if the body is blank.
     pub(crate) system: Option<String>,
     /// What it asks for and goes without.
-    caveats: Vec<String>,
+    pub caveats: Vec<String>,
 }
 
 #[derive(Deserialize)]

@@ -68,7 +68,7 @@ impl BuiltIn for Agent {
         call: &Call<'_>,
         services: &ToolServices,
     ) -> Result<Outcome, Halt> {
-        let result = match self.child(&services.library) {
+        let result = match self.child(&services.library, call) {
             Ok(child) => {
                 let ran = services.agents.run_child(Origin::of_call(call), child).await?;
                 ran.map_err(StartError::from)
@@ -83,12 +83,19 @@ impl BuiltIn for Agent {
 }
 
 impl Agent {
-    fn child(self, library: &Library) -> Result<Child, StartError> {
+    fn child(self, library: &Library, call: &Call<'_>) -> Result<Child, StartError> {
         let model = self.model.map(ModelId::try_from).transpose()?;
         let own = Settings { model, effort: self.effort, ..Settings::default() };
         let settings = match self.profile {
             // A child that is resumed keeps the profile that it began with.
-            Some(name) if self.resume.is_none() => library.profile(&name)?.settings().overlay(own),
+            Some(name) if self.resume.is_none() => {
+                let profile = library.profile(&name)?;
+                if !profile.caveats.is_empty() {
+                    let notice = format!("in the profile {name}: {}", profile.caveats.join("; "));
+                    call.turn.recorder.notice("turnhouse", notice);
+                }
+                profile.settings().overlay(own)
+            }
             _ => own,
         };
         Ok(Child {

@@ -6,12 +6,15 @@ import re
 import shutil
 import socket
 import subprocess
+from importlib.metadata import distribution
 from typing import NamedTuple
+from zipfile import ZipFile
 
 import pytest
 
 from harness import PYTHON, SCRIPT, TARGET, eventually, of_type, script
 from harness.house import REPOSITORY, TESTS
+from harness.plugins import write
 
 LAB = "kit:lab:m"
 
@@ -380,6 +383,14 @@ def test_the_tutorial(house):
     page = (REPOSITORY / "docs/guide/writing-an-extension.md").read_text()
     (house.work / "extensions").symlink_to(REPOSITORY / "extensions")
     blocks = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 3
+    assert len(blocks) == 4
+    # The real package, made into a wheel again from the tests' own copy.
+    package = distribution("PyJWT")
+    (wheels := house.root / "wheels").mkdir()
+    with ZipFile(wheels / f"pyjwt-{package.version}-py3-none-any.whl", "w") as wheel:
+        for file in package.files:
+            wheel.write(file.locate(), file)
+    house.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
+    write(house.root / "user", {".gitconfig": "[user]\nname = Test\nemail = test@example.com"})
     for block in blocks:
         assert shell(house, block).strip().endswith(re.findall("# prints: (.*)", block)[-1])

@@ -77,7 +77,7 @@ def test_one_grant_shows_every_part_and_all_that_cannot_work(house, narrow):
     told = client.results(script(("kit_a_tell", {}), ("kit_b_tell", {})))
     assert [json.loads(each)[0] for each in told] == [["first"], ["second"]]
     narrow.tell("plan", [{"calls": [["agent", {"profile": "critic", "prompt": "Look"}]]}])
-    client.once(NARROW, "hi", approval="auto")
+    assert "in place of sonnet" in str(notices(client.watched(NARROW, "hi", approval="auto")))
     child = narrow.requests()[1]
     assert "Be hard on it." in child["system_prompt"]
     assert [tool["name"] for tool in child["tools"]] == ["read", "search"]

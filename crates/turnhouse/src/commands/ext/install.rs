@@ -192,6 +192,7 @@ impl Installation<'_> {
             pin_what_was_built(id, folder, &manifest, &mut grant).await?;
         }
         if manifest.runs != Runs::Nothing {
+            terminal::note(format!("trying {id}"));
             self.try_out(folder, &grant).await?;
         }
         self.save_config()?;
