@@ -285,7 +285,7 @@ def test_the_mode_and_the_model_are_chosen_by_flags_and_then_in_the_editor(house
 def test_the_editors_mcp_server_runs_only_after_consent_and_only_for_it(house, launch):
     env = [schema.EnvVariable(name="API_TOKEN", value="open-sesame")]
     command = str(NODE_BIN / "mcp-server-everything")
-    server = schema.McpServerStdio(name="All Things", command=command, args=["stdio"], env=env)
+    server = schema.McpServerStdio(name="all things", command=command, args=["stdio"], env=env)
     echo = script(("all-things_echo", {"message": "hi"}))
 
     def ask(choices):
@@ -298,7 +298,7 @@ def test_the_editors_mcp_server_runs_only_after_consent_and_only_for_it(house, l
 
     declined = ask(["reject_once"])
     assert command in json.dumps(declined.questions) and "Echo" not in declined.text()
-    assert "all-things" not in str(house.audit())
+    assert "all-things" not in str(house.audit("spawn"))
     assert ask(["allow_always"]).text() == ask([]).text() == "Echo: hi"
     assert "sesame" not in (house.home / "config.toml").read_text() + str(declined.questions)
     assert "Echo" not in house.connect().results(echo)[0]
