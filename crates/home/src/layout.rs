@@ -256,6 +256,7 @@ impl Home {
             self.node_scratch(),
             self.undo(),
             self.tokens(),
+            self.index(),
             self.socket.clone(),
         ]
         .iter()
@@ -268,6 +269,21 @@ impl Home {
 
     pub fn audit_log(&self) -> PathBuf {
         self.data.join("audit.jsonl")
+    }
+
+    /// The private key that signs the audit log's checkpoints.
+    pub fn audit_key(&self) -> PathBuf {
+        self.data.join("audit.key")
+    }
+
+    /// How far the audit log has been signed.
+    pub fn audit_tree(&self) -> PathBuf {
+        self.data.join("audit.tree")
+    }
+
+    /// Holds the audit log's index, which can be built again.
+    pub fn index(&self) -> PathBuf {
+        self.data.join("index")
     }
 
     pub fn chat_history(&self) -> PathBuf {

@@ -45,6 +45,16 @@ pub(crate) enum Failure {
     Tampered(Fault),
     #[error("cannot read the audit log {}: {source}", path.display())]
     AuditUnreadable { path: PathBuf, source: io::Error },
+    #[error(
+        "the audit log ends at record {newest}, so it has lost record {after}, or is another log; run `turnhouse audit verify`"
+    )]
+    PastTheEnd { after: u64, newest: u64 },
+    #[error("cannot use the checkpoint {}: {source}", path.display())]
+    Checkpoint { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Signing(#[from] turnhouse_gate::audit::SigningError),
+    #[error(transparent)]
+    Index(#[from] turnhouse_index::IndexError),
     #[error("cannot listen on port {port}: {source}; choose another with --port")]
     Port { port: u16, source: io::Error },
     #[error("cannot use {}: {source}; mend it, or set TURNHOUSE_GATEWAY_TOKEN", path.display())]

@@ -44,7 +44,8 @@ impl GatedProviders {
         let span = debug_span!("route", model = %for_the_log(&model.id));
         let route = self.providers.route(model, scope).instrument(span).await;
         if let Err(HostError::Refused(refusal)) = &route {
-            self.gate.record_blocked(call(), refusal.code()).await;
+            let call = call().addressed(model.destination.base_url(), scope.workspace);
+            self.gate.record_blocked(call, refusal.code()).await;
         }
         route
     }
@@ -53,11 +54,12 @@ impl GatedProviders {
     pub(crate) async fn send(
         &self,
         outgoing: Outgoing<'_>,
-        mut call: Intent,
+        call: Intent,
         mut limits: StreamLimits,
         scope: Scope<'_>,
     ) -> Result<Option<Answer>, HostError> {
         let Outgoing { model, route, mut request, tools, losses, show } = outgoing;
+        let mut call = call.addressed(model.destination.base_url(), scope.workspace);
         if let Err(error) = Box::pin(self.host.before_request(&model.id, &mut request, scope)).await
         {
             self.gate.record_blocked(call, error.code()).await;

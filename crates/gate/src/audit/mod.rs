@@ -2,7 +2,7 @@
 //!
 //! A record goes from [`Log`], the queue, to [`Writer`], which takes it in batches, to `chain`, which
 //! appends to the file. The store has a [`Mirror`] of the lines that are not synced yet. [`Snapshot`]
-//! reads the log back, and [`verify`] checks it.
+//! reads the log back, and [`verify`] checks it. [`sign`] makes a checkpoint of it to keep elsewhere.
 
 mod chain;
 mod head;
@@ -10,15 +10,22 @@ mod intents;
 mod lines;
 pub(crate) mod log;
 mod mirror;
+mod note;
+mod positions;
 pub(crate) mod record;
 mod segments;
+mod signing;
+mod tree;
 mod verify;
 mod writer;
 
 pub use head::{Checkpoint, Head};
 pub use log::Log;
 pub use mirror::{Mirror, MirrorUpdate};
-pub use record::{Decision, HookRef, HookStep, Intent, Loss, ToolRecord};
-pub use segments::{Follower, Segment, Snapshot};
-pub use verify::{Fault, FaultKind, Report, Torn, verify};
+pub use note::{NoteError, SignedCheckpoint, Signer};
+pub use positions::Positions;
+pub use record::{Decision, EVENTS, HookRef, HookStep, Intent, Loss, ToolRecord};
+pub use segments::{Segment, Snapshot};
+pub use signing::{SigningError, sign, signer};
+pub use verify::{Fault, FaultKind, Report, Torn, verify, verify_signed};
 pub use writer::{Role, Writer};

@@ -1,8 +1,14 @@
 //! The records of the audit log. No field here can hold a prompt, a tool's input or output, or a
 //! secret.
 
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
+
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
+use url::Url;
 
 use crate::{
     egress::{Connection, Purpose, Traffic},
@@ -11,6 +17,23 @@ use crate::{
         file::{Pin, Source},
     },
 };
+
+/// The name of each kind of record.
+pub const EVENTS: [&str; 13] = [
+    "provider_intent",
+    "provider_outcome",
+    "provider_listing",
+    "tool",
+    "trust",
+    "errand",
+    "spawn",
+    "hook",
+    "command",
+    "egress",
+    "egress_closed",
+    "repair",
+    "restored",
+];
 
 /// One line of the log, without the `seq`, time and hash that the chain adds.
 #[derive(Clone, Debug, Serialize)]
@@ -101,6 +124,22 @@ pub struct Intent {
     pub streamed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<Loss>,
+    /// The origin of its endpoint. A sidecar with none decides for itself where it connects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destination: Option<String>,
+    /// None in a record of 0.1.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caller: Option<Caller>,
+}
+
+/// On whose behalf a call is made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Caller {
+    user: Arc<str>,
+    machine: Arc<str>,
+    /// The session's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    project: Option<String>,
 }
 
 /// Something that a call went without, because the model could not take it.
@@ -136,6 +175,27 @@ impl Intent {
             tools_exposed: false,
             streamed: false,
             losses: Vec::new(),
+            destination: None,
+            caller: None,
+        }
+    }
+
+    /// Adds where the call goes, and for whom. Of `base_url` it keeps nothing that could be a secret.
+    pub fn addressed(self, base_url: Option<&str>, project: Option<&Path>) -> Self {
+        static LOCAL: LazyLock<Caller> = LazyLock::new(|| {
+            let known = |name: Result<String, _>| name.unwrap_or("?".into()).into();
+            Caller {
+                user: known(whoami::username()),
+                machine: known(whoami::hostname()),
+                project: None,
+            }
+        });
+        let url = base_url.and_then(|url| Url::parse(url).ok()).filter(Url::has_host);
+        let project = project.map(|path| path.display().to_string());
+        Self {
+            destination: url.map(|url| url.origin().ascii_serialization()),
+            caller: Some(Caller { project, ..LOCAL.clone() }),
+            ..self
         }
     }
 

@@ -69,6 +69,20 @@ impl Snapshot {
         Ok(Self { rotated, current })
     }
 
+    /// A copy of a log, in files of any names and order.
+    pub fn of_files(paths: &[PathBuf]) -> io::Result<Self> {
+        let first_seq = |path: &PathBuf| {
+            let line = Segment::open(path).and_then(|it| read_line(&mut BufReader::new(it.file)));
+            let named = |error: io::Error| {
+                io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display()))
+            };
+            Ok((line.map_err(named)?.as_ref().and_then(seq_of).unwrap_or(u64::MAX), path.clone()))
+        };
+        let mut ordered = paths.iter().map(first_seq).collect::<io::Result<Vec<_>>>()?;
+        ordered.sort();
+        Ok(Self { rotated: ordered.into_iter().map(|(_, path)| path).collect(), current: None })
+    }
+
     /// Whether `path` is one of the log's files.
     pub fn includes(home: &Home, path: &Path) -> bool {
         path == home.audit_log()
@@ -108,6 +122,15 @@ impl Snapshot {
             _ => ControlFlow::Continue(()),
         });
         visited.map(drop)
+    }
+
+    /// The `seq` of the newest record, or 0 if there is none.
+    pub fn newest_seq(&self) -> io::Result<u64> {
+        let newest = self.backwards(|line| match Link::parse(&line) {
+            Some(link) => ControlFlow::Break(link.seq),
+            None => ControlFlow::Continue(()),
+        })?;
+        Ok(newest.unwrap_or(0))
     }
 
     /// The last `count` lines, oldest first.
@@ -216,37 +239,4 @@ fn seq_of(line: &Line) -> Option<u64> {
     }
     let Numbered { seq } = serde_json::from_slice(&line.text).ok()?;
     line.has_newline.then_some(seq)
-}
-
-/// Picks out the lines that were added since it last looked, across rotation.
-pub struct Follower {
-    seen: u64,
-}
-
-impl Follower {
-    pub fn after(snapshot: &Snapshot) -> io::Result<Self> {
-        let newest = snapshot.backwards(|line| match Link::parse(&line) {
-            Some(link) => ControlFlow::Break(link.seq),
-            None => ControlFlow::Continue(()),
-        })?;
-        Ok(Self { seen: newest.unwrap_or(0) })
-    }
-
-    pub fn new_lines(&mut self, snapshot: &Snapshot) -> io::Result<Vec<Vec<u8>>> {
-        let mut lines = Vec::new();
-        let seen = self.seen;
-        snapshot.backwards(|line| {
-            match Link::parse(&line) {
-                Some(link) if link.seq <= seen => return ControlFlow::Break(()),
-                Some(link) => {
-                    self.seen = self.seen.max(link.seq);
-                    lines.push(line);
-                }
-                None => {}
-            }
-            ControlFlow::Continue(())
-        })?;
-        lines.reverse();
-        Ok(lines)
-    }
 }

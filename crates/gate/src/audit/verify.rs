@@ -11,7 +11,9 @@ use serde::Serialize;
 use super::{
     head::{Head, Link, starts_record},
     lines::Line,
+    note::SignedCheckpoint,
     segments::Snapshot,
+    tree::{Hash, Tree},
 };
 
 /// What [`verify`] found.
@@ -61,32 +63,81 @@ pub enum FaultKind {
     CutOff {
         checkpoint: u64,
     },
+    /// The records up to this one are not those that a checkpoint was signed for.
+    Rewritten,
 }
 
 /// Checks the chain from record `from` on, and its end against the checkpointed head.
 pub fn verify(log: &Snapshot, checkpoint: Option<&Head>, from: u64) -> io::Result<Report> {
-    let head = (from <= 1).then(Head::default);
-    let mut verifier =
-        Verifier { checkpoint, from, head, previous_line: None, report: Report::default() };
-    let fault = log.forwards(|file, number, line| match verifier.step(file, number, &line) {
-        Ok(()) => ControlFlow::Continue(()),
-        Err(fault) => ControlFlow::Break(fault),
-    })?;
-    verifier.report.fault = fault.or_else(|| verifier.cut_tail());
+    let mut verifier = Verifier::new(checkpoint, from);
+    verifier.report.fault = verifier.walk(log)?;
     Ok(verifier.report)
 }
 
-struct Verifier<'a> {
+/// As [`verify`] from the first record, and checks that the log begins with all that `signed` stands for.
+pub fn verify_signed(
+    log: &Snapshot,
+    checkpoint: Option<&Head>,
+    signed: &SignedCheckpoint,
+) -> io::Result<Report> {
+    let mut verifier = Verifier::new(checkpoint, 1);
+    verifier.tree = Some(Tree::default());
+    verifier.signed = Some((signed.size, signed.root));
+    verifier.report.fault = verifier.walk(log)?;
+    Ok(verifier.report)
+}
+
+pub(super) struct Verifier<'a> {
     checkpoint: Option<&'a Head>,
     from: u64,
     /// None until record `from` is reached.
     head: Option<Head>,
     /// The file and line number of the head's record.
     previous_line: Option<(PathBuf, u64)>,
+    /// Of the records so far, if it is wanted.
+    tree: Option<Tree>,
+    /// The size and the root of a signed checkpoint.
+    signed: Option<(u64, Hash)>,
+    /// The record before `from`, if that has been signed.
+    signed_head: Option<Head>,
     report: Report,
 }
 
-impl Verifier<'_> {
+impl<'a> Verifier<'a> {
+    fn new(checkpoint: Option<&'a Head>, from: u64) -> Self {
+        Self {
+            checkpoint,
+            from,
+            head: (from <= 1).then(Head::default),
+            previous_line: None,
+            tree: None,
+            signed: None,
+            signed_head: None,
+            report: Report::default(),
+        }
+    }
+
+    /// For the records after `head`, which is the last in `tree`.
+    pub(super) fn after(head: Head, tree: Tree, checkpoint: Option<&'a Head>) -> Self {
+        let from = head.seq + 1;
+        Self { tree: Some(tree), signed_head: Some(head), ..Self::new(checkpoint, from) }
+    }
+
+    /// The head and the tree, with all of the log's records.
+    pub(super) fn grow(mut self, log: &Snapshot) -> io::Result<Result<(Head, Tree), Fault>> {
+        let fault = self.walk(log)?;
+        let head = self.head.or(self.signed_head).unwrap_or_default();
+        Ok(fault.map_or(Ok((head, self.tree.unwrap_or_default())), Err))
+    }
+
+    fn walk(&mut self, log: &Snapshot) -> io::Result<Option<Fault>> {
+        let fault = log.forwards(|file, number, line| match self.step(file, number, &line) {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(fault) => ControlFlow::Break(fault),
+        })?;
+        Ok(fault.or_else(|| self.cut_tail()))
+    }
+
     /// Checks one line against the head so far, and makes it the head.
     fn step(&mut self, file: &Path, number: u64, line: &Line) -> Result<(), Fault> {
         let here = |seq, kind| Fault { seq, kind, file: Some(file.to_owned()), line: Some(number) };
@@ -94,6 +145,13 @@ impl Verifier<'_> {
             (Some(link), Some(head)) => (link, head.clone()),
             // The first record to be checked is taken at its word about the one before it.
             (Some(link), None) if link.seq >= self.from => {
+                if self
+                    .signed_head
+                    .as_ref()
+                    .is_some_and(|it| link.seq == self.from && it.hash != link.prev)
+                {
+                    return Err(Fault::of_the_log(self.from - 1, FaultKind::Rewritten));
+                }
                 let hash = link.prev.clone();
                 (link, Head { seq: self.from - 1, hash })
             }
@@ -131,6 +189,12 @@ impl Verifier<'_> {
         {
             return Err(here(link.seq, FaultKind::DiffersFromCheckpoint));
         }
+        if let Some(tree) = &mut self.tree {
+            tree.push(&line.text);
+            if self.signed.is_some_and(|(size, root)| size == tree.size && root != tree.root()) {
+                return Err(Fault::of_the_log(link.seq, FaultKind::Rewritten));
+            }
+        }
         if link.event == "repair" {
             self.report.torn.push(Torn {
                 after: head.seq,
@@ -146,19 +210,23 @@ impl Verifier<'_> {
 
     /// The fault of a log that ends before the checkpoint.
     fn cut_tail(&self) -> Option<Fault> {
-        let checkpoint = self.checkpoint?.seq;
         let last = self.head.as_ref().map_or(self.from.saturating_sub(1), |head| head.seq);
         let ends_torn = self
             .report
             .torn
             .last()
             .is_some_and(|torn| torn.set_aside.is_none() && torn.lost_record);
-        (last + u64::from(ends_torn) < checkpoint).then_some(Fault {
-            seq: last + 1,
-            kind: FaultKind::CutOff { checkpoint },
-            file: None,
-            line: None,
-        })
+        let of_the_store =
+            self.checkpoint.map(|it| it.seq).filter(|seq| last + u64::from(ends_torn) < *seq);
+        let checkpoint =
+            of_the_store.or(self.signed.map(|(size, _)| size).filter(|size| last < *size))?;
+        Some(Fault::of_the_log(last + 1, FaultKind::CutOff { checkpoint }))
+    }
+}
+
+impl Fault {
+    fn of_the_log(seq: u64, kind: FaultKind) -> Self {
+        Self { seq, kind, file: None, line: None }
     }
 }
 
@@ -175,6 +243,12 @@ impl fmt::Display for Fault {
             }
             FaultKind::DiffersFromCheckpoint => {
                 write!(f, "was edited: it differs from the checkpoint in the store")
+            }
+            FaultKind::Rewritten => {
+                write!(
+                    f,
+                    "or one before it is not what was signed: the log was rewritten, or is another"
+                )
             }
             FaultKind::CutOff { checkpoint } => {
                 write!(f, "is missing: the log was cut, and had reached record {checkpoint}")

@@ -1,53 +1,32 @@
-//! `audit summary`: the log's provider calls, added up by day and model.
+//! `audit summary`: the log's provider calls, added up.
 
 use std::{collections::BTreeMap, io};
 
-use jiff::civil::Date;
-use serde::{Deserialize, Serialize};
+use clap::ValueEnum;
+use serde::Serialize;
 use serde_json::json;
-use turnhouse_gate::audit::Snapshot;
+use turnhouse_index::{Group, Tally};
 use turnhouse_protocol::{Costs, Usage};
 
 use crate::ui::terminal;
 
 const BAR_CELLS: u64 = 20;
 const EIGHTHS: [char; 7] = ['▏', '▎', '▍', '▌', '▋', '▊', '▉'];
+const FIGURES: [&str; 9] =
+    ["CALLS", "ERRORS", "REFUSED", "IN", "OUT", "COST", "P50", "P95", "TOKENS"];
 
-/// The fields of a `provider_outcome` record. No other kind has them all, so no other parses as
-/// this.
-#[derive(Deserialize)]
-struct ProviderOutcome {
-    timestamp: String,
-    session_id: Option<String>,
-    plugin_id: String,
-    provider_id: String,
-    model_id: String,
-    outcome: String,
-    duration_ms: u64,
-    usage: Option<Usage>,
-    cost: Option<f64>,
-    currency: Option<String>,
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum By {
+    Day,
+    Model,
+    Project,
 }
 
-/// The running totals of a group of calls.
-#[derive(Default)]
-struct Tally {
-    calls: u64,
-    errors: u64,
-    refusals: u64,
-    usage: Usage,
-    costs: Costs,
-    /// The durations of the calls that succeeded, in milliseconds.
-    durations: Vec<u64>,
-}
-
-/// A line of the summary. The total has neither a day nor a model.
+/// A line of the summary. The total's group is empty.
 #[derive(Serialize)]
 struct Row {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    day: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    model: Option<String>,
+    #[serde(flatten)]
+    group: Group,
     calls: u64,
     errors: u64,
     refusals: u64,
@@ -60,32 +39,21 @@ struct Row {
     p95_ms: Option<u64>,
 }
 
-pub(super) fn print(
-    log: &Snapshot,
-    session: Option<&str>,
-    since: Option<Date>,
-    json: bool,
-) -> io::Result<()> {
-    let since = since.map(|day| day.to_string()).unwrap_or_default();
-    let mut tallies = BTreeMap::<_, Tally>::new();
+pub(super) fn print(tallies: Vec<(Group, Tally)>, by: &[By], json: bool) -> io::Result<()> {
+    let mut groups = BTreeMap::<_, Tally>::new();
     let mut total = Tally::default();
-    log.for_each(|line| {
-        if let Ok(call) = serde_json::from_slice::<ProviderOutcome>(line)
-            && call.timestamp >= since
-            && session.is_none_or(|session| call.session_id.as_deref() == Some(session))
-        {
-            let day = call.timestamp.split('T').next().unwrap_or_default().to_owned();
-            let model = format!("{}:{}:{}", call.plugin_id, call.provider_id, call.model_id);
-            tallies.entry((day, model)).or_default().add(&call);
-            total.add(&call);
-        }
-        Ok(())
-    })?;
-    let rows: Vec<_> = tallies
-        .into_iter()
-        .map(|((day, model), tally)| tally.row(Some(day), Some(model)))
-        .collect();
-    let total = total.row(None, None);
+    for (Group { day, model, project }, tally) in tallies {
+        let kept = |value: Option<String>, key| value.filter(|_| by.contains(&key));
+        let group = Group {
+            day: kept(day, By::Day),
+            model: kept(model, By::Model),
+            project: kept(project, By::Project),
+        };
+        groups.entry(group).or_default().merge(&tally);
+        total.merge(&tally);
+    }
+    let rows = Vec::from_iter(groups.into_iter().map(|(group, tally)| Row::new(group, tally)));
+    let total = Row::new(Group::default(), total);
     if json {
         return terminal::json(&json!({"rows": rows, "total": total}));
     }
@@ -93,51 +61,52 @@ pub(super) fn print(
         return terminal::line("no provider calls are on record");
     }
     let most = rows.iter().map(Row::tokens).max().unwrap_or(0);
-    let lines = rows.iter().map(|row| row.cells(bar(row.tokens(), most)));
-    terminal::table(
-        ["DAY", "MODEL", "CALLS", "ERRORS", "REFUSED", "IN", "OUT", "COST", "P50", "P95", "TOKENS"],
-        lines.chain([total.cells(String::new())]),
-    )
+    let heading = by.iter().map(|key| key.heading()).chain(FIGURES).map(Into::into).collect();
+    let lines = rows
+        .iter()
+        .map(|row| row.cells(by.iter().map(|key| key.of(&row.group)), bar(row.tokens(), most)));
+    let label = (0..by.len()).map(|column| if column == 0 { "total" } else { "" });
+    terminal::columns([heading].into_iter().chain(lines).chain([total.cells(label, String::new())]))
 }
 
-impl Tally {
-    fn add(&mut self, call: &ProviderOutcome) {
-        match call.outcome.as_str() {
-            "blocked" => {
-                self.refusals += 1;
-                return;
-            }
-            "ok" => self.durations.push(call.duration_ms),
-            "error" => self.errors += 1,
-            _ => {}
+impl By {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Day => "DAY",
+            Self::Model => "MODEL",
+            Self::Project => "PROJECT",
         }
-        self.calls += 1;
-        self.usage += call.usage.unwrap_or_default();
-        self.costs.add(call.cost, call.currency.clone());
     }
 
-    fn row(self, day: Option<String>, model: Option<String>) -> Row {
-        let Self { calls, errors, refusals, usage, costs, mut durations } = self;
-        let (cost, currency) = costs.total();
-        durations.sort_unstable();
-        let percentile = |percent: usize| {
-            durations.get((durations.len() * percent).div_ceil(100).checked_sub(1)?).copied()
+    fn of(self, group: &Group) -> &str {
+        let value = match self {
+            Self::Day => &group.day,
+            Self::Model => &group.model,
+            Self::Project => &group.project,
         };
-        let (p50_ms, p95_ms) = (percentile(50), percentile(95));
-        Row { day, model, calls, errors, refusals, usage, cost, currency, costs, p50_ms, p95_ms }
+        value.as_deref().unwrap_or("-")
     }
 }
 
 impl Row {
+    fn new(group: Group, tally: Tally) -> Self {
+        let Tally { calls, errors, refusals, usage, costs, mut durations } = tally;
+        let (cost, currency) = costs.total();
+        let mut percentile = |percent: usize| {
+            let rank = (durations.len() * percent).div_ceil(100).checked_sub(1)?;
+            Some(*durations.select_nth_unstable(rank).1)
+        };
+        let (p50_ms, p95_ms) = (percentile(50), percentile(95));
+        Self { group, calls, errors, refusals, usage, cost, currency, costs, p50_ms, p95_ms }
+    }
+
     fn tokens(&self) -> u64 {
         self.usage.all_input_tokens().saturating_add(self.usage.output_tokens)
     }
 
-    fn cells(&self, bar: String) -> [String; 11] {
+    fn cells<'a>(&self, labels: impl Iterator<Item = &'a str>, bar: String) -> Vec<String> {
         let time = |ms: Option<u64>| ms.map_or("-".into(), |ms| format!("{ms} ms"));
-        [
-            self.day.clone().unwrap_or_else(|| "total".into()),
-            self.model.clone().unwrap_or_default(),
+        let figures = [
             self.calls.to_string(),
             self.errors.to_string(),
             self.refusals.to_string(),
@@ -147,7 +116,8 @@ impl Row {
             time(self.p50_ms),
             time(self.p95_ms),
             bar,
-        ]
+        ];
+        labels.map(Into::into).chain(figures).collect()
     }
 }
 
