@@ -8,7 +8,7 @@ from .commands import command_start, download
 from .crowd import crowd
 from .floor import RECORD
 from .footprint import burst, flood, idle, live
-from .growth import history, stored, tools
+from .growth import history, questions, stored, tools
 from .neighbours import big_requests, big_sessions
 from .setup import Setup, percentile, report
 from .speed import deltas, together, turns
@@ -20,7 +20,7 @@ TRACED_CASES = [syncs, slow_syncs, recovery]
 CASES = [
     *(turns, deltas, together, crowd),
     *(idle, flood, live, burst),
-    *(stored, history, tools),
+    *(stored, questions, history, tools),
     *(big_sessions, big_requests),
     *(command_start, download, undo),
     *TRACED_CASES,

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from functools import partial
 
 from .process import Daemon
@@ -14,6 +16,27 @@ from .synaps import Synaps
 from .turnhouse import Client, Turnhouse
 
 ROTATE_BYTES = 64 << 20
+FIRST_DAY = datetime(2026, 1, 1)
+QUESTIONS = [
+    "list --since 2026-02-03 --until 2026-02-03 --model *:m3",
+    "list --project /src/p4 --event provider_intent --model *:m3",
+    "list --session s5000",
+    "list --event spawn",
+    "summary",
+    "summary --since 2026-01-09T12:00 --until 2026-02-20T06:00 --by project",
+]
+
+
+def vary(call: int) -> dict[str, object]:
+    """Spreads calls over two months, 7 models and 20 projects, with 50 to a session."""
+    moment = FIRST_DAY + timedelta(seconds=10 * call)
+    caller = {"user": "u", "machine": "m", "project": f"/src/p{call // 50 % 20}"}
+    return {
+        "timestamp": moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "session_id": f"s{call // 50}",
+        "model_id": f"m{call % 7}",
+        "caller": caller,
+    }
 
 
 def lengthen_audit_log(daemon: Turnhouse, records: int) -> None:
@@ -27,7 +50,7 @@ def lengthen_audit_log(daemon: Turnhouse, records: int) -> None:
             "seq": seq,
             "prev": hashlib.sha256(line).hexdigest(),
             "call_id": f"{number // 2}",
-        }
+        } | vary(number // 2)
         line = json.dumps(pair[number % 2] | changed, separators=(",", ":")).encode()
         file.write(line + b"\n")
         if file.tell() >= ROTATE_BYTES:
@@ -68,6 +91,18 @@ def stored(setup: Setup) -> None:
                 starts["synaps"] = percentile([restart(peer) for _ in range(21)])
         report(f"start with {what}", "ms", **starts)
         report("then a turn", "ms and private MiB", turn=turn, memory=memory)
+
+
+def questions(setup: Setup) -> None:
+    def ms(line: str) -> float:
+        began = time.perf_counter()
+        daemon.command("audit", *line.split(), "--json")
+        return (time.perf_counter() - began) * 1e3
+
+    with well_used(setup, 1, 1_000_000) as daemon:
+        report("indexing 1,000,000 records", "ms", turnhouse=ms("reindex"))
+        for line in QUESTIONS:
+            report(f"audit {line}", "ms", turnhouse=percentile([ms(line) for _ in range(11)]))
 
 
 def report_beside_floors(

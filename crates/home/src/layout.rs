@@ -197,7 +197,9 @@ impl Home {
     /// An extension's stored memory. It lies outside the extension's data folder, so the only way
     /// to it is through the host, which checks permissions.
     pub fn extension_memory(&self, id: &str) -> PathBuf {
-        self.data.join("memory").join(format!("{id}.jsonl"))
+        let tried = self.trial.as_ref().filter(|trial| trial.id == id);
+        let usual = || self.data.join("memory").join(format!("{id}.jsonl"));
+        tried.map_or_else(usual, |trial| trial.data.with_extension("jsonl"))
     }
 
     /// Holds the tool output that was too long for a session's history.

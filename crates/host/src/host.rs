@@ -81,6 +81,10 @@ impl Host {
         settings: Settings,
         environment: Environment,
     ) -> Self {
+        for (id, grant) in gate.trust().iter().flat_map(|trust| &trust.grants) {
+            // If this fails the files are not the grant's, and the gate says so.
+            let _ = crate::discovery::versions::settle(&home, id, grant);
+        }
         let context = Arc::new(Context::new(home, gate, bundled, settings, environment));
         let Context { home, gate, discovery, settings, .. } = &*context;
         let registry = Arc::new(Registry::new(context.clone()));
@@ -404,5 +408,10 @@ impl Host {
         self.requests.forget();
         self.texts.read.lock().clear();
         self.reloader.reload(id, env).await
+    }
+
+    /// Gives each MCP server in the config those of its variables that it lacks, for all clients.
+    pub fn fill_in_variables(&self, env: &Environment) {
+        self.reloader.fill_in_variables(env);
     }
 }

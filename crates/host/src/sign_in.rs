@@ -78,9 +78,17 @@ impl SignIn<'_> {
         let Some(mut saved): Option<Value> = saved else { return Ok(None) };
         let is_due =
             saved["refresh_at"].as_i64().is_some_and(|at| at <= jiff::Timestamp::now().as_second());
-        if is_due || saved["access_token"].as_str() == rejected {
-            let mut exchange = self.start(Purpose::Refresh).await?;
-            saved = self.ask(&mut exchange, json!({"refresh": saved})).await?;
+        let is_rejected = saved["access_token"].as_str() == rejected;
+        if is_due || is_rejected {
+            let refresh = async {
+                self.ask(&mut self.start(Purpose::Refresh).await?, json!({"refresh": saved})).await
+            };
+            match refresh.await {
+                Ok(fresh) => saved = fresh,
+                Err(error) if is_rejected => return Err(error),
+                // It may be good for a while yet, and is refreshed when the server rejects it.
+                Err(_) => saved["refresh_at"] = Value::Null,
+            }
             // The user may have signed out meanwhile.
             if self.file().exists() {
                 self.save(&saved)?;

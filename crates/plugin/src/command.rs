@@ -46,15 +46,16 @@ impl PromptCommand {
         let mut is_used = false;
         let fill = |found: &Captures<'_>| {
             let number = |group| found.get(group)?.as_str().parse::<usize>().ok();
-            let word = |at: usize| words.get(at).cloned().unwrap_or_default();
+            let word = |at: usize| words.get(at).cloned();
             let filled = match (number(1), number(2)) {
-                (_, Some(_)) if !self.numbers_its_arguments => return found[0].to_owned(),
+                (_, Some(_)) if !self.numbers_its_arguments => None,
                 (Some(at), _) => word(at),
                 (_, Some(number)) => word(number.saturating_sub(first)),
-                _ => arguments.to_owned(),
+                _ => Some(arguments.to_owned()),
             };
-            is_used = true;
-            filled
+            is_used |= filled.is_some();
+            // With no such argument it may be a price, or part of a script.
+            filled.unwrap_or_else(|| found[0].to_owned())
         };
         let filled = PLACEHOLDER.as_ref().map(|pattern| pattern.replace_all(&self.body, fill));
         let parts = [
@@ -101,7 +102,8 @@ mod tests {
     fn arguments_are_filled_in_once_or_else_added() {
         let rows = [
             ("Fix $ARGUMENTS.", "a $1 b", "Fix a $1 b."),
-            ("$2, then $1$3", "one 'two words'", "two words, then one"),
+            ("$2, then $1", "one 'two words'", "two words, then one"),
+            ("Spend under $5.", "cart.py", "Spend under $5.\n\ncart.py"),
             ("$0 $1 $ARGUMENTS[0]", "a b", "a b a"),
             ("It costs $100.", "it's late", "It costs $100.\n\nit's late"),
             ("See ${CLAUDE_PLUGIN_ROOT}/x", "", "See /p/x"),

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// What Turnhouse has no use for: each as a manifest's key, as a file or folder, and in words.
-const FOREIGN_PARTS: [(&str, &str, &str); 12] = [
+const FOREIGN_PARTS: [(&str, &str, &str); 13] = [
     ("lspServers", ".lsp.json", "language servers"),
     ("outputStyles", "output-styles", "output styles"),
     ("monitors", "monitors/monitors.json", "monitors"),
@@ -30,6 +30,7 @@ const FOREIGN_PARTS: [(&str, &str, &str); 12] = [
     ("keybinds", "", "key bindings"),
     ("help_entries", "", "help pages"),
     ("provides", "", "a sidecar for Synaps's terminal"),
+    ("", "bin", "the programs in bin/, which are not put on the PATH"),
     ("", ".gitmodules", "git submodules, which are not fetched"),
 ];
 
@@ -123,7 +124,9 @@ impl Contents {
         }
         for (key, file, what) in FOREIGN_PARTS {
             let is_declared = !one_or_many(&manifest[key]).is_empty();
-            if is_declared || !file.is_empty() && !folder.has(OWN) && folder.has(file) {
+            if is_declared
+                || !file.is_empty() && !has_program && !folder.has(OWN) && folder.has(file)
+            {
                 unsupported.push(what.into());
             }
         }

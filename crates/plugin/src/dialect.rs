@@ -1,6 +1,6 @@
 //! What Claude Code and Synaps call Turnhouse's tools and their inputs.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 #[derive(Clone, Copy)]
 pub enum Dialect {
@@ -83,6 +83,21 @@ pub fn synonyms(ours: &str) -> impl Iterator<Item = &'static str> {
     SYNONYMS.into_iter().filter(move |(_, it)| *it == ours).map(|(name, _)| name)
 }
 
+/// For a call of a tool that Claude Code lacks, the calls by which it would do the same. Its guards look for those.
+pub fn stand_ins(tool: &str, input: &Value) -> Vec<(&'static str, Value)> {
+    match (tool, input["path"].as_str(), input["text"].as_str()) {
+        ("delete", Some(path), _) => {
+            let command = format!("rm {}", shlex::try_quote(path).unwrap_or_default());
+            vec![
+                ("Bash", json!({"command": command})),
+                ("Write", json!({"file_path": path, "content": ""})),
+            ]
+        }
+        ("process", _, Some(typed)) => vec![("Bash", json!({"command": typed}))],
+        _ => Vec::new(),
+    }
+}
+
 /// False for a name in Claude Code's style that nothing here goes by, such as `WebFetch`.
 pub fn could_be_a_tool(name: &str) -> bool {
     !name.starts_with(char::is_uppercase) || Dialect::Claude.our_name(name).is_some()
@@ -114,8 +129,6 @@ fn renamed<'a>(input: &Value, pairs: impl Iterator<Item = (&'a str, &'a str)>) -
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

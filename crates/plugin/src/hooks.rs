@@ -28,7 +28,7 @@ pub struct CommandHook {
     /// A regular expression for the tool's name. None matches any.
     pub matcher: Option<String>,
     /// Such as `Bash(git push:*)`.
-    condition: Option<String>,
+    pub condition: Option<String>,
     /// For a shell, unless there are `args`.
     pub command: String,
     pub args: Option<Vec<String>>,
@@ -131,13 +131,19 @@ impl CommandHook {
     }
 
     /// Whether its `if` holds for a call, given in Claude Code's terms. In doubt it does, and the hook decides.
-    pub fn applies_to(&self, tool: &str, input: &Value) -> bool {
+    pub fn applies_to(&self, known_as: &[impl AsRef<str>], input: &Value) -> bool {
         let Some(condition) = &self.condition else { return true };
         let (name, pattern) =
-            condition.trim_end_matches(')').split_once('(').unwrap_or((condition, "*"));
-        let pattern = WildMatch::new(&format!("*{}*", pattern.trim_end_matches([':', ' ', '*'])));
+            condition.trim().trim_end_matches(')').split_once('(').unwrap_or((condition, "*"));
+        // A rule for `Edit` is for all that changes a file.
+        let is_named = |it: &str| it == name || (name, it) == ("Edit", "Write");
+        let spaced = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+        let core = spaced(pattern).replace("**/", "*");
+        let core = core.trim_start_matches(['.', '~', '/']).trim_end_matches([':', ' ', '*']);
         let subject = input["command"].as_str().or(input["file_path"].as_str());
-        name == tool && subject.is_none_or(|subject| pattern.matches(subject))
+        let fits = |subject| WildMatch::new(&format!("*{core}*")).matches(&spaced(subject));
+        known_as.iter().map(AsRef::as_ref).any(is_named)
+            && (core.contains(['[', '{']) || subject.is_none_or(fits))
     }
 
     /// A matcher that is only a list of names is no regular expression.
@@ -175,9 +181,21 @@ mod tests {
     }
 
     #[test]
-    fn a_condition_holds_for_any_part_of_a_command() {
-        let hook = hook("Bash", Some("Bash(git push:*)")).unwrap();
-        let applies = |command| hook.applies_to("Bash", &json!({"command": command}));
-        assert!(applies("git push") && applies("cd a && git push -f") && !applies("git pull"));
+    fn a_condition_holds_wherever_it_might() {
+        let rows = [
+            ("Bash(git push:*)", "Bash", "cd a && git  push -f", true),
+            ("Bash(git push:*)", "Bash", "git pull", false),
+            ("Write(./prod/**)", "Write", "/work/prod/a", true),
+            ("Write(src/**/*.ts)", "Write", "/work/src/a.ts", true),
+            ("Write(src/**/*.ts)", "Write", "/work/src/a.rs", false),
+            ("Read(~/.ssh/*)", "Read", "/home/me/.ssh/id", true),
+            ("Edit(*.{lock,sum})", "Write", "/work/a.lock", true),
+            ("Edit(*.lock)", "Read", "/work/a.lock", false),
+        ];
+        for (condition, tool, subject, expected) in rows {
+            let input = json!({"command": subject});
+            let applies = hook("*", Some(condition)).unwrap().applies_to(&[tool], &input);
+            assert_eq!(applies, expected, "{condition} {subject}");
+        }
     }
 }

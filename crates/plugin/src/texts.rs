@@ -18,6 +18,7 @@ use crate::{
 const MAX_TEXTS: usize = 1000;
 /// People sort skills and commands into folders by topic.
 const MAX_DEPTH: usize = 3;
+const MISNAMED_SKILL: &str = "skill.md";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Texts {
@@ -86,9 +87,16 @@ impl Texts {
     }
 
     fn add_skills(&mut self, folder: &Folder, place: &Path) -> Result<(), PluginError> {
-        let is_one = |path: &Path| path.join(SKILL).is_file();
+        let is_one = |path: &Path| [SKILL, MISNAMED_SKILL].iter().any(|it| path.join(it).is_file());
         for path in self.find(folder, place, is_one)? {
             let own = folder.locate(&path)?;
+            if !own.join(SKILL).is_file() {
+                self.left_out.push(format!(
+                    "{}: it must be named {SKILL}",
+                    path.join(MISNAMED_SKILL).display()
+                ));
+                continue;
+            }
             let parse = |source: &str| Skill::parse(source, &own, folder.root());
             let Some(skill) = self.read(folder, &path.join(SKILL), parse)? else { continue };
             match self.skills.iter().find(|other| other.name == skill.name) {

@@ -98,6 +98,11 @@ impl WorkspaceSettings {
         }
     }
 
+    /// Whether `secret_files` would cover a file at this path from the root.
+    pub(crate) fn names_a_secret(&self, relative: &Path) -> bool {
+        self.secret_files.covers(relative, false)
+    }
+
     /// What can be refused without a look at the folder. Both ends of a link check it.
     pub(crate) fn check(&self, operation: &Operation) -> Result<(), OperationError> {
         let Some(restrictions) = &self.restrictions else { return Ok(()) };

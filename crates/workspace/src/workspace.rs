@@ -155,6 +155,11 @@ impl Workspace {
         }
     }
 
+    /// Whether its `secret_files` would cover a file at this path in another folder.
+    pub fn names_a_secret(&self, relative: &Path) -> bool {
+        self.settings.names_a_secret(relative)
+    }
+
     /// Refuses what can be refused without a look at the folder, so that nobody is asked about it.
     pub fn check(&self, operation: &Operation) -> Result<(), OperationError> {
         self.settings.check(operation)?;

@@ -22,6 +22,16 @@ use turnhouse_sdk::protocol::extension::{HookAction, HookEvent, HookKind};
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const BLOCKS: i32 = 2;
+/// What interpreters say of a script that they cannot run. Several then exit with the very code that blocks a call.
+const BROKEN: [&str; 7] = [
+    "can't open file",
+    ": cannot open",
+    "yntax error",
+    "unexpected EOF",
+    "SyntaxError",
+    "ModuleNotFoundError",
+    "Cannot find module",
+];
 /// How long the pipes of a command that has ended are still read. Something that it left running may hold them.
 const DRAIN: Duration = Duration::from_millis(50);
 
@@ -29,6 +39,8 @@ pub(crate) struct Hooks {
     /// The extension's.
     pub(crate) id: String,
     pub(crate) hooks: Vec<CommandHook>,
+    /// Every command is then run, whatever it is for.
+    pub(crate) is_trial: bool,
 }
 
 /// A command that gave no answer.
@@ -67,18 +79,40 @@ impl Hooks {
             .as_ref()
             .and_then(|tool| Dialect::Claude.translate(tool, &input));
         let names = self.names(event, translation.as_ref(), own);
-        let tool = names.first().map_or("", String::as_str);
-        let mut payload = payload(
-            event,
-            point,
-            tool,
-            translation.as_ref().map_or(input.clone(), |it| it.outward(&input)),
-        );
+        let theirs = translation.as_ref().map_or(input.clone(), |it| it.outward(&input));
+        let stand_ins = event.tool_runtime_name.iter().filter(|_| point == HookPoint::PreToolUse);
+        let stand_ins = stand_ins.flat_map(|tool| dialect::stand_ins(tool, &input));
 
         let mut verdict = Verdict::default();
+        self.consult(event, point, &names, theirs, &mut verdict).await?;
+        for (name, input) in stand_ins {
+            let mut other = Verdict::default();
+            self.consult(event, point, &[name.into()], input, &mut other).await?;
+            verdict.objection = verdict.objection.or(other.objection);
+            // A change to another tool's input cannot be applied to this call.
+            let would_change = other.input.map(|_| "it would have changed this call".into());
+            verdict.question = verdict.question.or(other.question).or(would_change);
+            verdict.for_the_user.extend(other.for_the_user);
+        }
+        Ok(verdict.action(point, event, translation.as_ref()))
+    }
+
+    /// Runs the commands that are for a tool of these `names`, with that `input`.
+    async fn consult(
+        &self,
+        event: &HookEvent,
+        point: HookPoint,
+        names: &[String],
+        input: Value,
+        verdict: &mut Verdict,
+    ) -> Result<(), HookError> {
+        let mut payload = payload(event, point, names.first().map_or("", String::as_str), input);
         for hook in self.hooks.iter().filter(|hook| hook.point == point) {
             let is_for_it = point == HookPoint::SessionStart
-                || hook.matches(&names) && hook.applies_to(tool, &payload["tool_input"]);
+                || hook.matches(names) && hook.applies_to(names, &payload["tool_input"]);
+            if self.is_trial {
+                check_that_it_runs(hook, &payload).await?;
+            }
             if !is_for_it || point == HookPoint::PreToolUse && verdict.objection.is_some() {
                 continue;
             }
@@ -93,7 +127,7 @@ impl Hooks {
                 }
             }
         }
-        Ok(verdict.action(point, event, translation.as_ref()))
+        Ok(())
     }
 
     /// All that the tool may be called in a matcher. The first is the name that a command is given.
@@ -203,6 +237,16 @@ async fn run(
     Ok((status, text(&said), text(&complained)))
 }
 
+async fn check_that_it_runs(hook: &CommandHook, payload: &Value) -> Result<(), HookError> {
+    let (status, _, stderr) = run(hook, payload).await?;
+    let is_broken = match status.code() {
+        Some(126 | 127) => true,
+        Some(1 | BLOCKS) => BROKEN.iter().any(|words| stderr.contains(words)),
+        _ => false,
+    };
+    if is_broken { Err(HookError::Failed(status, stderr)) } else { Ok(()) }
+}
+
 async fn read(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> Option<u64> {
     let mut pipe = pipe?.take(MAX_OUTPUT_BYTES);
     while pipe.read_buf(into).await.ok()? > 0 {}
@@ -263,7 +307,15 @@ impl Verdict {
         event: &HookEvent,
         translation: Option<&Translation>,
     ) -> HookAction {
-        let Self { objection, question, input, for_the_model, for_the_user } = self;
+        let Self { objection, mut question, input, for_the_model, mut for_the_user } = self;
+        if point == HookPoint::PreToolUse {
+            for_the_user.extend(for_the_model.iter().map(|it| format!("its hook notes: {it}")));
+            if let Some(question) = question.as_mut().filter(|_| input.is_some()) {
+                question.push_str(
+                    " (It would also have changed the input, which a hook that asks cannot.)",
+                );
+            }
+        }
         for_the_user.iter().for_each(|message| eprintln!("{message}"));
         let action = match point {
             HookPoint::PreToolUse => objection

@@ -55,6 +55,7 @@ struct Config {
     /// Otherwise it goes on without a server that does not start.
     needs_every_server: bool,
     hooks: Vec<CommandHook>,
+    is_trial: bool,
     notices: Vec<String>,
 }
 
@@ -96,23 +97,30 @@ impl Extension for Bridge {
     const MAX_CONCURRENCY: u32 = 64;
 
     async fn prepare(&self, host: &Initialize, registry: Registry) -> Result<(), Error> {
-        let Config { servers: entries, names_its_servers, needs_every_server, hooks, mut notices } =
-            Config::deserialize(&host.config).map_err(Error::new)?;
+        let Config {
+            servers: entries,
+            names_its_servers,
+            needs_every_server,
+            hooks,
+            is_trial,
+            mut notices,
+        } = Config::deserialize(&host.config).map_err(Error::new)?;
         let start = async |(name, entry): (String, Entry)| {
             let prefix = if names_its_servers { format!("{name}_") } else { String::new() };
             (name.clone(), Server::start(name, prefix, entry, host, &registry).await)
         };
         let mut servers = Vec::new();
         for (name, started) in join_all(entries.into_iter().map(start)).await {
+            let named = if names_its_servers { format!("{name}: ") } else { String::new() };
             match started {
                 Ok(server) => servers.push(server),
                 // What it wrote as it ended says why, and the host shows that of a sidecar that dies.
                 Err(BridgeError::Ended(how)) if needs_every_server => {
-                    eprintln!("{how}");
+                    eprintln!("{named}{how}");
                     std::process::exit(1)
                 }
                 Err(error) if needs_every_server => {
-                    return Err(Error::new(error.for_extension(&host.plugin_id)));
+                    return Err(Error::new(named + &error.for_extension(&host.plugin_id)));
                 }
                 Err(error) => notices.push(format!(
                     "its server {name} did not start: {}",
@@ -121,7 +129,7 @@ impl Extension for Bridge {
             }
         }
         notices.iter().for_each(|notice| eprintln!("{notice}"));
-        let hooks = Hooks { id: host.plugin_id.clone(), hooks };
+        let hooks = Hooks { id: host.plugin_id.clone(), hooks, is_trial };
         let parts = self.0.get_or_init(|| Arc::new(Parts { servers, hooks, notices }));
         for at in 0..parts.servers.len() {
             let (parts, registry) = (parts.clone(), registry.clone());

@@ -11,6 +11,9 @@ use turnhouse_protocol::{Block, BlockKind, Compaction, EventKind, Message, Model
 
 use crate::{asking::allowances, size::Size};
 
+const TURN_WAS_BLOCKED: &str =
+    "[A guard has kept the last turn from you. Its tools had run, and may have changed files.]";
+
 const SUMMARY_BEFORE: &str = "[A summary of the conversation so far, in place of its messages]";
 const SUMMARY_AFTER: &str = "[A summary of the conversation, in place of its older messages. It \
     includes any work already done on the request above; carry on from there.]";
@@ -104,6 +107,9 @@ impl History {
         self.enter_turn(turn_id);
         match event {
             EventKind::TurnFinished(ending) if ending.was_refused() || ending.was_blocked() => {
+                if ending.was_blocked() && self.has_reply {
+                    self.note = Some(TURN_WAS_BLOCKED.into());
+                }
                 self.withdraw_turn()
             }
             EventKind::TurnFinished(ending) if ending.was_stopped_by_the_gate() => {

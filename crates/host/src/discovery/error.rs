@@ -11,8 +11,12 @@ use turnhouse_protocol::extension::HookKind;
 #[derive(Debug, thiserror::Error)]
 pub enum ManifestError {
     #[error(
-        "it has neither extension.json nor any skill, command, agent, hook or MCP server that Turnhouse can use{}",
-        if .0.is_empty() { String::new() } else { format!(". What it has cannot work here: {}", .0.join("; ")) }
+        "{}",
+        if .0.is_empty() {
+            "it has neither extension.json nor any skill, command, agent, hook or MCP server; if one of its folders has, name that with --subdir".to_owned()
+        } else {
+            format!("nothing that it has can work here: {}", .0.join("; "))
+        }
     )]
     Empty(Vec<String>),
     #[error(transparent)]

@@ -19,6 +19,13 @@ pub fn current(home: &Home, id: &str) -> Option<PathBuf> {
 
 /// Finishes an update or a rollback to `grant`. A link that the user has pointed elsewhere is left alone.
 pub fn settle(home: &Home, id: &str, grant: &Grant) -> io::Result<()> {
+    // A link with a whole path leads nowhere once its home has been restored in another place.
+    if let Some(link) = grant.link.as_ref().filter(|_| !home.extension(id).exists())
+        && current(home, id).as_ref() == Some(link)
+        && let Ok(folder) = kept_at(home, id, link).canonicalize()
+    {
+        return point(home, id, &folder);
+    }
     let replaced = grant.previous.as_ref().and_then(|previous| previous.link.as_ref());
     match grant.link.as_ref().zip(replaced) {
         Some((new, old)) if !home.is_trial() && current(home, id).as_ref() == Some(old) => {
@@ -26,6 +33,11 @@ pub fn settle(home: &Home, id: &str, grant: &Grant) -> io::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Where this home keeps the version that `link` was made for.
+pub fn kept_at(home: &Home, id: &str, link: &Path) -> PathBuf {
+    home.versions().join(id).join(link.file_name().unwrap_or_default())
 }
 
 /// Makes the extension's entry a link to `target`, in one step.

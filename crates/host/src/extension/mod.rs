@@ -89,10 +89,13 @@ impl Extension {
     pub(crate) fn brought_by(&self, client: &Environment, grant: &Grant) -> Environment {
         let relevant = variables::relevant(client, &self.id, &grant.access.secrets);
         let kept = self.client_env.lock();
-        let usual = |name: &str| kept.get(name).or_else(|| self.context.environment.get(name));
+        // A client that sends none has the daemon's, which a reload overrides.
+        let is_usual = |name, value| {
+            [&*kept, &self.context.environment].iter().any(|it| it.get(name) == Some(value))
+        };
         relevant
             .iter()
-            .filter(|(name, value)| !value.is_empty() && usual(name) != Some(value))
+            .filter(|(name, value)| !value.is_empty() && !is_usual(*name, *value))
             .collect()
     }
 

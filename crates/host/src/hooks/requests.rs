@@ -1,6 +1,9 @@
 //! The hooks that see a request before it leaves for a model.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -77,7 +80,10 @@ impl RequestGuards {
         let mut known = HashMap::new();
         for (key, part, text) in self.new_texts(request, &key_of, &mut known) {
             let replacement = ask(&guards, model, part, text, scope).await?;
-            self.remember(key, replacement.clone());
+            // An optional guard that gave no answer has to see the text again.
+            if !guards.iter().any(Subscriber::was_passed_over) {
+                self.remember(key, replacement.clone());
+            }
             known.insert(key, replacement);
         }
         if known.values().all(Option::is_none) {
@@ -102,15 +108,13 @@ impl RequestGuards {
         key_of: &dyn Fn(&str, &str) -> Key,
         known: &mut HashMap<Key, Replacement>,
     ) -> Vec<(Key, &'static str, String)> {
-        let mut new = Vec::<(Key, _, String)>::new();
+        let (mut new, mut listed) = (Vec::new(), HashSet::new());
         let mut sort = |part, text: &str, is_newest: bool| {
             let key = key_of(part, text);
             let remembered = self.verdicts.lock().0.get(&key).filter(|_| !is_newest).cloned();
             match remembered {
                 Some(replacement) => drop(known.insert(key, replacement)),
-                None if new.iter().all(|(other, ..)| *other != key) => {
-                    new.push((key, part, text.to_owned()))
-                }
+                None if listed.insert(key) => new.push((key, part, text.to_owned())),
                 None => {}
             }
             None

@@ -1,6 +1,12 @@
 //! Asking one extension's hook, and what follows if it fails.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::time::timeout;
 use tracing::{Instrument, debug_span};
@@ -53,6 +59,7 @@ impl Subscriptions {
             registry: &self.registry,
             gate: &self.gate,
             settings: &self.settings,
+            was_passed_over: false.into(),
         });
         Ok(subscribers.collect())
     }
@@ -66,9 +73,15 @@ pub(crate) struct Subscriber<'a> {
     registry: &'a Registry,
     gate: &'a Gate,
     settings: &'a LiveSettings,
+    was_passed_over: AtomicBool,
 }
 
 impl Subscriber<'_> {
+    /// Whether `consult` has gone on without its answer.
+    pub(super) fn was_passed_over(&self) -> bool {
+        self.was_passed_over.load(Ordering::Relaxed)
+    }
+
     pub(super) fn may_replace_output(&self) -> bool {
         self.grant.access.permissions.contains(permission::TRANSFORM_OUTPUT)
     }
@@ -87,7 +100,9 @@ impl Subscriber<'_> {
         let id = &self.id;
         let fails_closed = permission::is_guard(event.kind) && !self.is_optional();
         let span = debug_span!("hook", sidecar = id, kind = %event.kind);
-        match self.recorded_action(event, fails_closed).instrument(span).await {
+        let answer = self.recorded_action(event, fails_closed).instrument(span).await;
+        self.was_passed_over.fetch_or(answer.is_err(), Ordering::Relaxed);
+        match answer {
             Ok(action) => Ok(action),
             // The user switched it off, and needs no notice of that.
             Err(HostError::Refused(Refusal::Disabled { .. })) if !fails_closed => {

@@ -121,6 +121,7 @@ pub(super) fn prepare(
         ("names_its_servers", (servers.len() > 1).into()),
         ("needs_every_server", (is_alone || home.is_trial()).into()),
         ("hooks", json!(manifest.contents.hooks)),
+        ("is_trial", home.is_trial().into()),
         ("notices", notices.into()),
     ];
     greeting.config = config.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();

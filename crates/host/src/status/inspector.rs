@@ -49,7 +49,7 @@ impl Inspector {
             return Err(HostError::NoExtension(id.to_owned()));
         }
         let trusted = self.registry.trusted(id, None, scope).ok();
-        if start && let Some(trusted) = &trusted {
+        if start && let Some(trusted) = trusted.as_ref().filter(|it| it.has_a_process()) {
             // A failure shows below, as `last_failure`.
             let _ = trusted.registration(scope).await;
         }

@@ -9,9 +9,10 @@ use turnhouse_protocol::api::{Environment, Reloaded, Unavailable};
 
 use super::inspector::Inspector;
 use crate::{
-    error::HostError,
+    discovery::Origin,
+    error::{Fault, HostError},
     supervisor::{
-        registry::{Registry, is_needed_by_every_turn},
+        registry::{Registry, has_a_process, is_needed_by_every_turn},
         scope::Scope,
         task::{State, Supervisor},
     },
@@ -50,6 +51,20 @@ impl Reloader {
         Ok(reloaded)
     }
 
+    pub(crate) fn fill_in_variables(&self, env: &Environment) {
+        let Ok(trust) = self.gate.trust() else { return };
+        for (id, grant) in &trust.grants {
+            let (extension, _) = self.registry.supervised(id);
+            if extension.origin() == Origin::Config {
+                let known = extension.environment(grant, &Environment::default());
+                let offered = variables::relevant(env, id, &grant.access.secrets);
+                extension.add_client_env(
+                    &offered.iter().filter(|(name, _)| known.get(name).is_none()).collect(),
+                );
+            }
+        }
+    }
+
     /// `is_named` says that the user asked for this extension, and not for all. It is then started
     /// even if nothing needs it yet, and it is an error if it is disabled.
     async fn reload_one(
@@ -76,15 +91,16 @@ impl Reloader {
         }
 
         supervisors.retain(|supervisor| !matches!(supervisor.state(), State::Stopped));
-        // One that is only text asks for no permission.
-        let has_a_process = grant.as_ref().is_none_or(|grant| !grant.access.permissions.is_empty());
-        let should_run =
-            is_named && has_a_process || grant.as_ref().is_some_and(is_needed_by_every_turn);
+        let should_run = is_named && has_a_process(grant.as_ref())
+            || grant.as_ref().is_some_and(is_needed_by_every_turn);
         if supervisors.is_empty() && should_run {
             supervisors.push(self.registry.trusted(id, None, Scope::NONE)?.supervisor);
         }
         for started in join_all(supervisors.iter().map(Supervisor::reload)).await {
-            started?;
+            match started {
+                Ok(_) | Err(HostError::Sidecar { fault: Fault::OnlyText, .. }) => {}
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }

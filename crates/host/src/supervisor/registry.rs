@@ -191,6 +191,10 @@ pub(crate) struct TrustedExtension {
 }
 
 impl TrustedExtension {
+    pub(crate) fn has_a_process(&self) -> bool {
+        has_a_process(self.grant.as_ref())
+    }
+
     /// What the extension last registered, if that was under the grant that it has now.
     pub(crate) fn known_registration(&self) -> Option<Arc<Registration>> {
         self.supervisor.registration_under(self.grant.as_ref())
@@ -255,4 +259,9 @@ pub(crate) fn is_needed_by_every_turn(grant: &Grant) -> bool {
     let has_work =
         grant.access.permissions.contains(REGISTER_TOOLS) || !grant.access.hooks.is_empty();
     has_work && !runs_per_workspace(grant)
+}
+
+/// One that is only text asks for no permission.
+pub(crate) fn has_a_process(grant: Option<&Grant>) -> bool {
+    grant.is_none_or(|grant| !grant.access.texts || !grant.access.permissions.is_empty())
 }

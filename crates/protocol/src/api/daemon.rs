@@ -34,9 +34,12 @@ impl DaemonInfo {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DaemonReload {
-    /// Supplies the variables that MCP servers need and do not have yet.
+    /// Supplies the variables that MCP servers need and do not have yet, for all clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Environment>,
+    /// Extensions' variables for this connection's `extension.*`, `command.*` and `tool.list`, and for nobody else's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_env: Option<Environment>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -7,10 +7,11 @@ use turnhouse_engine::{
     Halt,
     tool::{Call, Delegation, NestedStart, Outcome},
 };
-use turnhouse_gate::ToolPermit;
+use turnhouse_gate::{ToolPermit, trust::is_undigested};
 use turnhouse_home::text;
 use turnhouse_plugin::manifests::SKILL;
 use turnhouse_protocol::extension::{ToolOutput, ToolSpec};
+use turnhouse_workspace::Workspace;
 
 use crate::{
     definition::{BuiltIn, Listing, ToolServices},
@@ -78,7 +79,7 @@ impl BuiltIn for Skill {
                 whereabouts(call, found),
                 found.skill.body
             ))),
-            Some(path) => match read_within(&root, &folder.join(path)) {
+            Some(path) => match read_within(&root, &folder.join(path), &call.turn.workspace) {
                 Ok(text) => Outcome::Answered(ToolOutput::new(text)),
                 Err(error) => failed(format!("That file cannot be read: {error}.")),
             },
@@ -129,10 +130,14 @@ async fn read_in_the_project(
 }
 
 /// Follows no link out of `root`. Synaps keeps a plugin's keys in its `config`.
-fn read_within(root: &Path, path: &Path) -> io::Result<String> {
+fn read_within(root: &Path, path: &Path, workspace: &Workspace) -> io::Result<String> {
     let (root, path) = (root.canonicalize()?, path.canonicalize()?);
-    if !path.starts_with(&root) || path == root.join("config") {
-        return Err(io::Error::other("it is not one of the skill's files"));
+    let is_its_own = |it: &&Path| *it != Path::new("config") && !it.iter().any(is_undigested);
+    let relative = path.strip_prefix(&root).ok().filter(is_its_own);
+    if workspace.names_a_secret(
+        relative.ok_or_else(|| io::Error::other("it is not one of the skill's files"))?,
+    ) {
+        return Err(io::Error::other("it is one of the `secret_files`"));
     }
     let text = text::lossy(&text::settings_bytes(&path)?)?;
     if text.contains('\0') {

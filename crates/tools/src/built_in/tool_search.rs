@@ -81,7 +81,7 @@ fn best_matches<'a>(query: &str, tools: &[&'a ToolSpec]) -> Vec<&'a ToolSpec> {
     wanted.sort();
     for word in &wanted {
         let weight = |(name, description): &(HashSet<_>, HashSet<_>)| {
-            NAME_WEIGHT * f64::from(name.contains(word)) + f64::from(description.contains(word))
+            NAME_WEIGHT * f64::from(has(name, word)) + f64::from(has(description, word))
         };
         let having = indexed.iter().filter(|it| weight(it) > 0.0).count().max(1);
         let rarity = (1.0 + tools.len() as f64 / having as f64).ln();
@@ -94,6 +94,11 @@ fn best_matches<'a>(query: &str, tools: &[&'a ToolSpec]) -> Vec<&'a ToolSpec> {
         .take(MAX_FOUND)
         .map(|(_, tool)| tool)
         .collect()
+}
+
+/// Some scripts put no spaces between their words.
+fn has(words: &HashSet<String>, word: &str) -> bool {
+    words.contains(word) || !word.is_ascii() && words.iter().any(|it| it.contains(word))
 }
 
 /// In lower case and in the singular. `listIssues` and `list_issue` have the same.
@@ -117,7 +122,7 @@ mod tests {
         let specs = [
             ("gh_listIssues", "List the issues"),
             ("gh_get_issue", "Get the issue"),
-            ("sky_now", "Get the weather"),
+            ("sky_now", "Get the weather, 查询天气预报"),
         ]
         .map(|(name, description)| ToolSpec::new(name, description, ().into()));
         let found = |query| {
@@ -126,6 +131,7 @@ mod tests {
         assert_eq!(found("weather today"), ["sky_now"]);
         assert_eq!(found("list issue"), ["gh_listIssues", "gh_get_issue"]);
         assert_eq!(found("gh_get_issue"), ["gh_get_issue"]);
+        assert_eq!(found("天气"), ["sky_now"]);
         assert!(found("pizza").is_empty());
     }
 }

@@ -117,11 +117,15 @@ pub(crate) fn idle_filters(home: &Home, id: &str, manifest: &Manifest) -> Vec<St
         .collect()
 }
 
-fn describe(CommandHook { point, matcher, command, args, .. }: &CommandHook) -> String {
+fn describe(CommandHook { point, matcher, condition, command, args, .. }: &CommandHook) -> String {
     let matcher = matcher.as_ref().map(|it| format!(" for {it}")).unwrap_or_default();
-    format!("{point:?}{matcher}: {command} {}", args.as_deref().unwrap_or_default().join(" "))
-        .trim()
-        .to_owned()
+    let condition = condition.as_ref().map(|it| format!(" if {it}")).unwrap_or_default();
+    format!(
+        "{point:?}{matcher}{condition}: {command} {}",
+        args.as_deref().unwrap_or_default().join(" ")
+    )
+    .trim()
+    .to_owned()
 }
 
 /// Gives each caveat once, with all the agents that it holds for.

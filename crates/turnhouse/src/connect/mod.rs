@@ -53,7 +53,7 @@ pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
 /// Has the daemon read config.toml again. If it cannot follow all of it, this gives the reason.
 pub(crate) async fn reload_config(client: &Client) -> Option<String> {
     let mut reload = DaemonReload::default();
-    reload.env = Some(Environment::current());
+    reload.own_env = Some(Environment::current());
     match client.call(&reload).await {
         Ok(reloaded) if reloaded.needs_restart.is_empty() => None,
         Ok(reloaded) => {

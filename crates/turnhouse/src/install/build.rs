@@ -24,7 +24,7 @@ use turnhouse_host::{
 use turnhouse_plugin::variables;
 use turnhouse_process::{Program, Stdio, Tail, find_program, installation, sandbox::Policy};
 use turnhouse_protocol::api::Environment;
-use turnhouse_workspace::{registry_hosts, registry_variables};
+use turnhouse_workspace::{has_a_login, registry_hosts, registry_variables};
 
 use super::InstallError;
 use crate::failure::Failure;
@@ -307,10 +307,11 @@ fn readable(home: &Home, command: &str, args: &[String], folder: &Path) -> Vec<P
         .flat_map(|it| installation(it, &[], folder))
         .chain(installation(command, args, folder));
     // Cargo looks for its config in the folders above, and stops if it finds one that it cannot read.
-    let of_rust = [
-        users_folder("RUSTUP_HOME", ".rustup"),
-        users_folder("CARGO_HOME", ".cargo").join("config.toml"),
-    ];
+    let cargo_config = users_folder("CARGO_HOME", ".cargo").join("config.toml");
+    let is_harmless = text::read_settings(&cargo_config).is_ok_and(|it| !has_a_login(&it));
+    let of_rust = [users_folder("RUSTUP_HOME", ".rustup")]
+        .into_iter()
+        .chain(is_harmless.then_some(cargo_config));
     let named =
         ["PIP_FIND_LINKS", "PIP_INDEX_URL", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
             .map(|name| env::var(name).unwrap_or_default());

@@ -53,7 +53,9 @@ pub(crate) enum InstallError {
         "its build needs the program `{0}`, which is not on the PATH; install that, or pass --no-build"
     )]
     NoBuilder(String),
-    #[error("its build failed at `{step}`, with {how}. The end of its output:\n{output}")]
+    #[error(
+        "its build failed at `{step}`, with {how}; --no-build would take its files as they are. The end of its output:\n{output}"
+    )]
     Build { step: String, how: String, output: String },
     #[error("its build changed what it runs or asks for, which is not what you agreed to")]
     ChangedByBuild,

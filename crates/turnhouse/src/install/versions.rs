@@ -18,7 +18,7 @@ use turnhouse_gate::{
     trust::{Grant, Source},
 };
 use turnhouse_home::{Home, files};
-use turnhouse_host::manifest::versions::{current, point, settle};
+use turnhouse_host::manifest::versions::{current, kept_at, point, settle};
 
 use super::origin::Origin;
 use crate::failure::Failure;
@@ -163,12 +163,10 @@ impl<'a> Versions<'a> {
             it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b".link-"))
         });
         unfinished.iter().for_each(|link| drop(fs::remove_file(link)));
-        let grants = trust
-            .grants
-            .values()
-            .flat_map(|grant| [Some(grant), grant.previous.as_deref()])
-            .flatten();
-        let granted = grants.filter_map(|grant| Some(extensions.join(grant.link.as_ref()?)));
+        let granted = trust.grants.iter().flat_map(|(id, grant)| {
+            let both = [Some(grant), grant.previous.as_deref()].into_iter().flatten();
+            both.filter_map(|grant| Some(kept_at(self.home, id, grant.link.as_ref()?)))
+        });
         let folders =
             entries.into_iter().chain(granted).filter_map(|path| path.canonicalize().ok());
         let kept = BTreeSet::from_iter(folders.flat_map(|folder| [receipt_of(&folder), folder]));

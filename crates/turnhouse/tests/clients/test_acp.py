@@ -301,7 +301,10 @@ def test_the_editors_mcp_server_runs_only_after_consent_and_only_for_it(house, l
     assert "all-things" not in str(house.audit("spawn"))
     assert ask(["allow_always"]).text() == ask([]).text() == "Echo: hi"
     assert "sesame" not in (house.home / "config.toml").read_text() + str(declined.questions)
-    assert "Echo" not in house.connect().results(echo)[0]
+    client = house.connect()
+    for named in ([], ["all-things"]):
+        session = client.session(SCRIPT, approval="auto")
+        assert "Echo" not in client.run(session, echo, mcp_servers=named)["text"]
 
 
 def test_an_error_names_its_cause_and_the_session_goes_on(house, editor):

@@ -192,6 +192,19 @@ def test_each_command_supplies_its_own_variable(house):
         assert json.loads(house.cli(*call, env={"GIVEN": value}).stdout)["env"]["TOKEN"] == value
 
 
+def test_a_reload_gives_a_variable_to_clients_that_bring_none(house):
+    def token():
+        return json.loads(house.connect().results("tool odd_env {}")[0])["env"]["TOKEN"]
+
+    grant(house, "odd", awkward(env={"TOKEN": "${GIVEN}"}), env={"GIVEN": "first"})
+    house.cli("stop")
+    house.connect().call("daemon.reload", env={"GIVEN": "supplied"})
+    assert token() == "supplied"
+    house.cli("restart", env={"GIVEN": "the daemon's"})
+    house.cli("ext", "reload", "odd", env={"GIVEN": "rotated"})
+    assert token() == "rotated"
+
+
 def test_a_tool_that_a_call_adds_is_there_in_the_next_round(house):
     grant(house, "odd", awkward())
     before = tools_of(house, "odd")

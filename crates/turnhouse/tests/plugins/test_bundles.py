@@ -121,9 +121,25 @@ def test_a_hook_cannot_approve_a_call(house):
     assert house.connect().tool(*shell("touch ran"))["is_error"]
 
 
-def test_a_hook_that_cannot_run_is_found_at_install(house):
-    files = {"hooks/hooks.json": hooks(PreToolUse=("Bash", "no-such-program"))}
-    assert "no-such-program: command not found" in install(house, files, code=1)
+@pytest.mark.parametrize(
+    ("event", "hook", "why"),
+    [
+        ("PreToolUse", ("Bash", "no-such-program"), "command not found"),
+        ("PreToolUse", ("mcp__.*", "python3 ${CLAUDE_PLUGIN_ROOT}/gone.py"), "can't open file"),
+        ("PreToolUse", ("Bash", "if then"), "syntax error"),
+        ("PostToolUse", ("Write", "no-such-program"), "command not found"),
+    ],
+)
+def test_a_hook_that_cannot_run_is_found_at_install(house, event, hook, why):
+    assert why in install(house, {"hooks/hooks.json": hooks(**{event: hook})}, code=1)
+
+
+@pytest.mark.parametrize("matcher", ["Bash", "Write|Edit"])
+def test_a_guard_sees_a_deletion_as_the_calls_that_it_knows(house, matcher):
+    with_hooks(house, PreToolUse=(matcher, "if grep -q keep; then exit 2; fi"))
+    write(house.work, {"keep": "", "other": ""})
+    house.connect().results(script([("delete", {"path": name}) for name in ("keep", "other")]))
+    assert [path.name for path in house.work.iterdir()] == ["keep"]
 
 
 def test_hooks_add_to_a_session_a_prompt_and_a_result(house, narrow):
@@ -183,6 +199,7 @@ def mcpb(house, **fields):
 def test_an_mcpb_file_takes_the_users_settings(house):
     bundle = mcpb(house)
     assert "folders" in house.cli("ext", "install", bundle, "--yes").stderr.partition("warning")[2]
+    assert "has folders" in house.cli("ext", "install", bundle, "--config", "a=1", code=2).stderr
     shown = house.cli("ext", "install", bundle, "--yes", "--config", 'folders=["."]').stderr
     assert f"read {house.work}" in shown and "DESK_TOKEN" in shown
     call = ["run", "-m", SCRIPT, "--approval", "auto", script(("desk_tell", {}))]

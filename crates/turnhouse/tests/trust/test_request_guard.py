@@ -58,6 +58,7 @@ def test_a_blocked_request_is_never_sent_and_the_session_goes_on(house, narrow, 
         error = client.run(session, prompt)["error"]
         assert (error["code"], error["detail"]) == ("blocked", "it has a secret (GitHub token)")
     assert client.run(session, "hi")["status"] == "completed"
+    assert "may have changed files" in json.dumps(narrow.requests()[-1])
     assert "secret-guard" in house.cli("run", "-m", NARROW, KEY, code=3).stderr
     assert KEY not in json.dumps(narrow.requests()) + str(house.audit())
 
@@ -68,6 +69,23 @@ def test_the_guard_takes_patterns_and_can_spare_a_model(house, narrow, guarded):
         client.once(model, "Mine is ACME-12.")
     sent = [request["messages"][0]["content"] for request in narrow.requests()]
     assert sent == ["Mine is [redacted secret].", "Mine is ACME-12."]
+
+
+def test_a_password_is_redacted_and_code_about_one_is_not(house, narrow, guarded):
+    code = "password = read_password(user)\nPASSWORD=$FROM_VAULT"
+    guarded().once(NARROW, f'DB_PASSWORD=Tr0ub4dor&3!\n"password": "hunter"\n{code}')
+    hidden = 'DB_PASSWORD=[redacted password]\n"password": "[redacted password]"\n'
+    assert narrow.requests()[0]["messages"][0]["content"] == hidden + code
+
+
+def test_an_optional_guard_that_failed_sees_the_text_again(house, narrow, watcher):
+    house.configure("[extensions.guard]\noptional = true")
+    watcher.tell("before_request", {"fail": {"error": "a bug"}})
+    client = house.connect()
+    session = client.once(NARROW, "one")["session_id"]
+    watcher.tell("before_request", {"action": "replace", "output": "hidden"})
+    client.run(session, "two")
+    assert [it["messages"][0]["content"] for it in narrow.requests()] == ["one", "hidden"]
 
 
 def test_a_guard_is_shown_the_model_and_only_what_is_new(house, watcher):

@@ -123,6 +123,16 @@ fn is_a_tools(variable: &str) -> bool {
     VARIABLE_PREFIXES.iter().any(|start| variable.to_lowercase().starts_with(start))
 }
 
+/// Whether a package manager's config has a login, even in a comment.
+pub fn has_a_login(config: &str) -> bool {
+    let sets_one = |line: &str| {
+        line.rsplit_once('=').is_some_and(|(keys, value)| {
+            looks_secret(keys.trim()) && !value.trim().starts_with('[')
+        })
+    };
+    config.lines().any(sets_one) || without_logins(config) != config
+}
+
 /// Also without its comments, and without a proxy, which the sandbox could not reach.
 fn without_secrets(config: &str) -> String {
     let is_kept = |line: &&str| {

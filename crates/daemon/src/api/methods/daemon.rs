@@ -53,10 +53,14 @@ async fn reload(
     params: DaemonReload,
     caller: Caller,
 ) -> Result<ConfigReloaded, ApiError> {
-    if let Some(env) = params.env {
+    if let Some(env) = params.own_env {
         caller.env.store(Some(env.into()));
     }
-    Ok(daemon.reload_config()?)
+    let reloaded = daemon.reload_config();
+    if let Some(env) = &params.env {
+        daemon.host.fill_in_variables(env);
+    }
+    Ok(reloaded?)
 }
 
 fn info() -> DaemonInfo {

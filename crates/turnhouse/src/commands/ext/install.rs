@@ -124,10 +124,9 @@ async fn list_parts(
     let mut parts = Parts::of(home, id, folder, &manifest);
     if build.is_empty() {
         build::mark_programs(folder, &manifest);
-        parts.unsupported.extend(
-            missing_program(folder, &manifest)
-                .map(|it| format!("it needs the program `{it}`, which is not here")),
-        );
+        parts.unsupported.extend(missing_program(folder, &manifest).map(|it| {
+            format!("it cannot be installed without the program `{it}`, which is not here")
+        }));
     }
     let lines = parts.lines(None).into_iter().chain(grant::describe_servers(&manifest));
     let lines = lines.chain(build.steps().map(|step| ("builds", step))).chain(parts.left_out());
@@ -172,6 +171,7 @@ impl Installation<'_> {
         if !digest.is_empty() && unless == Some(&digest) {
             return Ok(None);
         }
+        self.check_config(&manifest)?;
         self.allow_chosen_paths(&manifest)?;
         let source = Source::Folder(folder);
         let mut proposal =
@@ -201,6 +201,18 @@ impl Installation<'_> {
                 .switch_to(id, folder, &Receipt { origin, source, digest, skips_build }, grant)
                 .await?,
         ))
+    }
+
+    /// A bundle is sent only the settings that it declares.
+    fn check_config(&self, manifest: &Manifest) -> Result<(), Failure> {
+        let declared = Vec::from_iter(manifest.contents.settings.iter().map(|it| &*it.key));
+        match self.config.keys().find(|key| !declared.contains(&key.as_str())) {
+            Some(key) if manifest.runs != Runs::Program => {
+                let others = if declared.is_empty() { "none".into() } else { declared.join(", ") };
+                Err(Failure::Usage(format!("it has no setting `{key}`; it has {others}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A bundle's setting that is a path is of no use unless its sandbox has that path.
@@ -355,8 +367,15 @@ async fn pin_what_was_built(
     grant: &mut Grant,
 ) -> Result<(), Failure> {
     let built = Manifest::read(folder, id).map_err(invalid(id))?;
-    let what_runs =
-        |it: &Manifest| (it.programs(), it.servers(), it.contents.hooks.clone(), it.access.clone());
+    let what_runs = |it: &Manifest| {
+        (
+            it.programs(),
+            it.servers(),
+            it.contents.hooks.clone(),
+            it.contents.texts.clone(),
+            it.access.clone(),
+        )
+    };
     if what_runs(&built) != what_runs(shown) {
         return Err(InstallError::ChangedByBuild.into());
     }

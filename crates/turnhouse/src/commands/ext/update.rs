@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use turnhouse_daemon::Records;
 use turnhouse_gate::{
-    Gate,
+    Candidate, Gate,
     audit::Role,
     trust::{self, Pin},
 };
@@ -103,7 +103,8 @@ async fn update_one(
         Receipt::of(home, id).ok_or_else(unknown)?;
     origin.revision = args.revision.clone().or(origin.revision);
     let mut options = args.options.clone();
-    let is_plain = args.revision.is_none() && !options.widens();
+    let is_whole = gate.check_files(id, &Candidate::default()).await.is_ok();
+    let is_plain = is_whole && args.revision.is_none() && !options.widens();
     if let Some(old) = gate.trust()?.grants.get(id).filter(|_| !options.fresh) {
         options.no_sandbox |= old.no_sandbox;
         options.unpinned |= old.digest == Pin::Unpinned;

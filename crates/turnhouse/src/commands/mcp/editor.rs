@@ -14,6 +14,7 @@ use turnhouse_host::{
     manifest,
     mcp::{McpServer, names_a_secret},
 };
+use turnhouse_protocol::api::{DaemonReload, ExtensionGet};
 
 use super::{
     configured,
@@ -24,10 +25,7 @@ use super::{
 };
 use crate::{
     bundled,
-    commands::{
-        ext,
-        grant::{GrantOptions, Review, Source},
-    },
+    commands::grant::{GrantOptions, Review, Source},
     connect,
     failure::Failure,
 };
@@ -109,5 +107,12 @@ async fn give(
     })?;
     let client = connect::client(&home).await?;
     Records::open(&home, bundled::NAMES, Role::Command)?.gate.grant(&id, grant).await?;
-    ext::start(&client, &id, variables.into_iter().collect()).await
+    // Started for this client alone, so that no other is lent the editor's secrets.
+    let mut reload = DaemonReload::default();
+    reload.own_env = Some(variables.into_iter().collect());
+    client.call(&reload).await?;
+    let mut started = ExtensionGet::new(id);
+    started.start = true;
+    let details = client.call(&started).await?;
+    details.info.error.map_or(Ok(()), |why| Err(Failure::Usage(why)))
 }

@@ -30,6 +30,10 @@ SHAPES = {
     "password in a URL": r"://[^\s:/@]{0,256}:(?![$<{*])([^\s/@]{3,256})@",
     "bearer token": r"(?i)\bauthorization['\"]?\s{0,4}[:=]\s{0,4}['\"]?(?:bearer|basic) "
     r"([\w.+/=~-]{16,})",
+    # In quotes, or as a shell or a .env file sets it.
+    "password": r"""(?i:passw(?:or)?d)['"]?[ \t]{0,4}[:=][ \t]{0,4}['"]"""
+    r"""(?![$<{*\[])([^\s'"]{6,256})['"]"""
+    r"""|PASSW(?:OR)?D=(?![$<{*\['"])(\S{6,256})""",
     # A value with no digit is far more often a name in a program.
     "secret": r"(?i)(?:secret|token|passw(?:or)?d|(?:api|access|secret|private)[_-]?key)"
     r"['\"]?[ \t]{0,4}[:=][ \t]{0,4}['\"]?(?=[\w+/=-]{0,256}\d)([\w+/=-]{16,}+)(?![.(\[])",
