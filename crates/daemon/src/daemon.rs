@@ -81,9 +81,11 @@ impl Daemon {
             host.clone(),
             providers,
             policy,
-            home.scratch(),
+            home,
             shells.clone(),
         ));
+        engine.set_capture(config.audit.capture);
+        gate.note_config(config.parts());
         let in_force = ConfigInForce {
             config: config.clone(),
             gate: gate.clone(),
@@ -93,6 +95,7 @@ impl Daemon {
         let sessions = Arc::new(Sessions::new(
             home.clone(),
             store.clone(),
+            gate.clone(),
             host.clone(),
             shells,
             Arc::new(in_force),
@@ -156,8 +159,9 @@ impl Daemon {
         &self,
         project: &Path,
         addition: &Addition<'_>,
+        actor: &str,
     ) -> Result<(), ConfigError> {
-        add_to_project(&self.home, project, addition)?;
+        add_to_project(&self.home, project, addition, actor)?;
         self.reload_config().map(drop)
     }
 
@@ -167,6 +171,8 @@ impl Daemon {
         self.logging.set_level(config.daemon.log_level);
         self.host.reconfigure(config.for_host());
         self.engine.set_policy(config.tool_policy());
+        self.engine.set_capture(config.audit.capture);
+        self.gate.note_config(config.parts());
         self.undo.set_limits(config.undo);
         services.agents.set_limits(config.agents);
         services.script_limits.store(config.code.into());

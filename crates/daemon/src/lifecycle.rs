@@ -92,6 +92,7 @@ pub async fn run(
         let reloads = async {
             while hangups.recv().await.is_some() {
                 reload(&daemon);
+                daemon.gate.record_edits().await;
             }
         };
         tokio::join!(
@@ -135,6 +136,7 @@ fn load_config(home: &Home) -> Result<(Config, Option<ConfigError>), ConfigError
 async fn recover(daemon: &Daemon) -> Option<Deletion> {
     // The first write restores the audit log's end, and closes its open intents.
     let _ = daemon.gate.flush(Durability::Written).await;
+    daemon.gate.record_edits().await;
     if let Err(error) = daemon.turns.recover().await {
         tracing::error!(%error, "cannot end the turns that the last daemon left open");
     }

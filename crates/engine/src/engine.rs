@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use turnhouse_gate::{Gate, audit::Intent};
-use turnhouse_home::Durability;
+use turnhouse_home::{Durability, Home};
 use turnhouse_host::{Answer, Host, HostError, Scope, ShownTools};
 use turnhouse_protocol::{
     EventKind,
@@ -27,7 +27,7 @@ use crate::{
     history::History,
     journal::Journal,
     ledger::{Closing, Ledger},
-    model::{GatedProviders, ModelCaller, Outgoing, Providers},
+    model::{GatedProviders, ModelCaller, Outgoing, Providers, Witness},
     running::{RunningTurn, Surroundings},
     spec::{Model, TurnSpec},
     stop::Stop,
@@ -60,16 +60,21 @@ impl Engine {
         host: Arc<Host>,
         providers: impl Providers + 'static,
         policy: ToolPolicy,
-        scratch: PathBuf,
+        home: &Home,
         shells: Arc<ShellSessions>,
     ) -> Self {
         Self {
             host: host.clone(),
-            providers: GatedProviders { gate, host, providers: Box::new(providers) },
+            providers: GatedProviders {
+                gate,
+                host,
+                providers: Box::new(providers),
+                witness: Witness::new(home),
+            },
             policy: ArcSwap::from_pointee(policy),
             health: Health::default(),
             rejections: Rejections::default(),
-            scratch,
+            scratch: home.scratch(),
             shells,
             interrupt: CancellationToken::new(),
         }
@@ -78,6 +83,11 @@ impl Engine {
     /// It holds from each turn's next tool call.
     pub fn set_policy(&self, policy: ToolPolicy) {
         self.policy.store(policy.into());
+    }
+
+    /// Whether a copy is kept of each request from now on.
+    pub fn set_capture(&self, is_on: bool) {
+        self.providers.witness.captures.store(is_on, std::sync::atomic::Ordering::Relaxed);
     }
 
     pub fn health(&self) -> &Health {
@@ -126,12 +136,13 @@ impl Engine {
     pub async fn stream(
         &self,
         model: &Model,
-        asked: ModelStream,
+        (asked, client): (ModelStream, String),
         budget: &Budget,
         show: impl Fn(EventKind) + Clone + Send + 'static,
     ) -> ModelEnding {
         let mut ending = ModelEnding::default();
-        let answered = self.interrupt.run_until_cancelled(self.call(model, asked, budget, show));
+        let answered =
+            self.interrupt.run_until_cancelled(self.call(model, (asked, client), budget, show));
         let answered = answered.await.unwrap_or(Err(HostError::Stopping));
         // The call has happened either way. The log keeps its outcome until that can be written.
         let _ = self.providers.gate.flush(Durability::Written).await;
@@ -189,7 +200,7 @@ impl Engine {
     async fn call(
         &self,
         model: &Model,
-        asked: ModelStream,
+        (asked, client): (ModelStream, String),
         budget: &Budget,
         show: impl Fn(EventKind) + Clone + Send + 'static,
     ) -> Result<Answer, HostError> {
@@ -203,8 +214,9 @@ impl Engine {
             notices.extend(read.await);
             whole.messages.push(message.into());
         }
+        let intent = || Intent::new(&model.id, Some(client.clone()));
         loop {
-            let route = &self.providers.route(model, || Intent::new(&model.id), scope).await?;
+            let route = &self.providers.route(model, intent, scope).await?;
             let mut request = Box::new(whole.clone());
             let wants_tools = !asked.tools.is_empty();
             let losses = adapt::fit(
@@ -218,7 +230,7 @@ impl Engine {
             let show = show.clone();
             let show = Box::new(move |delta| show(request::live_event(delta)));
             let outgoing = Outgoing { model, route, request, tools, losses: losses.kinds, show };
-            let sent = self.providers.send(outgoing, Intent::new(&model.id), budget.stream, scope);
+            let sent = self.providers.send(outgoing, intent(), budget.stream, scope);
             if let Some(mut answer) = sent.await? {
                 answer.reply.notices = [notices, losses.notices, answer.reply.notices].concat();
                 return Ok(answer);

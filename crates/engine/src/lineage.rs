@@ -33,6 +33,7 @@ pub struct Lineage {
 pub struct Family {
     pub root_session_id: SessionId,
     pub root_turn_id: TurnId,
+    pub(crate) client: Option<String>,
     /// How many descendants have been started.
     pub descendants: AtomicUsize,
     /// How many of their calls have been denied.
@@ -49,10 +50,16 @@ impl Family {
 }
 
 impl Lineage {
-    pub(crate) fn root(session_id: SessionId, turn_id: TurnId, allowed: HashSet<String>) -> Self {
+    pub(crate) fn root(
+        session_id: SessionId,
+        turn_id: TurnId,
+        client: Option<String>,
+        allowed: HashSet<String>,
+    ) -> Self {
         let family = Family {
             root_session_id: session_id,
             root_turn_id: turn_id,
+            client,
             denials: AtomicUsize::new(0),
             descendants: AtomicUsize::new(0),
             totals: Arc::default(),

@@ -48,7 +48,12 @@ impl RunningTurn {
     ) -> Result<Self, TurnError> {
         let lineage = match &spec.parent {
             Some(lineage) => lineage.clone(),
-            None => Lineage::root(spec.session_id.clone(), spec.turn_id.clone(), allowed),
+            None => Lineage::root(
+                spec.session_id.clone(),
+                spec.turn_id.clone(),
+                spec.client.clone(),
+                allowed,
+            ),
         };
         let family = &lineage.family;
         let author = Author {

@@ -30,6 +30,8 @@ pub struct TurnSpec {
     pub output_schema: Option<OutputSchema>,
     pub budget: Budget,
     pub cancel: CancellationToken,
+    /// The one that started it, as the audit log has it.
+    pub client: Option<String>,
     /// None for a turn that a client started.
     pub parent: Option<Lineage>,
 }

@@ -9,11 +9,12 @@ use crate::{
     audit::{
         log::Log,
         record::{
-            Decision, HookRef, HookStep, Intent, IntentOutcome, OutcomeKind, Record, ToolRecord,
-            TrustAction,
+            Decision, Deleted, HookRef, HookStep, Intent, IntentOutcome, OutcomeKind, Record,
+            ToolRecord, TrustAction, this_user,
         },
     },
     clock,
+    edits::{Parts, Unrecorded, Watched},
     error::{ChangeError, Recorded, Refusal},
     permit::{Action, CallPermit, Cleared, Operation, RequestPermit, SpawnPermit},
     step::Step,
@@ -33,7 +34,8 @@ use crate::{
 /// - It fails closed: if a file that a permit depends on cannot be used, there is no permit.
 /// - Each provider call that it admits gets exactly one outcome in the log, even after a crash.
 pub struct Gate {
-    home: Home,
+    pub(crate) home: Home,
+    pub(crate) unrecorded: Unrecorded,
     pub(crate) log: Log,
     bundled: &'static [&'static str],
     trust: TrustCache,
@@ -56,6 +58,7 @@ impl Gate {
     pub fn new(home: &Home, bundled: &'static [&'static str], log: Log) -> Self {
         Self {
             home: home.clone(),
+            unrecorded: Unrecorded::default(),
             log,
             bundled,
             trust: TrustCache::default(),
@@ -163,6 +166,7 @@ impl Gate {
         call: Intent,
         step: Option<&dyn Step>,
     ) -> Result<CallPermit, Refusal> {
+        self.record_edits().await;
         if let Err(refusal) = self.check(&call.plugin_id, Some(&call.provider_id)) {
             self.record_blocked(call, refusal.code()).await;
             return Err(refusal);
@@ -221,8 +225,15 @@ impl Gate {
         self.record(event.record(plugin, action), Durability::Written).await
     }
 
+    /// Records what `actor` has deleted. That may be to free the disk, so it stands even if this fails.
+    pub async fn record_deletion(&self, what: Deleted, actor: &str) {
+        let _ =
+            self.record(Record::Deletion { what, actor: actor.into() }, Durability::Synced).await;
+    }
+
     /// Records a provider call that was refused before it came to `admit`.
     pub async fn record_blocked(&self, call: Intent, why: ErrorCode) {
+        self.record_edits().await;
         let outcome = IntentOutcome::new(OutcomeKind::Blocked, Some(why));
         // The refusal stands whether or not it can be recorded.
         let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
@@ -329,7 +340,7 @@ impl Gate {
         grant: Grant,
     ) -> Result<(), ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        let mut trust = self.trust_to_change().await?;
         self.record_change(action, Some(id), Some(&grant)).await?;
         trust.grants.insert(id.to_owned(), grant);
         self.save(&trust)
@@ -338,7 +349,7 @@ impl Gate {
     /// Takes an extension's grant away.
     pub async fn revoke(&self, id: &str) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        let mut trust = self.trust_to_change().await?;
         trust.grants.remove(id).ok_or_else(|| ChangeError::NotGranted(id.to_owned()))?;
         self.save(&trust)?;
         Ok(self.record_change(TrustAction::Revoke, Some(id), None).await)
@@ -351,7 +362,7 @@ impl Gate {
         reason: Option<String>,
     ) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        let mut trust = self.trust_to_change().await?;
         trust.disabled.insert(target.to_owned(), Disabled::because(reason));
         self.save(&trust)?;
         Ok(self.record_change(TrustAction::Disable, Some(target), None).await)
@@ -360,7 +371,7 @@ impl Gate {
     /// Enables `target` again, and returns whether it had been disabled.
     pub async fn enable(&self, target: &str) -> Result<bool, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = Arc::unwrap_or_clone(self.trust()?);
+        let mut trust = self.trust_to_change().await?;
         if trust.disabled.remove(target).is_none() {
             return Ok(false);
         }
@@ -392,11 +403,20 @@ impl Gate {
     ) -> Recorded {
         let record = Record::Trust {
             action,
+            actor: this_user(),
+            changed: Vec::new(),
             target: target.map(str::to_owned),
             digest: grant.map(|grant| grant.digest.clone()),
             source: grant.and_then(|grant| grant.source.clone()),
         };
         self.record(record, Durability::Synced).await
+    }
+
+    /// An edit by hand goes on record first, so that it does not pass as part of this change.
+    async fn trust_to_change(&self) -> Result<Trust, Refusal> {
+        let trust = self.trust()?;
+        self.record_changes(Watched::Trust, &Parts::of_trust(&trust)).await;
+        Ok(Arc::unwrap_or_clone(trust))
     }
 
     fn lock_trust(&self) -> Result<fs::File, ChangeError> {
@@ -405,7 +425,10 @@ impl Gate {
     }
 
     fn save(&self, trust: &Trust) -> Result<(), ChangeError> {
-        trust.write(&self.home.trust_file()).map_err(|error| self.trust_unwritable(error))
+        trust.write(&self.home.trust_file()).map_err(|error| self.trust_unwritable(error))?;
+        // If this fails, the change is recorded once more, as one by hand.
+        let _ = Watched::Trust.settle(&self.home, &Parts::of_trust(trust));
+        Ok(())
     }
 
     fn trust_unwritable(&self, source: io::Error) -> ChangeError {

@@ -12,6 +12,7 @@
 
 pub mod audit;
 mod clock;
+mod edits;
 mod egress;
 mod error;
 mod file_state;
@@ -23,6 +24,7 @@ mod tests;
 mod tool_permit;
 pub mod trust;
 
+pub use edits::{Parts, claim_config};
 pub use egress::{Dialer, EgressPermit, Purpose, Traffic};
 pub use error::{ChangeError, Recorded, Refusal};
 pub use gate::{Candidate, Gate};

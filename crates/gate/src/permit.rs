@@ -95,6 +95,7 @@ pub struct CallPermit {
     call: Intent,
     admitted: Instant,
     first_event_ms: Option<u64>,
+    request_id: Option<String>,
     /// The outcome's place in the log's queue, reserved so that `Drop` need not wait for one.
     outcome: Option<ReservedRecord>,
     log: Log,
@@ -102,7 +103,14 @@ pub struct CallPermit {
 
 impl CallPermit {
     pub(crate) fn new(call: Intent, outcome: ReservedRecord, log: Log) -> Self {
-        Self { call, admitted: Instant::now(), first_event_ms: None, outcome: Some(outcome), log }
+        Self {
+            call,
+            admitted: Instant::now(),
+            first_event_ms: None,
+            request_id: None,
+            outcome: Some(outcome),
+            log,
+        }
     }
 
     /// The call that this permit is for.
@@ -120,6 +128,13 @@ impl CallPermit {
     /// Notes when the reply began, for the outcome's `first_event_ms`.
     pub fn saw_first_event(&mut self, at: Instant) {
         self.first_event_ms = Some(self.milliseconds_until(at));
+    }
+
+    /// Notes the provider's own id for the request. Anything that could be more than an id is left out.
+    pub fn saw_request_id(&mut self, id: String) {
+        let is_plain = id.len() <= 128
+            && id.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.:=".contains(&it));
+        self.request_id = is_plain.then_some(id);
     }
 
     /// Records that the provider replied.
@@ -151,7 +166,12 @@ impl CallPermit {
 
     fn record(&self, outcome: IntentOutcome) -> Record {
         let duration_ms = self.milliseconds_until(Instant::now());
-        let outcome = IntentOutcome { duration_ms, first_event_ms: self.first_event_ms, ..outcome };
+        let outcome = IntentOutcome {
+            duration_ms,
+            first_event_ms: self.first_event_ms,
+            request_id: self.request_id.clone(),
+            ..outcome
+        };
         Record::ProviderOutcome { call: self.call.clone(), outcome }
     }
 

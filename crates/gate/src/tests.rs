@@ -55,7 +55,7 @@ fn model(id: &str) -> ModelId {
 }
 
 fn call() -> Intent {
-    Intent::new(&model("acme:one:small"))
+    Intent::new(&model("acme:one:small"), None)
 }
 
 /// Everything that there is a permit for.

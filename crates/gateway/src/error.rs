@@ -37,7 +37,7 @@ pub(crate) enum ApiError {
     Client(#[from] ClientError),
     /// The model's call failed, with what its provider reported of that.
     #[error("{0}{detail}", detail = .0.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default())]
-    Call(TurnError, ErrorData),
+    Call(TurnError, Box<ErrorData>),
 }
 
 impl ApiError {
@@ -104,7 +104,9 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, _) = self.status_and_code();
         let mut response = (status, Json(self.body())).into_response();
-        if let Self::Call(_, ErrorData { retry_after_ms: Some(ms), .. }) = self {
+        if let Self::Call(_, reported) = &self
+            && let Some(ms) = reported.retry_after_ms
+        {
             response.headers_mut().insert(RETRY_AFTER, ms.div_ceil(1000).into());
         }
         // Clients try any 5xx again, which would not mend such a failure as a rejected key.

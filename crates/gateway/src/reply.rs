@@ -176,7 +176,7 @@ async fn next(events: &mut Events) -> Result<ModelEvent, ApiError> {
             if let Some(error) = &ending.error
                 && stop_reason(ending) != StopReason::Refusal =>
         {
-            Err(ApiError::Call(error.clone(), ending.reported.clone().unwrap_or_default()))
+            Err(ApiError::Call(error.clone(), ending.reported.clone().unwrap_or_default().into()))
         }
         event => Ok(event),
     }

@@ -283,6 +283,21 @@ impl Home {
         self.data.join("audit.tree")
     }
 
+    /// The key of the digests that the audit log has of requests.
+    pub fn digest_key(&self) -> PathBuf {
+        self.data.join("digest.key")
+    }
+
+    /// Holds the copies of requests.
+    pub fn capture(&self) -> PathBuf {
+        self.data.join("capture")
+    }
+
+    /// Holds what the audit log knows of trust.json and config.toml.
+    pub fn known(&self) -> PathBuf {
+        self.data.join("known")
+    }
+
     /// Holds the audit log's index, which can be built again.
     pub fn index(&self) -> PathBuf {
         self.data.join("index")

@@ -120,9 +120,11 @@ impl HostError {
                 | Fault::Handshake(_)
                 | Fault::Unpermitted(_) => ErrorCode::SidecarUnavailable,
                 Fault::Died(_) => ErrorCode::SidecarCrashed,
-                Fault::Reported(ErrorData { kind: ErrorKind::ContextOverflow, .. })
-                | Fault::RequestTooLarge(_) => ErrorCode::ContextOverflow,
-                Fault::Reported(ErrorData { kind: ErrorKind::Refused, .. }) => ErrorCode::Refused,
+                Fault::Reported(data) if data.kind == ErrorKind::ContextOverflow => {
+                    ErrorCode::ContextOverflow
+                }
+                Fault::RequestTooLarge(_) => ErrorCode::ContextOverflow,
+                Fault::Reported(data) if data.kind == ErrorKind::Refused => ErrorCode::Refused,
                 Fault::Reported(_) | Fault::Abandoned(_) | Fault::BadReply(_) => {
                     ErrorCode::ProviderError
                 }
@@ -194,9 +196,9 @@ pub enum Fault {
     #[error("ended unexpectedly: {0}")]
     Died(String),
     #[error("reported {}", describe(.0.kind))]
-    Reported(ErrorData),
+    Reported(Box<ErrorData>),
     #[error("reported that the provider gave up on its reply; try again")]
-    Abandoned(ErrorData),
+    Abandoned(Box<ErrorData>),
     #[error("sent a reply that {0}")]
     BadReply(&'static str),
     #[error(

@@ -15,6 +15,7 @@ pub(crate) struct Entry<'a> {
     pub(crate) time: Timestamp,
     event: &'a str,
     pub(crate) session_id: Option<Cow<'a, str>>,
+    pub(crate) call_id: Option<Cow<'a, str>>,
     plugin_id: Option<Cow<'a, str>>,
     provider_id: Option<Cow<'a, str>>,
     model_id: Option<Cow<'a, str>>,

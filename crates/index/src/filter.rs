@@ -15,6 +15,8 @@ pub struct Filter {
     /// The first moment that is left out.
     pub until: Option<Timestamp>,
     pub session: Option<String>,
+    /// The id of one call to a model.
+    pub call: Option<String>,
     /// A model's id, with `*` for any text.
     pub model: Option<String>,
     /// That folder, or one beneath it.

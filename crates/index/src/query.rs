@@ -17,6 +17,8 @@ const OF_ALL: &str = "SELECT position, facet FROM records INDEXED BY by_facet
     WHERE facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3 AND ?4 IS NULL";
 const OF_A_SESSION: &str = "SELECT position, facet FROM records INDEXED BY by_session
     WHERE facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3 AND session = ?4";
+const OF_A_CALL: &str = "SELECT position, facet FROM records INDEXED BY by_call
+    WHERE facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3 AND call = ?4";
 const OF_A_STRETCH: &str = "SELECT position FROM records INDEXED BY by_facet
     WHERE facet = ? AND time >= ? AND time < ? AND position BETWEEN ? AND ?";
 
@@ -97,10 +99,14 @@ fn records(
     facets: &HashMap<u64, Facet>,
     filter: &Filter,
 ) -> rusqlite::Result<Vec<(u64, u64)>> {
+    let (sql, id) = match (&filter.call, &filter.session) {
+        (Some(call), _) => (OF_A_CALL, Some(call)),
+        (None, Some(session)) => (OF_A_SESSION, Some(session)),
+        (None, None) => (OF_ALL, None),
+    };
     let (ids, times) = (json!(Vec::from_iter(facets.keys())).to_string(), filter.times());
-    let mut select = index.prepare(if filter.session.is_some() { OF_A_SESSION } else { OF_ALL })?;
-    let rows = select
-        .query_map(params![ids, times.start, times.end, filter.session], |row| row.try_into());
+    let mut select = index.prepare(sql)?;
+    let rows = select.query_map(params![ids, times.start, times.end, id], |row| row.try_into());
     let mut records = rows?.collect::<rusqlite::Result<Vec<_>>>()?;
     records.sort_unstable();
     Ok(records)

@@ -23,12 +23,13 @@ const TABLES: &str = "
     DROP TABLE IF EXISTS progress; DROP TABLE IF EXISTS facets; DROP TABLE IF EXISTS records; DROP TABLE IF EXISTS tallies;
     CREATE TABLE progress (layout, position, line, unreadable);
     CREATE TABLE facets (id INTEGER PRIMARY KEY, event, model, project);
-    CREATE TABLE records (position INTEGER PRIMARY KEY, time, facet, session);
+    CREATE TABLE records (position INTEGER PRIMARY KEY, time, facet, session, call);
     CREATE TABLE tallies (facet, day, first_position, last_position, first_time, last_time, tally);";
 /// Made after the first rows, which is quicker.
 const INDEXES: &str = "
     CREATE INDEX IF NOT EXISTS by_facet ON records (facet, time);
-    CREATE INDEX IF NOT EXISTS by_session ON records (session);";
+    CREATE INDEX IF NOT EXISTS by_session ON records (session);
+    CREATE INDEX IF NOT EXISTS by_call ON records (call) WHERE call IS NOT NULL;";
 
 /// How far the index has read.
 struct Progress {
@@ -117,14 +118,12 @@ impl Update<'_> {
             self.share_project(session, &mut facet)?;
         }
         let is_an_outcome = facet.event == OUTCOME;
+        let call = entry.call_id.as_ref().filter(|_| facet.model.is_some());
         let facet = self.id_of(facet)?;
         let time = entry.time.as_microsecond();
-        self.index.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?)")?.execute(params![
-            position,
-            time,
-            facet,
-            entry.session_id
-        ])?;
+        self.index
+            .prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?)")?
+            .execute(params![position, time, facet, entry.session_id, call])?;
         if is_an_outcome {
             let new = || Stretch {
                 positions: position..=position,

@@ -37,6 +37,12 @@ impl Error {
         self
     }
 
+    /// Passes on the server's own id for the request.
+    pub fn with_request_id(mut self, id: Option<String>) -> Self {
+        self.data.request_id = id;
+        self
+    }
+
     pub(crate) fn into_remote(self) -> RemoteError {
         let data = serde_json::to_value(self.data).unwrap_or_default();
         RemoteError { data, ..RemoteError::new(RemoteError::SERVER_ERROR, self.message) }

@@ -31,6 +31,7 @@ impl Deletion {
             let own_ids = ids.clone();
             let remove = move || {
                 own_ids.iter().for_each(|id| drop(std::fs::remove_dir_all(home.spill(id))));
+                own_ids.iter().for_each(|id| turnhouse_capture::store::forget(&home, id));
                 if let Err(error) = undo.forget(&own_ids) {
                     tracing::error!(%error, "cannot drop the copies of deleted sessions' files before they expire");
                 }

@@ -22,6 +22,12 @@ pub async fn keep_pruning(sessions: &Arc<Sessions>) {
             let sessions = sessions.clone();
             let _ = tokio::task::spawn_blocking(move || prune_spills(&sessions)).await;
         }
+        if let Some(cutoff) = sessions.config().retention().sessions_days.map(ago) {
+            let home = sessions.home.clone();
+            let _ =
+                tokio::task::spawn_blocking(move || turnhouse_capture::store::prune(&home, cutoff))
+                    .await;
+        }
         let undo = sessions.shells.undo().clone();
         if undo.is_in_use()
             && let Ok(Err(error)) = tokio::task::spawn_blocking(move || undo.prune()).await
@@ -45,7 +51,7 @@ async fn prune_sessions(sessions: &Sessions) -> Result<(), SessionError> {
         if was_used || store.family(&id).await?.iter().any(|id| open.get(id).is_some()) {
             continue;
         }
-        match sessions.delete(&id.as_str().into()).await {
+        match sessions.delete(&id.as_str().into(), "retention").await {
             Ok(deletion) => {
                 tracing::info!(session = id, "deleted as unused");
                 count += 1;

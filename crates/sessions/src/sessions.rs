@@ -4,6 +4,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use turnhouse_engine::{ApprovalAnswer, SessionId, TurnId};
+use turnhouse_gate::{Gate, audit::Deleted};
 use turnhouse_home::Home;
 use turnhouse_host::Host;
 use turnhouse_protocol::{
@@ -36,6 +37,7 @@ const END_HOOKS_AT_ONCE: usize = 8;
 pub struct Sessions {
     pub(crate) home: Home,
     pub(crate) store: Store,
+    gate: Arc<Gate>,
     config: Mutex<Arc<dyn SessionConfig>>,
     /// Wakes the pruning of old sessions.
     pub(crate) reconfigured: Notify,
@@ -51,6 +53,7 @@ impl Sessions {
     pub fn new(
         home: Home,
         store: Store,
+        gate: Arc<Gate>,
         host: Arc<Host>,
         shells: Arc<ShellSessions>,
         config: Arc<dyn SessionConfig>,
@@ -59,6 +62,7 @@ impl Sessions {
             home,
             open: OpenSessions::new(store.clone()),
             store,
+            gate,
             config: config.into(),
             reconfigured: Notify::new(),
             environments: Environments::default(),
@@ -159,7 +163,7 @@ impl Sessions {
     }
 
     /// Deletes the session and those of its child agents, all or none.
-    pub async fn delete(&self, id: &SessionId) -> Result<Deletion, SessionError> {
+    pub async fn delete(&self, id: &SessionId, actor: &str) -> Result<Deletion, SessionError> {
         let ids = self.store.family(id).await?;
         let family: Vec<_> = ids.iter().map(|id| self.session(&id.as_str().into())).collect();
         // Freezing checks this too. Here it saves reading their transcripts.
@@ -183,6 +187,10 @@ impl Sessions {
             self.environments.remove(id);
             self.end_hooks.forget(id);
         }
+        let record = |id: &String| {
+            self.gate.record_deletion(Deleted::Session { session_id: id.clone() }, actor)
+        };
+        futures_util::future::join_all(ids.iter().map(record)).await;
         Ok(self.deletion(ids, ends))
     }
 

@@ -49,6 +49,16 @@ pub(crate) enum Failure {
         "the audit log ends at record {newest}, so it has lost record {after}, or is another log; run `turnhouse audit verify`"
     )]
     PastTheEnd { after: u64, newest: u64 },
+    #[error(
+        "no call to a model has the id {0}; `turnhouse audit list --event provider_intent` lists them"
+    )]
+    NoCall(String),
+    #[error("the captured request cannot be read: {0}")]
+    Capture(io::Error),
+    #[error(
+        "the captured request does not match the log's digest: one of them, or digest.key, has changed"
+    )]
+    CaptureDiffers,
     #[error("cannot use the checkpoint {}: {source}", path.display())]
     Checkpoint { path: PathBuf, source: io::Error },
     #[error(transparent)]

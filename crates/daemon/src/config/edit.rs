@@ -10,20 +10,33 @@ use super::file::{Config, ConfigError, read_config};
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Makes `change`, and keeps the user's comments, order and line endings. The file stays as it is if it was
-/// invalid or would become so, or if `change` gives None.
+/// invalid or would become so, or if `change` gives None. `actor` is for the audit log.
 pub fn edit_config(
     home: &Home,
+    actor: &str,
     change: impl FnOnce(&mut DocumentMut) -> Option<()>,
+) -> Result<(), ConfigError> {
+    let _one_at_a_time = files::lock(&home.lock_file("config"), LOCK_TIMEOUT)
+        .map_err(|source| ConfigError::Write { path: home.config_file(), source })?;
+    rewrite_config(home, actor, |source| {
+        let mut document = source.parse().ok()?;
+        change(&mut document).map(|()| document.to_string())
+    })
+}
+
+/// As [`edit_config`], for a change to the text, by a caller that holds the config's lock.
+pub fn rewrite_config(
+    home: &Home,
+    actor: &str,
+    change: impl FnOnce(&str) -> Option<String>,
 ) -> Result<(), ConfigError> {
     let path = &home.config_file();
     let unwritable = |source| ConfigError::Write { path: path.to_owned(), source };
-    let _one_at_a_time =
-        files::lock(&home.lock_file("config"), LOCK_TIMEOUT).map_err(unwritable)?;
     let old = Config::parse(path, read_config(path)?)?;
-    let changed =
-        old.source().parse().ok().and_then(|mut document| change(&mut document).map(|()| document));
-    let new = changed.ok_or_else(|| unwritable(io::ErrorKind::InvalidData.into()))?.to_string();
-    files::rewrite(path, Config::parse(path, new)?.source()).map_err(unwritable)
+    let new = change(old.source()).ok_or_else(|| unwritable(io::ErrorKind::InvalidData.into()))?;
+    let new = Config::parse(path, new)?;
+    turnhouse_gate::claim_config(home, old.parts(), &new.parts(), actor).map_err(unwritable)?;
+    files::rewrite(path, new.source()).map_err(unwritable)
 }
 
 /// The table of this name in `table`, which is made if need be.

@@ -14,6 +14,7 @@ use toml::Spanned;
 use turnhouse_agents::AgentLimits;
 use turnhouse_catalogue::{Configured, ConfiguredPrice, Overrides, USD};
 use turnhouse_engine::{Budget, ToolPolicy, tool::NestedLimits};
+use turnhouse_gate::Parts;
 use turnhouse_home::{Home, text};
 use turnhouse_host::{PluginSettings, mcp::McpServer};
 use turnhouse_protocol::{Limits, ModelId};
@@ -52,6 +53,7 @@ pub(crate) struct Config {
     pub(crate) limits: Limits,
     pub(crate) daemon: DaemonSection,
     pub(crate) retention: Retention,
+    pub(crate) audit: Audit,
     pub(crate) undo: UndoLimits,
     approval: ApprovalRules,
     pub(crate) tools: Tools,
@@ -80,6 +82,12 @@ pub(crate) struct Config {
     /// The text that this was read from.
     #[serde(skip)]
     source: String,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Audit {
+    pub(crate) capture: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -134,6 +142,12 @@ impl Config {
 
     pub(crate) fn source(&self) -> &str {
         &self.source
+    }
+
+    /// Its sections, by which a change is recorded. Comments count for nothing.
+    pub(crate) fn parts(&self) -> Parts {
+        let sections: toml::Table = self.source.parse().unwrap_or_default();
+        Parts::of(sections.into_iter().map(|(name, value)| (name, value.to_string())))
     }
 
     pub(crate) fn parse(path: &Path, source: String) -> Result<Self, ConfigError> {

@@ -12,7 +12,7 @@ mod tools;
 mod values;
 
 pub(crate) use daemon::{DaemonSection, LogLevel};
-pub use edit::{edit_config, subtable};
+pub use edit::{edit_config, rewrite_config, subtable};
 pub(crate) use file::Config;
 pub use file::{
     ConfigError, check_config, config_schema, host_settings, mcp_servers, node_config, read_config,

@@ -100,8 +100,11 @@ pub(crate) fn add_to_project(
     home: &Home,
     project: &Path,
     addition: &Addition<'_>,
+    actor: &str,
 ) -> Result<(), ConfigError> {
-    edit_config(home, |document| with_addition(document, &project.to_string_lossy(), addition))
+    edit_config(home, actor, |document| {
+        with_addition(document, &project.to_string_lossy(), addition)
+    })
 }
 
 fn with_addition(document: &mut DocumentMut, project: &str, addition: &Addition<'_>) -> Option<()> {

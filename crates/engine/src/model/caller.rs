@@ -169,6 +169,7 @@ impl<'a> ModelCaller<'a> {
     }
 
     fn audited_call(&self) -> Intent {
-        Intent::in_turn(&self.turn.spec.session_id, &self.turn.spec.turn_id, &self.model.id)
+        let client = self.turn.lineage.family.client.clone();
+        Intent::in_turn(&self.turn.spec.session_id, &self.turn.spec.turn_id, &self.model.id, client)
     }
 }

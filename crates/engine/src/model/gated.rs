@@ -11,7 +11,10 @@ use turnhouse_gate::{
 use turnhouse_host::{Answer, Delta, Host, HostError, Scope, ShownTools, StreamLimits};
 use turnhouse_protocol::{ModelId, extension::ProviderRequest};
 
-use super::providers::{ProviderCall, Providers, Route};
+use super::{
+    providers::{ProviderCall, Providers, Route},
+    witness::Witness,
+};
 use crate::{ids::identifier, spec::Model};
 
 /// The providers, behind the gate. Every call and every refusal leaves an audit record.
@@ -20,6 +23,7 @@ pub(crate) struct GatedProviders {
     /// It runs the hooks that guard requests.
     pub(crate) host: Arc<Host>,
     pub(crate) providers: Box<dyn Providers>,
+    pub(crate) witness: Witness,
 }
 
 /// A request that is ready for its route.
@@ -75,6 +79,13 @@ impl GatedProviders {
         call.losses = losses;
         if !call.streamed {
             call.losses.push(Loss::Streaming);
+        }
+        request.model = model.id.to_string();
+        if let Err(refusal) =
+            self.witness.attest(&mut call, scope.session_id, (&request, tools)).await
+        {
+            self.gate.record_blocked(call, refusal.code()).await;
+            return Err(refusal.into());
         }
         limits.first_event = model.first_token.unwrap_or(limits.first_event);
         limits.idle = model.idle.unwrap_or(limits.idle);

@@ -4,6 +4,7 @@ mod caller;
 mod failure;
 mod gated;
 mod providers;
+mod witness;
 
 pub use caller::ModelCaller;
 pub(crate) use failure::{Backoff, Failure};
@@ -12,3 +13,4 @@ pub use providers::Providers;
 pub(crate) use providers::Route;
 #[cfg(test)]
 pub(crate) use providers::{Provider, ProviderCall};
+pub(crate) use witness::Witness;

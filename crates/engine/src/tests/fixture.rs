@@ -75,7 +75,7 @@ impl Fixture {
             gate.clone(),
             turnhouse_workspace::Undo::new(home.undo(), Default::default()).into(),
         );
-        let engine = Engine::new(gate, host, model.clone(), policy, home.scratch(), shells);
+        let engine = Engine::new(gate, host, model.clone(), policy, &home, shells);
         Self { model, journal, home, engine, tools: Tools::new(), folder }
     }
 
@@ -92,6 +92,7 @@ impl Fixture {
         let mut spec = TurnSpec {
             session_id: "session".into(),
             turn_id: TurnId::generate(),
+            client: None,
             settings: Settings::default(),
             model: Model {
                 id: "scripted:test:model".parse().unwrap(),

@@ -24,7 +24,9 @@ pub use log::Log;
 pub use mirror::{Mirror, MirrorUpdate};
 pub use note::{NoteError, SignedCheckpoint, Signer};
 pub use positions::Positions;
-pub use record::{Decision, EVENTS, HookRef, HookStep, Intent, Loss, ToolRecord};
+pub use record::{
+    Decision, Deleted, EVENTS, HookRef, HookStep, Intent, Loss, ToolRecord, this_user,
+};
 pub use segments::{Segment, Snapshot};
 pub use signing::{SigningError, sign, signer};
 pub use verify::{Fault, FaultKind, Report, Torn, verify, verify_signed};

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The name of each kind of record.
-pub const EVENTS: [&str; 13] = [
+pub const EVENTS: [&str; 15] = [
     "provider_intent",
     "provider_outcome",
     "provider_listing",
@@ -33,6 +33,8 @@ pub const EVENTS: [&str; 13] = [
     "egress_closed",
     "repair",
     "restored",
+    "config",
+    "deletion",
 ];
 
 /// One line of the log, without the `seq`, time and hash that the chain adds.
@@ -53,12 +55,25 @@ pub(crate) enum Record {
     Tool(ToolRecord),
     Trust {
         action: TrustAction,
+        actor: String,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        changed: Vec<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         target: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         digest: Option<Pin>,
         #[serde(flatten)]
         source: Option<Source>,
+    },
+    /// These sections of config.toml have changed.
+    Config {
+        actor: String,
+        changed: Vec<String>,
+    },
+    Deletion {
+        #[serde(flatten)]
+        what: Deleted,
+        actor: String,
     },
     /// A program that runs to its end on an extension's behalf, such as a build.
     Errand {
@@ -130,6 +145,10 @@ pub struct Intent {
     /// None in a record of 0.1.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     caller: Option<Caller>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_digest: Option<String>,
 }
 
 /// On whose behalf a call is made.
@@ -137,9 +156,34 @@ pub struct Intent {
 struct Caller {
     user: Arc<str>,
     machine: Arc<str>,
+    /// None for a turn that was queued before the daemon started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<String>,
     /// The session's folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<String>,
+}
+
+static THIS_PROCESS: LazyLock<Caller> = LazyLock::new(|| {
+    let known = |name: Result<String, _>| name.unwrap_or("?".into()).into();
+    Caller {
+        user: known(whoami::username()),
+        machine: known(whoami::hostname()),
+        client: None,
+        project: None,
+    }
+});
+
+/// The actor of what a command does by itself.
+pub fn this_user() -> String {
+    format!("user:{}", THIS_PROCESS.user)
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Deleted {
+    Session { session_id: String },
+    Memories { memories: usize },
 }
 
 /// Something that a call went without, because the model could not take it.
@@ -155,16 +199,21 @@ pub enum Loss {
 
 impl Intent {
     /// A call that a turn makes, with a new id.
-    pub fn in_turn(session_id: &str, turn_id: &str, model: &ModelId) -> Self {
+    pub fn in_turn(
+        session_id: &str,
+        turn_id: &str,
+        model: &ModelId,
+        client: Option<String>,
+    ) -> Self {
         Self {
             session_id: Some(session_id.to_owned()),
             turn_id: Some(turn_id.to_owned()),
-            ..Self::new(model)
+            ..Self::new(model, client)
         }
     }
 
     /// A call outside any turn, with a new id.
-    pub fn new(model: &ModelId) -> Self {
+    pub fn new(model: &ModelId, client: Option<String>) -> Self {
         Self {
             call_id: uuid::Uuid::now_v7().to_string(),
             session_id: None,
@@ -176,30 +225,24 @@ impl Intent {
             streamed: false,
             losses: Vec::new(),
             destination: None,
-            caller: None,
+            caller: Some(Caller { client, ..THIS_PROCESS.clone() }),
+            request_bytes: None,
+            request_digest: None,
         }
     }
 
     /// Adds where the call goes, and for whom. Of `base_url` it keeps nothing that could be a secret.
     pub fn addressed(self, base_url: Option<&str>, project: Option<&Path>) -> Self {
-        static LOCAL: LazyLock<Caller> = LazyLock::new(|| {
-            let known = |name: Result<String, _>| name.unwrap_or("?".into()).into();
-            Caller {
-                user: known(whoami::username()),
-                machine: known(whoami::hostname()),
-                project: None,
-            }
-        });
         let url = base_url.and_then(|url| Url::parse(url).ok()).filter(Url::has_host);
         let project = project.map(|path| path.display().to_string());
         Self {
             destination: url.map(|url| url.origin().ascii_serialization()),
-            caller: Some(Caller { project, ..LOCAL.clone() }),
+            caller: self.caller.map(|caller| Caller { project, ..caller }),
             ..self
         }
     }
 
-    pub(super) fn id(&self) -> &str {
+    pub fn id(&self) -> &str {
         &self.call_id
     }
 }
@@ -217,6 +260,8 @@ pub(crate) struct IntentOutcome {
     pub(crate) first_event_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) request_id: Option<String>,
     #[serde(flatten)]
     pub(crate) cost: Option<Cost>,
 }
@@ -242,6 +287,7 @@ impl IntentOutcome {
             duration_ms: 0,
             first_event_ms: None,
             usage: None,
+            request_id: None,
             cost: None,
         }
     }
@@ -309,4 +355,5 @@ pub(crate) enum TrustAction {
     Disable,
     Enable,
     Reset,
+    Edit,
 }

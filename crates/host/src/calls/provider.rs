@@ -1,9 +1,10 @@
 //! Calls to a provider. Each takes a permit, which only the gate can make.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+use turnhouse_capture::Piece;
 use turnhouse_catalogue::Pricing;
 use turnhouse_gate::CallPermit;
 use turnhouse_home::text;
@@ -32,22 +33,30 @@ const MAX_NOTICES: usize = 8;
 const MAX_NOTICE_BYTES: usize = 512;
 
 /// The tools of a request, serialized once so that every round can send the same JSON.
-#[derive(Default)]
-pub struct ShownTools(Option<Box<RawValue>>);
+#[derive(Clone, Default)]
+pub struct ShownTools {
+    json: Option<Arc<RawValue>>,
+    piece: OnceLock<Piece>,
+}
 
 impl ShownTools {
     pub fn new(tools: &[ToolSpec]) -> Self {
-        if tools.is_empty() { Self(None) } else { Self(to_raw_value(tools).ok()) }
+        let json = (!tools.is_empty()).then(|| to_raw_value(tools).ok()).flatten();
+        Self { json: json.map(Into::into), piece: OnceLock::new() }
+    }
+
+    pub fn piece(&self) -> Piece {
+        *self.piece.get_or_init(|| Piece::of(self))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_none()
+        self.json.is_none()
     }
 }
 
 impl Serialize for ShownTools {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match &self.0 {
+        match &self.json {
             Some(json) => json.serialize(serializer),
             None => [(); 0].serialize(serializer),
         }
@@ -183,7 +192,15 @@ impl<'a> ProviderSlot<'a> {
             permit.saw_first_event(first.into_std());
         }
 
-        match result.and_then(|result| read_reply(&connection, &result, limits.max_bytes)) {
+        let result = result.and_then(|result| read_reply(&connection, &result, limits.max_bytes));
+        let request_id = match &result {
+            Ok(reply) => reply.request_id.clone(),
+            Err(error) => error.reported().and_then(|data| data.request_id.clone()),
+        };
+        request_id
+            .into_iter()
+            .for_each(|id| permit.saw_request_id(connection.extension.log.redacted(id)));
+        match result {
             Ok(reply) => {
                 let answer = Answer::new(reply, &figures.pricing, &connection.extension);
                 answer.record(permit);

@@ -137,7 +137,7 @@ impl Slot {
                 extension.log.note(format_args!("{method} failed: {}", error.message));
                 let data: ErrorData = serde_json::from_value(error.data).unwrap_or_default();
                 let detail = extension.log.with_connection_failure(error.message);
-                Err(extension.fault(Fault::Reported(data), Some(detail)))
+                Err(extension.fault(Fault::Reported(data.into()), Some(detail)))
             }
         }
     }

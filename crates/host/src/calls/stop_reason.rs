@@ -14,7 +14,7 @@ pub(super) fn judge(reply: &mut Reply) -> Option<(Fault, String)> {
     let of_kind = |kind| {
         let mut data = ErrorData::default();
         data.kind = kind;
-        data
+        Box::new(data)
     };
     let word = reply.stop_reason.clone().unwrap_or_default();
     let fault = match StopReason::of(Some(&word)) {

@@ -156,7 +156,7 @@ async fn a_provider_call_needs_a_permit_for_its_model() {
     let cases = [("other:one:small", false), ("acme:two:small", false), (MODEL, true)];
     for (permitted, is_allowed) in cases {
         let permit =
-            fixture.gate.admit(Intent::new(&permitted.parse().unwrap()), None).await.unwrap();
+            fixture.gate.admit(Intent::new(&permitted.parse().unwrap(), None), None).await.unwrap();
         let request = (Box::default(), &tools);
         let result = fixture.reserve(&route).await.call(permit, request, limits, drop).await;
         fixture.assert_sent(result, is_allowed);

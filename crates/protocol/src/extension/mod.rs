@@ -72,6 +72,10 @@ pub struct ErrorData {
     #[serde(default, deserialize_with = "crate::or_default")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blame: Option<Blame>,
+    /// The server's own id for the request, for the audit log.
+    #[serde(default, deserialize_with = "crate::or_default")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
 }
 
 /// The part of a request that a server objects to. It tells the host what is worth changing.

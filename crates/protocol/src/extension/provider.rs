@@ -212,12 +212,15 @@ pub struct Reply {
     /// What the user should know, such as a setting that could not be honoured.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub notices: Vec<String>,
+    /// The server's own id for the request, for the audit log.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub request_id: Option<String>,
 }
 
 impl Reply {
     pub fn new(content: Vec<Block>) -> Self {
         let (stop_reason, usage, stop_detail, cost_usd, notices) = Default::default();
-        Self { content, stop_reason, usage, stop_detail, cost_usd, notices }
+        Self { content, stop_reason, usage, stop_detail, cost_usd, notices, request_id: None }
     }
 }
 

@@ -93,8 +93,16 @@ async fn start(
     turn.profile = profile;
     let env = env.clone();
     // Only a new session's turn has a key, so this is never a repeat of an earlier turn.
-    let request =
-        TurnRequest { session_id, prompt, work: Work::Answer, settings, env, output_schema, key };
+    let request = TurnRequest {
+        session_id,
+        prompt,
+        work: Work::Answer,
+        settings,
+        env,
+        output_schema,
+        key,
+        client: None,
+    };
     let active = Arc::<ActiveTurn>::default();
     let parent = ParentTurn { lineage, root: root.clone() };
     turn.child_turn_id = turns

@@ -36,6 +36,8 @@ pub struct TurnRequest {
     pub output_schema: Option<OutputSchema>,
     /// A request with the key of an earlier one in the session starts nothing, and gives that turn.
     pub key: Option<String>,
+    /// The one that sent it, as the audit log has it.
+    pub client: Option<String>,
 }
 
 pub enum Work {
@@ -69,7 +71,16 @@ pub(super) struct Circumstances<'a> {
 impl TurnRequest {
     pub fn new(session_id: SessionId, prompt: Content, work: Work) -> Self {
         let settings = Settings::default();
-        Self { session_id, prompt, work, settings, env: None, output_schema: None, key: None }
+        Self {
+            session_id,
+            prompt,
+            work,
+            settings,
+            env: None,
+            output_schema: None,
+            key: None,
+            client: None,
+        }
     }
 
     /// None for a compaction, a workflow or a rewind, which are not run after a restart.
@@ -142,6 +153,7 @@ impl TurnRequest {
             budget: config.budget(&settings.limits()),
             settings,
             cancel,
+            client: self.client,
             parent,
         };
         Ok((spec, task))

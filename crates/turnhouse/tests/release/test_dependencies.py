@@ -14,11 +14,12 @@ ALLOWED = {
     "protocol": set(),
     "gate": {"home", "protocol"},
     "index": {"gate", "home", "protocol"},
+    "capture": {"home", "protocol"},
     "undo": {"home"},
     "egress": {"gate", "process", "protocol"},
     "store": {"gate", "home", "protocol", "settings"},
     # It knows no tool by name, and no agents, SQL or sessions.
-    "engine": {"catalogue", "gate", "home", "host", "protocol", "settings", "workspace"},
+    "engine": {"capture", "catalogue", "gate", "home", "host", "protocol", "settings", "workspace"},
 }
 
 

@@ -158,7 +158,9 @@ def test_a_torn_last_line_is_set_aside_and_said_so(house, log, tear):
 
 def test_a_cut_at_any_byte_of_the_last_record_loses_no_other(house):
     house.cli("trust", "disable", "script")
-    before = {path: path.read_bytes() for path in house.home.glob("*.*")}
+    before = {
+        path: path.read_bytes() for path in [*house.home.glob("*.*"), *house.home.glob("known/*")]
+    }
     house.cli("trust", "enable", "script")
     log = house.home / "audit.jsonl"
     whole = log.read_bytes()

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import random
 import socket
 from datetime import UTC, datetime, timedelta
@@ -113,7 +114,8 @@ def test_a_call_has_its_real_destination_and_its_caller(house, openai_mock):
     redirected, local, _ = house.audit("provider_intent")
     assert redirected["destination"] == openai_mock.origin and "destination" not in local
     who = {"user": getpass.getuser(), "machine": socket.gethostname(), "project": str(house.work)}
-    assert redirected["caller"] == who
+    assert redirected["caller"].items() > who.items()
+    assert local["caller"]["client"] == f"client:{os.getpid()}"
     assert f"at {openai_mock.origin}" in house.cli("audit", "list", "--since", "1h").stdout
 
     here = ["audit", "list", "--project", ".", "--event", "tool"]

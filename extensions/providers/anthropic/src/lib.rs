@@ -65,17 +65,16 @@ impl Extension for Anthropic {
                 {
                     self.abilities.set(api, model, abilities.clone());
                 }
-                Err(failure) => return Err(failure.into_error(&tools)),
+                Err(failure) => return api.label(Err(failure.into_error(&tools))),
             }
         };
         self.unsupported.set(api, model, unsupported);
 
         let blocks = MessagesAssembly::new(IncomingCalls::new(&request, tools.clone()));
         // The request may be megabytes, and the stream may last for minutes.
-        // It may be megabytes, and the stream may last for minutes.
         drop(request);
         let reply = events.relay(blocks, &stream).await;
-        let mut reply = reply.map_err(|failure| failure.into_error(&tools))?;
+        let mut reply = api.label(reply.map_err(|failure| failure.into_error(&tools)))?;
         reply.notices.extend(notices);
         Ok(reply)
     }

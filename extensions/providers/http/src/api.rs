@@ -1,6 +1,9 @@
 //! Requests to one endpoint.
 
+use parking_lot::Mutex;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use turnhouse_sdk::{Error, protocol::extension::Reply};
 
 use futures_util::TryStreamExt;
 use reqwest::{
@@ -18,6 +21,8 @@ use crate::{
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 const MAX_LOOKUP_BYTES: usize = 16 * 1024 * 1024;
 const MAX_ERROR_BYTES: usize = 64 * 1024;
+const REQUEST_ID_HEADERS: [&str; 4] =
+    ["x-request-id", "request-id", "x-amzn-requestid", "apim-request-id"];
 
 /// A URL under an endpoint's `base_url`, with the headers to send there.
 ///
@@ -29,17 +34,33 @@ pub struct Api {
     headers: HeaderMap,
     /// The deadline that all of its look-ups share.
     lookups_end: Instant,
+    /// The server's id for the last request of this, or of any made from it.
+    request_id: Arc<Mutex<Option<String>>>,
 }
 
 impl Api {
     pub(crate) fn new(client: Client, endpoint: &Endpoint) -> Result<Self, RequestError> {
         let url = Url::parse(&endpoint.base_url).map_err(|_| RequestError::BaseUrl)?;
         let lookups_end = Instant::now() + LOOKUP_TIME;
-        Ok(Self { client, url, headers: custom_headers(endpoint)?, lookups_end })
+        Ok(Self {
+            client,
+            url,
+            headers: custom_headers(endpoint)?,
+            lookups_end,
+            request_id: Arc::default(),
+        })
     }
 
     pub fn url(&self) -> &Url {
         &self.url
+    }
+
+    /// Adds the server's id for the request that gave this result.
+    pub fn label(&self, result: Result<Reply, Error>) -> Result<Reply, Error> {
+        let id = self.request_id.lock().take();
+        let mut reply = result.map_err(|error| error.with_request_id(id.clone()))?;
+        reply.request_id = id;
+        Ok(reply)
     }
 
     /// Adds a header, unless the user has set one of that name.
@@ -152,7 +173,11 @@ impl Api {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, RequestError> {
+        self.request_id.lock().take();
         let response = request.headers(self.headers.clone()).send().await?;
+        let id =
+            REQUEST_ID_HEADERS.iter().find_map(|name| response.headers().get(*name)?.to_str().ok());
+        *self.request_id.lock() = id.map(Into::into);
         if response.status().is_success() {
             return Ok(response);
         }

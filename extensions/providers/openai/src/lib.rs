@@ -42,9 +42,13 @@ impl Extension for OpenAi {
         let server = Server::new(&self.clients, &request.provider_id, &request.endpoint)?;
         let model = request.model_id.clone();
         let quirks = self.quirks.get(&server.api, &model).unwrap_or_default();
-        let (accepted, quirks) = Call::new(&server, request, quirks).send().await?;
+        let sent = Call::new(&server, request, quirks).send().await;
+        let (accepted, quirks) = match sent {
+            Ok(accepted) => accepted,
+            Err(error) => return server.api.label(Err(error)),
+        };
         self.quirks.set(&server.api, &model, quirks);
-        accepted.relay(&stream).await
+        server.api.label(accepted.relay(&stream).await)
     }
 
     async fn models(&self, request: ListModels) -> Result<Vec<ModelSpec>, Error> {

@@ -52,7 +52,12 @@ async fn answer(
             || ApiError::Params("allow_project is only for a request that has a `project`".into());
         let addition =
             Widening::asked_by(&request).map_or(Addition::Rules(&rules), Addition::Widening);
-        daemon.add_to_project(request.project.as_ref().ok_or_else(no_project)?, &addition)?;
+        daemon.add_to_project(
+            request.project.as_ref().ok_or_else(no_project)?,
+            &addition,
+            &caller.name(),
+        )?;
+        daemon.gate.record_edits().await;
     }
     let mut answer = turnhouse_engine::ApprovalAnswer::new(params.decision, &caller.name());
     answer.reason = params.reason.clone().filter(|reason| !reason.trim().is_empty());

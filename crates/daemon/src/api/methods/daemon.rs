@@ -60,6 +60,7 @@ async fn reload(
     if let Some(env) = &params.env {
         daemon.host.fill_in_variables(env);
     }
+    daemon.gate.record_edits().await;
     Ok(reloaded?)
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use turnhouse_gate::audit::Deleted;
 use turnhouse_protocol::api::{Memories, MemoriesDeleted, MemoryDelete, MemoryList};
 
 use crate::{
@@ -33,9 +34,18 @@ async fn list(daemon: Arc<Daemon>, params: MemoryList, _: Caller) -> Result<Memo
 async fn delete(
     daemon: Arc<Daemon>,
     params: MemoryDelete,
-    _: Caller,
+    caller: Caller,
 ) -> Result<MemoriesDeleted, ApiError> {
     let mut result = MemoriesDeleted::default();
     result.deleted = daemon.store.forget(&params.ids).await?;
+    if result.deleted > 0 {
+        daemon
+            .gate
+            .record_deletion(
+                Deleted::Memories { memories: result.deleted as usize },
+                &caller.name(),
+            )
+            .await;
+    }
     Ok(result)
 }

@@ -117,7 +117,8 @@ async fn delete(
     params: SessionDelete,
     caller: Caller,
 ) -> Result<SessionRef, ApiError> {
-    let deletion = daemon.sessions.delete(&params.session_id.as_str().into()).await?;
+    let deletion =
+        daemon.sessions.delete(&params.session_id.as_str().into(), &caller.name()).await?;
     // In a task of its own, so that it goes on if the client leaves.
     caller.wait(tokio::spawn(deletion.complete())).await?.map_err(|_| ApiError::Panicked)?;
     Ok(SessionRef::new(params.session_id))

@@ -49,7 +49,7 @@ impl Feed for ModelCall {
         let Self { daemon, asked, caller, counted } = self;
         let deltas = Arc::new(LiveFeed::new(daemon.config().daemon.relay_bytes));
         let called = async {
-            let ending = call(&daemon, asked, deltas.clone()).await;
+            let ending = call(&daemon, asked, caller.name(), deltas.clone()).await;
             deltas.close();
             // A subscriber that reads nothing must not hold up the daemon's stop.
             drop(counted);
@@ -70,10 +70,15 @@ impl Feed for ModelCall {
     }
 }
 
-async fn call(daemon: &Daemon, asked: ModelStream, deltas: Arc<LiveFeed>) -> ModelEnding {
+async fn call(
+    daemon: &Daemon,
+    asked: ModelStream,
+    client: String,
+    deltas: Arc<LiveFeed>,
+) -> ModelEnding {
     let model = daemon.endpoints(asked.env.as_ref()).model(asked.model.clone());
     let budget = daemon.config().budget(&Limits::default());
-    daemon.engine.stream(&model, asked, &budget, move |event| deltas.show(&event)).await
+    daemon.engine.stream(&model, (asked, client), &budget, move |event| deltas.show(&event)).await
 }
 
 /// It ends at `lagged`: the ending has the whole reply, so deltas after a gap would be of no use.

@@ -102,9 +102,10 @@ async fn run_workflow(
 /// Starts a turn, and gives its id once it is on disk.
 pub(super) async fn accept(
     daemon: &Daemon,
-    request: TurnRequest,
+    mut request: TurnRequest,
     caller: &Caller,
 ) -> Result<TurnId, ApiError> {
+    request.client = Some(caller.name());
     let queued = Box::pin(daemon.turns.start(request)).await?;
     Ok(caller.overlap(queued.accepted()).await?)
 }
@@ -158,6 +159,7 @@ fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, Api
         env: params.env,
         output_schema: output_schema.map_err(|error| ApiError::Params(error.to_string()))?,
         key: params.key,
+        client: None,
     })
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct FilterArgs {
 
 impl From<FilterArgs> for Filter {
     fn from(FilterArgs { session, since, until, model, project, event }: FilterArgs) -> Self {
-        Self { since, until, session, model, project, events: event }
+        Self { since, until, session, model, project, events: event, call: None }
     }
 }
 

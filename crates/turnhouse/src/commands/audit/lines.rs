@@ -28,7 +28,7 @@ pub(super) fn print(line: &[u8], json: bool) -> io::Result<()> {
 }
 
 /// A record as one line of text.
-fn describe(record: &Value) -> String {
+pub(super) fn describe(record: &Value) -> String {
     let join = |keys: &[&str], separator| {
         keys.iter().filter_map(|key| record[key].as_str()).collect::<Vec<_>>().join(separator)
     };
@@ -47,12 +47,31 @@ fn describe(record: &Value) -> String {
                 "outcome",
                 "error_class",
                 "set_aside",
+                "actor",
             ],
             " ",
         ),
     ];
     parts.extend(record["host"].as_str().map(|host| format!("to {host} port {}", record["port"])));
     parts.extend(record["destination"].as_str().map(|origin| format!("at {origin}")));
+    if record["event"] == "provider_intent" || record["outcome"] == "blocked" {
+        parts.extend(record["call_id"].as_str().map(|id| format!("call {id}")));
+    }
+    parts.extend(
+        record["changed"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .map(Into::into),
+    );
+    if record["event"] == "deletion" {
+        parts.push(
+            record["session_id"]
+                .as_str()
+                .map_or(format!("{} memories", record["memories"]), |id| format!("session {id}")),
+        );
+    }
     if let Some(sent) = record.get("sent_bytes") {
         parts.push(format!("{sent} bytes sent, {} received", record["received_bytes"]));
     }

@@ -4,6 +4,7 @@
 mod filter;
 mod lines;
 mod proof;
+mod show;
 mod summary;
 mod tail;
 
@@ -22,6 +23,11 @@ use crate::{bundled, failure::Failure, ui::terminal};
 pub(crate) enum AuditCommand {
     /// Print the records, oldest first
     List(FilterArgs),
+    /// Print all that is known of one call to a model
+    Show {
+        /// As `audit list` gives it
+        call_id: String,
+    },
     /// Print the newest records
     Tail(AuditTailArgs),
     /// Add up calls, refusals, tokens, cost and latency
@@ -47,6 +53,7 @@ pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Resul
         || head.inspect_err(|error| terminal::note(format!("warning: {error}"))).ok().flatten();
     match command {
         AuditCommand::List(filter) => list(home, &filter.into(), json),
+        AuditCommand::Show { call_id } => show::run(home, call_id, json),
         AuditCommand::Tail(args) => tail::run(home, args, json).await,
         AuditCommand::Summary { filter, by } => {
             Ok(summary::print(value_of(turnhouse_index::tally(home, &filter.into())?), &by, json)?)

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use turnhouse_daemon::{Records, edit_config, subtable};
 use turnhouse_gate::{
     Gate,
-    audit::Role,
+    audit::{Role, this_user},
     trust::{self, Grant, Network, Pin},
 };
 use turnhouse_home::{Home, paths};
@@ -338,7 +338,7 @@ impl Installation<'_> {
         if self.config.is_empty() {
             return Ok(());
         }
-        Ok(edit_config(self.home, |document| {
+        Ok(edit_config(self.home, &this_user(), |document| {
             let table = ["extensions", self.id, "config"]
                 .into_iter()
                 .try_fold(document.as_table_mut() as _, subtable)?;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use turnhouse_acp::{Consent, EditorServer};
 use turnhouse_daemon::{Records, edit_config, subtable};
 use turnhouse_gate::{
-    audit::Role,
+    audit::{Role, this_user},
     trust::{Grant, Pin},
 };
 use turnhouse_home::Home;
@@ -96,7 +96,7 @@ async fn give(
     grant: Grant,
     variables: Vec<(String, String)>,
 ) -> Result<(), Failure> {
-    edit_config(&home, |document| {
+    edit_config(&home, &this_user(), |document| {
         let entry: toml_edit::DocumentMut = toml::to_string(&server).ok()?.parse().ok()?;
         let mut table = toml_edit::Table::new();
         entry.iter().try_for_each(|(key, item)| {

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, io, path::Path};
 
 use serde::Serialize;
-use turnhouse_daemon::{ConfigError, mcp_servers, read_config};
+use turnhouse_daemon::{ConfigError, rewrite_config};
+use turnhouse_gate::audit::this_user;
 use turnhouse_home::{Home, files};
 use turnhouse_host::{manifest, mcp::McpServer};
 
@@ -76,7 +77,7 @@ pub(super) fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure
         }
     }
     if !added.is_empty() {
-        append(&home.config_file(), added).map_err(failed)?;
+        append(home, added).map_err(failed)?;
     }
     if json { terminal::json(&report) } else { print(home, &report) }?;
     let is_of_use = !report.imported.is_empty() || !report.unchanged.is_empty();
@@ -90,14 +91,19 @@ pub(super) fn is_same(earlier: &McpServer, now: &McpServer) -> bool {
 }
 
 /// Adds to the text, so that the user's comments, order and line endings stay.
-fn append(path: &Path, servers: BTreeMap<String, McpServer>) -> Result<(), ImportError> {
-    let mut source = read_config(path).map_err(ImportError::Misfit)?;
-    if !source.is_empty() {
-        source += if source.ends_with('\n') { "\n" } else { "\n\n" };
-    }
-    source += &toml::to_string(&BTreeMap::from([("mcp", servers)]))?;
-    mcp_servers(path, source.clone()).map_err(ImportError::Misfit)?;
-    Ok(files::rewrite(path, &source)?)
+fn append(home: &Home, servers: BTreeMap<String, McpServer>) -> Result<(), ImportError> {
+    let entries = toml::to_string(&BTreeMap::from([("mcp", servers)]))?;
+    let with_entries = |source: &str| {
+        let gap = if source.is_empty() {
+            ""
+        } else if source.ends_with('\n') {
+            "\n"
+        } else {
+            "\n\n"
+        };
+        Some(format!("{source}{gap}{entries}"))
+    };
+    rewrite_config(home, &this_user(), with_entries).map_err(ImportError::Misfit)
 }
 
 fn print(home: &Home, report: &ImportReport) -> io::Result<()> {
