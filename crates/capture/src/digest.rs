@@ -12,6 +12,8 @@ use turnhouse_protocol::{Message, extension::ProviderRequest};
 
 use crate::piece::{Hash, Piece, settings};
 
+/// What to do about a key that cannot be used.
+pub const KEY_ADVICE: &str = "restore it from a backup, or move it away, after which older copies of requests no longer verify";
 const KEY_BYTES: usize = 32;
 /// A shorter history is quicker to hash again than to remember.
 const MIN_REMEMBERED_MESSAGES: usize = 8;
@@ -104,6 +106,11 @@ impl Known {
         }
         self.pieces.insert(address, entry);
     }
+}
+
+/// One that is missing is no fault, since it is made when it is needed.
+pub fn check_key(home: &Home) -> io::Result<()> {
+    if home.digest_key().try_exists()? { read_key(home).map(drop) } else { Ok(()) }
 }
 
 pub(crate) fn read_key(home: &Home) -> io::Result<Hmac<Sha256>> {

@@ -10,5 +10,5 @@ mod digest;
 mod piece;
 pub mod store;
 
-pub use digest::{Digested, Digester};
+pub use digest::{Digested, Digester, KEY_ADVICE, check_key};
 pub use piece::Piece;

@@ -3,13 +3,14 @@
 use std::{
     path::Path,
     sync::{Arc, atomic::Ordering},
+    time::SystemTime,
 };
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use turnhouse_agents::{Agents, Library};
 use turnhouse_engine::Engine;
-use turnhouse_gate::Gate;
+use turnhouse_gate::{Gate, Reading};
 use turnhouse_home::Home;
 use turnhouse_host::Host;
 use turnhouse_protocol::api::{ConfigReloaded, Environment};
@@ -85,7 +86,7 @@ impl Daemon {
             shells.clone(),
         ));
         engine.set_capture(config.audit.capture);
-        gate.note_config(config.parts());
+        gate.note_config(Reading { parts: config.parts(), at: SystemTime::now() });
         let in_force = ConfigInForce {
             config: config.clone(),
             gate: gate.clone(),
@@ -145,11 +146,14 @@ impl Daemon {
     pub(crate) fn reload_config(&self) -> Result<ConfigReloaded, ConfigError> {
         let first = self.first_config.lock();
         let mut reloaded = ConfigReloaded::default();
+        let at = SystemTime::now();
         if let Some(config) = self.config().successor(&self.home.config_file())? {
             self.apply(config.into());
             reloaded.changed = true;
             tracing::info!("reloaded the config");
         }
+        // Even if it is as it was, a command may have changed it, and someone changed that back.
+        self.gate.note_config(Reading { parts: self.config().parts(), at });
         reloaded.needs_restart = first.daemon.needs_restart(&self.config().daemon);
         Ok(reloaded)
     }
@@ -172,7 +176,6 @@ impl Daemon {
         self.host.reconfigure(config.for_host());
         self.engine.set_policy(config.tool_policy());
         self.engine.set_capture(config.audit.capture);
-        self.gate.note_config(config.parts());
         self.undo.set_limits(config.undo);
         services.agents.set_limits(config.agents);
         services.script_limits.store(config.code.into());

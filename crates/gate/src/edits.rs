@@ -4,7 +4,13 @@
 //! knew it. A command that changes trust records that itself, and one that changes the config leaves a *claim* there.
 //! Any other change was made by hand.
 
-use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -25,7 +31,7 @@ const MAX_NAMES: usize = 100;
 pub struct Parts(BTreeMap<String, String>);
 
 #[derive(Clone, Copy)]
-pub(crate) enum Watched {
+enum Watched {
     Trust,
     Config,
 }
@@ -40,15 +46,25 @@ struct Known {
 #[derive(Serialize, Deserialize)]
 struct Claim {
     name: String,
-    /// None for a part that is removed.
-    digest: Option<String>,
+    /// The part's digests. None stands for no such part.
+    before: Option<String>,
+    after: Option<String>,
     actor: String,
+    at: SystemTime,
+}
+
+/// A file as it was read.
+#[derive(Clone, PartialEq)]
+pub struct Reading {
+    pub parts: Parts,
+    /// A moment before it was read.
+    pub at: SystemTime,
 }
 
 /// What this process has yet to compare with `known/`.
 #[derive(Default)]
 pub(crate) struct Unrecorded {
-    config: parking_lot::Mutex<Option<Parts>>,
+    config: parking_lot::Mutex<Option<Reading>>,
     /// The trust that it compared last. The lock keeps a call from overtaking the record of an edit.
     compared: tokio::sync::Mutex<Option<Arc<Trust>>>,
 }
@@ -63,7 +79,7 @@ impl Parts {
         )
     }
 
-    pub(crate) fn of_trust(trust: &Trust) -> Self {
+    fn of_trust(trust: &Trust) -> Self {
         let grants =
             trust.grants.iter().map(|(id, it)| (format!("grants.{id}"), serde_json::json!(it)));
         let disabled =
@@ -75,48 +91,57 @@ impl Parts {
         let added = other.0.keys().filter(|name| !self.0.contains_key(*name));
         self.0.keys().filter(|name| self.0.get(*name) != other.0.get(*name)).chain(added)
     }
+
+    fn set(&mut self, name: &str, digest: Option<&String>) {
+        self.0.remove(name);
+        self.0.extend(digest.map(|digest| (name.to_owned(), digest.clone())));
+    }
 }
 
-/// Says that `actor` is about to change config.toml. The daemon records that when it puts the change in force.
-pub fn claim_config(home: &Home, old: Parts, new: &Parts, actor: &str) -> io::Result<()> {
-    Watched::Config.update(home, &old, |Known { parts, claims }| {
-        for name in old.differences(new) {
-            let claimed = claims.iter().rfind(|claim| claim.name == *name);
-            // Otherwise it has been edited by hand too, which must not pass as this writer's work.
-            if claimed.map_or(parts.0.get(name), |it| it.digest.as_ref()) == old.0.get(name) {
-                claims.push(Claim {
-                    name: name.clone(),
-                    digest: new.0.get(name).cloned(),
-                    actor: actor.into(),
-                });
-            }
-        }
-    })
+impl Reading {
+    fn has_seen(&self, claim: &Claim) -> bool {
+        claim.at <= self.at || claim.after.as_ref() == self.parts.0.get(&claim.name)
+    }
+}
+
+/// Says that `actor` has changed config.toml, and still holds its lock. The daemon records that when it next reads it.
+pub fn claim_config(home: &Home, old: &Parts, new: &Parts, actor: &str) -> io::Result<()> {
+    let claim = |name: &String| Claim {
+        name: name.clone(),
+        before: old.0.get(name).cloned(),
+        after: new.0.get(name).cloned(),
+        actor: actor.into(),
+        at: SystemTime::now(),
+    };
+    Watched::Config.update(home, old, |known| known.claims.extend(old.differences(new).map(claim)))
 }
 
 impl Watched {
-    /// The names of the parts that the log does not know as they are `now`, by who changed them.
-    fn changes(self, home: &Home, now: &Parts) -> BTreeMap<String, Vec<String>> {
-        let mut changes = BTreeMap::<_, Vec<_>>::new();
-        let Some(Known { parts, claims }) = self.read(home) else { return changes };
-        for name in parts.differences(now) {
-            let claim =
-                claims.iter().rfind(|it| it.name == *name && it.digest.as_ref() == now.0.get(name));
-            let actor = claim.map_or(BY_HAND, |it| &it.actor);
-            changes.entry(actor.to_owned()).or_default().push(name.clone());
+    /// Each actor, and the name of a part that it has changed since the log last knew. Oldest first.
+    fn changes(self, home: &Home, now: &Reading) -> Vec<(String, String)> {
+        let Some(Known { mut parts, claims }) = self.read(home) else { return Vec::new() };
+        let mut changes = Vec::new();
+        for Claim { name, before, after, actor, .. } in
+            claims.into_iter().filter(|it| now.has_seen(it))
+        {
+            if parts.0.get(&name) != before.as_ref() {
+                changes.push((BY_HAND.into(), name.clone()));
+            }
+            parts.set(&name, after.as_ref());
+            changes.push((actor, name));
         }
+        changes.extend(parts.differences(&now.parts).map(|name| (BY_HAND.into(), name.clone())));
         changes
     }
 
-    /// Notes that the log knows the file as it is `now`. A claim to a change that is not in force yet stays.
-    pub(crate) fn settle(self, home: &Home, now: &Parts) -> io::Result<()> {
-        if self.read(home).is_some_and(|known| known.parts == *now) {
+    /// Notes that the log knows the file as it is `now`.
+    fn settle(self, home: &Home, now: &Reading) -> io::Result<()> {
+        if self.read(home).is_some_and(|it| it.parts == now.parts && it.claims.is_empty()) {
             return Ok(());
         }
-        self.update(home, now, |Known { parts, claims }| {
-            let changed = Vec::from_iter(parts.differences(now).cloned());
-            claims.retain(|claim| !changed.contains(&claim.name));
-            *parts = now.clone();
+        self.update(home, &now.parts, |Known { parts, claims }| {
+            claims.retain(|claim| !now.has_seen(claim));
+            parts.clone_from(&now.parts);
         })
     }
 
@@ -148,8 +173,8 @@ impl Watched {
 
 impl Gate {
     /// Tells it of the config that is now in force, for [`record_edits`](Self::record_edits).
-    pub fn note_config(&self, parts: Parts) {
-        *self.unrecorded.config.lock() = Some(parts);
+    pub fn note_config(&self, config: Reading) {
+        *self.unrecorded.config.lock() = Some(config);
     }
 
     /// Records the edits that the log does not know yet. What cannot be recorded now is tried again at the next call.
@@ -160,23 +185,44 @@ impl Gate {
         if self.trust().is_ok_and(|it| is_new(&it))
             && let Ok(_no_writer) = self.lock_unless_busy(Watched::Trust)
             && let Ok(trust) = self.trust()
-            && Box::pin(self.record_changes(Watched::Trust, &Parts::of_trust(&trust))).await
+            && Box::pin(self.record_trust(&trust)).await
         {
             *compared = Some(trust);
         }
         let config = self.unrecorded.config.lock().clone();
-        if let Some(parts) = config
+        if let Some(config) = config
             && let Ok(_no_writer) = self.lock_unless_busy(Watched::Config)
-            && Box::pin(self.record_changes(Watched::Config, &parts)).await
+            && Box::pin(self.record_changes(Watched::Config, &config)).await
         {
-            self.unrecorded.config.lock().take_if(|latest| *latest == parts);
+            self.unrecorded.config.lock().take_if(|latest| *latest == config);
         }
     }
 
-    /// Gives whether all are on record. The caller holds the file's lock.
-    pub(crate) async fn record_changes(&self, file: Watched, now: &Parts) -> bool {
-        for (actor, mut changed) in file.changes(&self.home, now) {
-            changed.truncate(MAX_NAMES);
+    /// The caller holds trust.json's lock.
+    pub(crate) async fn record_trust(&self, trust: &Trust) -> bool {
+        let now = Reading { parts: Parts::of_trust(trust), at: SystemTime::now() };
+        self.record_changes(Watched::Trust, &now).await
+    }
+
+    /// Notes that a command's own change to trust.json is on record. Any other stays to be noticed.
+    pub(crate) fn note_recorded(&self, before: &Trust, after: &Trust) {
+        let (before, after) = (Parts::of_trust(before), Parts::of_trust(after));
+        // If this fails, the change is recorded once more, as one by hand.
+        let _ = Watched::Trust.update(&self.home, &before, |known| {
+            before.differences(&after).for_each(|name| known.parts.set(name, after.0.get(name)));
+        });
+    }
+
+    pub(crate) fn note_reset(&self) {
+        let _ = Watched::Trust
+            .settle(&self.home, &Reading { parts: Parts::default(), at: SystemTime::now() });
+    }
+
+    /// Gives whether all are on record.
+    async fn record_changes(&self, file: Watched, now: &Reading) -> bool {
+        for run in file.changes(&self.home, now).chunk_by(|(a, _), (b, _)| a == b) {
+            let actor = run[0].0.clone();
+            let changed = run.iter().take(MAX_NAMES).map(|(_, name)| name.clone()).collect();
             let record = match file {
                 Watched::Config => Record::Config { actor, changed },
                 Watched::Trust => Record::Trust {
@@ -198,6 +244,6 @@ impl Gate {
     }
 
     fn lock_unless_busy(&self, file: Watched) -> io::Result<fs::File> {
-        files::lock(&self.home.lock_file(file.name()), std::time::Duration::ZERO)
+        files::lock(&self.home.lock_file(file.name()), Duration::ZERO)
     }
 }

@@ -37,6 +37,9 @@ pub enum Refusal {
         files::advice(source, "nothing runs until it can, so free some space or mend the file")
     )]
     AuditUnavailable { path: PathBuf, source: Arc<io::Error> },
+    /// What the log is to say of a request, or a copy of it, cannot be made.
+    #[error("{} cannot be used ({source}), so no request is sent; {advice}", path.display())]
+    Unwitnessed { path: PathBuf, source: Arc<io::Error>, advice: &'static str },
     /// The events that had to be stored with the record could not be.
     #[error("{}", .0.message)]
     Uncommitted(Arc<TurnError>),
@@ -52,7 +55,7 @@ impl Refusal {
             | Self::Uncheckable { .. } => ErrorCode::Untrusted,
             Self::Disabled { .. } => ErrorCode::TrustDisabled,
             Self::TrustUnreadable { .. } => ErrorCode::TrustUnreadable,
-            Self::AuditUnavailable { .. } => ErrorCode::AuditUnavailable,
+            Self::AuditUnavailable { .. } | Self::Unwitnessed { .. } => ErrorCode::AuditUnavailable,
             Self::Uncommitted(error) => error.code,
         }
     }

@@ -14,7 +14,7 @@ use crate::{
         },
     },
     clock,
-    edits::{Parts, Unrecorded, Watched},
+    edits::Unrecorded,
     error::{ChangeError, Recorded, Refusal},
     permit::{Action, CallPermit, Cleared, Operation, RequestPermit, SpawnPermit},
     step::Step,
@@ -340,19 +340,20 @@ impl Gate {
         grant: Grant,
     ) -> Result<(), ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust_to_change().await?;
+        let (before, mut trust) = self.trust_to_change().await?;
         self.record_change(action, Some(id), Some(&grant)).await?;
         trust.grants.insert(id.to_owned(), grant);
-        self.save(&trust)
+        self.save(&trust).inspect(|()| self.note_recorded(&before, &trust))
     }
 
     /// Takes an extension's grant away.
     pub async fn revoke(&self, id: &str) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust_to_change().await?;
+        let (before, mut trust) = self.trust_to_change().await?;
         trust.grants.remove(id).ok_or_else(|| ChangeError::NotGranted(id.to_owned()))?;
         self.save(&trust)?;
-        Ok(self.record_change(TrustAction::Revoke, Some(id), None).await)
+        let recorded = self.record_change(TrustAction::Revoke, Some(id), None).await;
+        Ok(recorded.inspect(|()| self.note_recorded(&before, &trust)))
     }
 
     /// Disables `target`, which is `plugin` or `plugin:provider`. Its grant stays.
@@ -362,27 +363,31 @@ impl Gate {
         reason: Option<String>,
     ) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust_to_change().await?;
+        let (before, mut trust) = self.trust_to_change().await?;
         trust.disabled.insert(target.to_owned(), Disabled::because(reason));
         self.save(&trust)?;
-        Ok(self.record_change(TrustAction::Disable, Some(target), None).await)
+        let recorded = self.record_change(TrustAction::Disable, Some(target), None).await;
+        Ok(recorded.inspect(|()| self.note_recorded(&before, &trust)))
     }
 
     /// Enables `target` again, and returns whether it had been disabled.
     pub async fn enable(&self, target: &str) -> Result<bool, ChangeError> {
         let _lock = self.lock_trust()?;
-        let mut trust = self.trust_to_change().await?;
+        let (before, mut trust) = self.trust_to_change().await?;
         if trust.disabled.remove(target).is_none() {
             return Ok(false);
         }
         self.record_change(TrustAction::Enable, Some(target), None).await?;
         self.save(&trust)?;
+        self.note_recorded(&before, &trust);
         Ok(true)
     }
 
     /// Starts anew with no grants. Returns where the old file went, if there was one.
     pub async fn reset(&self) -> Result<Option<PathBuf>, ChangeError> {
         let _lock = self.lock_trust()?;
+        // It may be reset because it cannot be read.
+        let _ = self.trust_to_change().await;
         self.record_change(TrustAction::Reset, None, None).await?;
         let path = self.home.trust_file();
         let aside = path.with_extension(format!("{}.json", files::stamp()));
@@ -392,6 +397,7 @@ impl Gate {
             Err(source) => return Err(ChangeError::Write { path, source }),
         };
         self.save(&Trust::default())?;
+        self.note_reset();
         Ok(aside)
     }
 
@@ -412,11 +418,12 @@ impl Gate {
         self.record(record, Durability::Synced).await
     }
 
-    /// An edit by hand goes on record first, so that it does not pass as part of this change.
-    async fn trust_to_change(&self) -> Result<Trust, Refusal> {
+    /// Gives it as it is, and a copy to change. An edit by hand goes on record first,
+    /// so that it does not pass as part of this change.
+    async fn trust_to_change(&self) -> Result<(Arc<Trust>, Trust), Refusal> {
         let trust = self.trust()?;
-        self.record_changes(Watched::Trust, &Parts::of_trust(&trust)).await;
-        Ok(Arc::unwrap_or_clone(trust))
+        self.record_trust(&trust).await;
+        Ok((trust.clone(), Arc::unwrap_or_clone(trust)))
     }
 
     fn lock_trust(&self) -> Result<fs::File, ChangeError> {
@@ -425,10 +432,7 @@ impl Gate {
     }
 
     fn save(&self, trust: &Trust) -> Result<(), ChangeError> {
-        trust.write(&self.home.trust_file()).map_err(|error| self.trust_unwritable(error))?;
-        // If this fails, the change is recorded once more, as one by hand.
-        let _ = Watched::Trust.settle(&self.home, &Parts::of_trust(trust));
-        Ok(())
+        trust.write(&self.home.trust_file()).map_err(|error| self.trust_unwritable(error))
     }
 
     fn trust_unwritable(&self, source: io::Error) -> ChangeError {

@@ -24,7 +24,7 @@ mod tests;
 mod tool_permit;
 pub mod trust;
 
-pub use edits::{Parts, claim_config};
+pub use edits::{Parts, Reading, claim_config};
 pub use egress::{Dialer, EgressPermit, Purpose, Traffic};
 pub use error::{ChangeError, Recorded, Refusal};
 pub use gate::{Candidate, Gate};

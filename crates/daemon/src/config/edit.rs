@@ -35,8 +35,10 @@ pub fn rewrite_config(
     let old = Config::parse(path, read_config(path)?)?;
     let new = change(old.source()).ok_or_else(|| unwritable(io::ErrorKind::InvalidData.into()))?;
     let new = Config::parse(path, new)?;
-    turnhouse_gate::claim_config(home, old.parts(), &new.parts(), actor).map_err(unwritable)?;
-    files::rewrite(path, new.source()).map_err(unwritable)
+    files::rewrite(path, new.source()).map_err(unwritable)?;
+    // If this fails, the change is recorded as one by hand.
+    let _ = turnhouse_gate::claim_config(home, &old.parts(), &new.parts(), actor);
+    Ok(())
 }
 
 /// The table of this name in `table`, which is made if need be.

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use turnhouse_capture::{Digester, store};
+use turnhouse_capture::{Digester, KEY_ADVICE, store};
 use turnhouse_gate::{Refusal, audit::Intent};
 use turnhouse_home::Home;
 use turnhouse_host::ShownTools;
@@ -29,10 +29,12 @@ impl Witness {
         session_id: Option<&str>,
         (request, tools): (&ProviderRequest, &ShownTools),
     ) -> Result<(), Refusal> {
-        let unavailable =
-            |path, error: io::Error| Refusal::AuditUnavailable { path, source: error.into() };
+        let unavailable = |path, advice| {
+            move |error: io::Error| Refusal::Unwitnessed { path, source: error.into(), advice }
+        };
         let digested = self.digester.digest(request, tools.piece());
-        let digested = digested.map_err(|error| unavailable(self.home.digest_key(), error))?;
+        let digested =
+            digested.map_err(|error| unavailable(self.home.digest_key(), KEY_ADVICE)(error))?;
         call.request_bytes = Some(digested.bytes);
         call.request_digest = Some(digested.digest.clone());
         if !self.captures.load(Ordering::Relaxed) {
@@ -43,10 +45,11 @@ impl Witness {
         let saved = tokio::task::spawn_blocking(move || {
             store::save(&home, (session_id.as_deref(), &call_id), (&request, &tools), &digested)
         });
+        let advice = "free some space, move a damaged file away, or turn `capture` off";
         saved
             .await
             .map_err(io::Error::other)
             .flatten()
-            .map_err(|error| unavailable(self.home.capture(), error))
+            .map_err(unavailable(self.home.capture(), advice))
     }
 }

@@ -100,6 +100,8 @@ pub(super) struct Verifier<'a> {
     signed: Option<(u64, Hash)>,
     /// The record before `from`, if that has been signed.
     signed_head: Option<Head>,
+    /// The last record that was passed over, before `from`.
+    skipped: u64,
     report: Report,
 }
 
@@ -113,6 +115,7 @@ impl<'a> Verifier<'a> {
             tree: None,
             signed: None,
             signed_head: None,
+            skipped: 0,
             report: Report::default(),
         }
     }
@@ -155,7 +158,16 @@ impl<'a> Verifier<'a> {
                 let hash = link.prev.clone();
                 (link, Head { seq: self.from - 1, hash })
             }
-            (_, None) => return Ok(()),
+            (Some(link), None) => {
+                self.skipped = link.seq;
+                let is_another =
+                    |it: &Head| it.seq == link.seq && *it != Head::of(link.seq, &line.text);
+                return match self.signed_head.as_ref().is_some_and(is_another) {
+                    true => Err(Fault::of_the_log(link.seq, FaultKind::Rewritten)),
+                    false => Ok(()),
+                };
+            }
+            (None, None) => return Ok(()),
             (None, Some(head)) if line.has_newline => {
                 return Err(here(head.seq + 1, FaultKind::Unreadable));
             }
@@ -210,6 +222,14 @@ impl<'a> Verifier<'a> {
 
     /// The fault of a log that ends before the checkpoint.
     fn cut_tail(&self) -> Option<Fault> {
+        if let Some(signed) =
+            self.signed_head.as_ref().filter(|it| self.head.is_none() && self.skipped < it.seq)
+        {
+            return Some(Fault::of_the_log(
+                self.skipped + 1,
+                FaultKind::CutOff { checkpoint: signed.seq },
+            ));
+        }
         let last = self.head.as_ref().map_or(self.from.saturating_sub(1), |head| head.seq);
         let ends_torn = self
             .report

@@ -56,7 +56,9 @@ def test_only_sessions_that_nobody_has_used_for_that_long_are_deleted(house, sub
     retain(house, "sessions_days = 30")
     assert old[0] in log_after(house, "deleted old sessions")
     assert remaining(house) == {*revived, *watched, recent}
-    assert house.audit() == records
+    assert house.audit()[: len(records)] == records
+    deletions = {(it["session_id"], it["actor"]) for it in house.audit("deletion")}
+    assert deletions == {(session, "retention") for session in old}
 
 
 @pytest.mark.parametrize("last_event", ["json_set(json, '$.at_ms', 0)", "'{damaged'"])

@@ -74,6 +74,15 @@ def test_a_log_and_store_that_were_rewritten_whole_are_found_out(house, kept):
     assert "not signed" in house.cli("audit", "checkpoint", code=1).stderr
 
 
+def test_a_log_that_was_put_back_to_an_earlier_day_is_not_signed(house, kept):
+    earlier = shutil.copytree(house.home, house.root / "earlier")
+    turns(house, 1)
+    house.cli("audit", "checkpoint")
+    shutil.copy(house.home / "audit.tree", earlier)
+    house.move_home(earlier)
+    assert "was cut" in house.cli("audit", "checkpoint", code=1).stderr
+
+
 def test_a_shipped_copy_is_checked_with_no_home(house, kept):
     copy = house.cli("audit", "tail", "--after", "0", "--json").stdout.splitlines(keepends=True)
     house.move_home(house.root / "elsewhere")

@@ -167,6 +167,44 @@ def test_an_edit_of_trust_by_hand_is_on_record_before_what_follows_it(house):
     ]
 
 
+def test_a_change_while_the_log_is_unwritable_is_recorded_later(house):
+    house.cli("trust", "disable", "local")
+    (house.home / "trust.json").write_text("{}")
+    log = house.home / "audit.jsonl"
+    kept = log.rename(house.root / "kept")
+    log.mkdir()
+    house.cli("trust", "disable", "openai")
+    log.rmdir()
+    kept.rename(log)
+    house.cli("trust", "reset")
+    house.connect().once(SCRIPT, "say hi")
+    _, late, reset = house.audit("trust")
+    assert sorted(late["changed"]) == ["disabled.local", "disabled.openai"]
+    assert house.json("audit", "show", calls(house)[0])["trust"] == reset
+
+
+def test_a_commands_change_that_is_undone_by_hand_has_both_actors(house):
+    house.cli("start")
+    (house.work / "mcp.json").write_text('{"mcpServers": {"a": {"command": "true"}}}')
+    house.cli("stop")
+    house.cli("mcp", "import", "mcp.json")
+    imported = (house.home / "config.toml").read_text()
+    for text in ("", imported):
+        house.configure(text)
+        house.cli("session", "list")
+    assert [actor for actor, _ in changes(house, "config")] == [ME, "by_hand", "by_hand"]
+
+
+def test_a_damaged_key_is_named_with_its_fix(house):
+    house.configure("")
+    house.cli("trust", "list")
+    (house.home / "digest.key").write_text("")
+    assert "move it away" in house.cli("run", "-m", SCRIPT, "say hi", code=3).stderr
+    assert "digest.key" in house.cli("doctor", code=1).stdout
+    (house.home / "digest.key").unlink()
+    house.cli("run", "-m", SCRIPT, "say hi")
+
+
 def test_a_change_of_config_is_on_record_with_its_actor_and_no_value(house):
     house.cli("start")
     house.configure("# Only a comment")

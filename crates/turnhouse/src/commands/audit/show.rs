@@ -98,7 +98,9 @@ impl Call {
                 .any(|target| names.iter().any(|name| name == target))
         };
         let changes = records(home, Filter { events: vec!["trust".into()], ..Filter::default() })?;
-        self.trust = changes.into_iter().rfind(|it| seq(it) < seq(first) && is_about_it(it));
+        self.trust = changes
+            .into_iter()
+            .rfind(|it| seq(it) < seq(first) && (it["action"] == "reset" || is_about_it(it)));
 
         let time = |record: &Value| record["timestamp"].as_str()?.parse::<Timestamp>().ok();
         let until = self
@@ -158,10 +160,12 @@ impl Call {
         terminal::columns(rows.map(|(label, text)| vec![label.into(), text]))?;
         let Some(request) = &self.request else {
             return terminal::line(
-                "\nThere is no copy of the request. `capture = true` under [audit] keeps them.",
+                "\nThere is no copy of the request. It was deleted, or `capture` under [audit] was off.",
             );
         };
-        if self.request_verified == Some(true) {
+        if self.intent.is_none() {
+            terminal::line("\nThis request was not sent:")?;
+        } else if self.request_verified == Some(true) {
             terminal::line("\nThis copy of the request matches its digest:")?;
         }
         terminal::line(reveal(&format!("{:#}", json!(request))))

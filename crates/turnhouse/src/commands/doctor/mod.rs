@@ -48,6 +48,14 @@ async fn check_installation(home: &Home, repair: bool, json: bool) -> Result<(),
         records::repair(home, &mut findings).await?;
     }
     let config = findings.check("config", check_config(&home.config_file()), "is valid");
+    if let Err(error) = turnhouse_capture::check_key(home) {
+        let why = format!(
+            "{} cannot be used ({error}); {}",
+            home.digest_key().display(),
+            turnhouse_capture::KEY_ADVICE
+        );
+        findings.add(Level::Problem, "audit", why);
+    }
     let (trust, is_store_readable) = records::check(home, &mut findings).await?;
     check_sandbox(&mut findings);
     // Without its config or its store a daemon cannot start, and would only say the same again.
