@@ -137,6 +137,7 @@ def history(setup: Setup) -> None:
 
 def tools(setup: Setup) -> None:
     for count in (100, 1000):
-        with Turnhouse(setup.binary, 2, count) as daemon:
+        # By default, so many would be left to `tool_search`.
+        with Turnhouse(setup.binary, 2, count, "tools.max_offered_tokens = 1000000") as daemon:
             turn = partial(fresh, daemon, "rounds=1")
             report_beside_floors(setup, f"one call among {count:,} tools", daemon, turn, 3, 100)
