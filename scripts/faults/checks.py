@@ -78,7 +78,8 @@ def acknowledged(evidence: Evidence) -> Iterator[str]:
         ending = stored.get(turn, {})
         if any(ending.get(key) != value for key, value in told.items()):
             yield f"a client was told {told}, but the log has {ending}"
-    recorded = ((record["action"], record["target"]) for record in evidence.records("trust"))
+    # An `edit`, which a command that was killed may leave, has no target.
+    recorded = ((record["action"], record.get("target")) for record in evidence.records("trust"))
     for number, change in enumerate(evidence.trust_changes, 1):
         # This consumes `recorded` up to the match, so the order counts too.
         if change not in recorded:
