@@ -57,8 +57,10 @@ pub(crate) fn tallies(
         loose = records(index, &facets, filter)?;
     } else {
         let times = filter.times();
-        let mut select =
-            index.prepare("SELECT * FROM tallies WHERE last_time >= ? AND first_time < ?")?;
+        // In the log's order, so that sums and their currencies come out the same each time.
+        let mut select = index.prepare(
+            "SELECT * FROM tallies WHERE last_time >= ? AND first_time < ? ORDER BY first_position",
+        )?;
         let mut rows = select.query([times.start, times.end])?;
         while let Some(row) = rows.next()? {
             let id = row.get(0)?;
