@@ -123,6 +123,7 @@ impl Agents {
             depth: depth + usize::from(counts),
             parent_call_id: origin.call_id.cloned(),
             held: origin.held.to_vec(),
+            trace: origin.trace.clone(),
             stage: child.stage.or(*stage),
         };
         self.children.start(origin.turn, child, lineage).await

@@ -2,7 +2,9 @@
 
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
-use turnhouse_engine::{CallId, Lineage, RunningTurn, SessionId, schema::OutputSchema, tool::Call};
+use turnhouse_engine::{
+    CallId, Lineage, RunningTurn, SessionId, TraceParent, schema::OutputSchema, tool::Call,
+};
 use turnhouse_host::HeldSlot;
 use turnhouse_protocol::{ChildTurn, Content, ErrorCode, TurnError, TurnResult};
 use turnhouse_settings::Settings;
@@ -53,6 +55,7 @@ pub struct RunningChild {
 pub struct Origin<'a> {
     pub(crate) turn: &'a RunningTurn,
     pub(crate) call_id: Option<&'a CallId>,
+    pub(crate) trace: &'a TraceParent,
     /// The sidecars' slots that are held while the child runs.
     pub(crate) held: &'a [HeldSlot],
     /// Cancels the child, while the turn goes on.
@@ -61,11 +64,17 @@ pub struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     pub fn of_call(call: &Call<'a>) -> Self {
-        Self { turn: call.turn, call_id: Some(call.id), held: call.held, stop: call.stop }
+        Self {
+            turn: call.turn,
+            call_id: Some(call.id),
+            trace: call.trace,
+            held: call.held,
+            stop: call.stop,
+        }
     }
 
     pub(crate) fn of_turn(turn: &'a RunningTurn, stop: &'a CancellationToken) -> Self {
-        Self { turn, call_id: None, held: &[], stop }
+        Self { turn, call_id: None, trace: &turn.trace, held: &[], stop }
     }
 }
 

@@ -15,6 +15,8 @@ pub const USD: &str = "USD";
 pub struct Pricing {
     currency: Option<String>,
     rates: Option<Rates>,
+    /// The provider's or the catalogue's, whatever the config says.
+    listed: Option<Rates>,
 }
 
 /// A model's rates, by where they came from.
@@ -23,6 +25,16 @@ enum Rates {
     Config(Price),
     Provider(Price),
     Catalogue(Entry),
+}
+
+impl Rates {
+    fn price(&self) -> Option<(Price, Source)> {
+        Some(match self {
+            Self::Config(price) => (*price, Source::Config),
+            Self::Provider(price) => (*price, Source::Provider),
+            Self::Catalogue(entry) => (entry.price()?, Source::Catalogue),
+        })
+    }
 }
 
 impl Pricing {
@@ -34,9 +46,9 @@ impl Pricing {
         let in_usd = listed.filter(is_sound).map(Rates::Provider).or(entry.map(Rates::Catalogue));
         let rates = match config.price {
             Some(price) => Some(Rates::Config(price.into())),
-            None => in_usd.filter(|_| config.currency.as_deref() == Some(USD)),
+            None => in_usd.clone().filter(|_| config.currency.as_deref() == Some(USD)),
         };
-        Self { currency: config.currency.clone(), rates }
+        Self { currency: config.currency.clone(), rates, listed: in_usd }
     }
 
     pub fn currency(&self) -> Option<&str> {
@@ -50,11 +62,12 @@ impl Pricing {
 
     /// The rates for a million tokens, and where they came from.
     pub fn price(&self) -> Option<(Price, Source)> {
-        Some(match self.rates.as_ref()? {
-            Rates::Config(price) => (*price, Source::Config),
-            Rates::Provider(price) => (*price, Source::Provider),
-            Rates::Catalogue(entry) => (entry.price()?, Source::Catalogue),
-        })
+        self.rates.as_ref()?.price()
+    }
+
+    /// The rates in USD that the model has if the config says nothing of it.
+    pub fn list_price(&self) -> Option<Price> {
+        Some(self.listed.as_ref()?.price()?.0)
     }
 
     /// What a reply cost. The config's rates win, then the amount that the provider says it billed,

@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use turnhouse_agents::{Agents, Library};
 use turnhouse_engine::Engine;
-use turnhouse_gate::{Gate, Reading};
+use turnhouse_gate::{Gate, Reading, Terms};
 use turnhouse_home::Home;
 use turnhouse_host::Host;
 use turnhouse_protocol::api::{ConfigReloaded, Environment};
@@ -74,19 +74,17 @@ impl Daemon {
             (*env).clone(),
         ));
         let providers = host.clone();
-        let policy = config.tool_policy();
         let undo = Arc::new(Undo::new(home.undo(), config.undo));
         let shells = ShellSessions::new(gate.clone(), undo.clone());
         let engine = Arc::new(Engine::new(
             gate.clone(),
             host.clone(),
             providers,
-            policy,
+            config.tool_config(),
             home,
             shells.clone(),
         ));
-        engine.set_capture(config.audit.capture);
-        gate.note_config(Reading { parts: config.parts(), at: SystemTime::now() });
+        gate.note_config(Reading { parts: config.parts.clone(), at: SystemTime::now() });
         let in_force = ConfigInForce {
             config: config.clone(),
             gate: gate.clone(),
@@ -116,7 +114,7 @@ impl Daemon {
             let tools = Registry::new(services);
             Turns::new(sessions.clone(), engine.clone(), tools)
         });
-        Ok(Self {
+        let daemon = Self {
             home: home.clone(),
             gate,
             store,
@@ -129,8 +127,10 @@ impl Daemon {
             logging,
             env,
             config: config.clone().into(),
-            first_config: config.into(),
-        })
+            first_config: config.clone().into(),
+        };
+        daemon.apply(config);
+        Ok(daemon)
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {
@@ -153,8 +153,11 @@ impl Daemon {
             tracing::info!("reloaded the config");
         }
         // Even if it is as it was, a command may have changed it, and someone changed that back.
-        self.gate.note_config(Reading { parts: self.config().parts(), at });
+        self.gate.note_config(Reading { parts: self.config().parts.clone(), at });
         reloaded.needs_restart = first.daemon.needs_restart(&self.config().daemon);
+        reloaded
+            .needs_restart
+            .extend((first.telemetry != self.config().telemetry).then(|| "[telemetry]".into()));
         Ok(reloaded)
     }
 
@@ -174,13 +177,17 @@ impl Daemon {
         let services = self.turns.tools().services();
         self.logging.set_level(config.daemon.log_level);
         self.host.reconfigure(config.for_host());
-        self.engine.set_policy(config.tool_policy());
+        self.engine.set_tool_config(config.tool_config());
         self.engine.set_capture(config.audit.capture);
         self.undo.set_limits(config.undo);
         services.agents.set_limits(config.agents);
         services.script_limits.store(config.code.into());
         services.max_offered_tokens.store(config.tools.max_offered_tokens, Ordering::Relaxed);
         self.config.store(config.clone());
+        self.gate.set_terms(Terms {
+            budgets: config.budgets(&self.home.config_file()),
+            endpoints: self.endpoints(None).addresses(),
+        });
         let in_force = ConfigInForce {
             config,
             gate: self.gate.clone(),

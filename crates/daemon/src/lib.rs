@@ -24,8 +24,8 @@ mod socket;
 mod stop;
 
 pub use config::{
-    ConfigError, check_config, config_schema, edit_config, host_settings, mcp_servers, node_config,
-    read_config, rewrite_config, subtable,
+    CHECK_RULE, ConfigError, check_config, config_schema, edit_config, host_settings, mcp_servers,
+    node_config, read_config, rewrite_config, subtable,
 };
 pub use daemon::Options;
 pub use lifecycle::{DaemonError, Stopped, run};

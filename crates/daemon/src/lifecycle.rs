@@ -13,6 +13,7 @@ use turnhouse_gate::audit::Role;
 use turnhouse_home::{Durability, Home, HomeError, Ownership};
 use turnhouse_sessions::{Deletion, keep_pruning};
 use turnhouse_store::StoreError;
+use turnhouse_telemetry::Exporter;
 
 use crate::{
     api::Server,
@@ -80,6 +81,10 @@ pub async fn run(
     let daemon = Arc::new(Daemon::new(home, options, config, &records, logging)?);
     let unfinished_deletion = recover(&daemon).await;
 
+    let exporter = daemon.config().telemetry.start(&daemon.gate).await;
+    let exporter =
+        exporter.inspect_err(|error| tracing::warn!(%error, "telemetry is off")).ok().flatten();
+
     let server = Server::new(daemon.clone())?;
     let socket = Socket::bind(home, &ownership).await;
     let socket =
@@ -109,7 +114,11 @@ pub async fn run(
         () = server.serve(socket) => {}
         () = chores => {}
     }
-    let _ = tokio::join!(daemon.host.stop(), timeout(FAREWELL, server.close()));
+    let _ = tokio::join!(
+        daemon.host.stop(),
+        timeout(FAREWELL, server.close()),
+        OptionFuture::from(exporter.map(Exporter::stop))
+    );
     drop(records);
     tracing::info!("stopped");
     let successor = daemon.stop.successor();

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, sync::Arc};
 
-use turnhouse_engine::{Budget, Model};
+use turnhouse_engine::{Model, TurnBudget};
 use turnhouse_gate::{Gate, trust::Network};
 use turnhouse_home::Home;
 use turnhouse_protocol::{ErrorCode, Limits, ModelId, TurnError, api::Environment};
@@ -85,7 +85,7 @@ impl SessionConfig for ConfigInForce {
         }
     }
 
-    fn budget(&self, session: &Limits) -> Budget {
+    fn budget(&self, session: &Limits) -> TurnBudget {
         self.config.budget(session)
     }
 
@@ -124,13 +124,21 @@ impl SessionConfig for ConfigInForce {
             let hosts = settings.allow_hosts.iter().flat_map(|host| host.parse());
             shell.network = shell.network.and(Network::List(hosts.collect()));
         }
+        // If it cannot be read, the gate says so at the turn's first call.
+        shell.narrow(&self.gate.policy().unwrap_or_default());
+        let root = configured.map_or(session.settings.cwd(), |it| &it.root.path).to_owned();
+        let mut private = home.private_paths();
+        // A model must not be able to edit the policy that binds it.
+        let writable = || [&root].into_iter().chain(&settings.add_dirs).chain(&shell.write);
+        let policy = home.named_policy().and_then(|path| path.canonicalize().ok());
+        private.extend(policy.filter(|file| writable().any(|folder| file.starts_with(folder))));
         Ok(WorkspaceSettings {
             added: settings.add_dirs.iter().cloned().collect(),
             repository: settings.repository.clone(),
             skill_folders: if is_local { self.skill_folders() } else { Vec::new() },
             node_env: None,
-            root: configured.map_or(session.settings.cwd(), |it| &it.root.path).to_owned(),
-            private: if is_local { home.private_paths() } else { Vec::new() },
+            root,
+            private: if is_local { private } else { Vec::new() },
             key_files: if is_local { config.key_files() } else { Vec::new() },
             key_variables: self.key_variables(),
             secret_files: config.tools.secret_files.clone(),

@@ -10,7 +10,7 @@ const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// A turn's limits, each with its value: the session's, the config's, or the default.
 #[derive(Clone, Copy)]
-pub struct Budget {
+pub struct TurnBudget {
     pub(crate) max_rounds: u64,
     pub max_tool_calls: u64,
     pub(crate) max_turn_output_bytes: u64,
@@ -34,7 +34,7 @@ pub struct Budget {
     pub(crate) max_round_output_bytes: usize,
 }
 
-impl Budget {
+impl TurnBudget {
     pub fn new(session: &Limits, config: &Limits, max_frame_bytes: usize) -> Self {
         let set = |key: fn(&Limits) -> Option<NonZeroU64>| {
             key(session).or(key(config)).map(NonZeroU64::get)
@@ -43,12 +43,18 @@ impl Budget {
         let time = |milliseconds| Duration::from_millis(milliseconds).min(A_YEAR);
         let size = |bytes: u64| bytes.min(max_frame_bytes as u64) as usize;
         let idle = time(limit(|limits| limits.stream_idle_ms, 120_000));
+        // A client may lower the limits on spending, and never raise them.
+        let both = [session, config];
         Self {
             max_rounds: limit(|limits| limits.max_rounds, 200),
             max_tool_calls: session.max_tool_calls.or(config.max_tool_calls).unwrap_or(1000),
             max_turn_output_bytes: limit(|limits| limits.max_turn_output_bytes, 64 << 20),
-            max_turn_tokens: set(|limits| limits.max_turn_tokens),
-            max_turn_cost: session.max_turn_cost.or(config.max_turn_cost),
+            max_turn_tokens: both
+                .iter()
+                .filter_map(|it| it.max_turn_tokens)
+                .min()
+                .map(NonZeroU64::get),
+            max_turn_cost: both.iter().filter_map(|it| it.max_turn_cost).reduce(f64::min),
             turn_timeout: set(|limits| limits.turn_timeout_ms).map(time),
             stage_timeout: set(|limits| limits.stage_timeout_ms).map(time),
             max_parallel_tools: size(limit(|limits| limits.max_parallel_tools, 8)),

@@ -9,25 +9,28 @@ use std::{
 use arc_swap::ArcSwap;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::{Gate, audit::Intent};
+use turnhouse_gate::{Gate, Refusal, audit::Intent};
 use turnhouse_home::{Durability, Home};
 use turnhouse_host::{Answer, Host, HostError, Scope, ShownTools};
 use turnhouse_protocol::{
-    EventKind,
-    api::{ModelEnding, ModelStream},
+    EventKind, TurnStatus,
+    api::{ModelEnding, ModelStream, Period},
+    extension::{ErrorData, ErrorKind},
 };
+use turnhouse_telemetry::{Parent, Span};
 use turnhouse_workspace::session::ShellSessions;
 
 use crate::{
-    budget::Budget,
+    budget::TurnBudget,
     context::{Context, Exclusion, Rejections, adapt, request},
-    dispatch::{DispatchParts, Dispatcher, Health, ToolPolicy},
+    dispatch::{DispatchParts, Dispatcher, Health, ToolConfig},
     documents,
     halt::Halt,
     history::History,
     journal::Journal,
     ledger::{Closing, Ledger},
     model::{GatedProviders, ModelCaller, Outgoing, Providers, Witness},
+    requester::Requester,
     running::{RunningTurn, Surroundings},
     spec::{Model, TurnSpec},
     stop::Stop,
@@ -39,12 +42,12 @@ const MAX_FILES_NAMED: usize = 100;
 /// A turn ends without its list of files, if a node takes longer to give that.
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Runs turns, any number at once. It owns what they all share: the policy for tools, each tool's
+/// Runs turns, any number at once. It owns what they all share: the config of tools, each tool's
 /// health, and what servers have lately rejected.
 pub struct Engine {
     host: Arc<Host>,
     providers: GatedProviders,
-    policy: ArcSwap<ToolPolicy>,
+    config: ArcSwap<ToolConfig>,
     health: Health,
     rejections: Rejections,
     /// Where child processes get their temporary folders.
@@ -59,7 +62,7 @@ impl Engine {
         gate: Arc<Gate>,
         host: Arc<Host>,
         providers: impl Providers + 'static,
-        policy: ToolPolicy,
+        config: ToolConfig,
         home: &Home,
         shells: Arc<ShellSessions>,
     ) -> Self {
@@ -71,7 +74,7 @@ impl Engine {
                 providers: Box::new(providers),
                 witness: Witness::new(home),
             },
-            policy: ArcSwap::from_pointee(policy),
+            config: ArcSwap::from_pointee(config),
             health: Health::default(),
             rejections: Rejections::default(),
             scratch: home.scratch(),
@@ -81,8 +84,8 @@ impl Engine {
     }
 
     /// It holds from each turn's next tool call.
-    pub fn set_policy(&self, policy: ToolPolicy) {
-        self.policy.store(policy.into());
+    pub fn set_tool_config(&self, config: ToolConfig) {
+        self.config.store(config.into());
     }
 
     /// Whether a copy is kept of each request from now on.
@@ -107,12 +110,19 @@ impl Engine {
         journal: Arc<dyn Journal>,
         tools: &dyn ToolSource,
     ) -> Closing {
-        let (turn, history) = match Box::pin(self.open(spec, journal)).await {
-            Ok(opened) => opened,
-            Err(halt) => return Ledger::default().close(Err(halt)),
+        let above = spec.parent.as_ref().map_or(&spec.requester.trace, |lineage| &lineage.trace);
+        let span = Span::turn(above, &spec.session_id, &spec.turn_id);
+        let closing = match Box::pin(self.open(spec, journal, span.as_parent())).await {
+            Ok((turn, history)) => {
+                let outcome = self.assemble(&turn, history, tools).run(task).await;
+                Box::pin(self.close(turn, outcome)).await
+            }
+            Err(halt) => Ledger::default().close(Err(halt)),
         };
-        let outcome = self.assemble(&turn, history, tools).run(task).await;
-        Box::pin(self.close(turn, outcome)).await
+        if closing.ending.status != TurnStatus::Canceled {
+            span.end(closing.ending.error.as_ref().map(|error| error.code));
+        }
+        closing
     }
 
     /// A client's turn also says what it and its children have changed, and were denied.
@@ -136,13 +146,13 @@ impl Engine {
     pub async fn stream(
         &self,
         model: &Model,
-        (asked, client): (ModelStream, String),
-        budget: &Budget,
+        (asked, requester): (ModelStream, Requester),
+        budget: &TurnBudget,
         show: impl Fn(EventKind) + Clone + Send + 'static,
     ) -> ModelEnding {
         let mut ending = ModelEnding::default();
         let answered =
-            self.interrupt.run_until_cancelled(self.call(model, (asked, client), budget, show));
+            self.interrupt.run_until_cancelled(self.call(model, (asked, requester), budget, show));
         let answered = answered.await.unwrap_or(Err(HostError::Stopping));
         // The call has happened either way. The log keeps its outcome until that can be written.
         let _ = self.providers.gate.flush(Durability::Written).await;
@@ -158,7 +168,7 @@ impl Engine {
             }
             Err(error) => Some(error),
         };
-        ending.reported = error.as_ref().and_then(|error| error.reported().cloned());
+        ending.reported = error.as_ref().and_then(reported);
         ending.error = error.map(Into::into);
         ending
     }
@@ -167,13 +177,14 @@ impl Engine {
         &self,
         spec: Box<TurnSpec>,
         journal: Arc<dyn Journal>,
+        trace: Parent,
     ) -> Result<(Box<RunningTurn>, History), Halt> {
         let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), &spec.budget);
         let mut history = journal.history().await?;
         let allowed = std::mem::take(&mut history.allowed);
         let around =
             Surroundings { gate: &self.providers.gate, host: &self.host, shells: &self.shells };
-        Ok((RunningTurn::open(*spec, journal, stop, allowed, around).await?.into(), history))
+        Ok((RunningTurn::open(*spec, journal, stop, allowed, trace, around).await?.into(), history))
     }
 
     fn assemble<'a>(
@@ -182,11 +193,11 @@ impl Engine {
         history: History,
         tools: &'a dyn ToolSource,
     ) -> TurnLoop<'a> {
-        let Self { host, providers, policy, health, rejections, .. } = self;
+        let Self { host, providers, config, health, rejections, .. } = self;
         let TurnSpec { model, fallbacks, reflection, .. } = &turn.spec;
         let reflection = reflection.as_ref().map(|it| ModelCaller::new(providers, turn, it, &[]));
         let services =
-            DispatchParts { turn, gate: &providers.gate, host, policy, health, reflection };
+            DispatchParts { turn, gate: &providers.gate, host, config, health, reflection };
         TurnLoop {
             turn,
             host,
@@ -200,8 +211,8 @@ impl Engine {
     async fn call(
         &self,
         model: &Model,
-        (asked, client): (ModelStream, String),
-        budget: &Budget,
+        (asked, requester): (ModelStream, Requester),
+        budget: &TurnBudget,
         show: impl Fn(EventKind) + Clone + Send + 'static,
     ) -> Result<Answer, HostError> {
         let sampling = asked.sampling.unwrap_or_default();
@@ -214,9 +225,10 @@ impl Engine {
             notices.extend(read.await);
             whole.messages.push(message.into());
         }
-        let intent = || Intent::new(&model.id, Some(client.clone()));
+        let Requester { client, key, trace } = &requester;
+        let intent = || Intent::new(&model.id, client.clone()).with_key(key.clone());
         loop {
-            let route = &self.providers.route(model, intent, scope).await?;
+            let route = &self.providers.route(model, key.as_deref(), intent, scope).await?;
             let mut request = Box::new(whole.clone());
             let wants_tools = !asked.tools.is_empty();
             let losses = adapt::fit(
@@ -230,11 +242,24 @@ impl Engine {
             let show = show.clone();
             let show = Box::new(move |delta| show(request::live_event(delta)));
             let outgoing = Outgoing { model, route, request, tools, losses: losses.kinds, show };
-            let sent = self.providers.send(outgoing, intent(), budget.stream, scope);
+            let sent = self.providers.send(outgoing, intent(), budget.stream, scope, trace);
             if let Some(mut answer) = sent.await? {
                 answer.reply.notices = [notices, losses.notices, answer.reply.notices].concat();
                 return Ok(answer);
             }
         }
     }
+}
+
+/// For a caller that would try again. To it, a rate of the gate's is like a provider's.
+fn reported(error: &HostError) -> Option<ErrorData> {
+    let HostError::Refused(Refusal::OverBudget(over)) = error else {
+        return error.reported().cloned();
+    };
+    let mut data = ErrorData::default();
+    data.retry_after_ms = Some(over.wait * 1000);
+    if over.per == Period::Minute {
+        data.kind = ErrorKind::RateLimited;
+    }
+    Some(data)
 }

@@ -8,11 +8,13 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use turnhouse_host::HeldSlot;
+use turnhouse_telemetry::Parent;
 use turnhouse_workspace::session::Consents;
 
 use crate::{
     ids::{CallId, SessionId, TurnId},
     meter::Totals,
+    requester::Requester,
 };
 
 #[derive(Clone)]
@@ -26,6 +28,8 @@ pub struct Lineage {
     pub held: Vec<HeldSlot>,
     /// The stage of a task that this turn is a part of.
     pub stage: Option<&'static str>,
+    /// The span of whatever started this turn.
+    pub trace: Parent,
 }
 
 /// What a client's turn shares with all of its descendants, so that none gets around a limit or an
@@ -33,7 +37,7 @@ pub struct Lineage {
 pub struct Family {
     pub root_session_id: SessionId,
     pub root_turn_id: TurnId,
-    pub(crate) client: Option<String>,
+    pub(crate) requester: Requester,
     /// How many descendants have been started.
     pub descendants: AtomicUsize,
     /// How many of their calls have been denied.
@@ -53,13 +57,14 @@ impl Lineage {
     pub(crate) fn root(
         session_id: SessionId,
         turn_id: TurnId,
-        client: Option<String>,
+        requester: Requester,
         allowed: HashSet<String>,
     ) -> Self {
+        let trace = requester.trace.clone();
         let family = Family {
             root_session_id: session_id,
             root_turn_id: turn_id,
-            client,
+            requester,
             denials: AtomicUsize::new(0),
             descendants: AtomicUsize::new(0),
             totals: Arc::default(),
@@ -71,6 +76,7 @@ impl Lineage {
             parent_call_id: None,
             held: Vec::new(),
             stage: None,
+            trace,
         }
     }
 }

@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use turnhouse_catalogue::Pricing;
 use turnhouse_protocol::{Cost, Costs, ErrorCode, ModelId, TurnError, Usage};
 
-use crate::budget::{Budget, exceeded};
+use crate::budget::{TurnBudget, exceeded};
 
 /// Counts a turn's rounds and tool calls, and adds its tokens, cost and output to its family's
 /// totals. Each count fails once it passes its limit.
 pub(crate) struct Meter {
-    budget: Budget,
+    budget: TurnBudget,
     counts: Mutex<Counts>,
     totals: Arc<Mutex<Totals>>,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Totals {
 }
 
 impl Meter {
-    pub(crate) fn new(budget: Budget, totals: Arc<Mutex<Totals>>) -> Self {
+    pub(crate) fn new(budget: TurnBudget, totals: Arc<Mutex<Totals>>) -> Self {
         Self { budget, counts: Mutex::default(), totals }
     }
 
@@ -117,7 +117,7 @@ impl Meter {
 
 impl Totals {
     /// `is_over` compares what is spent with its limit.
-    fn check(&self, budget: &Budget, is_over: fn(&f64, &f64) -> bool) -> Result<(), TurnError> {
+    fn check(&self, budget: &TurnBudget, is_over: fn(&f64, &f64) -> bool) -> Result<(), TurnError> {
         if let Some(limit) = budget.max_turn_tokens
             && is_over(&(self.tokens as f64), &(limit as f64))
         {

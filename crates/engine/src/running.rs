@@ -5,10 +5,12 @@ use std::{collections::HashSet, path::PathBuf, sync::Arc};
 use turnhouse_gate::{
     Gate, ToolPermit, ToolScope,
     audit::{Decision, ToolRecord},
+    policy::Policy,
 };
 use turnhouse_home::files;
 use turnhouse_host::{Host, Scope};
 use turnhouse_protocol::{Content, ErrorCode, TurnError};
+use turnhouse_telemetry::Parent;
 use turnhouse_workspace::{Author, Workspace, session::ShellSessions};
 
 use crate::{
@@ -25,6 +27,8 @@ pub struct RunningTurn {
     pub briefing: Briefing,
     pub recorder: Recorder,
     pub stop: Stop,
+    /// Its own span.
+    pub trace: Parent,
     pub(crate) meter: Meter,
     gate: Arc<Gate>,
     host: Arc<Host>,
@@ -44,6 +48,7 @@ impl RunningTurn {
         journal: Arc<dyn Journal>,
         stop: Stop,
         allowed: HashSet<String>,
+        trace: Parent,
         Surroundings { gate, host, shells }: Surroundings<'_>,
     ) -> Result<Self, TurnError> {
         let lineage = match &spec.parent {
@@ -51,7 +56,7 @@ impl RunningTurn {
             None => Lineage::root(
                 spec.session_id.clone(),
                 spec.turn_id.clone(),
-                spec.client.clone(),
+                spec.requester.clone(),
                 allowed,
             ),
         };
@@ -73,7 +78,7 @@ impl RunningTurn {
         let briefing = Briefing::new(&spec, &workspace, &recorder).await;
         let meter = Meter::new(spec.budget, family.totals.clone());
         let (gate, host) = (gate.clone(), host.clone());
-        Ok(Self { spec, lineage, workspace, briefing, recorder, stop, meter, gate, host })
+        Ok(Self { spec, lineage, workspace, briefing, recorder, stop, trace, meter, gate, host })
     }
 
     /// This turn, as the host is told of it.
@@ -88,6 +93,16 @@ impl RunningTurn {
             step: Some(&**self.recorder.journal()),
             ..Scope::NONE
         }
+    }
+
+    /// The policy as it is now. A turn's sandbox is decided at its start, so it ends if that no longer suffices.
+    pub(crate) fn policy(&self) -> Result<Policy, Halt> {
+        let policy = self.gate.policy()?;
+        let Some(line) = self.spec.workspace.shell.breach(&policy) else { return Ok(policy) };
+        let message = format!(
+            "the policy now confines commands more than this turn does ({line}); start another turn"
+        );
+        Err(TurnError::new(ErrorCode::PolicyDenied, message).into())
     }
 
     /// Whether a hook has to see what comes out of the workspace, before that is stored, shown or sent.

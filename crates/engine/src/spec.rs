@@ -10,9 +10,10 @@ use turnhouse_settings::Settings;
 use turnhouse_workspace::WorkspaceSettings;
 
 use crate::{
-    budget::Budget,
+    budget::TurnBudget,
     ids::{SessionId, TurnId},
     lineage::Lineage,
+    requester::Requester,
     schema::OutputSchema,
 };
 
@@ -28,10 +29,10 @@ pub struct TurnSpec {
     pub reflection: Option<Box<Model>>,
     pub workspace: WorkspaceSettings,
     pub output_schema: Option<OutputSchema>,
-    pub budget: Budget,
+    pub budget: TurnBudget,
     pub cancel: CancellationToken,
-    /// The one that started it, as the audit log has it.
-    pub client: Option<String>,
+    /// Only that of a turn which has no parent counts.
+    pub requester: Requester,
     /// None for a turn that a client started.
     pub parent: Option<Lineage>,
 }

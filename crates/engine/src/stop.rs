@@ -6,7 +6,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{budget::Budget, halt::Halt};
+use crate::{budget::TurnBudget, halt::Halt};
 
 /// Watches for a cancel, the daemon's stop, the turn's deadline, and a tool call that has ended the
 /// turn. If several hold, the first of these is the reason.
@@ -22,7 +22,7 @@ impl Stop {
     pub(crate) fn new(
         cancel: CancellationToken,
         interrupt: CancellationToken,
-        budget: &Budget,
+        budget: &TurnBudget,
     ) -> Self {
         let deadline = |timeout| (Instant::now() + timeout, budget.turn_timed_out().into());
         Self {

@@ -1,4 +1,4 @@
-//! Putting edits of trust.json and config.toml on record, whoever has made them.
+//! Putting edits of trust.json, config.toml and the policy on record, whoever has made them.
 //!
 //! A file is taken as named parts, such as grants or sections. `known/` has the digest of each part as the log last
 //! knew it. A command that changes trust records that itself, and one that changes the config leaves a *claim* there.
@@ -7,7 +7,7 @@
 use std::{
     collections::BTreeMap,
     fs, io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -34,9 +34,10 @@ pub struct Parts(BTreeMap<String, String>);
 enum Watched {
     Trust,
     Config,
+    Policy,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Known {
     parts: Parts,
     /// Oldest first.
@@ -65,12 +66,31 @@ pub struct Reading {
 #[derive(Default)]
 pub(crate) struct Unrecorded {
     config: parking_lot::Mutex<Option<Reading>>,
-    /// The trust that it compared last. The lock keeps a call from overtaking the record of an edit.
-    compared: tokio::sync::Mutex<Option<Arc<Trust>>>,
+    /// The lock keeps a call from overtaking the record of an edit.
+    compared: tokio::sync::Mutex<Compared>,
+}
+
+/// The files as this process last compared them.
+#[derive(Default)]
+struct Compared {
+    trust: Option<Arc<Trust>>,
+    policy: Option<Parts>,
 }
 
 impl Parts {
-    pub fn of(parts: impl IntoIterator<Item = (String, String)>) -> Self {
+    /// A file's top-level keys. Comments count for nothing.
+    pub fn of_toml(source: &str) -> Self {
+        let sections: toml::Table = source.parse().unwrap_or_default();
+        Self::of(sections.into_iter().map(|(name, value)| (name, value.to_string())))
+    }
+
+    /// For one file among several.
+    pub(crate) fn within(self, file: &Path) -> Self {
+        let named = |(name, digest)| (format!("{}: {name}", file.display()), digest);
+        Self(self.0.into_iter().map(named).collect())
+    }
+
+    fn of(parts: impl IntoIterator<Item = (String, String)>) -> Self {
         Self(
             parts
                 .into_iter()
@@ -84,7 +104,9 @@ impl Parts {
             trust.grants.iter().map(|(id, it)| (format!("grants.{id}"), serde_json::json!(it)));
         let disabled =
             trust.disabled.iter().map(|(id, it)| (format!("disabled.{id}"), serde_json::json!(it)));
-        Self::of(grants.chain(disabled).map(|(name, value)| (name, value.to_string())))
+        let keys =
+            trust.keys.iter().map(|(name, it)| (format!("keys.{name}"), serde_json::json!(it)));
+        Self::of(grants.chain(disabled).chain(keys).map(|(name, value)| (name, value.to_string())))
     }
 
     fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
@@ -95,6 +117,12 @@ impl Parts {
     fn set(&mut self, name: &str, digest: Option<&String>) {
         self.0.remove(name);
         self.0.extend(digest.map(|digest| (name.to_owned(), digest.clone())));
+    }
+}
+
+impl FromIterator<Self> for Parts {
+    fn from_iter<I: IntoIterator<Item = Self>>(files: I) -> Self {
+        Self(files.into_iter().flat_map(|parts| parts.0).collect())
     }
 }
 
@@ -155,7 +183,9 @@ impl Watched {
     }
 
     fn read(self, home: &Home) -> Option<Known> {
-        serde_json::from_slice(&fs::read(self.path(home)).ok()?).ok()
+        let saved = fs::read(self.path(home)).ok().and_then(|it| serde_json::from_slice(&it).ok());
+        // A home begins with no policy, so its first one is a change.
+        saved.or_else(|| matches!(self, Self::Policy).then(Known::default))
     }
 
     fn path(self, home: &Home) -> PathBuf {
@@ -167,6 +197,7 @@ impl Watched {
         match self {
             Self::Trust => "trust",
             Self::Config => "config",
+            Self::Policy => "policy",
         }
     }
 }
@@ -181,13 +212,20 @@ impl Gate {
     pub async fn record_edits(&self) {
         let mut compared = self.unrecorded.compared.lock().await;
         let is_new =
-            |trust: &Arc<Trust>| compared.as_ref().is_none_or(|it| !Arc::ptr_eq(it, trust));
+            |trust: &Arc<Trust>| compared.trust.as_ref().is_none_or(|it| !Arc::ptr_eq(it, trust));
         if self.trust().is_ok_and(|it| is_new(&it))
             && let Ok(_no_writer) = self.lock_unless_busy(Watched::Trust)
             && let Ok(trust) = self.trust()
             && Box::pin(self.record_trust(&trust)).await
         {
-            *compared = Some(trust);
+            compared.trust = Some(trust);
+        }
+        if let Ok(parts) = self.policy().map(|policy| policy.parts())
+            && compared.policy.as_ref() != Some(&parts)
+            && let now = (Reading { parts, at: SystemTime::now() })
+            && Box::pin(self.record_changes(Watched::Policy, &now)).await
+        {
+            compared.policy = Some(now.parts);
         }
         let config = self.unrecorded.config.lock().clone();
         if let Some(config) = config
@@ -225,6 +263,7 @@ impl Gate {
             let changed = run.iter().take(MAX_NAMES).map(|(_, name)| name.clone()).collect();
             let record = match file {
                 Watched::Config => Record::Config { actor, changed },
+                Watched::Policy => Record::Policy { actor, changed },
                 Watched::Trust => Record::Trust {
                     action: TrustAction::Edit,
                     actor,

@@ -9,8 +9,12 @@ use crate::{
         log::{Log, ReservedRecord},
         record::{Decision, Record},
     },
+    policy::enforce,
     trust::HostPort,
 };
+
+/// The `decided_by` of the key relay's connections.
+pub const BY_ENDPOINT: &str = "endpoint";
 
 /// Whose connection it is.
 #[derive(Clone, Debug, Serialize)]
@@ -69,22 +73,39 @@ pub struct EgressPermit {
 impl Gate {
     /// Puts an errand on record, and gives the name that its connections are recorded under.
     pub async fn admit_errand(&self, plugin: &str, purpose: Purpose) -> Result<Dialer, Refusal> {
+        enforce(self.policy()?.on_extension_named(plugin))?;
         let plugin_id = plugin.to_owned();
         self.record(Record::Errand { plugin_id: plugin_id.clone(), purpose }, Durability::Synced)
             .await?;
         Ok(Dialer::Errand { plugin_id, purpose })
     }
 
-    /// Admits a connection that `decided_by` has allowed. An extension must also still be trusted.
+    /// Puts on record that traces and metrics are to go to `url`.
+    pub async fn admit_telemetry(&self, url: &str) -> Result<(), Refusal> {
+        let destination = crate::address::origin(url).unwrap_or_default();
+        self.record(Record::Telemetry { destination }, Durability::Synced).await
+    }
+
+    /// Checks that the policy allows a connection, and records nothing.
+    pub fn check_host(&self, to: &HostPort) -> Result<(), Refusal> {
+        enforce(self.policy()?.on_host(to))
+    }
+
+    /// Admits a connection that `decided_by` has allowed, if the policy does too. An extension must
+    /// also still be trusted.
     pub async fn admit_egress(
         &self,
         dialer: &Dialer,
         to: &HostPort,
         decided_by: &str,
     ) -> Result<EgressPermit, Refusal> {
-        if let Dialer::Extension { plugin_id } = dialer
-            && let Err(refusal) = self.check(plugin_id, None)
-        {
+        let trusted = match dialer {
+            Dialer::Extension { plugin_id } => self.check(plugin_id, None).map(drop),
+            _ => Ok(()),
+        };
+        // The key relay connects only to an endpoint, which was judged as its call's destination.
+        let allowed = if decided_by == BY_ENDPOINT { Ok(()) } else { self.check_host(to) };
+        if let Err(refusal) = trusted.and(allowed) {
             self.deny_egress(dialer, to, &refusal.code().to_string()).await;
             return Err(refusal);
         }

@@ -5,7 +5,11 @@ use std::{io, path::PathBuf, sync::Arc};
 use turnhouse_home::files;
 use turnhouse_protocol::{ErrorCode, TurnError};
 
-use crate::trust::{digest::DigestError, file::TrustFileError};
+use crate::{
+    budget::OverBudget,
+    policy::{Line, PolicyFileError, Verdict},
+    trust::{digest::DigestError, file::TrustFileError},
+};
 
 /// Why the gate refused an operation. Each message tells the user what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -25,6 +29,27 @@ pub enum Refusal {
         reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default()
     )]
     Disabled { target: String, reason: Option<String> },
+    #[error(
+        "this is the address of {0}, which is disabled under any name; `turnhouse trust enable {0}` enables it"
+    )]
+    DisabledAddress(String),
+    #[error("the policy forbids it: {} ({}); only its administrator can change that", .0.says, .0.line)]
+    Forbidden(Verdict),
+    #[error(
+        "every call is refused while the policy {} cannot be read: {source}; ask its administrator to mend it",
+        path.display()
+    )]
+    PolicyUnreadable { path: PathBuf, source: Arc<PolicyFileError> },
+    #[error("the key is unknown, or has been revoked; `turnhouse key create` makes one")]
+    NoKey,
+    #[error("the key {key} may not use {model}; `turnhouse key list` shows what it may")]
+    KeyLacksModel { key: String, model: String },
+    #[error("{}; `turnhouse budget` shows what is left", .0.why)]
+    OverBudget(OverBudget),
+    #[error(
+        "a budget limits cost ({line}), and the price of this model is not known; add [prices.\"{model}\"] to config.toml"
+    )]
+    Unpriced { model: String, line: Line },
     #[error(
         "every call is refused while {} cannot be read: {source}; {}",
         path.display(),
@@ -53,7 +78,12 @@ impl Refusal {
             | Self::EntryChanged(_)
             | Self::AsksForMore(_)
             | Self::Uncheckable { .. } => ErrorCode::Untrusted,
-            Self::Disabled { .. } => ErrorCode::TrustDisabled,
+            Self::Disabled { .. } | Self::DisabledAddress(_) => ErrorCode::TrustDisabled,
+            Self::Forbidden(_)
+            | Self::PolicyUnreadable { .. }
+            | Self::NoKey
+            | Self::KeyLacksModel { .. } => ErrorCode::PolicyDenied,
+            Self::OverBudget(_) | Self::Unpriced { .. } => ErrorCode::BudgetExceeded,
             Self::TrustUnreadable { .. } => ErrorCode::TrustUnreadable,
             Self::AuditUnavailable { .. } | Self::Unwitnessed { .. } => ErrorCode::AuditUnavailable,
             Self::Uncommitted(error) => error.code,
@@ -76,6 +106,10 @@ pub enum ChangeError {
     Write { path: PathBuf, source: io::Error },
     #[error("{0} has no grant; `turnhouse trust list` shows those that have")]
     NotGranted(String),
+    #[error("there is a key named {0} already; revoke it, or choose another name")]
+    KeyExists(String),
+    #[error("there is no key named {0}; `turnhouse key list` shows those that there are")]
+    NoSuchKey(String),
 }
 
 /// Whether a change that has been made to trust.json also reached the audit log.

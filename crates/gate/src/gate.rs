@@ -1,36 +1,36 @@
 //! The one place that decides whether an operation may go ahead, and puts it on record.
 
-use std::{fs, io, path::PathBuf, sync::Arc};
+use std::{io, sync::Arc};
 
-use turnhouse_home::{Durability, Home, files};
-use turnhouse_protocol::ErrorCode;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use turnhouse_home::{Durability, Home};
 
 use crate::{
     audit::{
         log::Log,
-        record::{
-            Decision, Deleted, HookRef, HookStep, Intent, IntentOutcome, OutcomeKind, Record,
-            ToolRecord, TrustAction, this_user,
-        },
+        record::{Decision, Deleted, HookRef, HookStep, Record, ToolRecord},
     },
-    clock,
+    budget::{Budget, SharedLedger},
     edits::Unrecorded,
-    error::{ChangeError, Recorded, Refusal},
-    permit::{Action, CallPermit, Cleared, Operation, RequestPermit, SpawnPermit},
+    error::Refusal,
+    file_cache::FileCache,
+    permit::{Action, Cleared, Operation, RequestPermit, SpawnPermit},
+    policy::{Policy, PolicyFiles, RuleCheck, enforce},
     step::Step,
     tool_permit::{ToolPermit, ToolScope},
     trust::{
         access::{Access, Sandbox},
         digest::DigestCheck,
-        file::{Disabled, Grant, Pin, Trust, TrustCache},
+        file::{Grant, Pin, Trust},
     },
 };
 
-/// Checks operations against trust.json, records them in the audit log, and gives out permits.
+/// Checks operations against trust.json and the policy, records them in the audit log, and gives out permits.
 ///
 /// It owns this process's end of the audit log, and guarantees three things:
 /// - A permit exists only once its operation is on record. One for a spawn, a provider, a hook or a
-///   command also needs trust.json to allow it.
+///   command also needs trust.json and the policy to allow it.
 /// - It fails closed: if a file that a permit depends on cannot be used, there is no permit.
 /// - Each provider call that it admits gets exactly one outcome in the log, even after a crash.
 pub struct Gate {
@@ -38,10 +38,21 @@ pub struct Gate {
     pub(crate) unrecorded: Unrecorded,
     pub(crate) log: Log,
     bundled: &'static [&'static str],
-    trust: TrustCache,
+    trust: FileCache<Trust>,
+    policy: PolicyFiles,
+    terms: Mutex<Arc<Terms>>,
+    pub(crate) ledger: OnceCell<SharedLedger>,
     digests: DigestCheck,
     /// An extension that is being tried, with the grant that the user has agreed to and that is not stored yet.
     on_trial: Option<(String, Grant)>,
+}
+
+/// What the gate is told of the config.
+#[derive(Default)]
+pub struct Terms {
+    pub budgets: Vec<Budget>,
+    /// Each endpoint's `plugin:provider`, with a base URL that it has.
+    pub endpoints: Vec<(String, String)>,
 }
 
 /// An extension as it is now, to be compared with its grant before it starts.
@@ -55,13 +66,21 @@ pub struct Candidate {
 
 impl Gate {
     /// `bundled` names the sidecars that need no grant.
-    pub fn new(home: &Home, bundled: &'static [&'static str], log: Log) -> Self {
+    pub fn new(
+        home: &Home,
+        bundled: &'static [&'static str],
+        check_rule: RuleCheck,
+        log: Log,
+    ) -> Self {
         Self {
             home: home.clone(),
             unrecorded: Unrecorded::default(),
             log,
             bundled,
-            trust: TrustCache::default(),
+            trust: FileCache::default(),
+            policy: PolicyFiles::new(home, check_rule),
+            terms: Mutex::default(),
+            ledger: OnceCell::new(),
             digests: DigestCheck::default(),
             on_trial: None,
         }
@@ -71,14 +90,14 @@ impl Gate {
     pub fn trying(&self, home: &Home, id: &str, grant: Grant) -> Self {
         Self {
             on_trial: Some((id.to_owned(), grant)),
-            ..Self::new(home, self.bundled, self.log.clone())
+            ..Self::new(home, self.bundled, self.policy.check_rule, self.log.clone())
         }
     }
 
     /// trust.json as it is now. It is looked at each time, so an edit by any means holds at once.
     pub fn trust(&self) -> Result<Arc<Trust>, Refusal> {
         let path = self.home.trust_file();
-        let read = self.trust.read(&path);
+        let read = self.trust.read(&path, Trust::parse);
         let mut trust =
             read.map_err(|source| Refusal::TrustUnreadable { path, source: source.into() })?;
         if let Some((id, grant)) = self.on_trial.clone() {
@@ -87,20 +106,45 @@ impl Gate {
         Ok(trust)
     }
 
+    /// The policy as it is now.
+    pub fn policy(&self) -> Result<Policy, Refusal> {
+        self.policy.read()
+    }
+
+    /// They hold from the next call.
+    pub fn set_terms(&self, terms: Terms) {
+        *self.terms.lock() = terms.into();
+    }
+
+    pub(crate) fn terms(&self) -> Arc<Terms> {
+        self.terms.lock().clone()
+    }
+
     /// Checks that a plugin, or one provider of it, may be used now, and records nothing. Returns
-    /// its grant, or `None` for a bundled sidecar, which needs none.
+    /// its grant as the policy narrows it, or `None` for a bundled sidecar, which needs none.
     pub fn check(&self, plugin: &str, provider: Option<&str>) -> Result<Option<Grant>, Refusal> {
-        let trust = self.trust()?;
+        self.check_against(&*self.trust()?, &self.policy()?, plugin, provider)
+    }
+
+    pub(crate) fn check_against(
+        &self,
+        trust: &Trust,
+        policy: &Policy,
+        plugin: &str,
+        provider: Option<&str>,
+    ) -> Result<Option<Grant>, Refusal> {
         if let Some((target, reason)) = trust.disabled_entry(plugin, provider) {
             return Err(Refusal::Disabled { target, reason });
         }
         if self.bundled.contains(&plugin) {
             return Ok(None);
         }
-        match trust.grants.get(plugin) {
-            Some(grant) => Ok(Some(grant.clone())),
-            None => Err(Refusal::NoGrant(plugin.to_owned())),
-        }
+        enforce(policy.on_extension_named(plugin))?;
+        let mut grant =
+            trust.grants.get(plugin).cloned().ok_or_else(|| Refusal::NoGrant(plugin.to_owned()))?;
+        enforce(policy.on_extension(plugin, &grant))?;
+        grant.proxy_only = policy.proxy_requirement().is_some();
+        Ok(Some(grant))
     }
 
     /// As [`check`](Self::check), and also checks that the extension's files and what it asks for
@@ -157,45 +201,6 @@ impl Gate {
         Ok(SpawnPermit::new(cleared, sandbox))
     }
 
-    /// Admits a provider call, once its intent and its turn's `step` are on disk.
-    ///
-    /// Wait for a slot in the sidecar first, and send the call at once: trust.json is not checked
-    /// again, so a permit that waited in a queue could be stale.
-    pub async fn admit(
-        &self,
-        call: Intent,
-        step: Option<&dyn Step>,
-    ) -> Result<CallPermit, Refusal> {
-        self.record_edits().await;
-        if let Err(refusal) = self.check(&call.plugin_id, Some(&call.provider_id)) {
-            self.record_blocked(call, refusal.code()).await;
-            return Err(refusal);
-        }
-        let outcome = self.log.reserve(Durability::Written).await;
-        // The permit exists before the intent is sent, so that a caller who gives up while the
-        // disk is busy still leaves an outcome.
-        let permit = CallPermit::new(call.clone(), outcome, self.log.clone());
-        let intent = Record::ProviderIntent(call);
-        if let Err(refusal) = self.record_in(step, intent, Durability::Synced).await {
-            permit.fail(refusal.code());
-            return Err(refusal);
-        }
-        Ok(permit)
-    }
-
-    /// Admits a request for a provider's models.
-    pub async fn admit_listing(
-        &self,
-        plugin: &str,
-        provider: &str,
-    ) -> Result<RequestPermit, Refusal> {
-        self.check(plugin, Some(provider))?;
-        let record =
-            Record::ProviderListing { plugin_id: plugin.into(), provider_id: provider.into() };
-        self.admit_request(plugin, Action::Listing { provider: provider.into() }, record, None)
-            .await
-    }
-
     /// Admits a command that the user runs in an extension.
     pub async fn admit_command(&self, plugin: &str) -> Result<RequestPermit, Refusal> {
         self.check(plugin, None)?;
@@ -231,14 +236,6 @@ impl Gate {
             self.record(Record::Deletion { what, actor: actor.into() }, Durability::Synced).await;
     }
 
-    /// Records a provider call that was refused before it came to `admit`.
-    pub async fn record_blocked(&self, call: Intent, why: ErrorCode) {
-        self.record_edits().await;
-        let outcome = IntentOutcome::new(OutcomeKind::Blocked, Some(why));
-        // The refusal stands whether or not it can be recorded.
-        let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
-    }
-
     /// Puts an approved call on record, together with its turn's `step`. It waits for the disk, unless
     /// the tool is built in and changes nothing.
     pub async fn admit_tool(
@@ -247,6 +244,7 @@ impl Gate {
         scope: ToolScope,
         step: Option<&dyn Step>,
     ) -> Result<ToolPermit, Refusal> {
+        self.policy()?;
         let is_harmless = scope.is_read_only && record.runtime_name.is_none();
         let durability = if is_harmless { Durability::Written } else { Durability::Synced };
         self.record_in(step, Record::Tool(record), durability).await?;
@@ -277,7 +275,7 @@ impl Gate {
         matches.map_err(|source| Refusal::Uncheckable { id: id.to_owned(), source: source.into() })
     }
 
-    async fn admit_request(
+    pub(crate) async fn admit_request(
         &self,
         plugin: &str,
         action: Action,
@@ -297,7 +295,7 @@ impl Gate {
     }
 
     /// Commits a record: with the events of its turn's step, or else by itself.
-    async fn record_in(
+    pub(crate) async fn record_in(
         &self,
         step: Option<&dyn Step>,
         record: Record,
@@ -315,127 +313,5 @@ impl Gate {
 
     fn audit_unavailable(&self, source: Arc<io::Error>) -> Refusal {
         Refusal::AuditUnavailable { path: self.home.audit_log(), source }
-    }
-}
-
-/// The user's changes to trust.json.
-///
-/// A change that widens trust is recorded first, and fails if it cannot be. One that narrows trust
-/// is made first, and holds even if it cannot be recorded.
-impl Gate {
-    /// Gives an extension a grant, in place of any that it had.
-    pub async fn grant(&self, id: &str, grant: Grant) -> Result<(), ChangeError> {
-        self.set_grant(TrustAction::Grant, id, grant).await
-    }
-
-    /// As [`grant`](Self::grant), for the version that an update replaced.
-    pub async fn roll_back(&self, id: &str, grant: Grant) -> Result<(), ChangeError> {
-        self.set_grant(TrustAction::Rollback, id, grant).await
-    }
-
-    async fn set_grant(
-        &self,
-        action: TrustAction,
-        id: &str,
-        grant: Grant,
-    ) -> Result<(), ChangeError> {
-        let _lock = self.lock_trust()?;
-        let (before, mut trust) = self.trust_to_change().await?;
-        self.record_change(action, Some(id), Some(&grant)).await?;
-        trust.grants.insert(id.to_owned(), grant);
-        self.save(&trust).inspect(|()| self.note_recorded(&before, &trust))
-    }
-
-    /// Takes an extension's grant away.
-    pub async fn revoke(&self, id: &str) -> Result<Recorded, ChangeError> {
-        let _lock = self.lock_trust()?;
-        let (before, mut trust) = self.trust_to_change().await?;
-        trust.grants.remove(id).ok_or_else(|| ChangeError::NotGranted(id.to_owned()))?;
-        self.save(&trust)?;
-        let recorded = self.record_change(TrustAction::Revoke, Some(id), None).await;
-        Ok(recorded.inspect(|()| self.note_recorded(&before, &trust)))
-    }
-
-    /// Disables `target`, which is `plugin` or `plugin:provider`. Its grant stays.
-    pub async fn disable(
-        &self,
-        target: &str,
-        reason: Option<String>,
-    ) -> Result<Recorded, ChangeError> {
-        let _lock = self.lock_trust()?;
-        let (before, mut trust) = self.trust_to_change().await?;
-        trust.disabled.insert(target.to_owned(), Disabled::because(reason));
-        self.save(&trust)?;
-        let recorded = self.record_change(TrustAction::Disable, Some(target), None).await;
-        Ok(recorded.inspect(|()| self.note_recorded(&before, &trust)))
-    }
-
-    /// Enables `target` again, and returns whether it had been disabled.
-    pub async fn enable(&self, target: &str) -> Result<bool, ChangeError> {
-        let _lock = self.lock_trust()?;
-        let (before, mut trust) = self.trust_to_change().await?;
-        if trust.disabled.remove(target).is_none() {
-            return Ok(false);
-        }
-        self.record_change(TrustAction::Enable, Some(target), None).await?;
-        self.save(&trust)?;
-        self.note_recorded(&before, &trust);
-        Ok(true)
-    }
-
-    /// Starts anew with no grants. Returns where the old file went, if there was one.
-    pub async fn reset(&self) -> Result<Option<PathBuf>, ChangeError> {
-        let _lock = self.lock_trust()?;
-        // It may be reset because it cannot be read.
-        let _ = self.trust_to_change().await;
-        self.record_change(TrustAction::Reset, None, None).await?;
-        let path = self.home.trust_file();
-        let aside = path.with_extension(format!("{}.json", files::stamp()));
-        let aside = match fs::rename(&path, &aside) {
-            Ok(()) => Some(aside),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(source) => return Err(ChangeError::Write { path, source }),
-        };
-        self.save(&Trust::default())?;
-        self.note_reset();
-        Ok(aside)
-    }
-
-    async fn record_change(
-        &self,
-        action: TrustAction,
-        target: Option<&str>,
-        grant: Option<&Grant>,
-    ) -> Recorded {
-        let record = Record::Trust {
-            action,
-            actor: this_user(),
-            changed: Vec::new(),
-            target: target.map(str::to_owned),
-            digest: grant.map(|grant| grant.digest.clone()),
-            source: grant.and_then(|grant| grant.source.clone()),
-        };
-        self.record(record, Durability::Synced).await
-    }
-
-    /// Gives it as it is, and a copy to change. An edit by hand goes on record first,
-    /// so that it does not pass as part of this change.
-    async fn trust_to_change(&self) -> Result<(Arc<Trust>, Trust), Refusal> {
-        let trust = self.trust()?;
-        self.record_trust(&trust).await;
-        Ok((trust.clone(), Arc::unwrap_or_clone(trust)))
-    }
-
-    fn lock_trust(&self) -> Result<fs::File, ChangeError> {
-        files::lock(&self.home.lock_file("trust"), clock::LOCK_TIMEOUT)
-            .map_err(|error| self.trust_unwritable(error))
-    }
-
-    fn save(&self, trust: &Trust) -> Result<(), ChangeError> {
-        trust.write(&self.home.trust_file()).map_err(|error| self.trust_unwritable(error))
-    }
-
-    fn trust_unwritable(&self, source: io::Error) -> ChangeError {
-        ChangeError::Write { path: self.home.trust_file(), source }
     }
 }

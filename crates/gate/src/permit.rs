@@ -12,6 +12,7 @@ use crate::{
         log::{Log, ReservedRecord},
         record::{Intent, IntentOutcome, OutcomeKind, Record},
     },
+    budget::Reservation,
     trust::{access::Sandbox, file::Grant},
 };
 
@@ -98,17 +99,24 @@ pub struct CallPermit {
     request_id: Option<String>,
     /// The outcome's place in the log's queue, reserved so that `Drop` need not wait for one.
     outcome: Option<ReservedRecord>,
+    reservation: Option<Reservation>,
     log: Log,
 }
 
 impl CallPermit {
-    pub(crate) fn new(call: Intent, outcome: ReservedRecord, log: Log) -> Self {
+    pub(crate) fn new(
+        call: Intent,
+        outcome: ReservedRecord,
+        reservation: Option<Reservation>,
+        log: Log,
+    ) -> Self {
         Self {
             call,
             admitted: Instant::now(),
             first_event_ms: None,
             request_id: None,
             outcome: Some(outcome),
+            reservation,
             log,
         }
     }
@@ -157,21 +165,32 @@ impl CallPermit {
         self.finish(IntentOutcome::new(OutcomeKind::Error, Some(code)));
     }
 
+    /// Ends a call that was never made, and so takes nothing of a budget.
+    pub(crate) fn withdraw(mut self, code: ErrorCode) {
+        self.reservation = None;
+        self.fail(code);
+    }
+
     fn finish(mut self, outcome: IntentOutcome) {
         if let Some(reserved) = self.outcome.take() {
             // The call has happened either way. The log keeps the record until it can be written.
-            drop(reserved.queue(self.record(outcome)));
+            drop(reserved.queue(self.conclude(outcome)));
         }
     }
 
-    fn record(&self, outcome: IntentOutcome) -> Record {
+    /// Settles with the budgets, and gives the outcome's record.
+    fn conclude(&mut self, outcome: IntentOutcome) -> Record {
         let duration_ms = self.milliseconds_until(Instant::now());
         let outcome = IntentOutcome {
             duration_ms,
             first_event_ms: self.first_event_ms,
             request_id: self.request_id.clone(),
+            list_cost: self.reservation.as_ref().and_then(|it| it.list_cost(outcome.usage)),
             ..outcome
         };
+        if let Some(reservation) = self.reservation.take() {
+            reservation.settle(&outcome.settlement());
+        }
         Record::ProviderOutcome { call: self.call.clone(), outcome }
     }
 
@@ -188,7 +207,7 @@ impl Drop for CallPermit {
             } else {
                 IntentOutcome::new(OutcomeKind::Canceled, None)
             };
-            drop(reserved.queue(self.record(outcome)));
+            drop(reserved.queue(self.conclude(outcome)));
             self.log.commit();
         }
     }

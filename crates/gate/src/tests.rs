@@ -47,7 +47,7 @@ impl Fixture {
 
 fn open(home: &Home) -> Gate {
     let log = Writer::spawn_alone(home, Role::Daemon { rotate_bytes: u64::MAX }).unwrap();
-    Gate::new(home, &["builtin"], log)
+    Gate::new(home, &["builtin"], |_| Ok(()), log)
 }
 
 fn model(id: &str) -> ModelId {
@@ -80,8 +80,10 @@ impl Kind {
                 let cleared = gate.clear_spawn("acme", &Candidate::default()).await?;
                 gate.admit_spawn(cleared, None).await.map(drop)
             }
-            Self::Call => gate.admit(call(), None).await.map(drop),
-            Self::Listing => gate.admit_listing("acme", "one").await.map(drop),
+            Self::Call => {
+                gate.admit(call(), Default::default(), Default::default, None).await.map(drop)
+            }
+            Self::Listing => gate.admit_listing("acme", "one", Default::default()).await.map(drop),
             Self::Hook => gate.admit_hook("acme", &HOOK, None).await.map(drop),
             Self::Command => gate.admit_command("acme").await.map(drop),
             Self::Tool => {
@@ -260,7 +262,8 @@ async fn a_call_has_one_outcome_however_it_ends() {
     ];
     for (ending, outcome) in cases {
         let mut fixture = Fixture::new();
-        let permit = fixture.gate.admit(call(), None).await.unwrap();
+        let permit =
+            fixture.gate.admit(call(), Default::default(), Default::default, None).await.unwrap();
         match ending {
             "succeed" => permit.succeed(0, None, None),
             "discard" => permit.discard(ErrorCode::Refused, None, None),
@@ -283,7 +286,8 @@ async fn a_call_has_one_outcome_however_it_ends() {
 #[tokio::test]
 async fn a_call_permit_is_for_one_model() {
     let fixture = Fixture::new();
-    let permit = fixture.gate.admit(call(), None).await.unwrap();
+    let permit =
+        fixture.gate.admit(call(), Default::default(), Default::default, None).await.unwrap();
     let cases = [
         ("acme:one:small", true),
         ("builtin:one:small", false),

@@ -19,9 +19,7 @@ const INVALID_PARAMS: i64 = -32602;
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApiError {
-    #[error(
-        "the API key is missing or wrong; `turnhouse gateway` says where its own is when it starts"
-    )]
+    #[error("the API key is missing, wrong or revoked; `turnhouse key create NAME` makes one")]
     Unauthorized,
     #[error("the gateway serves only POST /v1/chat/completions and GET /v1/models")]
     NoRoute,
@@ -81,9 +79,10 @@ fn failed_call(code: ErrorCode, reported: &ErrorData) -> (StatusCode, Option<Str
         (ErrorCode::ContextOverflow, _) => {
             with_code(StatusCode::BAD_REQUEST, "context_length_exceeded")
         }
-        (_, ErrorKind::RateLimited) => {
+        (_, ErrorKind::RateLimited) if code != ErrorCode::BudgetExceeded => {
             with_code(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded")
         }
+        (ErrorCode::BudgetExceeded, _) => with_code(StatusCode::TOO_MANY_REQUESTS, code),
         _ if code.is_refusal() => with_code(StatusCode::FORBIDDEN, code),
         (_, ErrorKind::InvalidRequest | ErrorKind::StaleThinking | ErrorKind::Refused) => {
             with_code(StatusCode::BAD_REQUEST, code)
@@ -110,7 +109,10 @@ impl IntoResponse for ApiError {
             response.headers_mut().insert(RETRY_AFTER, ms.div_ceil(1000).into());
         }
         // Clients try any 5xx again, which would not mend such a failure as a rejected key.
-        if status == StatusCode::BAD_GATEWAY {
+        // Nor would it mend a budget that is spent for the day.
+        let is_spent = matches!(&self, Self::Call(error, reported)
+            if error.code == ErrorCode::BudgetExceeded && reported.kind != ErrorKind::RateLimited);
+        if status == StatusCode::BAD_GATEWAY || is_spent {
             response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }
         response

@@ -13,9 +13,10 @@ mod token;
 use std::{io, sync::Arc};
 
 use axum::{
-    BoxError, Json, Router,
+    BoxError, Extension, Json, Router,
     body::Bytes,
     extract::{DefaultBodyLimit, Path, Request, State, rejection::BytesRejection},
+    http::HeaderMap,
     middleware::{self, Next},
     response::Response,
     routing::{get, post},
@@ -25,7 +26,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use turnhouse_client::Client;
 
-use turnhouse_protocol::api::{Environment, ModelList};
+use turnhouse_protocol::api::{Environment, KeyCheck, KeyToken, ModelList};
 
 pub use self::token::Token;
 use self::{error::ApiError, reply::Completion, request::ChatRequest};
@@ -36,6 +37,9 @@ const MAX_BODY_BYTES: usize = 30 << 20;
 /// Connects to the daemon, and starts it if need be. This is called for each request, since the
 /// daemon may have been stopped after the last one.
 pub type Connect = Box<dyn Fn() -> BoxFuture<'static, Result<Client, BoxError>> + Send + Sync>;
+
+/// An application's key. None stands for the gateway's own.
+type Key = Option<KeyToken>;
 
 /// What all requests share.
 struct Gateway {
@@ -77,22 +81,29 @@ fn environment(port: u16) -> Environment {
 
 async fn authorise(
     State(gateway): State<Arc<Gateway>>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    if !gateway.token.admits(request.headers()) {
-        // Read the body first: a client that is still sending would see a reset, and no reason.
-        let mut body = request.into_body().into_data_stream();
-        while let Some(Ok(_)) = body.next().await {}
-        return Err(ApiError::Unauthorized);
+    match gateway.key(token::presented(request.headers())).await {
+        Ok(key) => {
+            request.extensions_mut().insert(key);
+            Ok(next.run(request).await)
+        }
+        Err(error) => {
+            // Read the body first: a client that is still sending would see a reset, and no reason.
+            let mut body = request.into_body().into_data_stream();
+            while let Some(Ok(_)) = body.next().await {}
+            Err(error)
+        }
     }
-    Ok(next.run(request).await)
 }
 
 /// When a client hangs up, axum drops this future or the streamed body. That drops the
 /// subscription, which cancels the call.
 async fn complete(
     State(gateway): State<Arc<Gateway>>,
+    Extension(key): Extension<Key>,
+    headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, ApiError> {
     let chat = ChatRequest::parse(&body?)?;
@@ -100,31 +111,49 @@ async fn complete(
     let completion = Completion::new(&chat);
     let mut call = chat.translate()?;
     call.env = Some(gateway.env.clone());
+    call.token = key;
+    call.traceparent = headers.get("traceparent").and_then(|it| it.to_str().ok()).map(Into::into);
     let events = gateway.client().await?.stream(&call).await?;
     if is_streamed { completion.stream(events).await } else { completion.whole(events).await }
 }
 
-async fn models(State(gateway): State<Arc<Gateway>>) -> Result<Json<Value>, ApiError> {
-    Ok(Json(json!({"object": "list", "data": gateway.models(None).await?})))
+async fn models(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(key): Extension<Key>,
+) -> Result<Json<Value>, ApiError> {
+    Ok(Json(json!({"object": "list", "data": gateway.models(None, key).await?})))
 }
 
 async fn model(
     State(gateway): State<Arc<Gateway>>,
+    Extension(key): Extension<Key>,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
     let provider = Vec::from_iter(id.split(':').take(2)).join(":");
-    let found = gateway.models(Some(provider)).await?.into_iter().find(|model| model["id"] == id);
+    let found =
+        gateway.models(Some(provider), key).await?.into_iter().find(|model| model["id"] == id);
     found.map(Json).ok_or(ApiError::NoModel)
 }
 
 impl Gateway {
+    /// The daemon is asked about an application's key each time, so that revoking one holds at once.
+    async fn key(&self, presented: Option<KeyToken>) -> Result<Key, ApiError> {
+        let token = presented.ok_or(ApiError::Unauthorized)?;
+        if self.token.is(&token) {
+            return Ok(None);
+        }
+        let checked = self.client().await?.call(&KeyCheck::new(token.clone())).await?;
+        checked.name.map(|_| Some(token)).ok_or(ApiError::Unauthorized)
+    }
+
     async fn client(&self) -> Result<Client, ApiError> {
         (self.connect)().await.map_err(ApiError::NoDaemon)
     }
 
-    async fn models(&self, only: Option<String>) -> Result<Vec<Value>, ApiError> {
+    async fn models(&self, only: Option<String>, key: Key) -> Result<Vec<Value>, ApiError> {
         let mut list = ModelList::default();
         list.only = only;
+        list.token = key;
         list.env = Some(self.env.clone());
         let models = self.client().await?.call(&list).await?.models;
         Ok(models.iter().map(|model| model_entry(&model.id)).collect())

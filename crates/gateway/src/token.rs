@@ -2,6 +2,7 @@
 
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 use sha2::{Digest, Sha256};
+use turnhouse_protocol::api::KeyToken;
 
 /// The API key that each request must bear. Without one, every user of the machine, and any web
 /// page, could call a model through the loopback port.
@@ -16,12 +17,13 @@ impl Token {
         Self { digest: Sha256::digest(secret.trim()).to_vec() }
     }
 
-    /// Whether the headers have this token, as `Authorization: Bearer SECRET`.
-    pub(crate) fn admits(&self, headers: &HeaderMap) -> bool {
-        let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let Some((scheme, secret)) = header.and_then(|header| header.split_once(' ')) else {
-            return false;
-        };
-        scheme.eq_ignore_ascii_case("bearer") && Self::new(secret).digest == self.digest
+    pub(crate) fn is(&self, KeyToken(secret): &KeyToken) -> bool {
+        Self::new(secret).digest == self.digest
     }
+}
+
+/// The secret of `Authorization: Bearer SECRET`.
+pub(crate) fn presented(headers: &HeaderMap) -> Option<KeyToken> {
+    let (scheme, secret) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| KeyToken(secret.trim().to_owned()))
 }

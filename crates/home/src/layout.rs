@@ -44,6 +44,7 @@ pub struct Home {
     config: PathBuf,
     data: PathBuf,
     socket: PathBuf,
+    policy: Option<PathBuf>,
     trial: Option<Trial>,
 }
 
@@ -75,7 +76,7 @@ impl Home {
                 if fits(&socket) { socket } else { short_socket(&data) }
             }
         };
-        Ok(Self { config, data, socket, trial: None })
+        Ok(Self { config, data, socket, policy: path_variable("TURNHOUSE_POLICY")?, trial: None })
     }
 
     /// A home that keeps everything in `root`.
@@ -84,8 +85,14 @@ impl Home {
             config: root.into(),
             data: root.into(),
             socket: root.join("run/daemon.sock"),
+            policy: None,
             trial: None,
         }
+    }
+
+    /// This home, under the same policy as `other`.
+    pub fn with_policy_of(self, other: &Self) -> Self {
+        Self { policy: other.policy.clone(), ..self }
     }
 
     /// This home, as it would be with the extension `id` in `folder` and its data in `data`.
@@ -133,7 +140,7 @@ impl Home {
     /// The variables that lead a process in another working folder to this home.
     pub fn variables() -> Result<Vec<(&'static str, PathBuf)>, HomeError> {
         let mut variables = Vec::new();
-        for name in ["TURNHOUSE_HOME", "TURNHOUSE_SOCKET"] {
+        for name in ["TURNHOUSE_HOME", "TURNHOUSE_SOCKET", "TURNHOUSE_POLICY"] {
             variables.extend(path_variable(name)?.map(|path| (name, path)));
         }
         Ok(variables)
@@ -145,6 +152,16 @@ impl Home {
 
     pub fn trust_file(&self) -> PathBuf {
         self.config.join("trust.json")
+    }
+
+    /// The administrator's policy. It need not exist.
+    pub fn system_policy(&self) -> &'static Path {
+        Path::new("/etc/turnhouse/policy.toml")
+    }
+
+    /// A further policy, which `TURNHOUSE_POLICY` names.
+    pub fn named_policy(&self) -> Option<&Path> {
+        self.policy.as_deref()
     }
 
     /// The user's own instructions for models, in every project.
@@ -293,7 +310,7 @@ impl Home {
         self.data.join("capture")
     }
 
-    /// Holds what the audit log knows of trust.json and config.toml.
+    /// Holds what the audit log knows of trust.json, config.toml and the policy.
     pub fn known(&self) -> PathBuf {
         self.data.join("known")
     }

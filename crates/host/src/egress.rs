@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use turnhouse_egress::{Denial, Gatekeeper, Lease, Pass, Proxy, Upstream, Wanted};
 use turnhouse_gate::{
-    Dialer,
+    BY_ENDPOINT, Dialer,
     trust::{Grant, Network},
 };
 use turnhouse_process::Dial;
@@ -62,7 +62,7 @@ pub(crate) async fn withhold_key(
     let keeper = Keeper {
         extension: extension.clone(),
         allowed: Network::Any(true),
-        decided_by: "endpoint",
+        decided_by: BY_ENDPOINT,
     };
     let lease =
         extension.context.key_relay.lend(real, Arc::new(keeper)).await.map_err(|error| {
@@ -81,7 +81,10 @@ impl Gatekeeper for Keeper {
             let Extension { id, context, log, .. } = &*self.extension;
             let dialer = Dialer::Extension { plugin_id: id.clone() };
             if self.allowed.allows(&to, is_private) {
-                return Ok(context.gate.admit_egress(&dialer, &to, self.decided_by).await?.into());
+                let permit = context.gate.admit_egress(&dialer, &to, self.decided_by).await;
+                return Ok(permit
+                    .inspect_err(|why| log.denied(&format!("a connection ({why})")))?
+                    .into());
             }
             context.gate.deny_egress(&dialer, &to, self.decided_by).await;
             let what = format!(

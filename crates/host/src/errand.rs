@@ -128,7 +128,8 @@ impl Gatekeeper for Keeper {
         Box::pin(async move {
             let Self { gate, dialer, reach, .. } = self;
             if reach.allows(&wanted) {
-                return Ok(gate.admit_egress(dialer, &wanted.to, "consent").await?.into());
+                let permit = gate.admit_egress(dialer, &wanted.to, "consent").await;
+                return Ok(permit.inspect_err(|why| self.note_failure(&why.to_string()))?.into());
             }
             gate.deny_egress(dialer, &wanted.to, "consent").await;
             let denial = format!(

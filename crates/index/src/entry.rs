@@ -30,9 +30,10 @@ pub(crate) struct Entry<'a> {
     pub(crate) currency: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 struct Caller {
     project: Option<String>,
+    key: Option<String>,
 }
 
 /// The things that a question can ask for, and that few records differ in.
@@ -41,6 +42,7 @@ pub(crate) struct Facet {
     pub(crate) event: String,
     pub(crate) model: Option<String>,
     pub(crate) project: Option<String>,
+    pub(crate) key: Option<String>,
 }
 
 impl<'a> Entry<'a> {
@@ -57,7 +59,8 @@ impl<'a> Entry<'a> {
             }
             _ => None,
         };
-        Facet { event: self.event.to_owned(), model, project: self.caller.project.clone() }
+        let Caller { project, key } = self.caller.clone();
+        Facet { event: self.event.to_owned(), model, project, key }
     }
 
     /// In UTC.

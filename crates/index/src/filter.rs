@@ -21,12 +21,14 @@ pub struct Filter {
     pub model: Option<String>,
     /// That folder, or one beneath it.
     pub project: Option<PathBuf>,
+    /// The name of an application's key.
+    pub key: Option<String>,
     /// Any of these.
     pub events: Vec<String>,
 }
 
 impl Filter {
-    pub(crate) fn admits(&self, Facet { event, model, project }: &Facet) -> bool {
+    pub(crate) fn admits(&self, Facet { event, model, project, key }: &Facet) -> bool {
         let is_the_model =
             |wanted| model.as_ref().is_some_and(|it| WildMatch::new(wanted).matches(it));
         let is_the_project =
@@ -34,6 +36,7 @@ impl Filter {
         (self.events.is_empty() || self.events.contains(event))
             && self.model.as_deref().is_none_or(is_the_model)
             && self.project.as_deref().is_none_or(is_the_project)
+            && (self.key.is_none() || self.key == *key)
     }
 
     /// In microseconds, as the index has them.

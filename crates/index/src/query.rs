@@ -25,8 +25,8 @@ const OF_A_STRETCH: &str = "SELECT position FROM records INDEXED BY by_facet
 pub(crate) fn facets(index: &Connection) -> rusqlite::Result<HashMap<u64, Facet>> {
     let mut select = index.prepare("SELECT * FROM facets")?;
     let rows = select.query_map([], |row| {
-        let (id, event, model, project) = row.try_into()?;
-        Ok((id, Facet { event, model, project }))
+        let (id, event, model, project, key) = row.try_into()?;
+        Ok((id, Facet { event, model, project, key }))
     });
     rows?.collect()
 }
@@ -45,10 +45,11 @@ pub(crate) fn tallies(
 ) -> Result<Vec<(Group, Tally)>, IndexError> {
     let mut facets = facets(index)?;
     facets.retain(|_, facet| facet.event == OUTCOME && filter.admits(facet));
-    let group = |Facet { model, project, .. }: &Facet, day| Group {
+    let group = |Facet { model, project, key, .. }: &Facet, day| Group {
         day: Some(day),
         model: model.clone(),
         project: project.clone(),
+        key: key.clone(),
     };
     let mut tallies = Vec::new();
     // The calls that no stored tally stands for.

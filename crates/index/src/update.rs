@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// An index of any other version is built again.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The most records that one row of `tallies` spans. A question that cuts through a row reads those from the log.
 const STRETCH: usize = 8192;
 
@@ -22,7 +22,7 @@ const STRETCH: usize = 8192;
 const TABLES: &str = "
     DROP TABLE IF EXISTS progress; DROP TABLE IF EXISTS facets; DROP TABLE IF EXISTS records; DROP TABLE IF EXISTS tallies;
     CREATE TABLE progress (layout, position, line, unreadable);
-    CREATE TABLE facets (id INTEGER PRIMARY KEY, event, model, project);
+    CREATE TABLE facets (id INTEGER PRIMARY KEY, event, model, project, key);
     CREATE TABLE records (position INTEGER PRIMARY KEY, time, facet, session, call);
     CREATE TABLE tallies (facet, day, first_position, last_position, first_time, last_time, tally);";
 /// Made after the first rows, which is quicker.
@@ -163,10 +163,10 @@ impl Update<'_> {
         if let Some(id) = self.facets.get(&facet) {
             return Ok(*id);
         }
-        let (id, Facet { event, model, project }) = (self.facets.len() as u64, &facet);
+        let (id, Facet { event, model, project, key }) = (self.facets.len() as u64, &facet);
         self.index.execute(
-            "INSERT INTO facets VALUES (?, ?, ?, ?)",
-            params![id, event, model, project],
+            "INSERT INTO facets VALUES (?, ?, ?, ?, ?)",
+            params![id, event, model, project, key],
         )?;
         self.facets.insert(facet, id);
         Ok(id)

@@ -65,7 +65,9 @@ impl Ending {
 
     /// Whether the gate ended the turn, whose unanswered prompts then stay out of later requests.
     pub fn was_stopped_by_the_gate(&self) -> bool {
-        self.error.as_ref().is_some_and(|error| error.code.is_refusal())
+        self.error
+            .as_ref()
+            .is_some_and(|error| error.code.is_refusal() || error.code == ErrorCode::BudgetExceeded)
     }
 }
 
@@ -123,6 +125,8 @@ pub enum ErrorCode {
     Blocked,
     /// A `before_request` hook could not answer, so the request was not sent.
     GuardUnavailable,
+    /// The administrator's policy, or the caller's key, does not allow it, or the policy cannot be read.
+    PolicyDenied,
     /// A code from a later release.
     #[serde(other)]
     #[schemars(skip)]
@@ -140,6 +144,7 @@ impl ErrorCode {
                 | Self::AuditUnavailable
                 | Self::Blocked
                 | Self::GuardUnavailable
+                | Self::PolicyDenied
         )
     }
 }

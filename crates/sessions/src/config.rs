@@ -4,7 +4,7 @@ use std::{num::NonZeroU16, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use turnhouse_engine::{Budget, Model};
+use turnhouse_engine::{Model, TurnBudget};
 use turnhouse_protocol::{Limits, ModelId, TurnError, api::Environment};
 use turnhouse_settings::Settings;
 use turnhouse_store::SessionRecord;
@@ -20,7 +20,7 @@ pub trait SessionConfig: Send + Sync {
     fn defaults(&self) -> Settings;
 
     /// A session's limits, completed with the config's.
-    fn budget(&self, session: &Limits) -> Budget;
+    fn budget(&self, session: &Limits) -> TurnBudget;
 
     fn reflection_model(&self) -> Option<ModelId>;
 

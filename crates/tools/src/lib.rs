@@ -13,6 +13,6 @@ pub mod script;
 mod sidecar;
 mod skills;
 
-pub use built_in::{misspelt, takes_a_path};
+pub use built_in::{misspelt, subject_of, takes_a_path};
 pub use definition::ToolServices;
 pub use registry::Registry;

@@ -39,6 +39,11 @@ pub(crate) enum Failure {
     ForeignUnit(PathBuf),
     #[error("cannot import {}: {source}", path.display())]
     Import { path: PathBuf, source: ImportError },
+    #[error(
+        "the daemon was started without the policy {} that TURNHOUSE_POLICY names; run `turnhouse stop`, and try again",
+        .0.display()
+    )]
+    PolicyNotInForce(PathBuf),
     #[error("nothing was granted")]
     Declined,
     #[error("the audit log is not intact: {0}")]
@@ -128,7 +133,9 @@ impl Failure {
             Self::Usage(_)
             | Self::Client(ClientError::Refused { code: RemoteError::INVALID_PARAMS, .. }) => 2,
             Self::Turn(error) if error.code.is_refusal() => 3,
-            Self::Refused(_) | Self::Change(ChangeError::Refused(_)) => 3,
+            Self::Refused(_)
+            | Self::PolicyNotInForce(_)
+            | Self::Change(ChangeError::Refused(_)) => 3,
             Self::Host(error) if error.code().is_refusal() => 3,
             Self::Client(ClientError::Refused { code, .. }) if *code == i64::from(REFUSED) => 3,
             Self::Canceled | Self::HungUp => 130,

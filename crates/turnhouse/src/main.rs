@@ -28,17 +28,19 @@ use crate::{
         acp,
         audit::{self, AuditCommand},
         backup::{BackupArgs, back_up, restore},
-        chat,
+        budget, chat,
         completions::{self, CompletionsArgs},
         daemon::{self, DaemonArgs},
         doctor::{self, DoctorArgs},
         ext::{self, ExtCommand},
         gateway::{self, GatewayArgs},
+        key::{self, KeyCommand},
         logs::{self, TailArgs},
         mcp::{self, McpCommand},
         memory::{self, MemoryCommand},
         models::{self, ModelsArgs},
         node,
+        policy::{self, PolicyCommand},
         run::{self, RunArgs},
         schema::{self, SchemaArgs},
         service::{self, ServiceCommand},
@@ -94,6 +96,14 @@ enum Command {
     /// Say which extensions and providers may run
     #[command(subcommand)]
     Trust(TrustCommand),
+    /// See what the administrator's policy allows
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Show what is left of each budget
+    Budget,
+    /// Give applications keys of their own for the gateway
+    #[command(subcommand)]
+    Key(KeyCommand),
     /// Read and check the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
@@ -190,6 +200,9 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Doctor(args) => doctor::run(home, args, json).await,
         Command::Logs(args) => logs::run(home, args, json).await,
         Command::Trust(command) => trust::run(home, command, json).await,
+        Command::Policy(command) => policy::run(home, command, json).await,
+        Command::Budget => budget::run(home, json).await,
+        Command::Key(command) => key::run(home, command, json).await,
         Command::Audit(command) => audit::run(home, command, json).await,
         Command::Daemon(args) => daemon::foreground(home, args).await,
         Command::Start => daemon::start(home, json).await,

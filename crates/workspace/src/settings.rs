@@ -8,7 +8,10 @@ use std::{
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use turnhouse_gate::trust::Network;
+use turnhouse_gate::{
+    policy::{Line, Policy},
+    trust::Network,
+};
 use turnhouse_process::Limits;
 use turnhouse_protocol::api::Environment;
 
@@ -175,6 +178,9 @@ impl WorkspaceSettings {
             String::from_iter(paths.concat().iter().map(|path| format!(", {}", path.display())))
         };
         let network = match network {
+            Network::Any(true) if self.shell.proxy_only => {
+                "It may reach the hosts that the administrator allows".to_owned()
+            }
             Network::Any(true) => "It may use the network".to_owned(),
             Network::List(entries) if !entries.is_empty() => {
                 let entries = Vec::from_iter(entries.iter().map(ToString::to_string)).join(", ");
@@ -221,6 +227,9 @@ pub struct ShellSettings {
     /// Variables that are passed on although their names suggest a secret.
     pub env: Vec<String>,
     pub sandbox: bool,
+    /// Whether every connection has to pass the proxy, however much `network` allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proxy_only: bool,
     pub limits: Limits,
     /// After this long with no command, a session's processes and its temporary folder go.
     pub idle: Duration,
@@ -234,9 +243,29 @@ impl Default for ShellSettings {
             network: Network::default(),
             env: vec![],
             sandbox: true,
+            proxy_only: false,
             limits: Limits::default(),
             idle: IDLE,
         }
+    }
+}
+
+impl ShellSettings {
+    /// Takes away what the policy forbids.
+    pub fn narrow(&mut self, policy: &Policy) {
+        self.sandbox |= policy.sandbox_requirement().is_some();
+        self.proxy_only |= policy.proxy_requirement().is_some();
+    }
+
+    /// The policy's line that these fall short of, if it has become stricter since they were narrowed.
+    pub fn breach<'a>(&self, policy: &'a Policy) -> Option<&'a Line> {
+        let of_sandbox = policy.sandbox_requirement().filter(|_| !self.sandbox);
+        of_sandbox.or(policy.proxy_requirement().filter(|_| !self.proxy_only && self.is_direct()))
+    }
+
+    /// Whether `network` can be enforced with no proxy.
+    fn is_direct(&self) -> bool {
+        self.network == Network::Any(true) || self.network.only_ports().is_some()
     }
 }
 

@@ -5,6 +5,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
+use turnhouse_engine::{Requester, TraceParent};
 use turnhouse_protocol::api::Environment;
 use turnhouse_sessions::{Role, SessionError};
 
@@ -44,6 +45,20 @@ impl Caller {
     /// As the audit log has it.
     pub(crate) fn name(&self) -> String {
         self.pid.map_or("client".into(), |pid| format!("client:{pid}"))
+    }
+
+    /// `env` is the one that came with the request, whose `TRACEPARENT` stands in for `traceparent`.
+    pub(super) fn requester(
+        &self,
+        traceparent: Option<&str>,
+        env: Option<&Environment>,
+    ) -> Requester {
+        let traceparent = traceparent.or_else(|| env?.get("TRACEPARENT"));
+        Requester {
+            client: Some(self.name()),
+            key: None,
+            trace: TraceParent::of_traceparent(traceparent),
+        }
     }
 
     /// Resolves once no earlier request is waiting for the disk.

@@ -7,6 +7,7 @@ use jsonrpsee::types::{
 };
 use serde_json::json;
 use turnhouse_agents::LibraryError;
+use turnhouse_gate::Refusal;
 use turnhouse_host::HostError;
 use turnhouse_protocol::api::error_code::{BAD_CONFIG, BUSY, NOT_FOUND, REFUSED, STORAGE};
 use turnhouse_sessions::SessionError;
@@ -61,6 +62,12 @@ impl From<SessionError> for ApiError {
             SessionError::Prompt(invalid) => Self::Params(invalid.to_string()),
             error => Self::Session(error),
         }
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Extension(refusal.into())
     }
 }
 

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use turnhouse_engine::{InvalidRule, Rule, Rules};
+use turnhouse_gate::policy::RuleCheck;
 use turnhouse_tools::{misspelt, takes_a_path};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -28,6 +29,9 @@ pub(crate) enum RuleError {
     #[error("a rule's path is relative to the workspace, such as \"write(docs/*)\"")]
     Path,
 }
+
+/// For the rules of a policy.
+pub const CHECK_RULE: RuleCheck = |text| Ok(check_rule(text)?);
 
 pub(crate) fn check_rule(text: &str) -> Result<(), RuleError> {
     CheckedRule::try_from(text.to_owned()).map(drop)

@@ -37,7 +37,7 @@ pub fn rewrite_config(
     let new = Config::parse(path, new)?;
     files::rewrite(path, new.source()).map_err(unwritable)?;
     // If this fails, the change is recorded as one by hand.
-    let _ = turnhouse_gate::claim_config(home, &old.parts(), &new.parts(), actor);
+    let _ = turnhouse_gate::claim_config(home, &old.parts, &new.parts, actor);
     Ok(())
 }
 

@@ -13,8 +13,12 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 use turnhouse_agents::AgentLimits;
 use turnhouse_catalogue::{Configured, ConfiguredPrice, Overrides, USD};
-use turnhouse_engine::{Budget, ToolPolicy, tool::NestedLimits};
-use turnhouse_gate::Parts;
+use turnhouse_engine::{ToolConfig, TurnBudget, tool::NestedLimits};
+use turnhouse_gate::{
+    Parts,
+    budget::{Budget, BudgetEntry},
+    policy::Line,
+};
 use turnhouse_home::{Home, text};
 use turnhouse_host::{PluginSettings, mcp::McpServer};
 use turnhouse_protocol::{Limits, ModelId};
@@ -31,6 +35,7 @@ use super::{
     merge,
     project::{Project, ProjectPath},
     provider::{Provider, ProviderSection},
+    telemetry::Telemetry,
     tools::{Shell, Tools, Workspace},
     values::{Currency, Name},
 };
@@ -51,7 +56,10 @@ pub(crate) struct Config {
     pub(crate) model: Option<ModelId>,
     pub(crate) fallback_models: Vec<ModelId>,
     pub(crate) limits: Limits,
+    #[schemars(with = "Vec<BudgetEntry>")]
+    budgets: Vec<Spanned<BudgetEntry>>,
     pub(crate) daemon: DaemonSection,
+    pub(crate) telemetry: Telemetry,
     pub(crate) retention: Retention,
     pub(crate) audit: Audit,
     pub(crate) undo: UndoLimits,
@@ -82,6 +90,9 @@ pub(crate) struct Config {
     /// The text that this was read from.
     #[serde(skip)]
     source: String,
+    /// Its sections, by which a change is recorded.
+    #[serde(skip)]
+    pub(crate) parts: Parts,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -144,12 +155,6 @@ impl Config {
         &self.source
     }
 
-    /// Its sections, by which a change is recorded. Comments count for nothing.
-    pub(crate) fn parts(&self) -> Parts {
-        let sections: toml::Table = self.source.parse().unwrap_or_default();
-        Parts::of(sections.into_iter().map(|(name, value)| (name, value.to_string())))
-    }
-
     pub(crate) fn parse(path: &Path, source: String) -> Result<Self, ConfigError> {
         let invalid = |at: usize, message: &str| ConfigError::Invalid {
             path: path.to_owned(),
@@ -170,7 +175,7 @@ impl Config {
         for (name, server) in &config.mcp {
             server.check().map_err(|error| invalid(name.span().start, &error.to_string()))?;
         }
-        Ok(Self { source, ..config })
+        Ok(Self { parts: Parts::of_toml(&source), source, ..config })
     }
 
     pub(crate) fn workspace(&self, name: &str) -> Option<&Workspace> {
@@ -216,8 +221,18 @@ impl Config {
         }
     }
 
-    pub(crate) fn budget(&self, session: &Limits) -> Budget {
-        Budget::new(session, &self.limits, self.daemon.max_frame_bytes.0)
+    pub(crate) fn budget(&self, session: &Limits) -> TurnBudget {
+        TurnBudget::new(session, &self.limits, self.daemon.max_frame_bytes.0)
+    }
+
+    /// `path` is the file that this was read from.
+    pub(crate) fn budgets(&self, path: &Path) -> Vec<Budget> {
+        let budget = |entry: &Spanned<BudgetEntry>| {
+            let line =
+                Line { file: path.into(), number: text::line_at(&self.source, entry.span().start) };
+            Budget::of_config(line, entry.get_ref().clone())
+        };
+        self.budgets.iter().map(budget).collect()
     }
 
     /// The files that hold providers' keys, which no tool may read.
@@ -258,13 +273,13 @@ impl Config {
         }
     }
 
-    pub(crate) fn tool_policy(&self) -> ToolPolicy {
+    pub(crate) fn tool_config(&self) -> ToolConfig {
         let rules_at = |path: &Path| {
             let mut rules = self.approval.rules();
             self.projects(Some(path)).for_each(|project| project.add_rules(&mut rules));
             rules
         };
-        ToolPolicy {
+        ToolConfig {
             project_rules: self
                 .projects
                 .keys()

@@ -8,9 +8,11 @@ mod file;
 mod merge;
 mod project;
 mod provider;
+mod telemetry;
 mod tools;
 mod values;
 
+pub use approval::CHECK_RULE;
 pub(crate) use daemon::{DaemonSection, LogLevel};
 pub use edit::{edit_config, rewrite_config, subtable};
 pub(crate) use file::Config;

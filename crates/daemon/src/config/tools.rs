@@ -97,6 +97,7 @@ impl Shell {
             },
             env: [lower.env, env.clone()].concat(),
             sandbox: sandbox.unwrap_or(lower.sandbox),
+            proxy_only: lower.proxy_only,
             limits: Limits {
                 memory_bytes: memory_bytes.or(lower.limits.memory_bytes),
                 max_processes: max_processes.or(lower.limits.max_processes),

@@ -10,6 +10,10 @@ use turnhouse_host::manifest::is_segment;
 pub(crate) enum ValueError {
     #[error("base_url must be a URL that starts with http:// or https://")]
     Url,
+    #[error(
+        "endpoint must be the collector's URL for OTLP over HTTP, such as http://localhost:4318"
+    )]
+    CollectorUrl,
     #[error("api_key_env takes the name of an environment variable, such as LAB_KEY, not the key")]
     Variable,
     #[error("a name must be 1 to 64 bytes with no colon or space")]
@@ -60,6 +64,7 @@ macro_rules! checked {
 checked!(Words(Vec<String> as "Vec<String>"), Command, |words: &[String]| !words.is_empty());
 checked!(Name(String as "String"), Name, is_segment);
 checked!(BaseUrl(String as "String"), Url, is_http_url);
+checked!(CollectorUrl(String as "String"), CollectorUrl, is_http_url);
 checked!(Variable(String as "String"), Variable, is_variable_name);
 checked!(Currency(String as "String"), Currency, is_currency_code);
 checked!(HeaderName(String as "String"), HeaderName, is_header_name);

@@ -71,6 +71,16 @@ impl Endpoints<'_> {
         }
     }
 
+    /// Each endpoint's id with its configured base URL, and with any that a variable puts in its place.
+    pub(crate) fn addresses(&self) -> Vec<(String, String)> {
+        let of_provider = |provider: &Provider| {
+            let urls =
+                [provider.base_url.clone()].into_iter().chain(self.exported(provider).base_url);
+            Vec::from_iter(urls.map(|url| (provider.id(), url)))
+        };
+        self.config.providers.iter().flat_map(of_provider).collect()
+    }
+
     pub(crate) fn describe(&self, provider: &Provider) -> EndpointInfo {
         let mut info = EndpointInfo::default();
         info.id = provider.id();

@@ -53,9 +53,13 @@ pub(crate) async fn pick(listing: &Listing<'_>, gate: &Gate) -> Result<PickedMod
         return Ok(PickedModel::new(model.clone(), None));
     }
     let plugins = host.provider_plugins()?;
+    gate.policy().map_err(HostError::from)?;
     let usable: Vec<_> = (endpoints.config.providers.iter())
         .filter(|provider| plugins.contains(&provider.plugin))
-        .filter(|provider| gate.check(&provider.plugin, Some(&provider.name)).is_ok())
+        .filter(|provider| {
+            let destination = endpoints.destination(&provider.plugin, &provider.name);
+            gate.check_listing(&provider.plugin, &provider.name, destination.address()).is_ok()
+        })
         .collect();
     let servers = || usable.iter().filter(|provider| provider.plugin != LOCAL);
     if let Some((provider, reason)) =

@@ -13,6 +13,7 @@ use turnhouse_home::{Bell, Durability, Home, HomeError, Ownership};
 use turnhouse_store::{Opener, Store, StoreError};
 
 use self::committer::{Committer, Running};
+use crate::config::CHECK_RULE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordsError {
@@ -60,7 +61,7 @@ impl Records {
         let (audit_writer, log) = audit::Writer::new(home, role, mirror, bell.clone());
         let committer = Committer::new(audit_writer, store_writer.ok(), opener).start(bell, rings);
         Ok(Self {
-            gate: Gate::new(home, bundled, log).into(),
+            gate: Gate::new(home, bundled, CHECK_RULE, log).into(),
             store,
             audit_head,
             may_lack_records,

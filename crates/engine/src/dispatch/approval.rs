@@ -81,8 +81,8 @@ pub(super) async fn approve(
 ) -> Result<Verdict, Halt> {
     let turn = call.turn();
     let Definition { spec, runtime_name, subject, .. } = &tool.definition;
-    let policy = call.services().policy.load_full();
-    let rules = policy.rules_in(&turn.workspace);
+    let config = call.services().config.load_full();
+    let rules = &*config.rules_in(&turn.workspace).under(&turn.policy()?);
     let ruling = rules.ruling([&spec.name, runtime_name], *subject, &target.subject);
     let always = Always { tool: &tool.definition, target, rules, ruling: ruling.as_ref() };
     let allowed = &turn.lineage.family.allowed;
@@ -119,7 +119,8 @@ pub(super) async fn approve(
     request.replaces_bytes = preview.replaces_bytes;
     // It has some of the file's text, which no hook would see before it was stored.
     request.diff = preview.diff.filter(|_| !turn.has_output_guard());
-    let is_ordinary = hook.is_none() && target.consent != Consent::Always;
+    let is_of_policy = matches!(&ruling, Some(Ruling::Ask(rule)) if rule.policy_line.is_some());
+    let is_ordinary = hook.is_none() && !is_of_policy && target.consent != Consent::Always;
     if is_ordinary {
         request.rules = always.proposal(&allowed.borrow());
         request.project = turn.project().filter(|_| !request.rules.is_empty());
@@ -163,6 +164,10 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
         is_allowed_for_session,
     } = facts;
     match (ruling, hook) {
+        (Some(Ruling::Deny(rule @ Rule { policy_line: Some(line), .. })), _) => {
+            let why = format!("the policy's rule `{rule}` forbids this call ({line})");
+            Ok(Verdict::denied(format!("policy:deny:{rule}"), &why))
+        }
         (Some(Ruling::Deny(rule)), _) => {
             let why = format!("the user's rule `{rule}` forbids this call");
             Ok(Verdict::denied(format!("rule:deny:{rule}"), &why))
@@ -180,6 +185,11 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
             reason: Some("Turnhouse, since git runs what this file says, outside the sandbox".into()),
             unasked_by: "no_approver".into(),
             fix: "Git runs what this file says, so no rule or mode allows it. The user can answer in a terminal".into(),
+        }),
+        (Some(Ruling::Ask(rule @ Rule { policy_line: Some(line), .. })), _) => Err(Question {
+            reason: Some(format!("the policy's rule {rule}, each time")),
+            unasked_by: format!("policy:ask:{rule}"),
+            fix: format!("The policy asks about each such call ({line}). The user can answer in a terminal"),
         }),
         _ if is_allowed_for_session => Ok(Verdict::allowed("allow_session")),
         (Some(Ruling::Ask(rule)), _) => Err(Question {

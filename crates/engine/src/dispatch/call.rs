@@ -14,10 +14,11 @@ use turnhouse_gate::{
 };
 use turnhouse_host::{HeldSlot, Host, Scope};
 use turnhouse_protocol::{EventKind, ToolUse, TurnError, extension::ToolOutput};
+use turnhouse_telemetry::{self as telemetry, Parent};
 
 use super::{
+    config::ToolConfig,
     health::Health,
-    policy::ToolPolicy,
     schedule::{Schedule, Ticket},
 };
 use crate::{
@@ -38,7 +39,7 @@ pub(crate) struct DispatchParts<'a> {
     pub(crate) gate: &'a Gate,
     /// Runs the hooks.
     pub(crate) host: &'a Host,
-    pub(crate) policy: &'a ArcSwap<ToolPolicy>,
+    pub(crate) config: &'a ArcSwap<ToolConfig>,
     pub(crate) health: &'a Health,
     /// Calls the model that proposes corrected inputs, if there is one.
     pub(crate) reflection: Option<ModelCaller<'a>>,
@@ -58,7 +59,7 @@ pub(super) struct Round<'a> {
 impl<'a> Round<'a> {
     pub(super) fn new(services: &'a DispatchParts<'a>, tools: &'a ToolSet) -> Self {
         let max_parallel = services.turn.spec.budget.max_parallel_tools;
-        let schedule = Schedule::new(max_parallel, services.policy.load().nested.max_active.get());
+        let schedule = Schedule::new(max_parallel, services.config.load().nested.max_active.get());
         Self { services, tools, schedule, failure: OnceLock::new(), terminated_by: NOBODY.into() }
     }
 
@@ -110,6 +111,8 @@ pub(super) struct PendingCall<'a> {
     pub(super) parent: Option<&'a ParentCall<'a>>,
     /// Withdraws this call, while the turn goes on.
     pub(super) stop: CancellationToken,
+    /// Its own span, once it has begun.
+    pub(super) trace: OnceLock<Parent>,
     pub(super) has_run: AtomicBool,
     pub(super) has_nested: AtomicBool,
     /// Whether its `tool_started` is recorded. A call that is tried again has only one.
@@ -136,6 +139,7 @@ impl<'a> PendingCall<'a> {
             max_output_bytes: max_output_bytes.min(allowed_bytes),
             parent: None,
             stop: CancellationToken::new(),
+            trace: OnceLock::new(),
             has_run: false.into(),
             has_nested: false.into(),
             is_announced: false.into(),
@@ -157,6 +161,19 @@ impl<'a> PendingCall<'a> {
 
     pub(super) fn span(&self) -> Span {
         debug_span!("tool_call", name = identifier(&self.request.name), id = identifier(&self.id))
+    }
+
+    /// A name that is no tool's is the model's own text, and so is left out.
+    pub(super) fn begin_trace(&self) -> telemetry::Span {
+        let above = self.parent.and_then(|parent| parent.call.trace.get());
+        let name = self.round.tools.find(&self.request.name).map_or("?", |tool| &tool.spec().name);
+        let span = telemetry::Span::tool_call(
+            above.unwrap_or(&self.turn().trace),
+            name,
+            identifier(&self.id),
+        );
+        self.trace.get_or_init(|| span.as_parent());
+        span
     }
 
     pub(super) fn scope(&self) -> Scope<'a> {

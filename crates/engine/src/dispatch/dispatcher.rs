@@ -9,9 +9,9 @@ use turnhouse_protocol::{EventKind, extension::Reply};
 
 use super::{
     call::{DispatchParts, PendingCall, Round},
+    config::ToolConfig,
     output::{self, RoundOutput},
     pipeline,
-    policy::ToolPolicy,
     seen::{Repetitions, Requested, SeenIds},
 };
 use crate::{
@@ -33,8 +33,8 @@ impl<'a> Dispatcher<'a> {
         Self { services, ids: SeenIds::default(), repetitions: Mutex::default() }
     }
 
-    pub(crate) fn policy(&self) -> Arc<ToolPolicy> {
-        self.services.policy.load_full()
+    pub(crate) fn config(&self) -> Arc<ToolConfig> {
+        self.services.config.load_full()
     }
 
     /// The reply's calls. One that repeats an id is given another, in the reply too.
@@ -61,7 +61,7 @@ impl<'a> Dispatcher<'a> {
             // Tickets are taken here, before any call runs, so that they are in the calls' order.
             let ticket = round.schedule.ticket(None);
             async move {
-                let tree = CallTree::new(self.services.policy.load().nested);
+                let tree = CallTree::new(self.services.config.load().nested);
                 let call =
                     PendingCall::new(&requested.call, &ticket, round, &tree, max_output_bytes);
                 let answered = self.answer(&call, requested, output).instrument(call.span()).await;

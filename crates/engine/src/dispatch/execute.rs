@@ -74,12 +74,12 @@ pub(super) async fn run(
                     (output, CallOutcome::ErrorResult, None)
                 }
             };
-        let policy = services.policy.load_full();
-        services.health.note(&tool.runtime_name, health, began.elapsed(), policy.breaker);
+        let config = services.config.load_full();
+        services.health.note(&tool.runtime_name, health, began.elapsed(), config.breaker);
         count_usage(call, &mut output);
 
         let may_retry = call.is_repeatable(tool)
-            && retries < policy.retries
+            && retries < config.retries
             && services.health.open_for(&tool.runtime_name).is_none();
         let Some(pause) = pause.filter(|pause| may_retry && *pause <= LONGEST_PAUSE) else {
             return Ok(Ran::Done(output));
@@ -133,11 +133,12 @@ async fn run_once(
         turn: call.turn(),
         id: &call.id,
         parent_id: call.parent_id(),
+        trace: call.trace.get().unwrap_or(&call.turn().trace),
         input,
         stop: &call.stop,
         timeout: own_timeout.min(call.turn().spec.budget.tool_timeout),
         longest_timeout: own_timeout.min(call.turn().spec.budget.longest_tool_timeout),
-        grace: call.services().policy.load().grace,
+        grace: call.services().config.load().grace,
         max_output_bytes: call.max_output_bytes,
         held: &parent.held,
         progress: call.progress(),

@@ -6,19 +6,19 @@ mod always;
 mod approval;
 mod asking;
 mod call;
+mod config;
 mod dispatcher;
 mod execute;
 mod health;
 mod nested;
 mod output;
 mod pipeline;
-mod policy;
 mod reflection;
 mod schedule;
 mod seen;
 
 pub(crate) use self::{call::DispatchParts, dispatcher::Dispatcher, seen::Requested};
 pub use self::{
+    config::ToolConfig,
     health::{Breaker, Health},
-    policy::ToolPolicy,
 };

@@ -62,6 +62,13 @@ pub(super) async fn dispatch(
     call: &PendingCall<'_>,
     flaw: Option<Flaw>,
 ) -> Result<ToolOutput, Halt> {
+    let span = call.begin_trace();
+    let output = result_of(call, flaw).await?;
+    span.end(output.is_error.then_some("tool_error"));
+    Ok(output)
+}
+
+async fn result_of(call: &PendingCall<'_>, flaw: Option<Flaw>) -> Result<ToolOutput, Halt> {
     let tool = match admission::admit(call, flaw) {
         Ok(tool) => tool,
         Err(why) => return call.refuse(why.code(), why.to_string()).await,
@@ -240,7 +247,7 @@ async fn finish(
     }
     if !output.is_error
         && tool.definition.is_remembered
-        && call.services().policy.load().record_calls
+        && call.services().config.load().record_calls
     {
         remember(call, tool, input).await?;
     }

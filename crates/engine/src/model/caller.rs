@@ -15,7 +15,12 @@ use super::{
     gated::{GatedProviders, Outgoing},
     providers::Route,
 };
-use crate::{halt::Halt, running::RunningTurn, spec::Model};
+use crate::{
+    halt::Halt,
+    requester::Requester,
+    running::RunningTurn,
+    spec::{Model, TurnSpec},
+};
 
 /// Calls one model at a time for a turn, within the turn's budget. It owns the choice of that model:
 /// once a fallback has taken over, it is the one that is called for the rest of the turn.
@@ -57,7 +62,9 @@ impl<'a> ModelCaller<'a> {
     }
 
     pub(crate) async fn route(&self) -> Result<Route, Failure> {
-        let route = self.providers.route(self.model, || self.audited_call(), self.turn.scope());
+        let key = self.turn.lineage.family.requester.key.as_deref();
+        let route =
+            self.providers.route(self.model, key, || self.audited_call(), self.turn.scope());
         let route = self.turn.stop.guard(route).await??;
         let state = match route.spec.lifecycle {
             Lifecycle::Deprecated => "is going to be retired",
@@ -96,6 +103,7 @@ impl<'a> ModelCaller<'a> {
             self.audited_call(),
             spec.budget.stream,
             self.turn.scope(),
+            &self.turn.trace,
         );
         let Some(mut answer) = stop.guard(sent).await?? else { return Ok(None) };
         answer.reply.notices.drain(..).for_each(|notice| self.notice(notice));
@@ -169,7 +177,8 @@ impl<'a> ModelCaller<'a> {
     }
 
     fn audited_call(&self) -> Intent {
-        let client = self.turn.lineage.family.client.clone();
-        Intent::in_turn(&self.turn.spec.session_id, &self.turn.spec.turn_id, &self.model.id, client)
+        let Requester { client, key, .. } = &self.turn.lineage.family.requester;
+        let TurnSpec { session_id, turn_id, .. } = &self.turn.spec;
+        Intent::in_turn(session_id, turn_id, &self.model.id, client.clone()).with_key(key.clone())
     }
 }

@@ -7,15 +7,17 @@ use tracing::{Instrument, debug_span};
 use turnhouse_gate::{
     Gate,
     audit::{Intent, Loss},
+    budget::Estimate,
 };
 use turnhouse_host::{Answer, Delta, Host, HostError, Scope, ShownTools, StreamLimits};
 use turnhouse_protocol::{ModelId, extension::ProviderRequest};
+use turnhouse_telemetry::{ModelCall, Parent, Span};
 
 use super::{
     providers::{ProviderCall, Providers, Route},
     witness::Witness,
 };
-use crate::{ids::identifier, spec::Model};
+use crate::{ids::identifier, size::Size, spec::Model};
 
 /// The providers, behind the gate. Every call and every refusal leaves an audit record.
 pub(crate) struct GatedProviders {
@@ -42,13 +44,18 @@ impl GatedProviders {
     pub(crate) async fn route(
         &self,
         model: &Model,
+        key: Option<&str>,
         call: impl FnOnce() -> Intent,
         scope: Scope<'_>,
     ) -> Result<Route, HostError> {
         let span = debug_span!("route", model = %for_the_log(&model.id));
-        let route = self.providers.route(model, scope).instrument(span).await;
+        let route = match key.map_or(Ok(()), |key| self.gate.check_key(key, &model.id.to_string()))
+        {
+            Ok(()) => self.providers.route(model, scope).instrument(span).await,
+            Err(refusal) => Err(refusal.into()),
+        };
         if let Err(HostError::Refused(refusal)) = &route {
-            let call = call().addressed(model.destination.base_url(), scope.workspace);
+            let call = call().addressed(model.destination.address(), scope.workspace);
             self.gate.record_blocked(call, refusal.code()).await;
         }
         route
@@ -59,11 +66,49 @@ impl GatedProviders {
         &self,
         outgoing: Outgoing<'_>,
         call: Intent,
+        limits: StreamLimits,
+        scope: Scope<'_>,
+        trace: &Parent,
+    ) -> Result<Option<Answer>, HostError> {
+        let Outgoing { model, request, .. } = &outgoing;
+        let call = call.addressed(model.destination.address(), scope.workspace);
+        let mut span = Span::model_call(
+            trace,
+            ModelCall {
+                call_id: call.id(),
+                session_id: scope.session_id,
+                provider: model.id.provider(),
+                model: model.id.model(),
+                base_url: model.destination.base_url(),
+                max_tokens: request.max_tokens,
+                temperature: request.temperature,
+            },
+        );
+        let budgeted = self.gate.has_budgets().then(|| Box::new(call.clone()));
+        let mut sent = self.pass_the_gate(outgoing, call, budgeted.is_some(), limits, scope).await;
+        match &mut sent {
+            Ok(Some(Answer { reply, cost, discarded })) => {
+                reply
+                    .notices
+                    .extend(budgeted.iter().flat_map(|call| self.gate.budget_warnings(call)));
+                span.saw_reply(reply, cost.as_ref());
+                span.end(discarded.as_ref().map(HostError::code));
+            }
+            Ok(None) => {}
+            Err(error) => span.end(Some(error.code())),
+        }
+        sent
+    }
+
+    async fn pass_the_gate(
+        &self,
+        outgoing: Outgoing<'_>,
+        mut call: Intent,
+        is_budgeted: bool,
         mut limits: StreamLimits,
         scope: Scope<'_>,
     ) -> Result<Option<Answer>, HostError> {
         let Outgoing { model, route, mut request, tools, losses, show } = outgoing;
-        let mut call = call.addressed(model.destination.base_url(), scope.workspace);
         if let Err(error) = Box::pin(self.host.before_request(&model.id, &mut request, scope)).await
         {
             self.gate.record_blocked(call, error.code()).await;
@@ -90,14 +135,29 @@ impl GatedProviders {
         limits.first_event = model.first_token.unwrap_or(limits.first_event);
         limits.idle = model.idle.unwrap_or(limits.idle);
 
+        let input_tokens = if is_budgeted { input_tokens(&request, tools) } else { 0 };
+        let max_output_tokens = request.max_tokens;
+        let estimate = move || Estimate {
+            input_tokens,
+            max_output_tokens,
+            price: route.pricing.price().map(|(price, _)| price),
+            list_price: route.pricing.list_price(),
+        };
+
         let span = debug_span!("provider_call", model = %for_the_log(&model.id));
         // Its span begins when it is awaited, so that the wait for room is not blamed on the disk.
         let permit = Box::pin(async {
-            self.gate.admit(call, scope.step).instrument(debug_span!("audit")).await
+            let admitted = self.gate.admit(call, model.destination.address(), estimate, scope.step);
+            admitted.instrument(debug_span!("audit")).await
         });
         let call = ProviderCall { permit, request, tools, limits, scope, show };
         route.provider.call(call).instrument(span).await
     }
+}
+
+fn input_tokens(request: &ProviderRequest, tools: &ShownTools) -> u64 {
+    let history = request.messages.iter().map(|message| Size::of_message(message).tokens);
+    Size::of(&(&request.system_prompt, tools)).tokens + history.sum::<u64>()
 }
 
 /// A model chooses the model of its child agents, so an id is no safer than a tool's name.

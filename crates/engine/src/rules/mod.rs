@@ -1,9 +1,10 @@
-//! The `[approval]` rules of the config: `TOOL`, or `TOOL(PATTERN)`, with `*` and `?` as wildcards.
+//! The rules of the config's `[approval]`, and of the policy: `TOOL`, or `TOOL(PATTERN)`, with `*` and `?` as wildcards.
 
 pub(crate) mod command_line;
 
-use std::{fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr};
 
+use turnhouse_gate::policy::{Line, Policy};
 use wildmatch::WildMatch;
 
 const READ: &str = "read";
@@ -34,6 +35,8 @@ pub struct Rule {
     pattern: Option<WildMatch>,
     /// As the user wrote it.
     text: String,
+    /// Where the policy has it, unless it is the user's own.
+    pub policy_line: Option<Line>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +52,22 @@ pub enum Ruling<'a> {
 }
 
 impl Rules {
+    /// These with the policy's before them, so that where both apply, the policy's is the one that rules.
+    pub fn under(&self, policy: &Policy) -> Cow<'_, Self> {
+        let mut rules = Cow::Borrowed(self);
+        // The gate has checked them.
+        let parsed = |(line, text): &(Line, String)| {
+            Some(Rule { policy_line: Some(line.clone()), ..text.parse().ok()? })
+        };
+        for (place, rule) in policy.deny_rules().filter_map(parsed).enumerate() {
+            rules.to_mut().deny.insert(place, rule);
+        }
+        for (place, rule) in policy.ask_rules().filter_map(parsed).enumerate() {
+            rules.to_mut().ask.insert(place, rule);
+        }
+        rules
+    }
+
     /// Deny wins over ask, and ask over allow. `names` are the tool's name and its runtime name.
     ///
     /// A restriction holds for any command in a command line. A permission has to cover each of them.
@@ -135,7 +154,7 @@ impl FromStr for Rule {
             return Err(InvalidRule);
         }
         let pattern = pattern.map(WildMatch::new);
-        Ok(Self { tool: WildMatch::new(tool), pattern, text: text.to_owned() })
+        Ok(Self { tool: WildMatch::new(tool), pattern, text: text.to_owned(), policy_line: None })
     }
 }
 

@@ -22,8 +22,8 @@ use turnhouse_settings::Settings;
 use turnhouse_workspace::WorkspaceSettings;
 
 use crate::{
-    ApprovalAnswer, Breaker, Budget, Engine, History, Journal, Model, Providers, Rules, Task,
-    ToolPolicy, TurnId, TurnSpec,
+    ApprovalAnswer, Breaker, Engine, History, Journal, Model, Providers, Rules, Task, ToolConfig,
+    TurnBudget, TurnId, TurnSpec,
     model::{Provider, ProviderCall, Route},
     tool::{
         Definition, Delegation, Outcome, Registered, Reservation, Subject, Tool, ToolSet,
@@ -51,7 +51,7 @@ impl Fixture {
         home.create().unwrap();
         Trust::create_if_new(&home).unwrap();
         let log = Writer::spawn_alone(&home, Role::Daemon { rotate_bytes: u64::MAX }).unwrap();
-        let gate = Arc::new(Gate::new(&home, BUNDLED, log));
+        let gate = Arc::new(Gate::new(&home, BUNDLED, |_| Ok(()), log));
         let host = Arc::new(Host::new(
             home.clone(),
             gate.clone(),
@@ -61,7 +61,7 @@ impl Fixture {
         ));
         let model = ScriptedModel::default();
         model.0.lock().replies = replies.into_iter().collect();
-        let policy = ToolPolicy {
+        let policy = ToolConfig {
             project_rules: Default::default(),
             rules: Rules::default(),
             retries: 0,
@@ -92,7 +92,7 @@ impl Fixture {
         let mut spec = TurnSpec {
             session_id: "session".into(),
             turn_id: TurnId::generate(),
-            client: None,
+            requester: Default::default(),
             settings: Settings::default(),
             model: Model {
                 id: "scripted:test:model".parse().unwrap(),
@@ -125,8 +125,8 @@ impl Fixture {
     }
 }
 
-pub(super) fn budget(limits: Value) -> Budget {
-    Budget::new(&serde_json::from_value(limits).unwrap(), &Limits::default(), 1 << 20)
+pub(super) fn budget(limits: Value) -> TurnBudget {
+    TurnBudget::new(&serde_json::from_value(limits).unwrap(), &Limits::default(), 1 << 20)
 }
 
 pub(super) fn says(text: &str) -> Value {

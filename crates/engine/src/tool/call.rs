@@ -11,6 +11,7 @@ use turnhouse_protocol::{
     Block, Content, TurnError,
     extension::{AskUser, ToolOutput, ToolSpec, UserAnswer},
 };
+use turnhouse_telemetry::Parent;
 use turnhouse_workspace::{Target, session::Question};
 
 use super::tree::CallTree;
@@ -24,6 +25,8 @@ pub struct Call<'a> {
     pub id: &'a CallId,
     /// The call that made this one, or that started the turn which did.
     pub parent_id: Option<&'a CallId>,
+    /// Its span.
+    pub trace: &'a Parent,
     /// Whether a tool made it, and not the model.
     pub is_nested: bool,
     pub input: &'a Input,

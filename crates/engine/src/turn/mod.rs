@@ -173,8 +173,8 @@ impl TurnLoop<'_> {
         let steered = self.take_steering(asked_to_end).await;
         // They go in the message with the results, so that the roles still alternate.
         self.context.record(self.turn.recorder.results(&steered));
-        let policy = self.dispatcher.policy();
-        let rules = policy.rules_in(&self.turn.workspace);
+        let config = self.dispatcher.config();
+        let rules = &*config.rules_in(&self.turn.workspace).under(&self.turn.policy()?);
         let news = self.turn.briefing.news(self.turn, rules, &self.context.history().instructed);
         let news = self.turn.stop.guard(news).await?;
         self.context.record(news.into_iter().chain(self.turn.briefing.found_tools()));

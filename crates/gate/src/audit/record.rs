@@ -8,9 +8,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
-use url::Url;
 
 use crate::{
+    address::Address,
+    budget::{Account, Charge, Settlement},
     egress::{Connection, Purpose, Traffic},
     trust::{
         access::Sandbox,
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// The name of each kind of record.
-pub const EVENTS: [&str; 15] = [
+pub const EVENTS: [&str; 17] = [
     "provider_intent",
     "provider_outcome",
     "provider_listing",
@@ -35,6 +36,8 @@ pub const EVENTS: [&str; 15] = [
     "restored",
     "config",
     "deletion",
+    "policy",
+    "telemetry",
 ];
 
 /// One line of the log, without the `seq`, time and hash that the chain adds.
@@ -51,6 +54,8 @@ pub(crate) enum Record {
     ProviderListing {
         plugin_id: String,
         provider_id: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        destination: Option<String>,
     },
     Tool(ToolRecord),
     Trust {
@@ -69,6 +74,15 @@ pub(crate) enum Record {
     Config {
         actor: String,
         changed: Vec<String>,
+    },
+    /// These keys of the policy's files have changed.
+    Policy {
+        actor: String,
+        changed: Vec<String>,
+    },
+    /// From now on, this daemon sends traces and metrics there.
+    Telemetry {
+        destination: String,
     },
     Deletion {
         #[serde(flatten)]
@@ -142,6 +156,8 @@ pub struct Intent {
     /// The origin of its endpoint. A sidecar with none decides for itself where it connects.
     #[serde(skip_serializing_if = "Option::is_none")]
     destination: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proxy: Option<String>,
     /// None in a record of 0.1.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     caller: Option<Caller>,
@@ -149,6 +165,9 @@ pub struct Intent {
     pub request_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_digest: Option<String>,
+    /// What it holds of the budgets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reserved: Option<Charge>,
 }
 
 /// On whose behalf a call is made.
@@ -159,6 +178,9 @@ struct Caller {
     /// None for a turn that was queued before the daemon started.
     #[serde(skip_serializing_if = "Option::is_none")]
     client: Option<String>,
+    /// The name of the application's key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
     /// The session's folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<String>,
@@ -170,6 +192,7 @@ static THIS_PROCESS: LazyLock<Caller> = LazyLock::new(|| {
         user: known(whoami::username()),
         machine: known(whoami::hostname()),
         client: None,
+        key: None,
         project: None,
     }
 });
@@ -225,21 +248,41 @@ impl Intent {
             streamed: false,
             losses: Vec::new(),
             destination: None,
+            proxy: None,
             caller: Some(Caller { client, ..THIS_PROCESS.clone() }),
             request_bytes: None,
             request_digest: None,
+            reserved: None,
         }
     }
 
-    /// Adds where the call goes, and for whom. Of `base_url` it keeps nothing that could be a secret.
-    pub fn addressed(self, base_url: Option<&str>, project: Option<&Path>) -> Self {
-        let url = base_url.and_then(|url| Url::parse(url).ok()).filter(Url::has_host);
+    /// Adds where the call goes, and for which folder.
+    pub fn addressed(self, address: Address<'_>, project: Option<&Path>) -> Self {
         let project = project.map(|path| path.display().to_string());
         Self {
-            destination: url.map(|url| url.origin().ascii_serialization()),
+            destination: address.destination(),
+            proxy: address.proxy_origin(),
             caller: self.caller.map(|caller| Caller { project, ..caller }),
             ..self
         }
+    }
+
+    /// Has it made with an application's key.
+    pub fn with_key(self, key: Option<String>) -> Self {
+        Self { caller: self.caller.map(|caller| Caller { key, ..caller }), ..self }
+    }
+
+    pub(crate) fn model(&self) -> String {
+        format!("{}:{}:{}", self.plugin_id, self.provider_id, self.model_id)
+    }
+
+    pub(crate) fn key(&self) -> Option<&str> {
+        self.caller.as_ref()?.key.as_deref()
+    }
+
+    pub(crate) fn account(&self) -> Account {
+        let project = self.caller.as_ref().and_then(|caller| caller.project.clone());
+        Account { model: self.model(), project, key: self.key().map(str::to_owned) }
     }
 
     pub fn id(&self) -> &str {
@@ -264,9 +307,12 @@ pub(crate) struct IntentOutcome {
     pub(crate) request_id: Option<String>,
     #[serde(flatten)]
     pub(crate) cost: Option<Cost>,
+    /// What it costs at the list price, which is the least that a policy's budget counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) list_cost: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum OutcomeKind {
     Ok,
@@ -289,7 +335,14 @@ impl IntentOutcome {
             usage: None,
             request_id: None,
             cost: None,
+            list_cost: None,
         }
+    }
+
+    pub(crate) fn settlement(&self) -> Settlement {
+        let Self { kind, error_class, first_event_ms, usage, list_cost, .. } = *self;
+        let cost = self.cost.as_ref().map(|cost| cost.amount);
+        Settlement { outcome: kind, error_class, first_event_ms, usage, cost, list_cost }
     }
 
     pub(crate) fn interrupted() -> Self {
@@ -356,4 +409,6 @@ pub(crate) enum TrustAction {
     Enable,
     Reset,
     Edit,
+    CreateKey,
+    RevokeKey,
 }

@@ -177,7 +177,7 @@ impl Snapshot {
     }
 
     /// Visits whole lines, newest first.
-    pub(super) fn backwards<T>(
+    pub(crate) fn backwards<T>(
         &self,
         mut visit: impl FnMut(Vec<u8>) -> ControlFlow<T>,
     ) -> io::Result<Option<T>> {

@@ -8,13 +8,15 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use turnhouse_home::{Home, files, text};
 
-use super::access::{Access, Sandbox};
-use crate::{clock, file_state::FileState};
+use super::{
+    access::{Access, Sandbox},
+    keys::Key,
+};
+use crate::clock;
 
 const VERSION: u32 = 1;
 const UNPINNED: &str = "unpinned";
@@ -50,6 +52,8 @@ pub struct Trust {
     pub grants: BTreeMap<String, Grant>,
     /// Keyed by `plugin` or `plugin:provider`.
     pub disabled: BTreeMap<String, Disabled>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub keys: BTreeMap<String, Key>,
 }
 
 /// The user's consent to one extension: which files it consists of, and what it may do.
@@ -60,6 +64,9 @@ pub struct Grant {
     pub access: Access,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_sandbox: bool,
+    /// Set by the gate while the policy lists hosts: all of its connections then go through the proxy.
+    #[serde(skip)]
+    pub proxy_only: bool,
     /// The part of `sandbox` that the user added beyond the manifest. The next grant keeps it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub added: Sandbox,
@@ -120,37 +127,6 @@ pub struct Disabled {
     other: Map<String, Value>,
 }
 
-/// Looks at trust.json whenever it is asked. It reads the file unless that is sure to be unchanged, and
-/// parses it only if its bytes differ.
-#[derive(Default)]
-pub(crate) struct TrustCache(Mutex<Option<Cached>>);
-
-struct Cached {
-    trust: Arc<Trust>,
-    saved: Vec<u8>,
-    /// None while the file is so new that another edit might leave its state the same.
-    state: Option<FileState>,
-}
-
-impl TrustCache {
-    pub(crate) fn read(&self, path: &Path) -> Result<Arc<Trust>, TrustFileError> {
-        let state = FileState::of(&fs::metadata(path)?);
-        if let Some(cached) = self.0.lock().as_ref().filter(|it| it.state.as_ref() == Some(&state))
-        {
-            return Ok(cached.trust.clone());
-        }
-        let state = Some(state).filter(FileState::is_settled);
-        let saved = text::settings_bytes(path)?;
-        let latest = &mut *self.0.lock();
-        let trust = match latest.take() {
-            Some(cached) if cached.saved == saved => cached.trust,
-            _ => Arc::new(Trust::parse(&saved)?),
-        };
-        *latest = Some(Cached { trust: trust.clone(), saved, state });
-        Ok(trust)
-    }
-}
-
 impl Trust {
     /// Writes an empty file in a home that has recorded nothing yet. In any other home a missing
     /// file is a fault: making a new one would quietly enable whatever had been disabled.
@@ -168,7 +144,7 @@ impl Trust {
         Self::parse(&text::settings_bytes(path)?)
     }
 
-    fn parse(saved: &[u8]) -> Result<Self, TrustFileError> {
+    pub(crate) fn parse(saved: &[u8]) -> Result<Self, TrustFileError> {
         let text = text::decode_settings(saved)?;
         // serde would take `[]` for a struct with every field left out.
         if !text.trim_start().starts_with('{') {
@@ -226,7 +202,12 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Default for Trust {
     fn default() -> Self {
-        Self { version: VERSION, grants: BTreeMap::new(), disabled: BTreeMap::new() }
+        Self {
+            version: VERSION,
+            grants: BTreeMap::new(),
+            disabled: BTreeMap::new(),
+            keys: BTreeMap::new(),
+        }
     }
 }
 
@@ -236,6 +217,7 @@ impl Grant {
             digest,
             access,
             no_sandbox,
+            proxy_only: false,
             added: Sandbox::default(),
             resolved: BTreeMap::new(),
             programs: BTreeSet::new(),

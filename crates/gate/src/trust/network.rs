@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Host, Url};
 
+use crate::policy::Place;
+
 const WEB_PORTS: [u16; 2] = [443, 80];
 /// These three are one host.
-const LOCALHOST: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+pub(crate) const LOCALHOST: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetworkError {
@@ -73,6 +75,21 @@ impl Network {
             NetworkEntry::Host(_) => None,
         };
         entries.iter().map(port).collect::<Option<Vec<_>>>().filter(|ports| !ports.is_empty())
+    }
+
+    /// The places that it names. None if it reaches others too.
+    pub(crate) fn places(&self) -> Option<Vec<Place>> {
+        let place = |entry: &NetworkEntry| match entry {
+            NetworkEntry::Port(_) => None,
+            NetworkEntry::Host(HostPattern { host, is_wildcard, port }) => {
+                let host = if *is_wildcard { format!("*.{host}") } else { host.clone() };
+                Some(Place::bare(host, port.unwrap_or(WEB_PORTS[0])))
+            }
+        };
+        match self {
+            Self::Any(allowed) => (!allowed).then(Vec::new),
+            Self::List(entries) => entries.iter().map(place).collect(),
+        }
     }
 
     pub fn covers(&self, asked: &Self) -> bool {
@@ -257,7 +274,7 @@ impl From<HostPort> for String {
 }
 
 /// A host's one spelling. `0x7f.1` and `2130706433` are addresses too.
-fn spelled(host: &str) -> Option<String> {
+pub(crate) fn spelled(host: &str) -> Option<String> {
     let is_plain = |name: &str| {
         let is_label = |label: &str| {
             !label.is_empty()

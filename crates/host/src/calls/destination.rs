@@ -7,6 +7,7 @@ use std::{
 };
 
 use tokio::{io::AsyncReadExt, time::timeout};
+use turnhouse_gate::Address;
 use turnhouse_home::{Home, text};
 use turnhouse_process::{Child, Pipes, Program, new_scratch};
 use turnhouse_protocol::{api::Environment, extension::Endpoint};
@@ -38,6 +39,17 @@ pub struct Destination {
 impl Destination {
     pub fn base_url(&self) -> Option<&str> {
         self.endpoint.as_ref().map(|endpoint| endpoint.base_url.as_str())
+    }
+
+    pub fn address(&self) -> Address<'_> {
+        address(self.endpoint.as_ref())
+    }
+}
+
+pub(super) fn address(endpoint: Option<&Endpoint>) -> Address<'_> {
+    Address {
+        base_url: endpoint.map(|it| it.base_url.as_str()),
+        proxy: endpoint.and_then(|it| it.proxy.as_deref()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout};
 use turnhouse_catalogue::Configured;
-use turnhouse_gate::{Action, Gate};
+use turnhouse_gate::{Action, Gate, policy::enforce};
 use turnhouse_protocol::{
     Method, ModelId,
     extension::{Endpoint, ErrorKind, ListModels, ListedModels, ModelSpec, ProviderSpec},
@@ -12,7 +12,7 @@ use turnhouse_protocol::{
 
 use super::{
     cache::TtlCache,
-    destination::{Destination, EndpointResolver},
+    destination::{Destination, EndpointResolver, address},
     route::SidecarRoute,
     slot::Slot,
 };
@@ -72,6 +72,9 @@ impl Models {
         }
         let scope = Scope { folder: destination.folder.as_ref(), ..scope };
         self.check_names_a_plugin(model)?;
+        if self.discovery.exists(model.plugin()) {
+            self.gate.check_model(model, destination.address())?;
+        }
         let sidecar = self.registry.sidecar(model.plugin(), Some(model.provider()), scope).await?;
         let providers = &sidecar.registration.providers;
         let Some(provider) = providers.iter().find(|provider| provider.id == model.provider())
@@ -118,7 +121,7 @@ impl Models {
         destination: &Destination,
         scope: Scope<'_>,
     ) -> Result<Vec<ModelSpec>, HostError> {
-        self.gate.check(plugin, Some(&provider.id))?;
+        self.gate.check_listing(plugin, &provider.id, destination.address())?;
         let mut models = provider.models.clone();
         if provider.dynamic_models {
             let scope = Scope { folder: destination.folder.as_ref(), ..scope };
@@ -128,6 +131,10 @@ impl Models {
             listed.retain(|listed| !models.iter().any(|declared| declared.id == listed.id));
             models.extend(listed);
         }
+        let policy = self.gate.policy()?;
+        models.retain(|spec| {
+            enforce(policy.on_model(&format!("{plugin}:{}:{}", provider.id, spec.id))).is_ok()
+        });
         Ok(models)
     }
 
@@ -206,7 +213,9 @@ impl Models {
         let extension = sidecar.process.extension();
         let listing = async {
             let (slot, _) = Slot::acquire_or_follow(&self.registry, sidecar.clone(), scope).await?;
-            let permit = self.gate.admit_listing(&extension.id, &params.provider_id).await?;
+            let address = address(params.endpoint.as_ref());
+            let permit =
+                self.gate.admit_listing(&extension.id, &params.provider_id, address).await?;
             let action = Action::Listing { provider: params.provider_id.clone() };
             let mut params = params.clone();
             let grant = slot.process.grant.as_ref();

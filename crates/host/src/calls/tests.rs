@@ -60,7 +60,12 @@ impl Fixture {
         home.create().unwrap();
         Trust::create_if_new(&home).unwrap();
         let bundled = &["acme", "other"];
-        let gate = Gate::new(&home, bundled, Writer::spawn_alone(&home, Role::Command).unwrap());
+        let gate = Gate::new(
+            &home,
+            bundled,
+            |_| Ok(()),
+            Writer::spawn_alone(&home, Role::Command).unwrap(),
+        );
         let gate = Arc::new(gate);
         let context =
             Context::new(home.clone(), gate.clone(), bundled, settings(), Default::default());
@@ -155,8 +160,16 @@ async fn a_provider_call_needs_a_permit_for_its_model() {
     let tools = ShownTools::default();
     let cases = [("other:one:small", false), ("acme:two:small", false), (MODEL, true)];
     for (permitted, is_allowed) in cases {
-        let permit =
-            fixture.gate.admit(Intent::new(&permitted.parse().unwrap(), None), None).await.unwrap();
+        let permit = fixture
+            .gate
+            .admit(
+                Intent::new(&permitted.parse().unwrap(), None),
+                Default::default(),
+                Default::default,
+                None,
+            )
+            .await
+            .unwrap();
         let request = (Box::default(), &tools);
         let result = fixture.reserve(&route).await.call(permit, request, limits, drop).await;
         fixture.assert_sent(result, is_allowed);

@@ -44,7 +44,7 @@ pub(super) fn prepare(
     let policy = Policy {
         read: grantable(home, read),
         write: grantable(home, write),
-        network: confine::network(&sandbox.network, false),
+        network: confine::network(&sandbox.network, false, false),
         ..Policy::default()
     };
     // These are our own code, so they run even where they cannot be confined.

@@ -80,7 +80,7 @@ pub fn policy(home: &Home, subject: Subject<'_>, grant: &Grant) -> Result<Policy
         Policy {
             read,
             write,
-            network: network(&asked.network, grant.access.key_relay),
+            network: network(&asked.network, grant.access.key_relay, grant.proxy_only),
             ..Policy::default()
         },
     )?;
@@ -105,8 +105,13 @@ pub(super) fn checked(home: &Home, id: &str, mut policy: Policy) -> Result<Polic
 }
 
 /// A grant's network access, in the sandbox's terms.
-pub(super) fn network(asked: &Network, has_key_relay: bool) -> sandbox::Network {
+pub(super) fn network(
+    asked: &Network,
+    has_key_relay: bool,
+    is_proxy_only: bool,
+) -> sandbox::Network {
     match (asked, asked.only_ports()) {
+        _ if is_proxy_only && !asked.is_none() => sandbox::Network::Brokered(None),
         (Network::Any(true), _) => sandbox::Network::Any,
         _ if has_key_relay => sandbox::Network::Brokered(None),
         (_, Some(ports)) => sandbox::Network::Ports(ports),

@@ -76,7 +76,7 @@ impl Reloader {
         let (extension, mut supervisors) = self.registry.supervised(id);
         let grant = match self.gate.check(id, None) {
             Ok(grant) => grant,
-            Err(Refusal::Disabled { .. }) if !is_named => return Ok(()),
+            Err(Refusal::Disabled { .. } | Refusal::Forbidden(_)) if !is_named => return Ok(()),
             Err(refusal) => {
                 extension.recheck_trust.notify_waiters();
                 if matches!(refusal, Refusal::NoGrant(_)) {

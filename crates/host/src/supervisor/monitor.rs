@@ -138,20 +138,20 @@ async fn read_stderr(process: Arc<Process>, mut stderr: ChildStderr) {
 }
 
 /// Resolves when the process's grant is revoked. If the grant is only changed, or the extension
-/// disabled, this retires the process, so that its calls can finish.
+/// disabled or forbidden, this retires the process, so that its calls can finish.
 async fn watch_trust(process: &Process) -> Refusal {
     let Extension { id, context, recheck_trust, .. } = &**process.extension();
     loop {
         let _ = timeout(TRUST_POLL_INTERVAL, recheck_trust.notified()).await;
         let Ok(trust) = context.gate.trust() else { continue };
-        let is_changed = match (&process.grant, trust.grants.get(id)) {
-            (Some(_), None) => return Refusal::NoGrant(id.clone()),
-            (Some(started_under), Some(current)) => started_under != current,
-            (None, _) => false,
-        };
-        let is_disabled = trust.disabled.get(id).is_some_and(|entry| entry.disabled);
-        if is_changed || is_disabled {
-            process.retire(Retirement::Unneeded);
+        if process.grant.is_some() && !trust.grants.contains_key(id) {
+            return Refusal::NoGrant(id.clone());
+        }
+        match context.gate.check(id, None) {
+            Ok(grant) if grant == process.grant => {}
+            // No call gets through meanwhile.
+            Err(Refusal::TrustUnreadable { .. } | Refusal::PolicyUnreadable { .. }) => {}
+            _ => process.retire(Retirement::Unneeded),
         }
     }
 }

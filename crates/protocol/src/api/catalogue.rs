@@ -15,6 +15,9 @@ pub struct ModelList {
     /// Asks only this `plugin`, `plugin:provider` or model, even if it does not seem to be in use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only: Option<String>,
+    /// Lists only the models that this key may use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<super::KeyToken>,
 }
 
 /// Which model to use when the user has named none.

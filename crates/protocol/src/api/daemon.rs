@@ -21,11 +21,14 @@ pub struct DaemonInfo {
     pub version: String,
     pub api_version: u32,
     pub pid: u32,
+    /// What `TURNHOUSE_POLICY` named when it started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<PathBuf>,
 }
 
 impl DaemonInfo {
     pub fn new(version: &str, pid: u32) -> Self {
-        Self { version: version.to_owned(), api_version: VERSION, pid }
+        Self { version: version.to_owned(), api_version: VERSION, pid, policy: None }
     }
 }
 

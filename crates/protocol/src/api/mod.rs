@@ -6,6 +6,7 @@ mod command;
 mod daemon;
 mod extension;
 mod memory;
+mod policy;
 mod process;
 mod session;
 mod stages;
@@ -23,6 +24,7 @@ pub use command::*;
 pub use daemon::*;
 pub use extension::*;
 pub use memory::*;
+pub use policy::*;
 pub use process::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,6 +88,9 @@ crate::methods! {
     "session.kill": SessionKill => SessionKill,
     "store.repair": StoreRepair => StoreRepaired,
     "audit.list": AuditList => AuditRecords,
+    "policy.explain": PolicyExplain => PolicyExplained,
+    "budget.list": BudgetList => Budgets,
+    "key.check": KeyCheck => KeyChecked,
 }
 
 /// JSON-RPC error codes beyond the standard ones.
@@ -96,7 +101,7 @@ pub mod error_code {
     pub const BUSY: i32 = -32002;
     /// The store could not be read or written.
     pub const STORAGE: i32 = -32003;
-    /// trust.json cannot be read.
+    /// The gate refused it. `data.code` says why.
     pub const REFUSED: i32 = -32004;
     /// config.toml cannot be read, or is invalid.
     pub const BAD_CONFIG: i32 = -32005;

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Environment;
+use super::{Environment, KeyToken};
 use crate::{
     Block, Message, ModelId, Sampling, TurnError, Usage,
     extension::{ErrorData, ToolSpec},
@@ -29,12 +29,30 @@ pub struct ModelStream {
     pub output_schema: Option<Map<String, Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Environment>,
+    /// Makes the call on behalf of an application's key, within its models and budgets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<KeyToken>,
+    /// A W3C `traceparent`, whose trace its spans go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
 }
 
 impl ModelStream {
     pub fn new(model: ModelId, messages: Vec<Message>) -> Self {
         let (system, tools, sampling, effort, output_schema, env) = Default::default();
-        Self { model, messages, system, tools, sampling, effort, output_schema, env }
+        let (token, traceparent) = Default::default();
+        Self {
+            model,
+            messages,
+            system,
+            tools,
+            sampling,
+            effort,
+            output_schema,
+            env,
+            token,
+            traceparent,
+        }
     }
 }
 

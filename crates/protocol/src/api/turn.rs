@@ -22,6 +22,9 @@ pub struct TurnStart {
     /// Starting a turn with a key that the session has seen returns the earlier turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// A W3C `traceparent`, whose trace its spans go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
     /// A JSON Schema that the last reply must match. The result then has `output`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Map<String, Value>>,

@@ -101,7 +101,7 @@ async fn start(
         env,
         output_schema,
         key,
-        client: None,
+        requester: Default::default(),
     };
     let active = Arc::<ActiveTurn>::default();
     let parent = ParentTurn { lineage, root: root.clone() };

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use turnhouse_agents::{Agents, StagedTask, WorkflowRun, stage_models};
 use turnhouse_engine::{
-    Lineage, SessionId, Task, TurnId, TurnSpec, json_bytes, schema::OutputSchema,
+    Lineage, Requester, SessionId, Task, TurnId, TurnSpec, json_bytes, schema::OutputSchema,
 };
 use turnhouse_protocol::{
     Block, Content, ErrorCode, ModelId, TurnError,
@@ -36,8 +36,7 @@ pub struct TurnRequest {
     pub output_schema: Option<OutputSchema>,
     /// A request with the key of an earlier one in the session starts nothing, and gives that turn.
     pub key: Option<String>,
-    /// The one that sent it, as the audit log has it.
-    pub client: Option<String>,
+    pub requester: Requester,
 }
 
 pub enum Work {
@@ -79,7 +78,7 @@ impl TurnRequest {
             env: None,
             output_schema: None,
             key: None,
-            client: None,
+            requester: Requester::default(),
         }
     }
 
@@ -153,7 +152,7 @@ impl TurnRequest {
             budget: config.budget(&settings.limits()),
             settings,
             cancel,
-            client: self.client,
+            requester: self.requester,
             parent,
         };
         Ok((spec, task))

@@ -46,7 +46,12 @@ pub fn misspelt(name: &str) -> Option<&'static str> {
 
 /// Whether the pattern of an approval rule for this tool is a path in the workspace.
 pub fn takes_a_path(name: &str) -> bool {
-    ALL.iter().any(|tool| tool.name == name && tool.subject == Subject::Path)
+    subject_of(name) == Subject::Path
+}
+
+/// What a rule's pattern is matched against, for a call of this tool.
+pub fn subject_of(name: &str) -> Subject {
+    ALL.iter().find(|tool| tool.name == name).map_or(Subject::Text, |tool| tool.subject)
 }
 
 #[cfg(test)]

@@ -67,7 +67,7 @@ impl TestHome {
         let root = tempfile::Builder::new().prefix("turnhouse-check-").tempdir();
         let root =
             root.map_err(|source| Failure::Create { folder: std::env::temp_dir(), source })?;
-        let home = Home::at(&root.path().canonicalize()?);
+        let home = Home::at(&root.path().canonicalize()?).with_policy_of(user_home);
         home.create()?;
         Trust::create_if_new(&home)?;
         let folder = home.extensions().join(&id);
@@ -86,7 +86,7 @@ impl TestHome {
         let mut grant = Grant::new(Pin::Unpinned, base, false);
         confine::resolve(&mut grant, &manifest, &folder);
         let log = Writer::spawn_alone(&home, Role::Command)?;
-        let gate = Arc::new(Gate::new(&home, bundled::NAMES, log));
+        let gate = Arc::new(Gate::new(&home, bundled::NAMES, turnhouse_daemon::CHECK_RULE, log));
         gate.grant(&id, grant.clone()).await?;
         Ok(Self { id, manifest, grant, config, home, gate, _root: root })
     }

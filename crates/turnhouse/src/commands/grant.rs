@@ -6,6 +6,7 @@ use std::{
 };
 
 use clap::Args;
+use turnhouse_gate::policy::enforce;
 use turnhouse_gate::{
     Gate,
     trust::{self, Grant, Hook, Network, NetworkEntry, Pin, WorkspaceAccess},
@@ -129,6 +130,9 @@ impl Review<'_> {
             }
         };
         let mut grant = propose(&manifest, pin, old.as_ref().filter(|_| !options.fresh), options)?;
+        // Its files are judged when the grant is stored, since a build may yet change them.
+        let policy = self.gate.policy()?;
+        enforce(policy.on_extension_named(id).into_iter().chain(policy.on_sandbox(id, &grant)))?;
         if !grant.no_sandbox && manifest.runs != Runs::Nothing {
             let folder = folder.as_deref();
             confine::resolve(&mut grant, &manifest, folder.unwrap_or(&home.extension_data(id)));

@@ -44,6 +44,11 @@ pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
     if info.api_version != api::VERSION {
         return Err(Failure::Incompatible { version: info.version, api_version: info.api_version });
     }
+    if let Some(named) = home.named_policy()
+        && info.policy.as_deref() != Some(named)
+    {
+        return Err(Failure::PolicyNotInForce(named.to_owned()));
+    }
     if let Some(why) = reload_config(&client).await {
         terminal::note(format!("warning: {why}"));
     }

@@ -9,29 +9,16 @@ import pydantic
 import pytest
 
 from harness import NARROW, PROBE, SCRIPT, RpcError, eventually, rounds
+from harness.gateway import start_gateway, user
 
 WEATHER = {"name": "weather", "description": "Looks", "parameters": {"type": "object"}}
 TOOLS = [{"type": "function", "function": WEATHER}]
 
 
-def start(house, port=0, **env):
-    ready = json.loads(
-        house.spawn("gateway", "--port", str(port), "--json", env=env).stdout.readline()
-    )
-    token = env.get("TURNHOUSE_GATEWAY_TOKEN") or (house.home / "gateway.token").read_text().strip()
-    return openai.OpenAI(
-        base_url=ready["url"], api_key=token, max_retries=0, _strict_response_validation=True
-    )
-
-
 @pytest.fixture
 def api(house):
-    with start(house) as api:
+    with start_gateway(house) as api:
         yield api
-
-
-def user(content):
-    return [{"role": "user", "content": content}]
 
 
 def complete(api, streamed, **request):
@@ -160,7 +147,10 @@ def test_it_needs_its_token_which_lasts_and_is_private(house, api):
             wrong.chat.completions.create(model=SCRIPT, messages=user("say hi"))
     assert house.audit("provider_intent") == []
     assert (house.home / "gateway.token").stat().st_mode & 0o777 == 0o600
-    with start(house) as second, start(house, TURNHOUSE_GATEWAY_TOKEN="mine") as third:
+    with (
+        start_gateway(house) as second,
+        start_gateway(house, TURNHOUSE_GATEWAY_TOKEN="mine") as third,
+    ):
         assert (second.api_key, third.models.retrieve(SCRIPT).id) == (api.api_key, SCRIPT)
         with pytest.raises(openai.AuthenticationError):
             third.with_options(api_key=api.api_key).models.list()
@@ -228,7 +218,7 @@ def test_all_of_a_flood_arrives_and_a_stopped_daemon_is_started_again(house, api
 def test_it_uses_its_own_environments_keys(house, openai_mock):
     house.configure(openai_mock.config())
     openai_mock.say("hi")
-    with start(house, LAB_KEY="sk-lab") as api:
+    with start_gateway(house, LAB_KEY="sk-lab") as api:
         assert (
             complete(api, True, model="openai:lab:m", messages=user("x")).choices[0].message.content
             == "hi"
@@ -240,7 +230,7 @@ def test_it_does_not_call_itself(house):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     env = {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "own"}
-    with start(house, port, TURNHOUSE_GATEWAY_TOKEN="own", **env) as api:
+    with start_gateway(house, port, TURNHOUSE_GATEWAY_TOKEN="own", **env) as api:
         api.models.list()
     assert "openai" not in {record["provider_id"] for record in house.audit("provider_listing")}
 

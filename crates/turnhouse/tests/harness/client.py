@@ -113,6 +113,12 @@ class Client:
         self.start(session, prompt, **params)
         return self.until("turn_finished")
 
+    def stream(self, model, prompt, **params):
+        """Makes one call outside any session, and gives its ending."""
+        messages = [{"role": "user", "content": prompt}]
+        self.call("model.stream", model=model, messages=messages, **params)
+        return self.until("finished")[-1]
+
     def messages(self, session):
         messages, page = [], {"next": 0}
         while "next" in page:
@@ -130,5 +136,5 @@ class Client:
         if "id" in message:
             self.replies[message["id"]] = message
         else:
-            assert message["method"] == "session.event"
+            assert message["method"] in ("session.event", "model.event")
             self.events.append(message["params"]["result"])

@@ -167,6 +167,13 @@ class House:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.home / "config.toml").write_text(text)
 
+    def govern(self, text):
+        """Writes the policy. Call it once before the daemon starts."""
+        policy = self.root / "policy.toml"
+        self.env["TURNHOUSE_POLICY"] = str(policy)
+        policy.with_suffix(".new").write_text(text)
+        return policy.with_suffix(".new").replace(policy)
+
     def write_extension(self, folder, script="probe.py", **manifest):
         folder.mkdir(parents=True, exist_ok=True)
         for name in (script, "wire.py"):

@@ -15,11 +15,22 @@ ALLOWED = {
     "gate": {"home", "protocol"},
     "index": {"gate", "home", "protocol"},
     "capture": {"home", "protocol"},
+    "telemetry": {"gate", "protocol"},
     "undo": {"home"},
     "egress": {"gate", "process", "protocol"},
     "store": {"gate", "home", "protocol", "settings"},
     # It knows no tool by name, and no agents, SQL or sessions.
-    "engine": {"capture", "catalogue", "gate", "home", "host", "protocol", "settings", "workspace"},
+    "engine": {
+        "capture",
+        "catalogue",
+        "gate",
+        "home",
+        "host",
+        "protocol",
+        "settings",
+        "telemetry",
+        "workspace",
+    },
 }
 
 

@@ -66,8 +66,8 @@ pub(super) fn for_command(
 ) -> Result<Policy, OperationError> {
     let WorkspaceSettings { root, added, shell, private, .. } = settings;
     let network = match (&shell.network, shell.network.only_ports()) {
-        (trust::Network::Any(true), _) => Network::Any,
-        (_, Some(ports)) => Network::Ports(ports),
+        (trust::Network::Any(true), _) if !shell.proxy_only => Network::Any,
+        (_, Some(ports)) if !shell.proxy_only => Network::Ports(ports),
         _ => Network::Brokered(Some(scratch.localhost())),
     };
     sandbox::check(&network)?;

@@ -193,12 +193,19 @@ impl State {
 }
 
 impl Oversight for Overseer {
-    fn admit(&self, wanted: WantedHost) -> BoxFuture<'_, Result<Pass, Denial>> {
+    fn admit(&self, mut wanted: WantedHost) -> BoxFuture<'_, Result<Pass, Denial>> {
         Box::pin(async move {
-            let Verdict { is_allowed, by } = self.decide(&wanted).await;
-            let WantedHost { ids: CallIds { session_id, turn_id, call_id, .. }, to, .. } = wanted;
+            let CallIds { session_id, turn_id, call_id, .. } = wanted.ids.clone();
             let dialer = Dialer::Command { session_id, turn_id, call_id };
+            let to = wanted.to.clone();
             let denial = |why: &str| Denial(format!("a connection to {to} ({why})"));
+            // First, so that the user is not asked about what the policy forbids.
+            if let Err(refusal) = self.gate.check_host(&to) {
+                self.gate.deny_egress(&dialer, &to, &refusal.code().to_string()).await;
+                return Err(denial(&refusal.to_string()));
+            }
+            wanted.also.retain(|host| self.gate.check_host(host).is_ok());
+            let Verdict { is_allowed, by } = self.decide(&wanted).await;
             if is_allowed {
                 let permit = self.gate.admit_egress(&dialer, &to, &by).await;
                 return permit.map(Pass::from).map_err(|refusal| denial(&refusal.to_string()));

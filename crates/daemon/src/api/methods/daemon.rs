@@ -23,8 +23,8 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(reload)
 }
 
-async fn status(_: Arc<Daemon>, _: DaemonStatus, _: Caller) -> Result<DaemonInfo, ApiError> {
-    Ok(info())
+async fn status(daemon: Arc<Daemon>, _: DaemonStatus, _: Caller) -> Result<DaemonInfo, ApiError> {
+    Ok(info(&daemon))
 }
 
 async fn shut_down(
@@ -33,7 +33,7 @@ async fn shut_down(
     _: Caller,
 ) -> Result<DaemonInfo, ApiError> {
     daemon.stop.shut_down();
-    Ok(info())
+    Ok(info(&daemon))
 }
 
 async fn restart(
@@ -45,7 +45,7 @@ async fn restart(
     // The next daemon could not start with a bad config.
     daemon.reload_config()?;
     daemon.stop.restart_as(program);
-    Ok(info())
+    Ok(info(&daemon))
 }
 
 async fn reload(
@@ -64,6 +64,8 @@ async fn reload(
     Ok(reloaded?)
 }
 
-fn info() -> DaemonInfo {
-    DaemonInfo::new(env!("CARGO_PKG_VERSION"), std::process::id())
+fn info(daemon: &Daemon) -> DaemonInfo {
+    let mut info = DaemonInfo::new(env!("CARGO_PKG_VERSION"), std::process::id());
+    info.policy = daemon.home.named_policy().map(Into::into);
+    info
 }

@@ -10,6 +10,7 @@ mod daemon;
 mod extension;
 mod memory;
 mod model;
+mod policy;
 mod session;
 mod store;
 mod stream;
@@ -39,5 +40,6 @@ pub(super) fn all(daemon: Arc<Daemon>) -> Result<Methods, RegisterMethodError> {
     memory::register(&mut table)?;
     store::register(&mut table)?;
     audit::register(&mut table)?;
+    policy::register(&mut table)?;
     Ok(table.into_methods())
 }

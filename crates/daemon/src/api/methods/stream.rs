@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jsonrpsee::core::{SubscriptionResult, server::SubscriptionSink};
 use serde_json::value::to_raw_value;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use turnhouse_engine::Requester;
 use turnhouse_protocol::{
     EventKind, Limits,
     api::{MODEL_EVENT, MODEL_UNSUBSCRIBE, ModelEnding, ModelEvent, ModelStream},
@@ -30,6 +31,7 @@ struct ModelCall {
     daemon: Arc<Daemon>,
     asked: ModelStream,
     caller: Caller,
+    requester: Requester,
     /// Makes a drain wait for the call.
     counted: TaskTrackerToken,
 }
@@ -41,15 +43,17 @@ async fn accept(
 ) -> Result<ModelCall, ApiError> {
     validate::stream(&asked)?;
     let counted = daemon.turns.admit_work()?;
-    Ok(ModelCall { daemon, asked, caller, counted })
+    let mut requester = caller.requester(asked.traceparent.as_deref(), None);
+    requester.key = super::policy::key_of(&daemon, asked.token.as_ref())?.map(|(name, _)| name);
+    Ok(ModelCall { daemon, asked, caller, requester, counted })
 }
 
 impl Feed for ModelCall {
     async fn send_to(self, sink: SubscriptionSink) -> SubscriptionResult {
-        let Self { daemon, asked, caller, counted } = self;
+        let Self { daemon, asked, caller, requester, counted } = self;
         let deltas = Arc::new(LiveFeed::new(daemon.config().daemon.relay_bytes));
         let called = async {
-            let ending = call(&daemon, asked, caller.name(), deltas.clone()).await;
+            let ending = call(&daemon, asked, requester, deltas.clone()).await;
             deltas.close();
             // A subscriber that reads nothing must not hold up the daemon's stop.
             drop(counted);
@@ -73,12 +77,15 @@ impl Feed for ModelCall {
 async fn call(
     daemon: &Daemon,
     asked: ModelStream,
-    client: String,
+    requester: Requester,
     deltas: Arc<LiveFeed>,
 ) -> ModelEnding {
     let model = daemon.endpoints(asked.env.as_ref()).model(asked.model.clone());
     let budget = daemon.config().budget(&Limits::default());
-    daemon.engine.stream(&model, (asked, client), &budget, move |event| deltas.show(&event)).await
+    daemon
+        .engine
+        .stream(&model, (asked, requester), &budget, move |event| deltas.show(&event))
+        .await
 }
 
 /// It ends at `lagged`: the ending has the whole reply, so deltas after a gap would be of no use.

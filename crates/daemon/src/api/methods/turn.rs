@@ -39,7 +39,7 @@ async fn start(
     params: TurnStart,
     caller: Caller,
 ) -> Result<TurnRef, ApiError> {
-    Ok(TurnRef::new(accept(&daemon, prompt_request(&daemon, params)?, &caller).await?))
+    Ok(TurnRef::new(accept(&daemon, prompt_request(&daemon, params, &caller)?, &caller).await?))
 }
 
 async fn run(
@@ -47,7 +47,7 @@ async fn run(
     TurnRun(params): TurnRun,
     caller: Caller,
 ) -> Result<TurnResult, ApiError> {
-    let turn_id = accept(&daemon, prompt_request(&daemon, params)?, &caller).await?;
+    let turn_id = accept(&daemon, prompt_request(&daemon, params, &caller)?, &caller).await?;
     result(&daemon, &turn_id, &caller).await
 }
 
@@ -105,7 +105,9 @@ pub(super) async fn accept(
     mut request: TurnRequest,
     caller: &Caller,
 ) -> Result<TurnId, ApiError> {
-    request.client = Some(caller.name());
+    if request.requester.client.is_none() {
+        request.requester = caller.requester(None, request.env.as_ref());
+    }
     let queued = Box::pin(daemon.turns.start(request)).await?;
     Ok(caller.overlap(queued.accepted()).await?)
 }
@@ -120,7 +122,11 @@ pub(super) async fn result(
     Ok(daemon.turns.result(turn_id).await?)
 }
 
-fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, ApiError> {
+fn prompt_request(
+    daemon: &Daemon,
+    params: TurnStart,
+    caller: &Caller,
+) -> Result<TurnRequest, ApiError> {
     validate::turn(&params)?;
     if params.plan && params.stages.is_some() {
         return Err(ApiError::Params(
@@ -156,10 +162,10 @@ fn prompt_request(daemon: &Daemon, params: TurnStart) -> Result<TurnRequest, Api
         prompt: params.prompt,
         work: params.stages.map_or(Work::Answer, |stages| Work::Stages(stages.into())),
         settings,
+        requester: caller.requester(params.traceparent.as_deref(), params.env.as_ref()),
         env: params.env,
         output_schema: output_schema.map_err(|error| ApiError::Params(error.to_string()))?,
         key: params.key,
-        client: None,
     })
 }
 

@@ -24,14 +24,17 @@ pub(crate) struct FilterArgs {
     /// Only those of sessions in this folder, or beneath it
     #[arg(long, value_name = "DIR", value_parser = folder)]
     project: Option<PathBuf>,
+    /// Only calls made with this application's key
+    #[arg(long, value_name = "NAME")]
+    key: Option<String>,
     /// Only this kind of record; may be repeated
     #[arg(long, value_delimiter = ',', value_parser = EVENTS, hide_possible_values = true)]
     event: Vec<String>,
 }
 
 impl From<FilterArgs> for Filter {
-    fn from(FilterArgs { session, since, until, model, project, event }: FilterArgs) -> Self {
-        Self { since, until, session, model, project, events: event, call: None }
+    fn from(FilterArgs { session, since, until, model, project, key, event }: FilterArgs) -> Self {
+        Self { since, until, session, model, project, key, events: event, call: None }
     }
 }
 

@@ -54,6 +54,8 @@ pub(super) fn describe(record: &Value) -> String {
     ];
     parts.extend(record["host"].as_str().map(|host| format!("to {host} port {}", record["port"])));
     parts.extend(record["destination"].as_str().map(|origin| format!("at {origin}")));
+    parts.extend(record["proxy"].as_str().map(|origin| format!("through {origin}")));
+    parts.extend(record["caller"]["key"].as_str().map(|name| format!("key {name}")));
     if record["event"] == "provider_intent" || record["outcome"] == "blocked" {
         parts.extend(record["call_id"].as_str().map(|id| format!("call {id}")));
     }

@@ -92,9 +92,11 @@ impl Call {
                 .as_array()
                 .into_iter()
                 .flatten()
-                .filter_map(|name| Some(name.as_str()?.split_once('.')?.1));
+                .filter_map(|name| name.as_str()?.split_once('.'))
+                .filter_map(|(part, name)| (part != "keys").then_some(name));
+            let is_of_a_key = it["action"].as_str().is_some_and(|action| action.ends_with("_key"));
             edited
-                .chain(it["target"].as_str())
+                .chain(it["target"].as_str().filter(|_| !is_of_a_key))
                 .any(|target| names.iter().any(|name| name == target))
         };
         let changes = records(home, Filter { events: vec!["trust".into()], ..Filter::default() })?;
@@ -132,7 +134,8 @@ impl Call {
             ("call", self.call_id.clone()),
             ("time", join(first, &["timestamp"], "")),
             ("model", join(first, &["plugin_id", "provider_id", "model_id"], ":")),
-            ("to", join(first, &["destination"], "")),
+            ("to", join(first, &["destination", "proxy"], " through ")),
+            ("key", join(&first["caller"], &["key"], "")),
             (
                 "by",
                 [

@@ -20,6 +20,7 @@ pub(crate) enum By {
     Day,
     Model,
     Project,
+    Key,
 }
 
 /// A line of the summary. The total's group is empty.
@@ -42,12 +43,13 @@ struct Row {
 pub(super) fn print(tallies: Vec<(Group, Tally)>, by: &[By], json: bool) -> io::Result<()> {
     let mut groups = BTreeMap::<_, Tally>::new();
     let mut total = Tally::default();
-    for (Group { day, model, project }, tally) in tallies {
-        let kept = |value: Option<String>, key| value.filter(|_| by.contains(&key));
+    for (Group { day, model, project, key }, tally) in tallies {
+        let kept = |value: Option<String>, column| value.filter(|_| by.contains(&column));
         let group = Group {
             day: kept(day, By::Day),
             model: kept(model, By::Model),
             project: kept(project, By::Project),
+            key: kept(key, By::Key),
         };
         groups.entry(group).or_default().merge(&tally);
         total.merge(&tally);
@@ -75,6 +77,7 @@ impl By {
             Self::Day => "DAY",
             Self::Model => "MODEL",
             Self::Project => "PROJECT",
+            Self::Key => "KEY",
         }
     }
 
@@ -83,6 +86,7 @@ impl By {
             Self::Day => &group.day,
             Self::Model => &group.model,
             Self::Project => &group.project,
+            Self::Key => &group.key,
         };
         value.as_deref().unwrap_or("-")
     }

@@ -31,6 +31,13 @@ pub(super) async fn check(
 ) -> Result<(Option<Arc<Trust>>, bool), Failure> {
     let records = Records::open(home, bundled::NAMES, Role::Command)?;
     let trust = findings.check("trust", records.gate.trust(), "can be read");
+    if !records.gate.policy().is_ok_and(|policy| policy.files().next().is_none()) {
+        findings.check(
+            "policy",
+            records.gate.policy(),
+            "is in force; `turnhouse policy explain` lists it",
+        );
+    }
     let checked = async { check_store(&records.store.clone()?, findings).await }.await;
     if let Err(error) = checked {
         findings.add(Level::Problem, "store", error);

@@ -7,7 +7,7 @@ use crate::rules::Rules;
 use crate::tool::NestedLimits;
 
 /// How every session's tool calls are handled. It comes from the config.
-pub struct ToolPolicy {
+pub struct ToolConfig {
     pub rules: Rules,
     /// Those that hold instead at or beneath each of these canonical paths.
     pub project_rules: BTreeMap<PathBuf, Rules>,
@@ -21,7 +21,7 @@ pub struct ToolPolicy {
     pub nested: NestedLimits,
 }
 
-impl ToolPolicy {
+impl ToolConfig {
     pub(crate) fn rules_in(&self, workspace: &Workspace) -> &Rules {
         let nearest = workspace.path().ancestors().find_map(|path| self.project_rules.get(path));
         nearest.filter(|_| workspace.restrictions().is_none()).unwrap_or(&self.rules)

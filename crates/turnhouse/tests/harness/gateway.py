@@ -1,0 +1,18 @@
+import json
+
+import openai
+
+
+def start_gateway(house, port=0, **env):
+    """Gives OpenAI's client, with the gateway's own token."""
+    ready = json.loads(
+        house.spawn("gateway", "--port", str(port), "--json", env=env).stdout.readline()
+    )
+    token = env.get("TURNHOUSE_GATEWAY_TOKEN") or (house.home / "gateway.token").read_text().strip()
+    return openai.OpenAI(
+        base_url=ready["url"], api_key=token, max_retries=0, _strict_response_validation=True
+    )
+
+
+def user(content):
+    return [{"role": "user", "content": content}]
