@@ -185,7 +185,7 @@ impl Daemon {
         services.max_offered_tokens.store(config.tools.max_offered_tokens, Ordering::Relaxed);
         self.config.store(config.clone());
         self.gate.set_terms(Terms {
-            budgets: config.budgets(&self.home.config_file()),
+            budgets: config.budgets.clone(),
             endpoints: self.endpoints(None).addresses(),
         });
         let in_force = ConfigInForce {

@@ -86,7 +86,7 @@ impl SessionConfig for ConfigInForce {
     }
 
     fn budget(&self, session: &Limits) -> TurnBudget {
-        self.config.budget(session)
+        self.config.turn_budget(session)
     }
 
     fn reflection_model(&self) -> Option<ModelId> {

@@ -257,8 +257,8 @@ fn reported(error: &HostError) -> Option<ErrorData> {
         return error.reported().cloned();
     };
     let mut data = ErrorData::default();
-    data.retry_after_ms = Some(over.wait * 1000);
-    if over.per == Period::Minute {
+    data.retry_after_ms = over.wait.map(|seconds| seconds * 1000);
+    if over.per == Period::Minute && over.wait.is_some() {
         data.kind = ErrorKind::RateLimited;
     }
     Some(data)

@@ -13,14 +13,16 @@ use crate::{
     trust::HostPort,
 };
 
-/// The `decided_by` of the key relay's connections.
-pub const BY_ENDPOINT: &str = "endpoint";
-
 /// Whose connection it is.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum Dialer {
     Extension {
+        plugin_id: String,
+    },
+    /// The key relay, on an extension's behalf. It connects only to an endpoint, which the policy has judged as
+    /// its call's destination.
+    Relay {
         plugin_id: String,
     },
     /// It may have no grant yet: the user has agreed to the errand itself.
@@ -99,13 +101,14 @@ impl Gate {
         to: &HostPort,
         decided_by: &str,
     ) -> Result<EgressPermit, Refusal> {
-        let trusted = match dialer {
-            Dialer::Extension { plugin_id } => self.check(plugin_id, None).map(drop),
-            _ => Ok(()),
+        let allowed = match dialer {
+            Dialer::Extension { plugin_id } => {
+                self.check(plugin_id, None).and_then(|_| self.check_host(to))
+            }
+            Dialer::Relay { plugin_id } => self.check(plugin_id, None).map(drop),
+            Dialer::Errand { .. } | Dialer::Command { .. } => self.check_host(to),
         };
-        // The key relay connects only to an endpoint, which was judged as its call's destination.
-        let allowed = if decided_by == BY_ENDPOINT { Ok(()) } else { self.check_host(to) };
-        if let Err(refusal) = trusted.and(allowed) {
+        if let Err(refusal) = allowed {
             self.deny_egress(dialer, to, &refusal.code().to_string()).await;
             return Err(refusal);
         }

@@ -47,9 +47,11 @@ pub enum Refusal {
     #[error("{}; `turnhouse budget` shows what is left", .0.why)]
     OverBudget(OverBudget),
     #[error(
-        "a budget limits cost ({line}), and the price of this model is not known; add [prices.\"{model}\"] to config.toml"
+        "a budget limits cost ({line}), and the price of this model is not known; add [prices.\"{model}\"] to {file}"
     )]
-    Unpriced { model: String, line: Line },
+    Unpriced { model: String, line: Line, file: &'static str },
+    #[error("budgets are counted from {}, which cannot be read: {source}; mend it", path.display())]
+    Uncounted { path: PathBuf, source: Arc<io::Error> },
     #[error(
         "every call is refused while {} cannot be read: {source}; {}",
         path.display(),
@@ -85,7 +87,9 @@ impl Refusal {
             | Self::KeyLacksModel { .. } => ErrorCode::PolicyDenied,
             Self::OverBudget(_) | Self::Unpriced { .. } => ErrorCode::BudgetExceeded,
             Self::TrustUnreadable { .. } => ErrorCode::TrustUnreadable,
-            Self::AuditUnavailable { .. } | Self::Unwitnessed { .. } => ErrorCode::AuditUnavailable,
+            Self::AuditUnavailable { .. } | Self::Unwitnessed { .. } | Self::Uncounted { .. } => {
+                ErrorCode::AuditUnavailable
+            }
             Self::Uncommitted(error) => error.code,
         }
     }

@@ -106,6 +106,10 @@ impl Gate {
         Ok(trust)
     }
 
+    pub fn is_bundled(&self, plugin: &str) -> bool {
+        self.bundled.contains(&plugin)
+    }
+
     /// The policy as it is now.
     pub fn policy(&self) -> Result<Policy, Refusal> {
         self.policy.read()
@@ -136,7 +140,7 @@ impl Gate {
         if let Some((target, reason)) = trust.disabled_entry(plugin, provider) {
             return Err(Refusal::Disabled { target, reason });
         }
-        if self.bundled.contains(&plugin) {
+        if self.is_bundled(plugin) {
             return Ok(None);
         }
         enforce(policy.on_extension_named(plugin))?;

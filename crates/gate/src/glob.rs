@@ -27,7 +27,8 @@ impl Glob {
     /// Fails if it could match no `plugin:provider:model`, and so would hold for nothing.
     pub fn of_models(self) -> Result<Self, NoModelPattern> {
         let pattern = self.to_string();
-        let is_possible = pattern.contains('*') || pattern.matches(':').count() >= 2;
+        let is_possible = pattern.starts_with('*')
+            || pattern.matches(':').count() + usize::from(pattern.contains('*')) >= 2;
         if is_possible && pattern.trim() == pattern { Ok(self) } else { Err(NoModelPattern) }
     }
 }

@@ -34,7 +34,7 @@ pub mod trust;
 
 pub use address::Address;
 pub use edits::{Parts, Reading, claim_config};
-pub use egress::{BY_ENDPOINT, Dialer, EgressPermit, Purpose, Traffic};
+pub use egress::{Dialer, EgressPermit, Purpose, Traffic};
 pub use error::{ChangeError, Recorded, Refusal};
 pub use gate::{Candidate, Gate, Terms};
 pub use glob::{Glob, NoModelPattern};

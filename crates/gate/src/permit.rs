@@ -12,7 +12,7 @@ use crate::{
         log::{Log, ReservedRecord},
         record::{Intent, IntentOutcome, OutcomeKind, Record},
     },
-    budget::Reservation,
+    budget::{Charge, Reservation},
     trust::{access::Sandbox, file::Grant},
 };
 
@@ -97,6 +97,7 @@ pub struct CallPermit {
     admitted: Instant,
     first_event_ms: Option<u64>,
     request_id: Option<String>,
+    reply_bytes: u64,
     /// The outcome's place in the log's queue, reserved so that `Drop` need not wait for one.
     outcome: Option<ReservedRecord>,
     reservation: Option<Reservation>,
@@ -115,6 +116,7 @@ impl CallPermit {
             admitted: Instant::now(),
             first_event_ms: None,
             request_id: None,
+            reply_bytes: 0,
             outcome: Some(outcome),
             reservation,
             log,
@@ -136,6 +138,11 @@ impl CallPermit {
     /// Notes when the reply began, for the outcome's `first_event_ms`.
     pub fn saw_first_event(&mut self, at: Instant) {
         self.first_event_ms = Some(self.milliseconds_until(at));
+    }
+
+    /// Notes the reply's size, which budgets go by if the provider reports no usage.
+    pub fn saw_reply_bytes(&mut self, bytes: usize) {
+        self.reply_bytes = bytes as u64;
     }
 
     /// Notes the provider's own id for the request. Anything that could be more than an id is left out.
@@ -167,8 +174,11 @@ impl CallPermit {
 
     /// Ends a call that was never made, and so takes nothing of a budget.
     pub(crate) fn withdraw(mut self, code: ErrorCode) {
-        self.reservation = None;
-        self.fail(code);
+        let charged = self.reservation.take().map(|_| Charge::default());
+        self.finish(IntentOutcome {
+            charged,
+            ..IntentOutcome::new(OutcomeKind::Error, Some(code))
+        });
     }
 
     fn finish(mut self, outcome: IntentOutcome) {
@@ -181,15 +191,14 @@ impl CallPermit {
     /// Settles with the budgets, and gives the outcome's record.
     fn conclude(&mut self, outcome: IntentOutcome) -> Record {
         let duration_ms = self.milliseconds_until(Instant::now());
-        let outcome = IntentOutcome {
+        let mut outcome = IntentOutcome {
             duration_ms,
             first_event_ms: self.first_event_ms,
             request_id: self.request_id.clone(),
-            list_cost: self.reservation.as_ref().and_then(|it| it.list_cost(outcome.usage)),
             ..outcome
         };
         if let Some(reservation) = self.reservation.take() {
-            reservation.settle(&outcome.settlement());
+            outcome.charged = Some(reservation.settle(&outcome, self.reply_bytes));
         }
         Record::ProviderOutcome { call: self.call.clone(), outcome }
     }

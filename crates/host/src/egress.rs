@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use turnhouse_egress::{Denial, Gatekeeper, Lease, Pass, Proxy, Upstream, Wanted};
 use turnhouse_gate::{
-    BY_ENDPOINT, Dialer,
+    Dialer,
     trust::{Grant, Network},
 };
 use turnhouse_process::Dial;
@@ -24,6 +24,7 @@ pub(crate) struct Egress {
 
 struct Keeper {
     extension: Arc<Extension>,
+    dialer: Dialer,
     allowed: Network,
     /// For the audit log.
     decided_by: &'static str,
@@ -32,7 +33,8 @@ struct Keeper {
 impl Egress {
     pub(crate) fn new(extension: Arc<Extension>, grant: Option<&Grant>) -> Self {
         let allowed = grant.map(|grant| grant.access.sandbox.network.clone()).unwrap_or_default();
-        let keeper = Keeper { extension: extension.clone(), allowed, decided_by: "grant" };
+        let dialer = Dialer::Extension { plugin_id: extension.id.clone() };
+        let keeper = Keeper { extension: extension.clone(), dialer, allowed, decided_by: "grant" };
         Self {
             extension,
             proxy: Proxy::new(Arc::new(keeper), Upstream::of(&Environment::current()), None),
@@ -62,7 +64,8 @@ pub(crate) async fn withhold_key(
     let keeper = Keeper {
         extension: extension.clone(),
         allowed: Network::Any(true),
-        decided_by: BY_ENDPOINT,
+        dialer: Dialer::Relay { plugin_id: extension.id.clone() },
+        decided_by: "endpoint",
     };
     let lease =
         extension.context.key_relay.lend(real, Arc::new(keeper)).await.map_err(|error| {
@@ -79,14 +82,13 @@ impl Gatekeeper for Keeper {
     fn admit(&self, Wanted { to, is_private }: Wanted) -> BoxFuture<'_, Result<Pass, Denial>> {
         Box::pin(async move {
             let Extension { id, context, log, .. } = &*self.extension;
-            let dialer = Dialer::Extension { plugin_id: id.clone() };
             if self.allowed.allows(&to, is_private) {
-                let permit = context.gate.admit_egress(&dialer, &to, self.decided_by).await;
+                let permit = context.gate.admit_egress(&self.dialer, &to, self.decided_by).await;
                 return Ok(permit
                     .inspect_err(|why| log.denied(&format!("a connection ({why})")))?
                     .into());
             }
-            context.gate.deny_egress(&dialer, &to, self.decided_by).await;
+            context.gate.deny_egress(&self.dialer, &to, self.decided_by).await;
             let what = format!(
                 "a connection to {to}; `turnhouse trust grant {id} --network` sets its hosts"
             );

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fmt,
+    env, fmt,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -63,7 +63,8 @@ impl Exporter {
     ) -> Result<Self, ExportError> {
         let collector = HostPort::of_url(endpoint).ok_or(ExportError::Url)?;
         gate.admit_telemetry(endpoint).await?;
-        let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        let client =
+            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let client = GatedClient {
             gate,
             collector,
@@ -71,7 +72,8 @@ impl Exporter {
             runtime: Handle::current(),
             is_failing: Arc::default(),
         };
-        let url = |signal| format!("{}/v1/{signal}", endpoint.trim_end_matches('/'));
+        let base = endpoint.trim_end_matches('/').trim_end_matches("/v1/traces");
+        let url = |signal| format!("{base}/v1/{signal}");
         let spans = SpanExporter::builder()
             .with_http()
             .with_protocol(Protocol::HttpBinary)
@@ -84,14 +86,17 @@ impl Exporter {
             .with_endpoint(url("metrics"))
             .with_headers(headers)
             .with_http_client(client);
-        let resource = Resource::builder()
-            .with_service_name(std::env::var("OTEL_SERVICE_NAME").unwrap_or(NAME.into()))
-            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
-            .build();
-        let traces = SdkTracerProvider::builder().with_batch_exporter(spans.build()?);
-        let traces = traces.with_resource(resource.clone()).build();
-        let metrics = SdkMeterProvider::builder().with_periodic_exporter(points.build()?);
-        let metrics = metrics.with_resource(resource).build();
+        let resource = resource();
+        let is_wanted = |variable| !env::var(variable).is_ok_and(|exporter| exporter == "none");
+        let mut traces = SdkTracerProvider::builder().with_resource(resource.clone());
+        if is_wanted("OTEL_TRACES_EXPORTER") {
+            traces = traces.with_batch_exporter(spans.build()?);
+        }
+        let mut metrics = SdkMeterProvider::builder().with_resource(resource);
+        if is_wanted("OTEL_METRICS_EXPORTER") {
+            metrics = metrics.with_periodic_exporter(points.build()?);
+        }
+        let (traces, metrics) = (traces.build(), metrics.build());
         INSTRUMENTS.get_or_init(|| Instruments::new(traces.tracer(NAME), &metrics.meter(NAME)));
         Ok(Self { traces, metrics })
     }
@@ -102,6 +107,18 @@ impl Exporter {
         let traces = spawn_blocking(move || traces.shutdown());
         let metrics = spawn_blocking(move || metrics.shutdown());
         let _ = timeout(LAST_EXPORT, async { tokio::join!(traces, metrics) }).await;
+    }
+}
+
+/// The SDK reads the standard variables, and otherwise calls the service unknown.
+fn resource() -> Resource {
+    let resource = || {
+        Resource::builder()
+            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
+    };
+    match resource().build().get(&"service.name".into()) {
+        Some(name) if !name.as_str().starts_with("unknown_service") => resource().build(),
+        _ => resource().with_service_name(NAME).build(),
     }
 }
 

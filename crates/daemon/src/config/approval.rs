@@ -30,8 +30,8 @@ pub(crate) enum RuleError {
     Path,
 }
 
-/// For the rules of a policy.
-pub const CHECK_RULE: RuleCheck = |text| Ok(check_rule(text)?);
+/// For the rules of a policy, whose paths may also be absolute.
+pub const CHECK_RULE: RuleCheck = |text| Ok(check_rule(&text.replacen("(/", "(", 1))?);
 
 pub(crate) fn check_rule(text: &str) -> Result<(), RuleError> {
     CheckedRule::try_from(text.to_owned()).map(drop)

@@ -56,8 +56,12 @@ pub(crate) struct Config {
     pub(crate) model: Option<ModelId>,
     pub(crate) fallback_models: Vec<ModelId>,
     pub(crate) limits: Limits,
+    // As they are written. Loading moves them to `budgets`.
+    #[serde(rename = "budgets")]
     #[schemars(with = "Vec<BudgetEntry>")]
-    budgets: Vec<Spanned<BudgetEntry>>,
+    budget_entries: Vec<Spanned<BudgetEntry>>,
+    #[serde(skip)]
+    pub(crate) budgets: Vec<Budget>,
     pub(crate) daemon: DaemonSection,
     pub(crate) telemetry: Telemetry,
     pub(crate) retention: Retention,
@@ -166,6 +170,12 @@ impl Config {
             .map_err(|error| invalid(error.span().map_or(0, |span| span.start), error.message()))?;
         config.providers = merge::with_built_in(std::mem::take(&mut config.entries))
             .map_err(|(at, error)| invalid(at, &error.to_string()))?;
+        for entry in std::mem::take(&mut config.budget_entries) {
+            let at = entry.span().start;
+            let line = Line { file: path.into(), number: text::line_at(&source, at) };
+            let budget = Budget::of_config(line, entry.into_inner());
+            config.budgets.push(budget.map_err(|error| invalid(at, &error.to_string()))?);
+        }
         for workspace in config.workspaces.values() {
             workspace
                 .get_ref()
@@ -221,18 +231,8 @@ impl Config {
         }
     }
 
-    pub(crate) fn budget(&self, session: &Limits) -> TurnBudget {
+    pub(crate) fn turn_budget(&self, session: &Limits) -> TurnBudget {
         TurnBudget::new(session, &self.limits, self.daemon.max_frame_bytes.0)
-    }
-
-    /// `path` is the file that this was read from.
-    pub(crate) fn budgets(&self, path: &Path) -> Vec<Budget> {
-        let budget = |entry: &Spanned<BudgetEntry>| {
-            let line =
-                Line { file: path.into(), number: text::line_at(&self.source, entry.span().start) };
-            Budget::of_config(line, entry.get_ref().clone())
-        };
-        self.budgets.iter().map(budget).collect()
     }
 
     /// The files that hold providers' keys, which no tool may read.

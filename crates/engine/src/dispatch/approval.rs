@@ -83,7 +83,8 @@ pub(super) async fn approve(
     let Definition { spec, runtime_name, subject, .. } = &tool.definition;
     let config = call.services().config.load_full();
     let rules = &*config.rules_in(&turn.workspace).under(&turn.policy()?);
-    let ruling = rules.ruling([&spec.name, runtime_name], *subject, &target.subject);
+    let ruling =
+        rules.ruling([&spec.name, runtime_name], *subject, &target.subject, target.path.as_deref());
     let always = Always { tool: &tool.definition, target, rules, ruling: ruling.as_ref() };
     let allowed = &turn.lineage.family.allowed;
     let facts = Facts {

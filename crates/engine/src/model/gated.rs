@@ -78,7 +78,7 @@ impl GatedProviders {
                 call_id: call.id(),
                 session_id: scope.session_id,
                 provider: model.id.provider(),
-                model: model.id.model(),
+                model: &for_a_span(&model.id),
                 base_url: model.destination.base_url(),
                 max_tokens: request.max_tokens,
                 temperature: request.temperature,
@@ -160,7 +160,21 @@ fn input_tokens(request: &ProviderRequest, tools: &ShownTools) -> u64 {
     Size::of(&(&request.system_prompt, tools)).tokens + history.sum::<u64>()
 }
 
-/// A model chooses the model of its child agents, so an id is no safer than a tool's name.
+/// A local model's name is a path, of which only the end is told.
+fn for_a_span(id: &ModelId) -> String {
+    let name = id.model();
+    without_free_text(if name.starts_with('/') {
+        name.rsplit('/').next().unwrap_or(name)
+    } else {
+        name
+    })
+}
+
 fn for_the_log(id: &ModelId) -> String {
-    Vec::from_iter(id.to_string().split('/').map(identifier)).join("/")
+    without_free_text(&id.to_string())
+}
+
+/// A model chooses the model of its child agents, so an id is no safer than a tool's name.
+fn without_free_text(name: &str) -> String {
+    Vec::from_iter(name.split('/').map(identifier)).join("/")
 }

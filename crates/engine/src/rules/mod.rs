@@ -2,7 +2,7 @@
 
 pub(crate) mod command_line;
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::{borrow::Cow, fmt, path::Path, str::FromStr};
 
 use turnhouse_gate::policy::{Line, Policy};
 use wildmatch::WildMatch;
@@ -71,7 +71,22 @@ impl Rules {
     /// Deny wins over ask, and ask over allow. `names` are the tool's name and its runtime name.
     ///
     /// A restriction holds for any command in a command line. A permission has to cover each of them.
-    pub fn ruling(&self, names: [&str; 2], kind: Subject, subject: &str) -> Option<Ruling<'_>> {
+    ///
+    /// The user chooses the workspace. So a policy's pattern is also tried on the whole of `path`, and on each end of it.
+    pub fn ruling(
+        &self,
+        names: [&str; 2],
+        kind: Subject,
+        subject: &str,
+        path: Option<&Path>,
+    ) -> Option<Ruling<'_>> {
+        let path = path.map(Path::to_string_lossy).unwrap_or_default();
+        let ends = || {
+            path.match_indices('/')
+                .map(|(at, _)| &path[at + 1..])
+                .chain([&*path])
+                .filter(|it| !it.is_empty())
+        };
         let has_restrictions = !(self.deny.is_empty() && self.ask.is_empty());
         let commands = match kind {
             Subject::CommandLine | Subject::Typing if has_restrictions => {
@@ -81,7 +96,9 @@ impl Rules {
         };
         let restricts = |rule: &&Rule| {
             rule.applies(names, |pattern| {
-                pattern.matches(subject) || commands.iter().any(|command| pattern.matches(command))
+                pattern.matches(subject)
+                    || rule.policy_line.is_some() && ends().any(|end| pattern.matches(end))
+                    || commands.iter().any(|command| pattern.matches(command))
             })
         };
         let permitting =
@@ -109,7 +126,7 @@ impl Rules {
 
     /// What they say of reading this path.
     pub(crate) fn on_reading(&self, path: &str) -> Option<Ruling<'_>> {
-        self.ruling([READ; 2], Subject::Path, path)
+        self.ruling([READ; 2], Subject::Path, path, None)
     }
 }
 
@@ -175,7 +192,7 @@ mod tests {
             ask: parse(&["sh(git push*)", "put(src/*)"]),
             deny: parse(&["sh(rm *)", "put(src/keys/*)", "acme_drop"]),
         };
-        match rules.ruling(names, kind, subject) {
+        match rules.ruling(names, kind, subject, None) {
             Some(Ruling::Allow(rules)) => format!("allow {}", rules[0]),
             Some(Ruling::Ask(rule)) => format!("ask {rule}"),
             Some(Ruling::Deny(rule)) => format!("deny {rule}"),

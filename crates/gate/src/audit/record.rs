@@ -11,7 +11,7 @@ use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
 use crate::{
     address::Address,
-    budget::{Account, Charge, Settlement},
+    budget::{Account, Charge},
     egress::{Connection, Purpose, Traffic},
     trust::{
         access::Sandbox,
@@ -307,12 +307,12 @@ pub(crate) struct IntentOutcome {
     pub(crate) request_id: Option<String>,
     #[serde(flatten)]
     pub(crate) cost: Option<Cost>,
-    /// What it costs at the list price, which is the least that a policy's budget counts.
+    /// What it has taken of the budgets.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) list_cost: Option<f64>,
+    pub(crate) charged: Option<Charge>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum OutcomeKind {
     Ok,
@@ -335,14 +335,8 @@ impl IntentOutcome {
             usage: None,
             request_id: None,
             cost: None,
-            list_cost: None,
+            charged: None,
         }
-    }
-
-    pub(crate) fn settlement(&self) -> Settlement {
-        let Self { kind, error_class, first_event_ms, usage, list_cost, .. } = *self;
-        let cost = self.cost.as_ref().map(|cost| cost.amount);
-        Settlement { outcome: kind, error_class, first_event_ms, usage, cost, list_cost }
     }
 
     pub(crate) fn interrupted() -> Self {

@@ -5,10 +5,11 @@ use std::{iter::Sum, ops::Add};
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{ErrorCode, Price, Usage};
 
-use crate::audit::record::OutcomeKind;
+use crate::audit::record::{IntentOutcome, OutcomeKind};
 
 /// What is reserved for a reply that has no `max_tokens`.
 const USUAL_REPLY_TOKENS: u64 = 4096;
+const BYTES_A_TOKEN: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Charge {
@@ -24,23 +25,21 @@ pub struct Estimate {
     pub max_output_tokens: Option<u64>,
     /// The rates that the call is priced by.
     pub price: Option<Price>,
-    /// The provider's or the catalogue's, which the config may have replaced in `price`.
+    /// The provider's or the catalogue's, which the config may have replaced in `price`. Under a policy's limit on
+    /// cost it is the least that counts.
     pub list_price: Option<Price>,
-}
-
-/// What a budget needs of an outcome.
-#[derive(Deserialize)]
-pub(crate) struct Settlement {
-    pub(crate) outcome: OutcomeKind,
-    pub(crate) error_class: Option<ErrorCode>,
-    pub(crate) first_event_ms: Option<u64>,
-    pub(crate) usage: Option<Usage>,
-    pub(crate) cost: Option<f64>,
-    pub(crate) list_cost: Option<f64>,
 }
 
 impl Charge {
     pub(super) const BARE_CALL: Self = Self { calls: 1, tokens: 0, cost: 0.0 };
+
+    pub(super) fn of_call(usage: Usage, cost: f64) -> Self {
+        Self {
+            calls: 1,
+            tokens: usage.all_input_tokens().saturating_add(usage.output_tokens),
+            cost,
+        }
+    }
 }
 
 impl Estimate {
@@ -51,33 +50,37 @@ impl Estimate {
 
     /// What is held while the call runs.
     pub(super) fn reserved(&self) -> Charge {
-        self.with_reply(self.max_output_tokens.unwrap_or(USUAL_REPLY_TOKENS))
+        self.with_reply(self.usual_reply())
+    }
+
+    /// What a call counts for once it has ended. One that may have been paid for, with no word of how much, is
+    /// taken to have used what it reserved, or more if its reply was longer.
+    pub(super) fn settled(&self, outcome: &IntentOutcome, reply_bytes: u64) -> Charge {
+        let was_turned_away = outcome.kind == OutcomeKind::Error
+            && outcome.first_event_ms.is_none()
+            && !matches!(outcome.error_class, Some(ErrorCode::Timeout | ErrorCode::SidecarCrashed));
+        let reported = outcome.cost.as_ref().map(|cost| cost.amount);
+        match outcome.usage {
+            Some(usage) => Charge::of_call(usage, self.cost_of(usage, reported)),
+            None if was_turned_away => Charge::BARE_CALL,
+            None => self.with_reply(self.usual_reply().max(reply_bytes / BYTES_A_TOKEN)),
+        }
+    }
+
+    fn usual_reply(&self) -> u64 {
+        self.max_output_tokens.unwrap_or(USUAL_REPLY_TOKENS)
     }
 
     fn with_reply(&self, output_tokens: u64) -> Charge {
         let mut usage = Usage::default();
         usage.input_tokens = self.input_tokens;
         usage.output_tokens = output_tokens;
-        let costs = self.price.into_iter().chain(self.list_price).map(|price| price.of(usage));
-        let tokens = self.input_tokens.saturating_add(output_tokens);
-        Charge { calls: 1, tokens, cost: costs.fold(0.0, f64::max) }
+        Charge::of_call(usage, self.cost_of(usage, None))
     }
-}
 
-impl Settlement {
-    /// A call that may have been paid for, with no word of how much, keeps what it reserved.
-    pub(super) fn charge(&self, reserved: Charge) -> Charge {
-        let cost = self.cost.into_iter().chain(self.list_cost).reduce(f64::max);
-        let was_turned_away = self.outcome == OutcomeKind::Error
-            && self.first_event_ms.is_none()
-            && !matches!(self.error_class, Some(ErrorCode::Timeout | ErrorCode::SidecarCrashed));
-        let assumed = if was_turned_away { Charge::BARE_CALL } else { reserved };
-        let tokens = self.usage.map(|it| it.all_input_tokens().saturating_add(it.output_tokens));
-        Charge {
-            calls: 1,
-            tokens: tokens.unwrap_or(assumed.tokens),
-            cost: cost.unwrap_or(assumed.cost),
-        }
+    fn cost_of(&self, usage: Usage, reported: Option<f64>) -> f64 {
+        let at = |price: Option<Price>| price.map_or(0.0, |price| price.of(usage));
+        reported.unwrap_or(at(self.price)).max(at(self.list_price))
     }
 }
 

@@ -21,7 +21,7 @@ const WARNING_SHARE: f64 = 0.8;
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Budget")]
-struct Written {
+pub struct BudgetEntry {
     per: Period,
     calls: Option<u64>,
     tokens: Option<u64>,
@@ -31,14 +31,8 @@ struct Written {
     key: Option<Glob>,
 }
 
-/// As a file has it, once it is checked.
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(try_from = "Written")]
-#[schemars(with = "Written", inline)]
-pub struct BudgetEntry(Written);
-
 #[derive(Debug, thiserror::Error)]
-enum InvalidBudget {
+pub enum InvalidBudget {
     #[error("a budget needs at least one of `cost`, `tokens` and `calls`")]
     NoLimit,
     #[error("a budget's cost is a number that is 0 or more")]
@@ -48,37 +42,33 @@ enum InvalidBudget {
 }
 
 /// A limit on what the calls that it covers may take together, in each period.
+#[derive(Clone)]
 pub struct Budget {
     pub(crate) line: Line,
     pub(super) is_of_policy: bool,
-    entry: Written,
+    entry: BudgetEntry,
     /// With no links in it, as a session's folder is.
     project: Option<PathBuf>,
 }
 
-impl TryFrom<Written> for BudgetEntry {
-    type Error = InvalidBudget;
-
-    fn try_from(written: Written) -> Result<Self, InvalidBudget> {
-        written.model.clone().map(Glob::of_models).transpose()?;
-        match written {
-            Written { calls: None, tokens: None, cost: None, .. } => Err(InvalidBudget::NoLimit),
-            Written { cost: Some(cost), .. } if !(0.0..f64::MAX).contains(&cost) => {
-                Err(InvalidBudget::Cost)
-            }
-            _ => Ok(Self(written)),
-        }
-    }
-}
-
 impl Budget {
-    pub fn of_config(line: Line, BudgetEntry(entry): BudgetEntry) -> Self {
+    pub fn of_config(line: Line, entry: BudgetEntry) -> Result<Self, InvalidBudget> {
+        entry.model.clone().map(Glob::of_models).transpose()?;
+        match entry {
+            BudgetEntry { calls: None, tokens: None, cost: None, .. } => {
+                return Err(InvalidBudget::NoLimit);
+            }
+            BudgetEntry { cost: Some(cost), .. } if !(0.0..f64::MAX).contains(&cost) => {
+                return Err(InvalidBudget::Cost);
+            }
+            _ => {}
+        }
         let real = |folder: &UserPath| folder.path.canonicalize().unwrap_or(folder.path.clone());
-        Self { line, is_of_policy: false, project: entry.project.as_ref().map(real), entry }
+        Ok(Self { line, is_of_policy: false, project: entry.project.as_ref().map(real), entry })
     }
 
-    pub(crate) fn of_policy(line: Line, entry: BudgetEntry) -> Self {
-        Self { is_of_policy: true, ..Self::of_config(line, entry) }
+    pub(crate) fn of_policy(line: Line, entry: BudgetEntry) -> Result<Self, InvalidBudget> {
+        Ok(Self { is_of_policy: true, ..Self::of_config(line, entry)? })
     }
 
     pub(super) fn per(&self) -> Period {
@@ -125,7 +115,7 @@ impl Budget {
     }
 
     pub(super) fn info(&self, used: Charge) -> BudgetInfo {
-        let Written { per, calls, tokens, cost, model, key, .. } = &self.entry;
+        let BudgetEntry { per, calls, tokens, cost, model, key, .. } = &self.entry;
         let amounts = |whole: fn(u64, u64) -> u64, part: fn(f64, f64) -> f64| {
             let mut amounts = Amounts::default();
             amounts.calls = calls.map(|limit| whole(limit, used.calls));
@@ -149,7 +139,7 @@ impl Budget {
 
     /// Each limit that it has, beside that part of `charge`.
     fn measures(&self, charge: Charge) -> impl Iterator<Item = (Unit, f64, f64)> {
-        let Written { calls, tokens, cost, .. } = self.entry;
+        let BudgetEntry { calls, tokens, cost, .. } = self.entry;
         let measures = [
             calls.map(|limit| (Unit::Calls, limit as f64, charge.calls as f64)),
             tokens.map(|limit| (Unit::Tokens, limit as f64, charge.tokens as f64)),

@@ -8,13 +8,10 @@ use std::{
 
 use jiff::{Timestamp, tz::Offset};
 use serde::Deserialize;
-use turnhouse_protocol::api::Period;
+use turnhouse_protocol::{Usage, api::Period};
 
-use super::{
-    charge::{Charge, Settlement},
-    entry::Budget,
-};
-use crate::audit::{Intent, Snapshot, record::OutcomeKind};
+use super::{charge::Charge, entry::Budget};
+use crate::audit::{Intent, Snapshot};
 
 const MINUTE: i64 = 60;
 const DAY: i64 = 24 * 60 * MINUTE;
@@ -47,13 +44,18 @@ impl Ledger {
             timestamp: &'a str,
             event: &'a str,
             call_id: Option<&'a str>,
+            charged: Option<Charge>,
+            usage: Option<Usage>,
+            cost: Option<f64>,
         }
 
         let oldest = start_of(Period::Month, now).min(start_of(Period::Minute, now));
         let mut ledger = Self::default();
         let mut outcomes = HashMap::new();
         log.backwards(|line| {
-            let Ok(Head { timestamp, event, call_id }) = serde_json::from_slice(&line) else {
+            let Ok(Head { timestamp, event, call_id, charged, usage, cost }) =
+                serde_json::from_slice(&line)
+            else {
                 return ControlFlow::Continue(());
             };
             // A time that is still to come was written by a clock that was wrong.
@@ -62,16 +64,16 @@ impl Ledger {
             if at < oldest - DAY {
                 return ControlFlow::Break(());
             }
-            if event == "provider_outcome"
-                && let Ok(settlement) = serde_json::from_slice::<Settlement>(&line)
-                && settlement.outcome != OutcomeKind::Blocked
-            {
-                outcomes.extend(call_id.map(|id| (id.to_owned(), settlement)));
+            if event == "provider_outcome" {
+                // One from before there was a budget has only its usage.
+                let charge =
+                    charged.or(usage.map(|usage| Charge::of_call(usage, cost.unwrap_or(0.0))));
+                outcomes.extend(charge.and_then(|charge| Some((call_id?.to_owned(), charge))));
             } else if event == "provider_intent"
                 && let Ok(call) = serde_json::from_slice::<Intent>(&line)
             {
-                let reserved = call.reserved.unwrap_or(Charge::BARE_CALL);
-                let charge = outcomes.remove(call.id()).map_or(reserved, |it| it.charge(reserved));
+                let charge =
+                    outcomes.remove(call.id()).or(call.reserved).unwrap_or(Charge::BARE_CALL);
                 ledger.0.entry(call.account()).or_default().spend(at, charge, now);
             }
             ControlFlow::Continue(())
@@ -107,17 +109,11 @@ impl Ledger {
         self.0.entry(account).or_default().running.insert(call_id.to_owned(), (now, reserved));
     }
 
-    /// With no settlement, the call was never made.
-    pub(super) fn release(
-        &mut self,
-        account: &Account,
-        call_id: &str,
-        how: Option<&Settlement>,
-        now: i64,
-    ) {
+    /// Puts `charge` in the place of a call's reservation, unless that has been done.
+    pub(super) fn release(&mut self, account: &Account, call_id: &str, charge: Charge, now: i64) {
         let Some(balance) = self.0.get_mut(account) else { return };
-        if let Some(((at, reserved), how)) = balance.running.remove(call_id).zip(how) {
-            balance.spend(at, how.charge(reserved), now);
+        if let Some((at, _)) = balance.running.remove(call_id) {
+            balance.spend(at, charge, now);
         }
     }
 
@@ -168,11 +164,10 @@ mod tests {
     #[test]
     fn a_call_counts_until_its_period_is_over() {
         let account = Account { model: "a:b:c".into(), project: None, key: None };
-        let ended = serde_json::from_str(r#"{"outcome": "ok"}"#).unwrap();
         let made = at("2028-02-28T23:59:30Z");
         let mut ledger = Ledger::default();
         ledger.hold(account.clone(), "call", Charge::BARE_CALL, made);
-        ledger.release(&account, "call", Some(&ended), made + 5);
+        ledger.release(&account, "call", Charge::BARE_CALL, made + 5);
         let rows = [
             ("minute", "2028-02-29T00:00:31Z"),
             ("day", "2028-02-29T00:00:00Z"),
@@ -180,7 +175,8 @@ mod tests {
         ];
         for (per, over) in rows {
             let entry = toml::from_str(&format!("per = '{per}'\ncalls = 1")).unwrap();
-            let budget = Budget::of_config(Line { file: Path::new("").into(), number: 1 }, entry);
+            let budget =
+                Budget::of_config(Line { file: Path::new("").into(), number: 1 }, entry).unwrap();
             let calls = [at(over) - 1, at(over)].map(|now| ledger.used(&budget, now).0.calls);
             assert_eq!(calls, [1, 0], "{per}");
             assert_eq!(ledger.wait(&budget, made + 5), (at(over) - made - 5) as u64, "{per}");

@@ -13,22 +13,16 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use turnhouse_home::Durability;
-use turnhouse_protocol::{
-    Price, Usage,
-    api::{BudgetInfo, Period},
-};
+use turnhouse_protocol::api::{BudgetInfo, Period};
 
 use self::ledger::Ledger;
+pub(crate) use self::{charge::Charge, ledger::Account};
 pub use self::{
     charge::Estimate,
-    entry::{Budget, BudgetEntry},
-};
-pub(crate) use self::{
-    charge::{Charge, Settlement},
-    ledger::Account,
+    entry::{Budget, BudgetEntry, InvalidBudget},
 };
 use crate::{
-    audit::{Intent, Snapshot},
+    audit::{Intent, Snapshot, record::IntentOutcome},
     error::Refusal,
     gate::Gate,
     policy::Policy,
@@ -42,15 +36,14 @@ pub(crate) struct Reservation {
     ledger: SharedLedger,
     account: Account,
     call_id: String,
-    /// Set under a policy's limit on cost, which the config's own prices must not get round.
-    list_price: Option<Price>,
+    estimate: Estimate,
 }
 
 /// A budget has no room for a call.
 #[derive(Clone, Debug)]
 pub struct OverBudget {
-    /// In seconds, until some of it is free again.
-    pub wait: u64,
+    /// In seconds, until some of it is free again. None if the call could never fit.
+    pub wait: Option<u64>,
     pub per: Period,
     pub(crate) why: String,
 }
@@ -88,13 +81,7 @@ impl Gate {
         }
         let account = call.account();
         budgets.retain(|budget| budget.covers(&account));
-        let mut estimate = estimate();
-        let mut on_cost = budgets.iter().filter(|budget| budget.limits_cost());
-        estimate.list_price =
-            estimate.list_price.filter(|_| on_cost.clone().any(|it| it.is_of_policy));
-        if let Some(budget) = on_cost.next().filter(|_| estimate.price.is_none()) {
-            return Err(Refusal::Unpriced { model: account.model, line: budget.line.clone() });
-        }
+        let estimate = priced(estimate(), &budgets, policy, &account.model)?;
 
         let shared = self.ledger().await?;
         let (mut ledger, now) = (shared.0.lock(), now());
@@ -105,15 +92,22 @@ impl Gate {
             let note =
                 if is_only_held { ", counting what running calls have reserved" } else { "" };
             return Err(Refusal::OverBudget(OverBudget {
-                wait: ledger.wait(budget, now),
+                wait: budget
+                    .shortfall(Charge::default(), estimate.needed())
+                    .is_none()
+                    .then(|| ledger.wait(budget, now)),
                 per: budget.per(),
                 why: format!("the budget of {budget} ({}) {lack}{note}", budget.line),
             }));
         }
         call.reserved = Some(estimate.reserved());
         ledger.hold(account.clone(), call.id(), estimate.reserved(), now);
-        let (call_id, list_price) = (call.id().to_owned(), estimate.list_price);
-        Ok(Some(Reservation { ledger: shared.clone(), account, call_id, list_price }))
+        Ok(Some(Reservation {
+            ledger: shared.clone(),
+            account,
+            call_id: call.id().to_owned(),
+            estimate,
+        }))
     }
 
     /// Tells of each budget that covers `call`, and is nearly spent.
@@ -127,7 +121,9 @@ impl Gate {
         let is_low =
             |it: &&Budget| it.covers(&account) && it.is_low(ledger.0.lock().used(it, now).0);
         let warning = |budget: &Budget| {
-            format!("80% of the budget of {budget} is used; `turnhouse budget` shows what is left")
+            format!(
+                "80% or more of the budget of {budget} is used; `turnhouse budget` shows what is left"
+            )
         };
         policy.budgets().chain(&terms.budgets).filter(is_low).map(warning).collect()
     }
@@ -139,8 +135,7 @@ impl Gate {
             let replayed =
                 spawn_blocking(move || Ledger::replay(&Snapshot::take(&home)?, now())).await;
             let ledger = replayed.map_err(io::Error::other).flatten().map_err(|source| {
-                let advice = "budgets are counted from it, so mend it, or move it away";
-                Refusal::Unwitnessed { path: self.home.audit_log(), source: source.into(), advice }
+                Refusal::Uncounted { path: self.home.audit_log(), source: source.into() }
             })?;
             Ok(SharedLedger(Arc::new(ledger.into())))
         };
@@ -148,19 +143,46 @@ impl Gate {
     }
 }
 
-impl Reservation {
-    pub(crate) fn list_cost(&self, usage: Option<Usage>) -> Option<f64> {
-        Some(self.list_price?.of(usage?))
+/// The estimate with the prices that these budgets count by. The config's own must not get round a policy's limit.
+fn priced(
+    mut estimate: Estimate,
+    budgets: &[&Budget],
+    policy: &Policy,
+    model: &str,
+) -> Result<Estimate, Refusal> {
+    let mut on_cost = budgets.iter().filter(|budget| budget.limits_cost());
+    let least = policy.price_of(model).or(estimate.list_price);
+    let of_policy = on_cost.clone().find(|budget| budget.is_of_policy);
+    estimate.list_price = least.filter(|_| of_policy.is_some());
+    if let Some(budget) = of_policy.filter(|_| least.is_none() && policy.has_prices()) {
+        return Err(Refusal::Unpriced {
+            model: model.into(),
+            line: budget.line.clone(),
+            file: "the policy",
+        });
     }
+    match on_cost.next().filter(|_| estimate.price.or(estimate.list_price).is_none()) {
+        Some(budget) => Err(Refusal::Unpriced {
+            model: model.into(),
+            line: budget.line.clone(),
+            file: "config.toml",
+        }),
+        None => Ok(estimate),
+    }
+}
 
-    pub(crate) fn settle(self, how: &Settlement) {
-        self.ledger.0.lock().release(&self.account, &self.call_id, Some(how), now());
+impl Reservation {
+    /// Gives what the call has been charged.
+    pub(crate) fn settle(self, outcome: &IntentOutcome, reply_bytes: u64) -> Charge {
+        let charge = self.estimate.settled(outcome, reply_bytes);
+        self.ledger.0.lock().release(&self.account, &self.call_id, charge, now());
+        charge
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.ledger.0.lock().release(&self.account, &self.call_id, None, now());
+        self.ledger.0.lock().release(&self.account, &self.call_id, Charge::default(), now());
     }
 }
 

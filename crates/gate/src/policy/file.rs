@@ -1,6 +1,7 @@
 //! The format of a policy file, and finding and reading those in force.
 
 use std::{
+    collections::BTreeMap,
     error::Error,
     fmt, fs, io,
     path::{Path, PathBuf},
@@ -10,6 +11,7 @@ use std::{
 use serde::Deserialize;
 use toml::Spanned;
 use turnhouse_home::{Home, text};
+use turnhouse_protocol::Price;
 
 use super::{Policy, place::PlacePattern};
 use crate::{
@@ -44,7 +46,7 @@ type List<T> = Option<Spanned<Vec<Spanned<T>>>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Written {
+struct Keys {
     models: List<Glob>,
     destinations: List<PlacePattern>,
     hosts: List<PlacePattern>,
@@ -53,6 +55,26 @@ struct Written {
     deny: Vec<Spanned<String>>,
     ask: Vec<Spanned<String>>,
     budgets: Vec<Spanned<BudgetEntry>>,
+    prices: BTreeMap<Spanned<String>, Rates>,
+}
+
+/// For a million tokens.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rates {
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
+}
+
+impl From<Rates> for Price {
+    fn from(Rates { input, output, cache_read, cache_write }: Rates) -> Self {
+        let mut price = Self::new(input, output);
+        price.cache_read = cache_read;
+        price.cache_write = cache_write;
+        price
+    }
 }
 
 /// One file, with the line of each thing that it says.
@@ -66,6 +88,7 @@ pub(super) struct PolicyFile {
     pub(super) deny: Vec<(Line, String)>,
     pub(super) ask: Vec<(Line, String)>,
     pub(super) budgets: Vec<Budget>,
+    pub(super) prices: Vec<(Line, Glob, Price)>,
     pub(super) parts: Parts,
 }
 
@@ -110,11 +133,11 @@ impl PolicyFiles {
 impl PolicyFile {
     fn parse(path: &Path, saved: &[u8], check_rule: RuleCheck) -> Result<Self, PolicyFileError> {
         let source = Source { file: path.into(), text: text::decode_settings(saved)? };
-        let written: Written = toml::from_str(&source.text).map_err(|error| {
+        let keys: Keys = toml::from_str(&source.text).map_err(|error| {
             let line = text::line_at(&source.text, error.span().map_or(0, |span| span.start));
             PolicyFileError::Invalid { line, message: text::suggest_key(error.message()) }
         })?;
-        let Written {
+        let Keys {
             models,
             destinations,
             hosts,
@@ -123,7 +146,11 @@ impl PolicyFile {
             deny,
             ask,
             budgets,
-        } = written;
+            prices,
+        } = keys;
+        let budget = |(line, entry): (Line, _)| {
+            Budget::of_policy(line.clone(), entry).map_err(|why| line.invalid(why))
+        };
         let file = Self {
             models: source.allow_list("models", models),
             destinations: source.allow_list("destinations", destinations),
@@ -134,13 +161,17 @@ impl PolicyFile {
                 .map(|it| source.line_of(&it)),
             deny: source.lined(deny),
             ask: source.lined(ask),
-            budgets: Vec::from_iter(
-                source.lined(budgets).into_iter().map(|(line, it)| Budget::of_policy(line, it)),
-            ),
+            budgets: source.lined(budgets).into_iter().map(budget).collect::<Result<_, _>>()?,
+            prices: Vec::from_iter(prices.into_iter().map(|(models, price)| {
+                (source.line_of(&models), models.into_inner().into(), price.into())
+            })),
             parts: Parts::of_toml(&source.text).within(path),
             path: source.file,
         };
-        for (line, model) in file.models.iter().flat_map(|list| &list.entries) {
+        let listed =
+            file.models.iter().flat_map(|list| &list.entries).map(|(line, model)| (line, model));
+        for (line, model) in listed.chain(file.prices.iter().map(|(line, model, _)| (line, model)))
+        {
             model.clone().of_models().map_err(|why| line.invalid(why))?;
         }
         for (line, rule) in file.deny.iter().chain(&file.ask) {

@@ -8,6 +8,8 @@ mod place;
 
 use std::{fmt::Display, path::Path, sync::Arc};
 
+use turnhouse_protocol::Price;
+
 pub use self::file::{Line, PolicyFileError, RuleCheck};
 pub(crate) use self::{file::PolicyFiles, place::Place};
 use self::{
@@ -148,6 +150,28 @@ impl Policy {
         self.0.iter().flat_map(|file| &file.budgets)
     }
 
+    /// The dearest that any file gives the model.
+    pub(crate) fn price_of(&self, model: &str) -> Option<Price> {
+        let prices = self
+            .0
+            .iter()
+            .flat_map(|file| &file.prices)
+            .filter(|(_, models, _)| models.matches(model));
+        prices.map(|(.., price)| *price).reduce(|one, other| {
+            let dearer = |rate: fn(&Price) -> Option<f64>| {
+                Some(rate(&one).unwrap_or(one.input).max(rate(&other).unwrap_or(other.input)))
+            };
+            let mut price = Price::new(one.input.max(other.input), one.output.max(other.output));
+            price.cache_read = dearer(|it| it.cache_read);
+            price.cache_write = dearer(|it| it.cache_write);
+            price
+        })
+    }
+
+    pub(crate) fn has_prices(&self) -> bool {
+        self.0.iter().any(|file| !file.prices.is_empty())
+    }
+
     /// All that it says, in the order of its files and lines.
     pub fn statements(&self) -> Vec<Verdict> {
         let of_file = |file: &Arc<PolicyFile>| {
@@ -166,6 +190,9 @@ impl Policy {
                 file.ask.iter().map(|(line, rule)| (line, format!("{rule} is asked about"))),
             );
             said.extend(file.budgets.iter().map(|it| (&it.line, format!("a budget of {it}"))));
+            said.extend(
+                file.prices.iter().map(|(line, models, _)| (line, format!("a price for {models}"))),
+            );
             said.sort_by_key(|(line, _)| line.number);
             Vec::from_iter(said.into_iter().map(|(line, says)| Verdict {
                 line: line.clone(),

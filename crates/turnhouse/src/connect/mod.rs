@@ -5,6 +5,7 @@ pub(crate) mod upgrade;
 
 use std::{
     io::{self, Read},
+    path::Path,
     time::Duration,
 };
 
@@ -45,7 +46,7 @@ pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
         return Err(Failure::Incompatible { version: info.version, api_version: info.api_version });
     }
     if let Some(named) = home.named_policy()
-        && info.policy.as_deref() != Some(named)
+        && !info.policy.is_some_and(|its| its == named || same_file(&its, named))
     {
         return Err(Failure::PolicyNotInForce(named.to_owned()));
     }
@@ -156,6 +157,10 @@ fn fail_if_ended(child: &mut std::process::Child) -> Result<(), Failure> {
     }
     let said = said.trim().trim_start_matches("turnhouse: ");
     Err(Failure::NotStarted(if said.is_empty() { status.to_string() } else { said.to_owned() }))
+}
+
+fn same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }
 
 fn nobody_listens(error: &io::Error) -> bool {

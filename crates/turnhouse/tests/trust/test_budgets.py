@@ -118,6 +118,22 @@ def test_the_config_cannot_lift_the_policys_budget_or_cheapen_its_calls(house, n
     assert "policy.toml, line 1" in house.connect().stream(NARROW, "hi")["error"]["message"]
 
 
+def test_a_policy_with_prices_takes_none_from_the_config(house, narrow):
+    house.govern(budget(cost=1000) + PRICE.replace(NARROW, "narrow:lab:*"))
+    house.configure((PRICE + PRICE.replace(NARROW, SCRIPT)).replace("1e6", "0"))
+    narrow.tell("plan", [{"say": "hi", "usage": {"input_tokens": 700}}])
+    assert code(house.connect().stream(NARROW, "hi")) is None
+    assert "to the policy" in house.connect().stream(SCRIPT, "say hi")["error"]["message"]
+    assert used(house) == {"cost": 700}
+
+
+def test_a_reply_with_no_usage_counts_by_its_size(house, narrow):
+    house.configure(budget(tokens=100_000))
+    narrow.tell("plan", [{"say": "word " * 6000, "usage": None}])
+    house.connect().stream(NARROW, "hi", sampling={"max_tokens": 1})
+    assert used(house)["tokens"] > 6000
+
+
 @pytest.mark.parametrize("limit", ["max_turn_tokens", "max_turn_cost"])
 def test_a_client_cannot_raise_the_configs_limit_on_a_turn(house, probe, limit):
     house.configure(f"[limits]\n{limit} = 1\n" + PRICE.replace(NARROW, PROBE))
@@ -132,6 +148,7 @@ def test_a_client_cannot_raise_the_configs_limit_on_a_turn(house, probe, limit):
         (budget(), "at least one of"),
         (budget(cost=-1), "0 or more"),
         (budget(calls=1, model="gpt-5"), "PLUGIN:PROVIDER:MODEL"),
+        (budget(calls=1) + budget(calls=1, model="gpt-*"), "line 4: a model is"),
         (budget(calls=1, project="app"), "must start with /"),
     ],
 )

@@ -217,6 +217,17 @@ def test_its_rules_beat_the_users_and_no_answer_lifts_them(house):
     assert (explained["allowed"], explained["lines"][0]["line"]) == (False, 1)
 
 
+def test_its_rule_on_a_path_holds_from_any_folder(house):
+    (house.work / "ci").mkdir()
+    house.govern(f'deny = ["write(ci/*)", "write({house.work}/notes)"]')
+    assert (
+        "forbids"
+        in Session(house, cwd=str(house.work / "ci")).call("write", path="a", content="")["content"]
+    )
+    assert "forbids" in Session(house).call("write", path="notes", content="")["content"]
+    assert not house.json("policy", "explain", "--tool", "write(./ci/a)")["allowed"]
+
+
 def test_a_model_cannot_edit_a_policy_in_its_workspace(house):
     policy = house.govern('deny = ["delete"]').replace(house.work / "policy.toml")
     house.env["TURNHOUSE_POLICY"] = str(policy)

@@ -22,6 +22,7 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
 async fn list(daemon: Arc<Daemon>, params: ModelList, caller: Caller) -> Result<Models, ApiError> {
     let endpoints = &daemon.endpoints(params.env.as_ref());
     let listing = Listing { host: &daemon.host, endpoints };
+    daemon.gate.policy()?;
     let key = super::policy::key_of(&daemon, params.token.as_ref())?;
     let mut listed = caller.wait(listing.models(params.only.as_deref())).await?;
     listed.models.retain(|model| key.as_ref().is_none_or(|(_, key)| key.allows(&model.id)));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use turnhouse_engine::{Rule, Rules, Ruling};
+use turnhouse_engine::{Rule, Rules, Ruling, tool::Subject};
 use turnhouse_gate::{
     Address, Refusal,
     policy::{Policy, Verdict},
@@ -11,7 +11,7 @@ use turnhouse_gate::{
 use turnhouse_protocol::api::{
     BudgetList, Budgets, KeyCheck, KeyChecked, KeyToken, PolicyExplain, PolicyExplained, PolicyLine,
 };
-use turnhouse_tools::subject_of;
+use turnhouse_tools::{misspelt, subject_of};
 
 use crate::{
     api::{
@@ -37,18 +37,21 @@ async fn explain(
     let trust = daemon.gate.trust()?;
     let on_extension = |id: &str| match trust.grants.get(id) {
         Some(grant) => policy.on_extension(id, grant),
+        None if daemon.gate.is_bundled(id) => Vec::new(),
         None => policy.on_extension_named(id),
     };
     let PolicyExplain { model, destination, host, extension, tool, env, .. } = asked;
+    if destination.as_deref().is_some_and(|url| HostPort::of_url(url).is_none()) {
+        return Err(ApiError::Params("destination must start with http:// or https://".into()));
+    }
     let answers = [
         model.map(|id| {
             let destination =
                 daemon.endpoints(env.as_ref()).destination(id.plugin(), id.provider());
             let grant = trust.grants.get(id.plugin());
-            let of_plugin = grant.map(|_| on_extension(id.plugin())).unwrap_or_default();
             [
                 policy.on_model(&id.to_string()),
-                of_plugin,
+                on_extension(id.plugin()),
                 policy.on_destinations(destination.address(), grant),
             ]
             .concat()
@@ -77,11 +80,18 @@ fn host_and_port(text: String) -> Result<HostPort, ApiError> {
 fn on_tool(policy: &Policy, call: &str) -> Result<Vec<Verdict>, ApiError> {
     let call = call.parse::<Rule>().map_err(|error| ApiError::Params(error.to_string()))?;
     let (name, subject) = (call.tool(), call.pattern().unwrap_or_default());
+    if let Some(nearest) = misspelt(&name).filter(|_| !name.contains(':')) {
+        return Err(ApiError::Params(format!(
+            "no built-in tool has that name; the nearest is `{nearest}`"
+        )));
+    }
+    let kind = subject_of(&name);
+    let path = (kind == Subject::Path).then(|| subject.as_ref());
     let rules = Rules::default().under(policy).into_owned();
     let names = [&*name.replace(':', "_"), &name];
-    let (rule, is_allowed, says) = match rules.ruling(names, subject_of(&name), &subject) {
+    let (rule, is_allowed, says) = match rules.ruling(names, kind, &subject, path) {
         Some(Ruling::Deny(rule)) => (rule, false, "denies"),
-        Some(Ruling::Ask(rule)) => (rule, true, "asks the user about"),
+        Some(Ruling::Ask(rule)) => (rule, true, "first asks the user about"),
         _ => return Ok(Vec::new()),
     };
     let says = format!("the rule `{rule}` {says} {call}");

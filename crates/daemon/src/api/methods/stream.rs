@@ -81,7 +81,7 @@ async fn call(
     deltas: Arc<LiveFeed>,
 ) -> ModelEnding {
     let model = daemon.endpoints(asked.env.as_ref()).model(asked.model.clone());
-    let budget = daemon.config().budget(&Limits::default());
+    let budget = daemon.config().turn_budget(&Limits::default());
     daemon
         .engine
         .stream(&model, (asked, requester), &budget, move |event| deltas.show(&event))
