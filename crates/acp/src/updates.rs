@@ -41,8 +41,8 @@ impl Updates {
                 self.thinking += &text;
                 vec![thought(text)]
             }
-            EventKind::Lagged { .. } => {
-                self.lagged = true;
+            EventKind::Lagged { replays, .. } => {
+                self.lagged = !(replays && self.text.is_empty() && self.thinking.is_empty());
                 Vec::new()
             }
             EventKind::Retrying(retry) => vec![self.retrying(retry)],

@@ -13,7 +13,7 @@ use turnhouse_gate::{Gate, Refusal, audit::Intent};
 use turnhouse_home::{Durability, Home};
 use turnhouse_host::{Answer, Host, HostError, Scope, ShownTools};
 use turnhouse_protocol::{
-    EventKind, TurnStatus,
+    EventKind, Message, TurnStatus,
     api::{ModelEnding, ModelStream, Period},
     extension::{ErrorData, ErrorKind},
 };
@@ -100,6 +100,22 @@ impl Engine {
     /// Canceling it ends every turn as `interrupted`.
     pub fn interrupt(&self) -> &CancellationToken {
         &self.interrupt
+    }
+
+    /// Gives each PDF in a history that a client has brought its text, as a prompt's is given.
+    pub async fn read_documents(
+        &self,
+        messages: &mut [Message],
+        budget: &TurnBudget,
+    ) -> Vec<String> {
+        let mut notices = Vec::new();
+        for message in messages {
+            notices.extend(
+                documents::read(&mut message.content, budget.max_request_bytes, &self.scratch)
+                    .await,
+            );
+        }
+        notices
     }
 
     /// Runs a turn. It never fails: how it went is in the closing, which the caller stores.

@@ -5,7 +5,7 @@ use std::path::Path;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use turnhouse_gate::Step;
-use turnhouse_protocol::{Content, EventKind, TurnError, api::Decision};
+use turnhouse_protocol::{Content, EventKind, TurnError, api::Decision, extension::ToolOutput};
 
 use crate::history::History;
 
@@ -35,6 +35,15 @@ pub trait Journal: Step {
         approval_id: &'a str,
         widens: bool,
     ) -> BoxFuture<'a, Option<oneshot::Receiver<ApprovalAnswer>>>;
+
+    /// Where a client's result for this call will come.
+    fn expect_result<'a>(
+        &'a self,
+        call_id: &'a str,
+    ) -> BoxFuture<'a, Result<oneshot::Receiver<ToolOutput>, TurnError>>;
+
+    /// Whether any client is subscribed to the session.
+    fn has_subscriber(&self) -> bool;
 
     /// Adds a tool call that succeeded to the workspace's memories.
     fn remember_call<'a>(

@@ -29,7 +29,7 @@ impl Recorder {
         Self { notify: once_each(journal.clone()), journal, ledger: Mutex::default() }
     }
 
-    pub(crate) fn journal(&self) -> &Arc<dyn Journal> {
+    pub fn journal(&self) -> &Arc<dyn Journal> {
         &self.journal
     }
 

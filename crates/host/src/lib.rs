@@ -50,6 +50,7 @@ mod texts;
 pub use calls::{
     destination::{Destination, Key},
     provider::{Answer, ProviderSlot, ShownTools},
+    reply::is_sound,
     route::SidecarRoute,
     stream::{Delta, StreamLimits},
     tool_call::ToolSlot,
@@ -89,7 +90,7 @@ pub mod manifest {
 /// The steps of a sidecar's life, for `turnhouse ext check`, which takes them one at a time.
 pub mod parts {
     pub use crate::{
-        calls::{provider::request_params, reply::is_sound},
+        calls::provider::request_params,
         extension::Extension,
         hooks::{
             action::{Step, bounded, step},

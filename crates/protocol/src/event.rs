@@ -100,6 +100,13 @@ pub enum EventKind {
         call_id: String,
         name: String,
     },
+    /// A call of one of the session's `client_tools` waits for `tool.result`.
+    #[non_exhaustive]
+    ToolRequested {
+        call_id: String,
+        name: String,
+        input: Map<String, Value>,
+    },
     /// A tool has reported tokens that it spent on a model of its own. They count toward the turn's.
     #[non_exhaustive]
     ToolUsage {
@@ -179,7 +186,11 @@ pub enum EventKind {
     },
     /// This subscriber missed live-only events. It misses no stored one.
     #[non_exhaustive]
-    Lagged {},
+    Lagged {
+        /// The deltas that follow begin at the start of the reply, so nothing of it is missing.
+        #[serde(default, skip_serializing_if = "crate::is_false")]
+        replays: bool,
+    },
     /// It stands for a stored event that can no longer be read. Its `turn_id` is empty.
     #[non_exhaustive]
     Damaged {},
@@ -523,6 +534,14 @@ impl EventKind {
     }
 
     pub fn lagged() -> Self {
-        Self::Lagged {}
+        Self::Lagged { replays: false }
+    }
+
+    pub fn replaying() -> Self {
+        Self::Lagged { replays: true }
+    }
+
+    pub fn tool_requested(call_id: &str, name: &str, input: Map<String, Value>) -> Self {
+        Self::ToolRequested { call_id: call_id.to_owned(), name: name.to_owned(), input }
     }
 }

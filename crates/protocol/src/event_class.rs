@@ -44,6 +44,7 @@ impl EventKind {
             Self::TurnStarted {}
             | Self::ReplyDiscarded { .. }
             | Self::ToolStarted { .. }
+            | Self::ToolRequested { .. }
             | Self::ToolUsage { .. }
             | Self::ToolFinished { .. }
             | Self::Steered { .. }
@@ -57,7 +58,7 @@ impl EventKind {
             | Self::ThinkingDelta { .. }
             | Self::ToolProgress { .. }
             | Self::ModelProgress { .. }
-            | Self::Lagged {} => LIVE,
+            | Self::Lagged { .. } => LIVE,
         }
     }
 }

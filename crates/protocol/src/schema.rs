@@ -30,6 +30,8 @@ pub fn api() -> Value {
     document.method::<Unsubscribe, bool>(api::MODEL_UNSUBSCRIBE);
     document.notification::<Notification<Event>>(api::SESSION_EVENT);
     document.notification::<Notification<api::ModelEvent>>(api::MODEL_EVENT);
+    document.method::<Unsubscribe, bool>(api::DAEMON_UNSUBSCRIBE);
+    document.notification::<Notification<api::DaemonEvent>>(api::DAEMON_EVENT);
     document.finish("The Turnhouse socket API")
 }
 

@@ -21,6 +21,12 @@ pub enum SessionError {
     NoTurn,
     #[error("no request with that id is waiting; it has been answered, or its turn has ended")]
     NoApproval,
+    #[error(
+        "no call with that id waits for a result; it has been answered, timed out, or been canceled"
+    )]
+    NoToolRequest,
+    #[error(transparent)]
+    History(#[from] crate::seed::InvalidHistory),
     #[error("that turn has ended, or is not one that can be steered; start another")]
     TurnEnded,
     #[error("that turn has not finished; wait for it, or cancel it")]
@@ -67,6 +73,8 @@ impl From<SessionError> for TurnError {
             | SessionError::NothingToRedo
             | SessionError::NoTurn
             | SessionError::NoApproval
+            | SessionError::NoToolRequest
+            | SessionError::History(_)
             | SessionError::TurnUnfinished
             | SessionError::SessionActive
             | SessionError::Storage(_) => ErrorCode::Storage,

@@ -7,10 +7,11 @@
 //! - [`Sessions`] creates, reads, forks and deletes sessions, and `retention` deletes old ones.
 //! - `undo` lists and rewinds a session's changes, and `timeline` says which of its turns are still in effect.
 //! - `session` is one session's task, and the handle through which all of those reach it.
-//! - `relay` carries a session's events to its subscribers.
+//! - `relay` carries a session's events to its subscribers, and `activity` tells of all sessions at once.
 //!
 //! The crate knows nothing of JSON-RPC, or of how the config is written.
 
+mod activity;
 mod config;
 mod deletion;
 mod end_hooks;
@@ -18,6 +19,7 @@ mod environments;
 mod error;
 mod relay;
 mod retention;
+mod seed;
 mod session;
 mod sessions;
 mod spending;
@@ -25,6 +27,7 @@ mod timeline;
 mod turn;
 mod undo;
 
+pub use activity::ActivityFeed;
 pub use config::{Retention, SessionConfig, SessionLimits};
 pub use deletion::Deletion;
 pub use environments::size as environment_size;
@@ -32,7 +35,7 @@ pub use error::{InvalidPrompt, SessionError};
 pub use relay::{LiveFeed, Subscriber};
 pub use retention::keep_pruning;
 pub use session::{Queued, Role, Subscription};
-pub use sessions::Sessions;
+pub use sessions::{NewSession, Sessions};
 pub use turn::{ChildSessions, TurnRequest, Turns, Work};
 pub use undo::Rewinding;
 

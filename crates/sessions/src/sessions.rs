@@ -5,11 +5,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use turnhouse_engine::{ApprovalAnswer, SessionId, TurnId};
 use turnhouse_gate::{Gate, audit::Deleted};
-use turnhouse_home::Home;
+use turnhouse_home::{Durability, Home};
 use turnhouse_host::Host;
 use turnhouse_protocol::{
-    ApprovalRequest, EventKind,
+    ApprovalRequest, EventKind, Message,
     api::{self, Environment, SessionInfo, SessionPage},
+    extension::ToolOutput,
 };
 use turnhouse_settings::Settings;
 use turnhouse_store::{Filter, SessionRecord, Store};
@@ -17,11 +18,13 @@ use turnhouse_workspace::session::{ShellHandle, ShellSessions};
 
 use crate::{
     PAGE_BYTES,
+    activity::ActivityFeed,
     config::SessionConfig,
     deletion::Deletion,
     end_hooks::{EndHooks, SessionEnd},
     environments::Environments,
     error::SessionError,
+    seed,
     session::{OpenSessions, Role, Session, Subscription},
     spending::Spending,
     timeline::Timeline,
@@ -31,6 +34,14 @@ const PAGE_SESSIONS: usize = 200;
 const MIN_PREFIX_BYTES: usize = 4;
 const MAX_CANDIDATES: usize = 5;
 const END_HOOKS_AT_ONCE: usize = 8;
+
+/// What a session begins with.
+pub struct NewSession {
+    pub settings: Settings,
+    pub env: Option<Environment>,
+    pub messages: Vec<Message>,
+    pub title: Option<String>,
+}
 
 /// All of the user's sessions: it creates, reads, forks and deletes them. Running turns in them is
 /// the job of [`crate::Turns`].
@@ -78,11 +89,9 @@ impl Sessions {
         self.reconfigured.notify_one();
     }
 
-    pub async fn create(
-        &self,
-        settings: Settings,
-        env: Option<Environment>,
-    ) -> Result<SessionId, SessionError> {
+    pub async fn create(&self, new: NewSession) -> Result<SessionId, SessionError> {
+        let NewSession { settings, env, messages, title } = new;
+        seed::check(&messages)?;
         let id = SessionId::generate();
         if let Some(env) = env {
             self.environments.set(&id, env)?;
@@ -90,6 +99,16 @@ impl Sessions {
         let model = settings.model.clone().or(self.config().defaults().model);
         let created = self.store.create_session(&id, None, model.as_ref(), &settings).await;
         created.inspect_err(|_| self.environments.remove(&id))?;
+        self.open.activity().session_created(&id, None);
+        if title.is_some() {
+            let mut named = api::SessionUpdate::new(id.to_string());
+            named.title = title;
+            Box::pin(self.update(named)).await?;
+        }
+        if !messages.is_empty() {
+            let (session, turn_id) = (self.session(&id), TurnId::generate());
+            Box::pin(session.record(&turn_id, seed::events(messages), Durability::Synced)).await?;
+        }
         Ok(id)
     }
 
@@ -159,6 +178,7 @@ impl Sessions {
         if let Some(env) = self.environments.get(id) {
             self.environments.set(&copy, Environment::clone(&env))?;
         }
+        self.open.activity().session_created(&copy, None);
         Ok(copy)
     }
 
@@ -186,6 +206,7 @@ impl Sessions {
         for Session { id, .. } in family.iter().map(Arc::as_ref) {
             self.environments.remove(id);
             self.end_hooks.forget(id);
+            self.open.activity().session_deleted(id);
         }
         let record = |id: &String| {
             self.gate.record_deletion(Deleted::Session { session_id: id.clone() }, actor)
@@ -207,6 +228,21 @@ impl Sessions {
         role: Role,
     ) -> Result<Subscription, SessionError> {
         self.session(id).subscribe(after, role).await
+    }
+
+    /// Follows all sessions from now on.
+    pub fn watch(&self) -> ActivityFeed {
+        self.open.activity().subscribe()
+    }
+
+    /// Gives a call of one of the session's `client_tools` its result. The first counts.
+    pub async fn give_result(
+        &self,
+        id: &SessionId,
+        call_id: String,
+        output: ToolOutput,
+    ) -> Result<(), SessionError> {
+        self.session(id).give_result(call_id, output).await
     }
 
     /// The way to the commands that have outlasted their calls.

@@ -7,11 +7,15 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use turnhouse_protocol::{Limits, ModelId, Sampling, api::Approval};
+use turnhouse_protocol::{
+    Limits, ModelId, Sampling,
+    api::{Approval, ClientTool},
+};
 
 /// One layer of settings. What is unset comes from the layer beneath.
 ///
@@ -58,6 +62,9 @@ pub struct Settings {
     /// The MCP servers with `opt_in` whose tools are offered.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub mcp_servers: BTreeSet<String>,
+    /// Those that the session's client runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_tools: Option<Arc<[ClientTool]>>,
     /// The name of the profile that a child agent began with.
     pub profile: Option<String>,
     /// A client's own.
@@ -113,6 +120,7 @@ impl Settings {
             allow_hosts: &self.allow_hosts | &upper.allow_hosts,
             add_dirs: &self.add_dirs | &upper.add_dirs,
             mcp_servers: &self.mcp_servers | &upper.mcp_servers,
+            client_tools: upper.client_tools.or(self.client_tools),
             profile: upper.profile.or(self.profile),
             metadata: upper.metadata.or(self.metadata),
         }
@@ -134,6 +142,7 @@ impl Settings {
             plan: self.plan,
             inspect_only: self.inspect_only || asked.inspect_only,
             limits: Some(limits),
+            client_tools: None,
             // `bounds` gives it those of each turn that runs it.
             allow_hosts: BTreeSet::new(),
             add_dirs: BTreeSet::new(),
@@ -167,6 +176,7 @@ impl Settings {
             repository: None,
             workspace: None,
             limits: None,
+            client_tools: None,
             approval_was_changed: false,
             // Preferences, which a child keeps.
             model: None,

@@ -7,12 +7,13 @@
 //! Both implement the engine's `Tool`, so the dispatcher treats them alike.
 
 mod built_in;
+mod client;
 mod definition;
 mod registry;
 pub mod script;
 mod sidecar;
 mod skills;
 
-pub use built_in::{misspelt, subject_of, takes_a_path};
+pub use built_in::{is_built_in, misspelt, subject_of, takes_a_path};
 pub use definition::ToolServices;
 pub use registry::Registry;

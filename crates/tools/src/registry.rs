@@ -14,11 +14,11 @@ use turnhouse_engine::{
     tool::{Registered, ToolSet, ToolSource},
 };
 use turnhouse_host::{ExtensionTool, Scope, Stock};
-use turnhouse_protocol::api::{ToolInfo, Tools};
+use turnhouse_protocol::api::{ClientTool, ToolInfo, Tools};
 use turnhouse_workspace::Restrictions;
 
 use crate::{
-    built_in,
+    built_in, client,
     definition::{Listing, ToolServices},
     sidecar, skills,
 };
@@ -51,7 +51,7 @@ struct Choices {
     skills: Vec<ShelfEntry>,
 }
 
-/// What a turn's settings and its workspace take away.
+/// What a turn's settings and its workspace add, and take away.
 #[derive(Clone, Default, PartialEq)]
 struct Selection {
     /// None stands for all tools.
@@ -60,6 +60,7 @@ struct Selection {
     plan: bool,
     restrictions: Restrictions,
     reach: String,
+    client_tools: Option<Arc<[ClientTool]>>,
 }
 
 /// The registry, as one turn sees it.
@@ -86,6 +87,7 @@ impl Registry {
             plan: spec.settings.plan,
             restrictions: spec.workspace.restrictions.clone().unwrap_or_default(),
             reach: spec.workspace.reach(),
+            client_tools: spec.settings.client_tools.clone(),
         };
         TurnTools { registry: self, selection, choices: OnceCell::new() }
     }
@@ -136,6 +138,8 @@ impl Registry {
     fn build(&self, key: &ToolListKey) -> ToolSet {
         let ToolListKey { stock, selection, choices, .. } = key;
         let mut extensions = stock.tools();
+        let of_client = selection.client_tools.as_deref().unwrap_or_default();
+        extensions.retain(|tool| of_client.iter().all(|own| own.name != tool.spec.name));
         extensions.retain(|tool| {
             selection.has(&tool.spec.name, tool.spec.read_only, tool.spec.read_only)
         });
@@ -145,10 +149,14 @@ impl Registry {
         let (deferred, shown) = extensions.split_at(if defers { extensions.len() } else { 0 });
         let deferred =
             Vec::from_iter(deferred.iter().filter_map(|it| it.definition.extension.as_deref()));
+        let of_client =
+            of_client.iter().filter(|it| selection.has(&it.name, it.read_only, it.read_only));
+        let of_client = Vec::from_iter(of_client.map(client::register));
         let mut tools = Vec::new();
         for entry in built_in::ALL.iter().filter(|it| selection.has(it.name, it.inspects, it.plans))
         {
-            let others = tools.iter().chain(shown).map(Registered::spec).collect();
+            let others =
+                tools.iter().chain(&of_client).chain(shown).map(Registered::spec).collect();
             let listing = Listing {
                 restrictions: &selection.restrictions,
                 reach: &selection.reach,
@@ -159,7 +167,7 @@ impl Registry {
             };
             tools.extend((entry.register)(&listing, &self.services));
         }
-        tools.extend(extensions);
+        tools.extend(of_client.into_iter().chain(extensions));
         ToolSet::new(tools)
     }
 }

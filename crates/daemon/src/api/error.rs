@@ -96,6 +96,7 @@ impl From<ApiError> for ErrorObjectOwned {
                 S::NoSession
                 | S::NoTurn
                 | S::NoApproval
+                | S::NoToolRequest
                 | S::TurnEnded
                 | S::NothingToUndo
                 | S::NothingToRedo,
@@ -107,7 +108,7 @@ impl From<ApiError> for ErrorObjectOwned {
             | E::Extension(_) => named(NOT_FOUND, "not_found"),
             E::Params(_)
             | E::TooDense
-            | E::Session(S::Prompt(_) | S::Ambiguous(_) | S::StaysReadOnly)
+            | E::Session(S::Prompt(_) | S::History(_) | S::Ambiguous(_) | S::StaysReadOnly)
             | E::Library(_) => (INVALID_PARAMS_CODE, None),
             E::Busy(_) | E::Session(S::Busy(_) | S::TurnUnfinished | S::SessionActive) => {
                 named(BUSY, "busy")

@@ -4,15 +4,19 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use jsonrpsee::types::Params;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, value::RawValue};
+use turnhouse_engine::{json_bytes, schema};
 use turnhouse_gate::trust::{NetworkEntry, NetworkError};
 use turnhouse_home::{Home, paths::check_apart, text};
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
     ModelId, Sampling,
-    api::{Environment, ModelStream, SessionCreate, SessionList, SessionUpdate, TurnStart},
+    api::{
+        ClientTool, Environment, ModelStream, SessionCreate, SessionList, SessionUpdate, TurnStart,
+    },
 };
 use turnhouse_sessions::environment_size;
+use turnhouse_tools::is_built_in;
 
 use super::error::ApiError;
 use crate::{config::Config, session_config::NO_ADDED_FOLDERS};
@@ -25,6 +29,8 @@ const MAX_FALLBACKS: usize = 16;
 const MAX_WIDENINGS: usize = 256;
 const MAX_TITLE_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 16 * 1024;
+const MAX_CLIENT_TOOLS: usize = 256;
+const MAX_CLIENT_TOOL_BYTES: usize = 1024 * 1024;
 const MAX_KEY_BYTES: usize = 256;
 
 pub(super) fn parse<T: DeserializeOwned>(params: &Params<'_>) -> Result<T, ApiError> {
@@ -69,6 +75,8 @@ pub(super) fn session(
     sampling(params.sampling)?;
     model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
     environment(params.env.as_ref())?;
+    labels(params.title.as_deref(), params.metadata.as_ref())?;
+    client_tools(&params.client_tools)?;
     require(
         params.limits.and_then(|limits| limits.max_turn_cost).is_none_or(|cost| cost >= 0.0),
         "max_turn_cost must be 0 or more",
@@ -92,10 +100,43 @@ pub(super) fn session(
 }
 
 pub(super) fn update(params: &SessionUpdate) -> Result<(), ApiError> {
-    let is_title = |title: &String| !title.trim().is_empty() && title.len() <= MAX_TITLE_BYTES;
-    require(params.title.as_ref().is_none_or(is_title), "title must have 1 to 1,024 bytes")?;
-    let metadata = params.metadata.as_ref().map_or(0, turnhouse_engine::json_bytes);
-    require(metadata <= MAX_METADATA_BYTES, "metadata is larger than the limit of 16 KiB")
+    labels(params.title.as_deref(), params.metadata.as_ref())
+}
+
+fn labels(title: Option<&str>, metadata: Option<&Map<String, Value>>) -> Result<(), ApiError> {
+    let is_title = |title: &str| !title.trim().is_empty() && title.len() <= MAX_TITLE_BYTES;
+    require(title.is_none_or(is_title), "title must have 1 to 1,024 bytes")?;
+    require(
+        metadata.map_or(0, json_bytes) <= MAX_METADATA_BYTES,
+        "metadata is larger than the limit of 16 KiB",
+    )
+}
+
+fn client_tools(tools: &[ClientTool]) -> Result<(), ApiError> {
+    require(tools.len() <= MAX_CLIENT_TOOLS, "client_tools may hold at most 256")?;
+    require(
+        json_bytes(&tools) <= MAX_CLIENT_TOOL_BYTES,
+        "client_tools is larger than the limit of 1 MiB",
+    )?;
+    for (at, ClientTool { name, input_schema, .. }) in tools.iter().enumerate() {
+        let check =
+            |holds, otherwise: &str| require(holds, &format!("client_tools[{at}]: {otherwise}"));
+        let is_plain =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        check(
+            is_plain && (1..=64).contains(&name.len()),
+            "a name is 1 to 64 letters, digits, _ and -",
+        )?;
+        check(
+            !is_built_in(name),
+            &format!("a built-in tool is named {name}; choose another name"),
+        )?;
+        check(tools[..at].iter().all(|other| other.name != *name), "an earlier tool has its name")?;
+        let takes_an_object = input_schema.get("type").is_none_or(|kind| kind == "object");
+        check(takes_an_object, "input_schema must be that of an object")?;
+        check(schema::compile(input_schema).is_ok(), "input_schema is not a valid JSON Schema")?;
+    }
+    Ok(())
 }
 
 pub(super) fn listing(params: &SessionList) -> Result<(), ApiError> {

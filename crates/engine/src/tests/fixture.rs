@@ -329,6 +329,17 @@ impl Journal for MemoryJournal {
         })
     }
 
+    fn expect_result<'a>(
+        &'a self,
+        _: &'a str,
+    ) -> BoxFuture<'a, Result<oneshot::Receiver<ToolOutput>, TurnError>> {
+        unreachable!("no tool here is a client's")
+    }
+
+    fn has_subscriber(&self) -> bool {
+        false
+    }
+
     fn remember_call<'a>(&'a self, _: &'a Path, _: String) -> BoxFuture<'a, Result<(), TurnError>> {
         unreachable!("the policy records no calls")
     }

@@ -47,12 +47,16 @@ pub const SESSION_UNSUBSCRIBE: &str = "session.unsubscribe";
 /// The same two for `model.stream`.
 pub const MODEL_EVENT: &str = "model.event";
 pub const MODEL_UNSUBSCRIBE: &str = "model.unsubscribe";
+/// And for `daemon.subscribe`.
+pub const DAEMON_EVENT: &str = "daemon.event";
+pub const DAEMON_UNSUBSCRIBE: &str = "daemon.unsubscribe";
 
 crate::methods! {
     "daemon.status": DaemonStatus => DaemonInfo,
     "daemon.shutdown": DaemonShutdown => DaemonInfo,
     "daemon.reload": DaemonReload => ConfigReloaded,
     "daemon.restart": DaemonRestart => DaemonInfo,
+    "daemon.subscribe": DaemonSubscribe => u64,
     "session.create": SessionCreate => SessionRef,
     "session.get": SessionGet => SessionPage,
     "session.list": SessionList => Sessions,
@@ -84,6 +88,7 @@ crate::methods! {
     "model.pick": ModelPick => PickedModel,
     "model.stream": ModelStream => u64,
     "tool.list": ToolList => Tools,
+    "tool.result": ToolResult => SessionRef,
     "session.processes": SessionProcesses => Processes,
     "session.kill": SessionKill => SessionKill,
     "store.repair": StoreRepair => StoreRepaired,

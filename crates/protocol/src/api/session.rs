@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Environment;
-use crate::{Limits, Message, ModelId, Sampling, Usage};
+use crate::{Content, Limits, Message, ModelId, Sampling, Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -48,6 +48,66 @@ pub struct SessionCreate {
     /// Absolute paths of further folders that tools may read and write.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub add_dirs: Vec<PathBuf>,
+    /// Tools that the client runs itself, when it is sent `tool_requested`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub client_tools: Vec<ClientTool>,
+    /// The history that it begins with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<Message>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// For the client's own use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Map<String, Value>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ClientTool {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Map<String, Value>,
+    /// It changes nothing, so it needs no approval, and may run beside other calls.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub read_only: bool,
+}
+
+impl ClientTool {
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        input_schema: Map<String, Value>,
+    ) -> Self {
+        Self { name: name.into(), description: description.into(), input_schema, read_only: false }
+    }
+}
+
+/// Answers a `tool_requested`. Only the first answer is taken.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ToolResult {
+    pub session_id: String,
+    pub call_id: String,
+    pub content: Content,
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub is_error: bool,
+}
+
+impl ToolResult {
+    pub fn new(
+        session_id: impl Into<String>,
+        call_id: impl Into<String>,
+        content: impl Into<Content>,
+    ) -> Self {
+        Self {
+            session_id: session_id.into(),
+            call_id: call_id.into(),
+            content: content.into(),
+            is_error: false,
+        }
+    }
 }
 
 /// What happens to a call of a tool that is not read-only.

@@ -28,6 +28,7 @@ pub(super) struct Queue {
     pub(super) is_closed: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Item {
     Stored(StoredEvent),
     /// The events up to this `seq` did not fit, and are to be read from the store.

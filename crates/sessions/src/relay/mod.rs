@@ -29,8 +29,14 @@ pub(crate) struct Relay {
 #[derive(Default)]
 struct RelayState {
     mailboxes: Vec<Weak<Mailbox>>,
-    /// The turn that has shown live events since its last stored one.
-    streaming: Option<TurnId>,
+    streaming: Option<Streaming>,
+}
+
+/// The turn that has shown live events since its last stored one.
+struct Streaming {
+    turn_id: TurnId,
+    /// The deltas of its reply, for whoever joins. They have the bound of a mailbox, and end in `lagged` past it.
+    so_far: Queue,
 }
 
 impl Relay {
@@ -42,20 +48,25 @@ impl Relay {
     pub(crate) fn join(&self, first: Vec<(TurnId, EventKind)>) -> Arc<Mailbox> {
         let mailbox = Arc::<Mailbox>::default();
         let mut state = self.state.lock();
-        // One who joins in the middle of a reply has missed its beginning.
-        let lagged = state.streaming.clone().map(|turn_id| (turn_id, EventKind::lagged()));
-        for (turn_id, event) in first.into_iter().chain(lagged) {
-            mailbox.queue.lock().push(Item::live(&turn_id, event));
+        let mut queue = mailbox.queue.lock();
+        first.into_iter().for_each(|(turn_id, event)| queue.push(Item::live(&turn_id, event)));
+        if let Some(Streaming { turn_id, so_far }) = &state.streaming {
+            queue.push(Item::live(turn_id, EventKind::replaying()));
+            so_far.items.iter().for_each(|item| queue.push(item.clone()));
         }
+        drop(queue);
         state.mailboxes.retain(|mailbox| mailbox.strong_count() > 0);
         state.mailboxes.push(Arc::downgrade(&mailbox));
         mailbox
     }
 
     /// Passes on an event that has been stored.
-    pub(crate) fn publish(&self, turn_id: &TurnId, event: &StoredEvent) {
+    pub(crate) fn publish(&self, turn_id: &TurnId, kind: &EventKind, event: &StoredEvent) {
         let mut state = self.state.lock();
-        state.streaming.take_if(|streaming| streaming == turn_id);
+        // A steering prompt comes in the middle of a reply.
+        state
+            .streaming
+            .take_if(|it| it.turn_id == *turn_id && !matches!(kind, EventKind::Steered { .. }));
         state.each(|queue| queue.add_stored(event, self.bound));
     }
 
@@ -64,11 +75,21 @@ impl Relay {
         let mut state = self.state.lock();
         if event.class().is_stored {
             // It could not be stored, so it must not be dropped: there is no copy to fall back on.
-            state.streaming.take_if(|streaming| streaming == turn_id);
+            state.streaming.take_if(|it| it.turn_id == *turn_id);
             return state.each(|queue| queue.push(Item::live(turn_id, event.clone())));
         }
-        state.streaming.get_or_insert_with(|| turn_id.clone());
+        let streaming = state.streaming.get_or_insert_with(|| Streaming {
+            turn_id: turn_id.clone(),
+            so_far: Queue::default(),
+        });
+        if matches!(event, EventKind::TextDelta { .. } | EventKind::ThinkingDelta { .. }) {
+            streaming.so_far.add_live(turn_id, &event, self.bound);
+        }
         state.each(|queue| queue.add_live(turn_id, &event, self.bound));
+    }
+
+    pub(crate) fn has_subscriber(&self) -> bool {
+        self.state.lock().mailboxes.iter().any(|mailbox| mailbox.strong_count() > 0)
     }
 
     /// Tells the subscribers that no more events will come.

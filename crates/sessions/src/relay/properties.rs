@@ -41,10 +41,11 @@ struct Reader {
 }
 
 impl Reader {
-    async fn join(session: &Arc<Session>, after: u64, last_seq: u64, in_reply: bool) -> Self {
+    async fn join(session: &Arc<Session>, after: u64, last_seq: u64, reply: &[Unit]) -> Self {
         let subscription = session.subscribe(after, crate::Role::Watcher).await.unwrap();
         let replay = (after + 1..=last_seq).map(Unit::Stored);
-        let due = replay.chain(in_reply.then_some(Unit::Lagged)).collect();
+        let so_far = reply.first().map(|_| Unit::Lagged).into_iter().chain(reply.iter().copied());
+        let due = replay.chain(so_far).collect();
         Self { subscription, due, got: Vec::new() }
     }
 
@@ -71,7 +72,7 @@ impl Reader {
         assert_eq!(self.subscription.events.wait().now_or_never(), Some(true), "it was not woken");
         let queue = self.subscription.events.mailbox.queue.lock();
         assert_eq!(queue.bytes, queue.items.iter().map(Item::bytes).sum::<usize>());
-        assert!(queue.bytes <= BOUND + 3 * ITEM_BYTES, "{} bytes wait", queue.bytes);
+        assert!(queue.bytes <= BOUND + 4 * ITEM_BYTES, "{} bytes wait", queue.bytes);
     }
 
     /// All came in order, but for runs of deltas, and `lagged` stands where each run begins.
@@ -94,26 +95,27 @@ async fn play(store: &Store, steps: Vec<Step>) {
     store.create_session(&id, None, None, &Settings::default()).await.unwrap();
     let session = OpenSessions::new(store.clone()).open(&id, BOUND);
     let turn = &TurnId::from("turn");
-    let (mut last_seq, mut in_reply) = (0, false);
-    let mut prompt = Reader::join(&session, 0, 0, false).await;
-    let mut others = vec![Reader::join(&session, 0, 0, false).await];
+    let (mut last_seq, mut reply) = (0, Vec::new());
+    let mut prompt = Reader::join(&session, 0, 0, &[]).await;
+    let mut others = vec![Reader::join(&session, 0, 0, &[]).await];
     for (number, step) in steps.into_iter().enumerate() {
         let unit = match step {
             Step::Store { bytes } => {
-                let event = EventKind::steered("x".repeat(bytes).into());
+                let event = EventKind::injected("x".repeat(bytes));
                 session.record(turn, vec![event], Durability::Written).await.unwrap();
-                (last_seq, in_reply) = (last_seq + 1, false);
+                last_seq += 1;
+                reply.clear();
                 Unit::Stored(last_seq)
             }
             Step::Show { is_text, bytes } => {
                 let delta = if is_text { EventKind::text_delta } else { EventKind::thinking_delta };
                 session.show(turn, delta(format!("{number:0bytes$};")));
-                in_reply = true;
+                reply.push(Unit::Delta { is_text, number });
                 Unit::Delta { is_text, number }
             }
             Step::Join { after } => {
                 let after = after.index(last_seq as usize + 3) as u64;
-                others.push(Reader::join(&session, after, last_seq, in_reply).await);
+                others.push(Reader::join(&session, after, last_seq, &reply).await);
                 continue;
             }
             Step::Read { who, events } => {

@@ -121,6 +121,20 @@ impl Approvals {
         waiting.send(answer).map_err(|_| SessionError::NoApproval)
     }
 
+    /// Whether it is the copy of a child agent's request, or of its answer. Ask before it is observed.
+    pub(super) fn is_of_a_descendant(&self, event: &Event) -> bool {
+        let is_anothers = |request: &ApprovalRequest| {
+            request.child_session_id.as_deref().is_some_and(|id| id != &*self.session_id)
+        };
+        match &event.kind {
+            EventKind::ApprovalRequested(request) => is_anothers(request),
+            EventKind::ApprovalAnswered { approval_id, .. } => {
+                self.request(approval_id).is_ok_and(|it| is_anothers(&it))
+            }
+            _ => false,
+        }
+    }
+
     /// Follows the log.
     pub(super) fn observe(&mut self, event: &Event) {
         match &event.kind {

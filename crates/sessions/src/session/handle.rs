@@ -3,7 +3,9 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::{mpsc, oneshot, watch};
 use turnhouse_engine::{ApprovalAnswer, Closing, History, SessionId, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{ApprovalRequest, Content, EventKind, api::SessionUpdate};
+use turnhouse_protocol::{
+    ApprovalRequest, Content, EventKind, api::SessionUpdate, extension::ToolOutput,
+};
 use turnhouse_store::{SessionRecord, Store, StoreError};
 
 use super::{
@@ -180,6 +182,27 @@ impl Session {
         answer: ApprovalAnswer,
     ) -> Result<()> {
         self.ask(|reply| Message::Answer { approval_id, answer, reply }).await
+    }
+
+    /// Where the client's result for this call will come.
+    pub(crate) async fn expect_result(
+        self: &Arc<Self>,
+        call_id: String,
+    ) -> Result<oneshot::Receiver<ToolOutput>> {
+        self.ask(|reply| Message::ExpectResult { call_id, reply }).await
+    }
+
+    /// The first result counts.
+    pub(crate) async fn give_result(
+        self: &Arc<Self>,
+        call_id: String,
+        output: ToolOutput,
+    ) -> Result<()> {
+        self.ask(|reply| Message::GiveResult { call_id, output: output.into(), reply }).await
+    }
+
+    pub(crate) fn has_subscriber(&self) -> bool {
+        self.relay.has_subscriber()
     }
 
     /// A message that has been sent takes effect whole, even if this future is dropped.

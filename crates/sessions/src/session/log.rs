@@ -206,7 +206,7 @@ impl Log {
             match event.seq.and_then(|_| encoded.next()) {
                 Some(new) => {
                     new.apply_to(&mut self.record);
-                    self.relay.publish(turn_id, new.stored());
+                    self.relay.publish(turn_id, &event.kind, new.stored());
                     self.news.push(event);
                 }
                 None => self.relay.show(turn_id, event.kind),

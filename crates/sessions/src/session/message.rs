@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::oneshot;
 use turnhouse_engine::{ApprovalAnswer, Closing, History, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{ApprovalRequest, Content, Ending, EventKind, api::SessionUpdate};
+use turnhouse_protocol::{
+    ApprovalRequest, Content, Ending, EventKind, api::SessionUpdate, extension::ToolOutput,
+};
 use turnhouse_store::{SessionRecord, StoreError, Submission};
 
 use super::{
@@ -89,6 +91,16 @@ pub(super) enum Message {
     Answer {
         approval_id: String,
         answer: ApprovalAnswer,
+        reply: Reply<()>,
+    },
+
+    ExpectResult {
+        call_id: String,
+        reply: Reply<oneshot::Receiver<ToolOutput>>,
+    },
+    GiveResult {
+        call_id: String,
+        output: Box<ToolOutput>,
         reply: Reply<()>,
     },
 }

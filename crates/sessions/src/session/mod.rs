@@ -11,6 +11,7 @@ mod message;
 mod open;
 mod queue;
 mod task;
+mod tool_requests;
 
 pub use approvals::Role;
 pub(crate) use handle::Session;

@@ -15,7 +15,7 @@ use super::{
     handle::Session,
     task::{self, Shared},
 };
-use crate::relay::Relay;
+use crate::{activity::Activity, relay::Relay};
 
 /// Each sender waits for its reply, so few messages are ever queued.
 const MESSAGES: usize = 16;
@@ -29,6 +29,10 @@ pub(crate) struct OpenSessions {
 impl OpenSessions {
     pub(crate) fn new(store: Store) -> Self {
         Self { by_id: Arc::default(), shared: Shared::new(store).into() }
+    }
+
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.shared.activity
     }
 
     /// Starts the session's task, unless it has one.

@@ -16,8 +16,10 @@ use super::{
     log::{Arrival, Log},
     message::{Envelope, Finished, Frozen, HistoryState, Message, NewTurn, Queued, Reply},
     queue::{TurnQueue, WaitingRoom},
+    tool_requests::ToolRequests,
 };
 use crate::{
+    activity::Activity,
     config::SessionLimits,
     error::SessionError,
     relay::{Relay, Subscriber},
@@ -29,6 +31,7 @@ pub(super) struct Shared {
     idle_histories: IdleHistories,
     waiting_room: WaitingRoom,
     pub(super) approvals: Arc<ApprovalIndex>,
+    pub(super) activity: Activity,
 }
 
 impl Shared {
@@ -38,6 +41,7 @@ impl Shared {
             idle_histories: IdleHistories::default(),
             waiting_room: WaitingRoom::default(),
             approvals: Arc::default(),
+            activity: Activity::new(),
         }
     }
 }
@@ -55,6 +59,7 @@ pub(super) async fn run(
         history: None,
         queue: TurnQueue::new(turns),
         approvals: Approvals::new(id.clone(), shared.approvals.clone()),
+        tool_requests: ToolRequests::default(),
         id,
         shared,
         relay,
@@ -83,6 +88,7 @@ struct SessionTask {
     history: Option<LoadedHistory>,
     queue: TurnQueue,
     approvals: Approvals,
+    tool_requests: ToolRequests,
 }
 
 impl SessionTask {
@@ -131,6 +137,12 @@ impl SessionTask {
             Message::Answer { approval_id, answer, reply } => {
                 send(reply, self.approvals.answer(&approval_id, answer)?);
             }
+            Message::ExpectResult { call_id, reply } => {
+                send(reply, self.tool_requests.expect(call_id))
+            }
+            Message::GiveResult { call_id, output, reply } => {
+                send(reply, self.tool_requests.answer(&call_id, *output)?);
+            }
         }
         Ok(())
     }
@@ -152,6 +164,7 @@ impl SessionTask {
         if role != Role::Watcher {
             first.extend(self.approvals.unanswered(after));
         }
+        first.extend(self.tool_requests.unanswered(after));
         let mailbox = self.relay.join(first);
         let store = self.shared.store.clone();
         let subscriber = Subscriber::new(store, self.id.clone(), mailbox, after, last_seq);
@@ -245,7 +258,11 @@ impl SessionTask {
     /// Passes what has been stored on to the parts that are derived from the log.
     fn follow_the_log(&mut self) {
         for event in self.log.as_mut().map(Log::take_news).unwrap_or_default() {
+            if !self.approvals.is_of_a_descendant(&event) {
+                self.shared.activity.observe(&event);
+            }
             self.approvals.observe(&event);
+            self.tool_requests.observe(&event);
             if let Some(history) = &mut self.history {
                 history.follow(event);
             }

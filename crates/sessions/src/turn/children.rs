@@ -84,7 +84,9 @@ async fn start(
         Some(id) => (id.clone(), profile_of_child(&sessions.store, parent, &id).await?),
         None => {
             let profile = asked.profile.clone();
-            (create(&sessions.store, parent, asked, *session_approval).await?, profile)
+            let id = create(&sessions.store, parent, asked, *session_approval).await?;
+            sessions.open.activity().session_created(&id, Some(&parent.session_id));
+            (id, profile)
         }
     };
 

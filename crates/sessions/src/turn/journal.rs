@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use turnhouse_engine::{ApprovalAnswer, History, Journal, TurnId};
 use turnhouse_home::Durability;
-use turnhouse_protocol::{Content, EventKind, TurnError};
+use turnhouse_protocol::{Content, EventKind, TurnError, extension::ToolOutput};
 use turnhouse_store::Store;
 
 use super::step::StepBuffer;
@@ -106,6 +106,17 @@ impl Journal for TurnJournal {
             }
             self.session.expect_answer(approval_id.to_owned()).await.ok()
         })
+    }
+
+    fn expect_result<'a>(
+        &'a self,
+        call_id: &'a str,
+    ) -> BoxFuture<'a, Result<oneshot::Receiver<ToolOutput>, TurnError>> {
+        Box::pin(async { Ok(self.session.expect_result(call_id.to_owned()).await?) })
+    }
+
+    fn has_subscriber(&self) -> bool {
+        self.session.has_subscriber()
     }
 
     fn remember_call<'a>(

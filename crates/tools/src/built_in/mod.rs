@@ -44,6 +44,10 @@ pub fn misspelt(name: &str) -> Option<&'static str> {
     (nearest != name && !name.contains('_')).then_some(nearest)
 }
 
+pub fn is_built_in(name: &str) -> bool {
+    ALL.iter().any(|tool| tool.name == name)
+}
+
 /// Whether the pattern of an approval rule for this tool is a path in the workspace.
 pub fn takes_a_path(name: &str) -> bool {
     subject_of(name) == Subject::Path

@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use turnhouse_gate::trust::Grant;
 use turnhouse_host::{
-    nests_too_deep,
-    parts::{Step, bounded, is_sound, step},
+    is_sound, nests_too_deep,
+    parts::{Step, bounded, step},
 };
 use turnhouse_protocol::{
     Block,

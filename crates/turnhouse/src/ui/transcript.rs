@@ -134,7 +134,9 @@ impl Transcript {
                 self.print(text)?;
             }
             EventKind::ThinkingDelta { text, .. } => self.think(text),
-            EventKind::Lagged { .. } => self.lagged = true,
+            EventKind::Lagged { replays, .. } => {
+                self.lagged = !(*replays && self.streamed.is_empty())
+            }
             EventKind::Message {
                 message, stop_reason, cost_source, usage, context_window, ..
             } if message.role == Role::Assistant => {

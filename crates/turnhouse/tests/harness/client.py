@@ -136,5 +136,5 @@ class Client:
         if "id" in message:
             self.replies[message["id"]] = message
         else:
-            assert message["method"] in ("session.event", "model.event")
+            assert message["method"] in ("session.event", "model.event", "daemon.event")
             self.events.append(message["params"]["result"])

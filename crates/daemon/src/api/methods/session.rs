@@ -1,11 +1,13 @@
-//! `session.*`, apart from `session.subscribe`, and `session.compact`, which is a turn.
+//! `session.*`, apart from `session.subscribe`, and `session.compact`, which is a turn. Also `tool.result`.
 
 use std::sync::Arc;
 
 use turnhouse_protocol::api::{
     Processes, SessionCreate, SessionDelete, SessionFork, SessionGet, SessionInfo, SessionKill,
-    SessionList, SessionPage, SessionProcesses, SessionRef, SessionUpdate, Sessions,
+    SessionList, SessionPage, SessionProcesses, SessionRef, SessionUpdate, Sessions, ToolResult,
 };
+use turnhouse_protocol::{Block, extension::ToolOutput};
+use turnhouse_sessions::NewSession;
 use turnhouse_settings::Settings;
 use turnhouse_workspace::repository_top;
 
@@ -21,6 +23,7 @@ use crate::{
 
 pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(create)?;
+    table.method(give_result)?;
     table.method(get)?;
     table.method(list)?;
     table.method(update)?;
@@ -63,9 +66,32 @@ async fn create(
         mcp_servers: Default::default(),
         profile: None,
         approval_was_changed: false,
-        metadata: None,
+        metadata: params.metadata,
+        client_tools: (!params.client_tools.is_empty()).then(|| params.client_tools.into()),
     };
-    Ok(SessionRef::new(caller.overlap(daemon.sessions.create(settings, params.env)).await?))
+    let mut messages = params.messages;
+    // A PDF that cannot be read says so in its text.
+    Box::pin(daemon.engine.read_documents(&mut messages, &config.turn_budget(&settings.limits())))
+        .await;
+    let new = NewSession { settings, env: params.env, messages, title: params.title };
+    Ok(SessionRef::new(caller.overlap(daemon.sessions.create(new)).await?))
+}
+
+async fn give_result(
+    daemon: Arc<Daemon>,
+    params: ToolResult,
+    _: Caller,
+) -> Result<SessionRef, ApiError> {
+    let ToolResult { session_id, call_id, content, is_error, .. } = params;
+    if !content.blocks().iter().all(Block::is_plain) {
+        return Err(ApiError::Params(
+            "content may hold only text, and base64 images and PDFs".into(),
+        ));
+    }
+    let mut output = ToolOutput::new(content);
+    output.is_error = is_error;
+    daemon.sessions.give_result(&session_id.as_str().into(), call_id, output).await?;
+    Ok(SessionRef::new(session_id))
 }
 
 async fn get(daemon: Arc<Daemon>, params: SessionGet, _: Caller) -> Result<SessionPage, ApiError> {

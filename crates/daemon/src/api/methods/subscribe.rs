@@ -1,14 +1,17 @@
-//! `session.subscribe`.
+//! `session.subscribe` and `daemon.subscribe`.
 
 use std::sync::Arc;
 
 use jsonrpsee::core::{SubscriptionResult, server::SubscriptionSink};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use turnhouse_protocol::{
     Event, EventKind,
-    api::{SESSION_EVENT, SESSION_UNSUBSCRIBE, SessionSubscribe},
+    api::{
+        DAEMON_EVENT, DAEMON_UNSUBSCRIBE, DaemonSubscribe, SESSION_EVENT, SESSION_UNSUBSCRIBE,
+        SessionSubscribe,
+    },
 };
-use turnhouse_sessions::{Role, SessionError, Subscription};
+use turnhouse_sessions::{ActivityFeed, Role, SessionError, Subscription};
 
 use crate::{
     api::{
@@ -20,7 +23,8 @@ use crate::{
 };
 
 pub(super) fn register(table: &mut Table) -> RegisterResult {
-    table.subscription(SESSION_EVENT, SESSION_UNSUBSCRIBE, subscribe)
+    table.subscription(SESSION_EVENT, SESSION_UNSUBSCRIBE, subscribe)?;
+    table.subscription(DAEMON_EVENT, DAEMON_UNSUBSCRIBE, watch)
 }
 
 struct SessionFeed {
@@ -80,4 +84,32 @@ impl Feed for SessionFeed {
 fn asks_to_widen(event: &RawValue) -> bool {
     let asks = |event: Event| matches!(event.kind, EventKind::ApprovalRequested(it) if it.widens);
     event.get().contains(r#""widens":true"#) && serde_json::from_str(event.get()).is_ok_and(asks)
+}
+
+struct DaemonFeed {
+    activity: ActivityFeed,
+    caller: Caller,
+}
+
+async fn watch(
+    daemon: Arc<Daemon>,
+    _: DaemonSubscribe,
+    caller: Caller,
+) -> Result<DaemonFeed, ApiError> {
+    Ok(DaemonFeed { activity: daemon.sessions.watch(), caller })
+}
+
+impl Feed for DaemonFeed {
+    async fn send_to(mut self, sink: SubscriptionSink) -> SubscriptionResult {
+        loop {
+            let event = tokio::select! {
+                biased;
+                () = sink.closed() => None,
+                event = self.activity.next() => event,
+                () = self.caller.finished.cancelled() => None,
+            };
+            let Some(event) = event else { return Ok(()) };
+            self.caller.outlet.notify(&sink, to_raw_value(&event)?).await?;
+        }
+    }
 }

@@ -153,6 +153,7 @@ fn prompt_request(
         workspace: None,
         inspect_only: false,
         limits: None,
+        client_tools: None,
         profile: None,
         approval_was_changed: false,
         metadata: None,

@@ -201,7 +201,13 @@ fn check_extension(details: &ExtensionDetails, grant: Option<&Grant>, findings: 
 async fn check_endpoints(client: &Client, findings: &mut Findings) -> Result<(), Failure> {
     let mut request = ModelList::default();
     request.env = Some(Environment::current());
-    let listing = client.call(&request).await?;
+    let listing = match client.call(&request).await {
+        Err(refusal @ turnhouse_client::Error::Refused { .. }) => {
+            findings.add(Level::Problem, "models", refusal);
+            return Ok(());
+        }
+        listing => listing?,
+    };
     for endpoint in listing.endpoints {
         let id = &endpoint.id;
         let failure = listing.unavailable.iter().find(|unavailable| {
