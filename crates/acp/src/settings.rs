@@ -89,7 +89,8 @@ impl Settings {
         match option {
             MODE => self.set_mode(value),
             MODEL => {
-                self.model = value.parse().map_err(|_| Error::NoModel(value.to_owned()))?;
+                self.model =
+                    ModelId::or_alias(value).map_err(|_| Error::NoModel(value.to_owned()))?;
                 self.offer_model();
                 Ok(())
             }

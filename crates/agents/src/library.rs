@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use turnhouse_home::Home;
 use turnhouse_host::{ExtensionTexts, Host};
+use turnhouse_settings::Aliases;
 
 use crate::{
     profile::{Profile, SpellCheck},
@@ -16,6 +18,7 @@ pub struct Library {
     profiles: Shelf,
     workflows: Shelf,
     spell_check: SpellCheck,
+    aliases: ArcSwap<Aliases>,
     host: Arc<Host>,
 }
 
@@ -32,13 +35,20 @@ impl Library {
             profiles: Shelf { kind: "profile", folder: home.agents(), extension: "md" },
             workflows: Shelf { kind: "workflow", folder: home.workflows(), extension: "toml" },
             spell_check,
+            aliases: ArcSwap::default(),
             host,
         }
     }
 
+    pub fn set_aliases(&self, aliases: Aliases) {
+        self.aliases.store(aliases.into());
+    }
+
     /// An extension's profile is named `ID:NAME`.
     pub fn index(&self, extensions: &ExtensionTexts) -> Index {
-        let describe = |source: &str| Ok(Profile::parse(source, self.spell_check)?.description);
+        let describe = |source: &str| {
+            Ok(Profile::parse(source, self.spell_check, &self.aliases.load())?.description)
+        };
         let mut profiles = self.profiles.entries(describe);
         for (id, texts) in extensions {
             profiles.extend(texts.agents.iter().map(|agent| ShelfEntry {
@@ -50,13 +60,15 @@ impl Library {
     }
 
     pub fn profile(&self, name: &str) -> Result<Profile, LibraryError> {
-        let mut profile =
-            match self.profiles.load(name, |text| Profile::parse(text, self.spell_check)) {
-                Err(unknown @ LibraryError::Unknown { .. }) => {
-                    self.of_an_extension(name).unwrap_or(Err(unknown))
-                }
-                own => own,
-            }?;
+        let mut profile = match self
+            .profiles
+            .load(name, |text| Profile::parse(text, self.spell_check, &self.aliases.load()))
+        {
+            Err(unknown @ LibraryError::Unknown { .. }) => {
+                self.of_an_extension(name).unwrap_or(Err(unknown))
+            }
+            own => own,
+        }?;
         profile.name = name.to_owned();
         Ok(profile)
     }
@@ -71,12 +83,17 @@ impl Library {
                 line,
                 message,
             };
-            Some(Profile::parse(&agent.source, self.spell_check).map_err(invalid))
+            Some(
+                Profile::parse(&agent.source, self.spell_check, &self.aliases.load())
+                    .map_err(invalid),
+            )
         })
     }
 
     pub fn workflow(&self, name: &str, max_steps: usize) -> Result<Workflow, LibraryError> {
         let profile = &|name: &str| self.profile(name);
-        self.workflows.load(name, |source| Workflow::parse(name, source, max_steps, profile))
+        self.workflows.load(name, |source| {
+            Workflow::parse(name, source, max_steps, profile, &self.aliases.load())
+        })
     }
 }

@@ -9,7 +9,7 @@ use turnhouse_plugin::{
     front_matter::{Document, line_of},
 };
 use turnhouse_protocol::ModelId;
-use turnhouse_settings::Settings;
+use turnhouse_settings::{Aliases, Settings};
 
 use crate::shelf::Mistake;
 
@@ -85,7 +85,7 @@ impl Profile {
 
     /// What the profile in `source` would go without, or why it cannot be used at all.
     pub fn caveats(source: &str, spell_check: SpellCheck) -> Vec<String> {
-        Self::parse(source, spell_check)
+        Self::parse(source, spell_check, &Aliases::default())
             .map_or_else(|mistake| vec![mistake.to_string()], |it| it.caveats)
     }
 
@@ -93,7 +93,11 @@ impl Profile {
         self.tools.clone()
     }
 
-    pub(crate) fn parse(source: &str, spell_check: SpellCheck) -> Result<Self, Mistake> {
+    pub(crate) fn parse(
+        source: &str,
+        spell_check: SpellCheck,
+        aliases: &Aliases,
+    ) -> Result<Self, Mistake> {
         let document = Document::parse(source)?;
         let at =
             |key: &str, message: String| Mistake::new(line_of(source, key).unwrap_or(1), message);
@@ -139,16 +143,17 @@ impl Profile {
                 ));
             }
         }
+        let find = |name: &str| aliases.model(&ModelId::or_alias(name)?);
         match document.text("model") {
             Some(model)
                 if !model.contains(':')
+                    && find(&model).is_err()
                     && CLAUDE_MODELS.iter().any(|it| model.to_lowercase().starts_with(it)) =>
             {
                 profile.caveats.push(format!("its parent's model is used in place of {model}"));
             }
             Some(model) if model != "inherit" => {
-                profile.model =
-                    Some(model.parse().map_err(|error| at("model", format!("{error}")))?)
+                profile.model = Some(find(&model).map_err(|error| at("model", format!("{error}")))?)
             }
             _ => {}
         }
@@ -231,7 +236,9 @@ mod tests {
             ("tools: '*'\ncolor: red\nmodel: opus", None),
         ];
         for (front, expected) in rows {
-            let profile = Profile::parse(&format!("---\n{front}\n---\nBody"), |_| None).unwrap();
+            let profile =
+                Profile::parse(&format!("---\n{front}\n---\nBody"), |_| None, &Aliases::default())
+                    .unwrap();
             assert_eq!(profile.tools().map(|it| it.join(" ")).as_deref(), expected, "{front}");
             assert_eq!(profile.model, None);
         }

@@ -10,7 +10,7 @@ use sha2::Sha256;
 use turnhouse_home::{Home, files};
 use turnhouse_protocol::{Message, extension::ProviderRequest};
 
-use crate::piece::{Hash, Piece, settings};
+use crate::piece::{Hash, Piece, original_head, settings};
 
 /// What to do about a key that cannot be used.
 pub const KEY_ADVICE: &str = "restore it from a backup, or move it away, after which older copies of requests no longer verify";
@@ -29,7 +29,7 @@ pub struct Digester {
 pub struct Digested {
     pub digest: String,
     pub bytes: u64,
-    /// Of each piece, in order.
+    /// Of each piece, in order. Those of an original come last.
     pub(crate) hashes: Vec<Hash>,
 }
 
@@ -53,9 +53,15 @@ impl Digester {
     /// It fails only if the home's key cannot be read or made.
     pub fn digest(&self, request: &ProviderRequest, tools: Piece) -> io::Result<Digested> {
         let fixed = [Piece::of(&settings(request)), Piece::of(&request.system_prompt), tools];
-        let pieces = [&fixed[..], &self.pieces_of(&request.messages)].concat();
+        let mut pieces = [&fixed[..], &self.pieces_of(&request.messages)].concat();
+        let mut bytes = pieces.iter().map(|piece| piece.bytes).sum();
+        if let Some(original) = &request.original {
+            let start = pieces.len();
+            pieces.extend(original_head(original).iter().chain(&original.history).map(Piece::of));
+            // Only one of the two is sent.
+            bytes = pieces[start..].iter().map(|piece| piece.bytes).sum::<u64>().max(bytes);
+        }
         let hashes = Vec::from_iter(pieces.iter().map(|piece| piece.hash));
-        let bytes = pieces.iter().map(|piece| piece.bytes).sum();
         Ok(Digested { digest: finish(self.keyed()?, &hashes), bytes, hashes })
     }
 

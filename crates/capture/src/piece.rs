@@ -3,7 +3,7 @@ use std::io;
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use turnhouse_protocol::extension::ProviderRequest;
+use turnhouse_protocol::{Original, extension::ProviderRequest};
 
 pub(crate) type Hash = [u8; 32];
 
@@ -39,7 +39,7 @@ impl io::Write for Measure {
 
 /// The first piece: all of a request that is in no other. Its endpoint is left out, since that has the key.
 pub(crate) fn settings(request: &ProviderRequest) -> Value {
-    json!({
+    let mut settings = json!({
         "model": request.model,
         "temperature": request.temperature,
         "max_tokens": request.max_tokens,
@@ -48,5 +48,19 @@ pub(crate) fn settings(request: &ProviderRequest) -> Value {
         "output_schema": request.output_schema,
         "context_window": request.context_window,
         "cache_key": request.cache_key,
-    })
+    });
+    if let Some(controls) = &request.controls {
+        settings["controls"] = json!(controls);
+    }
+    settings
+}
+
+/// The first pieces of a request's original, which stand where its own settings, system prompt and
+/// tools do. Its history follows them.
+pub(crate) fn original_head(original: &Original) -> [Value; 3] {
+    let mut fields = original.fields.clone();
+    let system = ["system", "instructions"].into_iter().filter_map(|it| fields.remove_entry(it));
+    let system = system.collect();
+    let tools = fields.remove_entry("tools").into_iter().collect();
+    [json!({"api": original.api, "betas": original.betas, "fields": fields}), system, tools]
 }

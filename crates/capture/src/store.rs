@@ -18,7 +18,7 @@ use turnhouse_protocol::extension::ProviderRequest;
 
 use crate::{
     digest::{self, Digested},
-    piece::{Hash, settings},
+    piece::{Hash, original_head, settings},
 };
 
 const TABLES: &str = "
@@ -48,43 +48,60 @@ pub fn save(
     let today = || format!("{OF_A_DAY}{}", Offset::UTC.to_datetime(Timestamp::now()).date());
     let path = file(home, &session_id.map_or_else(today, Into::into));
     files::create_folder(&home.capture())?;
-    let text = |at: usize| match at {
-        0 => serde_json::to_string(&settings(request)),
-        1 => serde_json::to_string(&request.system_prompt),
-        2 => serde_json::to_string(tools),
-        _ => serde_json::to_string(&request.messages[at - FIXED]),
-    };
+    let (own, of_original) = hashes.split_at(FIXED + request.messages.len());
     let write = || {
         let mut connection = Connection::open(&path)?;
         connection.busy_timeout(PATIENCE)?;
         let copy = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         copy.execute_batch(TABLES)?;
-        let has = |sql, key: &Hash| copy.prepare_cached(sql)?.exists([key]);
-        let add_piece = |at: usize| {
-            if !has("SELECT 1 FROM pieces WHERE hash = ?", &hashes[at])? {
-                let json =
-                    text(at).map_err(|it| rusqlite::Error::ToSqlConversionFailure(it.into()))?;
-                copy.execute("INSERT INTO pieces VALUES (?, ?)", params![hashes[at], json])?;
-            }
-            Ok::<_, rusqlite::Error>(())
-        };
-        (0..FIXED).try_for_each(add_piece)?;
-        let links = links(&hashes[FIXED..]);
-        for (at, pair) in links.windows(2).enumerate().rev() {
-            if has("SELECT 1 FROM links WHERE id = ?", &pair[1])? {
-                break;
-            }
-            add_piece(FIXED + at)?;
-            copy.execute(
-                "INSERT INTO links VALUES (?, ?, ?)",
-                [pair[1], pair[0], hashes[FIXED + at]],
-            )?;
+        add(&copy, call_id, own, &|at| match at {
+            0 => serde_json::to_string(&settings(request)),
+            1 => serde_json::to_string(&request.system_prompt),
+            2 => serde_json::to_string(tools),
+            _ => serde_json::to_string(&request.messages[at - FIXED]),
+        })?;
+        if let Some(original) = &request.original {
+            let head = original_head(original);
+            add(&copy, &original_id(call_id), of_original, &|at| {
+                serde_json::to_string(head.get(at).unwrap_or_else(|| &original.history[at - FIXED]))
+            })?;
         }
-        let row = params![call_id, hashes[0], hashes[1], hashes[2], links.last()];
-        copy.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", row)?;
         copy.commit()
     };
     write().map_err(io::Error::other)
+}
+
+/// Adds one list of pieces. `text` gives the JSON of the piece at an index, if that is new.
+fn add(
+    copy: &Connection,
+    id: &str,
+    hashes: &[Hash],
+    text: &dyn Fn(usize) -> serde_json::Result<String>,
+) -> rusqlite::Result<()> {
+    let has = |sql, key: &Hash| copy.prepare_cached(sql)?.exists([key]);
+    let add_piece = |at: usize| {
+        if !has("SELECT 1 FROM pieces WHERE hash = ?", &hashes[at])? {
+            let json = text(at).map_err(|it| rusqlite::Error::ToSqlConversionFailure(it.into()))?;
+            copy.execute("INSERT INTO pieces VALUES (?, ?)", params![hashes[at], json])?;
+        }
+        Ok::<_, rusqlite::Error>(())
+    };
+    (0..FIXED).try_for_each(add_piece)?;
+    let links = links(&hashes[FIXED..]);
+    for (at, pair) in links.windows(2).enumerate().rev() {
+        if has("SELECT 1 FROM links WHERE id = ?", &pair[1])? {
+            break;
+        }
+        add_piece(FIXED + at)?;
+        copy.execute("INSERT INTO links VALUES (?, ?, ?)", [pair[1], pair[0], hashes[FIXED + at]])?;
+    }
+    let row = params![id, hashes[0], hashes[1], hashes[2], links.last()];
+    copy.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", row).map(drop)
+}
+
+/// An original is a list of its own, so that it too shares its beginning with the one before.
+fn original_id(call_id: &str) -> String {
+    format!("{call_id}/original")
 }
 
 /// None if the request was not captured, or its copy has been deleted.
@@ -92,11 +109,18 @@ pub fn load(home: &Home, session_id: Option<&str>, call_id: &str) -> io::Result<
     let paths = session_id.map_or_else(|| days(home).collect(), |id| vec![file(home, id)]);
     for path in paths.iter().filter(|path| path.exists()) {
         let copy = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
-        if let Some(texts) = copy.and_then(|it| texts_of(&it, call_id)).map_err(io::Error::other)? {
-            let hashes = Vec::from_iter(texts.iter().map(|text| Hash::from(Sha256::digest(text))));
-            let digest = digest::finish(digest::read_key(home)?, &hashes);
-            return Ok(Some(Captured { request: joined(&texts)?, digest }));
+        let copy = copy.map_err(io::Error::other)?;
+        let texts = |id| texts_of(&copy, id).map_err(io::Error::other);
+        let Some(own) = texts(call_id)? else { continue };
+        let original = texts(&original_id(call_id))?;
+        let all = own.iter().chain(original.iter().flatten());
+        let hashes = Vec::from_iter(all.map(|text| Hash::from(Sha256::digest(text))));
+        let digest = digest::finish(digest::read_key(home)?, &hashes);
+        let mut request = joined(&own)?;
+        if let Some(texts) = original {
+            request.insert("original".into(), joined_original(&texts)?);
         }
+        return Ok(Some(Captured { request, digest }));
     }
     Ok(None)
 }
@@ -150,6 +174,18 @@ fn joined(texts: &[String]) -> serde_json::Result<Map<String, Value>> {
     request.insert("tools".into(), parse(&texts[2])?);
     request.insert("messages".into(), texts[FIXED..].iter().map(parse).collect::<Result<_, _>>()?);
     Ok(request)
+}
+
+fn joined_original(texts: &[String]) -> serde_json::Result<Value> {
+    let mut original: Map<_, _> = serde_json::from_str(&texts[0])?;
+    if let Some(Value::Object(fields)) = original.get_mut("fields") {
+        for text in &texts[1..FIXED] {
+            fields.extend(serde_json::from_str::<Map<_, _>>(text)?);
+        }
+    }
+    let history = texts[FIXED..].iter().map(|text| serde_json::from_str::<Value>(text));
+    original.insert("history".into(), history.collect::<Result<_, _>>()?);
+    Ok(original.into())
 }
 
 fn file(home: &Home, owner: &str) -> PathBuf {

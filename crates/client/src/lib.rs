@@ -15,6 +15,7 @@
 
 #[doc(hidden)]
 pub mod display;
+mod multiplexed;
 
 use std::{
     io,
@@ -27,13 +28,19 @@ use interprocess::local_socket::{
     tokio::{Stream, prelude::*},
 };
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 use turnhouse_home::{Home, Ownership};
 pub use turnhouse_protocol as protocol;
 use turnhouse_protocol::{
     Event, Method,
-    api::{MODEL_EVENT, ModelEvent, ModelStream, SESSION_EVENT, SessionSubscribe},
+    api::{
+        DAEMON_EVENT, DaemonEvent, DaemonSubscribe, MODEL_EVENT, ModelEvent, ModelStream,
+        SESSION_EVENT, SessionSubscribe,
+    },
 };
-use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer};
+use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer, Route};
+
+pub use self::multiplexed::ModelCall;
 
 /// Why a call or a subscription failed.
 #[derive(Debug, thiserror::Error)]
@@ -94,7 +101,7 @@ impl Client {
     /// Connects to the daemon on this socket, provided that it runs as the same user.
     pub async fn connect_to(socket: impl Into<PathBuf>) -> Result<Self, Error> {
         let socket = socket.into();
-        let (peer, _) = open(&socket).await?;
+        let (peer, _) = open(&socket, multiplexed::route).await?;
         Ok(Self { peer, socket })
     }
 
@@ -116,8 +123,23 @@ impl Client {
         self.open_subscription(params).await
     }
 
+    /// The sessions, turns and approvals of the whole daemon, as they begin and end.
+    pub async fn watch(&self) -> Result<Subscription<DaemonEvent>, Error> {
+        self.open_subscription(&DaemonSubscribe::default()).await
+    }
+
+    /// Another connection to the same daemon.
+    pub async fn reconnect(&self) -> Result<Self, Error> {
+        Self::connect_to(&self.socket).await
+    }
+
+    /// Whether the connection has ended.
+    pub fn is_closed(&self) -> bool {
+        self.peer.is_closed()
+    }
+
     async fn open_subscription<M: Method, E>(&self, params: &M) -> Result<Subscription<E>, Error> {
-        let (peer, inbox) = open(&self.socket).await?;
+        let (peer, inbox) = open(&self.socket, |_, _| Route::Inbox).await?;
         peer.call::<u64>(M::NAME, params).await?;
         Ok(Subscription { inbox, _connection: peer, _events: PhantomData })
     }
@@ -133,27 +155,31 @@ pub struct Subscription<E = Event> {
 impl<E: DeserializeOwned> Subscription<E> {
     /// Waits for the next event. Cancel safe: dropping the future loses none.
     pub async fn next(&mut self) -> Result<E, Error> {
-        #[derive(Deserialize)]
-        struct Notice<E> {
-            result: Option<E>,
-            #[serde(default)]
-            error: String,
-        }
-
         while let Some(incoming) = self.inbox.recv().await {
             if let Incoming::Notification { method, params } = incoming
-                && [SESSION_EVENT, MODEL_EVENT].contains(&method.as_str())
+                && [SESSION_EVENT, MODEL_EVENT, DAEMON_EVENT].contains(&method.as_str())
             {
-                let notice: Notice<E> = serde_json::from_str(params.get())?;
-                return notice.result.ok_or(Error::Unsubscribed(notice.error));
+                return read_event(&params);
             }
         }
         Err(Error::Disconnected)
     }
 }
 
+fn read_event<E: DeserializeOwned>(params: &RawValue) -> Result<E, Error> {
+    #[derive(Deserialize)]
+    struct Notice<E> {
+        result: Option<E>,
+        #[serde(default)]
+        error: String,
+    }
+
+    let notice: Notice<E> = serde_json::from_str(params.get())?;
+    notice.result.ok_or(Error::Unsubscribed(notice.error))
+}
+
 /// Opens a connection, once the kernel has confirmed who is at the other end.
-async fn open(socket: &Path) -> Result<(Peer, Inbox), Error> {
+async fn open(socket: &Path, route: fn(&str, &RawValue) -> Route) -> Result<(Peer, Inbox), Error> {
     let connect = async {
         let stream = Stream::connect(socket.to_fs_name::<GenericFilePath>()?).await?;
         // Prompts and keys must not go to another user who got to the path first.
@@ -168,6 +194,6 @@ async fn open(socket: &Path) -> Result<(Peer, Inbox), Error> {
     let stream =
         connect.await.map_err(|source| Error::Connect { socket: socket.into(), source })?;
     let (reader, writer) = tokio::io::split(stream);
-    let options = Options { close_on_complaint: true, ..Options::new(Framing::Lines) };
+    let options = Options { close_on_complaint: true, route, ..Options::new(Framing::Lines) };
     Ok(Peer::start(reader, writer, options))
 }

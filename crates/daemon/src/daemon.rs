@@ -181,6 +181,7 @@ impl Daemon {
         self.engine.set_capture(config.audit.capture);
         self.undo.set_limits(config.undo);
         services.agents.set_limits(config.agents);
+        services.library.set_aliases(config.aliases.clone());
         services.script_limits.store(config.code.into());
         services.max_offered_tokens.store(config.tools.max_offered_tokens, Ordering::Relaxed);
         self.config.store(config.clone());

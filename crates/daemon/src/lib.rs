@@ -28,6 +28,6 @@ pub use config::{
     node_config, read_config, rewrite_config, subtable,
 };
 pub use daemon::Options;
-pub use lifecycle::{DaemonError, Stopped, run};
+pub use lifecycle::{DaemonError, Stopped, allow_many_open_files, run};
 pub use records::{Records, RecordsError};
 pub use runtime::runtime;

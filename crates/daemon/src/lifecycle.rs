@@ -153,7 +153,7 @@ async fn recover(daemon: &Daemon) -> Option<Deletion> {
 }
 
 /// Connections, sidecars and open folders all take descriptors, and the usual soft limit is 1,024.
-fn allow_many_open_files() {
+pub fn allow_many_open_files() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = Some(maximum.unwrap_or(u64::MAX).min(OPEN_FILES));
     if current.is_some() && current < wanted {

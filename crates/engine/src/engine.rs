@@ -9,30 +9,29 @@ use std::{
 use arc_swap::ArcSwap;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use turnhouse_gate::{Gate, Refusal, audit::Intent};
+use turnhouse_gate::Gate;
 use turnhouse_home::{Durability, Home};
-use turnhouse_host::{Answer, Host, HostError, Scope, ShownTools};
+use turnhouse_host::{Delta, Host, HostError};
 use turnhouse_protocol::{
-    EventKind, Message, TurnStatus,
-    api::{ModelEnding, ModelStream, Period},
-    extension::{ErrorData, ErrorKind},
+    Message, TurnStatus,
+    api::{ModelEnding, ModelStream},
 };
 use turnhouse_telemetry::{Parent, Span};
 use turnhouse_workspace::session::ShellSessions;
 
 use crate::{
     budget::TurnBudget,
-    context::{Context, Exclusion, Rejections, adapt, request},
+    context::{Context, Rejections},
     dispatch::{DispatchParts, Dispatcher, Health, ToolConfig},
     documents,
     halt::Halt,
     history::History,
     journal::Journal,
     ledger::{Closing, Ledger},
-    model::{GatedProviders, ModelCaller, Outgoing, Providers, Witness},
-    requester::Requester,
+    lone::{self, LoneCall, LoneRequest},
+    model::{GatedProviders, ModelCaller, Providers, Witness},
     running::{RunningTurn, Surroundings},
-    spec::{Model, TurnSpec},
+    spec::TurnSpec,
     stop::Stop,
     tool::ToolSource,
     turn::{Task, TurnLoop},
@@ -161,32 +160,23 @@ impl Engine {
     /// and must not wait. Dropping the future cancels the call.
     pub async fn stream(
         &self,
-        model: &Model,
-        (asked, requester): (ModelStream, Requester),
-        budget: &TurnBudget,
-        show: impl Fn(EventKind) + Clone + Send + 'static,
+        call: &LoneCall,
+        asked: ModelStream,
+        show: impl Fn(Delta) + Clone + Send + 'static,
     ) -> ModelEnding {
-        let mut ending = ModelEnding::default();
-        let answered =
-            self.interrupt.run_until_cancelled(self.call(model, (asked, requester), budget, show));
-        let answered = answered.await.unwrap_or(Err(HostError::Stopping));
+        let made = async {
+            let request = Box::pin(LoneRequest::read(asked, &call.budget, &self.scratch)).await;
+            call.make(&self.providers, request, show).await
+        };
+        let ending = self.interrupt.run_until_cancelled(Box::pin(made)).await;
         // The call has happened either way. The log keeps its outcome until that can be written.
         let _ = self.providers.gate.flush(Durability::Written).await;
-        let error = match answered {
-            Ok(Answer { reply, cost, discarded }) => {
-                ending.content = reply.content;
-                ending.stop_reason = reply.stop_reason;
-                ending.usage = reply.usage;
-                ending.cost = cost.as_ref().map(|cost| cost.amount);
-                ending.currency = cost.and_then(|cost| cost.currency);
-                ending.notices = reply.notices;
-                discarded
-            }
-            Err(error) => Some(error),
-        };
-        ending.reported = error.as_ref().and_then(reported);
-        ending.error = error.map(Into::into);
-        ending
+        ending.unwrap_or_else(|| lone::ending(Err(HostError::Stopping)))
+    }
+
+    /// An estimate, which is the one that budgets go by.
+    pub async fn count_tokens(&self, asked: ModelStream, budget: &TurnBudget) -> u64 {
+        LoneRequest::read(asked, budget, &self.scratch).await.input_tokens()
     }
 
     async fn open(
@@ -222,60 +212,4 @@ impl Engine {
             dispatcher: Dispatcher::new(services),
         }
     }
-
-    /// The reply has the notices on what was taken out of the request.
-    async fn call(
-        &self,
-        model: &Model,
-        (asked, requester): (ModelStream, Requester),
-        budget: &TurnBudget,
-        show: impl Fn(EventKind) + Clone + Send + 'static,
-    ) -> Result<Answer, HostError> {
-        let sampling = asked.sampling.unwrap_or_default();
-        let mut whole = request::new(&asked.system, sampling, asked.effort, asked.output_schema);
-        let mut notices = Vec::new();
-        let scope = Scope::of_client(asked.env.as_ref(), None);
-        for mut message in asked.messages {
-            let read =
-                documents::read(&mut message.content, budget.max_request_bytes, &self.scratch);
-            notices.extend(read.await);
-            whole.messages.push(message.into());
-        }
-        let Requester { client, key, trace } = &requester;
-        let intent = || Intent::new(&model.id, client.clone()).with_key(key.clone());
-        loop {
-            let route = &self.providers.route(model, key.as_deref(), intent, scope).await?;
-            let mut request = Box::new(whole.clone());
-            let wants_tools = !asked.tools.is_empty();
-            let losses = adapt::fit(
-                &mut request.messages,
-                &model.id,
-                route,
-                &Exclusion::default(),
-                wants_tools,
-            );
-            let tools = &ShownTools::new(if route.takes_tools() { &asked.tools } else { &[] });
-            let show = show.clone();
-            let show = Box::new(move |delta| show(request::live_event(delta)));
-            let outgoing = Outgoing { model, route, request, tools, losses: losses.kinds, show };
-            let sent = self.providers.send(outgoing, intent(), budget.stream, scope, trace);
-            if let Some(mut answer) = sent.await? {
-                answer.reply.notices = [notices, losses.notices, answer.reply.notices].concat();
-                return Ok(answer);
-            }
-        }
-    }
-}
-
-/// For a caller that would try again. To it, a rate of the gate's is like a provider's.
-fn reported(error: &HostError) -> Option<ErrorData> {
-    let HostError::Refused(Refusal::OverBudget(over)) = error else {
-        return error.reported().cloned();
-    };
-    let mut data = ErrorData::default();
-    data.retry_after_ms = over.wait.map(|seconds| seconds * 1000);
-    if over.per == Period::Minute && over.wait.is_some() {
-        data.kind = ErrorKind::RateLimited;
-    }
-    Some(data)
 }

@@ -10,7 +10,7 @@ use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 use crate::{
     audit::{
         log::{Log, ReservedRecord},
-        record::{Intent, IntentOutcome, OutcomeKind, Record},
+        record::{Intent, IntentOutcome, Loss, OutcomeKind, Record},
     },
     budget::{Charge, Reservation},
     trust::{access::Sandbox, file::Grant},
@@ -150,6 +150,12 @@ impl CallPermit {
         let is_plain = id.len() <= 128
             && id.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.:=".contains(&it));
         self.request_id = is_plain.then_some(id);
+    }
+
+    /// Notes the fields that the provider could not honour. The outcome has them, since they were
+    /// not known in time for the intent.
+    pub fn saw_losses(&mut self, fields: &[String]) {
+        Loss::add_fields(&mut self.call.losses, fields);
     }
 
     /// Records that the provider replied.

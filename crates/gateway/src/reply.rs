@@ -1,206 +1,255 @@
-//! From the events of `model.stream` to a chat completion, whole or in chunks.
+//! From the events of `model.stream` to a response, whole or streamed.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, io::Write, time::Duration};
 
 use axum::{
     Json,
-    response::{
-        IntoResponse, Response,
-        sse::{Event, KeepAlive, Sse},
+    body::{Body, Bytes},
+    http::{
+        HeaderValue,
+        header::{CACHE_CONTROL, CONTENT_TYPE},
     },
+    response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
-use turnhouse_client::Subscription;
+use futures_util::{FutureExt, StreamExt, stream};
+use serde_json::Value;
+use tokio::time::timeout;
+use turnhouse_client::ModelCall;
 use turnhouse_protocol::{
-    Block, BlockKind, Usage,
+    BlockKind,
     api::{ModelEnding, ModelEvent},
-    extension::StopReason,
+    extension::ErrorKind,
 };
 
-use crate::{ApiError, ChatRequest};
+use crate::{
+    api::{Api, Finish, Piece, Relay},
+    error::ApiError,
+    reasoning::Memo,
+    request::Wishes,
+};
 
-type Events = Subscription<ModelEvent>;
+/// A stream that is silent for this long gets a comment, so that no proxy takes it for dead.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// Events that are waiting go in one write, up to this many.
+const MAX_BATCH: usize = 256;
 
 /// One reply on its way to a client.
-pub(crate) struct Completion {
-    /// What every chunk repeats.
-    head: Value,
-    wants_usage: bool,
-    /// The text and the thinking that have been streamed so far.
-    text: String,
-    thinking: String,
+pub(crate) struct Reply<A> {
+    writer: A,
+    wishes: Wishes,
+    call: ModelCall,
+    memo: Memo,
+    call_id: Option<String>,
+    source: Source,
+    /// The API's events that have not been sent yet.
+    events: Vec<Value>,
+    /// Present once the call has ended well.
+    ending: Option<Box<ModelEnding>>,
 }
 
-impl Completion {
-    pub(crate) fn new(chat: &ChatRequest) -> Self {
-        let head = json!({
-            "id": format!("chatcmpl-{}", uuid::Uuid::now_v7().simple()),
-            "object": if chat.is_streamed() { "chat.completion.chunk" } else { "chat.completion" },
-            "created": jiff::Timestamp::now().as_second(),
-            "model": chat.model,
-        });
-        Self { head, wants_usage: chat.wants_usage(), text: String::new(), thinking: String::new() }
+enum Source {
+    Unknown,
+    /// With the text and the thinking that have been written so far.
+    Translated {
+        text: String,
+        thinking: String,
+    },
+    /// With the server's last event, once that has come.
+    Relayed {
+        last: Option<Value>,
+    },
+}
+
+impl<A: Api> Reply<A> {
+    pub(crate) fn new(writer: A, wishes: Wishes, call: ModelCall, memo: Memo) -> Box<Self> {
+        let (call_id, source, events, ending) = (None, Source::Unknown, Vec::new(), None);
+        Box::new(Self { writer, wishes, call, memo, call_id, source, events, ending })
     }
 
-    /// Waits for the call to end, and responds with one JSON object.
-    pub(crate) async fn whole(self, mut events: Events) -> Result<Response, ApiError> {
-        let ending = loop {
-            if let ModelEvent::Finished(ending) = next(&mut events).await? {
-                break ending;
-            }
-        };
-        let mut message = self.unsent(&ending);
-        message["role"] = "assistant".into();
-        if message["content"].is_null() {
-            message["content"] =
-                if message.get("tool_calls").is_some() { Value::Null } else { "".into() };
-        }
-        let mut body = self.with_choice("message", message, Some(&ending));
-        body["usage"] = ending.usage.map(usage).into();
-        Ok(Json(body).into_response())
-    }
-
-    /// Responds with server-sent events. The HTTP head waits for the first event, so that a call
-    /// which fails at once has the status that says why.
-    pub(crate) async fn stream(mut self, mut events: Events) -> Result<Response, ApiError> {
-        let first = next(&mut events).await?;
-        let opening = self.with_choice("delta", json!({"role": "assistant", "content": ""}), None);
-        let (first, is_over) = self.chunks(first);
-        let later =
-            stream::unfold((self, events, is_over), |(mut this, mut events, is_over)| async move {
-                if is_over {
-                    return None;
-                }
-                let (chunks, is_over) = match next(&mut events).await {
-                    Ok(event) => this.chunks(event),
-                    Err(error) => (vec![error.body()], true),
-                };
-                Some((stream::iter(chunks), (this, events, is_over)))
-            });
-        let chunks = stream::iter([opening]).chain(stream::iter(first)).chain(later.flatten());
-        let data = chunks.map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()]));
-        let events = data.map(|data| Ok::<_, Infallible>(Event::default().data(data)));
-        Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
-    }
-
-    /// The chunks for one event, and whether they are the last.
-    fn chunks(&mut self, event: ModelEvent) -> (Vec<Value>, bool) {
-        let delta = match event {
-            ModelEvent::TextDelta { text, .. } => {
-                self.text += &text;
-                json!({"content": text})
-            }
-            ModelEvent::ThinkingDelta { text, .. } => {
-                self.thinking += &text;
-                json!({"reasoning_content": text})
-            }
-            ModelEvent::Finished(ending) => return (self.last_chunks(&ending), true),
-            _ => return (Vec::new(), false),
-        };
-        (vec![self.with_choice("delta", delta, None)], false)
-    }
-
-    fn last_chunks(&self, ending: &ModelEnding) -> Vec<Value> {
-        let mut rest = self.unsent(ending);
-        if let Some(Value::Array(calls)) = rest.get_mut("tool_calls") {
-            for (index, call) in calls.iter_mut().enumerate() {
-                call["index"] = index.into();
-            }
-        }
-        let mut chunks = Vec::new();
-        if rest != json!({}) {
-            chunks.push(self.with_choice("delta", rest, None));
-        }
-        chunks.push(self.with_choice("delta", json!({}), Some(ending)));
-        if self.wants_usage
-            && let Some(counts) = ending.usage
+    /// The HTTP head waits for the first event, so that a call which fails at once has the status
+    /// that says why.
+    pub(crate) async fn respond(mut self: Box<Self>) -> Response {
+        let mut outcome = Ok(());
+        while outcome.is_ok()
+            && self.ending.is_none()
+            && (self.events.is_empty() || !self.wishes.is_streamed)
         {
-            let mut chunk = self.head.clone();
-            chunk["choices"] = json!([]);
-            chunk["usage"] = usage(counts);
-            chunks.push(chunk);
+            outcome = self.advance().await;
         }
-        chunks
+        let ending = self.ending.as_deref();
+        let headers = [
+            ("x-turnhouse-call-id", self.call_id.take()),
+            ("x-turnhouse-losses", ending.map(|ending| ending.losses.join(", "))),
+            ("x-turnhouse-notices", ending.map(|ending| ending.notices.join("; "))),
+        ];
+        let mut response = match outcome {
+            Err(error) => error.respond(A::DIALECT),
+            Ok(()) if self.wishes.is_streamed => self.into_stream(),
+            Ok(()) => Json(A::fold(self.events)).into_response(),
+        };
+        for (name, text) in headers {
+            let text = text.unwrap_or_default();
+            let plain = text.chars().filter(|it| (' '..='~').contains(it)).take(1024);
+            if let (false, Ok(value)) =
+                (text.is_empty(), HeaderValue::try_from(String::from_iter(plain)))
+            {
+                response.headers_mut().insert(name, value);
+            }
+        }
+        response
+    }
+
+    fn into_stream(self: Box<Self>) -> Response {
+        let chunks = stream::unfold(Some(self), async |this| {
+            let mut this = this?;
+            let (chunk, is_last) = this.next_chunk().await;
+            Some((chunk, (!is_last).then_some(this)))
+        });
+        let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")];
+        (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
+    }
+
+    /// All the events that have come, or else the next, and whether they end the stream.
+    async fn next_chunk(&mut self) -> (Bytes, bool) {
+        let mut is_over = self.ending.is_some();
+        while !is_over && self.events.len() < MAX_BATCH {
+            let advanced = if self.events.is_empty() {
+                timeout(KEEP_ALIVE, self.advance()).await.ok()
+            } else {
+                self.advance().now_or_never()
+            };
+            match advanced {
+                Some(Ok(())) => is_over = self.ending.is_some(),
+                Some(Err(error)) => {
+                    self.events.push(self.writer.fail(&error));
+                    is_over = true;
+                }
+                None if self.events.is_empty() => return (":\n\n".into(), false),
+                None => break,
+            }
+        }
+        // Writing to a vector cannot fail.
+        let mut chunk = Vec::new();
+        for event in std::mem::take(&mut self.events) {
+            let name = event["type"].as_str().filter(|it| !it.contains(char::is_control));
+            if let (None, Some(name)) = (A::DONE, name) {
+                let _ = writeln!(chunk, "event: {name}");
+            }
+            chunk.extend(b"data: ");
+            let _ = serde_json::to_writer(&mut chunk, &event);
+            chunk.extend(b"\n\n");
+        }
+        if let (true, Some(done)) = (is_over, A::DONE) {
+            let _ = write!(chunk, "data: {done}\n\n");
+        }
+        (chunk.into(), is_over)
+    }
+
+    /// Takes in the call's next event. Cancel safe.
+    async fn advance(&mut self) -> Result<(), ApiError> {
+        let is_streamed = self.wishes.is_streamed;
+        match self.call.next().await? {
+            ModelEvent::Started { call_id, .. } => self.call_id = Some(call_id),
+            ModelEvent::Raw { data, .. } => self.relay(&data),
+            ModelEvent::TextDelta { text, .. } if is_streamed => self.write(Piece::Text(&text)),
+            ModelEvent::ThinkingDelta { text, .. } if is_streamed => {
+                self.write(Piece::Thinking(&text));
+            }
+            ModelEvent::Finished(ending) => self.finish(ending)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn relay(&mut self, data: &str) {
+        if let Source::Unknown = self.source {
+            self.source = Source::Relayed { last: None };
+        }
+        let Source::Relayed { last } = &mut self.source else { return };
+        let Ok(mut event @ Value::Object(_)) = serde_json::from_str(data) else { return };
+        match self.writer.relay(&mut event, &self.wishes.model) {
+            Relay::Now => self.events.push(event),
+            Relay::Last => *last = Some(event),
+            Relay::Never => {}
+        }
+    }
+
+    fn open_translation(&mut self) {
+        if let Source::Unknown = self.source {
+            let call_id = self.call_id.as_deref().unwrap_or_default();
+            self.events.extend(self.writer.open(&self.wishes.model, call_id));
+            self.source = Source::Translated { text: String::new(), thinking: String::new() };
+        }
+    }
+
+    fn write(&mut self, piece: Piece<'_>) {
+        self.open_translation();
+        match (&mut self.source, &piece) {
+            (Source::Translated { text: written, .. }, Piece::Text(more))
+            | (Source::Translated { thinking: written, .. }, Piece::Thinking(more)) => {
+                *written += more;
+            }
+            _ => {}
+        }
+        self.events.extend(self.writer.write(piece));
+    }
+
+    /// A model's refusal to answer is no error here, since each API has a way to end a reply so.
+    fn finish(&mut self, ending: Box<ModelEnding>) -> Result<(), ApiError> {
+        let is_whole = matches!(self.source, Source::Relayed { last: Some(_) });
+        if let Some(error) = &ending.error
+            && Finish::of(&ending) != Finish::Refusal
+            && !is_whole
+        {
+            let reported = ending.reported.clone().unwrap_or_default();
+            let own =
+                self.wishes.untranslatable.take_if(|_| reported.kind == ErrorKind::Untranslatable);
+            return Err(own.unwrap_or_else(|| ApiError::Call(error.clone(), reported.into())));
+        }
+        self.memo.keep(&ending.content);
+        if let Source::Relayed { last } = &mut self.source {
+            self.events.extend(last.take());
+        } else {
+            self.write_the_rest(&ending);
+            self.events.extend(self.writer.close(&ending));
+        }
+        self.ending = Some(ending);
+        Ok(())
     }
 
     /// What has not been streamed: the calls, and all that a model which cannot stream says.
-    fn unsent(&self, ending: &ModelEnding) -> Value {
-        let mut text = String::new();
-        let mut thinking = String::new();
-        let mut calls = Vec::new();
+    fn write_the_rest(&mut self, ending: &ModelEnding) {
+        self.open_translation();
+        let Source::Translated { text, thinking } = &self.source else { return };
+        let [mut text, mut thinking] = [text.clone(), thinking.clone()];
         for block in &ending.content {
             match &block.kind {
-                BlockKind::Text { text: more, .. } => text += more,
-                BlockKind::Thinking { thinking: more, .. } => thinking += more,
-                BlockKind::ToolUse(call) => {
-                    // Malformed input stays malformed, as from OpenAI, so the client does not run it.
-                    let arguments = if call.input_fault.is_some() {
-                        "{".into()
-                    } else {
-                        json!(call.input).to_string()
-                    };
-                    let function = json!({"name": call.name, "arguments": arguments});
-                    calls.push(json!({"id": call.id, "type": "function", "function": function}));
+                BlockKind::Text { text: whole, .. } => match unwritten(whole, &mut text) {
+                    "" => {}
+                    rest => self.write(Piece::Text(rest)),
+                },
+                BlockKind::Thinking { thinking: whole, .. } => {
+                    match unwritten(whole, &mut thinking) {
+                        "" => {}
+                        rest => self.write(Piece::Thinking(rest)),
+                    }
+                    self.write(Piece::Block(block));
                 }
-                _ => {}
+                _ => self.write(Piece::Block(block)),
             }
         }
-        let mut rest = json!({});
-        for (key, whole, streamed) in
-            [("content", text, &self.text), ("reasoning_content", thinking, &self.thinking)]
-        {
-            if let Some(unsent) = whole.strip_prefix(streamed).filter(|unsent| !unsent.is_empty()) {
-                rest[key] = unsent.into();
-            }
-        }
-        if !calls.is_empty() {
-            rest["tool_calls"] = calls.into();
-        }
-        rest
-    }
-
-    fn with_choice(&self, key: &str, message: Value, ending: Option<&ModelEnding>) -> Value {
-        let mut body = self.head.clone();
-        body["choices"] =
-            json!([{"index": 0, key: message, "finish_reason": ending.map(finish_reason)}]);
-        body
     }
 }
 
-/// The next event, or the error that the call ended with. A model's refusal to answer is not an
-/// error here: OpenAI's clients expect a reply whose `finish_reason` is `content_filter`.
-async fn next(events: &mut Events) -> Result<ModelEvent, ApiError> {
-    match events.next().await? {
-        ModelEvent::Finished(ref ending)
-            if let Some(error) = &ending.error
-                && stop_reason(ending) != StopReason::Refusal =>
-        {
-            Err(ApiError::Call(error.clone(), ending.reported.clone().unwrap_or_default().into()))
-        }
-        event => Ok(event),
+/// The end of a block that is not yet in `written`, from which the rest of the block is taken off.
+/// If the two differ, what was written stands.
+fn unwritten<'a>(block: &'a str, written: &mut String) -> &'a str {
+    if let Some(rest) = block.strip_prefix(written.as_str()) {
+        written.clear();
+        return rest;
     }
-}
-
-fn stop_reason(ending: &ModelEnding) -> StopReason {
-    StopReason::of(ending.stop_reason.as_deref())
-}
-
-fn finish_reason(ending: &ModelEnding) -> &'static str {
-    let is_call = |block: &Block| matches!(block.kind, BlockKind::ToolUse(_));
-    match stop_reason(ending) {
-        StopReason::Cut => "length",
-        StopReason::Refusal => "content_filter",
-        _ if ending.content.iter().any(is_call) => "tool_calls",
-        _ => "stop",
+    if written.starts_with(block) {
+        written.drain(..block.len());
     }
-}
-
-fn usage(usage: Usage) -> Value {
-    json!({
-        "prompt_tokens": usage.all_input_tokens(),
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.all_input_tokens().saturating_add(usage.output_tokens),
-        "prompt_tokens_details": {"cached_tokens": usage.cache_read_input_tokens},
-    })
+    ""
 }

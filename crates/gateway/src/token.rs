@@ -22,8 +22,14 @@ impl Token {
     }
 }
 
-/// The secret of `Authorization: Bearer SECRET`.
-pub(crate) fn presented(headers: &HeaderMap) -> Option<KeyToken> {
-    let (scheme, secret) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| KeyToken(secret.trim().to_owned()))
+/// The secrets of `x-api-key: SECRET` and `Authorization: Bearer SECRET`. Anthropic's clients send
+/// both if two variables are set, and only one may be meant for us.
+pub(crate) fn presented(headers: &HeaderMap) -> Vec<KeyToken> {
+    let header = |name: &str| headers.get(name)?.to_str().ok();
+    let bearer = header(AUTHORIZATION.as_str()).and_then(|value| {
+        let (scheme, secret) = value.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then_some(secret)
+    });
+    let secrets = bearer.into_iter().chain(header("x-api-key"));
+    secrets.map(|secret| KeyToken(secret.trim().to_owned())).collect()
 }

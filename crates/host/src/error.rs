@@ -35,6 +35,11 @@ pub enum HostError {
     NoPlugin { plugin: String, model: String },
     #[error("there is no model {0}; `turnhouse models` shows those that exist")]
     NoModel(String),
+    #[error(
+        "there is no model {0}: a model id is plugin:provider:model, or a name from [aliases] in \
+         config.toml; `turnhouse models` lists them"
+    )]
+    NoAlias(String),
     #[error("{id} {source}")]
     Destination { id: String, source: DestinationError },
     #[error("the extension {id} is invalid: {source}")]
@@ -56,6 +61,9 @@ pub enum HostError {
          grant, or set `optional = true` under [extensions.{id}] in config.toml"
     )]
     Unguarded { id: String, source: Arc<HostError> },
+    /// The caller's own words for what only its original request could carry.
+    #[error("{0}")]
+    Untranslatable(String),
     #[error("the daemon is stopping")]
     Stopping,
 }
@@ -95,9 +103,10 @@ impl HostError {
             Self::NoExtension(_)
             | Self::NoProvider { .. }
             | Self::NoPlugin { .. }
+            | Self::NoAlias(_)
             | Self::NoModel(_) => ErrorCode::ModelUnknown,
             Self::Manifest { .. } | Self::BackingOff(_) => ErrorCode::SidecarUnavailable,
-            Self::Destination { .. } => ErrorCode::ProviderError,
+            Self::Destination { .. } | Self::Untranslatable(_) => ErrorCode::ProviderError,
             Self::Blocked { .. } => ErrorCode::Blocked,
             Self::Unguarded { .. } => ErrorCode::GuardUnavailable,
             Self::Stopping => ErrorCode::Interrupted,

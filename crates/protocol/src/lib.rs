@@ -5,6 +5,7 @@
 
 pub mod api;
 mod changes;
+mod controls;
 mod cost;
 mod event;
 mod event_class;
@@ -16,6 +17,7 @@ pub mod schema;
 mod turn;
 
 pub use changes::{ChangeKind, FileChange, KeptFile, Rewind};
+pub use controls::{CacheMarks, Controls, Original, ResponseFormat, ToolChoice, WireApi};
 pub use cost::{Cost, Costs, Price, Source, Subtotal};
 pub use event::{
     ApprovalRequest, ChildEnding, ChildTurn, Compaction, Event, EventKind, NestedProgress, Phase,

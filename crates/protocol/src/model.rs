@@ -7,6 +7,9 @@ use serde_json::Value;
 const MAX_MODEL_ID_BYTES: usize = 512;
 
 /// `plugin:provider:model`, split at the first two colons.
+///
+/// It may also be an alias from the daemon's config, which has no plugin and no provider. `parse`
+/// takes only the full form, and [`or_alias`](Self::or_alias) either.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
@@ -18,13 +21,29 @@ pub struct ModelId {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "a model id is plugin:provider:model, such as script:mock:default; \
-     `turnhouse models` lists them"
+    "a model id is plugin:provider:model, such as script:mock:default, or a name from \
+     [aliases] in config.toml; `turnhouse models` lists them"
 )]
 #[non_exhaustive]
 pub struct InvalidModelId;
 
 impl ModelId {
+    pub fn or_alias(name: &str) -> Result<Self, InvalidModelId> {
+        let is_alias = name.len() <= MAX_MODEL_ID_BYTES
+            && name.split(':').count() <= 2
+            && !name.split(':').any(str::is_empty)
+            && !name.contains(|it: char| it.is_control() || it.is_whitespace());
+        if !is_alias {
+            return name.parse();
+        }
+        Ok(Self { plugin: String::new(), provider: String::new(), model: name.to_owned() })
+    }
+
+    /// Its name, if it is an alias.
+    pub fn alias(&self) -> Option<&str> {
+        self.plugin.is_empty().then_some(&self.model)
+    }
+
     pub fn plugin(&self) -> &str {
         &self.plugin
     }
@@ -55,7 +74,7 @@ impl TryFrom<String> for ModelId {
     type Error = InvalidModelId;
 
     fn try_from(id: String) -> Result<Self, InvalidModelId> {
-        id.parse()
+        Self::or_alias(&id)
     }
 }
 
@@ -67,7 +86,10 @@ impl From<ModelId> for String {
 
 impl fmt::Display for ModelId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.plugin, self.provider, self.model)
+        match self.alias() {
+            Some(name) => f.write_str(name),
+            None => write!(f, "{}:{}:{}", self.plugin, self.provider, self.model),
+        }
     }
 }
 

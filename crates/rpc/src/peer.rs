@@ -44,6 +44,8 @@ pub enum Route {
     Inbox,
     /// To the listener of the request of ours with this id.
     Request(u64),
+    /// To the listener of the subscription with this id.
+    Subscription(u64),
     /// To the listener of every open request.
     Every,
 }
@@ -119,12 +121,16 @@ struct Shared {
 struct Calls {
     /// The open calls by id, or why the connection ended.
     open: Mutex<Result<HashMap<u64, OpenCall>, Closed>>,
+    /// The listeners of subscriptions, by the ids that the other side gave those.
+    subscriptions: Mutex<HashMap<u64, Listener>>,
     closed: CancellationToken,
 }
 
 struct OpenCall {
     response: oneshot::Sender<Result<Box<RawValue>, RemoteError>>,
     listener: Option<Listener>,
+    /// Its result is a subscription's id, and its listener goes on as that of the subscription.
+    subscribes: bool,
 }
 
 impl Peer {
@@ -135,8 +141,11 @@ impl Peer {
         options: Options,
     ) -> (Self, Inbox) {
         let closed = CancellationToken::new();
-        let calls =
-            Arc::new(Calls { open: Mutex::new(Ok(HashMap::new())), closed: closed.clone() });
+        let calls = Arc::new(Calls {
+            open: Mutex::new(Ok(HashMap::new())),
+            subscriptions: Mutex::default(),
+            closed: closed.clone(),
+        });
         let (outbox, write) = Outbox::new(writer, options.framing);
         let (incoming, inbox) = mpsc::channel(8);
         let peer = Self(Arc::new(Shared {
@@ -173,9 +182,35 @@ impl Peer {
         params: &(impl Serialize + ?Sized),
         listener: Option<Listener>,
     ) -> Result<Pending, CallError> {
+        self.open((id, method, params), listener, false).await
+    }
+
+    /// Calls a method that gives a subscription's id. `listener` misses none of its notifications,
+    /// and is dropped by [`unsubscribe`](Self::unsubscribe) or when the connection ends.
+    pub async fn subscribe(
+        &self,
+        method: &str,
+        params: &RawValue,
+        listener: Listener,
+    ) -> Result<u64, CallError> {
+        let mut pending = self.open((self.new_id(), method, params), Some(listener), true).await?;
+        Ok(serde_json::from_str(pending.response().await?.get())?)
+    }
+
+    /// Stops listening. Telling the other side is up to the caller.
+    pub fn unsubscribe(&self, subscription: u64) {
+        self.0.calls.subscriptions.lock().remove(&subscription);
+    }
+
+    async fn open(
+        &self,
+        (id, method, params): (u64, &str, &(impl Serialize + ?Sized)),
+        listener: Option<Listener>,
+        subscribes: bool,
+    ) -> Result<Pending, CallError> {
         let (sender, response) = oneshot::channel();
         if let Ok(open) = &mut *self.0.calls.open.lock() {
-            open.insert(id, OpenCall { response: sender, listener });
+            open.insert(id, OpenCall { response: sender, listener, subscribes });
         }
         let pending = Pending { id, response, calls: self.0.calls.clone() };
         self.send(Outgoing::Request { id, method, params }).await?;
@@ -264,6 +299,12 @@ impl Calls {
         Ok(match message::parse(frame) {
             Parsed::Response { id, outcome } => {
                 if let Some(call) = self.forget(id) {
+                    if let (true, Some(listener), Ok(result)) =
+                        (call.subscribes, call.listener, &outcome)
+                        && let Ok(subscription) = result.get().parse()
+                    {
+                        self.subscriptions.lock().insert(subscription, listener);
+                    }
                     let _ = call.response.send(outcome.map(ToOwned::to_owned));
                 }
                 None
@@ -276,6 +317,11 @@ impl Calls {
                 };
                 match (options.route)(&method, params) {
                     Route::Request(id) => self.with_call(id, tell),
+                    Route::Subscription(id) => {
+                        if let Some(listener) = self.subscriptions.lock().get_mut(&id) {
+                            listener(&method, params);
+                        }
+                    }
                     Route::Every => {
                         if let Ok(open) = &mut *self.open.lock() {
                             open.values_mut().for_each(tell);
@@ -317,6 +363,7 @@ impl Calls {
             *open = Err(reason);
         }
         self.closed.cancel();
+        self.subscriptions.lock().clear();
     }
 
     async fn closed(&self) -> Closed {

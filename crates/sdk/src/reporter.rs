@@ -26,6 +26,11 @@ impl Stream {
         self.send(|id| StreamEvent::thinking(id, delta)).await;
     }
 
+    /// Relays one of the server's own events, as JSON, for a request whose `original` was sent.
+    pub async fn raw(&self, event: &str) {
+        self.send(|id| StreamEvent::raw(id, event)).await;
+    }
+
     /// Shows how far a task before the reply has come, such as a download, in bytes.
     pub async fn progress(&self, task: &str, done: u64, total: u64) {
         self.send(|id| StreamEvent::progress(id, task, done, total)).await;

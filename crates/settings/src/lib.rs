@@ -4,6 +4,8 @@
 //! has said how a turn overrides it, and how a child agent narrows it. The same holds for
 //! the fields of [`Sampling`] and [`Limits`], whose methods are beside them.
 
+mod aliases;
+
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
@@ -16,6 +18,8 @@ use turnhouse_protocol::{
     Limits, ModelId, Sampling,
     api::{Approval, ClientTool},
 };
+
+pub use self::aliases::Aliases;
 
 /// One layer of settings. What is unset comes from the layer beneath.
 ///

@@ -120,7 +120,11 @@ enum Command {
     /// Print a JSON Schema
     Schema(SchemaArgs),
     /// Start the daemon in the background
-    Start,
+    Start {
+        /// As any other command would: it lends none of this shell's keys to other clients
+        #[arg(long)]
+        on_demand: bool,
+    },
     /// Stop the daemon, once its turns have had a moment to end
     Stop,
     /// Replace the daemon with this program, once all of its turns have ended
@@ -135,7 +139,7 @@ enum Command {
     /// Serve the Agent Client Protocol on stdio, for an editor such as Zed
     #[command(mut_arg("session", |session| session.hide(true)), mut_arg("resume", |it| it.hide(true)))]
     Acp(Box<TurnOptions>),
-    /// Serve OpenAI's Chat Completions API on loopback, for every trusted model
+    /// Serve OpenAI's and Anthropic's APIs on loopback, for every trusted model
     Gateway(GatewayArgs),
     /// Serve a workspace's tools on stdio, for a daemon on another machine
     Node,
@@ -205,7 +209,8 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Key(command) => key::run(home, command, json).await,
         Command::Audit(command) => audit::run(home, command, json).await,
         Command::Daemon(args) => daemon::foreground(home, args).await,
-        Command::Start => daemon::start(home, json).await,
+        Command::Start { on_demand: false } => daemon::start(home, json).await,
+        Command::Start { on_demand: true } => daemon::start_on_demand(home, json).await,
         Command::Stop => daemon::stop(home, json).await,
         Command::Restart => daemon::restart(home, json).await,
         Command::Service(command) => service::run(command, json),

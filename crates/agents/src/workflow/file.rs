@@ -8,6 +8,7 @@ use toml::Spanned;
 use turnhouse_engine::schema::OutputSchema;
 use turnhouse_home::text;
 use turnhouse_protocol::ModelId;
+use turnhouse_settings::Aliases;
 
 use crate::{
     profile::Profile,
@@ -50,7 +51,7 @@ struct WrittenStep {
     #[serde(default)]
     needs: Vec<Spanned<String>>,
     profile: Option<Spanned<String>>,
-    model: Option<ModelId>,
+    model: Option<Spanned<ModelId>>,
     output_schema: Option<Spanned<WrittenSchema>>,
 }
 
@@ -65,6 +66,7 @@ enum WrittenSchema {
 struct Reader<'a> {
     source: &'a str,
     find_profile: FindProfile<'a>,
+    aliases: &'a Aliases,
 }
 
 pub(crate) fn description(source: &str) -> Result<String, Mistake> {
@@ -84,8 +86,9 @@ impl Workflow {
         source: &str,
         max_steps: usize,
         find_profile: FindProfile<'_>,
+        aliases: &Aliases,
     ) -> Result<Self, Mistake> {
-        Reader { source, find_profile }.read(name, max_steps)
+        Reader { source, find_profile, aliases }.read(name, max_steps)
     }
 
     /// One of its models, if every step has its own and so needs none of the session.
@@ -135,11 +138,14 @@ impl Reader<'_> {
         let profile = |name: &Spanned<String>| {
             (self.find_profile)(name.get_ref()).map_err(|error| self.mistake(name, error))
         };
+        let model = |name: &Spanned<ModelId>| {
+            self.aliases.model(name.get_ref()).map_err(|error| self.mistake(name, error))
+        };
         Ok(Step {
             name: name.get_ref().clone(),
             prompt: step.prompt.get_ref().trim().replace("\r\n", "\n"),
             profile: step.profile.as_ref().map(profile).transpose()?,
-            model: step.model.clone(),
+            model: step.model.as_ref().map(model).transpose()?,
             output_schema: step.output_schema.as_ref().map(|json| self.schema(json)).transpose()?,
             needs: self.places(&step.needs, names)?,
         })

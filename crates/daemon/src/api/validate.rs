@@ -10,7 +10,7 @@ use turnhouse_gate::trust::{NetworkEntry, NetworkError};
 use turnhouse_home::{Home, paths::check_apart, text};
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
-    ModelId, Sampling,
+    Controls, ModelId, Original, Sampling,
     api::{
         ClientTool, Environment, ModelStream, SessionCreate, SessionList, SessionUpdate, TurnStart,
     },
@@ -74,6 +74,7 @@ pub(super) fn session(
 ) -> Result<PathBuf, ApiError> {
     sampling(params.sampling)?;
     model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
+    models(params.model.iter().chain(params.fallback_models.iter().flatten()), config)?;
     environment(params.env.as_ref())?;
     labels(params.title.as_deref(), params.metadata.as_ref())?;
     client_tools(&params.client_tools)?;
@@ -185,7 +186,8 @@ pub(super) fn added_folders(
     written.iter().map(checked).collect()
 }
 
-pub(super) fn turn(params: &TurnStart) -> Result<(), ApiError> {
+pub(super) fn turn(params: &TurnStart, config: &Config) -> Result<(), ApiError> {
+    models(params.model.iter().chain(params.fallback_models.iter().flatten()), config)?;
     sampling(params.sampling)?;
     model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
     environment(params.env.as_ref())?;
@@ -201,7 +203,31 @@ pub(super) fn stream(params: &ModelStream) -> Result<(), ApiError> {
     require(!params.messages.is_empty(), "messages is empty")?;
     sampling(params.sampling)?;
     model_choices(params.effort.as_deref(), None)?;
+    if let Some(Controls { stop, .. }) = params.controls.as_deref() {
+        let is_sound = stop.len() <= 64 && stop.iter().all(|it| (1..=1024).contains(&it.len()));
+        require(is_sound, "stop may hold at most 64 sequences, each of 1 to 1024 bytes")?;
+    }
+    if let Some(field) =
+        params.original.as_ref().and_then(|it| Original::forbidden_field(&it.fields))
+    {
+        return Err(invalid(&format!(
+            "the original's `{field}` asks for more than one call; leave it out"
+        )));
+    }
     environment(params.env.as_ref())
+}
+
+/// Refuses an alias that the config does not have.
+pub(super) fn models<'a>(
+    named: impl IntoIterator<Item = &'a ModelId>,
+    config: &Config,
+) -> Result<(), ApiError> {
+    named.into_iter().try_for_each(|id| model(id, config).map(drop))
+}
+
+/// Gives the model that it names.
+pub(super) fn model(id: &ModelId, config: &Config) -> Result<ModelId, ApiError> {
+    config.aliases.model(id).map_err(|error| invalid(&format!("{id}: {error}")))
 }
 
 fn model_choices(effort: Option<&str>, fallbacks: Option<&[ModelId]>) -> Result<(), ApiError> {

@@ -21,8 +21,9 @@ use turnhouse_gate::{
 };
 use turnhouse_home::{Home, text};
 use turnhouse_host::{PluginSettings, mcp::McpServer};
-use turnhouse_protocol::{Limits, ModelId};
+use turnhouse_protocol::{InvalidModelId, Limits, ModelId};
 use turnhouse_sessions::Retention;
+use turnhouse_settings::Aliases;
 use turnhouse_tools::script::ScriptLimits;
 use turnhouse_workspace::{
     ShellSettings, Undo, UndoLimits,
@@ -55,6 +56,8 @@ pub enum ConfigError {
 pub(crate) struct Config {
     pub(crate) model: Option<ModelId>,
     pub(crate) fallback_models: Vec<ModelId>,
+    #[schemars(with = "BTreeMap<String, ModelId>")]
+    pub(crate) aliases: Aliases,
     pub(crate) limits: Limits,
     // As they are written. Loading moves them to `budgets`.
     #[serde(rename = "budgets")]
@@ -170,6 +173,11 @@ impl Config {
             .map_err(|error| invalid(error.span().map_or(0, |span| span.start), error.message()))?;
         config.providers = merge::with_built_in(std::mem::take(&mut config.entries))
             .map_err(|(at, error)| invalid(at, &error.to_string()))?;
+        config.resolve_aliases().map_err(|(name, error)| {
+            let quoted = ['"', '\''].map(|quote| source.find(&format!("{quote}{name}{quote}")));
+            let at = quoted.into_iter().flatten().min().or_else(|| source.find(&name.to_string()));
+            invalid(at.unwrap_or_default(), &error.to_string())
+        })?;
         for entry in std::mem::take(&mut config.budget_entries) {
             let at = entry.span().start;
             let line = Line { file: path.into(), number: text::line_at(&source, at) };
@@ -186,6 +194,21 @@ impl Config {
             server.check().map_err(|error| invalid(name.span().start, &error.to_string()))?;
         }
         Ok(Self { parts: Parts::of_toml(&source), source, ..config })
+    }
+
+    /// Puts its model in the place of each alias that the file uses. An error has one that is unknown.
+    fn resolve_aliases(&mut self) -> Result<(), (ModelId, InvalidModelId)> {
+        let resolve = |id: &ModelId| self.aliases.model(id).map_err(|error| (id.clone(), error));
+        let of_projects = self.projects.values_mut().flat_map(|project| &mut project.model);
+        let named = self.model.iter_mut().chain(&mut self.fallback_models);
+        for id in named.chain(&mut self.tools.reflection_model).chain(of_projects) {
+            *id = resolve(id)?;
+        }
+        let prices = self.prices.drain().map(|(id, price)| Ok((resolve(&id)?, price)));
+        self.prices = prices.collect::<Result<_, _>>()?;
+        let models = self.models.drain().map(|(id, overrides)| Ok((resolve(&id)?, overrides)));
+        self.models = models.collect::<Result<_, _>>()?;
+        Ok(())
     }
 
     pub(crate) fn workspace(&self, name: &str) -> Option<&Workspace> {

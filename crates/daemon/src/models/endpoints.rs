@@ -31,7 +31,9 @@ pub(crate) struct Endpoints<'a> {
 }
 
 impl Endpoints<'_> {
+    /// An alias that is unknown stays as it is, and fails when the model is looked for.
     pub(crate) fn model(&self, id: ModelId) -> Model {
+        let id = self.config.aliases.model(&id).unwrap_or(id);
         let provider = self.config.provider(id.plugin(), id.provider());
         let mut destination = self.destination(id.plugin(), id.provider());
         if (id.plugin(), id.provider()) == (LOCAL, "dir") {

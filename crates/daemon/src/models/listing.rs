@@ -27,7 +27,14 @@ pub(crate) struct Listing<'a> {
 impl Listing<'_> {
     /// `only` is a plugin, `plugin:provider`, or a model.
     pub(crate) async fn models(&self, only: Option<&str>) -> Models {
-        if let Some(id) = only.and_then(|only| only.parse().ok()) {
+        // A plugin's own name comes before an alias's pattern.
+        let is_plugin = |name: &str| {
+            let plugin = name.split(':').next().unwrap_or(name);
+            self.host.provider_plugins().is_ok_and(|all| all.iter().any(|it| it == plugin))
+        };
+        let named = only.and_then(|only| ModelId::or_alias(only).ok());
+        let named = named.filter(|id| !id.alias().is_some_and(is_plugin));
+        if let Some(id) = named.and_then(|id| self.endpoints.config.aliases.model(&id).ok()) {
             return self.one_model(id).await;
         }
         let (plugin, name) = match only.and_then(|only| only.split_once(':')) {

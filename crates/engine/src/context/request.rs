@@ -27,11 +27,12 @@ pub(crate) fn new<'a>(
     request
 }
 
-/// A piece of a reply, as clients are shown it.
-pub(crate) fn live_event(delta: Delta) -> EventKind {
-    match delta {
+/// A piece of a reply, as a session's clients are shown it.
+pub(crate) fn live_event(delta: Delta) -> Option<EventKind> {
+    Some(match delta {
         Delta::Text(text) => EventKind::text_delta(text),
         Delta::Thinking(text) => EventKind::thinking_delta(text),
         Delta::Progress { task, done, total } => EventKind::model_progress(task, done, total),
-    }
+        Delta::Raw(_) => return None,
+    })
 }

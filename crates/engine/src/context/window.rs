@@ -109,7 +109,9 @@ impl<'a> Context<'a> {
             let has_attachments = attachments::any_in(&request.messages);
 
             let journal = self.turn.recorder.journal().clone();
-            let show = Box::new(move |delta| journal.show(request::live_event(delta)));
+            let show = Box::new(move |delta| {
+                request::live_event(delta).into_iter().for_each(|it| journal.show(it))
+            });
             let outgoing = Outgoing {
                 model,
                 route,

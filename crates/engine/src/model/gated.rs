@@ -49,6 +49,8 @@ impl GatedProviders {
         scope: Scope<'_>,
     ) -> Result<Route, HostError> {
         let span = debug_span!("route", model = %for_the_log(&model.id));
+        // An alias that is unknown is reported as that, whatever the key allows.
+        let key = key.filter(|_| model.id.alias().is_none());
         let route = match key.map_or(Ok(()), |key| self.gate.check_key(key, &model.id.to_string()))
         {
             Ok(()) => self.providers.route(model, scope).instrument(span).await,
@@ -109,8 +111,8 @@ impl GatedProviders {
         scope: Scope<'_>,
     ) -> Result<Option<Answer>, HostError> {
         let Outgoing { model, route, mut request, tools, losses, show } = outgoing;
-        if let Err(error) = Box::pin(self.host.before_request(&model.id, &mut request, scope)).await
-        {
+        let guarded = Box::pin(self.host.before_request(&model.id, &mut request, scope)).await;
+        if let Err(error) = guarded.and_then(|()| check_is_translatable(&request)) {
             self.gate.record_blocked(call, error.code()).await;
             return Err(error);
         }
@@ -155,7 +157,15 @@ impl GatedProviders {
     }
 }
 
-fn input_tokens(request: &ProviderRequest, tools: &ShownTools) -> u64 {
+/// It comes after the guards, which may have withheld the original.
+fn check_is_translatable(request: &ProviderRequest) -> Result<(), HostError> {
+    match request.controls.as_ref().and_then(|controls| controls.untranslatable.as_ref()) {
+        Some(why) if request.original.is_none() => Err(HostError::Untranslatable(why.clone())),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn input_tokens(request: &ProviderRequest, tools: &ShownTools) -> u64 {
     let history = request.messages.iter().map(|message| Size::of_message(message).tokens);
     Size::of(&(&request.system_prompt, tools)).tokens + history.sum::<u64>()
 }

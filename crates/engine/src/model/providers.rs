@@ -6,7 +6,10 @@ use futures_util::future::BoxFuture;
 use turnhouse_catalogue::Pricing;
 use turnhouse_gate::{CallPermit, Refusal};
 use turnhouse_host::{Answer, Delta, Host, HostError, Scope, ShownTools, StreamLimits};
-use turnhouse_protocol::extension::{ModelSpec, ProviderRequest};
+use turnhouse_protocol::{
+    WireApi,
+    extension::{ModelSpec, ProviderRequest},
+};
 
 use crate::spec::Model;
 
@@ -23,6 +26,8 @@ pub trait Providers: Send + Sync {
 pub struct Route {
     pub spec: ModelSpec,
     pub pricing: Pricing,
+    /// With none, its provider knows nothing of controls.
+    pub wire_apis: Vec<WireApi>,
     pub provider: Box<dyn Provider>,
 }
 
@@ -77,13 +82,19 @@ impl Providers for Arc<Host> {
     ) -> BoxFuture<'a, Result<Route, HostError>> {
         Box::pin(async move {
             let Model { id, destination, configured, .. } = model;
-            let route = Host::route(self, id, destination, configured, scope).await?;
+            let mut route = Host::route(self, id, destination, configured, scope).await?;
             let mut spec = route.spec.clone();
             // An older protocol may carry less than the model takes.
             spec.capabilities.images = Some(route.takes_images());
             spec.capabilities.pdfs = route.takes_pdfs();
             let pricing = route.figures.pricing.clone();
-            Ok(Route { spec, pricing, provider: Box::new(Sidecar { host: self.clone(), route }) })
+            let wire_apis = std::mem::take(&mut route.wire_apis);
+            Ok(Route {
+                spec,
+                pricing,
+                wire_apis,
+                provider: Box::new(Sidecar { host: self.clone(), route }),
+            })
         })
     }
 }

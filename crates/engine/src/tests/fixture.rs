@@ -194,7 +194,12 @@ impl Providers for ScriptedModel {
         let mut spec = ModelSpec::new("scripted");
         spec.capabilities.tool_use = true;
         Box::pin(async {
-            Ok(Route { spec, pricing: Default::default(), provider: Box::new(self.clone()) })
+            Ok(Route {
+                spec,
+                pricing: Default::default(),
+                wire_apis: Vec::new(),
+                provider: Box::new(self.clone()),
+            })
         })
     }
 }

@@ -209,8 +209,8 @@ pub enum Deleted {
     Memories { memories: usize },
 }
 
-/// Something that a call went without, because the model could not take it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// Something that a call went without, because the model or its provider could not take it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     Tools,
@@ -218,6 +218,35 @@ pub enum Loss {
     /// The PDFs were replaced by their text.
     Pdfs,
     Streaming,
+    /// A field of the caller's request, by its name.
+    #[serde(untagged)]
+    Field(String),
+}
+
+impl Loss {
+    /// Adds these fields to `losses`. A caller names them, so their number is bounded, and a name
+    /// that could be more than a name becomes `?`.
+    pub fn add_fields(losses: &mut Vec<Self>, names: &[String]) {
+        const MAX_LOSSES: usize = 64;
+        for name in names {
+            let is_plain = name.len() <= 64
+                && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+            let loss = Self::Field(if is_plain { name.clone() } else { "?".into() });
+            if losses.len() < MAX_LOSSES && !losses.contains(&loss) {
+                losses.push(loss);
+            }
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Tools => "tools",
+            Self::Images => "images",
+            Self::Pdfs => "pdfs",
+            Self::Streaming => "streaming",
+            Self::Field(name) => name,
+        }
+    }
 }
 
 impl Intent {

@@ -94,7 +94,15 @@ impl Models {
             None => return Err(HostError::NoModel(model.to_string())),
         };
         let figures = turnhouse_catalogue::complete(&mut spec, configured, base_url).await;
-        Ok(SidecarRoute { spec, figures, model: model.clone(), sidecar, endpoint: params.endpoint })
+        let wire_apis = provider.wire_apis.clone();
+        Ok(SidecarRoute {
+            spec,
+            figures,
+            wire_apis,
+            model: model.clone(),
+            sidecar,
+            endpoint: params.endpoint,
+        })
     }
 
     /// The plugins that may have providers.
@@ -138,9 +146,12 @@ impl Models {
         Ok(models)
     }
 
-    /// Catches a model id that starts with an endpoint's name, where its plugin's should be.
+    /// Catches an unknown alias, and a model id that starts with an endpoint's name in place of its
+    /// plugin's.
     fn check_names_a_plugin(&self, model: &ModelId) -> Result<(), HostError> {
-        if self.discovery.exists(model.plugin()) {
+        if let Some(name) = model.alias() {
+            return Err(HostError::NoAlias(name.to_owned()));
+        } else if self.discovery.exists(model.plugin()) {
             return Ok(());
         }
         for (plugin, settings) in &self.settings.load().plugins {

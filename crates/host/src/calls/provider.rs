@@ -202,7 +202,9 @@ impl<'a> ProviderSlot<'a> {
             .into_iter()
             .for_each(|id| permit.saw_request_id(connection.extension.log.redacted(id)));
         match result {
-            Ok(reply) => {
+            Ok(mut reply) => {
+                permit.saw_losses(&reply.losses);
+                reply.losses = permit.call().losses.iter().map(|it| it.name().into()).collect();
                 let answer = Answer::new(reply, &figures.pricing, &connection.extension);
                 answer.record(permit);
                 Ok(answer)

@@ -2,7 +2,7 @@
 
 use turnhouse_catalogue::Figures;
 use turnhouse_protocol::{
-    ModelId,
+    ModelId, WireApi,
     extension::{Endpoint, ModelSpec},
 };
 
@@ -12,6 +12,7 @@ use crate::{supervisor::process::Sidecar, synaps::Protocol};
 pub struct SidecarRoute {
     pub spec: ModelSpec,
     pub figures: Figures,
+    pub wire_apis: Vec<WireApi>,
     pub(super) model: ModelId,
     pub(super) sidecar: Sidecar,
     pub(super) endpoint: Option<Endpoint>,

@@ -16,11 +16,15 @@ use turnhouse_rpc::Listener;
 use crate::error::Fault;
 
 const MAX_TASK_BYTES: usize = 200;
+/// A server's own event is mostly envelope, so only one in this many of its bytes counts as reply.
+const RAW_OVERHEAD: usize = 8;
 
 /// A piece of a reply, as it is being written.
 pub enum Delta {
     Text(String),
     Thinking(String),
+    /// The JSON of one of the server's own events.
+    Raw(String),
     /// Work that comes before the reply, such as downloading a model.
     Progress {
         task: String,
@@ -75,6 +79,7 @@ impl StreamWatch {
             // An event with no text counts in full, or a flood of them would never end.
             let bytes = match &delta {
                 Some(Delta::Text(text) | Delta::Thinking(text)) => text.len(),
+                Some(Delta::Raw(_)) => params.get().len() / RAW_OVERHEAD,
                 _ => params.get().len(),
             };
             let is_reply = !matches!(delta, Some(Delta::Progress { .. }));
@@ -142,6 +147,7 @@ fn read_delta(params: &RawValue) -> Option<Delta> {
     match event.kind?.as_str() {
         "text" => Some(Delta::Text(text)),
         "thinking" => Some(Delta::Thinking(text)),
+        "raw" => Some(Delta::Raw(text)),
         "progress" => Some(Delta::Progress {
             task: cut(&text, MAX_TASK_BYTES).to_owned(),
             done: event.done?,

@@ -14,6 +14,7 @@ pub(crate) mod compose;
 mod filter;
 pub(crate) mod guards;
 pub(crate) mod observers;
+mod original;
 pub(crate) mod requests;
 pub mod sample;
 pub(crate) mod subscriber;

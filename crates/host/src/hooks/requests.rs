@@ -15,6 +15,7 @@ use turnhouse_protocol::{
 
 use super::{
     compose::OutputChain,
+    original,
     subscriber::{Subscriber, Subscriptions, new_event},
 };
 use crate::{
@@ -78,7 +79,8 @@ impl RequestGuards {
         };
 
         let mut known = HashMap::new();
-        for (key, part, text) in self.new_texts(request, &key_of, &mut known) {
+        let others = original::other_texts(request);
+        for (key, part, text) in self.new_texts(request, &others, &key_of, &mut known) {
             let replacement = ask(&guards, model, part, text, scope).await?;
             // An optional guard that gave no answer has to see the text again.
             if !guards.iter().any(Subscriber::was_passed_over) {
@@ -86,10 +88,13 @@ impl RequestGuards {
             }
             known.insert(key, replacement);
         }
-        if known.values().all(Option::is_none) {
+        let is_redacted = known.values().any(Option::is_some);
+        let redact: &mut Rewrite<'_> = &mut |part, text| known.get(&key_of(part, text)).cloned()?;
+        let others_are_redacted = others.iter().any(|text| redact("other", text).is_some());
+        original::withhold_if_unguarded(request, is_redacted, others_are_redacted);
+        if !is_redacted {
             return Ok(());
         }
-        let redact: &mut Rewrite<'_> = &mut |part, text| known.get(&key_of(part, text)).cloned()?;
         if let Some(new) = request.system_prompt.as_ref().and_then(|text| redact("system", text)) {
             request.system_prompt = Some(new.to_string());
         }
@@ -105,6 +110,7 @@ impl RequestGuards {
     fn new_texts(
         &self,
         request: &ProviderRequest,
+        others: &[String],
         key_of: &dyn Fn(&str, &str) -> Key,
         known: &mut HashMap<Key, Replacement>,
     ) -> Vec<(Key, &'static str, String)> {
@@ -126,6 +132,7 @@ impl RequestGuards {
                 sort(part, text, is_newest)
             });
         }
+        others.iter().for_each(|text| drop(sort("other", text, false)));
         if new.is_empty() {
             new.push((key_of("user", ""), "user", String::new()));
         }

@@ -87,6 +87,7 @@ crate::methods! {
     "model.list": ModelList => Models,
     "model.pick": ModelPick => PickedModel,
     "model.stream": ModelStream => u64,
+    "model.count_tokens": ModelCountTokens => TokenCount,
     "tool.list": ToolList => Tools,
     "tool.result": ToolResult => SessionRef,
     "session.processes": SessionProcesses => Processes,

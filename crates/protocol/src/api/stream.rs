@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{Environment, KeyToken};
 use crate::{
-    Block, Message, ModelId, Sampling, TurnError, Usage,
+    Block, Controls, Message, ModelId, Original, Sampling, TurnError, Usage,
     extension::{ErrorData, ToolSpec},
 };
 
@@ -35,12 +35,29 @@ pub struct ModelStream {
     /// A W3C `traceparent`, whose trace its spans go on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
+    /// With these, even if none is set, the first event is `started`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controls: Option<Box<Controls>>,
+    /// If the provider speaks its API, the reply comes as `raw` events, in place of deltas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub original: Option<Box<Original>>,
+}
+
+/// Estimates how many tokens a request has. Nothing is sent to its model.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct ModelCountTokens(pub ModelStream);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TokenCount {
+    pub input_tokens: u64,
 }
 
 impl ModelStream {
     pub fn new(model: ModelId, messages: Vec<Message>) -> Self {
         let (system, tools, sampling, effort, output_schema, env) = Default::default();
-        let (token, traceparent) = Default::default();
+        let (token, traceparent, controls, original) = Default::default();
         Self {
             model,
             messages,
@@ -52,6 +69,8 @@ impl ModelStream {
             env,
             token,
             traceparent,
+            controls,
+            original,
         }
     }
 }
@@ -60,6 +79,17 @@ impl ModelStream {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelEvent {
+    /// It comes just before the first piece of the reply, or before `finished`.
+    #[non_exhaustive]
+    Started {
+        /// The call's id in the audit log.
+        call_id: String,
+    },
+    /// The JSON of one of the server's own events. None is ever left out.
+    #[non_exhaustive]
+    Raw {
+        data: String,
+    },
     #[non_exhaustive]
     TextDelta {
         text: String,
@@ -79,6 +109,14 @@ pub enum ModelEvent {
 }
 
 impl ModelEvent {
+    pub fn started(call_id: String) -> Self {
+        Self::Started { call_id }
+    }
+
+    pub fn raw(data: String) -> Self {
+        Self::Raw { data }
+    }
+
     pub fn text_delta(text: String) -> Self {
         Self::TextDelta { text }
     }
@@ -97,6 +135,9 @@ impl ModelEvent {
 pub struct ModelEnding {
     pub content: Vec<Block>,
     pub stop_reason: Option<String>,
+    /// Which of `stop` ended the reply, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_sequence: Option<String>,
     pub usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
@@ -108,6 +149,9 @@ pub struct ModelEnding {
     /// What the user should know, such as an image that was left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
+    /// What the call went without, as the audit log has it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<String>,
     /// What the provider said of its error, for a caller that would try again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reported: Option<ErrorData>,

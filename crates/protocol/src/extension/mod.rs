@@ -105,6 +105,8 @@ pub enum ErrorKind {
     StaleThinking,
     /// The provider will not answer this prompt, by its policy.
     Refused,
+    /// The request is `untranslatable`, and the server does not speak the API of its `original`.
+    Untranslatable,
     #[default]
     #[serde(other)]
     Other,

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ToolSpec;
-use crate::{Block, Message, Price, Usage, is_default, is_false, or_default};
+use crate::{
+    Block, Controls, Message, Original, Price, Usage, WireApi, is_default, is_false, or_default,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -20,6 +22,9 @@ pub struct ProviderSpec {
     /// Any model id is passed on, and `provider.models` lists them.
     #[serde(default, skip_serializing_if = "is_false")]
     pub dynamic_models: bool,
+    /// With any listed, it is sent a request's `controls`, and an `original` that is in one of these.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub wire_apis: Vec<WireApi>,
 }
 
 impl ProviderSpec {
@@ -158,6 +163,11 @@ pub struct ProviderRequest {
     /// With an endpoint: the same for all of a session's calls, to steer them to one prompt cache.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_key: Option<String>,
+    /// Only for a provider that has `wire_apis`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controls: Option<Box<Controls>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub original: Option<Arc<Original>>,
 }
 
 /// Where a provider sends this one call: a built-in endpoint, or a `[providers.NAME]`.
@@ -215,12 +225,16 @@ pub struct Reply {
     /// The server's own id for the request, for the audit log.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub request_id: Option<String>,
+    /// The names of the `controls` and other fields that were not honoured, for the audit log.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    pub losses: Vec<String>,
 }
 
 impl Reply {
     pub fn new(content: Vec<Block>) -> Self {
         let (stop_reason, usage, stop_detail, cost_usd, notices) = Default::default();
-        Self { content, stop_reason, usage, stop_detail, cost_usd, notices, request_id: None }
+        let (request_id, losses) = Default::default();
+        Self { content, stop_reason, usage, stop_detail, cost_usd, notices, request_id, losses }
     }
 }
 
@@ -261,7 +275,8 @@ pub struct StreamEvent {
     /// The JSON-RPC id of the `provider.stream` request.
     pub request_id: u64,
     /// `text` or `thinking`; `progress`, whose `delta` says what is being done; or `working`,
-    /// which only keeps the call from counting as silent.
+    /// which only keeps the call from counting as silent. A provider that has sent the `original`
+    /// sends only `raw`, whose `delta` is the JSON of one of the server's own events.
     #[serde(rename = "type")]
     pub kind: String,
     pub delta: String,
@@ -279,6 +294,10 @@ impl StreamEvent {
 
     pub fn thinking(request_id: u64, delta: impl Into<String>) -> Self {
         Self::new(request_id, "thinking", delta.into())
+    }
+
+    pub fn raw(request_id: u64, event: impl Into<String>) -> Self {
+        Self::new(request_id, "raw", event.into())
     }
 
     pub fn progress(request_id: u64, task: impl Into<String>, done: u64, total: u64) -> Self {

@@ -123,12 +123,16 @@ impl TurnRequest {
         let mut settings = config.defaults().overlay(of_session).overlay(self.settings);
         let model_id = settings.model.take().or_else(|| self.work.own_model());
         let model_id = model_id.ok_or_else(|| TurnError::new(ErrorCode::ModelUnknown, NO_MODEL))?;
-        let fallback_ids = settings.fallback_models.get_or_insert_default();
-        fallback_ids.retain(|id| *id != model_id);
-        settings.model = Some(model_id.clone());
-
         let env = self.env.as_ref();
         let model = |id| config.model(id, env);
+        let own = model(model_id);
+        let fallback_ids = settings.fallback_models.take().unwrap_or_default();
+        let fallbacks =
+            Vec::from_iter(fallback_ids.into_iter().map(model).filter(|it| it.id != own.id));
+        // With no alias, so that a change to the config leaves its children as they were.
+        settings.fallback_models = Some(fallbacks.iter().map(|it| it.id.clone()).collect());
+        settings.model = Some(own.id.clone());
+
         let task = match self.work {
             Work::Answer => Task::Answer(self.prompt),
             Work::Compact => Task::Compact,
@@ -144,8 +148,8 @@ impl TurnRequest {
         let spec = TurnSpec {
             session_id: self.session_id,
             turn_id,
-            model: model(model_id),
-            fallbacks: fallback_ids.iter().cloned().map(model).collect(),
+            model: own,
+            fallbacks,
             reflection: config.reflection_model().map(|id| model(id).into()),
             workspace: config.workspace(session, &settings, env)?,
             output_schema: self.output_schema,

@@ -52,6 +52,15 @@ pub(crate) async fn start(home: &Home, json: bool) -> Result<(), Failure> {
     report(home, Some(&connect::ensure(home, &["daemon"]).await?.info), json)
 }
 
+/// For a program that is about to connect. The daemon has config.toml as it is now.
+pub(crate) async fn start_on_demand(home: &Home, json: bool) -> Result<(), Failure> {
+    let info = connect::client(home)
+        .await?
+        .call(&turnhouse_protocol::api::DaemonStatus::default())
+        .await?;
+    report(home, Some(&info), json)
+}
+
 pub(crate) async fn restart(home: &Home, json: bool) -> Result<(), Failure> {
     match connect::running(home).await? {
         Some(old) => report(home, Some(&upgrade::restart(home, old).await?.info), json),

@@ -1,22 +1,29 @@
-//! `turnhouse gateway`: runs the Chat Completions bridge on loopback, and keeps its API key.
+//! `turnhouse gateway`: runs the gateway on loopback, and keeps its API key.
 
 use std::{
-    env, io,
+    env,
+    error::Error,
+    io,
     net::Ipv4Addr,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use clap::Args;
+use futures_util::future::BoxFuture;
 use serde_json::json;
-use tokio::net::TcpListener;
-use turnhouse_gateway::{Connect, Token};
+use tokio::net::{TcpListener, TcpSocket};
+use turnhouse_client::Client;
+use turnhouse_gateway::{Daemon, Token};
 use turnhouse_home::{Home, files, text};
+use turnhouse_protocol::api::Environment;
 use uuid::Uuid;
 
 use crate::{connect, failure::Failure, ui::terminal};
 
 const TOKEN_VARIABLE: &str = "TURNHOUSE_GATEWAY_TOKEN";
+/// The connections that may wait to be accepted. The usual number would turn away part of a burst.
+const BACKLOG: u32 = 4096;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -28,9 +35,8 @@ pub(crate) struct GatewayArgs {
 
 pub(crate) async fn run(home: &Home, args: GatewayArgs, json: bool) -> Result<(), Failure> {
     let GatewayArgs { port } = args;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
-        .await
-        .map_err(|source| Failure::Port { port, source })?;
+    let listener = listen(port).map_err(|source| Failure::Port { port, source })?;
+    turnhouse_daemon::allow_many_open_files();
     // Now, so that a daemon which cannot start is reported here and not to the first request.
     connect::client(home).await?;
     let (token, token_file) = load_token(home)?;
@@ -42,14 +48,36 @@ pub(crate) async fn run(home: &Home, args: GatewayArgs, json: bool) -> Result<()
     };
     let greeting = format!("listening on {url}; the API key is in {place}");
     terminal::report(json, &json!({"url": url, "token_file": token_file}), greeting)?;
-    Ok(turnhouse_gateway::serve(listener, token, connector(home.clone())).await?)
+    Ok(turnhouse_gateway::serve(listener, token, OnDemand(home.clone())).await?)
 }
 
-fn connector(home: Home) -> Connect {
-    Box::new(move || {
-        let home = home.clone();
-        Box::pin(async move { Ok(connect::ensure(&home, &connect::ON_DEMAND).await?.client) })
-    })
+/// The daemon of this home.
+struct OnDemand(Home);
+
+impl Daemon for OnDemand {
+    fn connect(
+        &self,
+        env: Environment,
+    ) -> BoxFuture<'_, Result<Client, Box<dyn Error + Send + Sync>>> {
+        Box::pin(async move {
+            let client = connect::ensure(&self.0, &connect::ON_DEMAND).await?.client;
+            if let Some(why) = connect::reload_config_with(&client, env).await {
+                terminal::note(format!("warning: {why}"));
+            }
+            Ok(client)
+        })
+    }
+
+    fn config_changed(&self) -> Option<SystemTime> {
+        self.0.config_file().metadata().and_then(|file| file.modified()).ok()
+    }
+}
+
+fn listen(port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
+    socket.listen(BACKLOG)
 }
 
 /// The API key, with the file that holds it unless it came from the environment.

@@ -53,6 +53,9 @@ pub(crate) async fn run(home: &Home, args: ModelsArgs, json: bool) -> Result<(),
         ]
     });
     terminal::table(["MODEL", "STREAMS", "TOOLS", "CONTEXT", "PRICE OF A MILLION", "NOTE"], rows)?;
+    for (alias, model) in listing.aliases {
+        terminal::note(format!("{alias} is an alias of {model}"));
+    }
     for endpoint in listing.endpoints {
         let source = match (endpoint.key_source, endpoint.api_key_env) {
             (Some(KeySource::File), _) => "its api_key_file".into(),
@@ -86,5 +89,5 @@ pub(super) fn note_unavailable(unavailable: Vec<Unavailable>) {
 }
 
 fn parse_target_or_model(text: &str) -> Result<String, MustBe> {
-    text.parse::<ModelId>().map(String::from).or_else(|_| parse_target(text))
+    ModelId::or_alias(text).map(String::from).or_else(|_| parse_target(text))
 }

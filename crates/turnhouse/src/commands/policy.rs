@@ -18,10 +18,10 @@ pub(crate) enum PolicyCommand {
 #[derive(Args)]
 pub(crate) struct Question {
     /// The same as --model
-    #[arg(value_name = "MODEL", conflicts_with = "model")]
+    #[arg(value_name = "MODEL", conflicts_with = "model", value_parser = ModelId::or_alias)]
     subject: Option<ModelId>,
     /// A call to this model, at the address that it has in this shell
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = ModelId::or_alias)]
     model: Option<ModelId>,
     /// A request to a provider at this URL
     #[arg(long, value_name = "URL")]

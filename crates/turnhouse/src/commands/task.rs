@@ -13,16 +13,16 @@ use crate::failure::Failure;
 #[derive(Args)]
 pub(crate) struct TaskArgs {
     /// The model that plans; by default, that of -m
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, value_name = "MODEL", value_parser = ModelId::or_alias)]
     plan_model: Option<ModelId>,
     /// The model that does the work
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, value_name = "MODEL", value_parser = ModelId::or_alias)]
     work_model: Option<ModelId>,
     /// The model that reviews it
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, value_name = "MODEL", value_parser = ModelId::or_alias)]
     review_model: Option<ModelId>,
     /// Have this model write the final answer, in place of the report that was approved
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, value_name = "MODEL", value_parser = ModelId::or_alias)]
     finalize_model: Option<ModelId>,
     /// How often the review may send the work back; by default, twice
     #[arg(long, value_name = "N")]

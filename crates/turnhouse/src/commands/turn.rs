@@ -25,10 +25,10 @@ use crate::{
 #[derive(Args, Clone)]
 pub(crate) struct TurnOptions {
     /// The model, as plugin:provider:model. With none set, one is picked
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = ModelId::or_alias)]
     pub(super) model: Option<ModelId>,
     /// Go on with this model if a call fails for good; may be repeated
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, value_name = "MODEL", value_parser = ModelId::or_alias)]
     pub(super) fallback: Vec<ModelId>,
     /// Go on with this session; the start of its id will do
     #[arg(short, long)]

@@ -31,7 +31,7 @@ pub(crate) struct WorkflowArgs {
     /// What every step is given. Piped input is added after it
     input: Vec<String>,
     /// The model of the steps that name none. With none set, one is picked
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = ModelId::or_alias)]
     model: Option<ModelId>,
     /// Run it in this session
     #[arg(short, long)]

@@ -58,8 +58,13 @@ pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
 
 /// Has the daemon read config.toml again. If it cannot follow all of it, this gives the reason.
 pub(crate) async fn reload_config(client: &Client) -> Option<String> {
+    reload_config_with(client, Environment::current()).await
+}
+
+/// As [`reload_config`], with these variables as the connection's own.
+pub(crate) async fn reload_config_with(client: &Client, env: Environment) -> Option<String> {
     let mut reload = DaemonReload::default();
-    reload.own_env = Some(Environment::current());
+    reload.own_env = Some(env);
     match client.call(&reload).await {
         Ok(reloaded) if reloaded.needs_restart.is_empty() => None,
         Ok(reloaded) => {

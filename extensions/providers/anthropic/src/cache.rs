@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use turnhouse_sdk::protocol::CacheMarks;
 
 /// How long the server is asked to keep a prompt's prefix.
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -25,16 +26,24 @@ impl CacheLifetime {
             Self::OneHour => json!({"type": "ephemeral", "ttl": "1h"}),
             Self::Off => return,
         };
-        let mark_last = |list: Option<&mut Value>| {
-            if let Some(last) = list.and_then(|list| list.as_array_mut()?.last_mut()) {
-                last["cache_control"] = control.clone();
-            }
-        };
-        mark_last(body.get_mut("tools"));
-        mark_last(body.get_mut("system"));
+        mark_last(body.get_mut("tools"), Some(&control));
+        mark_last(body.get_mut("system"), Some(&control));
         let newest_first = body["messages"].as_array_mut().into_iter().flatten().rev();
         for message in newest_first.filter(|message| message["role"] == "user").take(2) {
-            mark_last(message.get_mut("content"));
+            mark_last(message.get_mut("content"), Some(&control));
         }
+    }
+}
+
+/// For a caller that places its own marks. Those on blocks came with the messages.
+pub(crate) fn mark_as_asked(body: &mut Value, marks: CacheMarks) {
+    mark_last(body.get_mut("tools"), marks.tools.as_ref());
+    mark_last(body.get_mut("system"), marks.system.as_ref());
+}
+
+fn mark_last(list: Option<&mut Value>, control: Option<&Value>) {
+    let last = list.and_then(|list| list.as_array_mut()?.last_mut());
+    if let Some((last, control)) = last.zip(control) {
+        last["cache_control"] = control.clone();
     }
 }

@@ -20,6 +20,7 @@ use turnhouse_http::{
 };
 use turnhouse_sdk::{
     Error, Extension, Stream,
+    protocol::WireApi,
     protocol::extension::{
         Capabilities, Initialize, ListModels, ModelSpec, ProviderRequest, Reply,
     },
@@ -39,10 +40,11 @@ pub struct Anthropic {
 }
 
 impl Extension for Anthropic {
-    const MAX_CONCURRENCY: u32 = 4096;
+    const MAX_CONCURRENCY: u32 = 16_384;
 
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error> {
-        Ok(turnhouse_http::providers(host, "An endpoint with Anthropic's Messages API"))
+        let description = "An endpoint with Anthropic's Messages API";
+        Ok(turnhouse_http::providers(host, description, &[WireApi::Messages]))
     }
 
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
@@ -51,15 +53,17 @@ impl Extension for Anthropic {
         let model = &request.model_id;
         let mut abilities =
             self.abilities.get(api, model).unwrap_or_else(|| Abilities::undescribed(model));
-        let tools = Arc::new(Toolset::new(&request.tools, Style::Standard));
+        let tools = Arc::new(Toolset::of_request(&request, Style::Standard));
         let mut unsupported = self.unsupported.get(api, model).unwrap_or_default();
         // The request is sent again for as long as a rejection teaches something new about it.
-        let (events, notices) = loop {
-            let mut body = request::body(&request, &tools, &server.options, &abilities);
-            let notices = unsupported.remove_from(&mut body);
-            match server.post(model, &mut body).await {
-                Ok(events) => break (events, notices),
-                Err(RequestError::Server(error)) if unsupported.learn(&error, &body) => {}
+        let (events, omissions) = loop {
+            let mut body =
+                request::body(&request, &tools, &server.options, &abilities, unsupported)?;
+            match server.post(&request, &mut body).await {
+                Ok(events) => break (events, body.omissions),
+                Err(RequestError::Server(error))
+                    if !body.is_original()
+                        && unsupported.learn(&error, &body.json, request.controls.is_some()) => {}
                 Err(RequestError::Server(error))
                     if request.max_tokens.is_none() && abilities.lower_guess(&error) =>
                 {
@@ -68,15 +72,13 @@ impl Extension for Anthropic {
                 Err(failure) => return api.label(Err(failure.into_error(&tools))),
             }
         };
-        self.unsupported.set(api, model, unsupported);
+        self.unsupported.set(api, model, unsupported.lasting());
 
         let blocks = MessagesAssembly::new(IncomingCalls::new(&request, tools.clone()));
         // The request may be megabytes, and the stream may last for minutes.
         drop(request);
-        let reply = events.relay(blocks, &stream).await;
-        let mut reply = api.label(reply.map_err(|failure| failure.into_error(&tools)))?;
-        reply.notices.extend(notices);
-        Ok(reply)
+        let reply = events.relay(blocks, omissions, &stream).await;
+        api.label(reply.map_err(|failure| failure.into_error(&tools)))
     }
 
     async fn models(&self, request: ListModels) -> Result<Vec<ModelSpec>, Error> {

@@ -40,8 +40,19 @@ pub(crate) fn is_thinking(block: &Value) -> bool {
 fn blocks(content: &Content, tools: &Toolset, ids: &mut OutgoingIds) -> Vec<Value> {
     match content {
         Content::Text(plain) => text(plain).into_iter().collect(),
-        _ => content.blocks().iter().filter_map(|each| block(each, tools, ids)).collect(),
+        _ => {
+            let blocks = content.blocks().iter();
+            blocks.filter_map(|each| Some(marked(block(each, tools, ids)?, each))).collect()
+        }
     }
+}
+
+/// With the cache mark that a caller has put on the block, if any.
+fn marked(mut json: Value, block: &Block) -> Value {
+    if let Some(mark) = block.provider_data.as_ref().and_then(|data| data.get("cache_control")) {
+        json["cache_control"] = mark.clone();
+    }
+    json
 }
 
 fn block(block: &Block, tools: &Toolset, ids: &mut OutgoingIds) -> Option<Value> {

@@ -1,10 +1,10 @@
 //! The body of a Messages request.
 
 use serde_json::{Value, json};
-use turnhouse_http::{FittedTool, Toolset, schema};
-use turnhouse_sdk::protocol::extension::ProviderRequest;
+use turnhouse_http::{Body, FittedTool, RequestError, Toolset, Unsupported, schema, set_present};
+use turnhouse_sdk::protocol::{Controls, ToolChoice, WireApi, extension::ProviderRequest};
 
-use crate::{discovery::Abilities, messages, server::Options, thinking::NO_EFFORT};
+use crate::{cache, discovery::Abilities, messages, server::Options, thinking::NO_EFFORT};
 
 /// The API has no default for `max_tokens`. This leaves room for thinking and a long file.
 const USUAL_MAX_TOKENS: u64 = 32_000;
@@ -18,19 +18,57 @@ pub(crate) fn body(
     tools: &Toolset,
     options: &Options,
     model: &Abilities,
+    unsupported: Unsupported,
+) -> Result<Body, RequestError> {
+    let mut body = match Body::original(request, WireApi::Messages) {
+        Some(body) => body,
+        None => {
+            let mut controls = request.controls.as_deref().cloned().unwrap_or_default();
+            let mut json = translate(request, tools, model, &mut controls);
+            match controls.cache_control.take() {
+                Some(marks) => cache::mark_as_asked(&mut json, marks),
+                None => options.cache.mark(&mut json),
+            }
+            Body::translated(request, json, controls.into_losses(), unsupported)?
+        }
+    };
+    options.omit.remove_from(&mut body.json);
+    options.extra_body.add_to(&mut body.json);
+    Ok(body)
+}
+
+/// Takes out of `controls` what it honours.
+fn translate(
+    request: &ProviderRequest,
+    tools: &Toolset,
+    model: &Abilities,
+    controls: &mut Controls,
 ) -> Value {
     let messages = messages::translate(&request.messages, tools);
     let max_tokens = max_tokens(request, model);
-    let is_off = request.effort.as_deref() == Some(NO_EFFORT);
+    let choice = tool_choice(controls, tools);
+    // The API refuses thinking together with a call that is forced.
+    let is_forced = choice["type"] == "any" || choice["type"] == "tool";
+    let is_off = is_forced || request.effort.as_deref() == Some(NO_EFFORT);
     let effort = request.effort.as_deref().filter(|_| !is_off);
     let mut body = json!({"model": request.model_id, "max_tokens": max_tokens, "stream": true});
-    let thinking = model.thinking.field(effort, max_tokens, &messages).filter(|_| !is_off);
-    // The API refuses a temperature together with thinking.
-    // The API refuses the two together.
-    if let Some(thinking) = thinking {
-        body["thinking"] = thinking;
-    } else if let Some(temperature) = request.temperature {
-        body["temperature"] = temperature.into();
+    // It also refuses most sampling together with thinking, and `top_p` beside a temperature.
+    match model.thinking.field(effort, max_tokens, &messages).filter(|_| !is_off) {
+        Some(thinking) => {
+            body["thinking"] = thinking;
+            controls.untranslated.extend(request.temperature.map(|_| "temperature".into()));
+        }
+        None => {
+            let top_p = controls.top_p.take_if(|_| request.temperature.is_none());
+            let (temperature, top_k) = (json!(request.temperature), json!(controls.top_k.take()));
+            let sampling =
+                [("temperature", temperature), ("top_p", json!(top_p)), ("top_k", top_k)];
+            set_present(&mut body, sampling);
+            let is_asked = request.effort.as_deref().is_some_and(|effort| effort != NO_EFFORT);
+            if is_asked && (is_off || !model.takes_effort) {
+                controls.untranslated.push("effort".into());
+            }
+        }
     }
     if let Some(kind) = model.no_thinking.filter(|_| is_off) {
         body["thinking"] = json!({"type": kind});
@@ -41,7 +79,14 @@ pub(crate) fn body(
     }
     if !request.tools.is_empty() {
         body["tools"] = tools.tools().iter().map(|fitted| tool(fitted, model)).collect();
+        set_present(&mut body, [("tool_choice", choice)]);
     }
+    if model.enforces_schemas {
+        controls.strict.clear();
+    }
+    // It refuses a sequence of only white space, which the host then looks for itself.
+    let stop = controls.stop.iter().filter(|sequence| !sequence.trim().is_empty());
+    set_present(&mut body, [("stop_sequences", stop.map(String::as_str).collect())]);
     if let Some(effort) = effort.filter(|_| model.takes_effort) {
         body["output_config"]["effort"] = effort.into();
     }
@@ -50,11 +95,24 @@ pub(crate) fn body(
         && schema::is_enforceable(&schema)
     {
         body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
+        controls.response_format = None;
     }
-    options.cache.mark(&mut body);
-    options.omit.remove_from(&mut body);
-    options.extra_body.add_to(&mut body);
     body
+}
+
+fn tool_choice(controls: &mut Controls, tools: &Toolset) -> Value {
+    let is_serial = controls.parallel_tool_calls.take() == Some(false);
+    let mut choice = match controls.tool_choice.take() {
+        Some(ToolChoice::None) => return json!({"type": "none"}),
+        Some(ToolChoice::Tool(name)) => json!({"type": "tool", "name": tools.sent_name(&name)}),
+        Some(_) => json!({"type": "any"}),
+        None if is_serial => json!({"type": "auto"}),
+        None => return Value::Null,
+    };
+    if is_serial {
+        choice["disable_parallel_tool_use"] = true.into();
+    }
+    choice
 }
 
 fn max_tokens(request: &ProviderRequest, model: &Abilities) -> u64 {
@@ -66,8 +124,12 @@ fn max_tokens(request: &ProviderRequest, model: &Abilities) -> u64 {
     request.max_tokens.unwrap_or(usual).min(model.max_tokens.unwrap_or(u64::MAX))
 }
 
-fn tool(FittedTool { name, description, schema, .. }: &FittedTool, model: &Abilities) -> Value {
+fn tool(fitted: &FittedTool, model: &Abilities) -> Value {
+    let FittedTool { name, description, schema, is_strict, .. } = fitted;
     let mut tool = json!({"name": name, "description": description, "input_schema": schema});
+    if *is_strict && model.enforces_schemas {
+        tool["strict"] = true.into();
+    }
     // The server otherwise holds back each value until it is whole, so a long one looks stalled.
     if model.streams_tool_input {
         tool["eager_input_streaming"] = true.into();

@@ -1,9 +1,8 @@
 //! An endpoint with its options read.
 
 use serde::Deserialize;
-use serde_json::Value;
-use turnhouse_http::{Api, Clients, Events, ExtraBody, Omit, RequestError, StreamFormat};
-use turnhouse_sdk::protocol::extension::Endpoint;
+use turnhouse_http::{Api, Body, Clients, Events, ExtraBody, Omit, RequestError, StreamFormat};
+use turnhouse_sdk::protocol::extension::{Endpoint, ProviderRequest};
 
 use crate::cache::CacheLifetime;
 
@@ -53,14 +52,21 @@ impl Server {
         Ok(Self { api, is_vertex, options })
     }
 
-    pub(crate) async fn post(&self, model: &str, body: &mut Value) -> Result<Events, RequestError> {
-        let api = if self.is_vertex {
-            body.as_object_mut().and_then(|fields| fields.remove("model"));
-            body["anthropic_version"] = VERTEX_API_VERSION.into();
-            self.api.at(&["models", &format!("{model}:streamRawPredict")])
+    pub(crate) async fn post(
+        &self,
+        request: &ProviderRequest,
+        body: &mut Body,
+    ) -> Result<Events, RequestError> {
+        let mut api = if self.is_vertex {
+            body.json.as_object_mut().and_then(|fields| fields.remove("model"));
+            body.json["anthropic_version"] = VERTEX_API_VERSION.into();
+            self.api.at(&["models", &format!("{}:streamRawPredict", request.model_id)])
         } else {
             self.api.at(&["messages"])
         };
-        api.events(body, StreamFormat::Sse).await
+        if let Some(betas) = request.original.as_ref().and_then(|it| it.betas.as_ref()) {
+            api = api.with_list_item("anthropic-beta", betas)?;
+        }
+        api.events(&body.json, StreamFormat::Sse).await
     }
 }

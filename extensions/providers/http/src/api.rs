@@ -20,6 +20,7 @@ use crate::{
 /// For all the look-ups of one request together. A turn may be waiting for them.
 const LOOKUP_TIME: Duration = Duration::from_secs(5);
 const MAX_LOOKUP_BYTES: usize = 16 * 1024 * 1024;
+const MAX_WHOLE_MIB: usize = 96;
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 const REQUEST_ID_HEADERS: [&str; 4] =
     ["x-request-id", "request-id", "x-amzn-requestid", "apim-request-id"];
@@ -141,11 +142,9 @@ impl Api {
     /// progress.
     pub async fn events(
         &self,
-        body: &mut Value,
+        body: &Value,
         framing: StreamFormat,
     ) -> Result<Events, RequestError> {
-        // A prompt cache needs the same bytes, in whatever order a sidecar wrote its schema's keys.
-        body.sort_all_objects();
         let request = self.client.post(self.url.clone()).header(ACCEPT, framing.media_type());
         let response = self.send(request.json(body)).await?;
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
@@ -163,6 +162,17 @@ impl Api {
             StreamFormat::Sse => Events::new(bytes),
             StreamFormat::Lines => Events::from_lines(bytes),
         })
+    }
+
+    /// Posts a request whose answer comes in one piece. The host times it.
+    pub async fn whole(&self, body: &Value) -> Result<Value, RequestError> {
+        let response = self.send(self.client.post(self.url.clone()).json(body)).await?;
+        let body = read_up_to(response, (MAX_WHOLE_MIB << 20) + 1).await?;
+        if body.len() > MAX_WHOLE_MIB << 20 {
+            return Err(RequestError::Unreadable(format!("more than {MAX_WHOLE_MIB} MiB")));
+        }
+        let json = serde_json::from_slice(&body).map_err(RequestError::Event)?;
+        ServerError::within(&json).map_or(Ok(json), |error| Err(error.into()))
     }
 
     async fn look_up(&self, request: RequestBuilder) -> Result<Value, RequestError> {

@@ -2,7 +2,10 @@
 
 use std::{error::Error as StdError, io, iter::successors};
 
-use turnhouse_sdk::{Error, protocol::extension::ErrorKind};
+use turnhouse_sdk::{
+    Error,
+    protocol::extension::{ErrorKind, Reply},
+};
 
 use crate::{ServerError, Toolset};
 
@@ -43,6 +46,11 @@ pub enum RequestError {
     Event(serde_json::Error),
     #[error("the reply has {0}, which cannot be read")]
     Unreadable(String),
+    /// It has the reply, which is of use to a caller that has had the server's own events.
+    #[error("the reply has only `{0}`, which cannot be read")]
+    OnlyUnknown(String, Box<Reply>),
+    #[error("{0}")]
+    Untranslatable(String),
     #[error("{0} is larger than {1} MiB; set max_tokens to stop the model sooner")]
     TooLarge(&'static str, usize),
     #[error("the reply has more than {0} tool calls; set max_tokens to stop the model sooner")]
@@ -75,6 +83,7 @@ impl RequestError {
         let kind = match self {
             Self::Server(error) => return error.into_error(tools),
             Self::Key => ErrorKind::Auth,
+            Self::Untranslatable(_) => ErrorKind::Untranslatable,
             Self::Connection(_) | Self::Cut | Self::Abandoned(_) => ErrorKind::Unavailable,
             _ => ErrorKind::Other,
         };

@@ -22,7 +22,7 @@ use tokio_util::{
 };
 use turnhouse_sdk::protocol::{Block, BlockKind, extension::Reply};
 
-use crate::{RequestError, ServerError};
+use crate::{Omissions, RequestError, ServerError};
 
 const MAX_EVENT_MIB: usize = 16;
 /// The host has a limit of its own, but it sees tool calls only at the end.
@@ -54,7 +54,7 @@ pub fn note_dropped_output(reply: &mut Reply, kind: &str) -> Result<(), RequestE
     let says_something =
         |block: &Block| matches!(block.kind, BlockKind::Text { .. } | BlockKind::ToolUse(_));
     if reply.stop_detail.is_none() && !reply.content.iter().any(says_something) {
-        return Err(RequestError::Unreadable(format!("only `{kind}`")));
+        return Err(RequestError::OnlyUnknown(kind.to_owned(), reply.clone().into()));
     }
     reply
         .notices
@@ -141,10 +141,18 @@ impl Events {
     pub async fn relay(
         mut self,
         mut assembly: impl Assembly,
+        omissions: Omissions,
         stream: &turnhouse_sdk::Stream,
     ) -> Result<Reply, RequestError> {
         let mut next_report = Instant::now();
-        while let Some(delta) = self.advance(&mut assembly).await? {
+        while let Some(data) = self.next_data().await? {
+            let delta = self.add(&data, &mut assembly)?;
+            if omissions.is_original {
+                if data.trim_start().starts_with('{') {
+                    stream.raw(&data).await;
+                }
+                continue;
+            }
             if !delta.thinking.is_empty() {
                 stream.thinking(&delta.thinking).await;
             }
@@ -156,7 +164,12 @@ impl Events {
                 stream.working().await;
             }
         }
-        self.finish(assembly)
+        let mut reply = match self.finish(assembly) {
+            Err(RequestError::OnlyUnknown(_, reply)) if omissions.is_original => *reply,
+            reply => reply?,
+        };
+        omissions.add_to(&mut reply);
+        Ok(reply)
     }
 
     /// Adds the next event to the assembly. None at the end of the stream.
@@ -164,7 +177,10 @@ impl Events {
         &mut self,
         assembly: &mut impl Assembly,
     ) -> Result<Option<Delta>, RequestError> {
-        let Some(data) = self.next_data().await? else { return Ok(None) };
+        self.next_data().await?.map(|data| self.add(&data, assembly)).transpose()
+    }
+
+    fn add(&mut self, data: &str, assembly: &mut impl Assembly) -> Result<Delta, RequestError> {
         let delta = match data.trim() {
             "" => Delta::default(),
             "[DONE]" => Delta { is_last: true, ..Delta::default() },
@@ -181,7 +197,7 @@ impl Events {
             return Err(RequestError::TooLarge("the reply", MAX_REPLY_MIB));
         }
         self.ended = delta.is_last;
-        Ok(Some(delta))
+        Ok(delta)
     }
 
     pub fn finish(self, assembly: impl Assembly) -> Result<Reply, RequestError> {

@@ -2,6 +2,7 @@
 //! and errors that every hosted API has. It knows the shape of no message and no reply.
 
 mod api;
+mod body;
 mod calls;
 mod clients;
 mod connection;
@@ -18,6 +19,7 @@ mod tools;
 mod unsupported;
 
 pub use api::{Api, read_up_to};
+pub use body::{Body, Omissions, set_present};
 pub use calls::{IncomingCalls, OutgoingIds};
 pub use clients::Clients;
 pub use connection::{client_builder, custom_headers};

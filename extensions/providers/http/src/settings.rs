@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use turnhouse_sdk::protocol::extension::{Capabilities, Endpoint, Initialize, ProviderSpec};
+use turnhouse_sdk::protocol::{
+    WireApi,
+    extension::{Capabilities, Endpoint, Initialize, ProviderSpec},
+};
 
 use crate::RequestError;
 
@@ -12,10 +15,11 @@ const RESERVED: [&str; 7] =
     ["input", "instructions", "messages", "model", "stream", "system", "tools"];
 
 /// One provider for each endpoint that names this plugin.
-pub fn providers(host: &Initialize, description: &str) -> Capabilities {
+pub fn providers(host: &Initialize, description: &str, apis: &[WireApi]) -> Capabilities {
     host.endpoints.iter().fold(Capabilities::default(), |capabilities, name| {
         let mut provider = ProviderSpec::new(name, description);
         provider.dynamic_models = true;
+        provider.wire_apis = apis.to_vec();
         capabilities.with_provider(provider)
     })
 }

@@ -1,7 +1,10 @@
 //! A request's tools, fitted to its server, and the way back to what they are really called.
 
 use serde_json::{Map, Value, json};
-use turnhouse_sdk::protocol::{ToolUse, extension::ToolSpec};
+use turnhouse_sdk::protocol::{
+    ToolUse,
+    extension::{ProviderRequest, ToolSpec},
+};
 
 use crate::{
     names,
@@ -17,6 +20,8 @@ pub struct FittedTool {
     pub name: String,
     pub description: String,
     pub schema: Value,
+    /// The server is to hold the model to the schema.
+    pub is_strict: bool,
     real_name: String,
     /// The real and the sent name of each property whose two differ.
     renamed: Vec<(String, String)>,
@@ -25,6 +30,29 @@ pub struct FittedTool {
 impl Toolset {
     pub fn new(specs: &[ToolSpec], style: Style) -> Self {
         Self(specs.iter().map(|spec| FittedTool::new(spec, style)).collect())
+    }
+
+    /// A tool that is `strict` keeps the schema that its caller wrote for that.
+    pub fn of_request(request: &ProviderRequest, style: Style) -> Self {
+        let mut tools = Self::new(&request.tools, style);
+        let strict = request.controls.as_ref().filter(|_| style == Style::Standard);
+        for (tool, spec) in tools.0.iter_mut().zip(&request.tools) {
+            if strict.is_some_and(|controls| controls.strict.contains(&spec.name)) {
+                tool.schema = spec.input_schema.clone().into();
+                tool.renamed.clear();
+                tool.is_strict = true;
+            }
+        }
+        tools
+    }
+
+    /// The name under which a tool is sent.
+    pub fn sent_name(&self, real_name: &str) -> String {
+        names::tool(real_name)
+    }
+
+    pub fn has_strict(&self) -> bool {
+        self.0.iter().any(|tool| tool.is_strict)
     }
 
     pub fn tools(&self) -> &[FittedTool] {
@@ -60,6 +88,7 @@ impl FittedTool {
             name: names::tool(&spec.name),
             description,
             schema,
+            is_strict: false,
             real_name: spec.name.clone(),
             renamed,
         }
@@ -68,7 +97,10 @@ impl FittedTool {
     /// As Chat Completions and Ollama declare a tool.
     pub fn as_function(&self) -> Value {
         let Self { name, description, schema, .. } = self;
-        let function = json!({"name": name, "description": description, "parameters": schema});
+        let mut function = json!({"name": name, "description": description, "parameters": schema});
+        if self.is_strict {
+            function["strict"] = true.into();
+        }
         json!({"type": "function", "function": function})
     }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use turnhouse_http::{Events, IncomingCalls, RequestError, StreamFormat, Toolset};
+use turnhouse_http::{Body, Events, IncomingCalls, Omissions, RequestError, StreamFormat, Toolset};
 use turnhouse_sdk::{
     Error, Stream,
+    protocol::WireApi,
     protocol::extension::{ProviderRequest, Reply},
 };
 
@@ -34,36 +35,40 @@ pub(crate) struct Accepted {
     incoming: IncomingCalls,
     tools: Arc<Toolset>,
     max_tokens: Option<u64>,
-    notices: Vec<String>,
+    omissions: Omissions,
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn new(server: &'a Server, request: ProviderRequest, quirks: Quirks) -> Self {
-        let tools = Toolset::new(&request.tools, server.dialect.schema_style(&request.model_id));
+    pub(crate) fn new(server: &'a Server, mut request: ProviderRequest, quirks: Quirks) -> Self {
+        if let Some(controls) = &mut request.controls
+            && server.api_kind(quirks) == ApiKind::Ollama
+        {
+            controls.imitate_tool_choice(&mut request.tools, &mut request.system_prompt);
+        }
+        let tools = Toolset::of_request(&request, server.dialect.schema_style(&request.model_id));
         Self { server, request, tools: tools.into(), quirks }
     }
 
     /// Sends the request again for as long as a rejection teaches something new about its form.
     /// Gives the quirks with which it was accepted.
     pub(crate) async fn send(mut self) -> Result<(Accepted, Quirks), Error> {
-        // The error from an API that was given up for another. If that is missing too, this is the
-        // one to report.
         // From the API that was given up. If the other is missing too, this is the one to report.
         let mut first_failure = None;
         loop {
             let api_kind = self.server.api_kind(self.quirks);
-            let (mut body, notices) = self.body(api_kind);
-            match self.post(api_kind, &mut body).await {
+            let body = self.body(api_kind)?;
+            match self.post(api_kind, &body.json).await {
                 Ok(events) => {
                     let incoming = IncomingCalls::new(&self.request, self.tools.clone());
                     let tools = self.tools;
                     let max_tokens = self.request.max_tokens;
+                    let Body { omissions, .. } = body;
                     let accepted =
-                        Accepted { api_kind, events, incoming, tools, max_tokens, notices };
+                        Accepted { api_kind, events, incoming, tools, max_tokens, omissions };
                     self.quirks.has_usual_api |= api_kind != ApiKind::Chat;
                     return Ok((accepted, self.quirks));
                 }
-                Err(failure) if self.quirks.learn(&failure, self.server, api_kind, &body) => {
+                Err(failure) if self.learn(&failure, api_kind, &body) => {
                     if self.server.api_kind(self.quirks) != api_kind {
                         first_failure.get_or_insert(failure);
                     }
@@ -81,23 +86,45 @@ impl<'a> Call<'a> {
         self.server.dialect == dialect && !self.quirks.is_another_server
     }
 
-    fn body(&self, api_kind: ApiKind) -> (Value, Vec<String>) {
-        let mut body = match api_kind {
-            ApiKind::Responses => responses::body(self),
-            ApiKind::Chat => chat::body(self),
-            ApiKind::Ollama => ollama::body(self),
-        };
-        let notices = self.quirks.unsupported.remove_from(&mut body);
-        self.server.omit.remove_from(&mut body);
-        self.server.extra_body.add_to(&mut body);
-        // Last, since the host keeps to this window whatever the options say.
-        if api_kind == ApiKind::Ollama {
-            ollama::set_window(&mut body, self.request.context_window);
+    /// From the caller's own request there is nothing to learn but that the server lacks its API.
+    fn learn(&mut self, failure: &RequestError, api_kind: ApiKind, sent: &Body) -> bool {
+        if let RequestError::Server(error) = failure
+            && !sent.is_original()
+            && self.quirks.unsupported.learn(error, &sent.json, self.request.controls.is_some())
+        {
+            return true;
         }
-        (body, notices)
+        self.quirks.learn(failure, self.server, api_kind, &sent.json)
+            && (!sent.is_original() || self.server.api_kind(self.quirks) != api_kind)
     }
 
-    async fn post(&self, api_kind: ApiKind, body: &mut Value) -> Result<Events, RequestError> {
+    fn body(&self, api_kind: ApiKind) -> Result<Body, RequestError> {
+        let original = match api_kind {
+            ApiKind::Responses => Body::original(&self.request, WireApi::Responses),
+            ApiKind::Chat => chat::original(self),
+            ApiKind::Ollama => None,
+        };
+        let mut body = original.map_or_else(|| self.translation(api_kind), Ok)?;
+        self.server.omit.remove_from(&mut body.json);
+        self.server.extra_body.add_to(&mut body.json);
+        // Last, since the host keeps to this window whatever the options say.
+        if api_kind == ApiKind::Ollama {
+            ollama::set_window(&mut body.json, self.request.context_window);
+        }
+        Ok(body)
+    }
+
+    fn translation(&self, api_kind: ApiKind) -> Result<Body, RequestError> {
+        let mut controls = self.request.controls.as_deref().cloned().unwrap_or_default();
+        let json = match api_kind {
+            ApiKind::Responses => responses::body(self, &mut controls),
+            ApiKind::Chat => chat::body(self, &mut controls),
+            ApiKind::Ollama => ollama::body(self, &mut controls),
+        };
+        Body::translated(&self.request, json, controls.into_losses(), self.quirks.unsupported)
+    }
+
+    async fn post(&self, api_kind: ApiKind, body: &Value) -> Result<Events, RequestError> {
         let mut api = self.server.api.clone();
         if let Some(key) = self.request.cache_key.as_ref().filter(|_| self.is(Dialect::Xai)) {
             api = api.with_header("x-grok-conv-id", key)?;
@@ -114,16 +141,19 @@ impl<'a> Call<'a> {
 
 impl Accepted {
     pub(crate) async fn relay(self, stream: &Stream) -> Result<Reply, Error> {
-        let Self { api_kind, events, incoming, tools, max_tokens, notices } = self;
+        let Self { api_kind, events, incoming, tools, max_tokens, omissions } = self;
         let reply = match api_kind {
             ApiKind::Responses => {
-                events.relay(responses::ResponsesAssembly::new(incoming, max_tokens), stream).await
+                let assembly = responses::ResponsesAssembly::new(incoming, max_tokens);
+                events.relay(assembly, omissions, stream).await
             }
-            ApiKind::Chat => events.relay(chat::ChatAssembly::new(incoming), stream).await,
-            ApiKind::Ollama => events.relay(ollama::OllamaAssembly::new(incoming), stream).await,
+            ApiKind::Chat => {
+                events.relay(chat::ChatAssembly::new(incoming), omissions, stream).await
+            }
+            ApiKind::Ollama => {
+                events.relay(ollama::OllamaAssembly::new(incoming), omissions, stream).await
+            }
         };
-        let mut reply = reply.map_err(|failure| failure.into_error(&tools))?;
-        reply.notices.extend(notices);
-        Ok(reply)
+        reply.map_err(|failure| failure.into_error(&tools))
     }
 }

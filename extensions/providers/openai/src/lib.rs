@@ -8,6 +8,7 @@ mod call;
 mod chat;
 mod dialect;
 mod discovery;
+mod embeddings;
 mod ollama;
 mod quirks;
 mod responses;
@@ -17,6 +18,7 @@ mod usage;
 use turnhouse_http::{Clients, PerModel};
 use turnhouse_sdk::{
     Error, Extension, Stream,
+    protocol::WireApi,
     protocol::extension::{
         Capabilities, Initialize, ListModels, ModelSpec, ProviderRequest, Reply,
     },
@@ -32,22 +34,28 @@ pub struct OpenAi {
 }
 
 impl Extension for OpenAi {
-    const MAX_CONCURRENCY: u32 = 4096;
+    const MAX_CONCURRENCY: u32 = 16_384;
 
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error> {
-        Ok(turnhouse_http::providers(host, "An OpenAI-compatible endpoint"))
+        let apis = [WireApi::Chat, WireApi::Responses, WireApi::Embeddings];
+        Ok(turnhouse_http::providers(host, "An OpenAI-compatible endpoint", &apis))
     }
 
     async fn reply(&self, request: ProviderRequest, stream: Stream) -> Result<Reply, Error> {
         let server = Server::new(&self.clients, &request.provider_id, &request.endpoint)?;
+        if let Some(body) = embeddings::body(&request) {
+            return server.api.label(embeddings::fetch(&server, body, &stream).await);
+        }
         let model = request.model_id.clone();
         let quirks = self.quirks.get(&server.api, &model).unwrap_or_default();
-        let sent = Call::new(&server, request, quirks).send().await;
+        // Boxed, since it is larger than the long wait for the reply.
+        let sent = Box::pin(Call::new(&server, request, quirks).send()).await;
         let (accepted, quirks) = match sent {
             Ok(accepted) => accepted,
             Err(error) => return server.api.label(Err(error)),
         };
-        self.quirks.set(&server.api, &model, quirks);
+        let unsupported = quirks.unsupported.lasting();
+        self.quirks.set(&server.api, &model, Quirks { unsupported, ..quirks });
         server.api.label(accepted.relay(&stream).await)
     }
 

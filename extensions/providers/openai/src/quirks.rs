@@ -36,11 +36,6 @@ impl Quirks {
     ) -> bool {
         let before = *self;
         let may_switch = server.chosen_api_kind.is_none();
-        if let RequestError::Server(error) = failure
-            && self.unsupported.learn(error, sent)
-        {
-            return true;
-        }
         let may_lack_api = may_switch && api_kind != ApiKind::Chat && !self.has_usual_api;
         self.is_another_server |= may_lack_api && failure.is_unknown_api();
         let RequestError::Server(error) = failure else { return *self != before };

@@ -25,7 +25,13 @@ async fn list(daemon: Arc<Daemon>, params: ModelList, caller: Caller) -> Result<
     daemon.gate.policy()?;
     let key = super::policy::key_of(&daemon, params.token.as_ref())?;
     let mut listed = caller.wait(listing.models(params.only.as_deref())).await?;
-    listed.models.retain(|model| key.as_ref().is_none_or(|(_, key)| key.allows(&model.id)));
+    let is_allowed = |id: &str| key.as_ref().is_none_or(|(_, key)| key.allows(id));
+    listed.models.retain(|model| is_allowed(&model.id));
+    if params.only.is_none() {
+        let aliases =
+            endpoints.config.aliases.iter().map(|(name, id)| (name.to_owned(), id.to_string()));
+        listed.aliases = aliases.filter(|(_, id)| is_allowed(id)).collect();
+    }
     Ok(listed)
 }
 

@@ -18,6 +18,7 @@ use crate::{
         caller::Caller,
         error::ApiError,
         table::{RegisterResult, Table},
+        validate,
     },
     daemon::Daemon,
 };
@@ -44,6 +45,7 @@ async fn explain(
     if destination.as_deref().is_some_and(|url| HostPort::of_url(url).is_none()) {
         return Err(ApiError::Params("destination must start with http:// or https://".into()));
     }
+    let model = model.map(|id| validate::model(&id, &daemon.config())).transpose()?;
     let answers = [
         model.map(|id| {
             let destination =

@@ -127,7 +127,7 @@ fn prompt_request(
     params: TurnStart,
     caller: &Caller,
 ) -> Result<TurnRequest, ApiError> {
-    validate::turn(&params)?;
+    validate::turn(&params, &daemon.config())?;
     if params.plan && params.stages.is_some() {
         return Err(ApiError::Params(
             "with stages, set their confirm_plan in place of plan".into(),

@@ -92,8 +92,9 @@ impl Chat<'_> {
                 terminal::note(self.model(client).await?.map_or("none yet".into(), String::from))
             }
             ("/model", id) => {
-                self.options.model =
-                    Some(id.parse().map_err(|error| Failure::Usage(format!("{error}")))?)
+                self.options.model = Some(
+                    ModelId::or_alias(id).map_err(|error| Failure::Usage(format!("{error}")))?,
+                )
             }
             ("/models", _) => models::run(self.home, ModelsArgs { only }, self.json).await?,
             ("/session", "") => terminal::note(self.session()?),

@@ -28,7 +28,7 @@ use crate::{
 #[derive(Args)]
 pub(crate) struct DoctorArgs {
     /// Try this model with a few real calls, in place of the usual checks
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = ModelId::or_alias)]
     model: Option<ModelId>,
     /// First set aside what is damaged in the store, and say what that was
     #[arg(long, conflicts_with = "model")]

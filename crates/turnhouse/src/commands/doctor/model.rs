@@ -32,6 +32,13 @@ struct Diagnosis<'a> {
 
 pub(super) async fn run(home: &Home, model: &ModelId, json: bool) -> Result<(), Failure> {
     let client = &connect::client(home).await?;
+    // The advice names the model's own provider and tables.
+    let mut request = ModelList::default();
+    request.env = Some(Environment::current());
+    request.only = model.alias().map(Into::into);
+    let listed =
+        if request.only.is_some() { client.call(&request).await?.models } else { Vec::new() };
+    let model = &listed.first().and_then(|it| it.id.parse().ok()).unwrap_or_else(|| model.clone());
     let folder = tempfile::tempdir()?;
     let attempt = |trial: Trial| trial.run(client, model, folder.path());
     let mut diagnosis =

@@ -94,7 +94,7 @@ pub(crate) enum SessionCommand {
     Compact {
         session: String,
         /// The model that writes it; by default, the session's
-        #[arg(short, long)]
+        #[arg(short, long, value_parser = ModelId::or_alias)]
         model: Option<ModelId>,
     },
     /// Print a session's stored events, one JSON object a line

@@ -9,4 +9,4 @@ mod reasoning;
 mod request;
 
 pub(crate) use assembly::ChatAssembly;
-pub(crate) use request::body;
+pub(crate) use request::{body, original};

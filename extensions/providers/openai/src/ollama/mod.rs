@@ -6,8 +6,8 @@ pub(crate) mod discovery;
 
 pub(crate) use assembly::OllamaAssembly;
 use serde_json::{Value, json};
-use turnhouse_http::{FittedTool, OutgoingIds, schema};
-use turnhouse_sdk::protocol::{Block, BlockKind, Content, Role};
+use turnhouse_http::{FittedTool, OutgoingIds, schema, set_present};
+use turnhouse_sdk::protocol::{Block, BlockKind, Content, Controls, Role};
 
 use crate::call::Call;
 
@@ -18,7 +18,8 @@ pub(crate) const FIELDS: &[&str] =
 /// maximum can take more memory than its weights.
 const USUAL_WINDOW: u64 = 32_768;
 
-pub(crate) fn body(call: &Call<'_>) -> Value {
+/// Takes out of `controls` what it honours.
+pub(crate) fn body(call: &Call<'_>, controls: &mut Controls) -> Value {
     let request = &call.request;
     let mut body =
         json!({"model": request.model_id, "stream": true, "truncate": false, "shift": false});
@@ -28,15 +29,29 @@ pub(crate) fn body(call: &Call<'_>) -> Value {
         body["tools"] = call.tools.tools().iter().map(FittedTool::as_function).collect();
     } else if let Some(schema) = request.output_schema.as_ref().and_then(schema::for_reply) {
         body["format"] = schema;
+        controls.response_format = None;
+    } else if controls.response_format.take().is_some() {
+        body["format"] = "json".into();
     }
     match request.effort.as_deref() {
         Some("none") => body["think"] = false.into(),
         Some(effort) => body["think"] = effort.into(),
         None => {}
     }
-    let options =
-        [("num_predict", json!(request.max_tokens)), ("temperature", json!(request.temperature))];
-    body["options"] = options.into_iter().filter(|(_, value)| !value.is_null()).collect();
+    body["options"] = json!({});
+    set_present(
+        &mut body["options"],
+        [
+            ("num_predict", json!(request.max_tokens)),
+            ("temperature", json!(request.temperature)),
+            ("top_p", json!(controls.top_p.take())),
+            ("top_k", json!(controls.top_k.take())),
+            ("seed", json!(controls.seed.take())),
+            ("frequency_penalty", json!(controls.frequency_penalty.take())),
+            ("presence_penalty", json!(controls.presence_penalty.take())),
+            ("stop", json!(controls.stop)),
+        ],
+    );
     body
 }
 

@@ -6,7 +6,8 @@ mod input;
 
 pub(crate) use assembly::ResponsesAssembly;
 use serde_json::{Value, json};
-use turnhouse_http::{FittedTool, schema};
+use turnhouse_http::{FittedTool, schema, set_present};
+use turnhouse_sdk::protocol::{Controls, ResponseFormat, ToolChoice, extension::ProviderRequest};
 
 use crate::call::Call;
 
@@ -20,7 +21,8 @@ pub(crate) const FIELDS: &[&str] = &[
 ];
 const LEAST_MAX_TOKENS: u64 = 16;
 
-pub(crate) fn body(call: &Call<'_>) -> Value {
+/// Takes out of `controls` what it honours.
+pub(crate) fn body(call: &Call<'_>, controls: &mut Controls) -> Value {
     let request = &call.request;
     let mut body = json!({
         "model": request.model_id,
@@ -35,28 +37,52 @@ pub(crate) fn body(call: &Call<'_>) -> Value {
     }
     if !request.tools.is_empty() {
         body["tools"] = call.tools.tools().iter().map(tool).collect();
+        let choice = controls.tool_choice.take().map(|choice| match choice {
+            ToolChoice::None => "none".into(),
+            ToolChoice::Tool(name) => {
+                json!({"type": "function", "name": call.tools.sent_name(&name)})
+            }
+            _ => "required".into(),
+        });
+        let parallel = json!(controls.parallel_tool_calls.take());
+        set_present(&mut body, [("tool_choice", json!(choice)), ("parallel_tool_calls", parallel)]);
+        if call.tools.has_strict() {
+            controls.strict.clear();
+        }
     }
-    if let Some(temperature) = request.temperature {
-        body["temperature"] = temperature.into();
-    }
+    let cache_key = controls.prompt_cache_key.take().or_else(|| request.cache_key.clone());
+    set_present(
+        &mut body,
+        [
+            ("temperature", json!(request.temperature)),
+            ("top_p", json!(controls.top_p.take())),
+            ("prompt_cache_key", json!(cache_key)),
+        ],
+    );
     if let Some(max_tokens) = request.max_tokens {
         body["max_output_tokens"] = max_tokens.max(LEAST_MAX_TOKENS).into();
     }
     if let Some(effort) = &request.effort {
         body["reasoning"]["effort"] = effort.as_str().into();
     }
-    if let Some(schema) = request.output_schema.as_ref().and_then(schema::for_reply) {
+    if let Some(asked) = controls.response_format.take() {
+        body["text"]["format"] = format(request, asked);
+    } else if let Some(schema) = request.output_schema.as_ref().and_then(schema::for_reply) {
         let strict = schema::is_enforceable(&schema);
         body["text"]["format"] =
             json!({"type": "json_schema", "name": "reply", "schema": schema, "strict": strict});
     }
-    if let Some(key) = &request.cache_key {
-        body["prompt_cache_key"] = key.as_str().into();
-    }
     body
 }
 
+/// The format that a caller has asked for, with its schema as it was written.
+pub(crate) fn format(request: &ProviderRequest, asked: ResponseFormat) -> Value {
+    let Some(schema) = &request.output_schema else { return json!({"type": "json_object"}) };
+    let name = asked.name.as_deref().unwrap_or("reply");
+    json!({"type": "json_schema", "name": name, "schema": schema, "strict": asked.strict})
+}
+
 /// Unless told otherwise, the server makes a schema strict, and so every optional input required.
-fn tool(FittedTool { name, description, schema, .. }: &FittedTool) -> Value {
-    json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false})
+fn tool(FittedTool { name, description, schema, is_strict, .. }: &FittedTool) -> Value {
+    json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": is_strict})
 }
