@@ -1,0 +1,1 @@
+../turnhouse.py
