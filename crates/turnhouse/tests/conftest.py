@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("harness")
 from harness import House, OpenAiMock  # noqa: E402
 from harness.anthropic_mock import AnthropicMock  # noqa: E402
 from harness.node_house import NodeHouse  # noqa: E402
+from harness.packages import Packages  # noqa: E402
 from harness.responses_mock import ResponsesMock  # noqa: E402
 from harness.sandbox import Site  # noqa: E402
 
@@ -34,6 +35,12 @@ def house(request):
     yield house
     house.close()
     shutil.rmtree(root)
+
+
+@pytest.fixture(scope="session")
+def packages(tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    return Packages((base if worker_id == "master" else base.parent) / "packages")
 
 
 @pytest.fixture
