@@ -5,6 +5,7 @@ import datetime
 import importlib
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
@@ -13,6 +14,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 from harness import PROBE, SCRIPT, of_type, rounds, script
+from harness.packages import run
 from harness.relay import Relay
 
 
@@ -106,13 +108,16 @@ class Trip(BaseModel):
 
 
 def test_what_a_function_returns_or_raises_reaches_the_model(turnhouse, client, caplog):
-    def postpone(trip: Trip, days: int = 1):
+    def postpone(trip: "Trip", days: int = 1):
         return Trip(day=trip.day + datetime.timedelta(days))
 
     async def full():
         raise turnhouse.Failure("no rooms")
 
-    tools = [postpone, full, turnhouse.Tool(lambda: 1 / 0, name="broken")]
+    async def leave():
+        raise SystemExit
+
+    tools = [postpone, full, leave, turnhouse.Tool(lambda: 1 / 0, name="broken")]
     tools += [turnhouse.Tool(lambda: "x" * 2**25, name="huge")]
     session = client.session(model=SCRIPT, tools=tools, approval="auto")
 
@@ -124,9 +129,10 @@ def test_what_a_function_returns_or_raises_reaches_the_model(turnhouse, client, 
     assert (result("full"), caplog.text) == ("no rooms", "")
     assert result("broken") == "ZeroDivisionError: division by zero"
     assert "the tool `broken` failed" in caplog.text
+    assert "SystemExit" in result("leave")
     assert "32 MiB" in result("huge")
     assert "resumed without" in client.resume(session.id).run("tool full").text
-    assert session.run("tools").text == "postpone,full,broken,huge"
+    assert session.run("tools").text == "postpone,full,leave,broken,huge"
     assert "shell" in client.session(model=SCRIPT, tools=[full, "*"]).run("tools").text
     with pytest.raises(ValueError, match="two tools"):
         client.session(tools=[full, full])
@@ -326,3 +332,15 @@ def test_threads_share_a_client_and_a_function_may_use_it(client):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(session.run, [script(("ask", {"number": it})) for it in range(4)])
     assert [result.text for result in results] == ["0", "1", "2", "3"]
+
+
+def test_a_forked_process_is_refused_and_leaves_the_client_working(turnhouse):
+    program = """
+import os, turnhouse
+client = turnhouse.Client()
+client.call("daemon.status")
+if os.fork():
+    os.wait()
+client.call("daemon.status")
+"""
+    assert "made before a fork" in run(sys.executable, "-c", program, timeout=30).stderr

@@ -74,6 +74,8 @@ class AsyncClient:
         `tools` are all that the model may call: your functions, and the daemon's tools by name.
         `"*"` stands for all of the daemon's, and is the default.
         """
+        if isinstance(tools, str):
+            raise TypeError(f"`tools` is a list; write [{tools!r}]")
         listed = [_ALL_TOOLS] if tools is None else list(tools)
         names = [each for each in listed if isinstance(each, str)]
         functions = _as_tools(each for each in listed if not isinstance(each, str))

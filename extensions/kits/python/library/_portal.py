@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import selectors
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
@@ -17,13 +18,19 @@ class Portal:
     """Any number of threads may use it at once. So may a program that has a loop of its own."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+        # Not epoll, which a forked process shares: as that ends, it would unregister our sockets.
+        self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
         self._stopping = asyncio.Event()
         # Held to submit work, so that none is submitted to a loop that will never run it.
         self._lock = threading.Lock()
-        self.is_closed = False
+        self._is_stopped = False
         self._thread = threading.Thread(target=self._serve, name="turnhouse", daemon=True)
         self._thread.start()
+
+    @property
+    def is_closed(self) -> bool:
+        # A forked process does not have the thread.
+        return self._is_stopped or not self._thread.is_alive()
 
     def run(self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Awaits the function on the loop. Ctrl-C cancels it, and lets it clean up."""
@@ -39,7 +46,7 @@ class Portal:
 
         with self._lock:
             if self.is_closed:
-                raise DaemonUnavailable("the client is closed")
+                raise DaemonUnavailable("the client is closed, or was made before a fork")
             outcome = asyncio.run_coroutine_threadsafe(work(), self._loop)
         try:
             return outcome.result()
@@ -72,7 +79,7 @@ class Portal:
         with self._lock:
             if not self.is_closed:
                 self._loop.call_soon_threadsafe(self._stopping.set)
-            self.is_closed = True
+            self._is_stopped = True
         self._thread.join()
 
     def _serve(self) -> None:

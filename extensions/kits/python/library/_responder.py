@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NotRequired, TypeAlias, TypedDict
 
 from . import api
@@ -113,7 +114,7 @@ class Responder:
             return
         id = {"approval_id": request["approval_id"]}
         try:
-            answer = _in_full(await invoke(self._handlers.on_approval, request))
+            answer = _in_full(await invoke(partial(self._handlers.on_approval, request)))
             await self._send("approval.answer", answer | id)
         except Exception:
             log.exception("`on_approval` failed, so the call of `%s` is denied", request["name"])

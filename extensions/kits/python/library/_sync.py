@@ -1,5 +1,6 @@
 """The client for programs that block. Each method only waits for that of its `Async` twin."""
 
+import atexit
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -35,6 +36,7 @@ class Client:
         )
         self._portal = Portal()
         self.call = cast(Call, self._call)
+        atexit.register(self.close)
 
     def __enter__(self) -> Self:
         try:
@@ -49,6 +51,7 @@ class Client:
 
     def close(self) -> None:
         """Hangs up, and stops the handlers that are running. Turns go on in the daemon."""
+        atexit.unregister(self.close)
         if not self._portal.is_closed:
             self._portal.run(self._inner.close)
             self._portal.close()
