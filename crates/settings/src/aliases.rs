@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 use turnhouse_protocol::{InvalidModelId, ModelId};
 use wildmatch::WildMatchPattern;
 
@@ -16,7 +17,7 @@ pub struct Aliases(BTreeMap<Name, Target>);
 struct Name(String);
 
 #[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "Value")]
 struct Target(ModelId);
 
 impl Aliases {
@@ -48,12 +49,12 @@ impl TryFrom<String> for Name {
     }
 }
 
-impl TryFrom<String> for Target {
+impl TryFrom<Value> for Target {
     type Error = &'static str;
 
-    fn try_from(id: String) -> Result<Self, Self::Error> {
+    fn try_from(id: Value) -> Result<Self, Self::Error> {
         let why = "an alias stands for a whole plugin:provider:model; a name with a dot in it needs \
                    quotes, as in \"gpt-5.2\" = \"openai:lab:big\"";
-        id.parse().map(Self).map_err(|_| why)
+        id.as_str().and_then(|id| id.parse().ok()).map(Self).ok_or(why)
     }
 }

@@ -8,7 +8,7 @@ from .mock import IMAGE_TYPES, Mock, check_enforceable, check_name, check_schema
 
 THINKING = ("thinking", "redacted_thinking")
 # The SDK no longer declares it, but older models and other servers take it.
-UNDECLARED = {"temperature"}
+UNDECLARED = {"top_p", "top_k", "temperature"}
 STREAM_EVENT = "anthropic.types.RawMessageStreamEvent"
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
@@ -70,8 +70,21 @@ def end(reason="end_turn", details=None, **usage):
     return stop + event("message_stop")
 
 
+def with_blocks(body):
+    """The same request, with a block for each string that stands for one."""
+
+    def blocks(content):
+        if isinstance(content, str):
+            return [{"type": "text", "text": content}]
+        return [
+            it | {"content": blocks(it["content"])} if "content" in it else it for it in content
+        ]
+
+    return body | {"system": blocks(body.get("system", [])), "messages": blocks(body["messages"])}
+
+
 def signature(body, thinking):
-    system = [block["text"] for block in body.get("system", [])]
+    system = [block["text"] for block in with_blocks(body).get("system", [])]
     return hashlib.sha256(json.dumps([body["model"], system, thinking]).encode()).hexdigest()
 
 
@@ -186,6 +199,7 @@ class AnthropicMock(Mock):
         sdk.check(sdk.MESSAGES_REQUEST, {key: body[key] for key in body.keys() - undeclared})
         assert body["stream"] is True and body["max_tokens"] > 0
         assert json.dumps(body).count('"cache_control"') <= 4
+        body = with_blocks(body)
         for block in body.get("system", []):
             check_block(block)
         names = [tool["name"] for tool in body.get("tools", [])]

@@ -1,5 +1,6 @@
 import json
 
+import anthropic
 import openai
 
 
@@ -11,6 +12,14 @@ def start_gateway(house, port=0, **env):
     token = env.get("TURNHOUSE_GATEWAY_TOKEN") or (house.home / "gateway.token").read_text().strip()
     return openai.OpenAI(
         base_url=ready["url"], api_key=token, max_retries=0, _strict_response_validation=True
+    )
+
+
+def as_anthropic(api):
+    """Anthropic's client of the same gateway."""
+    origin = str(api.base_url).removesuffix("/v1/")
+    return anthropic.Anthropic(
+        base_url=origin, api_key=api.api_key, max_retries=0, _strict_response_validation=True
     )
 
 

@@ -80,6 +80,8 @@ class Mock(ThreadingHTTPServer):
     UNTIL_HANG_UP = object()
     # A function that queues an answer to a call's body, for when none is queued.
     always = None
+    # Its calls come from the gateway's clients, which need not keep to Turnhouse's own habits.
+    is_relayed_to = False
 
     def __init__(self, pages):
         super().__init__(("127.0.0.1", 0), Handler)

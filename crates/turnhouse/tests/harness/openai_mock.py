@@ -118,7 +118,7 @@ class OpenAiMock(Mock):
             if self.service == "gemini":
                 check_gemini_schema(tool["function"]["parameters"])
         if format := body.get("response_format"):
-            assert self.service in ("openai", "azure") or not names
+            assert self.service in ("openai", "azure") or not names or self.is_relayed_to
             assert self.service != "deepseek" or format == {"type": "json_object"}
             if format["type"] == "json_schema" and format["json_schema"]["strict"]:
                 check_enforceable(format["json_schema"]["schema"])

@@ -35,6 +35,8 @@ def deltas(item):
         yield "reasoning_summary_part.added", {"summary_index": at, "part": part | {"text": ""}}
         yield "reasoning_summary_text.delta", {"summary_index": at, "delta": part["text"]}
     for part in item.get("content", []):
+        if "text" in part:
+            yield "content_part.added", {"content_index": 0, "part": part | {"text": ""}}
         for piece in part.get("text", ""):
             yield "output_text.delta", {"content_index": 0, "delta": piece, "logprobs": []}
     if "arguments" in item:
@@ -55,6 +57,7 @@ class ResponsesMock(Mock):
         super().__init__({"/v1/models": {"data": [listed("gpt-x")]}})
         # By id: each reasoning item's secret, and the id of the item that followed it.
         self.issued, self.count = {}, 0
+        self.extra_fields = set()
 
     def config(self, name="openai"):
         plugin = "" if name == "openai" else 'plugin = "openai"\n'
@@ -101,16 +104,21 @@ class ResponsesMock(Mock):
         return own.get(item["type"], {}) | item
 
     def check(self, body, _headers):
-        sdk.check(sdk.RESPONSES_REQUEST, body)
-        assert (body["stream"], body["store"]) == (True, False)
+        sdk.check(
+            sdk.RESPONSES_REQUEST, {key: body[key] for key in body.keys() - self.extra_fields}
+        )
+        assert body["stream"] is True
+        assert self.is_relayed_to or body["store"] is False
         assert body.get("max_output_tokens", 16) >= 16 and len(body.get("tools", [])) <= 128
         for tool in body.get("tools", []):
-            check_name(tool["name"])
-            check_schema(tool["parameters"])
-            assert tool["strict"] is False
+            if tool["type"] == "function":
+                check_name(tool["name"])
+                check_schema(tool["parameters"])
+                assert self.is_relayed_to or tool["strict"] is False
         if (format := body.get("text", {}).get("format")) and format["strict"]:
             check_enforceable(format["schema"])
-        self.check_items(body["input"])
+        if isinstance(body["input"], list):
+            self.check_items([{"type": "message"} | item for item in body["input"]])
 
     def check_items(self, items):
         def call_ids(kind):

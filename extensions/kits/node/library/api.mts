@@ -29,12 +29,11 @@ export type ExtensionState =
   "untrusted" | "disabled" | "invalid" | "stopped" | "starting" | "running" | "backoff";
 /** The secret of an application's key. */
 export type KeyToken = string;
-export type KeySource = "client" | "daemon" | "file" | "command";
-/** Where a context window or a price came from. The first of these that has one wins. */
-export type Source = "config" | "provider" | "catalogue";
-export type Lifecycle = "retired" | "active" | "deprecated";
-/** `plugin:provider:model`, split at the first two colons. */
-export type ModelId = string;
+export type ToolChoice =
+  | ("none" | "required")
+  | {
+      tool: string;
+    };
 export type Content = string | Block[];
 export type Block =
   | TextBlock
@@ -49,6 +48,19 @@ export type Block =
 export type ImageSource = Base64ImageSource;
 export type InputFault = "cut" | "malformed";
 export type Role = "user" | "assistant";
+/**
+ * `plugin:provider:model`, split at the first two colons.
+ *
+ * It may also be an alias from the daemon's config, which has no plugin and no provider. `parse`
+ * takes only the full form, and [`or_alias`](Self::or_alias) either.
+ */
+export type ModelId = string;
+/** An API of a hosted service, which a caller and a provider may both speak. */
+export type WireApi = "chat" | "responses" | "messages" | "embeddings";
+export type KeySource = "client" | "daemon" | "file" | "command";
+/** Where a context window or a price came from. The first of these that has one wins. */
+export type Source = "config" | "provider" | "catalogue";
+export type Lifecycle = "retired" | "active" | "deprecated";
 export type ChangeKind = "created" | "deleted" | "modified";
 export type TurnStatus = "completed" | "failed" | "canceled";
 /** What happens to a call of a tool that is not read-only. */
@@ -81,7 +93,8 @@ export type ErrorKind =
   | "invalid_request"
   | "other"
   | "stale_thinking"
-  | "refused";
+  | "refused"
+  | "untranslatable";
 export type Phase = "finished" | "failed" | "started";
 export type Event =
   | TurnQueuedEvent
@@ -113,7 +126,12 @@ export type Event =
   | LaggedEvent
   | DamagedEvent;
 export type ModelEvent =
-  TextDeltaModelEvent | ThinkingDeltaModelEvent | LaggedModelEvent | FinishedModelEvent;
+  | StartedModelEvent
+  | RawModelEvent
+  | TextDeltaModelEvent
+  | ThinkingDeltaModelEvent
+  | LaggedModelEvent
+  | FinishedModelEvent;
 
 export interface Methods {
   "approval.answer": {
@@ -191,6 +209,10 @@ export interface Methods {
   "memory.list": {
     params: MemoryList;
     result: Memories;
+  };
+  "model.count_tokens": {
+    params: ModelStream;
+    result: TokenCount;
   };
   "model.list": {
     params: ModelList;
@@ -594,73 +616,16 @@ export interface Memory {
   text: string;
   workspace: string;
 }
-export interface ModelList {
-  /** Where to look for the keys that endpoints need to list their models. */
-  env?: Environment | null;
-  /** Asks only this `plugin`, `plugin:provider` or model, even if it does not seem to be in use. */
-  only?: string | null;
-  /** Lists only the models that this key may use. */
-  token?: KeyToken | null;
-}
-export interface Models {
-  endpoints: EndpointInfo[];
-  models: ModelInfo[];
-  unavailable: Unavailable[];
-}
-export interface EndpointInfo {
-  api_key_env?: string | null;
-  /** It is built in, and the config does not mention it. */
-  built_in?: boolean;
-  /** `plugin:provider`. */
-  id: string;
-  /** Absent if it has no key. */
-  key_source?: KeySource | null;
-}
-export interface ModelInfo {
-  context_window?: number | null;
-  context_window_source?: Source | null;
-  /** Of `price`. Absent if the config has prices and names no `currency`. */
-  currency?: string | null;
-  effort_levels?: string[];
-  /** `plugin:provider:model`. */
-  id: string;
-  images?: boolean | null;
-  lifecycle?: Lifecycle;
-  /** It is sent a PDF itself, and not the PDF's text. */
-  pdfs?: boolean;
-  price?: Price | null;
-  price_source?: Source | null;
-  /** In seconds since 1970. */
-  released?: number | null;
-  /** Its server passes the prompt on to a hosted service, as Ollama does for its cloud models. */
-  remote?: boolean;
-  streaming: boolean;
-  tool_use: boolean;
-}
-/** What a million tokens cost. The cache's prices default to `input`. */
-export interface Price {
-  cache_read?: number | null;
-  cache_write?: number | null;
-  input: number;
-  output: number;
-}
-/** Which model to use when the user has named none. */
-export interface ModelPick {
-  /** The folder that the session is to be in, whose project may name a model. */
-  cwd?: string | null;
-  env?: Environment | null;
-}
-export interface PickedModel {
-  model: ModelId;
-  /** For the user to read. Absent if the config names the model. */
-  reason?: string | null;
-}
 /** One call to a model, through the gate, with no session and no tool loop. */
 export interface ModelStream {
+  /** With these, even if none is set, the first event is `started`. */
+  controls?: Controls | null;
   effort?: string | null;
   env?: Environment | null;
   messages: Message[];
   model: ModelId;
+  /** If the provider speaks its API, the reply comes as `raw` events, in place of deltas. */
+  original?: Original | null;
   /** It is asked for, but the reply is not checked against it. */
   output_schema?: {
     [k: string]: unknown;
@@ -673,6 +638,41 @@ export interface ModelStream {
   tools?: ToolSpec[];
   /** A W3C `traceparent`, whose trace its spans go on. */
   traceparent?: string | null;
+}
+/** Each of these is honoured, or else is named among the call's losses. */
+export interface Controls {
+  /**
+   * Present if the caller places its own cache marks. That of a block is the `cache_control` of
+   * its `provider_data`.
+   */
+  cache_control?: CacheMarks | null;
+  frequency_penalty?: number | null;
+  parallel_tool_calls?: boolean | null;
+  presence_penalty?: number | null;
+  prompt_cache_key?: string | null;
+  response_format?: ResponseFormat | null;
+  seed?: number | null;
+  /** The reply ends before the first of these. Turnhouse sees to that if the provider does not. */
+  stop?: string[];
+  /** The names of the tools whose input the server is to hold to their schema. */
+  strict?: string[];
+  tool_choice?: ToolChoice | null;
+  top_k?: number | null;
+  top_p?: number | null;
+  /** Set if the call must fail unless the `original` is sent. It is the error's message. */
+  untranslatable?: string | null;
+  /** The fields that only the `original` has. They are lost unless that is sent. */
+  untranslated?: string[];
+}
+/** Anthropic's `cache_control`, for the end of the tools and of the system prompt. */
+export interface CacheMarks {
+  system?: unknown;
+  tools?: unknown;
+}
+/** Asks for JSON: any object, or what the request's `output_schema` describes. */
+export interface ResponseFormat {
+  name?: string | null;
+  strict?: boolean;
 }
 export interface Message {
   content: Content;
@@ -737,6 +737,21 @@ export interface ToolResultBlock {
   /** Opaque to Turnhouse, which stores it and sends it back only to the provider that made it. */
   provider_data?: unknown;
 }
+/**
+ * A request as its caller wrote it. A provider that speaks its API sends this in place of the
+ * translation, and relays the server's own events.
+ */
+export interface Original {
+  api: WireApi;
+  /** The header `anthropic-beta`. */
+  betas?: string | null;
+  /** The body, less its history. */
+  fields: {
+    [k: string]: unknown;
+  };
+  /** The list that was its `messages` or its `input`. */
+  history?: unknown[];
+}
 export interface Sampling {
   max_tokens?: number | null;
   temperature?: number | null;
@@ -757,6 +772,74 @@ export interface ToolSpec {
   resource?: string | null;
   /** Shortens the session's `tool_timeout_ms` for this tool. */
   timeout_ms?: number | null;
+}
+export interface TokenCount {
+  input_tokens: number;
+}
+export interface ModelList {
+  /** Where to look for the keys that endpoints need to list their models. */
+  env?: Environment | null;
+  /** Asks only this `plugin`, `plugin:provider` or model, even if it does not seem to be in use. */
+  only?: string | null;
+  /** Lists only the models that this key may use. */
+  token?: KeyToken | null;
+}
+export interface Models {
+  /** The config's aliases, each with the model that it stands for. */
+  aliases?: {
+    [k: string]: string;
+  };
+  endpoints: EndpointInfo[];
+  models: ModelInfo[];
+  unavailable: Unavailable[];
+}
+export interface EndpointInfo {
+  api_key_env?: string | null;
+  /** It is built in, and the config does not mention it. */
+  built_in?: boolean;
+  /** `plugin:provider`. */
+  id: string;
+  /** Absent if it has no key. */
+  key_source?: KeySource | null;
+}
+export interface ModelInfo {
+  context_window?: number | null;
+  context_window_source?: Source | null;
+  /** Of `price`. Absent if the config has prices and names no `currency`. */
+  currency?: string | null;
+  effort_levels?: string[];
+  /** `plugin:provider:model`. */
+  id: string;
+  images?: boolean | null;
+  lifecycle?: Lifecycle;
+  /** It is sent a PDF itself, and not the PDF's text. */
+  pdfs?: boolean;
+  price?: Price | null;
+  price_source?: Source | null;
+  /** In seconds since 1970. */
+  released?: number | null;
+  /** Its server passes the prompt on to a hosted service, as Ollama does for its cloud models. */
+  remote?: boolean;
+  streaming: boolean;
+  tool_use: boolean;
+}
+/** What a million tokens cost. The cache's prices default to `input`. */
+export interface Price {
+  cache_read?: number | null;
+  cache_write?: number | null;
+  input: number;
+  output: number;
+}
+/** Which model to use when the user has named none. */
+export interface ModelPick {
+  /** The folder that the session is to be in, whose project may name a model. */
+  cwd?: string | null;
+  env?: Environment | null;
+}
+export interface PickedModel {
+  model: ModelId;
+  /** For the user to read. Absent if the config names the model. */
+  reason?: string | null;
 }
 /** What the policy says of each of these. With none, it gives all that the policy says. */
 export interface PolicyExplain {
@@ -1807,12 +1890,27 @@ export interface ModelEnding {
   /** Of `cost`. Absent if the config has prices and names no `currency`. */
   currency?: string | null;
   error?: TurnError | null;
+  /** What the call went without, as the audit log has it. */
+  losses?: string[];
   /** What the user should know, such as an image that was left out. */
   notices?: string[];
   /** What the provider said of its error, for a caller that would try again. */
   reported?: ErrorData | null;
   stop_reason?: string | null;
+  /** Which of `stop` ended the reply, where that is known. */
+  stop_sequence?: string | null;
   usage?: Usage | null;
+}
+/** It comes just before the first piece of the reply, or before `finished`. */
+export interface StartedModelEvent {
+  /** The call's id in the audit log. */
+  call_id: string;
+  type: "started";
+}
+/** The JSON of one of the server's own events. None is ever left out. */
+export interface RawModelEvent {
+  data: string;
+  type: "raw";
 }
 export interface TextDeltaModelEvent {
   text: string;
@@ -1833,11 +1931,15 @@ export interface FinishedModelEvent {
   /** Of `cost`. Absent if the config has prices and names no `currency`. */
   currency?: string | null;
   error?: TurnError | null;
+  /** What the call went without, as the audit log has it. */
+  losses?: string[];
   /** What the user should know, such as an image that was left out. */
   notices?: string[];
   /** What the provider said of its error, for a caller that would try again. */
   reported?: ErrorData | null;
   stop_reason?: string | null;
+  /** Which of `stop` ended the reply, where that is known. */
+  stop_sequence?: string | null;
   usage?: Usage | null;
 }
 export interface ModelEventNotification {

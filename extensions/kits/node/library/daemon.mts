@@ -130,10 +130,7 @@ async function greet(path: string): Promise<Connection | undefined> {
 
 /** Has the command line start the daemon, unless it is running, and gives its socket. */
 async function launch(program: string): Promise<string> {
-  // Any command that needs the daemon starts it on demand, and checks its policy and config. One
-  // that `turnhouse start` began would lend this program's keys to every other client.
-  await run(program, "ext", "list");
-  return JSON.parse(await run(program, "status")).socket;
+  return JSON.parse(await run(program, "start", "--on-demand")).socket;
 }
 
 function run(program: string, ...args: string[]): Promise<string> {

@@ -87,6 +87,10 @@ class Call(Protocol):
     ) -> api.Memories: ...
     @overload
     def __call__(
+        self, method: Literal["model.count_tokens"], /, **params: Unpack[api.ModelStream]
+    ) -> api.TokenCount: ...
+    @overload
+    def __call__(
         self, method: Literal["model.list"], /, **params: Unpack[api.ModelList]
     ) -> api.Models: ...
     @overload
@@ -276,6 +280,10 @@ class AsyncCall(Protocol):
     async def __call__(
         self, method: Literal["memory.list"], /, **params: Unpack[api.MemoryList]
     ) -> api.Memories: ...
+    @overload
+    async def __call__(
+        self, method: Literal["model.count_tokens"], /, **params: Unpack[api.ModelStream]
+    ) -> api.TokenCount: ...
     @overload
     async def __call__(
         self, method: Literal["model.list"], /, **params: Unpack[api.ModelList]

@@ -123,10 +123,7 @@ async def _greet(path: str) -> Connection | None:
 
 async def _launch(program: str) -> str:
     """Has the command line start the daemon, unless it is running, and gives its socket."""
-    # Any command that needs the daemon starts it on demand, and checks its policy and config. One
-    # that `turnhouse start` began would lend this program's keys to every other client.
-    await _run(program, "ext", "list")
-    return str(json.loads(await _run(program, "status"))["socket"])
+    return str(json.loads(await _run(program, "start", "--on-demand"))["socket"])
 
 
 async def _run(program: str, *args: str) -> bytes:

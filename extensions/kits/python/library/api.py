@@ -75,6 +75,13 @@ class BudgetList(TypedDict):
     pass
 
 
+class CacheMarks(TypedDict):
+    """Anthropic's `cache_control`, for the end of the tools and of the system prompt."""
+
+    system: NotRequired[Any]
+    tools: NotRequired[Any]
+
+
 ChangeKind: TypeAlias = Literal["created", "deleted", "modified"]
 
 
@@ -224,6 +231,7 @@ ErrorKind: TypeAlias = Literal[
     "other",
     "stale_thinking",
     "refused",
+    "untranslatable",
 ]
 
 
@@ -591,6 +599,21 @@ class MemoryList(TypedDict):
     """The workspace's folder. By default, every workspace's memories are listed."""
 
 
+class StartedModelEvent(TypedDict):
+    """It comes just before the first piece of the reply, or before `finished`."""
+
+    call_id: str
+    """The call's id in the audit log."""
+    type: Literal["started"]
+
+
+class RawModelEvent(TypedDict):
+    """The JSON of one of the server's own events. None is ever left out."""
+
+    data: str
+    type: Literal["raw"]
+
+
 class TextDeltaModelEvent(TypedDict):
     text: str
     type: Literal["text_delta"]
@@ -608,7 +631,12 @@ class LaggedModelEvent(TypedDict):
 
 
 ModelId: TypeAlias = str
-"""`plugin:provider:model`, split at the first two colons."""
+"""
+`plugin:provider:model`, split at the first two colons.
+
+It may also be an alias from the daemon's config, which has no plugin and no provider. `parse`
+takes only the full form, and [`or_alias`](Self::or_alias) either.
+"""
 
 
 class ModelList(TypedDict):
@@ -722,6 +750,13 @@ class ProcessInfo(TypedDict):
 
 class Processes(TypedDict):
     processes: list[ProcessInfo]
+
+
+class ResponseFormat(TypedDict):
+    """Asks for JSON: any object, or what the request's `output_schema` describes."""
+
+    name: NotRequired[str | None]
+    strict: NotRequired[bool]
 
 
 class Rewind(TypedDict):
@@ -952,6 +987,17 @@ class Subtotal(TypedDict):
 SummarySource: TypeAlias = Literal["model", "excerpts"]
 
 
+class TokenCount(TypedDict):
+    input_tokens: int
+
+
+class ToolChoice1(TypedDict):
+    tool: str
+
+
+ToolChoice: TypeAlias = Literal["none", "required"] | ToolChoice1
+
+
 class ToolHealth(TypedDict):
     """How a tool has fared since the daemon started."""
 
@@ -1050,6 +1096,10 @@ class Usage(TypedDict):
     cache_read_input_tokens: NotRequired[int]
     input_tokens: NotRequired[int]
     output_tokens: NotRequired[int]
+
+
+WireApi: TypeAlias = Literal["chat", "responses", "messages", "embeddings"]
+"""An API of a hosted service, which a caller and a provider may both speak."""
 
 
 class WorkflowStart(TypedDict):
@@ -1239,6 +1289,33 @@ class Compaction(TypedDict):
     tokens_before: int
     """Estimates of the history's size."""
     usage: NotRequired[Usage | None]
+
+
+class Controls(TypedDict):
+    """Each of these is honoured, or else is named among the call's losses."""
+
+    cache_control: NotRequired[CacheMarks | None]
+    """
+    Present if the caller places its own cache marks. That of a block is the `cache_control` of
+    its `provider_data`.
+    """
+    frequency_penalty: NotRequired[float | None]
+    parallel_tool_calls: NotRequired[bool | None]
+    presence_penalty: NotRequired[float | None]
+    prompt_cache_key: NotRequired[str | None]
+    response_format: NotRequired[ResponseFormat | None]
+    seed: NotRequired[int | None]
+    stop: NotRequired[list[str]]
+    """The reply ends before the first of these. Turnhouse sees to that if the provider does not."""
+    strict: NotRequired[list[str]]
+    """The names of the tools whose input the server is to hold to their schema."""
+    tool_choice: NotRequired[ToolChoice | None]
+    top_k: NotRequired[int | None]
+    top_p: NotRequired[float | None]
+    untranslatable: NotRequired[str | None]
+    """Set if the call must fail unless the `original` is sent. It is the error's message."""
+    untranslated: NotRequired[list[str]]
+    """The fields that only the `original` has. They are lost unless that is sent."""
 
 
 Costs: TypeAlias = list[Subtotal]
@@ -1588,6 +1665,8 @@ class ModelInfo(TypedDict):
 
 
 class Models(TypedDict):
+    aliases: NotRequired[dict[str, str]]
+    """The config's aliases, each with the model that it stands for."""
     endpoints: list[EndpointInfo]
     models: list[ModelInfo]
     unavailable: list[Unavailable]
@@ -1603,6 +1682,21 @@ class NestedProgress(TypedDict):
     phase: Phase
     started: int
     """How many calls have been started, and have ended, beneath the model's."""
+
+
+class Original(TypedDict):
+    """
+    A request as its caller wrote it. A provider that speaks its API sends this in place of the
+    translation, and relays the server's own events.
+    """
+
+    api: WireApi
+    betas: NotRequired[str | None]
+    """The header `anthropic-beta`."""
+    fields: dict[str, Any]
+    """The body, less its history."""
+    history: NotRequired[list[Any]]
+    """The list that was its `messages` or its `input`."""
 
 
 class PolicyExplained(TypedDict):
@@ -1806,11 +1900,15 @@ class ModelEnding(TypedDict):
     currency: NotRequired[str | None]
     """Of `cost`. Absent if the config has prices and names no `currency`."""
     error: NotRequired[TurnError | None]
+    losses: NotRequired[list[str]]
+    """What the call went without, as the audit log has it."""
     notices: NotRequired[list[str]]
     """What the user should know, such as an image that was left out."""
     reported: NotRequired[ErrorData | None]
     """What the provider said of its error, for a caller that would try again."""
     stop_reason: NotRequired[str | None]
+    stop_sequence: NotRequired[str | None]
+    """Which of `stop` ended the reply, where that is known."""
     usage: NotRequired[Usage | None]
 
 
@@ -1821,16 +1919,25 @@ class FinishedModelEvent(TypedDict):
     currency: NotRequired[str | None]
     """Of `cost`. Absent if the config has prices and names no `currency`."""
     error: NotRequired[TurnError | None]
+    losses: NotRequired[list[str]]
+    """What the call went without, as the audit log has it."""
     notices: NotRequired[list[str]]
     """What the user should know, such as an image that was left out."""
     reported: NotRequired[ErrorData | None]
     """What the provider said of its error, for a caller that would try again."""
     stop_reason: NotRequired[str | None]
+    stop_sequence: NotRequired[str | None]
+    """Which of `stop` ended the reply, where that is known."""
     usage: NotRequired[Usage | None]
 
 
 ModelEvent: TypeAlias = (
-    TextDeltaModelEvent | ThinkingDeltaModelEvent | LaggedModelEvent | FinishedModelEvent
+    StartedModelEvent
+    | RawModelEvent
+    | TextDeltaModelEvent
+    | ThinkingDeltaModelEvent
+    | LaggedModelEvent
+    | FinishedModelEvent
 )
 
 
@@ -1844,10 +1951,14 @@ class ModelEventNotification(TypedDict):
 class ModelStream(TypedDict):
     """One call to a model, through the gate, with no session and no tool loop."""
 
+    controls: NotRequired[Controls | None]
+    """With these, even if none is set, the first event is `started`."""
     effort: NotRequired[str | None]
     env: NotRequired[Environment | None]
     messages: list[Message]
     model: ModelId
+    original: NotRequired[Original | None]
+    """If the provider speaks its API, the reply comes as `raw` events, in place of deltas."""
     output_schema: NotRequired[dict[str, Any] | None]
     """It is asked for, but the reply is not checked against it."""
     sampling: NotRequired[Sampling | None]

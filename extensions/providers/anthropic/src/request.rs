@@ -21,7 +21,11 @@ pub(crate) fn body(
     unsupported: Unsupported,
 ) -> Result<Body, RequestError> {
     let mut body = match Body::original(request, WireApi::Messages) {
-        Some(body) => body,
+        // Behind an alias, the caller cannot know the model's limit.
+        Some(mut body) => {
+            body.json["max_tokens"] = max_tokens(request, model).into();
+            body
+        }
         None => {
             let mut controls = request.controls.as_deref().cloned().unwrap_or_default();
             let mut json = translate(request, tools, model, &mut controls);
