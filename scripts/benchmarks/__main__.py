@@ -1,5 +1,6 @@
 import argparse
 import os
+import shutil
 import time
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -8,6 +9,7 @@ from .commands import command_start, download
 from .crowd import crowd
 from .floor import RECORD
 from .footprint import burst, flood, idle, live
+from .gateway import gateway, streams
 from .growth import history, questions, stored, tools
 from .neighbours import big_requests, big_sessions
 from .setup import Setup, percentile, report
@@ -23,6 +25,7 @@ CASES = [
     *(stored, questions, history, tools),
     *(big_sessions, big_requests),
     *(command_start, download, undo),
+    *(gateway, streams),
     *TRACED_CASES,
 ]
 
@@ -44,6 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench")
     parser.add_argument("--binary", type=Path, required=True, help="by default, a release build")
     parser.add_argument("--synaps", type=Path, help="an installed Synaps 0.11.1 to compare with")
+    parser.add_argument("--litellm", type=Path, help="an installed LiteLLM proxy to compare with")
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(names)}; by default, all")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(names):
@@ -51,8 +55,11 @@ def main() -> None:
     chosen = [case for case in CASES if case.__name__ in (options.cases or names)]
     if not is_installed() and (traced := [c.__name__ for c in chosen if c in TRACED_CASES]):
         parser.error(f"strace is not on PATH, and these cases need it: {', '.join(traced)}")
+    if gateway in chosen and not (shutil.which("nginx") and shutil.which("wrk")):
+        parser.error("the case gateway needs nginx and wrk on PATH")
 
-    setup = Setup(options.binary.resolve(), options.synaps and options.synaps.resolve())
+    synaps = options.synaps and options.synaps.resolve()
+    setup = Setup(options.binary.resolve(), synaps, options.litellm)
     report("each request", "bytes and tools", bytes=setup.request_bytes, tools=setup.tools)
     report("an append and its fdatasync", "ms", p50=disk_sync())
     for case in chosen:

@@ -103,6 +103,12 @@ def questions(setup: Setup) -> None:
         report("indexing 1,000,000 records", "ms", turnhouse=ms("reindex"))
         for line in QUESTIONS:
             report(f"audit {line}", "ms", turnhouse=percentile([ms(line) for _ in range(11)]))
+        (daemon.home / "config.toml").write_text('[[budgets]]\nper = "month"\ncalls = 1000000000')
+        daemon.stop()
+        began = time.perf_counter()
+        daemon.start()
+        fresh(daemon, "")
+        report("a start and a turn under a budget", "ms", turnhouse=(time.perf_counter() - began) * 1e3)
 
 
 def report_beside_floors(

@@ -16,8 +16,8 @@ USUAL_REQUEST = (28_000, 29)
 
 
 class Setup:
-    def __init__(self, binary: Path, synaps: Path | None) -> None:
-        self.binary, self.synaps = binary, synaps
+    def __init__(self, binary: Path, synaps: Path | None, litellm: Path | None) -> None:
+        self.binary, self.synaps, self.litellm = binary, synaps, litellm
         self.request_bytes, self.tools = USUAL_REQUEST
         if synaps:
             with Synaps(synaps) as peer:

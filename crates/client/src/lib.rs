@@ -1,20 +1,16 @@
 //! A client for the Turnhouse daemon.
 //!
-//! ```no_run
-//! use turnhouse_client::{Client, protocol::api};
+//! [`Client`] calls any method of the socket API. [`Agent`] runs turns in which your own functions
+//! are tools and answer approvals:
 //!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let client = Client::connect().await?;
-//! let mut create = api::SessionCreate::default();
-//! create.model = Some("script:mock:default".parse()?);
-//! let session = client.call(&create).await?;
-//! let result = client.call(&api::TurnRun(api::TurnStart::new(session.session_id, "say hi"))).await?;
-//! println!("{}", result.ending.text);
-//! # Ok(()) }
+//! ```no_run
+#![doc = include_str!("../examples/weather.rs")]
 //! ```
 
+mod agent;
 #[doc(hidden)]
 pub mod display;
+mod launch;
 mod multiplexed;
 
 use std::{
@@ -32,15 +28,20 @@ use serde_json::value::RawValue;
 use turnhouse_home::{Home, Ownership};
 pub use turnhouse_protocol as protocol;
 use turnhouse_protocol::{
-    Event, Method,
+    Ending, Event, Method,
     api::{
         DAEMON_EVENT, DaemonEvent, DaemonSubscribe, MODEL_EVENT, ModelEvent, ModelStream,
-        SESSION_EVENT, SessionSubscribe,
+        SESSION_EVENT, SessionSubscribe, error_code,
     },
 };
 use turnhouse_rpc::{CallError, Closed, Framing, Inbox, Incoming, Options, Peer, Route};
 
-pub use self::multiplexed::ModelCall;
+pub use self::{
+    agent::{Agent, Session, Tool, Turn},
+    multiplexed::ModelCall,
+};
+
+const NOT_FOUND: i64 = error_code::NOT_FOUND as i64;
 
 /// Why a call or a subscription failed.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +54,13 @@ pub enum Error {
     /// Turnhouse's home folder cannot be found, and so neither can the socket.
     #[error(transparent)]
     Home(Box<dyn std::error::Error + Send + Sync>),
+    /// The `turnhouse` command is missing, or could not start the daemon.
+    #[error("{} cannot start the daemon: {why}", program.display())]
+    #[non_exhaustive]
+    Start { program: PathBuf, why: String },
+    /// A turn of an [`Agent`] failed, or was canceled.
+    #[error("{}", .0.error.as_ref().map_or("the turn was canceled".into(), ToString::to_string))]
+    TurnFailed(Box<Ending>),
     /// The daemon refused the request. `code` is a JSON-RPC error code.
     #[error("{message}")]
     #[non_exhaustive]
@@ -67,6 +75,12 @@ pub enum Error {
     Disconnected,
     #[error("a message cannot be passed to or from the daemon: {0}")]
     Malformed(#[from] serde_json::Error),
+}
+
+impl Error {
+    fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused { code: NOT_FOUND, .. })
+    }
 }
 
 impl From<CallError> for Error {
@@ -84,11 +98,13 @@ impl From<CallError> for Error {
 
 /// One connection to the daemon. Clones share it, and calls may overlap.
 ///
-/// It never starts a daemon, and does not reconnect: after [`Error::Disconnected`], make another.
+/// After [`Error::Disconnected`], [`reconnect`](Self::reconnect) gives another.
 #[derive(Clone)]
 pub struct Client {
     peer: Peer,
     socket: PathBuf,
+    /// The command that started the daemon, and can do so again.
+    program: Option<PathBuf>,
 }
 
 impl Client {
@@ -102,7 +118,7 @@ impl Client {
     pub async fn connect_to(socket: impl Into<PathBuf>) -> Result<Self, Error> {
         let socket = socket.into();
         let (peer, _) = open(&socket, multiplexed::route).await?;
-        Ok(Self { peer, socket })
+        Ok(Self { peer, socket, program: None })
     }
 
     /// Calls the method whose params these are; they are in [`protocol::api`].
@@ -126,11 +142,6 @@ impl Client {
     /// The sessions, turns and approvals of the whole daemon, as they begin and end.
     pub async fn watch(&self) -> Result<Subscription<DaemonEvent>, Error> {
         self.open_subscription(&DaemonSubscribe::default()).await
-    }
-
-    /// Another connection to the same daemon.
-    pub async fn reconnect(&self) -> Result<Self, Error> {
-        Self::connect_to(&self.socket).await
     }
 
     /// Whether the connection has ended.

@@ -108,6 +108,7 @@ impl Fixture {
         endpoint.base_url = base_url.to_owned();
         let model = MODEL.parse().unwrap();
         SidecarRoute {
+            wire_apis: Vec::new(),
             spec,
             figures,
             model,

@@ -7,8 +7,8 @@ use std::{
 
 use tokio::sync::{AcquireError, Mutex, OwnedSemaphorePermit, Semaphore};
 
-/// The most slots that one endpoint may hold. A bundled sidecar has four times as many.
-const MAX_CALLS_PER_ENDPOINT: usize = 4096;
+/// The most slots that one endpoint may hold. A bundled sidecar has twice as many.
+const MAX_CALLS_PER_ENDPOINT: usize = 2048;
 
 /// The endpoints that have a call in the sidecar, or one that waits, by their addresses.
 #[derive(Default)]
@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn an_endpoint_that_is_full_leaves_room_for_another() {
         let shares = Shares::default();
-        let slots = Arc::new(Semaphore::new(4 * MAX_CALLS_PER_ENDPOINT));
+        let slots = Arc::new(Semaphore::new(4096));
         let call = |address| shares.acquire(address, slots.clone()).now_or_never();
         let mut slow = Vec::from_iter(std::iter::from_fn(|| call("slow")));
         assert_eq!(slow.len(), MAX_CALLS_PER_ENDPOINT);

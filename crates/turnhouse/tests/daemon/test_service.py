@@ -142,3 +142,13 @@ def test_after_an_upgrade_a_terminal_is_offered_the_restart(house):
         assert os.path.samefile(f"/proc/{pid}/exe", program) == is_replaced
         os.close(keys)
         os.close(terminal)
+
+
+def test_the_gateways_unit_goes_with_the_daemons(house):
+    unit = house.json("service", "install", "--gateway", "4999")["gateway_unit"]
+    env = house.env | {"XDG_RUNTIME_DIR": str(house.work), "SYSTEMD_LOG_LEVEL": "debug"}
+    command = ["systemd-analyze", "--user", "verify", unit]
+    dump = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+    assert "BindsTo: turnhouse.service" in dump and "gateway --port 4999" in dump
+    house.cli("service", "uninstall")
+    assert list((house.root / "user/.config/systemd/user").iterdir()) == []

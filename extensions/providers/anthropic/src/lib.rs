@@ -40,7 +40,7 @@ pub struct Anthropic {
 }
 
 impl Extension for Anthropic {
-    const MAX_CONCURRENCY: u32 = 16_384;
+    const MAX_CONCURRENCY: u32 = 4096;
 
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error> {
         let description = "An endpoint with Anthropic's Messages API";

@@ -34,7 +34,7 @@ pub struct OpenAi {
 }
 
 impl Extension for OpenAi {
-    const MAX_CONCURRENCY: u32 = 16_384;
+    const MAX_CONCURRENCY: u32 = 4096;
 
     fn initialize(&self, host: &Initialize) -> Result<Capabilities, Error> {
         let apis = [WireApi::Chat, WireApi::Responses, WireApi::Embeddings];
