@@ -54,7 +54,9 @@ end
 
 
 def body(model: str) -> str:
-    return json.dumps({"model": model, "stream": True, "messages": [{"role": "user", "content": "x" * 900}]})
+    return json.dumps(
+        {"model": model, "stream": True, "messages": [{"role": "user", "content": "x" * 900}]}
+    )
 
 
 @contextmanager
@@ -108,7 +110,9 @@ def load(root: Path, port: int, connections: int, seconds: int) -> list[float]:
     script = root / "wrk.lua"
     script.write_text(WRK % (body("m"), KEY))
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", str(script)]
-    printed = subprocess.check_output(["wrk", *options, f"http://127.0.0.1:{port}{PATH}"], text=True)
+    printed = subprocess.check_output(
+        ["wrk", *options, f"http://127.0.0.1:{port}{PATH}"], text=True
+    )
     errors, *figures = map(float, printed.splitlines()[-1].split())
     if errors:
         raise RuntimeError(f"{errors:.0f} requests to port {port} failed")
@@ -128,10 +132,15 @@ def gateway(setup: Setup) -> None:
             load(root, port, 1, 2)
         _, *direct = load(root, UPSTREAM, 1, 2)
         rounds = [
-            {name: load(root, port, 1, 5)[1:] + load(root, port, 32, 5)[:1] for name, port in ports.items()}
+            {
+                name: load(root, port, 1, 5)[1:] + load(root, port, 32, 5)[:1]
+                for name, port in ports.items()
+            }
             for _ in range(3)
         ]
-    p50, p99, rate = ({name: percentile([it[name][at] for it in rounds]) for name in ports} for at in range(3))
+    p50, p99, rate = (
+        {name: percentile([it[name][at] for it in rounds]) for name in ports} for at in range(3)
+    )
     for what, times, floor in zip(("p50", "p99"), (p50, p99), direct, strict=True):
         added = {name: (each - floor) / 1e3 for name, each in times.items()}
         report(f"gateway, 1 connection, added time, {what}", "ms", **added)
@@ -154,11 +163,15 @@ async def hold_streams(pids: dict[str, int]) -> None:
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if (await reader.readuntil(b"\r\n\r\n")).startswith(f"POST {PATH}".encode()):
-            writer.write(f"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n{FIRST}".encode())
+            writer.write(
+                f"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n{FIRST}".encode()
+            )
             await released.wait()
             writer.write(REST.encode())
         else:
-            writer.write(b"HTTP/1.1 404 Not Found\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+            writer.write(
+                b"HTTP/1.1 404 Not Found\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+            )
         await reader.read()
         writer.close()
 
@@ -171,7 +184,10 @@ async def hold_streams(pids: dict[str, int]) -> None:
         await reader.readuntil(b'"finish_reason":"stop"')
         writer.close()
 
-    async with await asyncio.start_server(answer, "127.0.0.1", HOLDER, backlog=4096), asyncio.timeout(120):
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1", HOLDER, backlog=4096),
+        asyncio.timeout(120),
+    ):
         began = time.perf_counter()
         asked = asyncio.gather(*(ask() for _ in range(STREAMS)))
         await all_began.wait()

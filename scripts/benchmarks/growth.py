@@ -108,7 +108,9 @@ def questions(setup: Setup) -> None:
         began = time.perf_counter()
         daemon.start()
         fresh(daemon, "")
-        report("a start and a turn under a budget", "ms", turnhouse=(time.perf_counter() - began) * 1e3)
+        report(
+            "a start and a turn under a budget", "ms", turnhouse=(time.perf_counter() - began) * 1e3
+        )
 
 
 def report_beside_floors(

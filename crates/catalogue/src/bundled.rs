@@ -1,11 +1,18 @@
 //! The catalogue that is built in: the data of the `genai-prices` crate.
 
+use std::collections::BTreeMap;
+
 use genai_prices::{Calculator, PriceRequest, UsageKey};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use turnhouse_protocol::{Price, Usage, extension::ModelSpec};
 
 /// Few enough to be priced at a model's lowest tier.
 const SAMPLE_TOKENS: u64 = 1000;
+const MAX_REMEMBERED: usize = 1024;
+
+/// An address, a service and a model.
+type Question = (String, Option<String>, String);
 
 /// Starts decoding the catalogue if the endpoint may need it, so that this overlaps with starting
 /// the sidecar and asking it about the model.
@@ -44,7 +51,22 @@ impl Entry {
     /// Looks a model up. Its service is found by address, or else by the name that the provider
     /// gives.
     pub(crate) async fn find(spec: &ModelSpec, base_url: &str) -> Option<Self> {
-        let calculator = calculator().await?;
+        // A look-up tries every service's patterns, and each call makes one.
+        static FOUND: Mutex<BTreeMap<Question, Option<Entry>>> = Mutex::new(BTreeMap::new());
+        let question = (base_url.to_owned(), spec.service.clone(), spec.id.clone());
+        if let Some(found) = FOUND.lock().get(&question) {
+            return found.clone();
+        }
+        let entry = Self::look_up(calculator().await?, spec, base_url);
+        let mut found = FOUND.lock();
+        if found.len() == MAX_REMEMBERED {
+            found.clear();
+        }
+        found.insert(question, entry.clone());
+        entry
+    }
+
+    fn look_up(calculator: &'static Calculator, spec: &ModelSpec, base_url: &str) -> Option<Self> {
         let find_service = |id, url| calculator.find_provider(id, url).ok().flatten();
         let service = find_service(None, Some(base_url))
             .or_else(|| find_service(Some(spec.service.as_deref()?), None));

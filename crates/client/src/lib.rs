@@ -77,12 +77,6 @@ pub enum Error {
     Malformed(#[from] serde_json::Error),
 }
 
-impl Error {
-    fn is_not_found(&self) -> bool {
-        matches!(self, Self::Refused { code: NOT_FOUND, .. })
-    }
-}
-
 impl From<CallError> for Error {
     fn from(error: CallError) -> Self {
         match error {

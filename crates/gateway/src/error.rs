@@ -12,8 +12,9 @@ use turnhouse_protocol::{
     extension::{ErrorData, ErrorKind},
 };
 
-/// JSON-RPC's code, with which the daemon refuses a malformed call.
-const INVALID_PARAMS: i64 = -32602;
+/// The ends of the range of JSON-RPC's codes with which the daemon refuses a malformed call.
+const PARSE_ERROR: i64 = -32700;
+const INVALID_REQUEST: i64 = -32600;
 
 /// Whose shape an error has.
 #[derive(Clone, Copy)]
@@ -114,7 +115,11 @@ impl ApiError {
             status if status.is_client_error() => "invalid_request_error",
             _ => "server_error",
         };
-        let param = if let Self::Invalid { param, .. } = self { param.as_deref() } else { None };
+        let param = match self {
+            Self::Invalid { param, .. } => param.as_deref(),
+            Self::Call(_, reported) => reported.param.as_deref(),
+            _ => None,
+        };
         json!({"error": {"message": self.to_string(), "type": kind, "param": param, "code": code}})
     }
 
@@ -126,7 +131,7 @@ impl ApiError {
             Self::NoModel => with_code(StatusCode::NOT_FOUND, "model_not_found"),
             Self::Body => (StatusCode::PAYLOAD_TOO_LARGE, None),
             Self::Invalid { .. }
-            | Self::Client(ClientError::Refused { code: INVALID_PARAMS, .. }) => {
+            | Self::Client(ClientError::Refused { code: PARSE_ERROR..=INVALID_REQUEST, .. }) => {
                 (StatusCode::BAD_REQUEST, None)
             }
             Self::NoDaemon(_) | Self::Client(_) => (StatusCode::SERVICE_UNAVAILABLE, None),
@@ -135,8 +140,16 @@ impl ApiError {
     }
 }
 
-/// Uses OpenAI's own code where its clients act on one, and otherwise the daemon's.
+/// Uses OpenAI's own code where its clients act on one, and otherwise the server's or the daemon's.
 fn failed_call(code: ErrorCode, reported: &ErrorData) -> (StatusCode, Option<String>) {
+    // A provider's rejection of its key must not read as ours of the caller's.
+    let own = || {
+        reported
+            .code
+            .clone()
+            .filter(|_| reported.kind != ErrorKind::Auth)
+            .unwrap_or(code.to_string())
+    };
     match (code, &reported.kind) {
         (ErrorCode::ModelUnknown, _) => with_code(StatusCode::NOT_FOUND, "model_not_found"),
         (ErrorCode::ContextOverflow, _) => {
@@ -153,12 +166,12 @@ fn failed_call(code: ErrorCode, reported: &ErrorData) -> (StatusCode, Option<Str
             | ErrorKind::InvalidRequest
             | ErrorKind::StaleThinking
             | ErrorKind::Refused,
-        ) => with_code(StatusCode::BAD_REQUEST, code),
+        ) => with_code(StatusCode::BAD_REQUEST, own()),
         (ErrorCode::Interrupted, _) | (_, ErrorKind::Overloaded | ErrorKind::Unavailable) => {
             with_code(StatusCode::SERVICE_UNAVAILABLE, code)
         }
         (ErrorCode::Timeout, _) => with_code(StatusCode::GATEWAY_TIMEOUT, code),
-        _ => with_code(StatusCode::BAD_GATEWAY, code),
+        _ => with_code(StatusCode::BAD_GATEWAY, own()),
     }
 }
 

@@ -70,7 +70,7 @@ async fn count_tokens(State(gateway): Shared, request: Request) -> Response {
     let counted = async {
         let (token, headers, body) = gateway.admit(request).await?;
         let mut call: ModelStream = request::read::<Messages>(&body, &headers)?.call;
-        (call.token, call.original) = (token, None);
+        call.token = token;
         let client = gateway.link.client_for(body.len()).await?;
         Ok(json!({"input_tokens": client.call(&ModelCountTokens(call)).await?.input_tokens}))
     };
@@ -87,10 +87,17 @@ async fn models(State(gateway): Shared, headers: HeaderMap) -> Response {
 }
 
 async fn model(State(gateway): Shared, Path(id): Path<String>, headers: HeaderMap) -> Response {
-    let provider =
-        id.parse::<ModelId>().ok().map(|it| format!("{}:{}", it.plugin(), it.provider()));
-    let found = gateway.models(provider, &headers).await.and_then(|models| {
-        models.into_iter().find(|model| model["id"] == id).ok_or(ApiError::NoModel)
+    // An alias is found as its model is, whether or not that is listed.
+    let real = id.parse::<ModelId>().ok();
+    let only = real.as_ref().map_or(id.clone(), |it| format!("{}:{}", it.plugin(), it.provider()));
+    let found = gateway.models(Some(only), &headers).await.and_then(|models| {
+        let is_meant = |model: &Value| match real {
+            Some(_) => model["id"] == id,
+            None => !model["id"].as_str().is_some_and(|it| it.starts_with(&format!("{id}:"))),
+        };
+        let mut model = models.into_iter().find(is_meant).ok_or(ApiError::NoModel)?;
+        model["id"] = id.as_str().into();
+        Ok(model)
     });
     answer(found, Dialect::of(&headers))
 }

@@ -76,6 +76,9 @@ pub struct CacheMarks {
     pub tools: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub system: Option<Value>,
+    /// How much of the system prompt comes before its mark. By default, all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub system_bytes: Option<usize>,
 }
 
 impl Controls {
@@ -164,6 +167,10 @@ impl Original {
         let is_harmless = |value: &Value| {
             value.is_null() || *value == 1 || *value == false || *value == Value::Array(Vec::new())
         };
+        let tools = fields.get("tools").and_then(Value::as_array);
+        if tools.into_iter().flatten().any(|tool| !tool["model"].is_null()) {
+            return Some("tools.model");
+        }
         ["n", "best_of", "models", "fallbacks", "background"]
             .into_iter()
             .find(|name| fields.get(*name).is_some_and(|value| !is_harmless(value)))

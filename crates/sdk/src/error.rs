@@ -10,13 +10,13 @@ use turnhouse_rpc::RemoteError;
 #[error("{message}")]
 pub struct Error {
     message: String,
-    data: ErrorData,
+    data: Box<ErrorData>,
 }
 
 impl Error {
     /// An error of no particular kind.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), data: ErrorData::default() }
+        Self { message: message.to_string(), data: Box::default() }
     }
 
     /// Says what went wrong in terms that the host acts on, as when it decides whether to retry.
@@ -40,6 +40,13 @@ impl Error {
     /// Passes on the server's own id for the request.
     pub fn with_request_id(mut self, id: Option<String>) -> Self {
         self.data.request_id = id;
+        self
+    }
+
+    /// Passes on the server's own code for the error, and the field that it objects to.
+    pub fn with_labels(mut self, code: Option<String>, param: Option<String>) -> Self {
+        self.data.code = code;
+        self.data.param = param;
         self
     }
 

@@ -15,7 +15,7 @@ mod server;
 pub use error::Error;
 pub use registry::Registry;
 pub use reporter::{Progress, Stream};
-pub use server::serve;
+pub use server::{serve, serve_on_pipes};
 pub use turnhouse_protocol as protocol;
 use turnhouse_protocol::extension::{
     Capabilities, GetPrompt, HookAction, HookEvent, Initialize, InvokeCommand, ListModels,

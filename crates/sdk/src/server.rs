@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     io,
+    os::fd::AsFd,
     panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
 };
@@ -11,6 +12,10 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::unix::pipe,
+};
 use tokio_util::sync::CancellationToken;
 use turnhouse_protocol::{
     Method,
@@ -20,7 +25,7 @@ use turnhouse_protocol::{
         SHUTDOWN, ToolCall, VERSION,
     },
 };
-use turnhouse_rpc::{Framing, Incoming, Options, Peer, RemoteError, RequestId};
+use turnhouse_rpc::{Framing, Inbox, Incoming, Options, Peer, RemoteError, RequestId};
 
 use crate::{Error, Extension, Progress, Registry, Stream};
 
@@ -30,11 +35,37 @@ const ENVELOPE_BYTES: usize = 64;
 /// Serves the extension on stdin and stdout until the host closes them. It makes its own runtime,
 /// so call it from a plain `main`.
 pub fn serve(extension: impl Extension) -> io::Result<()> {
+    serve_on(extension, || Ok((tokio::io::stdin(), tokio::io::stdout())))
+}
+
+/// As [`serve`], without a thread between the runtime and each pipe. It makes stdin and stdout
+/// non-blocking, so nothing else in the process may use them.
+#[doc(hidden)]
+pub fn serve_on_pipes(extension: impl Extension) -> io::Result<()> {
+    serve_on(extension, || {
+        let input = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+        Ok((input, pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?))
+    })
+}
+
+fn serve_on<R, W>(
+    extension: impl Extension,
+    open: impl FnOnce() -> io::Result<(R, W)>,
+) -> io::Result<()>
+where
+    R: AsyncRead + Unpin + Send + 'static,
+    W: AsyncWrite + Unpin + Send + 'static,
+{
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(run(extension));
+    let served = runtime.block_on(async {
+        let (input, output) = open()?;
+        let (peer, inbox) = Peer::start(input, output, Options::new(Framing::ContentLength));
+        run(extension, peer, inbox).await;
+        Ok(())
+    });
     // A blocking task of the extension's must not keep the process alive.
     runtime.shutdown_background();
-    Ok(())
+    served
 }
 
 /// What the requests' tasks share. Each request gets one answer, even if it is canceled or panics.
@@ -47,9 +78,7 @@ struct Server<E> {
     max_frame_bytes: OnceLock<usize>,
 }
 
-async fn run(extension: impl Extension) {
-    let options = Options::new(Framing::ContentLength);
-    let (peer, mut inbox) = Peer::start(tokio::io::stdin(), tokio::io::stdout(), options);
+async fn run(extension: impl Extension, peer: Peer, mut inbox: Inbox) {
     let server = Arc::new(Server {
         extension,
         peer,
@@ -82,7 +111,8 @@ impl<E: Extension> Server<E> {
         params: Box<RawValue>,
         cancel: CancellationToken,
     ) {
-        let handled = AssertUnwindSafe(self.handle(number(&id), &method, params)).catch_unwind();
+        let handled = Box::pin(self.handle(number(&id), &method, params));
+        let handled = AssertUnwindSafe(handled).catch_unwind();
         let outcome = match cancel.run_until_cancelled(handled).await {
             Some(Ok(outcome)) => outcome,
             Some(Err(_)) => Err(Error::new("the sidecar panicked").into_remote()),

@@ -17,10 +17,10 @@ pub(crate) const NAMES: &[&str] = &[
 /// Runs the named sidecar on stdio, until the host closes it.
 pub(crate) fn serve(name: &str) -> Result<(), Failure> {
     match name {
-        "anthropic" => Ok(turnhouse_sdk::serve(Anthropic::default())?),
+        "anthropic" => Ok(turnhouse_sdk::serve_on_pipes(Anthropic::default())?),
         #[cfg(feature = "local")]
         "local" => Ok(turnhouse_sdk::serve(turnhouse_local::Local::default())?),
-        "openai" => Ok(turnhouse_sdk::serve(OpenAi::default())?),
+        "openai" => Ok(turnhouse_sdk::serve_on_pipes(OpenAi::default())?),
         "script" => Ok(turnhouse_sdk::serve(Script)?),
         turnhouse_host::mcp::BRIDGE => Ok(turnhouse_mcp::serve()?),
         turnhouse_host::mcp::SIGN_IN => Ok(turnhouse_mcp::serve_sign_in()?),

@@ -22,21 +22,16 @@ struct Stream {
 impl Reply {
     /// Gives what is to be passed on for this event: less what is known, and with what was missed.
     pub(super) fn filter(&mut self, mut event: EventKind) -> Vec<EventKind> {
-        let mut events = Vec::new();
-        match &mut event {
-            EventKind::TextDelta { .. } | EventKind::ThinkingDelta { .. } if self.has_gap => {
-                return events;
-            }
-            EventKind::TextDelta { text, .. } => {
-                if !self.text.keep_what_is_new(text) {
-                    return events;
-                }
-            }
+        let is_new = match &mut event {
+            EventKind::TextDelta { text, .. } => !self.has_gap && self.text.keep_what_is_new(text),
             EventKind::ThinkingDelta { text, .. } => {
-                if !self.thinking.keep_what_is_new(text) {
-                    return events;
-                }
+                !self.has_gap && self.thinking.keep_what_is_new(text)
             }
+            _ => true,
+        };
+        let mut events = Vec::new();
+        match &event {
+            _ if !is_new => return events,
             EventKind::Lagged { replays, .. } => {
                 self.has_gap = !*replays;
                 self.text.position = 0;

@@ -12,7 +12,9 @@ use super::{
     Agent,
     tool::{Boxed, Output},
 };
-use crate::{Client, Error};
+use crate::{Client, Error, NOT_FOUND};
+
+const REFUSED: &str = "The tool ran, but its result cannot be passed on";
 
 /// Runs a function once for each request, however often that is sent. Dropping it stops them all.
 #[derive(Default)]
@@ -91,10 +93,25 @@ impl Requests {
                 Answer::Tool(result) => client.call(result).await.map(drop),
                 Answer::Approval(answer) => client.call(answer).await.map(drop),
             };
-            match sent {
-                Err(error) if !error.is_not_found() => return Err(error),
-                _ => self.unsent.pop(),
-            };
+            match (sent, self.unsent.pop()) {
+                (Ok(()) | Err(Error::Refused { code: NOT_FOUND, .. }), _) => {}
+                // Such as one that is too large. The model is told that instead.
+                (Err(Error::Refused { message, .. }), Some(Answer::Tool(mut result)))
+                    if !result.content.text().starts_with(REFUSED) =>
+                {
+                    result.content = format!("{REFUSED}: {message}").into();
+                    result.is_error = true;
+                    self.unsent.push(Answer::Tool(result));
+                    if client.is_closed() {
+                        return Err(Error::Disconnected);
+                    }
+                }
+                (Err(refusal @ Error::Refused { .. }), _) => return Err(refusal),
+                (Err(error), answer) => {
+                    self.unsent.extend(answer);
+                    return Err(error);
+                }
+            }
         }
         Ok(())
     }

@@ -67,10 +67,11 @@ impl Table {
             unsubscribe,
             move |params, pending, daemon, extensions| {
                 let arguments = arguments(params, extensions);
-                let opened = async move {
+                // Boxed, so that its room is given back while the feed runs.
+                let opened = Box::pin(async move {
                     let (params, caller) = arguments?;
                     open(daemon, params, caller).await
-                };
+                });
                 async move {
                     match opened.await {
                         Ok(feed) => feed.send_to(pending.accept().await?).await,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tracing::{Instrument, debug_span};
 use turnhouse_gate::{
@@ -167,7 +168,24 @@ fn check_is_translatable(request: &ProviderRequest) -> Result<(), HostError> {
 
 pub(crate) fn input_tokens(request: &ProviderRequest, tools: &ShownTools) -> u64 {
     let history = request.messages.iter().map(|message| Size::of_message(message).tokens);
-    Size::of(&(&request.system_prompt, tools)).tokens + history.sum::<u64>()
+    let translated = Size::of(&(&request.system_prompt, tools)).tokens + history.sum::<u64>();
+    // An original may have what its translation lacks.
+    let original = request.original.iter().flat_map(|it| it.fields.values().chain(&it.history));
+    translated.max(original.map(text_tokens).sum())
+}
+
+/// Leaves out base64 and ciphertext, which take far fewer tokens than their length would say.
+fn text_tokens(value: &Value) -> u64 {
+    let is_encoded = |text: &str| {
+        text.len() > 1024
+            && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/=-_:;,".contains(&it))
+    };
+    match value {
+        Value::String(text) if !is_encoded(text) => Size::of(text).tokens,
+        Value::Array(items) => items.iter().map(text_tokens).sum(),
+        Value::Object(fields) => fields.values().map(text_tokens).sum(),
+        _ => 0,
+    }
 }
 
 /// A local model's name is a path, of which only the end is told.

@@ -56,7 +56,11 @@ fn merge(into: &mut Value, more: Value, is_piece: bool) {
         (Value::Array(into), Value::Array(more)) => {
             for item in more {
                 let is_same = |known: &&mut Value| {
-                    item.get("index").is_some_and(|index| known.get("index") == Some(index))
+                    // Some servers give every call the index 0.
+                    let id = item["id"].as_str().filter(|id| !id.is_empty());
+                    known["index"] == item["index"]
+                        && (item["index"].is_number() || item["function"].is_object())
+                        && id.is_none_or(|id| known["id"] == id)
                 };
                 match into.iter_mut().rfind(is_same) {
                     Some(known) => merge(known, item, is_piece),

@@ -64,7 +64,9 @@ impl Api for Chat {
             Finish::Cut => "length",
             Finish::Refusal => "content_filter",
         };
-        let mut chunks = vec![self.chunk(json!({}), Some(reason))];
+        let refusal = ending.error.as_ref().and_then(|error| error.detail.as_ref());
+        let delta = refusal.map_or(json!({}), |words| json!({"refusal": words}));
+        let mut chunks = vec![self.chunk(delta, Some(reason))];
         if let Some(usage) = ending.usage.filter(|_| self.wants_usage) {
             let mut chunk = self.head.take();
             chunk["choices"] = json!([]);

@@ -29,7 +29,7 @@ pub(super) fn read(body: &Object<'_>, draft: &mut Draft) -> Result<(), ApiError>
     if let Some(format) = body.object("response_format")? {
         draft.read_format(&format, Some("json_schema"))?;
     }
-    draft.sampling.max_tokens = body.get("max_completion_tokens")?.or(body.get("max_tokens")?);
+    draft.sampling.max_tokens = body.get("max_completion_tokens")?.max(body.get("max_tokens")?);
     draft.effort = body.get("reasoning_effort")?;
     let controls = &mut draft.controls;
     controls.top_k = body.get::<i64>("top_k")?.and_then(|it| it.try_into().ok());
@@ -64,7 +64,10 @@ fn read_message(message: &Object<'_>, draft: &mut Draft) -> Result<(), ApiError>
             let mut blocks = Vec::from_iter(thinking.map(|text| Block::thinking(text, "")));
             blocks.extend(content.into_blocks().into_iter().filter(|it| it.as_text() != Some("")));
             for call in message.list("tool_calls")? {
-                let function = call.require_object("function")?;
+                let Some(function) = call.object("function")? else {
+                    draft::unknown_part(&call, call.require("type")?);
+                    continue;
+                };
                 let (name, arguments) = (function.require("name")?, function.require("arguments")?);
                 blocks.push(draft::tool_use(call.require("id")?, name, arguments));
                 // Clients echo these from their own reading of the reply.

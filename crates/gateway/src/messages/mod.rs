@@ -13,12 +13,16 @@ use crate::{
     request::{Draft, Object},
 };
 
+/// The signature of thinking that has none of its provider's.
+const UNSIGNED: &str = "turnhouse-unsigned";
+
 #[derive(Default)]
 pub(crate) struct Messages {
     /// How many blocks have been begun.
     blocks: usize,
     /// The type of the last of them, until that is stopped.
     open: Option<&'static str>,
+    has_lost_a_call: bool,
 }
 
 impl Api for Messages {
@@ -30,7 +34,7 @@ impl Api for Messages {
     }
 
     fn is_ours(item: &Value) -> bool {
-        item["type"] == "thinking" && item["signature"] == ""
+        item["type"] == "thinking" && item["signature"] == UNSIGNED
     }
 
     fn open(&mut self, model: &str, call_id: &str) -> Vec<Value> {
@@ -54,15 +58,13 @@ impl Api for Messages {
                 events.push(self.delta(json!({"type": "thinking_delta", "thinking": text})));
             }
             Piece::Block(block) => match &block.kind {
-                BlockKind::Thinking { signature, .. }
-                    if !signature.is_empty() && self.open == Some("thinking") =>
-                {
-                    events.push(
-                        self.delta(json!({"type": "signature_delta", "signature": signature})),
-                    );
-                    self.stop(&mut events);
+                BlockKind::Thinking { signature, .. } if !signature.is_empty() => {
+                    self.sign(signature, &mut events);
                 }
-                // This API cannot say that an input is malformed, so such a call has an empty one.
+                // This API cannot say that an input is malformed, and the client would run the call.
+                BlockKind::ToolUse(call) if call.input_fault.is_some() => {
+                    self.has_lost_a_call = true
+                }
                 BlockKind::ToolUse(call) => {
                     let empty = json!({"id": call.id, "name": call.name, "input": {}});
                     self.continue_or_begin("tool_use", empty, &mut events);
@@ -80,6 +82,7 @@ impl Api for Messages {
 
     fn close(&mut self, ending: &ModelEnding) -> Vec<Value> {
         let reason = match Finish::of(ending) {
+            _ if self.has_lost_a_call => "max_tokens",
             Finish::Complete if ending.stop_reason.as_deref() == Some("stop_sequence") => {
                 "stop_sequence"
             }
@@ -152,7 +155,17 @@ impl Messages {
         json!({"type": "content_block_delta", "index": self.blocks - 1, "delta": delta})
     }
 
+    /// Ends the thinking that is open, if any is.
+    fn sign(&mut self, signature: &str, events: &mut Vec<Value>) {
+        if self.open == Some("thinking") {
+            events.push(self.delta(json!({"type": "signature_delta", "signature": signature})));
+            self.open = Some("signed thinking");
+            self.stop(events);
+        }
+    }
+
     fn stop(&mut self, events: &mut Vec<Value>) {
+        self.sign(UNSIGNED, events);
         if self.open.take().is_some() {
             events.push(json!({"type": "content_block_stop", "index": self.blocks - 1}));
         }

@@ -91,7 +91,7 @@ fn block(part: &Object<'_>, draft: &mut Draft) -> Result<Option<Block>, ApiError
     Ok(Some(match part.require("type")? {
         "text" => Block::text(part.require::<&str>("text")?),
         "thinking" => {
-            let signature: Option<&str> = part.get("signature")?;
+            let signature = part.get::<&str>("signature")?.filter(|it| *it != super::UNSIGNED);
             Block::thinking(part.require::<&str>("thinking")?, signature.unwrap_or_default())
         }
         kind @ "redacted_thinking" => {

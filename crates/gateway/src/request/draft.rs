@@ -9,6 +9,8 @@ use turnhouse_protocol::{
 use super::Object;
 use crate::error::ApiError;
 
+pub(super) const BETWEEN_SYSTEM_PARTS: &str = "\n\n";
+
 /// It also reads the parts that the APIs spell alike.
 #[derive(Default)]
 pub(crate) struct Draft {
@@ -19,6 +21,8 @@ pub(crate) struct Draft {
     pub(crate) effort: Option<String>,
     pub(crate) output_schema: Option<Map<String, Value>>,
     pub(crate) controls: Controls,
+    /// A system message came after other messages, and has been moved to the top.
+    pub(crate) is_reordered: bool,
 }
 
 impl Draft {
@@ -43,10 +47,17 @@ impl Draft {
     }
 
     pub(crate) fn add_system(&mut self, content: &Content) {
-        let mut marks = content.blocks().iter().filter_map(|it| it.provider_data.as_ref());
-        if let Some(data) = marks.next_back() {
-            self.controls.cache_control.get_or_insert_default().system =
-                data.get("cache_control").cloned();
+        self.is_reordered |= !self.messages.is_empty();
+        let mut end: usize =
+            self.system.iter().map(|part| part.len() + BETWEEN_SYSTEM_PARTS.len()).sum();
+        for block in content.blocks() {
+            end += block.as_text().map_or(0, str::len);
+            if let Some(data) = &block.provider_data {
+                let marks = self.controls.cache_control.get_or_insert_default();
+                marks.system = data.get("cache_control").cloned();
+                marks.system_bytes = Some(end);
+            }
+            end += "\n".len();
         }
         self.system.push(content.text_joined("\n"));
     }
@@ -118,7 +129,7 @@ impl Draft {
             match body.get("tool_choice")? {
                 None | Some("auto") => {}
                 Some("none") => self.choose_tool(ToolChoice::None, body),
-                Some("required") => self.choose_tool(ToolChoice::Required, body),
+                Some("required" | "any") => self.choose_tool(ToolChoice::Required, body),
                 Some(_) => return Err(body.invalid("tool_choice", "it is auto, none or required")),
             }
         } else if let Some(name) = named(&body.require_object("tool_choice")?)? {

@@ -21,6 +21,9 @@ pub(crate) const MAX_BODY_BYTES: usize = 30 << 20;
 /// A larger body does not fit in that line beside its translation.
 const MAX_ORIGINAL_BYTES: usize = 14 << 20;
 
+const AS_WRITTEN: &str = "A request goes as it was written only to a provider of the same API, and \
+                          only if it has at most 14 MiB and no before_request hook objects";
+
 pub(crate) struct Read<A> {
     pub(crate) call: ModelStream,
     pub(crate) writer: A,
@@ -56,10 +59,12 @@ pub(crate) fn read<A: Api>(body: &[u8], headers: &HeaderMap) -> Result<Read<A>, 
         (model, object.get("stream")? == Some(true), A::read(&object, &mut draft)?)
     };
     let Gaps { untranslated, untranslatable } = gaps.into_inner();
-    let untranslatable = untranslatable.map(|(param, why)| ApiError::invalid(&param, &why));
+    let untranslatable = untranslatable
+        .map(|(param, why)| ApiError::invalid(&param, &format!("{why}. {AS_WRITTEN}")));
     // A server of Chat Completions may need its request mended, so one that can be is translated.
     let has_gaps = !untranslated.is_empty() || untranslatable.is_some();
-    let is_wanted = A::WIRE != WireApi::Chat || has_gaps;
+    let is_altered = draft.is_reordered || draft.controls.cache_control.is_some();
+    let is_wanted = A::WIRE != WireApi::Chat || has_gaps || is_altered;
     draft.controls.untranslated = untranslated;
     draft.controls.untranslatable = untranslatable.as_ref().map(ToString::to_string);
 
@@ -89,7 +94,8 @@ fn into_call(model: ModelId, mut draft: Draft) -> ModelStream {
         draft.messages.push(Message::new(Role::User, ""));
     }
     let mut call = ModelStream::new(model, draft.messages);
-    call.system = (!draft.system.is_empty()).then(|| draft.system.join("\n\n"));
+    call.system =
+        (!draft.system.is_empty()).then(|| draft.system.join(draft::BETWEEN_SYSTEM_PARTS));
     call.tools = draft.tools;
     call.sampling = Some(draft.sampling);
     call.effort = draft.effort;

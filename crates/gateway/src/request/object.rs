@@ -126,10 +126,7 @@ impl<'a> Object<'a> {
             self.peek(name).is_some_and(|it| !is_empty(it) && *it != false && *it != 0)
         };
         if let Some(name) = names.iter().find(is_set) {
-            self.untranslatable(
-                Some(name),
-                "this model's provider has no such field; leave it out",
-            );
+            self.untranslatable(Some(name), "it cannot be translated for this model; leave it out");
         }
     }
 

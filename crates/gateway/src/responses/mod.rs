@@ -125,10 +125,8 @@ impl Api for Responses {
     /// OpenAI's packages raise an error for the event's `error`. Codex reads the response's.
     fn fail(&mut self, error: &ApiError) -> Value {
         let error = error.body(Self::DIALECT)["error"].take();
-        let code = match error["code"].as_str() {
-            Some(code @ ("rate_limit_exceeded" | "context_length_exceeded")) => code,
-            _ => "server_error",
-        };
+        let known = ["rate_limit_exceeded", "context_length_exceeded", "insufficient_quota"];
+        let code = known.into_iter().find(|code| error["code"] == *code).unwrap_or("server_error");
         self.response["error"] = json!({"code": code, "message": error["message"]});
         let mut event = self.last("failed");
         event["error"] = error;

@@ -10,7 +10,7 @@ use crate::{
 };
 
 const NOTHING_IS_STORED: &str =
-    "the gateway stores nothing for this model; send the whole conversation in `input`";
+    "the gateway stores no responses; send the whole conversation in `input`";
 
 pub(super) fn read(body: &Object<'_>, draft: &mut Draft) -> Result<Tools, ApiError> {
     let mut tools = Tools::default();
@@ -38,6 +38,9 @@ pub(super) fn read(body: &Object<'_>, draft: &mut Draft) -> Result<Tools, ApiErr
         draft.read_format(&format, None)?;
     }
     body.skip_if("include", |include| *include == json!(["reasoning.encrypted_content"]));
+    if body.peek("include").is_some_and(|include| include.to_string().contains("logprobs")) {
+        body.only_for_its_own_api(&["include"]);
+    }
     body.skip_if("truncation", |truncation| truncation == "disabled");
     for name in ["previous_response_id", "conversation", "prompt"] {
         if body.peek(name).is_some() {

@@ -15,7 +15,7 @@ use turnhouse_protocol::{
 
 use super::{
     compose::OutputChain,
-    original,
+    original::OtherTexts,
     subscriber::{Subscriber, Subscriptions, new_event},
 };
 use crate::{
@@ -79,7 +79,7 @@ impl RequestGuards {
         };
 
         let mut known = HashMap::new();
-        let others = original::other_texts(request);
+        let others = OtherTexts::of(request);
         for (key, part, text) in self.new_texts(request, &others, &key_of, &mut known) {
             let replacement = ask(&guards, model, part, text, scope).await?;
             // An optional guard that gave no answer has to see the text again.
@@ -90,13 +90,20 @@ impl RequestGuards {
         }
         let is_redacted = known.values().any(Option::is_some);
         let redact: &mut Rewrite<'_> = &mut |part, text| known.get(&key_of(part, text)).cloned()?;
-        let others_are_redacted = others.iter().any(|text| redact("other", text).is_some());
-        original::withhold_if_unguarded(request, is_redacted, others_are_redacted);
+        others.withhold(request, is_redacted, |text| redact("other", text).is_some());
         if !is_redacted {
             return Ok(());
         }
         if let Some(new) = request.system_prompt.as_ref().and_then(|text| redact("system", text)) {
             request.system_prompt = Some(new.to_string());
+            // The schema is in the system prompt too, and may be what was changed.
+            if request.output_schema.take().is_some()
+                && let Some(controls) = &mut request.controls
+            {
+                controls
+                    .untranslated
+                    .extend(controls.response_format.take().map(|_| "response_format".into()));
+            }
         }
         for message in &mut request.messages {
             if let Some(content) = rewritten(&message.content, part_of(message), redact) {
@@ -110,7 +117,7 @@ impl RequestGuards {
     fn new_texts(
         &self,
         request: &ProviderRequest,
-        others: &[String],
+        others: &OtherTexts,
         key_of: &dyn Fn(&str, &str) -> Key,
         known: &mut HashMap<Key, Replacement>,
     ) -> Vec<(Key, &'static str, String)> {
@@ -187,7 +194,11 @@ fn part_of(message: &Message) -> &'static str {
 }
 
 /// The content with its texts rewritten. None if none has changed.
-fn rewritten(content: &Content, part: &'static str, rewrite: &mut Rewrite<'_>) -> Option<Content> {
+pub(super) fn rewritten(
+    content: &Content,
+    part: &'static str,
+    rewrite: &mut Rewrite<'_>,
+) -> Option<Content> {
     let Content::Blocks(blocks) = content else {
         return rewrite(part, &content.text()).map(|it| it.to_string().into());
     };

@@ -76,6 +76,14 @@ pub struct ErrorData {
     #[serde(default, deserialize_with = "crate::or_default")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
+    /// The server's own code for the error, for the gateway's callers.
+    #[serde(default, deserialize_with = "crate::or_default")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    /// The field that the server objects to.
+    #[serde(default, deserialize_with = "crate::or_default")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub param: Option<String>,
 }
 
 /// The part of a request that a server objects to. It tells the host what is worth changing.

@@ -10,7 +10,7 @@ from harness import NARROW, SCRIPT
 from harness.attachments import block, encoded, pdf, picture
 from harness.gateway import as_anthropic, start_gateway, user
 from harness.mock import event
-from harness.openai_mock import DONE, chunk, data
+from harness.openai_mock import DONE, call, chunk, data
 from harness.upstreams import KINDS, THOUGHT, upstream
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -268,7 +268,10 @@ def test_custom_and_namespaced_tools_go_round_as_functions(house, api):
 def test_a_callers_cache_marks_stand_in_place_of_ours(house, api):
     mark = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
     text = [{"type": "text", "text": "long"} | mark]
-    messages = [{"role": "system", "content": text}, *user(text)]
+    messages = [
+        {"role": "system", "content": [*text, {"type": "text", "text": "now"}]},
+        *user(text),
+    ]
     messages += [{"role": "assistant", "content": "so"}, *user("more")]
     with upstream(house, "messages") as provider:
         provider.say("ok")
@@ -276,7 +279,7 @@ def test_a_callers_cache_marks_stand_in_place_of_ours(house, api):
             model=provider.model, messages=messages, reasoning_effort="none"
         )
     [sent] = provider.bodies
-    assert (sent["system"], sent["messages"][0]["content"]) == (text, text)
+    assert (sent["system"][:-1], sent["messages"][0]["content"]) == (text, text)
     assert json.dumps(sent).count("cache_control") == 2 and losses(house) == set()
 
 
@@ -333,7 +336,8 @@ def test_a_failure_in_mid_stream_is_raised_in_each_api(house, api, kind):
 
 
 def test_tokens_are_counted_and_models_listed_with_no_call(house, api):
-    house.configure(f'[aliases]\nfast = "{SCRIPT}"')
+    house.configure(f'[aliases]\nfast = "{SCRIPT}"\n"claude-*" = "{SCRIPT}"')
+    assert api.models.retrieve("claude-9").id == "claude-9"
     with as_anthropic(api) as client:
         short, long = (
             client.messages.count_tokens(model="fast", messages=user(text)).input_tokens
@@ -410,3 +414,71 @@ def test_capture_keeps_the_original_under_the_digest(house, api):
     assert shown["request_verified"]
     own = {"model": "both", "stream": True, "messages": original["history"]}
     assert original["fields"] | own == provider.bodies[0]
+
+
+def test_a_chat_request_that_is_rejected_as_written_is_mended(house, api, service, openai_mock):
+    model = service("mistral")
+    openai_mock.rejects("Extra inputs are not permitted", lambda body: "user" in body)
+    openai_mock.say("ok")
+    api.chat.completions.create(model=model, messages=user("x"), seed=1, user="me")
+    assert (openai_mock.bodies[-1]["random_seed"], losses(house)) == (1, {"user"})
+
+
+def test_the_gate_judges_what_only_the_original_has(house, api):
+    found = {"type": "search_result", "content": [{"type": "text", "text": "word " * 9000}]}
+    advisor = {"type": "advisor_20260301", "name": "advisor", "model": "other"}
+    with upstream(house, "messages", '[[budgets]]\nper = "day"\ntokens = 2000') as provider:
+        client = Messages(api, provider.model)
+        with pytest.raises(anthropic.BadRequestError, match=r"tools\.model"):
+            client.ask(tools=[advisor])
+        with pytest.raises(anthropic.RateLimitError):
+            client.ask(messages=user([found]))
+    assert provider.bodies == []
+
+
+def test_a_secret_in_a_control_or_a_schema_stays_here(house, api):
+    secret = "ghp_" + "a1B2" * 9
+    house.cli("ext", "install", "secret-guard", "--yes")
+    format = {"type": "json_schema", "json_schema": {"schema": CITY | {"description": secret}}}
+    with upstream(house, "chat") as provider:
+        provider.say("{}")
+        Chat(api, provider.model).ask(stop=secret, prompt_cache_key=secret, response_format=format)
+    assert secret not in json.dumps(provider.bodies)
+    assert losses(house) >= {"prompt_cache_key", "response_format"}
+
+
+def test_a_call_with_malformed_input_is_not_given_to_anthropics_client(house, api):
+    with upstream(house, "chat") as provider:
+        provider.mock.stream(
+            chunk(content="a"), call("weather", '{"a":', id="x"), chunk("tool_calls"), DONE
+        )
+        client = Messages(api, provider.model)
+        client.ask()
+    assert ([it.type for it in client.last.content], client.last.stop_reason) == (
+        ["text"],
+        "max_tokens",
+    )
+
+
+def test_relayed_calls_stay_apart_whatever_their_kind(house, api):
+    custom = {"index": 0, "id": "3", "type": "custom", "custom": {"name": "p", "input": "x"}}
+    with upstream(house, "chat") as provider:
+        calls = [call("weather", "{}", index=0, id=id, type="function") for id in "12"]
+        provider.mock.stream(*calls, chunk(tool_calls=[custom]), chunk("tool_calls"), DONE)
+        raw = api.chat.completions.with_raw_response.create(
+            model=provider.model, messages=user("x"), user="me"
+        )
+    [choice] = json.loads(raw.text)["choices"]
+    assert [it["id"] for it in choice["message"]["tool_calls"]] == ["1", "2", "3"]
+
+
+def test_a_servers_own_code_and_param_reach_the_caller(house, api):
+    with upstream(house, "responses") as provider, pytest.raises(openai.BadRequestError) as raised:
+        provider.mock.rejects(
+            "Gone", bool, code="previous_response_not_found", param="previous_response_id"
+        )
+        api.responses.create(model=provider.model, input="x", previous_response_id="resp_1")
+    assert (raised.value.code, raised.value.param) == (
+        "previous_response_not_found",
+        "previous_response_id",
+    )

@@ -15,11 +15,11 @@ def start_gateway(house, port=0, **env):
     )
 
 
-def as_anthropic(api):
+def as_anthropic(api, is_strict=True):
     """Anthropic's client of the same gateway."""
     origin = str(api.base_url).removesuffix("/v1/")
     return anthropic.Anthropic(
-        base_url=origin, api_key=api.api_key, max_retries=0, _strict_response_validation=True
+        base_url=origin, api_key=api.api_key, max_retries=0, _strict_response_validation=is_strict
     )
 
 

@@ -3,9 +3,11 @@
 import json
 import urllib.request
 
+import openai
 import pytest
 
 from harness import model_servers, notices, of_type
+from harness.gateway import as_anthropic, start_gateway, user
 from harness.mcp import NODE_BIN, VENV_BIN, entry
 from harness.model_servers import NAME
 
@@ -138,3 +140,26 @@ def test_ollama_refuses_a_prompt_that_it_would_otherwise_cut(house):
     ending = house.events("run", "-m", OLLAMA, "--tools", "", "1234567890" * 150, code=1)[-1]
     assert ending["error"]["code"] == "context_overflow"
     assert "exceeds the context length" in ending["error"]["detail"]
+
+
+@each_model
+def test_each_api_of_the_gateway_streamed_and_not(house, model):
+    ask = user("What is the capital of France?")
+    with start_gateway(house) as strict:
+        # llama.cpp's own events, which are relayed, lack fields that the SDKs declare.
+        api = openai.OpenAI(base_url=strict.base_url, api_key=strict.api_key, max_retries=0)
+        claude = as_anthropic(api, is_strict=False)
+        chat = {"model": model, "messages": ask, "max_tokens": 16, "extra_body": {"temperature": 0}}
+        responses = {"model": model, "input": ask, "max_output_tokens": 16, "temperature": 0}
+        chunks = api.chat.completions.create(stream=True, **chat)
+        events = api.responses.create(stream=True, **responses)
+        with api, claude, claude.messages.stream(**chat) as stream:
+            texts = [
+                "".join(chunk.choices[0].delta.content or "" for chunk in chunks),
+                "".join(it.delta for it in events if it.type == "response.output_text.delta"),
+                stream.get_final_text(),
+                api.chat.completions.create(**chat).choices[0].message.content,
+                api.responses.create(**responses).output_text,
+                claude.messages.create(**chat).content[0].text,
+            ]
+    assert all("Paris" in text for text in texts), texts

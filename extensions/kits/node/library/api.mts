@@ -667,6 +667,8 @@ export interface Controls {
 /** Anthropic's `cache_control`, for the end of the tools and of the system prompt. */
 export interface CacheMarks {
   system?: unknown;
+  /** How much of the system prompt comes before its mark. By default, all. */
+  system_bytes?: number | null;
   tools?: unknown;
 }
 /** Asks for JSON: any object, or what the request's `output_schema` describes. */
@@ -1427,7 +1429,11 @@ export interface Ending {
 export interface ErrorData {
   /** With `invalid_request`: what the server objects to, if it says. */
   blame?: Blame | null;
+  /** The server's own code for the error, for the gateway's callers. */
+  code?: string | null;
   kind: ErrorKind;
+  /** The field that the server objects to. */
+  param?: string | null;
   /** The server's own id for the request, for the audit log. */
   request_id?: string | null;
   retry_after_ms?: number | null;

@@ -79,6 +79,8 @@ class CacheMarks(TypedDict):
     """Anthropic's `cache_control`, for the end of the tools and of the system prompt."""
 
     system: NotRequired[Any]
+    system_bytes: NotRequired[int | None]
+    """How much of the system prompt comes before its mark. By default, all."""
     tools: NotRequired[Any]
 
 
@@ -1404,7 +1406,11 @@ class ErrorData(TypedDict):
 
     blame: NotRequired[Blame | None]
     """With `invalid_request`: what the server objects to, if it says."""
+    code: NotRequired[str | None]
+    """The server's own code for the error, for the gateway's callers."""
     kind: ErrorKind
+    param: NotRequired[str | None]
+    """The field that the server objects to."""
     request_id: NotRequired[str | None]
     """The server's own id for the request, for the audit log."""
     retry_after_ms: NotRequired[int | None]

@@ -4,6 +4,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use turnhouse_sdk::protocol::CacheMarks;
 
+use crate::messages;
+
 /// How long the server is asked to keep a prompt's prefix.
 #[derive(Clone, Copy, Default, Deserialize)]
 pub(crate) enum CacheLifetime {
@@ -38,7 +40,15 @@ impl CacheLifetime {
 /// For a caller that places its own marks. Those on blocks came with the messages.
 pub(crate) fn mark_as_asked(body: &mut Value, marks: CacheMarks) {
     mark_last(body.get_mut("tools"), marks.tools.as_ref());
-    mark_last(body.get_mut("system"), marks.system.as_ref());
+    let Some(mark) = marks.system else { return };
+    let Some(whole) = body.pointer("/system/0/text").and_then(Value::as_str) else { return };
+    let (marked, rest) =
+        marks.system_bytes.and_then(|at| whole.split_at_checked(at)).unwrap_or((whole, ""));
+    let marked = messages::text(marked).map(|mut block| {
+        block["cache_control"] = mark;
+        block
+    });
+    body["system"] = marked.into_iter().chain(messages::text(rest)).collect();
 }
 
 fn mark_last(list: Option<&mut Value>, control: Option<&Value>) {

@@ -23,7 +23,14 @@ pub(crate) fn body(
     let mut body = match Body::original(request, WireApi::Messages) {
         // Behind an alias, the caller cannot know the model's limit.
         Some(mut body) => {
-            body.json["max_tokens"] = max_tokens(request, model).into();
+            let most = max_tokens(request, model);
+            body.json["max_tokens"] = most.into();
+            let budget = body.json.pointer_mut("/thinking/budget_tokens");
+            if let Some(budget) =
+                budget.filter(|it| request.max_tokens > Some(most) && it.as_u64() >= Some(most))
+            {
+                *budget = (most / 4 * 3).into();
+            }
             body
         }
         None => {

@@ -6,7 +6,7 @@ use turnhouse_sdk::protocol::{
     extension::{ProviderRequest, Reply},
 };
 
-use crate::{RequestError, Unsupported};
+use crate::{RequestError, Unsupported, ending::CALL_IS_MISSING};
 
 pub struct Body {
     pub json: Value,
@@ -67,6 +67,9 @@ impl Omissions {
         if self.is_original {
             // They are about what could not be read, and the caller has had all of it.
             reply.notices.clear();
+            if reply.stop_detail.take_if(|detail| detail == CALL_IS_MISSING).is_some() {
+                reply.stop_reason = Some("tool_use".into());
+            }
         }
         reply.notices.extend(self.notices);
         reply.losses = self.losses;

@@ -40,7 +40,7 @@ const ABANDONED: &[&str] = &[
 ];
 
 const EMPTY: &str = "the model's reply is empty";
-const CALL_IS_MISSING: &str = "the server announced a tool call, and sent none";
+pub(crate) const CALL_IS_MISSING: &str = "the server announced a tool call, and sent none";
 
 /// Why a reply ended.
 pub struct ReplyEnding {

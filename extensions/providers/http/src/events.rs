@@ -146,7 +146,10 @@ impl Events {
     ) -> Result<Reply, RequestError> {
         let mut next_report = Instant::now();
         while let Some(data) = self.next_data().await? {
-            let delta = self.add(&data, &mut assembly)?;
+            let delta = match self.add(&data, &mut assembly) {
+                Err(RequestError::Unreadable(_)) if omissions.is_original => Delta::default(),
+                delta => delta?,
+            };
             if omissions.is_original {
                 if data.trim_start().starts_with('{') {
                     stream.raw(&data).await;

@@ -86,12 +86,22 @@ impl<'a> Call<'a> {
         self.server.dialect == dialect && !self.quirks.is_another_server
     }
 
-    /// From the caller's own request there is nothing to learn but that the server lacks its API.
+    /// From the caller's own request there is nothing to learn but that the server lacks its API,
+    /// or that it needs the mending which a translation to Chat Completions does.
     fn learn(&mut self, failure: &RequestError, api_kind: ApiKind, sent: &Body) -> bool {
         if let RequestError::Server(error) = failure
             && !sent.is_original()
             && self.quirks.unsupported.learn(error, &sent.json, self.request.controls.is_some())
         {
+            return true;
+        }
+        if let RequestError::Server(error) = failure
+            && error.is_invalid_request()
+            && api_kind == ApiKind::Chat
+            && sent.is_original()
+            && self.request.controls.as_ref().is_some_and(|it| it.untranslatable.is_none())
+        {
+            self.request.original = None;
             return true;
         }
         self.quirks.learn(failure, self.server, api_kind, &sent.json)

@@ -36,7 +36,7 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
 
 struct ModelCall {
     daemon: Arc<Daemon>,
-    call: LoneCall,
+    call: Box<LoneCall>,
     asked: ModelStream,
     caller: Caller,
     /// Makes a drain wait for the call.
@@ -76,7 +76,7 @@ async fn accept(
     let env = asked.env.take().map(Arc::new).or_else(|| caller.env.load_full());
     let model = daemon.endpoints(env.as_deref()).model(asked.model.clone());
     let budget = daemon.config().turn_budget(&Limits::default());
-    let call = LoneCall::new(model, requester, env, budget);
+    let call = LoneCall::new(model, requester, env, budget).into();
     Ok(Box::new(ModelCall { daemon, call, asked, caller, counted }))
 }
 
@@ -86,9 +86,10 @@ impl Feed for Box<ModelCall> {
         let started = asked.controls.as_ref().map(|_| ModelEvent::started(call.id().to_owned()));
         let mut subscriber = Subscriber { outlet: &caller.outlet, sink: &sink, started };
         let deltas = Arc::new(LiveFeed::new(daemon.config().daemon.relay_bytes));
-        let (raw, mut raw_events) = mpsc::channel(MAX_RAW_EVENTS);
+        let (raw, mut raw_events) =
+            asked.original.as_ref().map(|_| mpsc::channel(MAX_RAW_EVENTS)).unzip();
         let show = {
-            let (deltas, raw) = (deltas.clone(), asked.original.is_some().then_some(raw));
+            let deltas = deltas.clone();
             move |delta| match (delta, &raw) {
                 (Delta::Text(text), _) => deltas.show(&EventKind::text_delta(text)),
                 (Delta::Thinking(text), _) => deltas.show(&EventKind::thinking_delta(text)),
@@ -121,20 +122,20 @@ impl Subscriber<'_> {
     async fn relay(
         &mut self,
         deltas: &LiveFeed,
-        raw_events: &mut mpsc::Receiver<String>,
+        raw_events: &mut Option<mpsc::Receiver<String>>,
     ) -> SubscriptionResult {
         loop {
             let event = tokio::select! {
                 biased;
-                Some(data) = raw_events.recv() => ModelEvent::raw(data),
+                Some(data) = async { raw_events.as_mut()?.recv().await } => ModelEvent::raw(data),
                 delta = deltas.next() => match delta {
                     Some(EventKind::TextDelta { text, .. }) => ModelEvent::text_delta(text),
                     Some(EventKind::ThinkingDelta { text, .. }) => ModelEvent::thinking_delta(text),
                     Some(_) => return self.send(ModelEvent::lagged()).await,
                     // `recv` may also have paused only to let other tasks run.
-                    None => match raw_events.try_recv() {
-                        Ok(data) => ModelEvent::raw(data),
-                        Err(_) => return Ok(()),
+                    None => match raw_events.as_mut().map(mpsc::Receiver::try_recv) {
+                        Some(Ok(data)) => ModelEvent::raw(data),
+                        _ => return Ok(()),
                     },
                 },
             };

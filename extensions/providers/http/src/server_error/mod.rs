@@ -27,6 +27,8 @@ pub struct ServerError {
     wording: Wording,
     kind: ErrorKind,
     retry_after: Option<Duration>,
+    /// Its own `code` and `param`, for a caller that knows its API.
+    labels: Box<[Option<String>; 2]>,
 }
 
 impl ServerError {
@@ -70,12 +72,17 @@ impl ServerError {
             kind: wording.kind(status),
             wording,
             retry_after: wait::in_error(error),
+            labels: ["code", "param"].map(|name| label(&error[name])).into(),
         }
     }
 
     /// Whether the server will not serve this path to this client, so that asking again is no use.
     pub(crate) fn is_lasting(&self) -> bool {
         matches!(self.status, Some(400..=405 | 501))
+    }
+
+    pub fn is_invalid_request(&self) -> bool {
+        self.kind == ErrorKind::InvalidRequest
     }
 
     /// Whether the server may have no such API, as opposed to no such model.
@@ -110,6 +117,8 @@ impl ServerError {
     pub(crate) fn into_error(self, tools: &Toolset) -> Error {
         let advice = self.wording.advice().map(|it| format!("; {it}")).unwrap_or_default();
         let mut error = Error::new(format!("{}{advice}", self.message)).with_kind(self.kind);
+        let [code, param] = *self.labels.clone();
+        error = error.with_labels(code, param);
         if let Some(wait) = self.retry_after {
             error = error.with_retry_after(wait);
         }
@@ -122,6 +131,12 @@ impl ServerError {
     fn blame(&self, tools: &Toolset) -> Option<Blame> {
         self.wording.blame(self.status, tools).filter(|_| self.kind == ErrorKind::InvalidRequest)
     }
+}
+
+/// None if it could be more than a name.
+fn label(value: &Value) -> Option<String> {
+    let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"_.[]".contains(&it);
+    value.as_str().filter(|text| text.len() <= 64 && text.bytes().all(is_plain)).map(Into::into)
 }
 
 fn error_in(json: &Value) -> Option<&Value> {

@@ -65,7 +65,9 @@ pub(crate) fn body(call: &Call<'_>, controls: &mut Controls) -> Value {
 /// Mistral refuses the field, and sends the usage unasked.
 fn ask_for_usage(call: &Call<'_>, body: &mut Value) {
     if call.server.dialect != Dialect::Mistral {
-        body["stream_options"] = json!({"include_usage": true});
+        let mut options = body["stream_options"].as_object().cloned().unwrap_or_default();
+        options.insert("include_usage".into(), true.into());
+        body["stream_options"] = options.into();
     }
 }
 
