@@ -1,4 +1,4 @@
-"""The gateway, beside nginx as a plain proxy and LiteLLM. All three call an nginx that has one reply."""
+"""The gateway, beside nginx as a plain proxy and LiteLLM. All call an nginx with one reply."""
 
 import asyncio
 import json
@@ -34,13 +34,15 @@ NGINX = """
 daemon off; user root; pid nginx.pid; error_log /dev/null; events {}
 http {
   access_log off; keepalive_requests 10000000;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+  uwsgi_temp_path .; scgi_temp_path .;
   %s
 }
 """
 ANSWERING = f"""server {{ listen {UPSTREAM}; location / {{ return 404; }}
   location {PATH} {{ default_type text/event-stream; return 200 '{FIRST}{REST}'; }} }}"""
-PROXYING = f"""upstream model {{ server 127.0.0.1:{UPSTREAM}; keepalive 64; keepalive_requests 10000000; }}
+PROXYING = f"""upstream model {{ server 127.0.0.1:{UPSTREAM};
+    keepalive 64; keepalive_requests 10000000; }}
   server {{ listen {PROXY}; location / {{
     proxy_pass http://model; proxy_http_version 1.1; proxy_set_header Connection ""; }} }}"""
 WRK = """

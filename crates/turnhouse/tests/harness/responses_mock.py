@@ -26,7 +26,7 @@ def message(text=None, refusal=None, **more):
 
 
 def function_call(name, arguments="{}"):
-    return {"type": "function_call", "name": name, "arguments": arguments}
+    return {"type": "function_call", "name": name, "arguments": arguments, "status": "completed"}
 
 
 def deltas(item):

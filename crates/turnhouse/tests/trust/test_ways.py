@@ -80,7 +80,7 @@ CALLS |= {stage: 1, workflow: 1, stream: 1, gateway: 1, listing: 0}
 
 # What sets out for a model, in the source. Each place where one stands has its way here.
 DEPARTURES = r"gate\.admit(_listing)?\(|(providers|caller)\.send\(|\.ask_aside(_once)?\("
-DEPARTURES += r"|\.fall_back\(|\.run_child\(|\.stream\(&"
+DEPARTURES += r"|\.fall_back\(|\.run_child\(|(engine|link)\.stream\(&"
 PLACES = {
     "agents/src/stages.rs": [stage],
     "agents/src/workflow/run.rs": [workflow],
@@ -89,11 +89,11 @@ PLACES = {
     "engine/src/context/repair.rs": [probe],
     "engine/src/context/window.rs": [turn],
     "engine/src/dispatch/reflection.rs": [reflection],
-    "engine/src/engine.rs": [stream],
+    "engine/src/lone/mod.rs": [stream],
     "engine/src/model/caller.rs": [turn, retry],
     "engine/src/model/gated.rs": [turn],
     "engine/src/turn/recovery.rs": [fallback],
-    "gateway/src/lib.rs": [gateway],
+    "gateway/src/routes.rs": [gateway],
     "host/src/calls/models.rs": [listing],
     "tools/src/built_in/agent.rs": [child],
 }
