@@ -39,7 +39,7 @@ def vary(call: int) -> dict[str, object]:
     }
 
 
-def lengthen_audit_log(daemon: Turnhouse, records: int) -> None:
+def lengthen_audit_log(daemon: Turnhouse, records: int, is_varied: bool = True) -> None:
     """Repeats the log's last intent and outcome, chained and rotated as the daemon would."""
     path = daemon.home / "audit.jsonl"
     lines = path.read_bytes().splitlines()
@@ -50,7 +50,7 @@ def lengthen_audit_log(daemon: Turnhouse, records: int) -> None:
             "seq": seq,
             "prev": hashlib.sha256(line).hexdigest(),
             "call_id": f"{number // 2}",
-        } | vary(number // 2)
+        } | (vary(number // 2) if is_varied else {})
         line = json.dumps(pair[number % 2] | changed, separators=(",", ":")).encode()
         file.write(line + b"\n")
         if file.tell() >= ROTATE_BYTES:
@@ -103,14 +103,16 @@ def questions(setup: Setup) -> None:
         report("indexing 1,000,000 records", "ms", turnhouse=ms("reindex"))
         for line in QUESTIONS:
             report(f"audit {line}", "ms", turnhouse=percentile([ms(line) for _ in range(11)]))
-        (daemon.home / "config.toml").write_text('[[budgets]]\nper = "month"\ncalls = 1000000000')
-        daemon.stop()
-        began = time.perf_counter()
-        daemon.start()
+    with setup.turnhouse(2) as daemon:
         fresh(daemon, "")
-        report(
-            "a start and a turn under a budget", "ms", turnhouse=(time.perf_counter() - began) * 1e3
-        )
+        daemon.stop()
+        lengthen_audit_log(daemon, 1_000_000, is_varied=False)
+        daemon.start()
+        daemon.stop()
+        budget = '[[budgets]]\nper = "month"\ncalls = 1000000000'
+        (daemon.home / "config.toml").write_text(budget)
+        daemon.start()
+        report("the first turn under a budget", "ms", turnhouse=fresh(daemon, "") * 1e3)
 
 
 def report_beside_floors(

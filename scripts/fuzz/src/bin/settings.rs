@@ -14,10 +14,10 @@ fn approval_rules(input: &str) {
     }
     let Ok(rule) = rule.parse::<Rule>() else { return };
     let mut rules = Rules { allow: vec![rule.clone()], ..Rules::default() };
-    if rules.ruling(["shell"; 2], Subject::CommandLine, command).is_some() {
+    if rules.ruling(["shell"; 2], Subject::CommandLine, command, None).is_some() {
         // What a rule would allow, it also denies, and denying wins.
         rules.deny.push(rule);
-        let ruling = rules.ruling(["shell"; 2], Subject::CommandLine, command);
+        let ruling = rules.ruling(["shell"; 2], Subject::CommandLine, command, None);
         assert!(matches!(ruling, Some(Ruling::Deny(_))));
     }
 }
