@@ -249,6 +249,6 @@ async fn a_slow_endpoint_cannot_take_all_of_a_sidecars_slots() {
     // Without `unconstrained`, tokio would make a reservation wait although there is room.
     let try_reserve = |route| tokio::task::unconstrained(fixture.reserve(route)).now_or_never();
     let stuck: Vec<_> = (0..slots).filter_map(|_| try_reserve(&slow)).collect();
-    assert_eq!(stuck.len(), 512);
+    assert_eq!(stuck.len(), 2048);
     assert!(try_reserve(&fast).is_some());
 }
