@@ -370,7 +370,10 @@ async fn model_ids(client: &Client) -> Vec<String> {
     let mut list = ModelList::default();
     list.env = Some(Environment::current());
     match timeout(LISTING_TIMEOUT, client.call(&list)).await {
-        Ok(Ok(listing)) => listing.models.into_iter().map(|model| model.id).collect(),
+        Ok(Ok(listing)) => {
+            let aliases = listing.aliases.into_keys().filter(|name| !name.contains('*'));
+            listing.models.into_iter().map(|model| model.id).chain(aliases).collect()
+        }
         Ok(Err(_)) | Err(_) => Vec::new(),
     }
 }

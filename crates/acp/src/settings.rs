@@ -89,8 +89,9 @@ impl Settings {
         match option {
             MODE => self.set_mode(value),
             MODEL => {
-                self.model =
-                    ModelId::or_alias(value).map_err(|_| Error::NoModel(value.to_owned()))?;
+                let is_offered = self.models.iter().any(|offered| offered == value);
+                let named = if is_offered { ModelId::or_alias(value) } else { value.parse() };
+                self.model = named.map_err(|_| Error::NoModel(value.to_owned()))?;
                 self.offer_model();
                 Ok(())
             }

@@ -72,7 +72,8 @@ impl Reader {
         assert_eq!(self.subscription.events.wait().now_or_never(), Some(true), "it was not woken");
         let queue = self.subscription.events.mailbox.queue.lock();
         assert_eq!(queue.bytes, queue.items.iter().map(Item::bytes).sum::<usize>());
-        assert!(queue.bytes <= BOUND + 4 * ITEM_BYTES, "{} bytes wait", queue.bytes);
+        // The notes that stand for what did not fit, and the one that comes before a replay.
+        assert!(queue.bytes <= BOUND + 5 * ITEM_BYTES, "{} bytes wait", queue.bytes);
     }
 
     /// All came in order, but for runs of deltas, and `lagged` stands where each run begins.

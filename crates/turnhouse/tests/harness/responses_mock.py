@@ -26,7 +26,7 @@ def message(text=None, refusal=None, **more):
 
 
 def function_call(name, arguments="{}"):
-    return {"type": "function_call", "name": name, "arguments": arguments, "status": "completed"}
+    return {"type": "function_call", "name": name, "arguments": arguments}
 
 
 def deltas(item):
@@ -101,6 +101,7 @@ class ResponsesMock(Mock):
             "message": {"id": f"msg_{self.count}"},
             "function_call": {"id": f"fc_{self.count}", "call_id": f"call_{self.count}"},
         }
+        own["function_call"]["status"] = "completed"
         return own.get(item["type"], {}) | item
 
     def check(self, body, _headers):
