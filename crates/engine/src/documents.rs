@@ -3,7 +3,7 @@
 use std::{borrow::Cow, path::Path};
 
 use turnhouse_home::text;
-use turnhouse_protocol::{Block, BlockKind, Content, Document};
+use turnhouse_protocol::{Block, BlockKind, Content, Document, Message};
 use turnhouse_workspace::pdf;
 
 use crate::size::json_bytes;
@@ -38,6 +38,19 @@ pub(crate) async fn read(content: &mut Content, max_bytes: usize, scratch: &Path
         };
         room = room.saturating_sub(json_bytes(&text));
         document.text = Some(text);
+    }
+    notices
+}
+
+/// As [`read`], for each message of a history.
+pub(crate) async fn read_all(
+    messages: &mut [Message],
+    max_bytes: usize,
+    scratch: &Path,
+) -> Vec<String> {
+    let mut notices = Vec::new();
+    for message in messages {
+        notices.extend(read(&mut message.content, max_bytes, scratch).await);
     }
     notices
 }

@@ -107,14 +107,7 @@ impl Engine {
         messages: &mut [Message],
         budget: &TurnBudget,
     ) -> Vec<String> {
-        let mut notices = Vec::new();
-        for message in messages {
-            notices.extend(
-                documents::read(&mut message.content, budget.max_request_bytes, &self.scratch)
-                    .await,
-            );
-        }
-        notices
+        documents::read_all(messages, budget.max_request_bytes, &self.scratch).await
     }
 
     /// Runs a turn. It never fails: how it went is in the closing, which the caller stores.

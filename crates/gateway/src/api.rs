@@ -95,8 +95,3 @@ pub(crate) fn append(text: &mut Value, more: &str) {
         _ => *text = more.into(),
     }
 }
-
-/// An id for something that the gateway has made up.
-pub(crate) fn new_id(prefix: &str) -> String {
-    format!("{prefix}{}", uuid::Uuid::now_v7().simple())
-}

@@ -26,9 +26,9 @@ const JSON_OBJECT: &str = "Reply with one JSON object and nothing else.";
 
 /// Who makes a lone call, and to what.
 pub struct LoneCall {
-    pub model: Model,
-    pub env: Option<Arc<Environment>>,
-    pub budget: TurnBudget,
+    model: Model,
+    env: Option<Arc<Environment>>,
+    pub(crate) budget: TurnBudget,
     requester: Requester,
     intent: Intent,
 }
@@ -118,12 +118,9 @@ impl LoneRequest {
         whole.original = asked.original.map(Into::into);
         // An original is sent only to a provider that is also sent controls.
         whole.controls = asked.controls.or_else(|| whole.original.as_ref().map(|_| Box::default()));
-        let mut notices = Vec::new();
-        for mut message in asked.messages {
-            let read = documents::read(&mut message.content, budget.max_request_bytes, scratch);
-            notices.extend(read.await);
-            whole.messages.push(message.into());
-        }
+        let mut messages = asked.messages;
+        let notices = documents::read_all(&mut messages, budget.max_request_bytes, scratch).await;
+        whole.messages.extend(messages.into_iter().map(Arc::new));
         Self { whole, tools: asked.tools, notices }
     }
 

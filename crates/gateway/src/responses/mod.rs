@@ -8,7 +8,7 @@ use turnhouse_protocol::{BlockKind, ToolUse, Usage, WireApi, api::ModelEnding};
 
 use self::tools::Tools;
 use crate::{
-    api::{Api, Finish, Piece, Relay, new_id, rename_model},
+    api::{Api, Finish, Piece, Relay, rename_model},
     error::ApiError,
     request::{Draft, Object},
 };
@@ -265,7 +265,7 @@ impl OpenItem {
 }
 
 fn item_id(prefix: &str) -> String {
-    new_id(&format!("{prefix}{OURS}"))
+    format!("{prefix}{OURS}{}", uuid::Uuid::now_v7().simple())
 }
 
 fn is_our_id(id: &str) -> bool {
