@@ -135,7 +135,15 @@ impl Client {
 
     /// The sessions, turns and approvals of the whole daemon, as they begin and end.
     pub async fn watch(&self) -> Result<Subscription<DaemonEvent>, Error> {
-        self.open_subscription(&DaemonSubscribe::default()).await
+        self.watch_with(&DaemonSubscribe::default()).await
+    }
+
+    /// As [`watch`](Self::watch), with params, as to be the approver of every session.
+    pub async fn watch_with(
+        &self,
+        params: &DaemonSubscribe,
+    ) -> Result<Subscription<DaemonEvent>, Error> {
+        self.open_subscription(params).await
     }
 
     /// Whether the connection has ended.

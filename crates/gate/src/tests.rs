@@ -215,7 +215,7 @@ async fn what_is_recorded_when_a_permit_is_given_or_refused() {
     for (kind, if_given, if_refused) in cases {
         let fixture = Fixture::new();
         kind.admit(&fixture.gate).await.unwrap();
-        fixture.gate.revoke("acme").await.unwrap().unwrap();
+        fixture.gate.revoke("acme", "user:test").await.unwrap().unwrap();
         let refusal = kind.admit(&fixture.gate).await.unwrap_err();
         assert_eq!(refusal.code(), ErrorCode::Untrusted, "{kind:?}");
         assert_eq!(fixture.records().await, [if_given, &["trust"], if_refused].concat());
@@ -242,9 +242,9 @@ async fn without_the_log_trust_can_be_narrowed_but_not_widened() {
     fs::create_dir(home.audit_log()).unwrap();
     let grant = Grant::new(Pin::Unpinned, Access::default(), false);
     assert!(gate.grant("other", grant).await.is_err());
-    assert!(gate.disable("builtin", None).await.unwrap().is_err());
+    assert!(gate.disable("builtin", None, "user:test").await.unwrap().is_err());
     assert!(gate.enable("builtin").await.is_err());
-    assert!(gate.revoke("acme").await.unwrap().is_err());
+    assert!(gate.revoke("acme", "user:test").await.unwrap().is_err());
     for plugin in ["other", "builtin", "acme"] {
         assert!(gate.check(plugin, None).is_err(), "{plugin}");
     }

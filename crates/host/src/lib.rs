@@ -66,6 +66,7 @@ pub use host::Host;
 pub use launch::{built, confine, instance::Folder, invocation::certificates};
 pub use services::nested::{NestedRequest, NestedRequests, Responder};
 pub use settings::{PluginSettings, Settings, Timing};
+pub use status::terms;
 pub use supervisor::{
     backoff::jittered_pause,
     scope::{HeldSlot, Scope},

@@ -10,6 +10,8 @@ pub(crate) const OUTCOME: &str = "provider_outcome";
 
 #[derive(Deserialize)]
 pub(crate) struct Entry<'a> {
+    #[serde(default)]
+    pub(crate) seq: u64,
     timestamp: &'a str,
     #[serde(skip)]
     pub(crate) time: Timestamp,
@@ -28,6 +30,13 @@ pub(crate) struct Entry<'a> {
     pub(crate) usage: Usage,
     pub(crate) cost: Option<f64>,
     pub(crate) currency: Option<String>,
+    decision: Option<&'a str>,
+    destination: Option<Cow<'a, str>>,
+    host: Option<Cow<'a, str>>,
+    port: Option<u16>,
+    request_bytes: Option<u64>,
+    sent_bytes: Option<u64>,
+    pub(crate) received_bytes: Option<u64>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -43,6 +52,10 @@ pub(crate) struct Facet {
     pub(crate) model: Option<String>,
     pub(crate) project: Option<String>,
     pub(crate) key: Option<String>,
+    pub(crate) plugin: Option<String>,
+    pub(crate) host: Option<String>,
+    /// A call's outcome, or the decision on anything else.
+    pub(crate) outcome: Option<String>,
 }
 
 impl<'a> Entry<'a> {
@@ -60,7 +73,33 @@ impl<'a> Entry<'a> {
             _ => None,
         };
         let Caller { project, key } = self.caller.clone();
-        Facet { event: self.event.to_owned(), model, project, key }
+        Facet {
+            event: self.event.to_owned(),
+            model,
+            project,
+            key,
+            plugin: self.plugin_id.as_deref().map(Into::into),
+            host: self.host(),
+            outcome: self.outcome.or(self.decision).map(Into::into),
+        }
+    }
+
+    /// A connection's bytes, or the size of a call's request.
+    pub(crate) fn sent_bytes(&self) -> Option<u64> {
+        self.sent_bytes.or(self.request_bytes)
+    }
+
+    /// As in a URL, so that a call's destination and a connection to it have the same name.
+    fn host(&self) -> Option<String> {
+        if let Some(origin) = &self.destination {
+            return origin.split_once("://").map(|(_, host)| host.to_owned());
+        }
+        let host = self.host.as_deref()?;
+        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        Some(match self.port {
+            None | Some(80 | 443) => host,
+            Some(port) => format!("{host}:{port}"),
+        })
     }
 
     /// In UTC.

@@ -25,18 +25,31 @@ pub struct Filter {
     pub key: Option<String>,
     /// Any of these.
     pub events: Vec<String>,
+    pub plugin: Option<String>,
+    /// With `*` for any text.
+    pub host: Option<String>,
+    /// Any of these, as a record's `outcome` or its `decision`.
+    pub outcomes: Vec<String>,
 }
 
 impl Filter {
-    pub(crate) fn admits(&self, Facet { event, model, project, key }: &Facet) -> bool {
-        let is_the_model =
-            |wanted| model.as_ref().is_some_and(|it| WildMatch::new(wanted).matches(it));
+    pub(crate) fn admits(&self, facet: &Facet) -> bool {
+        let Facet { event, model, project, key, plugin, host, outcome } = facet;
+        let fits = |value: &Option<String>, pattern: &Option<String>| {
+            let matches =
+                |pattern| value.as_ref().is_some_and(|it| WildMatch::new(pattern).matches(it));
+            pattern.as_deref().is_none_or(matches)
+        };
         let is_the_project =
             |wanted| project.as_ref().is_some_and(|it| Path::new(it).starts_with(wanted));
         (self.events.is_empty() || self.events.contains(event))
-            && self.model.as_deref().is_none_or(is_the_model)
+            && fits(model, &self.model)
+            && fits(host, &self.host)
             && self.project.as_deref().is_none_or(is_the_project)
             && (self.key.is_none() || self.key == *key)
+            && (self.plugin.is_none() || self.plugin == *plugin)
+            && (self.outcomes.is_empty()
+                || outcome.as_ref().is_some_and(|it| self.outcomes.contains(it)))
     }
 
     /// In microseconds, as the index has them.

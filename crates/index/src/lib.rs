@@ -5,19 +5,30 @@
 //!
 //! Start with [`find`] and [`tally`]. `update` has the tables.
 
+mod call;
 mod entry;
 mod filter;
+mod hosts;
+mod moment;
+mod page;
 mod query;
+mod summary;
 mod tally;
 mod update;
 
 use std::{fs, io, time::Duration};
 
+pub use call::call;
 pub use filter::Filter;
+pub use moment::{NoMoment, since, until};
+pub use page::Page;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use serde_json::Value;
+pub use summary::summarise;
 pub use tally::{Group, Tally};
 use turnhouse_gate::audit::{Positions, Snapshot};
 use turnhouse_home::{Home, files};
+use turnhouse_protocol::api::HostReached;
 
 /// Another command may be building it.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -43,15 +54,29 @@ pub struct Found {
 }
 
 impl Found {
-    /// Oldest first.
+    /// Oldest first, unless a page asked otherwise.
     pub fn lines(&self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
         self.positions.iter().map(|position| self.log.line_at(*position))
+    }
+
+    pub fn records(&self) -> io::Result<Vec<Value>> {
+        self.lines().map(|line| Ok(serde_json::from_slice(&line?)?)).collect()
     }
 }
 
 /// The records that pass the filter.
 pub fn find(home: &Home, filter: &Filter) -> Result<Answer<Found>, IndexError> {
     ask(home, |index, log| Ok(Found { positions: query::positions(index, filter)?, log }))
+}
+
+/// As [`find`], but only one page of them.
+pub fn find_page(home: &Home, filter: &Filter, page: &Page) -> Result<Answer<Found>, IndexError> {
+    ask(home, |index, log| Ok(Found { positions: page::positions(index, filter, page)?, log }))
+}
+
+/// The hosts in the records that pass the filter, with what went to each.
+pub fn hosts(home: &Home, filter: &Filter) -> Result<Answer<Vec<HostReached>>, IndexError> {
+    ask(home, |index, _| Ok(hosts::reached(index, filter)?))
 }
 
 /// The provider calls that pass the filter, added up. A group may come more than once.

@@ -25,10 +25,20 @@ const OF_A_STRETCH: &str = "SELECT position FROM records INDEXED BY by_facet
 pub(crate) fn facets(index: &Connection) -> rusqlite::Result<HashMap<u64, Facet>> {
     let mut select = index.prepare("SELECT * FROM facets")?;
     let rows = select.query_map([], |row| {
-        let (id, event, model, project, key) = row.try_into()?;
-        Ok((id, Facet { event, model, project, key }))
+        let (id, event, model, project, key, plugin, host, outcome) = row.try_into()?;
+        Ok((id, Facet { event, model, project, key, plugin, host, outcome }))
     });
     rows?.collect()
+}
+
+/// As SQLite holds it.
+pub(crate) fn clamped(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+/// The facets' ids, as a JSON list for `json_each`.
+pub(crate) fn ids(facets: &HashMap<u64, Facet>) -> String {
+    json!(Vec::from_iter(facets.keys())).to_string()
 }
 
 /// In the log's order.
@@ -107,7 +117,7 @@ fn records(
         (None, Some(session)) => (OF_A_SESSION, Some(session)),
         (None, None) => (OF_ALL, None),
     };
-    let (ids, times) = (json!(Vec::from_iter(facets.keys())).to_string(), filter.times());
+    let (ids, times) = (ids(facets), filter.times());
     let mut select = index.prepare(sql)?;
     let rows = select.query_map(params![ids, times.start, times.end, id], |row| row.try_into());
     let mut records = rows?.collect::<rusqlite::Result<Vec<_>>>()?;

@@ -4,16 +4,12 @@ use turnhouse_protocol::{Costs, Usage};
 use crate::entry::Entry;
 
 /// What the calls of one tally have in common.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
     /// In UTC.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub day: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 }
 

@@ -9,12 +9,12 @@ use turnhouse_gate::audit::Positions;
 use crate::{
     IndexError,
     entry::{Entry, Facet, OUTCOME},
-    query,
+    query::{self, clamped},
     tally::Tally,
 };
 
 /// An index of any other version is built again.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The most records that one row of `tallies` spans. A question that cuts through a row reads those from the log.
 const STRETCH: usize = 8192;
 
@@ -22,8 +22,8 @@ const STRETCH: usize = 8192;
 const TABLES: &str = "
     DROP TABLE IF EXISTS progress; DROP TABLE IF EXISTS facets; DROP TABLE IF EXISTS records; DROP TABLE IF EXISTS tallies;
     CREATE TABLE progress (layout, position, line, unreadable);
-    CREATE TABLE facets (id INTEGER PRIMARY KEY, event, model, project, key);
-    CREATE TABLE records (position INTEGER PRIMARY KEY, time, facet, session, call);
+    CREATE TABLE facets (id INTEGER PRIMARY KEY, event, model, project, key, plugin, host, outcome);
+    CREATE TABLE records (position INTEGER PRIMARY KEY, time, facet, session, call, seq, sent, received);
     CREATE TABLE tallies (facet, day, first_position, last_position, first_time, last_time, tally);";
 /// Made after the first rows, which is quicker.
 const INDEXES: &str = "
@@ -121,9 +121,11 @@ impl Update<'_> {
         let call = entry.call_id.as_ref().filter(|_| facet.model.is_some());
         let facet = self.id_of(facet)?;
         let time = entry.time.as_microsecond();
+        let [seq, sent, received] =
+            [Some(entry.seq), entry.sent_bytes(), entry.received_bytes].map(|it| it.map(clamped));
         self.index
-            .prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?)")?
-            .execute(params![position, time, facet, entry.session_id, call])?;
+            .prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?
+            .execute(params![position, time, facet, entry.session_id, call, seq, sent, received])?;
         if is_an_outcome {
             let new = || Stretch {
                 positions: position..=position,
@@ -163,10 +165,11 @@ impl Update<'_> {
         if let Some(id) = self.facets.get(&facet) {
             return Ok(*id);
         }
-        let (id, Facet { event, model, project, key }) = (self.facets.len() as u64, &facet);
+        let (id, Facet { event, model, project, key, plugin, host, outcome }) =
+            (self.facets.len() as u64, &facet);
         self.index.execute(
-            "INSERT INTO facets VALUES (?, ?, ?, ?, ?)",
-            params![id, event, model, project, key],
+            "INSERT INTO facets VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            params![id, event, model, project, key, plugin, host, outcome],
         )?;
         self.facets.insert(facet, id);
         Ok(id)

@@ -34,8 +34,8 @@ pub use environments::size as environment_size;
 pub use error::{InvalidPrompt, SessionError};
 pub use relay::{LiveFeed, Subscriber};
 pub use retention::keep_pruning;
-pub use session::{Queued, Role, Subscription};
-pub use sessions::{NewSession, Sessions};
+pub use session::{Approver, Queued, Role, Subscription};
+pub use sessions::{NewSession, PAGE_SESSIONS, Sessions};
 pub use turn::{ChildSessions, TurnRequest, Turns, Work};
 pub use undo::Rewinding;
 

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -25,12 +25,13 @@ use crate::{
     environments::Environments,
     error::SessionError,
     seed,
-    session::{OpenSessions, Role, Session, Subscription},
+    session::{Approver, OpenSessions, Role, Session, Subscription},
     spending::Spending,
     timeline::Timeline,
 };
 
-const PAGE_SESSIONS: usize = 200;
+/// The most sessions on a page of a listing.
+pub const PAGE_SESSIONS: usize = 200;
 const MIN_PREFIX_BYTES: usize = 4;
 const MAX_CANDIDATES: usize = 5;
 const END_HOOKS_AT_ONCE: usize = 8;
@@ -139,14 +140,18 @@ impl Sessions {
 
     pub async fn list(&self, asked: api::SessionList) -> Result<api::Sessions, SessionError> {
         let cwd = asked.cwd.map(|cwd| cwd.canonicalize().unwrap_or(cwd));
-        let filter = Filter { parent_id: asked.parent_id, cwd, query: asked.query };
-        let mut records = self.store.sessions(filter, asked.after, PAGE_SESSIONS + 1).await?;
+        let filter = Filter {
+            parent_id: asked.parent_id,
+            cwd,
+            query: asked.query,
+            is_active: asked.active,
+            within: asked.within_ms.map(Duration::from_millis),
+        };
+        let count = asked.limit.unwrap_or(PAGE_SESSIONS);
+        let listing = self.store.sessions(filter, asked.after, count).await?;
         let mut page = api::Sessions::default();
-        if records.len() > PAGE_SESSIONS {
-            records.pop();
-            page.next = records.last().map(|record| record.number);
-        }
-        page.sessions = records.into_iter().map(|record| self.info(record)).collect();
+        page.next = listing.next;
+        page.sessions = listing.sessions.into_iter().map(|record| self.info(record)).collect();
         Ok(page)
     }
 
@@ -233,6 +238,11 @@ impl Sessions {
     /// Follows all sessions from now on.
     pub fn watch(&self) -> ActivityFeed {
         self.open.activity().subscribe()
+    }
+
+    /// Has every session's requests for approval wait for an answer, until it is dropped.
+    pub fn add_approver(&self, role: Role) -> Approver {
+        self.open.add_approver_of_all(role)
     }
 
     /// Gives a call of one of the session's `client_tools` its result. The first counts.

@@ -1,12 +1,19 @@
 //! The mirror of the audit log's end, which lets one sync cover both that log and the sessions'.
 
 use rusqlite::{Connection, OptionalExtension, params};
-use turnhouse_gate::audit::{Mirror, MirrorUpdate};
+use turnhouse_gate::audit::{Head, Mirror, MirrorUpdate};
 
 use crate::{
-    Result, StoreError,
+    Result, Store, StoreError,
     schema::{run, text},
 };
+
+impl Store {
+    /// The newest record that the audit log is known to have had.
+    pub async fn audit_head(&self) -> Result<Option<Head>> {
+        self.read(|db| Ok(mirror(db)?.map(|mirror| mirror.head().clone()))).await
+    }
+}
 
 pub(crate) fn mirror(db: &Connection) -> Result<Option<Mirror>> {
     // A running daemon changes both tables together.

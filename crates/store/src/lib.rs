@@ -29,7 +29,7 @@ use std::{path::Path, sync::Arc};
 
 pub use error::StoreError;
 pub use events::{NewEvent, Page, StoredEvent};
-pub use listing::Filter;
+pub use listing::{Filter, Listing};
 use queue::Queue;
 use readers::Readers;
 use rusqlite::Connection;

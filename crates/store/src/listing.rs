@@ -1,6 +1,9 @@
 //! Finding sessions: by their parent, their folder, their words or the start of their id.
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use rusqlite::{Connection, params};
 use turnhouse_protocol::EventKind;
@@ -13,6 +16,8 @@ use crate::{
     sessions::{SELECT, record},
 };
 
+const ACTIVE: &str = "AND id IN (SELECT session_id FROM turns WHERE finished_seq IS NULL)";
+
 /// A session is listed if it passes all that is given.
 #[derive(Clone, Default)]
 pub struct Filter {
@@ -21,6 +26,17 @@ pub struct Filter {
     pub cwd: Option<PathBuf>,
     /// Each of its words is in the title, a prompt or a reply.
     pub query: Option<String>,
+    /// It has a turn that has not ended.
+    pub is_active: bool,
+    /// How long to look before the page ends, however few it has.
+    pub within: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    pub sessions: Vec<SessionRecord>,
+    /// The next page's `before`.
+    pub next: Option<u64>,
 }
 
 impl Store {
@@ -30,22 +46,22 @@ impl Store {
         filter: Filter,
         before: Option<u64>,
         count: usize,
-    ) -> Result<Vec<SessionRecord>> {
+    ) -> Result<Listing> {
         let before = before.map_or(i64::MAX, clamped);
         self.read(move |db| {
-            let Filter { parent_id, cwd, query } = &filter;
+            let Filter { parent_id, cwd, query, is_active, within } = &filter;
             let among = if parent_id.is_some() { "parent_id = ?" } else { "? IS NULL" };
+            let active = if *is_active { ACTIVE } else { "" };
             let mut statement = db.prepare_cached(&format!(
-                "{SELECT} AND {among} AND number < ? ORDER BY number DESC"
+                "{SELECT} {active} AND {among} AND number < ? ORDER BY number DESC"
             ))?;
             let mut sessions = statement.query_and_then(params![parent_id, before], record)?;
-            let mut found = Vec::new();
+            let mut page = Listing::default();
+            let began = Instant::now();
             // Most sessions share their folder with the one before.
             let mut last_folder = (PathBuf::new(), false);
-            while found.len() < count
-                && let Some(session) = sessions.next().transpose()?
-            {
-                let folder = session.settings.cwd();
+            while let Some(session) = sessions.next().transpose()? {
+                let (number, folder) = (session.number, session.settings.cwd());
                 if cwd.is_some() && last_folder.0 != folder {
                     let is_it =
                         cwd.as_deref() == Some(folder) || folder.canonicalize().ok() == *cwd;
@@ -54,10 +70,18 @@ impl Store {
                 if (cwd.is_none() || last_folder.1)
                     && has_words(db, &session, query.as_deref().unwrap_or(""))?
                 {
-                    found.push(session);
+                    if page.sessions.len() == count {
+                        page.next = page.sessions.last().map(|last| last.number);
+                        break;
+                    }
+                    page.sessions.push(session);
+                }
+                if within.is_some_and(|within| began.elapsed() >= within) {
+                    page.next = Some(number);
+                    break;
                 }
             }
-            Ok(found)
+            Ok(page)
         })
         .await
     }

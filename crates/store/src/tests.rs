@@ -203,7 +203,7 @@ async fn listed(store: &Store, parent: Option<&str>, before: Option<u64>, count:
         )
         .await
         .unwrap();
-    Vec::from_iter(sessions.into_iter().map(|session| session.id)).join(" ")
+    Vec::from_iter(sessions.sessions.into_iter().map(|session| session.id)).join(" ")
 }
 
 #[tokio::test]
@@ -302,7 +302,7 @@ async fn a_write_that_fails_does_not_fail_its_batch() {
         };
         let (a, b, c, ()) = tokio::join!(biased; a, b, c, commit);
         assert_eq!([a, b, c].map(|result| result.is_ok()), successes);
-        let created = store.sessions(Default::default(), None, 9).await.unwrap().len();
+        let created = store.sessions(Default::default(), None, 9).await.unwrap().sessions.len();
         assert_eq!(created, successes.iter().filter(|it| **it).count());
     }
 }

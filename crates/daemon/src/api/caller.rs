@@ -47,6 +47,11 @@ impl Caller {
         self.pid.map_or("client".into(), |pid| format!("client:{pid}"))
     }
 
+    pub(super) fn take_role(&self, role: Role) {
+        let mut highest = self.role.lock();
+        *highest = highest.max(Some(role));
+    }
+
     /// `env` is the one that came with the request, whose `TRACEPARENT` stands in for `traceparent`.
     pub(super) fn requester(
         &self,

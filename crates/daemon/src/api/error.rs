@@ -7,8 +7,9 @@ use jsonrpsee::types::{
 };
 use serde_json::json;
 use turnhouse_agents::LibraryError;
-use turnhouse_gate::Refusal;
+use turnhouse_gate::{ChangeError, Refusal};
 use turnhouse_host::HostError;
+use turnhouse_index::IndexError;
 use turnhouse_protocol::api::error_code::{BAD_CONFIG, BUSY, NOT_FOUND, REFUSED, STORAGE};
 use turnhouse_sessions::SessionError;
 use turnhouse_store::StoreError;
@@ -48,6 +49,12 @@ pub(crate) enum ApiError {
     Config(#[from] ConfigError),
     #[error("the audit log cannot be read: {0}")]
     Audit(std::io::Error),
+    #[error(transparent)]
+    Index(#[from] IndexError),
+    #[error("the audit log has no such call to a model; `turnhouse audit list` gives their ids")]
+    NoCall,
+    #[error(transparent)]
+    Trust(#[from] ChangeError),
     #[error(transparent)]
     Library(#[from] LibraryError),
     #[error(transparent)]
@@ -89,7 +96,7 @@ impl From<ApiError> for ErrorObjectOwned {
             E::NotJson(_) => (PARSE_ERROR_CODE, None),
             E::TooLong(_) | E::TooDeep(_) | E::Request(_) => (INVALID_REQUEST_CODE, None),
             E::NoMethod(_) => (METHOD_NOT_FOUND_CODE, None),
-            E::Extension(HostError::Refused(refusal)) => {
+            E::Extension(HostError::Refused(refusal)) | E::Trust(ChangeError::Refused(refusal)) => {
                 (REFUSED, Some(json!({"code": refusal.code()})))
             }
             E::Session(
@@ -102,6 +109,8 @@ impl From<ApiError> for ErrorObjectOwned {
                 | S::NothingToRedo,
             )
             | E::NoProcess
+            | E::NoCall
+            | E::Trust(ChangeError::NotGranted(_))
             | E::NoWidener
             | E::Pick(_)
             | E::Library(LibraryError::Unknown { .. })
@@ -119,9 +128,11 @@ impl From<ApiError> for ErrorObjectOwned {
                 Some(json!({"code": error.code})),
             ),
             E::Config(_) => named(BAD_CONFIG, "config"),
-            E::Storage(_) | E::Session(S::Storage(_) | S::DamagedSettings) | E::Audit(_) => {
-                named(STORAGE, "storage")
-            }
+            E::Storage(_)
+            | E::Session(S::Storage(_) | S::DamagedSettings)
+            | E::Audit(_)
+            | E::Index(_)
+            | E::Trust(_) => named(STORAGE, "storage"),
             E::Panicked => (INTERNAL_ERROR_CODE, None),
         };
         Self::owned(code, error.to_string(), data)

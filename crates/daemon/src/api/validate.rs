@@ -145,8 +145,15 @@ pub(super) fn listing(params: &SessionList) -> Result<(), ApiError> {
         params.cwd.as_ref().is_none_or(|cwd| cwd.is_absolute()),
         "cwd must be an absolute path",
     )?;
+    limit(params.limit, turnhouse_sessions::PAGE_SESSIONS)?;
     let query = params.query.as_ref().map_or(0, String::len);
     require(query <= MAX_TITLE_BYTES, "query is longer than the limit of 1,024 bytes")
+}
+
+/// The size of a page, which is `most` unless a smaller one is asked for.
+pub(super) fn limit(asked: Option<usize>, most: usize) -> Result<usize, ApiError> {
+    let limit = Some(asked.unwrap_or(most)).filter(|limit| (1..=most).contains(limit));
+    limit.ok_or_else(|| ApiError::Params(format!("limit must be from 1 to {most}")))
 }
 
 /// Gives it in its canonical form.

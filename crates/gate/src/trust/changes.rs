@@ -47,12 +47,12 @@ impl Gate {
     }
 
     /// Takes an extension's grant away.
-    pub async fn revoke(&self, id: &str) -> Result<Recorded, ChangeError> {
+    pub async fn revoke(&self, id: &str, actor: &str) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
         let (before, mut trust) = self.trust_to_change().await?;
         trust.grants.remove(id).ok_or_else(|| ChangeError::NotGranted(id.to_owned()))?;
         self.save(&trust)?;
-        let recorded = self.record_change(TrustAction::Revoke, Some(id), None).await;
+        let recorded = self.record_change_by(actor, TrustAction::Revoke, Some(id), None).await;
         Ok(recorded.inspect(|()| self.note_recorded(&before, &trust)))
     }
 
@@ -61,12 +61,13 @@ impl Gate {
         &self,
         target: &str,
         reason: Option<String>,
+        actor: &str,
     ) -> Result<Recorded, ChangeError> {
         let _lock = self.lock_trust()?;
         let (before, mut trust) = self.trust_to_change().await?;
         trust.disabled.insert(target.to_owned(), Disabled::because(reason));
         self.save(&trust)?;
-        let recorded = self.record_change(TrustAction::Disable, Some(target), None).await;
+        let recorded = self.record_change_by(actor, TrustAction::Disable, Some(target), None).await;
         Ok(recorded.inspect(|()| self.note_recorded(&before, &trust)))
     }
 
@@ -134,9 +135,19 @@ impl Gate {
         target: Option<&str>,
         grant: Option<&Grant>,
     ) -> Recorded {
+        self.record_change_by(&this_user(), action, target, grant).await
+    }
+
+    async fn record_change_by(
+        &self,
+        actor: &str,
+        action: TrustAction,
+        target: Option<&str>,
+        grant: Option<&Grant>,
+    ) -> Recorded {
         let record = Record::Trust {
             action,
-            actor: this_user(),
+            actor: actor.into(),
             changed: Vec::new(),
             target: target.map(str::to_owned),
             digest: grant.map(|grant| grant.digest.clone()),

@@ -7,6 +7,7 @@ use turnhouse_gate::{Gate, Refusal};
 use turnhouse_home::Home;
 use turnhouse_protocol::api::{ExtensionDetails, ExtensionInfo, ExtensionState};
 
+use super::terms;
 use crate::{
     discovery::{
         Discovery, Origin,
@@ -79,6 +80,9 @@ impl Inspector {
             details.denial = extension.log.denial();
         }
         details.log = extension.log.text();
+        // If trust.json cannot be read, `error` says so.
+        details.granted =
+            self.gate.trust().ok().and_then(|trust| trust.grants.get(id).map(terms::granted));
         Ok(details)
     }
 

@@ -2,3 +2,4 @@
 
 pub(crate) mod inspector;
 pub(crate) mod reloader;
+pub mod terms;

@@ -72,7 +72,14 @@ impl DaemonRestart {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct DaemonSubscribe {}
+pub struct DaemonSubscribe {
+    /// This subscriber answers the requests for approval of every session.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub approver: bool,
+    /// With `approver`: it also answers requests to widen the sandbox.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub widen: bool,
+}
 
 /// Something has begun or ended. It has no content: the session's own events have that.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

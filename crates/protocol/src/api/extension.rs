@@ -99,6 +99,65 @@ pub struct ExtensionDetails {
     pub denial: Option<String>,
     /// The end of its stderr, with the host's notes.
     pub log: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub granted: Option<Granted>,
+}
+
+/// An extension's grant, in words for the user.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Granted {
+    /// Each thing that it allows, to follow "it may".
+    pub may: Vec<String>,
+    pub at: String,
+    /// Of the files that it is for, or `unpinned`.
+    pub digest: String,
+    /// Where the extension was installed from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// It has hooks that block all that they match while it is disabled.
+    pub guards: bool,
+}
+
+/// Refuses every new call to an extension. Only the command line enables it again.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ExtensionDisable {
+    pub id: String,
+    /// Shown with each refusal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl ExtensionDisable {
+    pub fn new(id: impl Into<String>) -> Self {
+        Self { id: id.into(), reason: None }
+    }
+}
+
+/// Takes an extension's grant away, and kills its processes. Only the command line grants.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ExtensionRevoke {
+    pub id: String,
+}
+
+impl ExtensionRevoke {
+    pub fn new(id: impl Into<String>) -> Self {
+        Self { id: id.into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TrustNarrowed {
+    /// Why the change is not in the audit log. It holds all the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unrecorded: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

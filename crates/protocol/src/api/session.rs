@@ -228,6 +228,15 @@ pub struct SessionList {
     /// Only those that have each of these words in their title, a prompt or a reply, in any case.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
+    /// Only those that have a turn running or queued.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub active: bool,
+    /// The most sessions on a page, from 1 to 200, which is the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<usize>,
+    /// Ends the page after so long, even if it is empty, so that a long search can show its progress.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within_ms: Option<u64>,
     /// The `next` of the page before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<u64>,

@@ -13,18 +13,23 @@ use turnhouse_protocol::{ApprovalRequest, Event, EventKind};
 
 use crate::error::SessionError;
 
-/// The session of each request that is waiting, since a client's answer names only the request.
+/// What is known of approvals across sessions.
 #[derive(Default)]
-pub(super) struct ApprovalIndex(Mutex<HashMap<String, SessionId>>);
+pub(super) struct ApprovalIndex {
+    /// The session of each request that is waiting, since a client's answer names only the request.
+    sessions: Mutex<HashMap<String, SessionId>>,
+    /// Those who answer for every session.
+    pub(super) approvers: Approvers,
+}
 
 impl ApprovalIndex {
     pub(super) fn session_of(&self, approval_id: &str) -> Option<SessionId> {
-        self.0.lock().get(approval_id).cloned()
+        self.sessions.lock().get(approval_id).cloned()
     }
 
     /// In the order of their ids, which is that of their times.
     pub(super) fn all(&self) -> BTreeMap<String, SessionId> {
-        self.0.lock().clone().into_iter().collect()
+        self.sessions.lock().clone().into_iter().collect()
     }
 }
 
@@ -35,7 +40,7 @@ pub(super) struct Approvals {
     waiting: HashMap<String, oneshot::Sender<ApprovalAnswer>>,
     /// The requests in this session's log that have no answer there. They include its descendants'.
     unanswered: Vec<Unanswered>,
-    approvers: Arc<Mutex<Approvers>>,
+    approvers: Approvers,
 }
 
 struct Unanswered {
@@ -53,7 +58,22 @@ pub enum Role {
     Widener,
 }
 
-type Approvers = BTreeMap<Role, Presence>;
+#[derive(Clone, Default)]
+pub(super) struct Approvers(Arc<Mutex<BTreeMap<Role, Presence>>>);
+
+impl Approvers {
+    pub(super) fn add(&self, role: Role) -> Approver {
+        self.0.lock().entry(role).or_default().count += 1;
+        Approver(self.clone(), role)
+    }
+
+    /// One who has left may only have lost the connection, and come back.
+    fn has_one(&self, role: Role, since: Instant) -> bool {
+        let is_there =
+            |it: &Presence| it.count > 0 || it.last_left.is_some_and(|left| left >= since);
+        self.0.lock().range(role..).any(|(_, presence)| is_there(presence))
+    }
+}
 
 #[derive(Default)]
 struct Presence {
@@ -62,11 +82,12 @@ struct Presence {
 }
 
 /// Counts a subscriber as one who answers requests, until it is dropped.
-pub(super) struct Approver(Arc<Mutex<Approvers>>, Role);
+pub struct Approver(Approvers, Role);
 
 impl Drop for Approver {
     fn drop(&mut self) {
-        if let Some(presence) = self.0.lock().get_mut(&self.1) {
+        let Self(Approvers(approvers), role) = self;
+        if let Some(presence) = approvers.lock().get_mut(role) {
             presence.count -= 1;
             presence.last_left = Some(Instant::now());
         }
@@ -80,20 +101,16 @@ impl Approvals {
             index,
             waiting: HashMap::new(),
             unanswered: Vec::new(),
-            approvers: Arc::default(),
+            approvers: Approvers::default(),
         }
     }
 
     pub(super) fn add_approver(&self, role: Role) -> Approver {
-        self.approvers.lock().entry(role).or_default().count += 1;
-        Approver(self.approvers.clone(), role)
+        self.approvers.add(role)
     }
 
-    /// One who has left may only have lost the connection, and come back.
     pub(super) fn has_approver(&self, role: Role, since: Instant) -> bool {
-        let is_there =
-            |it: &Presence| it.count > 0 || it.last_left.is_some_and(|left| left >= since);
-        self.approvers.lock().range(role..).any(|(_, presence)| is_there(presence))
+        self.approvers.has_one(role, since) || self.index.approvers.has_one(role, since)
     }
 
     pub(super) fn request(&self, approval_id: &str) -> Result<ApprovalRequest, SessionError> {
@@ -106,7 +123,7 @@ impl Approvals {
         approval_id: String,
     ) -> oneshot::Receiver<ApprovalAnswer> {
         let (sender, answer) = oneshot::channel();
-        self.index.0.lock().insert(approval_id.clone(), self.session_id.clone());
+        self.index.sessions.lock().insert(approval_id.clone(), self.session_id.clone());
         self.waiting.insert(approval_id, sender);
         answer
     }
@@ -117,7 +134,7 @@ impl Approvals {
         answer: ApprovalAnswer,
     ) -> Result<(), SessionError> {
         let waiting = self.waiting.remove(approval_id).ok_or(SessionError::NoApproval)?;
-        self.index.0.lock().remove(approval_id);
+        self.index.sessions.lock().remove(approval_id);
         waiting.send(answer).map_err(|_| SessionError::NoApproval)
     }
 
@@ -156,7 +173,7 @@ impl Approvals {
     pub(super) fn withdraw(&mut self, turn_id: &TurnId) {
         self.unanswered.retain(|it| it.turn_id != *turn_id);
         for (approval_id, _) in self.waiting.extract_if(|_, sender| sender.is_closed()) {
-            self.index.0.lock().remove(&approval_id);
+            self.index.sessions.lock().remove(&approval_id);
         }
     }
 

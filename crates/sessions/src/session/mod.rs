@@ -13,7 +13,7 @@ mod queue;
 mod task;
 mod tool_requests;
 
-pub use approvals::Role;
+pub use approvals::{Approver, Role};
 pub(crate) use handle::Session;
 pub use handle::Subscription;
 pub(crate) use log::stamped;

@@ -12,6 +12,7 @@ use turnhouse_engine::SessionId;
 use turnhouse_store::Store;
 
 use super::{
+    approvals::{Approver, Role},
     handle::Session,
     task::{self, Shared},
 };
@@ -58,6 +59,10 @@ impl OpenSessions {
     /// The id of each request for approval that is waiting, with its session's.
     pub(crate) fn all_asking(&self) -> BTreeMap<String, SessionId> {
         self.shared.approvals.all()
+    }
+
+    pub(crate) fn add_approver_of_all(&self, role: Role) -> Approver {
+        self.shared.approvals.approvers.add(role)
     }
 
     fn spawn(&self, id: SessionId, relay_bytes: usize) -> Arc<Session> {

@@ -3,11 +3,16 @@
 use clap::Subcommand;
 use serde_json::json;
 use turnhouse_daemon::Records;
-use turnhouse_gate::{Gate, Recorded, audit::Role, trust::Grant};
+use turnhouse_gate::{
+    Gate, Recorded,
+    audit::{Role, this_user},
+    trust::Grant,
+};
 use turnhouse_home::Home;
 use turnhouse_host::{
     HostError,
     manifest::{self, versions},
+    terms,
 };
 use turnhouse_protocol::api::Environment;
 
@@ -62,12 +67,12 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
             (json!({"granted": id, "grant": grant}), format!("granted {id}"))
         }
         TrustCommand::Revoke { id } => {
-            warn_if_unrecorded(gate.revoke(&id).await?);
+            warn_if_unrecorded(gate.revoke(&id, &this_user()).await?);
             ext::tell_daemon(home, &id).await;
             (json!({"revoked": id}), format!("revoked {id}"))
         }
         TrustCommand::Disable { target, reason } => {
-            warn_if_unrecorded(gate.disable(&target, reason).await?);
+            warn_if_unrecorded(gate.disable(&target, reason, &this_user()).await?);
             let plugin = target.split(':').next().unwrap_or_default();
             let is_known = bundled::NAMES.contains(&plugin) || manifest::is_installed(home, plugin);
             if !is_known && !mcp::is_configured(home, plugin) {
@@ -75,7 +80,7 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
                     "note: no plugin is named {plugin}; `turnhouse ext list` shows their names"
                 ));
             }
-            if gate.trust()?.grants.get(&target).is_some_and(grant::is_guard) {
+            if gate.trust()?.grants.get(&target).is_some_and(terms::is_guard) {
                 terminal::note(format!(
                     "note: {target} has guards, which now block every call or request that they match; to be rid of them, revoke it"
                 ));
@@ -163,7 +168,7 @@ fn list(gate: &Gate, json: bool) -> Result<(), Failure> {
     }
     let grants = trust.grants.into_iter().map(|(id, grant)| {
         let digest = terminal::one_line(&grant.digest.to_string(), 19);
-        [id, "granted".into(), format!("{digest}; {}", grant::describe(&grant).join("; "))]
+        [id, "granted".into(), format!("{digest}; {}", terms::describe(&grant).join("; "))]
     });
     let disabled = trust.disabled.into_iter().filter(|(_, entry)| entry.disabled);
     let disabled = disabled

@@ -234,7 +234,12 @@ impl Watcher {
     }
 
     fn ask(&mut self, request: &ApprovalRequest) {
-        let Some(keyboard) = &mut self.keyboard else { return };
+        let Some(keyboard) = &mut self.keyboard else {
+            let name = terminal::one_line(&request.name, 80);
+            return terminal::note(format!(
+                "{name} waits for approval in another client, such as the console"
+            ));
+        };
         // What was typed before a question is no answer to it.
         if self.is_steerable {
             keyboard.add_typed_ahead(&mut self.draft);

@@ -13,7 +13,7 @@ ALLOWED = {
     "gateway": {"client", "protocol"},
     "protocol": set(),
     "gate": {"home", "protocol"},
-    "index": {"gate", "home", "protocol"},
+    "index": {"capture", "gate", "home", "protocol"},
     "capture": {"home", "protocol"},
     "telemetry": {"gate", "protocol"},
     "undo": {"home"},

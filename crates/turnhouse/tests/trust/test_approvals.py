@@ -233,3 +233,27 @@ def test_a_write_over_a_file_says_so(house):
     client.subscribe(session, approver=True)
     client.start(session, script(("write", {"path": "old", "content": ""})))
     assert client.until("approval_requested")[-1]["replaces_bytes"] == 8
+
+
+def test_an_approver_of_all_sessions_is_waited_for_until_it_leaves(house):
+    client, inbox = house.connect(), house.connect()
+    write = script(("write", {"path": "a", "content": "x"}))
+    idle = client.session(SCRIPT)
+    subscription = inbox.call("daemon.subscribe", approver=True)
+    session = client.session(SCRIPT)
+    turn = client.start(session, write)
+    asked = inbox.until("approval_requested")[-1]
+
+    def listed(**params):
+        page = client.call("session.list", **params)
+        return [it["session_id"] for it in page["sessions"]], "next" in page
+
+    assert listed(active=True) == ([session], False)
+    assert listed(limit=1) == ([session], True)
+    assert listed(limit=2) == ([session, idle], False)
+    assert listed(query="absent", within_ms=0) == ([], True)
+
+    inbox.call("approval.answer", approval_id=asked["approval_id"], decision="allow")
+    assert client.wait(turn)["files"] == [{"path": "a", "change": "created"}]
+    inbox.call("daemon.unsubscribe", subscription=subscription)
+    assert client.once(SCRIPT, write)["denied_calls"] == 1

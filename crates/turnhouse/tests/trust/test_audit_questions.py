@@ -9,7 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from harness import SCRIPT, script
+from harness import SCRIPT, RpcError, eventually, script
+from harness.sandbox import Session
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 
@@ -122,3 +123,83 @@ def test_a_call_has_its_real_destination_and_its_caller(house, openai_mock):
     assert house.events(*here) == house.audit("tool") != []
     assert house.events("audit", "list", "--project", "/nowhere") == []
     assert house.json("audit", "summary", "-m", SCRIPT)["total"]["calls"] == 2
+
+
+def pages(client, **params):
+    records, page = [], {"next": None}
+    while "next" in page:
+        page = client.call("audit.list", after=page["next"], **params)
+        records += page["records"]
+    return records
+
+
+def test_the_api_pages_a_filter_in_either_order(house):
+    client = house.connect()
+    # More than the index sorts, so that it walks the log for some of these.
+    records = invent(house, 21_000)
+    assert client.call("audit.list", newest_first=True, limit=2) == {
+        "records": records[:-3:-1],
+        "next": 20_999,
+    }
+    assert client.call("audit.list", filter={"plugin": "p"}, after=20_998) == {
+        "records": records[-2:]
+    }
+    wanted = {"since": "2026-03-02", "until": "2026-03-02", "model": "*:big", "outcomes": ["ok"]}
+    expected = [
+        it for it in records if it["timestamp"].startswith("2026-03-02") and it["model_id"] == "big"
+    ]
+    assert pages(client, filter=wanted, limit=400) == expected
+    assert pages(client, filter=wanted, limit=400, newest_first=True) == expected[::-1]
+    assert pages(client, filter={"outcomes": ["deny"]}) == []
+    summary = client.call("audit.summary", filter={"project": "/a"}, by=["model", "project"])
+    assert summary == house.json("audit", "summary", "--project", "/a", "--by", "model,project")
+
+
+@pytest.mark.parametrize(
+    ("params", "words"),
+    [
+        ({"filter": {"since": "soon"}}, "since: give a day"),
+        ({"filter": {"events": ["call"]}}, "events may have only provider_intent"),
+        ({"filter": {"outcomes": ["denied"]}}, "outcomes may have only ok"),
+        ({"filter": {"project": "src"}}, "absolute path"),
+        ({"filter": {"session_id": "a"}, "session_id": "b"}, "not both"),
+        ({"limit": 0}, "from 1 to 1000"),
+    ],
+)
+def test_the_api_says_what_is_wrong_with_a_filter(house, params, words):
+    with pytest.raises(RpcError, match=words):
+        house.connect().call("audit.list", **params)
+
+
+def test_the_api_gives_a_call_the_hosts_and_the_state_of_the_chain(house, openai_mock, site):
+    house.configure(openai_mock.config())
+    session = Session(house, allow_hosts=[site.host])
+    client = session.client
+    fetch = f"curl -s {site.url}/page; curl -s http://denied.invalid"
+    client.run(session.id, script(("shell", {"command": fetch})))
+    openai_mock.say("hi")
+    client.once("openai:lab:tiny:1b", "hello")
+    eventually(lambda: house.audit("egress_closed"))
+
+    intent = house.audit("provider_intent")[-1]
+    assert client.call("audit.get", call_id=intent["call_id"]) == house.json(
+        "audit", "show", intent["call_id"]
+    )
+    with pytest.raises(RpcError, match="no such call"):
+        client.call("audit.get", call_id="none")
+
+    hosts = client.call("audit.hosts", filter={"project": str(house.work)})["hosts"]
+    endpoint = openai_mock.origin.removeprefix("http://")
+    fields = ("calls", "request_bytes", "connections", "received_bytes", "refusals")
+    assert {(it["host"], it.get("plugin")): [it[key] for key in fields] for it in hosts} == {
+        (endpoint, "openai"): [1, intent["request_bytes"], 0, 0, 0],
+        (site.host, None): [0, 0, 1, house.audit("egress_closed")[0]["received_bytes"], 0],
+        ("denied.invalid", None): [0, 0, 0, 0, 1],
+    }
+
+    count = len(house.audit())
+    intact = {"ok": True, "records": count, "checkpointed": True, "torn_lines": 0}
+    assert client.call("audit.verify") == intact
+    log = house.home / "audit.jsonl"
+    log.write_bytes(b"".join(log.read_bytes().splitlines(keepends=True)[:-1]))
+    assert f"record {count} is missing" in client.call("audit.verify")["fault"]

@@ -6,7 +6,7 @@ import pty
 
 import pytest
 
-from harness import PROBE, SCRIPT, rounds
+from harness import PROBE, SCRIPT, RpcError, is_alive, rounds
 
 HI = rounds({"say": "hi"})
 
@@ -302,3 +302,21 @@ def test_a_grant_shows_what_is_asked_and_asks(house, answer, code):
     for asked in ("probe.py", "providers.register", "~/notes\\u{1b}", "port 443", "sha256:"):
         assert asked in shown
     assert ("acme" in house.json("trust", "list")["grants"]) == (code == 0)
+
+
+def test_a_client_can_disable_and_revoke_and_is_on_record_for_it(house, probe):
+    client = house.connect()
+    details = client.call("extension.get", id="acme", start=True)
+    assert "offer tools to every model (tools.register)" in details["granted"]["may"]
+    assert client.call("extension.disable", id="acme", reason="under review") == {}
+    assert "under review" in client.once(PROBE, rounds({}))["error"]["message"]
+    assert client.call("extension.revoke", id="acme") == {}
+    assert not is_alive(details["pid"])
+    assert "granted" not in client.call("extension.get", id="acme")
+    assert [(it["action"], it["actor"]) for it in house.audit("trust")[1:]] == [
+        (action, f"client:{os.getpid()}") for action in ("disable", "revoke")
+    ]
+    for method, id in [("extension.disable", "acne"), ("extension.revoke", "acme")]:
+        with pytest.raises(RpcError) as refused:
+            client.call(method, id=id)
+        assert refused.value.data == {"code": "not_found"}

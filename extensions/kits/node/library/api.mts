@@ -1,6 +1,9 @@
 // Generated from docs/schemas/api.json by scripts/generate-types. Do not edit.
 
 export type Decision = "allow" | "deny" | "allow_session" | "allow_project";
+export type SummaryColumn = "day" | "model" | "project" | "key";
+/** Costs added up, each currency by itself. */
+export type Costs = Subtotal[];
 /** The time that a budget covers: the last 60 seconds, or the day or the month in UTC. */
 export type Period = "minute" | "day" | "month";
 export type ErrorCode =
@@ -65,8 +68,6 @@ export type ChangeKind = "created" | "deleted" | "modified";
 export type TurnStatus = "completed" | "failed" | "canceled";
 /** What happens to a call of a tool that is not read-only. */
 export type Approval = "ask" | "auto" | "read_only";
-/** Costs added up, each currency by itself. */
-export type Costs = Subtotal[];
 /** The part of a request that a server objects to. It tells the host what is worth changing. */
 export type Blame =
   | {
@@ -142,9 +143,25 @@ export interface Methods {
     params: ApprovalList;
     result: Approvals;
   };
+  "audit.get": {
+    params: AuditGet;
+    result: AuditCall;
+  };
+  "audit.hosts": {
+    params: AuditHosts;
+    result: HostsReached;
+  };
   "audit.list": {
     params: AuditList;
     result: AuditRecords;
+  };
+  "audit.summary": {
+    params: AuditSummary;
+    result: Summary;
+  };
+  "audit.verify": {
+    params: AuditVerify;
+    result: AuditVerified;
   };
   "budget.list": {
     params: BudgetList;
@@ -182,6 +199,10 @@ export interface Methods {
     params: Unsubscribe;
     result: boolean;
   };
+  "extension.disable": {
+    params: ExtensionDisable;
+    result: TrustNarrowed;
+  };
   "extension.get": {
     params: ExtensionGet;
     result: ExtensionDetails;
@@ -197,6 +218,10 @@ export interface Methods {
   "extension.reload": {
     params: ExtensionReload;
     result: Reloaded;
+  };
+  "extension.revoke": {
+    params: ExtensionRevoke;
+    result: TrustNarrowed;
   };
   "key.check": {
     params: KeyCheck;
@@ -391,17 +416,154 @@ export interface AskUser {
   /** A page for the user to visit. Turnhouse shows its address, and never opens it. */
   url?: string | null;
 }
+/** Joins one call to a model to the records around it. */
+export interface AuditGet {
+  call_id: string;
+}
+export interface AuditCall {
+  /** The tools and connections that a user decided on. */
+  approvals: unknown[];
+  call_id: string;
+  /** Those of its turn's commands, and those of its plugin while it ran. */
+  connections: unknown[];
+  /** Null for a call that was blocked. */
+  intent?: unknown;
+  /** Null while it is running. */
+  outcome?: unknown;
+  /** The copy of the request, if one was kept. */
+  request?: {
+    [k: string]: unknown;
+  } | null;
+  /** Why the copy cannot be read. */
+  request_error?: string | null;
+  /** Whether that copy matches the log's digest. */
+  request_verified?: boolean | null;
+  /** Those of its whole turn. */
+  tools: unknown[];
+  /** The last change to its plugin's trust before it. A bundled one may have none. */
+  trust?: unknown;
+  /** `{session_id, turn_id, calls}`, unless it was made outside any turn. */
+  turn?: unknown;
+}
+/** Adds up what went to each host. */
+export interface AuditHosts {
+  filter?: AuditFilter;
+}
+/** A record passes if it meets all that is given. */
+export interface AuditFilter {
+  /** Any of these kinds of record. */
+  events?: string[];
+  /** As `audit.hosts` gives it, with `*` for any text. */
+  host?: string | null;
+  /** The name of an application's key. */
+  key?: string | null;
+  /** A model's id, with `*` for any text. */
+  model?: string | null;
+  /** Any of these, as a record's `outcome` or its `decision`. */
+  outcomes?: string[];
+  plugin?: string | null;
+  /** That folder, or one beneath it. */
+  project?: string | null;
+  session_id?: string | null;
+  /** A day, a time, or a span back from now such as `7d`. In UTC, unless it has an offset. */
+  since?: string | null;
+  /** As `since`. A day is taken in whole. */
+  until?: string | null;
+}
+export interface HostsReached {
+  hosts: HostReached[];
+}
+/** What one plugin, for one project, has sent to one host. */
+export interface HostReached {
+  /** Calls to models, and requests for a list of them. */
+  calls: number;
+  /** Those that were allowed through the proxy or the key relay. */
+  connections: number;
+  /** With its port, unless that is 80 or 443. */
+  host: string;
+  /** The time of the newest of these records. */
+  last_at: string;
+  /** A command's connections have none. */
+  plugin?: string | null;
+  project?: string | null;
+  received_bytes: number;
+  /** The calls and connections that were refused, and so never left. */
+  refusals: number;
+  /** The size of those calls' requests, as JSON. */
+  request_bytes: number;
+  /** Of the connections that have ended. */
+  sent_bytes: number;
+}
 export interface AuditList {
-  /** Only those with a higher `seq`. */
+  /** Only those with a higher `seq`, or with `newest_first` a lower one. */
   after?: number | null;
+  filter?: AuditFilter | null;
+  /** The most records on a page, from 1 to 1,000, which is the default. */
+  limit?: number | null;
+  newest_first?: boolean;
   /** Only this session's records. */
   session_id?: string | null;
 }
 export interface AuditRecords {
   /** The next page's `after`. */
   next?: number | null;
-  /** As they stand in the log, oldest first. */
+  /** As they stand in the log. Oldest first, unless `newest_first` was set. */
   records: unknown[];
+}
+/** Adds up the calls to models. */
+export interface AuditSummary {
+  /** What to give a row each. */
+  by?: SummaryColumn[];
+  filter?: AuditFilter;
+}
+export interface Summary {
+  rows: SummaryRow[];
+  total: SummaryRow;
+}
+/** The calls that have the same value in each of the columns that were asked for. */
+export interface SummaryRow {
+  /** Without the refusals. */
+  calls: number;
+  /** Null unless all of `costs` are in one currency. */
+  cost?: number | null;
+  costs: Costs;
+  currency?: string | null;
+  /** In UTC. */
+  day?: string | null;
+  errors: number;
+  key?: string | null;
+  model?: string | null;
+  /** Of the calls that succeeded. */
+  p50_ms?: number | null;
+  p95_ms?: number | null;
+  project?: string | null;
+  refusals: number;
+  usage: Usage;
+}
+/** A sum of costs in one currency. */
+export interface Subtotal {
+  cost: number;
+  currency?: string | null;
+}
+/** Token counts. `input_tokens` leaves out what was read from or written to a cache. */
+export interface Usage {
+  cache_creation_input_tokens?: number;
+  cache_read_input_tokens?: number;
+  input_tokens?: number;
+  output_tokens?: number;
+}
+/** Checks the whole chain. */
+export type AuditVerify = Record<string, never>;
+export interface AuditVerified {
+  /** Whether the log's end was checked against the store's copy of it. */
+  checkpointed: boolean;
+  /** Which record is the first bad one, and what is wrong with it. */
+  fault?: string | null;
+  ok: boolean;
+  /** How many records chain up, before the fault if there is one. */
+  records: number;
+  /** How many lines a crash has cut short. They are no fault. */
+  torn_lines: number;
 }
 export type BudgetList = Record<string, never>;
 export interface Budgets {
@@ -488,9 +650,24 @@ export interface DaemonInfo {
 export type DaemonShutdown = Record<string, never>;
 export type DaemonStatus = Record<string, never>;
 /** Follows all sessions from now on. */
-export type DaemonSubscribe = Record<string, never>;
+export interface DaemonSubscribe {
+  /** This subscriber answers the requests for approval of every session. */
+  approver?: boolean;
+  /** With `approver`: it also answers requests to widen the sandbox. */
+  widen?: boolean;
+}
 export interface Unsubscribe {
   subscription: number;
+}
+/** Refuses every new call to an extension. Only the command line enables it again. */
+export interface ExtensionDisable {
+  id: string;
+  /** Shown with each refusal. */
+  reason?: string | null;
+}
+export interface TrustNarrowed {
+  /** Why the change is not in the audit log. It holds all the same. */
+  unrecorded?: string | null;
 }
 export interface ExtensionGet {
   id: string;
@@ -506,6 +683,7 @@ export interface ExtensionDetails {
   denial?: string | null;
   error?: string | null;
   folder?: string | null;
+  granted?: Granted | null;
   id: string;
   last_failure?: TurnError | null;
   /** The end of its stderr, with the host's notes. */
@@ -524,6 +702,19 @@ export interface ExtensionDetails {
   /** The last text on its stdout that was not a message. */
   stray_output?: string | null;
   tools: string[];
+}
+/** An extension's grant, in words for the user. */
+export interface Granted {
+  at: string;
+  /** Of the files that it is for, or `unpinned`. */
+  digest: string;
+  /** Where the extension was installed from. */
+  from?: string | null;
+  /** It has hooks that block all that they match while it is disabled. */
+  guards: boolean;
+  /** Each thing that it allows, to follow "it may". */
+  may: string[];
+  version?: string | null;
 }
 export interface TurnError {
   code: ErrorCode;
@@ -581,6 +772,10 @@ export interface Reloaded {
 /** An extension or provider that is missing from a listing, and why. */
 export interface Unavailable {
   error: TurnError;
+  id: string;
+}
+/** Takes an extension's grant away, and kills its processes. Only the command line grants. */
+export interface ExtensionRevoke {
   id: string;
 }
 /** Finds the key that has this token. */
@@ -907,13 +1102,6 @@ export interface FileChange {
   diff?: string | null;
   path: string;
 }
-/** Token counts. `input_tokens` leaves out what was read from or written to a cache. */
-export interface Usage {
-  cache_creation_input_tokens?: number;
-  cache_read_input_tokens?: number;
-  input_tokens?: number;
-  output_tokens?: number;
-}
 export interface SessionCreate {
   /** Absolute paths of further folders that tools may read and write. */
   add_dirs?: string[];
@@ -1047,25 +1235,26 @@ export interface SessionPage {
   /** The configured workspace that it works in. */
   workspace?: string | null;
 }
-/** A sum of costs in one currency. */
-export interface Subtotal {
-  cost: number;
-  currency?: string | null;
-}
 /** Ends one such command, with all that it has started. */
 export interface SessionKill {
   process_id: string;
   session_id: string;
 }
 export interface SessionList {
+  /** Only those that have a turn running or queued. */
+  active?: boolean;
   /** The `next` of the page before. */
   after?: number | null;
   /** Only the sessions that work in this folder. */
   cwd?: string | null;
+  /** The most sessions on a page, from 1 to 200, which is the default. */
+  limit?: number | null;
   /** Only this session's children. */
   parent_id?: string | null;
   /** Only those that have each of these words in their title, a prompt or a reply, in any case. */
   query?: string | null;
+  /** Ends the page after so long, even if it is empty, so that a long search can show its progress. */
+  within_ms?: number | null;
 }
 /** Newest first. */
 export interface Sessions {

@@ -19,8 +19,24 @@ class Call(Protocol):
     ) -> api.Approvals: ...
     @overload
     def __call__(
+        self, method: Literal["audit.get"], /, **params: Unpack[api.AuditGet]
+    ) -> api.AuditCall: ...
+    @overload
+    def __call__(
+        self, method: Literal["audit.hosts"], /, **params: Unpack[api.AuditHosts]
+    ) -> api.HostsReached: ...
+    @overload
+    def __call__(
         self, method: Literal["audit.list"], /, **params: Unpack[api.AuditList]
     ) -> api.AuditRecords: ...
+    @overload
+    def __call__(
+        self, method: Literal["audit.summary"], /, **params: Unpack[api.AuditSummary]
+    ) -> api.Summary: ...
+    @overload
+    def __call__(
+        self, method: Literal["audit.verify"], /, **params: Unpack[api.AuditVerify]
+    ) -> api.AuditVerified: ...
     @overload
     def __call__(
         self, method: Literal["budget.list"], /, **params: Unpack[api.BudgetList]
@@ -59,6 +75,10 @@ class Call(Protocol):
     ) -> bool: ...
     @overload
     def __call__(
+        self, method: Literal["extension.disable"], /, **params: Unpack[api.ExtensionDisable]
+    ) -> api.TrustNarrowed: ...
+    @overload
+    def __call__(
         self, method: Literal["extension.get"], /, **params: Unpack[api.ExtensionGet]
     ) -> api.ExtensionDetails: ...
     @overload
@@ -73,6 +93,10 @@ class Call(Protocol):
     def __call__(
         self, method: Literal["extension.reload"], /, **params: Unpack[api.ExtensionReload]
     ) -> api.Reloaded: ...
+    @overload
+    def __call__(
+        self, method: Literal["extension.revoke"], /, **params: Unpack[api.ExtensionRevoke]
+    ) -> api.TrustNarrowed: ...
     @overload
     def __call__(
         self, method: Literal["key.check"], /, **params: Unpack[api.KeyCheck]
@@ -214,8 +238,24 @@ class AsyncCall(Protocol):
     ) -> api.Approvals: ...
     @overload
     async def __call__(
+        self, method: Literal["audit.get"], /, **params: Unpack[api.AuditGet]
+    ) -> api.AuditCall: ...
+    @overload
+    async def __call__(
+        self, method: Literal["audit.hosts"], /, **params: Unpack[api.AuditHosts]
+    ) -> api.HostsReached: ...
+    @overload
+    async def __call__(
         self, method: Literal["audit.list"], /, **params: Unpack[api.AuditList]
     ) -> api.AuditRecords: ...
+    @overload
+    async def __call__(
+        self, method: Literal["audit.summary"], /, **params: Unpack[api.AuditSummary]
+    ) -> api.Summary: ...
+    @overload
+    async def __call__(
+        self, method: Literal["audit.verify"], /, **params: Unpack[api.AuditVerify]
+    ) -> api.AuditVerified: ...
     @overload
     async def __call__(
         self, method: Literal["budget.list"], /, **params: Unpack[api.BudgetList]
@@ -254,6 +294,10 @@ class AsyncCall(Protocol):
     ) -> bool: ...
     @overload
     async def __call__(
+        self, method: Literal["extension.disable"], /, **params: Unpack[api.ExtensionDisable]
+    ) -> api.TrustNarrowed: ...
+    @overload
+    async def __call__(
         self, method: Literal["extension.get"], /, **params: Unpack[api.ExtensionGet]
     ) -> api.ExtensionDetails: ...
     @overload
@@ -268,6 +312,10 @@ class AsyncCall(Protocol):
     async def __call__(
         self, method: Literal["extension.reload"], /, **params: Unpack[api.ExtensionReload]
     ) -> api.Reloaded: ...
+    @overload
+    async def __call__(
+        self, method: Literal["extension.revoke"], /, **params: Unpack[api.ExtensionRevoke]
+    ) -> api.TrustNarrowed: ...
     @overload
     async def __call__(
         self, method: Literal["key.check"], /, **params: Unpack[api.KeyCheck]

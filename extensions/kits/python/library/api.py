@@ -32,9 +32,72 @@ class AskUser(TypedDict):
     """A page for the user to visit. Turnhouse shows its address, and never opens it."""
 
 
+class AuditCall(TypedDict):
+    approvals: list[Any]
+    """The tools and connections that a user decided on."""
+    call_id: str
+    connections: list[Any]
+    """Those of its turn's commands, and those of its plugin while it ran."""
+    intent: NotRequired[Any]
+    """Null for a call that was blocked."""
+    outcome: NotRequired[Any]
+    """Null while it is running."""
+    request: NotRequired[dict[str, Any] | None]
+    """The copy of the request, if one was kept."""
+    request_error: NotRequired[str | None]
+    """Why the copy cannot be read."""
+    request_verified: NotRequired[bool | None]
+    """Whether that copy matches the log's digest."""
+    tools: list[Any]
+    """Those of its whole turn."""
+    trust: NotRequired[Any]
+    """The last change to its plugin's trust before it. A bundled one may have none."""
+    turn: NotRequired[Any]
+    """`{session_id, turn_id, calls}`, unless it was made outside any turn."""
+
+
+class AuditFilter(TypedDict):
+    """A record passes if it meets all that is given."""
+
+    events: NotRequired[list[str]]
+    """Any of these kinds of record."""
+    host: NotRequired[str | None]
+    """As `audit.hosts` gives it, with `*` for any text."""
+    key: NotRequired[str | None]
+    """The name of an application's key."""
+    model: NotRequired[str | None]
+    """A model's id, with `*` for any text."""
+    outcomes: NotRequired[list[str]]
+    """Any of these, as a record's `outcome` or its `decision`."""
+    plugin: NotRequired[str | None]
+    project: NotRequired[str | None]
+    """That folder, or one beneath it."""
+    session_id: NotRequired[str | None]
+    since: NotRequired[str | None]
+    """A day, a time, or a span back from now such as `7d`. In UTC, unless it has an offset."""
+    until: NotRequired[str | None]
+    """As `since`. A day is taken in whole."""
+
+
+class AuditGet(TypedDict):
+    """Joins one call to a model to the records around it."""
+
+    call_id: str
+
+
+class AuditHosts(TypedDict):
+    """Adds up what went to each host."""
+
+    filter: NotRequired[AuditFilter]
+
+
 class AuditList(TypedDict):
     after: NotRequired[int | None]
-    """Only those with a higher `seq`."""
+    """Only those with a higher `seq`, or with `newest_first` a lower one."""
+    filter: NotRequired[AuditFilter | None]
+    limit: NotRequired[int | None]
+    """The most records on a page, from 1 to 1,000, which is the default."""
+    newest_first: NotRequired[bool]
     session_id: NotRequired[str | None]
     """Only this session's records."""
 
@@ -43,7 +106,23 @@ class AuditRecords(TypedDict):
     next: NotRequired[int | None]
     """The next page's `after`."""
     records: list[Any]
-    """As they stand in the log, oldest first."""
+    """As they stand in the log. Oldest first, unless `newest_first` was set."""
+
+
+class AuditVerified(TypedDict):
+    checkpointed: bool
+    """Whether the log's end was checked against the store's copy of it."""
+    fault: NotRequired[str | None]
+    """Which record is the first bad one, and what is wrong with it."""
+    ok: bool
+    records: int
+    """How many records chain up, before the fault if there is one."""
+    torn_lines: int
+    """How many lines a crash has cut short. They are no fault."""
+
+
+class AuditVerify(TypedDict):
+    """Checks the whole chain."""
 
 
 class Blame1(TypedDict):
@@ -189,6 +268,11 @@ class DaemonStatus(TypedDict):
 
 class DaemonSubscribe(TypedDict):
     """Follows all sessions from now on."""
+
+    approver: NotRequired[bool]
+    """This subscriber answers the requests for approval of every session."""
+    widen: NotRequired[bool]
+    """With `approver`: it also answers requests to widen the sandbox."""
 
 
 Decision: TypeAlias = Literal["allow", "deny", "allow_session", "allow_project"]
@@ -485,6 +569,14 @@ class Expanded(TypedDict):
     """None if no prompt has that name."""
 
 
+class ExtensionDisable(TypedDict):
+    """Refuses every new call to an extension. Only the command line enables it again."""
+
+    id: str
+    reason: NotRequired[str | None]
+    """Shown with each refusal."""
+
+
 class ExtensionGet(TypedDict):
     id: str
     start: NotRequired[bool]
@@ -510,6 +602,12 @@ class ExtensionReload(TypedDict):
     """By default, every extension that is running or that has tools or hooks."""
 
 
+class ExtensionRevoke(TypedDict):
+    """Takes an extension's grant away, and kills its processes. Only the command line grants."""
+
+    id: str
+
+
 ExtensionState: TypeAlias = Literal[
     "untrusted", "disabled", "invalid", "stopped", "starting", "running", "backoff"
 ]
@@ -520,6 +618,46 @@ class FileChange(TypedDict):
     diff: NotRequired[str | None]
     """A unified diff. There is none of a binary file, a very large change, or what undo does not cover."""
     path: str
+
+
+Granted = TypedDict(
+    "Granted",
+    {
+        "at": str,
+        "digest": str,
+        "from": NotRequired[str | None],
+        "guards": bool,
+        "may": list[str],
+        "version": NotRequired[str | None],
+    },
+)
+
+
+class HostReached(TypedDict):
+    """What one plugin, for one project, has sent to one host."""
+
+    calls: int
+    """Calls to models, and requests for a list of them."""
+    connections: int
+    """Those that were allowed through the proxy or the key relay."""
+    host: str
+    """With its port, unless that is 80 or 443."""
+    last_at: str
+    """The time of the newest of these records."""
+    plugin: NotRequired[str | None]
+    """A command's connections have none."""
+    project: NotRequired[str | None]
+    received_bytes: int
+    refusals: int
+    """The calls and connections that were refused, and so never left."""
+    request_bytes: int
+    """The size of those calls' requests, as JSON."""
+    sent_bytes: int
+    """Of the connections that have ended."""
+
+
+class HostsReached(TypedDict):
+    hosts: list[HostReached]
 
 
 class Base64ImageSource(TypedDict):
@@ -875,14 +1013,20 @@ class SessionKill(TypedDict):
 
 
 class SessionList(TypedDict):
+    active: NotRequired[bool]
+    """Only those that have a turn running or queued."""
     after: NotRequired[int | None]
     """The `next` of the page before."""
     cwd: NotRequired[str | None]
     """Only the sessions that work in this folder."""
+    limit: NotRequired[int | None]
+    """The most sessions on a page, from 1 to 200, which is the default."""
     parent_id: NotRequired[str | None]
     """Only this session's children."""
     query: NotRequired[str | None]
     """Only those that have each of these words in their title, a prompt or a reply, in any case."""
+    within_ms: NotRequired[int | None]
+    """Ends the page after so long, even if it is empty, so that a long search can show its progress."""
 
 
 class SessionProcesses(TypedDict):
@@ -986,6 +1130,9 @@ class Subtotal(TypedDict):
     currency: NotRequired[str | None]
 
 
+SummaryColumn: TypeAlias = Literal["day", "model", "project", "key"]
+
+
 SummarySource: TypeAlias = Literal["model", "excerpts"]
 
 
@@ -1056,6 +1203,11 @@ class ToolUse(TypedDict):
     result and does not run. It is not stored.
     """
     name: str
+
+
+class TrustNarrowed(TypedDict):
+    unrecorded: NotRequired[str | None]
+    """Why the change is not in the audit log. It holds all the same."""
 
 
 class TurnCancel(TypedDict):
@@ -1200,6 +1352,14 @@ class ApprovalRequest(TypedDict):
 
 class Approvals(TypedDict):
     approvals: list[PendingApproval]
+
+
+class AuditSummary(TypedDict):
+    """Adds up the calls to models."""
+
+    by: NotRequired[list[SummaryColumn]]
+    """What to give a row each."""
+    filter: NotRequired[AuditFilter]
 
 
 class ImageBlock(TypedDict):
@@ -1583,6 +1743,7 @@ class ExtensionDetails(TypedDict):
     """The last line of the log that looks like a refusal by the sandbox."""
     error: NotRequired[str | None]
     folder: NotRequired[str | None]
+    granted: NotRequired[Granted | None]
     id: str
     last_failure: NotRequired[TurnError | None]
     log: str
@@ -1729,6 +1890,28 @@ class Retry(TypedDict):
     model: ModelId
 
 
+class SummaryRow(TypedDict):
+    """The calls that have the same value in each of the columns that were asked for."""
+
+    calls: int
+    """Without the refusals."""
+    cost: NotRequired[float | None]
+    """Null unless all of `costs` are in one currency."""
+    costs: Costs
+    currency: NotRequired[str | None]
+    day: NotRequired[str | None]
+    """In UTC."""
+    errors: int
+    key: NotRequired[str | None]
+    model: NotRequired[str | None]
+    p50_ms: NotRequired[int | None]
+    """Of the calls that succeeded."""
+    p95_ms: NotRequired[int | None]
+    project: NotRequired[str | None]
+    refusals: int
+    usage: Usage
+
+
 class Tools(TypedDict):
     tools: list[ToolInfo]
     unavailable: list[Unavailable]
@@ -1769,6 +1952,11 @@ class ToolProgressEvent(TypedDict):
     """The event's place in the session's log, from 1. A live-only event has none."""
     session_id: str
     turn_id: str
+
+
+class Summary(TypedDict):
+    rows: list[SummaryRow]
+    total: SummaryRow
 
 
 class ToolResultBlock(TypedDict):

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use tokio::runtime::Handle;
+use turnhouse_gate::{ChangeError, Recorded};
 use turnhouse_host::Scope;
 use turnhouse_protocol::api::{
-    ExtensionDetails, ExtensionGet, ExtensionInvoke, ExtensionList, ExtensionReload, Extensions,
-    Invoked, Reloaded, ToolList, Tools,
+    ExtensionDetails, ExtensionDisable, ExtensionGet, ExtensionInvoke, ExtensionList,
+    ExtensionReload, ExtensionRevoke, Extensions, Invoked, Reloaded, ToolList, Tools,
+    TrustNarrowed,
 };
 
 use crate::{
@@ -18,11 +21,15 @@ use crate::{
     daemon::Daemon,
 };
 
+const MAX_REASON_BYTES: usize = 1024;
+
 pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(list)?;
     table.method(get)?;
     table.method(reload)?;
     table.method(invoke)?;
+    table.method(disable)?;
+    table.method(revoke)?;
     table.method(list_tools)
 }
 
@@ -67,6 +74,43 @@ async fn invoke(
     let env = caller.env.load_full();
     let scope = Scope::of_client(env.as_deref(), params.cwd.as_deref());
     Ok(caller.wait(daemon.host.invoke(&params, scope)).await??)
+}
+
+async fn disable(
+    daemon: Arc<Daemon>,
+    ExtensionDisable { id, reason, .. }: ExtensionDisable,
+    caller: Caller,
+) -> Result<TrustNarrowed, ApiError> {
+    if reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
+        return Err(ApiError::Params("reason is longer than the limit of 1,024 bytes".into()));
+    }
+    // A misspelt name would disable nothing.
+    daemon.host.details(&id, false, Scope::NONE).await?;
+    let (reason, actor) = (reason.filter(|it| !it.trim().is_empty()), caller.name());
+    narrow(async move { daemon.gate.disable(&id, reason, &actor).await }).await
+}
+
+async fn revoke(
+    daemon: Arc<Daemon>,
+    ExtensionRevoke { id, .. }: ExtensionRevoke,
+    caller: Caller,
+) -> Result<TrustNarrowed, ApiError> {
+    let (gate, target, actor) = (daemon.gate.clone(), id.clone(), caller.name());
+    let narrowed = narrow(async move { gate.revoke(&target, &actor).await }).await?;
+    // With no grant this starts nothing, and waits for its processes to end. It fails if the folder has gone too.
+    let _ = caller.wait(daemon.host.reload(Some(&id), None)).await?;
+    Ok(narrowed)
+}
+
+/// The change has a thread of its own, since it blocks on trust.json's lock, and must not be dropped halfway.
+async fn narrow(
+    change: impl Future<Output = Result<Recorded, ChangeError>> + Send + 'static,
+) -> Result<TrustNarrowed, ApiError> {
+    let made = tokio::task::spawn_blocking(|| Handle::current().block_on(change));
+    let recorded = made.await.map_err(|_| ApiError::Panicked)??;
+    let mut narrowed = TrustNarrowed::default();
+    narrowed.unrecorded = recorded.err().map(|refusal| refusal.to_string());
+    Ok(narrowed)
 }
 
 async fn list_tools(

@@ -11,7 +11,7 @@ use turnhouse_protocol::{
         SessionSubscribe,
     },
 };
-use turnhouse_sessions::{ActivityFeed, Role, SessionError, Subscription};
+use turnhouse_sessions::{ActivityFeed, Approver, Role, SessionError, Subscription};
 
 use crate::{
     api::{
@@ -39,16 +39,19 @@ async fn subscribe(
     caller: Caller,
 ) -> Result<SessionFeed, ApiError> {
     let after = params.after.unwrap_or(0);
-    let role = match (params.approver, params.widen) {
-        (false, true) => return Err(ApiError::Params("widen needs approver".into())),
-        (false, false) => Role::Watcher,
-        (true, false) => Role::Approver,
-        (true, true) => Role::Widener,
-    };
+    let role = role(params.approver, params.widen)?;
     let subscription = daemon.sessions.subscribe(&params.session_id.into(), after, role).await?;
-    let highest = caller.role.lock().max(Some(role));
-    *caller.role.lock() = highest;
+    caller.take_role(role);
     Ok(SessionFeed { subscription, role, caller })
+}
+
+fn role(is_approver: bool, widens: bool) -> Result<Role, ApiError> {
+    match (is_approver, widens) {
+        (false, true) => Err(ApiError::Params("widen needs approver".into())),
+        (false, false) => Ok(Role::Watcher),
+        (true, false) => Ok(Role::Approver),
+        (true, true) => Ok(Role::Widener),
+    }
 }
 
 impl Feed for SessionFeed {
@@ -88,15 +91,23 @@ fn asks_to_widen(event: &RawValue) -> bool {
 
 struct DaemonFeed {
     activity: ActivityFeed,
+    _approver: Option<Approver>,
     caller: Caller,
 }
 
 async fn watch(
     daemon: Arc<Daemon>,
-    _: DaemonSubscribe,
+    params: DaemonSubscribe,
     caller: Caller,
 ) -> Result<DaemonFeed, ApiError> {
-    Ok(DaemonFeed { activity: daemon.sessions.watch(), caller })
+    let role = role(params.approver, params.widen)?;
+    // First, so that no request waits for this subscriber without its being told.
+    let activity = daemon.sessions.watch();
+    let approver = (role != Role::Watcher).then(|| {
+        caller.take_role(role);
+        daemon.sessions.add_approver(role)
+    });
+    Ok(DaemonFeed { activity, _approver: approver, caller })
 }
 
 impl Feed for DaemonFeed {

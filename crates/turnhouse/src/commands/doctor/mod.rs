@@ -11,6 +11,7 @@ use turnhouse_client::Client;
 use turnhouse_daemon::check_config;
 use turnhouse_gate::trust::{Grant, Pin, Trust};
 use turnhouse_home::{Home, paths};
+use turnhouse_host::terms::is_guard;
 use turnhouse_process::sandbox::{self, Network};
 use turnhouse_protocol::{
     ModelId,
@@ -18,7 +19,7 @@ use turnhouse_protocol::{
 };
 
 use self::findings::{Findings, Level};
-use super::{ext::denial_advice, grant::is_guard};
+use super::ext::denial_advice;
 use crate::{
     connect::{self, upgrade},
     failure::Failure,

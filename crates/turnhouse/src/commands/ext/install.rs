@@ -14,6 +14,7 @@ use turnhouse_home::{Home, paths};
 use turnhouse_host::{
     Fault, HostError, built,
     manifest::{self, Manifest, ManifestError, Runs},
+    terms,
 };
 
 use super::{changes::changes, tell_daemon};
@@ -275,7 +276,7 @@ impl Installation<'_> {
             );
             return Err(InstallError::Trial { outcome: self.outcome(), why }.into());
         }
-        terms.insert(0, ("from", grant::describe_source(source)));
+        terms.insert(0, ("from", terms::describe_source(source)));
         terms.extend(build.steps().map(|step| ("builds", step)));
         terms.extend(
             (!build.is_empty())
@@ -289,7 +290,7 @@ impl Installation<'_> {
             terms.extend(was.map(|was| {
                 (
                     "update",
-                    format!("replaces {}from {}", version(&was), grant::describe_source(&was)),
+                    format!("replaces {}from {}", version(&was), terms::describe_source(&was)),
                 )
             }));
             terms.extend(
@@ -313,7 +314,7 @@ impl Installation<'_> {
             HostError::Refused(_) => Err(error.into()),
             // That is for the user to supply, and until then nothing else is the worse for it.
             HostError::Sidecar { fault: Fault::ConfigMissing { .. } | Fault::Unset(_), .. }
-                if !grant::is_guard(grant) && !manifest::is_installed(home, id) =>
+                if !terms::is_guard(grant) && !manifest::is_installed(home, id) =>
             {
                 terminal::note(format!("warning: it has not been tried, since {error}"));
                 Ok(())

@@ -11,6 +11,7 @@ use serde_json::json;
 use turnhouse_client::Client;
 use turnhouse_gate::trust::{Grant, Trust};
 use turnhouse_home::Home;
+use turnhouse_host::terms;
 use turnhouse_protocol::{
     ErrorCode,
     api::{
@@ -20,7 +21,6 @@ use turnhouse_protocol::{
 };
 
 use self::{install::InstallArgs, new::NewArgs, update::UpdateArgs};
-use super::grant;
 use crate::{
     check::{self, CheckArgs},
     connect,
@@ -189,11 +189,11 @@ async fn show(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
         if let Some(source) = &grant.source {
             fields.extend([
                 ("version", source.version.clone().unwrap_or_default()),
-                ("from", grant::describe_source(source)),
+                ("from", terms::describe_source(source)),
             ]);
         }
         fields.push(("granted", format!("{}, {}", grant.granted_at, grant.digest)));
-        fields.extend(grant::describe(grant).into_iter().map(|allowed| ("may", allowed)));
+        fields.extend(terms::describe(grant).into_iter().map(|allowed| ("may", allowed)));
     }
     if let Some(failure) = &details.last_failure
         && Some(&failure.message) != info.error.as_ref()
@@ -231,7 +231,7 @@ async fn logs(home: &Home, id: &str, json: bool) -> Result<(), Failure> {
     }
     if let (Some(_), Some(grant)) = (denial, grant) {
         terminal::line(format!("\n{}\nIt may now:", denial_advice(id)))?;
-        for allowed in grant::describe(&grant) {
+        for allowed in terms::describe(&grant) {
             terminal::line(format!("  {}", terminal::one_line(&allowed, usize::MAX)))?;
         }
     }

@@ -4,7 +4,10 @@ use std::fs;
 
 use serde_json::json;
 use turnhouse_daemon::Records;
-use turnhouse_gate::{ChangeError, audit::Role};
+use turnhouse_gate::{
+    ChangeError,
+    audit::{Role, this_user},
+};
 use turnhouse_home::Home;
 use turnhouse_host::{HostError, manifest, sign_in::SignIn};
 
@@ -28,7 +31,7 @@ pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Re
     }
     // It deletes the versions, once nothing names them.
     let _versions = Versions::lock(home, &records.gate)?;
-    match records.gate.revoke(id).await {
+    match records.gate.revoke(id, &this_user()).await {
         Ok(recorded) => warn_if_unrecorded(recorded),
         Err(ChangeError::NotGranted(_)) if is_installed => {}
         Err(ChangeError::NotGranted(_)) if bundled::NAMES.contains(&id) => {
