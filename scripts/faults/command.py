@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from teams.round import Round as TeamRound
+
 from . import checks, processes, report
 from .house import REPOSITORY, BrokenError, House
 from .round import Options, Round
@@ -20,7 +22,7 @@ DEBUG_BUILD = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug
 CUTS_PER_HOME = 100
 
 
-def parse() -> tuple[Path, Options]:
+def parse() -> tuple[Path, Options, int | None]:
     parser = argparse.ArgumentParser(
         description="Runs mixed turns under faults in a home of its own, and checks what they left."
     )
@@ -36,6 +38,12 @@ def parse() -> tuple[Path, Options]:
     )
     length.add_argument(
         "--soak", type=float, metavar="MINUTES", help="keep one daemon, whose memory must stay flat"
+    )
+    length.add_argument(
+        "--team",
+        type=int,
+        metavar="JOBS",
+        help="run jobs on three machines and a PostgreSQL instead",
     )
     parser.add_argument("--clients", type=int, default=4, help="default: 4")
     parser.add_argument(
@@ -57,16 +65,20 @@ def parse() -> tuple[Path, Options]:
         parser.error(
             "--clients, --soak and --power-cuts must be above 0, and --kills and --pace at least 0"
         )
+    if args.team is not None and args.team < 25:
+        parser.error("--team needs at least 25 jobs")
     kills = 0 if args.soak or args.power_cuts else args.kills
     options = Options(args.seed, kills, args.power_cuts or 0, args.soak, args.clients, args.pace)
-    return args.binary.resolve(), options
+    return args.binary.resolve(), options, args.team
 
 
 def main() -> int:
-    binary, options = parse()
+    binary, options, team_jobs = parse()
     processes.adopt_orphans()
     # So that a round which is ended from outside still takes its daemon with it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if team_jobs:
+        return 0 if play_as_a_team(binary, options.seed, team_jobs) else 1
     if options.power_cuts <= CUTS_PER_HOME:
         return 0 if play(binary, options, Counter()) else 1
     totals: Counter[str] = Counter()
@@ -102,4 +114,20 @@ def play(binary: Path, options: Options, totals: Counter[str]) -> bool:
         print(f"Seed {options.seed} passed in {took}", flush=True)
     else:
         print(f"Seed {options.seed} FAILED in {took}; its home is kept in {house.root}", flush=True)
+    return passed
+
+
+def play_as_a_team(binary: Path, seed: int, jobs: int) -> bool:
+    game, began, passed = TeamRound(binary, seed, jobs), time.monotonic(), False
+    try:
+        findings = game.play()
+        report.table("Faults", game.faults)
+        report.table("Endings", game.endings)
+        report.verdicts(findings)
+        passed = not any(findings.values())
+    finally:
+        game.close(keep=not passed)
+    kept = f"; its homes are kept in {game.team.root}"
+    took = f"in {time.monotonic() - began:.0f} s"
+    print(f"Seed {seed} passed {took}" if passed else f"Seed {seed} FAILED {took}{kept}")
     return passed

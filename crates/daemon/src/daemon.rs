@@ -26,6 +26,7 @@ use crate::{
     records::Records,
     session_config::ConfigInForce,
     stop::StopRequest,
+    team::Team,
 };
 
 pub struct Options {
@@ -46,6 +47,7 @@ pub(crate) struct Daemon {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) turns: Arc<Turns>,
     pub(crate) stop: StopRequest,
+    pub(crate) team: Team,
     undo: Arc<Undo>,
     logging: Logging,
     env: Arc<Environment>,
@@ -123,6 +125,7 @@ impl Daemon {
             sessions,
             turns,
             stop: StopRequest::default(),
+            team: Team::default(),
             undo,
             logging,
             env,
@@ -188,6 +191,7 @@ impl Daemon {
         self.gate.set_terms(Terms {
             budgets: config.budgets.clone(),
             endpoints: self.endpoints(None).addresses(),
+            team: self.team.follow(config.team(), &self.home, &self.gate),
         });
         let in_force = ConfigInForce {
             config,

@@ -8,7 +8,7 @@
 //! - `daemon` is the parts that those methods call, wired together.
 //! - `session_config` answers what sessions ask of the config.
 //! - `models` says where each model is reached, lists models, and picks one.
-//! - `records`, `runtime`, `socket`, `logging` and `stop` each own one thing for the daemon's life.
+//! - `records`, `runtime`, `socket`, `logging`, `team` and `stop` each own one thing for the daemon's life.
 //! - `config` is config.toml.
 
 mod api;
@@ -22,10 +22,11 @@ mod runtime;
 mod session_config;
 mod socket;
 mod stop;
+mod team;
 
 pub use config::{
-    CHECK_RULE, ConfigError, check_config, config_schema, edit_config, host_settings, mcp_servers,
-    node_config, read_config, rewrite_config, subtable,
+    CHECK_RULE, ConfigError, JobsConfig, check_config, config_schema, edit_config, host_settings,
+    jobs_config, mcp_servers, node_config, read_config, rewrite_config, subtable,
 };
 pub use daemon::Options;
 pub use lifecycle::{DaemonError, Stopped, allow_many_open_files, run};

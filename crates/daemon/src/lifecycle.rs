@@ -79,6 +79,7 @@ pub async fn run(
     let role = Role::Daemon { rotate_bytes: config.daemon.audit_rotate_bytes.get() };
     let records = Records::open(home, options.bundled, role)?;
     let daemon = Arc::new(Daemon::new(home, options, config, &records, logging)?);
+    daemon.team.ready().await;
     let unfinished_deletion = recover(&daemon).await;
 
     let exporter = daemon.config().telemetry.start(&daemon.gate).await;
@@ -119,6 +120,8 @@ pub async fn run(
         timeout(FAREWELL, server.close()),
         OptionFuture::from(exporter.map(Exporter::stop))
     );
+    let _ = daemon.gate.flush(Durability::Written).await;
+    daemon.team.stop().await;
     drop(records);
     tracing::info!("stopped");
     let successor = daemon.stop.successor();

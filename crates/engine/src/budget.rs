@@ -6,7 +6,7 @@ use turnhouse_protocol::{ErrorCode, Limits, TurnError};
 const TOOL_TIMEOUT_MS: u64 = 120_000;
 const LONGEST_TOOL_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 /// Adding a longer time to the clock could overflow it.
-const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+pub(crate) const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// A turn's limits, each with its value: the session's, the config's, or the default.
 #[derive(Clone, Copy)]

@@ -144,7 +144,9 @@ impl Engine {
             ending.more_files = ending.files.len().saturating_sub(MAX_FILES_NAMED) as u64;
             ending.files.truncate(MAX_FILES_NAMED);
             ending.denied_calls = lineage.family.denials.load(Ordering::Relaxed) as u64;
-            self.shells.of(&spec.session_id).end_turn().await;
+            let shell = self.shells.of(&spec.session_id);
+            // Nobody vouches for a command that would outlive a lease.
+            if spec.requester.lease.is_some() { shell.end().await } else { shell.end_turn().await }
         }
         closing
     }
@@ -178,7 +180,9 @@ impl Engine {
         journal: Arc<dyn Journal>,
         trace: Parent,
     ) -> Result<(Box<RunningTurn>, History), Halt> {
-        let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), &spec.budget);
+        let requester = spec.parent.as_ref().map_or(&spec.requester, |it| &it.family.requester);
+        let lease = requester.lease.clone();
+        let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), lease, &spec.budget);
         let mut history = journal.history().await?;
         let allowed = std::mem::take(&mut history.allowed);
         let around =

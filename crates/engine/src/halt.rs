@@ -12,6 +12,12 @@ impl Halt {
         let message = "the daemon stopped before the turn ended; the session can go on from here";
         Self::Failed(TurnError::new(ErrorCode::Interrupted, message))
     }
+
+    pub(crate) fn lease_ran_out() -> Self {
+        let message =
+            "the turn's lease ran out, so it was stopped; the session can go on from here";
+        Self::Failed(TurnError::new(ErrorCode::Interrupted, message))
+    }
 }
 
 impl<E: Into<TurnError>> From<E> for Halt {

@@ -1,18 +1,20 @@
 //! All that can end a turn from outside the step that it is on.
 
+use futures_util::future::OptionFuture;
 use tokio::{
     sync::SetOnce,
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{budget::TurnBudget, halt::Halt};
+use crate::{budget::TurnBudget, halt::Halt, lease::Lease};
 
-/// Watches for a cancel, the daemon's stop, the turn's deadline, and a tool call that has ended the
-/// turn. If several hold, the first of these is the reason.
+/// Watches for a cancel, the daemon's stop, the end of the lease, the turn's deadline, and a tool call
+/// that has ended the turn. If several hold, the first of these is the reason.
 pub struct Stop {
     cancel: CancellationToken,
     interrupt: CancellationToken,
+    lease: Option<Lease>,
     deadline: Option<(Instant, Halt)>,
     aborted: SetOnce<Halt>,
 }
@@ -22,12 +24,14 @@ impl Stop {
     pub(crate) fn new(
         cancel: CancellationToken,
         interrupt: CancellationToken,
+        lease: Option<Lease>,
         budget: &TurnBudget,
     ) -> Self {
         let deadline = |timeout| (Instant::now() + timeout, budget.turn_timed_out().into());
         Self {
             cancel,
             interrupt,
+            lease,
             deadline: budget.turn_timeout.map(deadline),
             aborted: SetOnce::new(),
         }
@@ -45,6 +49,9 @@ impl Stop {
         }
         if self.is_interrupted() {
             return Err(Halt::interrupted());
+        }
+        if self.lease.as_ref().is_some_and(|lease| lease.left().is_none()) {
+            return Err(Halt::lease_ran_out());
         }
         match (&self.deadline, self.aborted.get()) {
             (Some((deadline, halt)), _) if *deadline <= Instant::now() => Err(halt.clone()),
@@ -78,6 +85,9 @@ impl Stop {
                 biased;
                 () = self.cancel.cancelled() => Err(Halt::Canceled),
                 () = self.interrupt.cancelled() => Err(Halt::interrupted()),
+                Some(()) = OptionFuture::from(self.lease.as_ref().map(|it| Box::pin(it.run_out()))) => {
+                    Err(Halt::lease_ran_out())
+                }
                 halt = self.expired() => Err(halt),
                 halt = self.aborted.wait() => Err(halt.clone()),
                 () = part.cancelled() => Err(Halt::Canceled),

@@ -60,6 +60,13 @@ impl Gate {
             let (policy, model) = (self.policy()?, call.model());
             enforce(policy.on_model(&model))?;
             call.key().map_or(Ok(()), |key| self.check_key(key, &model))?;
+            if call
+                .only_models
+                .as_ref()
+                .is_some_and(|only| !only.iter().any(|it| it.matches(&model)))
+            {
+                return Err(Refusal::NotAmongModels(model));
+            }
             self.check_provider(
                 &*self.trust()?,
                 &policy,

@@ -134,17 +134,21 @@ impl Reading {
 
 /// Says that `actor` has changed config.toml, and still holds its lock. The daemon records that when it next reads it.
 pub fn claim_config(home: &Home, old: &Parts, new: &Parts, actor: &str) -> io::Result<()> {
-    let claim = |name: &String| Claim {
-        name: name.clone(),
-        before: old.0.get(name).cloned(),
-        after: new.0.get(name).cloned(),
-        actor: actor.into(),
-        at: SystemTime::now(),
-    };
-    Watched::Config.update(home, old, |known| known.claims.extend(old.differences(new).map(claim)))
+    Watched::Config.claim(home, old, new, actor)
 }
 
 impl Watched {
+    fn claim(self, home: &Home, old: &Parts, new: &Parts, actor: &str) -> io::Result<()> {
+        let claim = |name: &String| Claim {
+            name: name.clone(),
+            before: old.0.get(name).cloned(),
+            after: new.0.get(name).cloned(),
+            actor: actor.into(),
+            at: SystemTime::now(),
+        };
+        self.update(home, old, |known| known.claims.extend(old.differences(new).map(claim)))
+    }
+
     /// Each actor, and the name of a part that it has changed since the log last knew. Oldest first.
     fn changes(self, home: &Home, now: &Reading) -> Vec<(String, String)> {
         let Some(Known { mut parts, claims }) = self.read(home) else { return Vec::new() };
@@ -206,6 +210,25 @@ impl Gate {
     /// Tells it of the config that is now in force, for [`record_edits`](Self::record_edits).
     pub fn note_config(&self, config: Reading) {
         *self.unrecorded.config.lock() = Some(config);
+    }
+
+    /// Makes `text` this machine's copy of the team's policy, and puts any change on record.
+    pub async fn adopt_team_policy(&self, text: &str) -> io::Result<()> {
+        let path = self.home.team_policy();
+        let old = fs::read_to_string(path).ok();
+        if old.as_deref() == Some(text) {
+            return Ok(());
+        }
+        let [before, after] =
+            [old.as_deref().unwrap_or_default(), text].map(|it| Parts::of_toml(it).within(path));
+        let no_comparison = self.unrecorded.compared.lock().await;
+        files::create_folder(&self.home.team())?;
+        files::replace(path, text.as_bytes())?;
+        // If this fails, the change is recorded as one by hand.
+        let _ = Watched::Policy.claim(&self.home, &before, &after, "team");
+        drop(no_comparison);
+        self.record_edits().await;
+        Ok(())
     }
 
     /// Records the edits that the log does not know yet. What cannot be recorded now is tried again at the next call.

@@ -88,6 +88,11 @@ impl Gate {
         self.record(Record::Telemetry { destination }, Durability::Synced).await
     }
 
+    /// Puts on record that this log is to go to the team's database at `destination`.
+    pub async fn admit_team(&self, destination: String) -> Result<(), Refusal> {
+        self.record(Record::Team { destination }, Durability::Synced).await
+    }
+
     /// Checks that the policy allows a connection, and records nothing.
     pub fn check_host(&self, to: &HostPort) -> Result<(), Refusal> {
         enforce(self.policy()?.on_host(to))

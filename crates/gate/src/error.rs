@@ -6,7 +6,7 @@ use turnhouse_home::files;
 use turnhouse_protocol::{ErrorCode, TurnError};
 
 use crate::{
-    budget::OverBudget,
+    budget::{LedgerError, OverBudget},
     policy::{Line, PolicyFileError, Verdict},
     trust::{digest::DigestError, file::TrustFileError},
 };
@@ -44,6 +44,16 @@ pub enum Refusal {
     NoKey,
     #[error("the key {key} may not use {model}; `turnhouse key list` shows what it may")]
     KeyLacksModel { key: String, model: String },
+    #[error(
+        "{0} is not among the models that this turn may call; for a job, the worker's `models` under [jobs] names those"
+    )]
+    NotAmongModels(String),
+    #[error(
+        "every call is refused until this machine has had the team's policy once; `turnhouse team status` says what is in the way"
+    )]
+    NoTeamPolicy,
+    #[error("this call is under a budget of the team, which cannot be counted: {0}")]
+    TeamUnreachable(LedgerError),
     #[error("{}; `turnhouse budget` shows what is left", .0.why)]
     OverBudget(OverBudget),
     #[error(
@@ -84,6 +94,9 @@ impl Refusal {
             Self::Forbidden(_)
             | Self::PolicyUnreadable { .. }
             | Self::NoKey
+            | Self::NotAmongModels(_)
+            | Self::NoTeamPolicy
+            | Self::TeamUnreachable(_)
             | Self::KeyLacksModel { .. } => ErrorCode::PolicyDenied,
             Self::OverBudget(_) | Self::Unpriced { .. } => ErrorCode::BudgetExceeded,
             Self::TrustUnreadable { .. } => ErrorCode::TrustUnreadable,

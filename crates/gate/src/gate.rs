@@ -11,7 +11,7 @@ use crate::{
         log::Log,
         record::{Decision, Deleted, HookRef, HookStep, Record, ToolRecord},
     },
-    budget::{Budget, SharedLedger},
+    budget::{Budget, LastUsed, SharedLedger, TeamLedger},
     edits::Unrecorded,
     error::Refusal,
     file_cache::FileCache,
@@ -42,6 +42,7 @@ pub struct Gate {
     policy: PolicyFiles,
     terms: Mutex<Arc<Terms>>,
     pub(crate) ledger: OnceCell<SharedLedger>,
+    pub(crate) team_used: LastUsed,
     digests: DigestCheck,
     /// An extension that is being tried, with the grant that the user has agreed to and that is not stored yet.
     on_trial: Option<(String, Grant)>,
@@ -53,6 +54,8 @@ pub struct Terms {
     pub budgets: Vec<Budget>,
     /// Each endpoint's `plugin:provider`, with a base URL that it has.
     pub endpoints: Vec<(String, String)>,
+    /// Set on a machine that is in a team.
+    pub team: Option<Arc<dyn TeamLedger>>,
 }
 
 /// An extension as it is now, to be compared with its grant before it starts.
@@ -81,6 +84,7 @@ impl Gate {
             policy: PolicyFiles::new(home, check_rule),
             terms: Mutex::default(),
             ledger: OnceCell::new(),
+            team_used: LastUsed::default(),
             digests: DigestCheck::default(),
             on_trial: None,
         }
@@ -112,7 +116,7 @@ impl Gate {
 
     /// The policy as it is now.
     pub fn policy(&self) -> Result<Policy, Refusal> {
-        self.policy.read()
+        self.policy.read(self.terms().team.is_some())
     }
 
     /// They hold from the next call.

@@ -69,7 +69,7 @@ pub fn lock(path: &Path, timeout: Duration) -> io::Result<File> {
 }
 
 /// As [`lock`], but gives `None` if another process still has the lock after `timeout`.
-pub(crate) fn try_lock(path: &Path, timeout: Duration) -> io::Result<Option<File>> {
+pub fn try_lock(path: &Path, timeout: Duration) -> io::Result<Option<File>> {
     let file = open_to_append(path).or_else(|error| match path.parent() {
         Some(folder) => create_folder(folder).and_then(|()| open_to_append(path)),
         None => Err(error),

@@ -13,6 +13,7 @@ use crate::files;
 
 /// The shortest limit among the platforms, less the final NUL.
 const MAX_SOCKET_PATH_BYTES: usize = 103;
+const TEAM_POLICY: &str = "team/policy.toml";
 
 /// Why the home cannot be found or made. Each message says what to do about it.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +46,7 @@ pub struct Home {
     data: PathBuf,
     socket: PathBuf,
     policy: Option<PathBuf>,
+    team_policy: PathBuf,
     trial: Option<Trial>,
 }
 
@@ -76,7 +78,8 @@ impl Home {
                 if fits(&socket) { socket } else { short_socket(&data) }
             }
         };
-        Ok(Self { config, data, socket, policy: path_variable("TURNHOUSE_POLICY")?, trial: None })
+        let (policy, team_policy) = (path_variable("TURNHOUSE_POLICY")?, data.join(TEAM_POLICY));
+        Ok(Self { config, data, socket, policy, team_policy, trial: None })
     }
 
     /// A home that keeps everything in `root`.
@@ -86,13 +89,14 @@ impl Home {
             data: root.into(),
             socket: root.join("run/daemon.sock"),
             policy: None,
+            team_policy: root.join(TEAM_POLICY),
             trial: None,
         }
     }
 
     /// This home, under the same policy as `other`.
     pub fn with_policy_of(self, other: &Self) -> Self {
-        Self { policy: other.policy.clone(), ..self }
+        Self { policy: other.policy.clone(), team_policy: other.team_policy.clone(), ..self }
     }
 
     /// This home, as it would be with the extension `id` in `folder` and its data in `data`.
@@ -162,6 +166,27 @@ impl Home {
     /// A further policy, which `TURNHOUSE_POLICY` names.
     pub fn named_policy(&self) -> Option<&Path> {
         self.policy.as_deref()
+    }
+
+    /// The team's policy, as this machine last had it.
+    pub fn team_policy(&self) -> &Path {
+        &self.team_policy
+    }
+
+    /// Holds what this machine has of its team's database: the policy, and copies of audit logs.
+    pub fn team(&self) -> PathBuf {
+        self.data.join("team")
+    }
+
+    /// Holds the queue of a machine with no team, and a worker's copies of repositories.
+    pub fn jobs(&self) -> PathBuf {
+        self.data.join("jobs")
+    }
+
+    /// Holds the folder of each running job. Tools work there, so it lies outside the home.
+    pub fn job_folders(&self) -> Result<PathBuf, HomeError> {
+        let dirs = ProjectDirs::from("", "", "turnhouse").ok_or(HomeError::NoHome)?;
+        Ok(dirs.cache_dir().join("jobs"))
     }
 
     /// The user's own instructions for models, in every project.
@@ -276,6 +301,8 @@ impl Home {
             self.undo(),
             self.tokens(),
             self.index(),
+            self.team(),
+            self.jobs(),
             self.socket.clone(),
         ]
         .iter()

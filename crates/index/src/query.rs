@@ -60,6 +60,7 @@ pub(crate) fn tallies(
         model: model.clone(),
         project: project.clone(),
         key: key.clone(),
+        machine: None,
     };
     let mut tallies = Vec::new();
     // The calls that no stored tally stands for.

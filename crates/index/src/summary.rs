@@ -10,13 +10,14 @@ use crate::tally::{Group, Tally};
 pub fn summarise(tallies: Vec<(Group, Tally)>, by: &[Column]) -> Summary {
     let mut groups = BTreeMap::<_, Tally>::new();
     let mut total = Tally::default();
-    for (Group { day, model, project, key }, tally) in tallies {
+    for (Group { day, model, project, key, machine }, tally) in tallies {
         let kept = |value: Option<String>, column| value.filter(|_| by.contains(&column));
         let group = Group {
             day: kept(day, Column::Day),
             model: kept(model, Column::Model),
             project: kept(project, Column::Project),
             key: kept(key, Column::Key),
+            machine: kept(machine, Column::Machine),
         };
         groups.entry(group).or_default().merge(&tally);
         total.merge(&tally);
@@ -39,6 +40,7 @@ fn row(group: Group, mut tally: Tally) -> SummaryRow {
     row.model = group.model;
     row.project = group.project;
     row.key = group.key;
+    row.machine = group.machine;
     row.calls = tally.calls;
     row.errors = tally.errors;
     row.refusals = tally.refusals;

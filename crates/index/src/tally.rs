@@ -11,6 +11,8 @@ pub struct Group {
     pub model: Option<String>,
     pub project: Option<String>,
     pub key: Option<String>,
+    /// For a caller that adds up the logs of several.
+    pub machine: Option<String>,
 }
 
 /// The totals of some provider calls.

@@ -34,8 +34,8 @@ pub fn become_program(program: &Path) -> io::Error {
     Command::new(program).args(std::env::args_os().skip(1)).exec()
 }
 
-/// For a sidecar to start a program, which shares its sandbox and its warden. Its stdin and stdout are pipes,
-/// and dropping it kills it.
+/// For a sidecar to start a program, which shares its sandbox and its warden, or a worker to start git. Its stdin
+/// and stdout are pipes, and dropping it kills it.
 pub fn command_within(program: impl AsRef<OsStr>) -> tokio::process::Command {
     let mut command = tokio::process::Command::new(program);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);

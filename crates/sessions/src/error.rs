@@ -29,6 +29,8 @@ pub enum SessionError {
     History(#[from] crate::seed::InvalidHistory),
     #[error("that turn has ended, or is not one that can be steered; start another")]
     TurnEnded,
+    #[error("that turn has no lease: it has ended, its lease has run out, or it began with none")]
+    NoLease,
     #[error("that turn has not finished; wait for it, or cancel it")]
     TurnUnfinished,
     #[error(
@@ -63,7 +65,9 @@ impl From<SessionError> for TurnError {
             SessionError::Workspace(error) => return error,
             SessionError::Busy(_) => ErrorCode::BudgetExceeded,
             SessionError::Prompt(_) => ErrorCode::ContextOverflow,
-            SessionError::Stopping | SessionError::TurnEnded => ErrorCode::Interrupted,
+            SessionError::Stopping | SessionError::TurnEnded | SessionError::NoLease => {
+                ErrorCode::Interrupted
+            }
             // Within a turn, these mean that the store lacks what the turn left there.
             SessionError::NoSession
             | SessionError::Ambiguous(_)

@@ -7,6 +7,7 @@ use turnhouse_daemon::{ConfigError, DaemonError, RecordsError};
 use turnhouse_gate::{ChangeError, Refusal, audit::Fault, trust::DigestError};
 use turnhouse_home::HomeError;
 use turnhouse_host::HostError;
+use turnhouse_jobs::QueueError;
 use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 use turnhouse_rpc::RemoteError;
 
@@ -44,6 +45,22 @@ pub(crate) enum Failure {
         .0.display()
     )]
     PolicyNotInForce(PathBuf),
+    #[error("{0} of {1} jobs did not complete")]
+    Jobs(usize, usize),
+    #[error(
+        "{0} stayed: a job can be deleted once it and its follow-ups have ended, by the machine that submitted it"
+    )]
+    JobsKept(String),
+    #[error(
+        "{job} is {state}, and has no such request that is open; `turnhouse job list --state waiting` shows who has"
+    )]
+    NoRequest { job: String, state: turnhouse_jobs::State },
+    #[error("the audit logs of these machines are not intact: {}", .0.join(", "))]
+    TeamTampered(Vec<String>),
+    #[error(transparent)]
+    Queue(#[from] QueueError),
+    #[error(transparent)]
+    Team(#[from] turnhouse_team::TeamError),
     #[error("nothing was granted")]
     Declined,
     #[error("the audit log is not intact: {0}")]
@@ -131,6 +148,7 @@ impl Failure {
                 return ExitCode::SUCCESS;
             }
             Self::Usage(_)
+            | Self::Queue(QueueError::Several(_))
             | Self::Client(ClientError::Refused { code: RemoteError::INVALID_PARAMS, .. }) => 2,
             Self::Turn(error) if error.code.is_refusal() => 3,
             Self::Refused(_)

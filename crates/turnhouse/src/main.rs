@@ -34,6 +34,7 @@ use crate::{
         doctor::{self, DoctorArgs},
         ext::{self, ExtCommand},
         gateway::{self, GatewayArgs},
+        job::{self, JobCommand},
         key::{self, KeyCommand},
         logs::{self, TailArgs},
         mcp::{self, McpCommand},
@@ -46,9 +47,11 @@ use crate::{
         service::{self, ServiceCommand},
         session::{self, SessionCommand},
         task::{self, TaskArgs},
+        team::{self, TeamArgs},
         tools,
         trust::{self, TrustCommand},
         turn::TurnOptions,
+        worker::{self, WorkerArgs},
         workflow::{self, WorkflowCommand},
     },
     failure::Failure,
@@ -80,6 +83,13 @@ enum Command {
     /// Run a graph of child agents
     #[command(subcommand)]
     Workflow(WorkflowCommand),
+    /// Queue prompts to run in the background, on this machine or on a team's
+    #[command(subcommand)]
+    Job(JobCommand),
+    /// Run jobs from the queue, until it is stopped
+    Worker(WorkerArgs),
+    /// Set up and look at a team of machines that share a queue, a policy and a record
+    Team(TeamArgs),
     /// List the models that can be used, and where their keys come from
     Models(ModelsArgs),
     /// List the tools that models are offered, and how each has fared
@@ -193,6 +203,9 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Node => node::run(home).await,
         Command::Session(command) => session::run(home, command, json).await,
         Command::Workflow(command) => workflow::run(home, command, json).await,
+        Command::Job(command) => job::run(home, command, json).await,
+        Command::Worker(args) => worker::run(home, args, json).await,
+        Command::Team(args) => team::run(home, args, json).await,
         Command::Memory(command) => memory::run(home, command, json).await,
         Command::Models(args) => models::run(home, args, json).await,
         Command::Tools => tools::run(home, json).await,

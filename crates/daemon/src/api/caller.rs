@@ -61,8 +61,8 @@ impl Caller {
         let traceparent = traceparent.or_else(|| env?.get("TRACEPARENT"));
         Requester {
             client: Some(self.name()),
-            key: None,
             trace: TraceParent::of_traceparent(traceparent),
+            ..Requester::default()
         }
     }
 

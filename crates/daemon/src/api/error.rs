@@ -105,6 +105,7 @@ impl From<ApiError> for ErrorObjectOwned {
                 | S::NoApproval
                 | S::NoToolRequest
                 | S::TurnEnded
+                | S::NoLease
                 | S::NothingToUndo
                 | S::NothingToRedo,
             )

@@ -1,12 +1,15 @@
 //! Checks on params, each with a message that names the field.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use jsonrpsee::types::Params;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, value::RawValue};
 use turnhouse_engine::{json_bytes, schema};
-use turnhouse_gate::trust::{NetworkEntry, NetworkError};
+use turnhouse_gate::{
+    Glob,
+    trust::{NetworkEntry, NetworkError},
+};
 use turnhouse_home::{Home, paths::check_apart, text};
 use turnhouse_host::manifest::is_segment;
 use turnhouse_protocol::{
@@ -204,6 +207,11 @@ pub(super) fn turn(params: &TurnStart, config: &Config) -> Result<(), ApiError> 
         params.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
         "key must be at most 256 bytes",
     )
+}
+
+pub(super) fn model_patterns(patterns: Vec<String>) -> Result<Arc<[Glob]>, ApiError> {
+    let globs = patterns.into_iter().map(|pattern| Glob::from(pattern).of_models());
+    globs.collect::<Result<_, _>>().map_err(|error| invalid(&format!("only_models: {error}")))
 }
 
 pub(super) fn stream(params: &ModelStream) -> Result<(), ApiError> {

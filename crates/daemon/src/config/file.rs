@@ -21,9 +21,11 @@ use turnhouse_gate::{
 };
 use turnhouse_home::{Home, text};
 use turnhouse_host::{PluginSettings, mcp::McpServer};
+use turnhouse_jobs::JobSettings;
 use turnhouse_protocol::{InvalidModelId, Limits, ModelId};
 use turnhouse_sessions::Retention;
 use turnhouse_settings::Aliases;
+use turnhouse_team::TeamSettings;
 use turnhouse_tools::script::ScriptLimits;
 use turnhouse_workspace::{
     ShellSettings, Undo, UndoLimits,
@@ -67,6 +69,9 @@ pub(crate) struct Config {
     pub(crate) budgets: Vec<Budget>,
     pub(crate) daemon: DaemonSection,
     pub(crate) telemetry: Telemetry,
+    #[schemars(with = "Option<TeamSettings>")]
+    team: Option<Spanned<TeamSettings>>,
+    jobs: JobSettings,
     pub(crate) retention: Retention,
     pub(crate) audit: Audit,
     pub(crate) undo: UndoLimits,
@@ -140,6 +145,18 @@ pub fn host_settings(home: &Home) -> Result<turnhouse_host::Settings, ConfigErro
     Ok(Config::load(&home.config_file())?.for_host())
 }
 
+/// What the config says of jobs, for the commands that queue and run them.
+pub struct JobsConfig {
+    pub team: Option<TeamSettings>,
+    pub jobs: JobSettings,
+    pub limits: Limits,
+}
+
+pub fn jobs_config(home: &Home) -> Result<JobsConfig, ConfigError> {
+    let config = Config::load(&home.config_file())?;
+    Ok(JobsConfig { team: config.team().cloned(), jobs: config.jobs, limits: config.limits })
+}
+
 /// What this machine allows a daemon that uses it as a node.
 pub fn node_config(home: &Home) -> Result<Node, ConfigError> {
     let config = Config::load(&home.config_file())?;
@@ -190,6 +207,11 @@ impl Config {
                 .check()
                 .map_err(|error| invalid(workspace.span().start, &error.to_string()))?;
         }
+        if let Some(team) = &config.team {
+            team.get_ref()
+                .check()
+                .map_err(|error| invalid(team.span().start, &error.to_string()))?;
+        }
         for (name, server) in &config.mcp {
             server.check().map_err(|error| invalid(name.span().start, &error.to_string()))?;
         }
@@ -209,6 +231,10 @@ impl Config {
         let models = self.models.drain().map(|(id, overrides)| Ok((resolve(&id)?, overrides)));
         self.models = models.collect::<Result<_, _>>()?;
         Ok(())
+    }
+
+    pub(crate) fn team(&self) -> Option<&TeamSettings> {
+        self.team.as_ref().map(Spanned::get_ref)
     }
 
     pub(crate) fn workspace(&self, name: &str) -> Option<&Workspace> {

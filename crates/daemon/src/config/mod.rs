@@ -17,7 +17,8 @@ pub(crate) use daemon::{DaemonSection, LogLevel};
 pub use edit::{edit_config, rewrite_config, subtable};
 pub(crate) use file::Config;
 pub use file::{
-    ConfigError, check_config, config_schema, host_settings, mcp_servers, node_config, read_config,
+    ConfigError, JobsConfig, check_config, config_schema, host_settings, jobs_config, mcp_servers,
+    node_config, read_config,
 };
 pub(crate) use provider::{Preference, Provider};
 pub(crate) use {

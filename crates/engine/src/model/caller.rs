@@ -177,8 +177,11 @@ impl<'a> ModelCaller<'a> {
     }
 
     fn audited_call(&self) -> Intent {
-        let Requester { client, key, .. } = &self.turn.lineage.family.requester;
+        let Requester { client, key, only_models, .. } = &self.turn.lineage.family.requester;
         let TurnSpec { session_id, turn_id, .. } = &self.turn.spec;
-        Intent::in_turn(session_id, turn_id, &self.model.id, client.clone()).with_key(key.clone())
+        let mut call = Intent::in_turn(session_id, turn_id, &self.model.id, client.clone())
+            .with_key(key.clone());
+        call.only_models.clone_from(only_models);
+        call
     }
 }

@@ -20,7 +20,7 @@ pub struct Checkpoint {
 }
 
 impl Head {
-    pub(crate) fn of(seq: u64, line: &[u8]) -> Self {
+    pub fn of(seq: u64, line: &[u8]) -> Self {
         Self { seq, hash: hex::encode(Sha256::digest(line)) }
     }
 }

@@ -28,6 +28,6 @@ pub use record::{
     Decision, Deleted, EVENTS, HookRef, HookStep, Intent, Loss, ToolRecord, this_user,
 };
 pub use segments::{Segment, Snapshot};
-pub use signing::{SigningError, sign, signer};
+pub use signing::{SigningError, identity, sign, signer};
 pub use verify::{Fault, FaultKind, Report, Torn, verify, verify_signed};
 pub use writer::{Role, Writer};

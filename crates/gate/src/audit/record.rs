@@ -13,6 +13,7 @@ use crate::{
     address::Address,
     budget::{Account, Charge},
     egress::{Connection, Purpose, Traffic},
+    glob::Glob,
     trust::{
         access::Sandbox,
         file::{Pin, Source},
@@ -20,7 +21,7 @@ use crate::{
 };
 
 /// The name of each kind of record.
-pub const EVENTS: [&str; 17] = [
+pub const EVENTS: [&str; 18] = [
     "provider_intent",
     "provider_outcome",
     "provider_listing",
@@ -38,6 +39,7 @@ pub const EVENTS: [&str; 17] = [
     "deletion",
     "policy",
     "telemetry",
+    "team",
 ];
 
 /// One line of the log, without the `seq`, time and hash that the chain adds.
@@ -82,6 +84,10 @@ pub(crate) enum Record {
     },
     /// From now on, this daemon sends traces and metrics there.
     Telemetry {
+        destination: String,
+    },
+    /// From now on, this daemon sends this log and its spending to the team's database there.
+    Team {
         destination: String,
     },
     Deletion {
@@ -168,6 +174,9 @@ pub struct Intent {
     /// What it holds of the budgets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reserved: Option<Charge>,
+    /// The only models that its turn may call.
+    #[serde(skip)]
+    pub only_models: Option<Arc<[Glob]>>,
 }
 
 /// On whose behalf a call is made.
@@ -282,6 +291,7 @@ impl Intent {
             request_bytes: None,
             request_digest: None,
             reserved: None,
+            only_models: None,
         }
     }
 

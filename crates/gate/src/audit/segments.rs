@@ -124,6 +124,20 @@ impl Snapshot {
         visited.map(drop)
     }
 
+    /// The `seq` of the oldest record, which is above 1 once files have been archived.
+    pub fn oldest_seq(&self) -> io::Result<u64> {
+        let oldest = self.forwards(|_, _, line| {
+            seq_of(&line).map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        })?;
+        Ok(oldest.unwrap_or(1))
+    }
+
+    /// Puts all of it on disk, so that a power cut cannot take back what is then shown to others.
+    pub fn sync(&self) -> io::Result<()> {
+        // A file is synced as it is rotated.
+        self.current.iter().try_for_each(|segment| segment.file.sync_data())
+    }
+
     /// The `seq` of the newest record, or 0 if there is none.
     pub fn newest_seq(&self) -> io::Result<u64> {
         let newest = self.backwards(|line| match Link::parse(&line) {

@@ -45,8 +45,7 @@ pub fn sign(home: &Home, known: Option<&Head>) -> Result<String, SigningError> {
     let Signed { head, tree } = saved.map_err(unusable)?;
 
     let log = Snapshot::take(home)?;
-    // A power cut must not take back what has been signed.
-    log.segments().try_for_each(|segment| segment?.file.sync_data())?;
+    log.sync()?;
     let (head, tree) =
         Verifier::after(head, tree, known).grow(&log)?.map_err(SigningError::Broken)?;
     let key = key(home).map_err(|source| SigningError::File { path: home.audit_key(), source })?;
@@ -54,6 +53,16 @@ pub fn sign(home: &Home, known: Option<&Head>) -> Result<String, SigningError> {
     let state = serde_json::to_vec(&Signed { head, tree }).map_err(io::Error::from);
     state.and_then(|state| files::replace(&path, &state)).map_err(unusable)?;
     Ok(note)
+}
+
+/// This home's key, which is made if there is none yet.
+pub fn identity(home: &Home) -> Result<Signer, SigningError> {
+    let made = || {
+        let _lock = files::lock(&home.lock_file("checkpoint"), clock::LOCK_TIMEOUT)?;
+        key(home)
+    };
+    let key = read_key(home).or_else(|_| made());
+    Ok(Signer::of(&key.map_err(|source| SigningError::File { path: home.audit_key(), source })?))
 }
 
 /// None if this home has no key that can be read.

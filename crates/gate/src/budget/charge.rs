@@ -12,7 +12,7 @@ const USUAL_REPLY_TOKENS: u64 = 4096;
 const BYTES_A_TOKEN: u64 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Charge {
+pub struct Charge {
     pub(super) calls: u64,
     pub(super) tokens: u64,
     pub(super) cost: f64,

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use turnhouse_home::paths::UserPath;
 use turnhouse_protocol::api::{Amounts, BudgetInfo, Period};
 
-use super::{charge::Charge, ledger::Account};
+use super::{OverBudget, charge::Charge, ledger::Account, team::SharedBudget};
 use crate::{
+    error::Refusal,
     glob::{Glob, NoModelPattern},
     policy::Line,
 };
@@ -41,11 +42,19 @@ pub enum InvalidBudget {
     Model(#[from] NoModelPattern),
 }
 
+/// Who has set a budget. The team's are counted in its database, and the others on this machine.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Owner {
+    User,
+    Administrator,
+    Team,
+}
+
 /// A limit on what the calls that it covers may take together, in each period.
 #[derive(Clone)]
 pub struct Budget {
     pub(crate) line: Line,
-    pub(super) is_of_policy: bool,
+    pub(super) owner: Owner,
     entry: BudgetEntry,
     /// With no links in it, as a session's folder is.
     project: Option<PathBuf>,
@@ -64,15 +73,32 @@ impl Budget {
             _ => {}
         }
         let real = |folder: &UserPath| folder.path.canonicalize().unwrap_or(folder.path.clone());
-        Ok(Self { line, is_of_policy: false, project: entry.project.as_ref().map(real), entry })
+        Ok(Self { line, owner: Owner::User, project: entry.project.as_ref().map(real), entry })
     }
 
-    pub(crate) fn of_policy(line: Line, entry: BudgetEntry) -> Result<Self, InvalidBudget> {
-        Ok(Self { is_of_policy: true, ..Self::of_config(line, entry)? })
+    pub(crate) fn of_policy(
+        line: Line,
+        entry: BudgetEntry,
+        owner: Owner,
+    ) -> Result<Self, InvalidBudget> {
+        Ok(Self { owner, ..Self::of_config(line, entry)? })
     }
 
     pub(super) fn per(&self) -> Period {
         self.entry.per
+    }
+
+    /// Its scope leaves the limits out, so that changing those keeps what has been spent.
+    pub(super) fn shared(&self) -> SharedBudget {
+        let BudgetEntry { per, calls, tokens, cost, model, project, key } = &self.entry;
+        let scope = serde_json::json!([per, model, project.as_ref().map(|it| &it.written), key]);
+        SharedBudget {
+            scope: scope.to_string(),
+            per: *per,
+            calls: *calls,
+            tokens: *tokens,
+            cost: *cost,
+        }
     }
 
     pub(super) fn limits_cost(&self) -> bool {
@@ -110,6 +136,16 @@ impl Budget {
         )
     }
 
+    /// For a call that it has no room for. `wait` is the seconds until some of it is free again.
+    pub(super) fn refusal(&self, used: Charge, needed: Charge, note: &str, wait: u64) -> Refusal {
+        let lack = self.shortfall(used, needed).unwrap_or("is used up".into());
+        Refusal::OverBudget(OverBudget {
+            wait: self.shortfall(Charge::default(), needed).is_none().then_some(wait),
+            per: self.per(),
+            why: format!("the budget of {self} ({}) {lack}{note}", self.line),
+        })
+    }
+
     pub(super) fn is_low(&self, used: Charge) -> bool {
         self.measures(used).any(|(_, limit, used)| used >= limit * WARNING_SHARE)
     }
@@ -133,6 +169,7 @@ impl Budget {
         info.limit = amounts(|limit, _| limit, |limit, _| limit);
         info.used = amounts(|_, used| used, |_, used| used);
         info.left = amounts(u64::saturating_sub, |limit, used| (limit - used).max(0.0));
+        info.team = self.owner == Owner::Team;
         info.warning = self.is_low(used);
         info
     }
@@ -174,6 +211,7 @@ impl fmt::Display for Budget {
         write!(f, "{} a {}", Vec::from_iter(limits).join(" and "), self.per())?;
         self.entry.model.iter().try_for_each(|model| write!(f, " for {model}"))?;
         self.project.iter().try_for_each(|folder| write!(f, " in {}", folder.display()))?;
-        self.entry.key.iter().try_for_each(|key| write!(f, " with the key {key}"))
+        self.entry.key.iter().try_for_each(|key| write!(f, " with the key {key}"))?;
+        if self.owner == Owner::Team { f.write_str(" for the whole team") } else { Ok(()) }
     }
 }

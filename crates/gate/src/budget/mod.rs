@@ -1,11 +1,13 @@
 //! Budgets. A call reserves its estimate before its intent is written, and settles with its outcome.
 //!
 //! Both are in the audit log, so a crash loses neither, and there is nothing else to sync. The log is
-//! read when a budget is first needed. Until then this costs nothing.
+//! read when a budget is first needed. Until then this costs nothing. A team's budgets are counted in
+//! its database instead: see `team`.
 
 mod charge;
 mod entry;
 mod ledger;
+mod team;
 
 use std::{io, sync::Arc};
 
@@ -15,12 +17,13 @@ use tokio::task::spawn_blocking;
 use turnhouse_home::Durability;
 use turnhouse_protocol::api::{BudgetInfo, Period};
 
-use self::ledger::Ledger;
-pub(crate) use self::{charge::Charge, ledger::Account};
 pub use self::{
-    charge::Estimate,
+    charge::{Charge, Estimate},
     entry::{Budget, BudgetEntry, InvalidBudget},
+    team::{LedgerError, Share, SharedBudget, Standing, Standings, TeamLedger},
 };
+pub(crate) use self::{entry::Owner, ledger::Account, team::LastUsed};
+use self::{ledger::Ledger, team::TeamReservation};
 use crate::{
     audit::{Intent, Snapshot, record::IntentOutcome},
     error::Refusal,
@@ -37,6 +40,7 @@ pub(crate) struct Reservation {
     account: Account,
     call_id: String,
     estimate: Estimate,
+    team: Option<TeamReservation>,
 }
 
 /// A budget has no room for a call.
@@ -60,8 +64,12 @@ impl Gate {
         let (policy, terms) = (self.policy()?, self.terms());
         let mut listed = Vec::new();
         for budget in policy.budgets().chain(&terms.budgets) {
-            let (spent, held) = self.ledger().await?.0.lock().used(budget, now());
-            listed.push(budget.info(spent + held));
+            listed.push(budget.info(if budget.owner == Owner::Team {
+                self.used_by_team(budget).await?
+            } else {
+                let (spent, held) = self.ledger().await?.0.lock().used(budget, now());
+                spent + held
+            }));
         }
         Ok(listed)
     }
@@ -83,31 +91,15 @@ impl Gate {
         budgets.retain(|budget| budget.covers(&account));
         let estimate = priced(estimate(), &budgets, policy, &account.model)?;
 
-        let shared = self.ledger().await?;
-        let (mut ledger, now) = (shared.0.lock(), now());
-        for budget in budgets {
-            let (spent, held) = ledger.used(budget, now);
-            let Some(lack) = budget.shortfall(spent + held, estimate.needed()) else { continue };
-            let is_only_held = budget.shortfall(spent, estimate.needed()).is_none();
-            let note =
-                if is_only_held { ", counting what running calls have reserved" } else { "" };
-            return Err(Refusal::OverBudget(OverBudget {
-                wait: budget
-                    .shortfall(Charge::default(), estimate.needed())
-                    .is_none()
-                    .then(|| ledger.wait(budget, now)),
-                per: budget.per(),
-                why: format!("the budget of {budget} ({}) {lack}{note}", budget.line),
-            }));
+        let (of_team, own): (Vec<_>, Vec<_>) =
+            budgets.into_iter().partition(|it| it.owner == Owner::Team);
+        let mut reservation = self.ledger().await?.hold(&own, account, call.id(), estimate)?;
+        if !of_team.is_empty() {
+            reservation.team =
+                Some(Box::pin(self.reserve_with_team(&of_team, call.id(), estimate)).await?);
         }
         call.reserved = Some(estimate.reserved());
-        ledger.hold(account.clone(), call.id(), estimate.reserved(), now);
-        Ok(Some(Reservation {
-            ledger: shared.clone(),
-            account,
-            call_id: call.id().to_owned(),
-            estimate,
-        }))
+        Ok(Some(reservation))
     }
 
     /// Tells of each budget that covers `call`, and is nearly spent.
@@ -118,8 +110,11 @@ impl Gate {
             return Vec::new();
         };
         let (terms, account, now) = (self.terms(), call.account(), now());
-        let is_low =
-            |it: &&Budget| it.covers(&account) && it.is_low(ledger.0.lock().used(it, now).0);
+        let used = |budget: &Budget| match budget.owner {
+            Owner::Team => self.team_used.of(budget),
+            Owner::User | Owner::Administrator => ledger.0.lock().used(budget, now).0,
+        };
+        let is_low = |it: &&Budget| it.covers(&account) && it.is_low(used(it));
         let warning = |budget: &Budget| {
             format!(
                 "80% or more of the budget of {budget} is used; `turnhouse budget` shows what is left"
@@ -152,7 +147,7 @@ fn priced(
 ) -> Result<Estimate, Refusal> {
     let mut on_cost = budgets.iter().filter(|budget| budget.limits_cost());
     let least = policy.price_of(model).or(estimate.list_price);
-    let of_policy = on_cost.clone().find(|budget| budget.is_of_policy);
+    let of_policy = on_cost.clone().find(|budget| budget.owner != Owner::User);
     estimate.list_price = least.filter(|_| of_policy.is_some());
     if let Some(budget) = of_policy.filter(|_| least.is_none() && policy.has_prices()) {
         return Err(Refusal::Unpriced {
@@ -171,11 +166,41 @@ fn priced(
     }
 }
 
+impl SharedLedger {
+    fn hold(
+        &self,
+        budgets: &[&Budget],
+        account: Account,
+        call_id: &str,
+        estimate: Estimate,
+    ) -> Result<Reservation, Refusal> {
+        let (mut ledger, now, needed) = (self.0.lock(), now(), estimate.needed());
+        for budget in budgets {
+            let (spent, held) = ledger.used(budget, now);
+            if budget.shortfall(spent + held, needed).is_some() {
+                let is_only_held = budget.shortfall(spent, needed).is_none();
+                let note =
+                    if is_only_held { ", counting what running calls have reserved" } else { "" };
+                return Err(budget.refusal(spent + held, needed, note, ledger.wait(budget, now)));
+            }
+        }
+        ledger.hold(account.clone(), call_id, estimate.reserved(), now);
+        Ok(Reservation {
+            ledger: self.clone(),
+            account,
+            call_id: call_id.to_owned(),
+            estimate,
+            team: None,
+        })
+    }
+}
+
 impl Reservation {
     /// Gives what the call has been charged.
-    pub(crate) fn settle(self, outcome: &IntentOutcome, reply_bytes: u64) -> Charge {
+    pub(crate) fn settle(mut self, outcome: &IntentOutcome, reply_bytes: u64) -> Charge {
         let charge = self.estimate.settled(outcome, reply_bytes);
         self.ledger.0.lock().release(&self.account, &self.call_id, charge, now());
+        self.team.iter_mut().for_each(|team| team.charge = charge);
         charge
     }
 }

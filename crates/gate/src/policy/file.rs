@@ -15,7 +15,7 @@ use turnhouse_protocol::Price;
 
 use super::{Policy, place::PlacePattern};
 use crate::{
-    budget::{Budget, BudgetEntry},
+    budget::{Budget, BudgetEntry, Owner},
     edits::Parts,
     error::Refusal,
     file_cache::FileCache,
@@ -102,7 +102,8 @@ pub(super) struct AllowList<T> {
 pub(crate) struct PolicyFiles {
     system: &'static Path,
     named: Option<PathBuf>,
-    caches: [FileCache<PolicyFile>; 2],
+    team: PathBuf,
+    caches: [FileCache<PolicyFile>; 3],
     pub(crate) check_rule: RuleCheck,
 }
 
@@ -110,17 +111,29 @@ impl PolicyFiles {
     pub(crate) fn new(home: &Home, check_rule: RuleCheck) -> Self {
         let system = home.system_policy();
         let named = home.named_policy().filter(|path| *path != system || !system.exists());
-        Self { system, named: named.map(Path::to_owned), caches: Default::default(), check_rule }
+        let (named, team) = (named.map(Path::to_owned), home.team_policy().to_owned());
+        Self { system, named, team, caches: Default::default(), check_rule }
     }
 
-    /// A machine need have no policy of its own. But one that is named, or linked to, has to be there.
-    pub(crate) fn read(&self) -> Result<Policy, Refusal> {
-        let is_absent =
-            fs::symlink_metadata(self.system).is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
-        let paths = [(!is_absent).then_some(self.system), self.named.as_deref()];
-        let files = paths.into_iter().zip(&self.caches).filter_map(|(path, cache)| {
+    /// A machine need have no policy of its own. But one that is named, or linked to, has to be there. So does
+    /// the team's, on a machine that is in one.
+    pub(crate) fn read(&self, is_in_a_team: bool) -> Result<Policy, Refusal> {
+        let is_there = |path: &&Path| {
+            !fs::symlink_metadata(path).is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
+        };
+        let team = Some(&*self.team).filter(is_there);
+        if is_in_a_team && team.is_none() {
+            return Err(Refusal::NoTeamPolicy);
+        }
+        let paths = [
+            (Some(self.system).filter(is_there), Owner::Administrator),
+            (self.named.as_deref(), Owner::Administrator),
+            (team, Owner::Team),
+        ];
+        let files = paths.into_iter().zip(&self.caches).filter_map(|((path, owner), cache)| {
             let path = path?;
-            let file = cache.read(path, |saved| PolicyFile::parse(path, saved, self.check_rule));
+            let file =
+                cache.read(path, |saved| PolicyFile::parse(path, saved, owner, self.check_rule));
             Some(file.map_err(|source| Refusal::PolicyUnreadable {
                 path: path.into(),
                 source: source.into(),
@@ -130,8 +143,18 @@ impl PolicyFiles {
     }
 }
 
+/// Whether `text` would do as a policy.
+pub fn check(text: &str, check_rule: RuleCheck) -> Result<(), PolicyFileError> {
+    PolicyFile::parse(Path::new(""), text.as_bytes(), Owner::Team, check_rule).map(drop)
+}
+
 impl PolicyFile {
-    fn parse(path: &Path, saved: &[u8], check_rule: RuleCheck) -> Result<Self, PolicyFileError> {
+    fn parse(
+        path: &Path,
+        saved: &[u8],
+        owner: Owner,
+        check_rule: RuleCheck,
+    ) -> Result<Self, PolicyFileError> {
         let source = Source { file: path.into(), text: text::decode_settings(saved)? };
         let keys: Keys = toml::from_str(&source.text).map_err(|error| {
             let line = text::line_at(&source.text, error.span().map_or(0, |span| span.start));
@@ -149,7 +172,7 @@ impl PolicyFile {
             prices,
         } = keys;
         let budget = |(line, entry): (Line, _)| {
-            Budget::of_policy(line.clone(), entry).map_err(|why| line.invalid(why))
+            Budget::of_policy(line.clone(), entry, owner).map_err(|why| line.invalid(why))
         };
         let file = Self {
             models: source.allow_list("models", models),

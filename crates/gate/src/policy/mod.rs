@@ -10,7 +10,7 @@ use std::{fmt::Display, path::Path, sync::Arc};
 
 use turnhouse_protocol::Price;
 
-pub use self::file::{Line, PolicyFileError, RuleCheck};
+pub use self::file::{Line, PolicyFileError, RuleCheck, check};
 pub(crate) use self::{file::PolicyFiles, place::Place};
 use self::{
     file::{AllowList, PolicyFile},

@@ -131,6 +131,9 @@ pub enum SummaryColumn {
     Model,
     Project,
     Key,
+    /// Only a summary of a team's logs has more than one, so the socket does not take it.
+    #[serde(skip)]
+    Machine,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -153,6 +156,9 @@ pub struct SummaryRow {
     pub project: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// Only in a summary of a team's logs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
     /// Without the refusals.
     pub calls: u64,
     pub errors: u64,

@@ -71,6 +71,7 @@ crate::methods! {
     "turn.wait": TurnWait => TurnResult,
     "turn.run": TurnRun => TurnResult,
     "turn.cancel": TurnCancel => TurnRef,
+    "turn.renew": TurnRenew => TurnRef,
     "turn.steer": TurnSteer => TurnRef,
     "workflow.start": WorkflowStart => TurnRef,
     "workflow.run": WorkflowRun => TurnResult,

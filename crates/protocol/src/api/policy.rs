@@ -82,6 +82,9 @@ pub struct BudgetInfo {
     pub left: Amounts,
     /// Whether 80% of any of its limits is used.
     pub warning: bool,
+    /// Whether all machines of a team share it.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub team: bool,
 }
 
 /// The time that a budget covers: the last 60 seconds, or the day or the month in UTC.

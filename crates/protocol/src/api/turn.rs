@@ -59,6 +59,13 @@ pub struct TurnStart {
     /// The MCP servers with `opt_in` whose tools this turn has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mcp_servers: Vec<String>,
+    /// The only models that it and its child agents may call, with `*` for any text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_models: Option<Vec<String>>,
+    /// It is interrupted at this time, in milliseconds since 1970, unless `turn.renew` gives a later one. The
+    /// session's background commands end with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_until_ms: Option<u64>,
 }
 
 impl TurnStart {
@@ -107,6 +114,21 @@ pub struct TurnCancel {
 impl TurnCancel {
     pub fn new(turn_id: impl Into<String>) -> Self {
         Self { turn_id: turn_id.into() }
+    }
+}
+
+/// Moves the end of a turn's lease. One that has run out stays so.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TurnRenew {
+    pub turn_id: String,
+    pub lease_until_ms: u64,
+}
+
+impl TurnRenew {
+    pub fn new(turn_id: impl Into<String>, lease_until_ms: u64) -> Self {
+        Self { turn_id: turn_id.into(), lease_until_ms }
     }
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{Instrument, debug_span};
-use turnhouse_engine::{Closing, TurnId};
+use turnhouse_engine::{Closing, Lease, TurnId};
 use turnhouse_protocol::{
     Ending, EventKind, TurnResult,
     api::{Approval, Environment},
@@ -37,6 +37,7 @@ pub(super) struct ActiveTurns {
 #[derive(Default)]
 pub(super) struct ActiveTurn {
     pub(super) cancel: CancellationToken,
+    pub(super) lease: Option<Lease>,
     pub(super) result: SetOnce<TurnResult>,
     /// Set as it begins to run.
     pub(super) inheritance: OnceLock<Inheritance>,

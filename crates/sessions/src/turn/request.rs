@@ -82,8 +82,12 @@ impl TurnRequest {
         }
     }
 
-    /// None for a compaction, a workflow or a rewind, which are not run after a restart.
+    /// None for what is not run after a restart: a compaction, a workflow, a rewind, or a turn with bounds that
+    /// only its client knows.
     pub(super) fn to_stored(&self) -> Option<String> {
+        if self.requester.lease.is_some() || self.requester.only_models.is_some() {
+            return None;
+        }
         let stages = match &self.work {
             Work::Answer => None,
             Work::Stages(stages) => Some(stages.clone()),

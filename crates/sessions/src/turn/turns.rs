@@ -66,7 +66,8 @@ impl Turns {
     pub async fn start(self: &Arc<Self>, request: TurnRequest) -> Result<Queued, SessionError> {
         check_prompt(&request.prompt, self.sessions.config().limits().max_frame_bytes)?;
         let _counted = self.admit_work()?;
-        self.enqueue(request, Origin::Client, Arc::default()).await
+        let turn = ActiveTurn { lease: request.requester.lease.clone(), ..ActiveTurn::default() };
+        self.enqueue(request, Origin::Client, turn.into()).await
     }
 
     /// Resolves when the turn has ended, and at once if there is no such turn.
@@ -91,6 +92,11 @@ impl Turns {
             None => drop(self.sessions.store.turn(turn_id).await?.ok_or(SessionError::NoTurn)?),
         }
         Ok(())
+    }
+
+    pub fn renew(&self, turn_id: &TurnId, until_ms: u64) -> Result<(), SessionError> {
+        let lease = self.active.get(turn_id).and_then(|turn| turn.lease.clone());
+        lease.is_some_and(|it| it.renew(until_ms)).then_some(()).ok_or(SessionError::NoLease)
     }
 
     pub async fn steer(&self, turn_id: TurnId, prompt: Content) -> Result<(), SessionError> {

@@ -28,6 +28,7 @@ pub(crate) async fn run(home: &Home, json: bool) -> Result<(), Failure> {
 /// One for each of its limits.
 fn rows(budget: &BudgetInfo) -> Vec<[String; 7]> {
     let covered = [
+        budget.team.then(|| "the team".into()),
         budget.model.clone(),
         budget.project.as_ref().map(|folder| folder.display().to_string()),
         budget.key.as_ref().map(|name| format!("key {name}")),

@@ -14,6 +14,7 @@ pub(crate) mod doctor;
 pub(crate) mod ext;
 mod follow;
 pub(crate) mod gateway;
+pub(crate) mod job;
 pub(crate) mod key;
 pub(crate) mod logs;
 pub(crate) mod mcp;
@@ -28,8 +29,10 @@ pub(crate) mod schema;
 pub(crate) mod service;
 pub(crate) mod session;
 pub(crate) mod task;
+pub(crate) mod team;
 pub(crate) mod tools;
 pub(crate) mod trust;
+pub(crate) mod worker;
 pub(crate) mod workflow;
 
 // What several commands share.

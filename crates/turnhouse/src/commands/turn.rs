@@ -72,7 +72,7 @@ pub(crate) struct TurnOptions {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum ApprovalMode {
+pub(crate) enum ApprovalMode {
     /// You are asked; with no terminal, it is denied
     Ask,
     /// It runs

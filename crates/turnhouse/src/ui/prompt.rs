@@ -63,7 +63,7 @@ pub(super) fn attachment(path: &Path) -> Result<Block, Failure> {
     })
 }
 
-pub(super) fn unusable(path: &Path, why: impl Display) -> Failure {
+pub(crate) fn unusable(path: &Path, why: impl Display) -> Failure {
     Failure::Usage(format!("cannot use {}: {why}", path.display()))
 }
 

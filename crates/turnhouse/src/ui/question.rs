@@ -10,7 +10,7 @@ use turnhouse_protocol::{
 use super::{changes, screen, terminal};
 
 pub(crate) const PLAN_PROMPT: &str = "Go ahead? [y]es, say what to change, or [N]o: ";
-const HOW_TO_ANSWER: &str =
+pub(crate) const HOW_TO_ANSWER: &str =
     "Answer with one of the letters. To refuse and say why, type the reason.";
 const YES: [&str; 8] = ["y", "yes", "yeah", "yep", "ok", "okay", "sure", "accept"];
 const NO: [&str; 4] = ["n", "no", "nope", "drop"];
@@ -56,7 +56,7 @@ impl Said {
 }
 
 /// Prints what is asked for. Nothing in it can hide, or push the rest out of sight.
-pub(super) fn show(request: &ApprovalRequest) {
+pub(crate) fn show(request: &ApprovalRequest) {
     let agent = request
         .child_session_id
         .as_ref()

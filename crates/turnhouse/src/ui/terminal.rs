@@ -6,6 +6,7 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
+use jiff::Timestamp;
 use serde::Serialize;
 pub(crate) use turnhouse_client::display::{escape_controls, one_line};
 use turnhouse_protocol::{Costs, Subtotal, Usage};
@@ -103,6 +104,20 @@ pub(crate) fn money(costs: &Costs) -> Option<String> {
         format!("{cost:.decimals$}{currency}")
     };
     costs.subtotals().iter().map(amount).reduce(|first, second| format!("{first} + {second}"))
+}
+
+pub(crate) fn ago(time: Timestamp) -> String {
+    match Timestamp::now().duration_since(time).as_mins() {
+        ..1 => "just now".into(),
+        minutes @ ..60 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        _ => time.strftime("%Y-%m-%d").to_string(),
+    }
+}
+
+/// As [`ago`], for milliseconds since 1970.
+pub(crate) fn ago_ms(time: i64) -> String {
+    Timestamp::from_millisecond(time).map_or("-".into(), ago)
 }
 
 pub(crate) fn last_chars(text: &str, count: usize) -> &str {

@@ -117,7 +117,7 @@ impl Transcript {
         }
     }
 
-    pub(super) fn show(&mut self, event: &Event) -> io::Result<()> {
+    pub(crate) fn show(&mut self, event: &Event) -> io::Result<()> {
         if self.json {
             return terminal::json(event);
         }

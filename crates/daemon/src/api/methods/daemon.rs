@@ -61,6 +61,7 @@ async fn reload(
         daemon.host.fill_in_variables(env);
     }
     daemon.gate.record_edits().await;
+    daemon.team.ready().await;
     Ok(reloaded?)
 }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use turnhouse_engine::{TurnId, schema::OutputSchema};
+use turnhouse_engine::{Lease, Requester, TurnId, schema::OutputSchema};
 use turnhouse_protocol::{
     TurnResult,
     api::{
-        SessionCompact, TurnCancel, TurnRef, TurnRun, TurnStart, TurnSteer, TurnWait, WorkflowRun,
-        WorkflowStart,
+        SessionCompact, TurnCancel, TurnRef, TurnRenew, TurnRun, TurnStart, TurnSteer, TurnWait,
+        WorkflowRun, WorkflowStart,
     },
 };
 use turnhouse_sessions::{TurnRequest, Work};
@@ -28,6 +28,7 @@ pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(run)?;
     table.method(wait)?;
     table.method(cancel)?;
+    table.method(renew)?;
     table.method(steer)?;
     table.method(compact)?;
     table.method(start_workflow)?;
@@ -61,6 +62,11 @@ async fn wait(
 
 async fn cancel(daemon: Arc<Daemon>, params: TurnCancel, _: Caller) -> Result<TurnRef, ApiError> {
     daemon.turns.cancel(&params.turn_id.as_str().into()).await?;
+    Ok(TurnRef::new(params.turn_id))
+}
+
+async fn renew(daemon: Arc<Daemon>, params: TurnRenew, _: Caller) -> Result<TurnRef, ApiError> {
+    daemon.turns.renew(&params.turn_id.as_str().into(), params.lease_until_ms)?;
     Ok(TurnRef::new(params.turn_id))
 }
 
@@ -163,7 +169,11 @@ fn prompt_request(
         prompt: params.prompt,
         work: params.stages.map_or(Work::Answer, |stages| Work::Stages(stages.into())),
         settings,
-        requester: caller.requester(params.traceparent.as_deref(), params.env.as_ref()),
+        requester: Requester {
+            only_models: params.only_models.map(validate::model_patterns).transpose()?,
+            lease: params.lease_until_ms.map(Lease::new),
+            ..caller.requester(params.traceparent.as_deref(), params.env.as_ref())
+        },
         env: params.env,
         output_schema: output_schema.map_err(|error| ApiError::Params(error.to_string()))?,
         key: params.key,

@@ -7,6 +7,7 @@ mod proof;
 mod show;
 mod summary;
 mod tail;
+mod team;
 
 use clap::Subcommand;
 use serde_json::json;
@@ -16,13 +17,20 @@ use turnhouse_home::Home;
 use turnhouse_index::{Answer, Filter};
 use turnhouse_store::StoreError;
 
-use self::{filter::FilterArgs, proof::VerifyArgs, summary::By, tail::AuditTailArgs};
+use self::{
+    filter::FilterArgs, proof::VerifyArgs, summary::By, tail::AuditTailArgs, team::TeamScope,
+};
 use crate::{bundled, failure::Failure, ui::terminal};
 
 #[derive(Subcommand)]
 pub(crate) enum AuditCommand {
     /// Print the records, oldest first
-    List(FilterArgs),
+    List {
+        #[command(flatten)]
+        filter: FilterArgs,
+        #[command(flatten)]
+        scope: TeamScope,
+    },
     /// Print all that is known of one call to a model
     Show {
         /// As `audit list` gives it
@@ -37,6 +45,8 @@ pub(crate) enum AuditCommand {
         /// What to give a line each
         #[arg(long, value_delimiter = ',', default_value = "day,model")]
         by: Vec<By>,
+        #[command(flatten)]
+        scope: TeamScope,
     },
     /// Check that no record was edited, removed or moved
     Verify(VerifyArgs),
@@ -47,15 +57,36 @@ pub(crate) enum AuditCommand {
 }
 
 pub(crate) async fn run(home: &Home, command: AuditCommand, json: bool) -> Result<(), Failure> {
+    match command {
+        AuditCommand::List { filter, scope } if scope.is_set() => {
+            scope.open(home).await?.list(&filter.into(), json).await
+        }
+        AuditCommand::Summary { filter, by, scope }
+            if scope.is_set() || by.contains(&By::Machine) =>
+        {
+            scope.open(home).await?.summarise(&filter.into(), &by, json).await
+        }
+        AuditCommand::Verify(args) if args.scope.is_set() => {
+            args.scope.open(home).await?.verify(json).await
+        }
+        command => run_on_this_machine(home, command, json).await,
+    }
+}
+
+async fn run_on_this_machine(
+    home: &Home,
+    command: AuditCommand,
+    json: bool,
+) -> Result<(), Failure> {
     let is_of_a_copy = matches!(&command, AuditCommand::Verify(args) if !args.file.is_empty());
     let head = if is_of_a_copy { Ok(None) } else { settle(home).await? };
     let head =
         || head.inspect_err(|error| terminal::note(format!("warning: {error}"))).ok().flatten();
     match command {
-        AuditCommand::List(filter) => list(home, &filter.into(), json),
+        AuditCommand::List { filter, .. } => list(home, &filter.into(), json),
         AuditCommand::Show { call_id } => show::run(home, call_id, json),
         AuditCommand::Tail(args) => tail::run(home, args, json).await,
-        AuditCommand::Summary { filter, by } => {
+        AuditCommand::Summary { filter, by, .. } => {
             Ok(summary::print(value_of(turnhouse_index::tally(home, &filter.into())?), &by, json)?)
         }
         AuditCommand::Verify(args) => proof::verify(home, head().as_ref(), args, json),

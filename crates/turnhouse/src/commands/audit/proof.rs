@@ -10,20 +10,22 @@ use serde_json::{Value, json};
 use turnhouse_gate::audit::{self, Head, Report, SignedCheckpoint, Snapshot, Torn};
 use turnhouse_home::{Home, text};
 
-use super::snapshot;
+use super::{snapshot, team::TeamScope};
 use crate::{failure::Failure, ui::terminal};
 
 #[derive(Args)]
 pub(crate) struct VerifyArgs {
     /// Start at this record, as when older files were archived
-    #[arg(long, value_name = "SEQ", default_value_t = 1, conflicts_with = "checkpoint")]
+    #[arg(long, value_name = "SEQ", default_value_t = 1, conflicts_with_all = ["checkpoint", "TeamScope"])]
     from: u64,
     /// Check the copy in these files, and not this home's log
-    #[arg(long, value_name = "FILE", num_args = 1..)]
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "TeamScope")]
     pub(super) file: Vec<PathBuf>,
     /// Check too that it begins with all that this checkpoint was signed for
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "TeamScope")]
     checkpoint: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) scope: TeamScope,
 }
 
 pub(super) fn checkpoint(home: &Home, head: Option<&Head>, json: bool) -> Result<(), Failure> {
@@ -42,7 +44,7 @@ pub(super) fn verify(
     args: VerifyArgs,
     json: bool,
 ) -> Result<(), Failure> {
-    let VerifyArgs { from, file, checkpoint } = args;
+    let VerifyArgs { from, file, checkpoint, .. } = args;
     let signed = checkpoint.as_deref().map(read_checkpoint).transpose()?;
     let log = if file.is_empty() { snapshot(home)? } else { Snapshot::of_files(&file)? };
     let report = match &signed {

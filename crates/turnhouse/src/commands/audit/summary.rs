@@ -19,6 +19,8 @@ pub(crate) enum By {
     Model,
     Project,
     Key,
+    /// Of a team
+    Machine,
 }
 
 pub(super) fn print(tallies: Vec<(Group, Tally)>, by: &[By], json: bool) -> io::Result<()> {
@@ -50,6 +52,7 @@ impl By {
             Self::Model => SummaryColumn::Model,
             Self::Project => SummaryColumn::Project,
             Self::Key => SummaryColumn::Key,
+            Self::Machine => SummaryColumn::Machine,
         }
     }
 
@@ -59,6 +62,7 @@ impl By {
             Self::Model => "MODEL",
             Self::Project => "PROJECT",
             Self::Key => "KEY",
+            Self::Machine => "MACHINE",
         }
     }
 
@@ -68,6 +72,7 @@ impl By {
             Self::Model => &row.model,
             Self::Project => &row.project,
             Self::Key => &row.key,
+            Self::Machine => &row.machine,
         };
         value.as_deref().unwrap_or("-")
     }

@@ -39,7 +39,7 @@ pub(crate) async fn list(client: &Client, args: ListArgs, json: bool) -> Result<
         return Ok(terminal::json(&all)?);
     }
     let rows = all.sessions.into_iter().map(|session| {
-        let used = last_use(&session).map(ago).unwrap_or_default();
+        let used = last_use(&session).map(terminal::ago).unwrap_or_default();
         let state = if session.active_turns.is_empty() { "idle" } else { "running" };
         let model = session.model.map(String::from).unwrap_or_default();
         let agent = session.parent_id.map(|_| session.profile.unwrap_or_else(|| "agent".into()));
@@ -72,13 +72,4 @@ pub(crate) async fn list_all(
 
 fn last_use(session: &SessionInfo) -> Option<Timestamp> {
     session.used_at.as_ref().unwrap_or(&session.created_at).parse().ok()
-}
-
-fn ago(time: Timestamp) -> String {
-    match Timestamp::now().duration_since(time).as_mins() {
-        ..1 => "just now".into(),
-        minutes @ ..60 => format!("{minutes} min ago"),
-        minutes @ ..2880 => format!("{} h ago", minutes / 60),
-        _ => time.strftime("%Y-%m-%d").to_string(),
-    }
 }

@@ -1,0 +1,113 @@
+//! Running the worker's own git, which has its logins.
+
+use std::{ffi::OsStr, io, path::Path, process::Stdio, time::Duration};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+    time::timeout,
+};
+use turnhouse_home::text;
+
+const TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const MAX_COMPLAINT_BYTES: usize = 1000;
+/// These would lead git to another repository than the one that it is given.
+const OF_A_REPOSITORY: [&str; 4] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum GitError {
+    #[error("git cannot be run ({0}); install it")]
+    Start(io::Error),
+    #[error("git failed: {0}")]
+    Failed(String),
+    #[error("git took more than 30 minutes")]
+    TimedOut,
+    #[error("it is larger than the limit of {} MiB", .0 >> 20)]
+    TooLarge(u64),
+    #[error("git cannot be read: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// One run of git.
+pub(super) struct Git {
+    command: Command,
+    input: Vec<u8>,
+    max_bytes: u64,
+}
+
+impl Git {
+    /// It runs in `folder`, with `git_dir` as its repository. It never looks for one, since the one that it would find
+    /// in a job's folder is the job's to write, and a repository's config can name programs.
+    pub(super) fn new(git_dir: &Path, folder: &Path) -> Self {
+        let mut git = Self::outside(folder);
+        git.command.env("GIT_DIR", git_dir).env("GIT_WORK_TREE", folder);
+        git
+    }
+
+    /// For a repository that has no files of its own.
+    pub(super) fn bare(git_dir: &Path) -> Self {
+        let mut git = Self::outside(git_dir);
+        git.command.env("GIT_DIR", git_dir);
+        git
+    }
+
+    /// For `init` and `clone`, which use no repository.
+    pub(super) fn outside(folder: &Path) -> Self {
+        let mut command = turnhouse_process::command_within("git");
+        // In a group of its own, so that the Ctrl-C which drains the worker does not end it.
+        command.current_dir(folder).stderr(Stdio::piped()).process_group(0);
+        OF_A_REPOSITORY.iter().for_each(|name| _ = command.env_remove(name));
+        command
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
+        for setting in ["core.fsmonitor=false", "core.autocrlf=false", "gc.autoDetach=false"] {
+            command.args(["-c", setting]);
+        }
+        Self { command, input: Vec::new(), max_bytes: 1 << 30 }
+    }
+
+    pub(super) fn input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: input.into(), ..self }
+    }
+
+    pub(super) fn at_most(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Gives what it printed.
+    pub(super) async fn run(
+        mut self,
+        args: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<Vec<u8>, GitError> {
+        let mut child = self.command.args(args).spawn().map_err(GitError::Start)?;
+        let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
+        let feed = async {
+            if let Some(mut stdin) = stdin {
+                // If it stops reading, its exit says why.
+                let _ = stdin.write_all(&self.input).await;
+            }
+            Ok(())
+        };
+        let read = async {
+            let mut printed = Vec::new();
+            if let Some(stdout) = stdout {
+                stdout.take(self.max_bytes + 1).read_to_end(&mut printed).await?;
+            }
+            if printed.len() as u64 > self.max_bytes {
+                Err(GitError::TooLarge(self.max_bytes))
+            } else {
+                Ok(printed)
+            }
+        };
+        let all =
+            async { tokio::try_join!(feed, read, async { Ok(child.wait_with_output().await?) }) };
+        let ((), printed, end) = timeout(TIMEOUT, all).await.map_err(|_| GitError::TimedOut)??;
+        if end.status.success() {
+            return Ok(printed);
+        }
+        let said =
+            String::from_utf8_lossy(&end.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(GitError::Failed(text::cut(&said, MAX_COMPLAINT_BYTES).to_owned()))
+    }
+}

@@ -1,0 +1,142 @@
+//! The session that a job runs in, and the changes that it has made there.
+
+use turnhouse_client::{Client, Error as ClientError};
+use turnhouse_protocol::{
+    ErrorCode, TurnError,
+    api::{ModelPick, SessionCreate, SessionDiff, SessionGet, SessionInfo},
+};
+
+use super::{
+    attempt::{Attempt, Setback},
+    folder::{Folder, FolderError, Origin},
+    history::Earlier,
+};
+use crate::{job::Outcome, spec::Spec};
+
+pub(super) struct Prepared {
+    pub(super) session_id: String,
+    /// The end of its log before this job.
+    pub(super) last_seq: u64,
+    /// None in a named workspace.
+    folder: Option<Folder>,
+    notes: Vec<String>,
+}
+
+impl Prepared {
+    /// A follow-up goes on in the session of the job before it. If that is on another machine, or gone, it gets a new
+    /// one with the same messages and files.
+    pub(super) async fn new(attempt: &Attempt, spec: &Spec) -> Result<Self, Setback> {
+        let Attempt { worker, claim, .. } = attempt;
+        let client = worker.link.client().await?;
+        let earlier = Earlier::of(&worker.queue, claim).await?;
+        let existing = match earlier.session_on(&worker.queue.machine) {
+            Some(session_id) => find(&client, session_id).await?,
+            None => None,
+        };
+
+        let (mut folder, mut notes) = (None, Vec::new());
+        if spec.workspace.is_none() {
+            let path = existing
+                .as_ref()
+                .map_or_else(|| worker.folders.new_path(&claim.lease), |it| it.cwd.clone());
+            let (commit, diff) = earlier.files();
+            let origin = Origin {
+                repo: spec.repo.as_deref(),
+                revision: spec.revision.as_deref(),
+                commit,
+                diff,
+            };
+            let opened = worker.folders.open(path, origin).await.map_err(unusable)?;
+            let lost = earlier.with_unknown_changes().filter(|_| !opened.was_there);
+            notes.extend(lost.map(|id| {
+                format!("what {id} changed is not known, and so was not in this job's folder")
+            }));
+            folder = Some(opened);
+        }
+        if let Some(SessionInfo { session_id, last_seq, .. }) = existing {
+            return Ok(Self { session_id, last_seq, folder, notes });
+        }
+
+        let mut create = SessionCreate::default();
+        create.cwd = folder.as_ref().map(|folder| folder.path().to_owned());
+        create.workspace.clone_from(&spec.workspace);
+        create.limits = Some(spec.limits.within(&worker.options.limits));
+        create.messages = earlier.messages(&worker.queue).await?;
+        create.metadata =
+            Some([("job_id".to_owned(), claim.lease.job_id.clone().into())].into_iter().collect());
+        if spec.model.is_none() {
+            let mut pick = ModelPick::default();
+            pick.env = Some(worker.options.env.clone());
+            let picked = client.call(&pick).await;
+            create.model = Some(
+                picked.map_err(|error| Setback::of_daemon(error, ErrorCode::ModelUnknown))?.model,
+            );
+        }
+        let created = client.call(&create).await;
+        let session_id = created
+            .map_err(|error| Setback::of_daemon(error, ErrorCode::WorkspaceUnavailable))?
+            .session_id;
+        Ok(Self { session_id, last_seq: 0, folder, notes })
+    }
+
+    /// Adds the diff to the outcome. The job's folder then goes, since a follow-up can make it again from that.
+    pub(super) async fn close(self, attempt: &Attempt, outcome: &mut Outcome) {
+        outcome.notes = self.notes;
+        let Some(folder) = self.folder else {
+            return add_workspace_diff(attempt, &self.session_id, outcome).await;
+        };
+        outcome.commit = folder.commit().map(Into::into);
+        let (path, machine) = (folder.path().display().to_string(), &attempt.worker.queue.machine);
+        match folder.into_diff().await {
+            Ok(diff) => outcome.diff = Some(diff),
+            Err(error) => outcome.notes.push(format!(
+                "it has no diff, since {error}; its folder {path} on {machine} is kept for a week"
+            )),
+        }
+    }
+}
+
+async fn find(client: &Client, session_id: &str) -> Result<Option<SessionInfo>, Setback> {
+    let mut get = SessionGet::new(session_id);
+    get.after = Some(i64::MAX.unsigned_abs());
+    match client.call(&get).await {
+        Ok(page) => Ok(Some(page.info)),
+        Err(ClientError::Refused { .. }) => Ok(None),
+        Err(error) => Err(Setback::Unable(error.to_string())),
+    }
+}
+
+/// A workspace is the worker's own, and may be on a node, so only the daemon knows what the session has changed in it.
+async fn add_workspace_diff(
+    Attempt { worker, .. }: &Attempt,
+    session_id: &str,
+    outcome: &mut Outcome,
+) {
+    let mut ask = SessionDiff::new(session_id);
+    ask.env = Some(worker.options.env.clone());
+    let changes =
+        async { Ok::<_, super::link::NoDaemon>(worker.link.client().await?.call(&ask).await?) };
+    match changes.await {
+        Ok(changes) => {
+            let without_diff = changes
+                .files
+                .iter()
+                .filter(|file| file.diff.is_none() && !file.path.ends_with('/'));
+            outcome.notes.extend(
+                without_diff.take(100).map(|file| {
+                    format!("{} was {}, and is not in the diff", file.path, file.change)
+                }),
+            );
+            outcome.notes.extend(changes.notes);
+            outcome.diff = Some(changes.files.into_iter().filter_map(|file| file.diff).collect());
+        }
+        Err(error) => outcome.notes.push(format!("it has no diff, since {error}")),
+    }
+}
+
+fn unusable(error: FolderError) -> Setback {
+    Setback::Refused(TurnError::new(
+        ErrorCode::WorkspaceUnavailable,
+        format!("the job's folder cannot be made: {error}"),
+    ))
+}
