@@ -11,6 +11,7 @@ from .floor import RECORD
 from .footprint import burst, flood, idle, live
 from .gateway import gateway, streams
 from .growth import history, questions, stored, tools
+from .jobs import database_load, queue, workers
 from .neighbours import big_requests, big_sessions
 from .setup import Setup, percentile, report
 from .speed import deltas, together, turns
@@ -26,6 +27,7 @@ CASES = [
     *(big_sessions, big_requests),
     *(command_start, download, undo),
     *(gateway, streams),
+    *(workers, queue, database_load),
     *TRACED_CASES,
 ]
 

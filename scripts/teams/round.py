@@ -83,10 +83,10 @@ class Round:
         return checks.all_of(evidence)
 
     def victim(self) -> Machine:
-        """One that is running the newest of the slow jobs, so that the fault has something to break."""
+        """One that runs a slow job, so that the fault has something to break."""
         sql = "SELECT machines.name FROM queue JOIN machines ON machines.id = machine "
-        sql += "JOIN jobs ON jobs.id = queue.id WHERE session_id IS NOT NULL AND title LIKE 'sleep 2500%'"
-        sql += "ORDER BY jobs.place DESC LIMIT 1"
+        sql += "JOIN jobs ON jobs.id = queue.id WHERE session_id IS NOT NULL "
+        sql += "AND title LIKE 'sleep 2500%' ORDER BY jobs.place DESC LIMIT 1"
         while not (names := self.team.sql(sql)) and self.team.sql("SELECT 1 FROM queue LIMIT 1"):
             time.sleep(0.02)
         return self.machines[NAMES.index(names[0]) if names else 0]

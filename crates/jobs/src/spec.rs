@@ -37,7 +37,7 @@ pub struct Spec {
     /// It may run again after it has been interrupted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeatable: Option<bool>,
-    /// The job in whose session it goes on.
+    /// The job in whose session it goes on. Once it is queued, this is the first job of that session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<String>,
 }

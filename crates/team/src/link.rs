@@ -35,7 +35,6 @@ struct Task {
     signals: Signals,
     shipper: Option<Shipper>,
     is_on_record: bool,
-    has_checked_the_past: bool,
     /// The revision that the gate has. None until it has been given any, or been told that there is none.
     policy: Option<Option<i32>>,
 }
@@ -49,7 +48,6 @@ impl Link {
             signals: signals.clone(),
             shipper: None,
             is_on_record: false,
-            has_checked_the_past: false,
             policy: None,
         };
         Self { ledger, signals, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
@@ -116,10 +114,7 @@ impl Task {
                 self.signals.has_tried.cancel();
             }
             self.ledger.flush().await?;
-            if !self.has_checked_the_past {
-                shipper.check_the_past().await?;
-                self.has_checked_the_past = true;
-            }
+            shipper.check_the_past().await?;
             if !has_more {
                 return if stops { Ok(()) } else { shipper.sign().await };
             }

@@ -83,11 +83,13 @@ pub async fn verify(
     if report.fault.is_none() {
         fresh.persist(copy.audit_log()).map_err(io::Error::from)?;
     }
-    let problem =
+    let broken =
         report.fault.map(|fault| Problem::Broken(Fault { file: None, line: None, ..fault }));
-    let problem = problem
-        .or(is_forged.then_some(Problem::Forged))
-        .or(machine.rewritten_seq.map(Problem::Rewritten));
+    let problem = machine
+        .rewritten_seq
+        .map(Problem::Rewritten)
+        .or(broken)
+        .or(is_forged.then_some(Problem::Forged));
     Ok(Verified { records: report.records, signed: signed.map_or(0, |it| it.size), problem })
 }
 

@@ -13,6 +13,8 @@ use crate::{error::TeamError, member::Member};
 const BATCH_BYTES: usize = 1 << 20;
 /// Signing reads the whole log.
 const SIGN_EVERY: Duration = Duration::from_secs(300);
+/// So does checking it.
+const CHECK_EVERY: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Shipper {
     home: Home,
@@ -20,6 +22,7 @@ pub(crate) struct Shipper {
     receipt: Receipt,
     /// When the last checkpoint was made, and how many records had been shipped then.
     signed: Option<(Instant, u64)>,
+    checked: Option<Instant>,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,7 +43,8 @@ struct Batch {
 
 impl Shipper {
     pub(crate) async fn start(home: Home, member: Member) -> Result<Self, TeamError> {
-        let mut shipper = Self { home, member, receipt: Receipt::default(), signed: None };
+        let mut shipper =
+            Self { home, member, receipt: Receipt::default(), signed: None, checked: None };
         shipper.send(&Batch::default(), false).await?;
         Ok(shipper)
     }
@@ -50,10 +54,19 @@ impl Shipper {
         self.receipt.policy
     }
 
-    /// Tells the team if the log no longer has what was shipped. The chain shows a change to the newest record, but
+    /// Now and then, tells the team if the log no longer has what was shipped. The chain shows a change to the newest record, but
     /// one to an older record shows only here.
-    pub(crate) async fn check_the_past(&self) -> Result<(), TeamError> {
-        let Some(head) = self.receipt.head.clone() else { return Ok(()) };
+    pub(crate) async fn check_the_past(&mut self) -> Result<(), TeamError> {
+        if self.checked.is_none_or(|at| at.elapsed() >= CHECK_EVERY) {
+            if let Some(head) = self.receipt.head.clone() {
+                self.compare_with(head).await?;
+            }
+            self.checked = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn compare_with(&self, head: Head) -> Result<(), TeamError> {
         let home = self.home.clone();
         let fault = blocking(move || {
             let log = Snapshot::take(&home)?;

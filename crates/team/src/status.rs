@@ -10,7 +10,7 @@ const MACHINES: &str = "
     SELECT json_build_object(
         'id', id, 'name', name, 'key', key, 'version', version, 'seen_at_ms', turnhouse.milliseconds(seen_at),
         'first_seq', first_seq, 'records', last_seq, 'rewritten_seq', rewritten_seq,
-        'state', CASE WHEN is_retired THEN 'retired' WHEN has_stopped THEN 'stopped'
+        'state', CASE WHEN is_retired THEN 'retired' WHEN has_stopped OR seen_at IS NULL THEN 'stopped'
             WHEN seen_at > now() - interval '30 seconds' THEN 'up' ELSE 'quiet' END,
         'running', (SELECT count(*) FROM turnhouse.queue WHERE machine = machines.id),
         'workers', ARRAY(
@@ -75,7 +75,7 @@ pub struct Machine {
 #[serde(rename_all = "snake_case")]
 pub enum MachineState {
     Up,
-    /// Its daemon said that it was stopping.
+    /// Its daemon said that it was stopping, or has never run.
     Stopped,
     /// Its daemon has said nothing for 30 seconds.
     Quiet,

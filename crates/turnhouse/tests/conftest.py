@@ -5,10 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from teams.cable import Cable
+from teams.postgres import Postgres
+
 pytest.register_assert_rewrite("harness")
 
 from harness import House, OpenAiMock  # noqa: E402
 from harness.anthropic_mock import AnthropicMock  # noqa: E402
+from harness.crew import TRUSTING, Crew, JobHouse  # noqa: E402
 from harness.node_house import NodeHouse  # noqa: E402
 from harness.packages import Packages  # noqa: E402
 from harness.responses_mock import ResponsesMock  # noqa: E402
@@ -28,13 +32,64 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def house(request):
+def root():
     # Not tmp_path, which can be too long to hold a socket.
     root = Path(tempfile.mkdtemp(prefix="th-")).resolve()
+    yield root
+    shutil.rmtree(root)
+
+
+@pytest.fixture
+def house(request, root):
     house = getattr(request, "param", House)(root)
     yield house
     house.close()
-    shutil.rmtree(root)
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    postgres = Postgres(tmp_path_factory.mktemp("postgres"))
+    yield postgres
+    postgres.close()
+
+
+@pytest.fixture
+def crew(postgres, root):
+    crew = Crew(postgres, root)
+    yield crew
+    crew.close()
+
+
+@pytest.fixture
+def cable(postgres):
+    cable = Cable(postgres.port)
+    yield cable
+    cable.close()
+
+
+@pytest.fixture
+def alone(root):
+    """A machine with no team."""
+    house = JobHouse(root)
+    yield house
+    house.close()
+
+
+@pytest.fixture(params=["alone", "team"])
+def desk(request):
+    """Where jobs are submitted. Its `runner` runs them, after `staff` has configured that."""
+    if request.param == "alone":
+        desk = desk_runner = request.getfixturevalue("alone")
+    else:
+        crew = request.getfixturevalue("crew")
+        desk, desk_runner = crew.admin, crew.add("runner")
+
+    def staff(config="", jobs="", explicit=False):
+        desk_runner.configure(config, TRUSTING + jobs)
+        return desk_runner.start_worker() if explicit or desk_runner is not desk else None
+
+    desk.runner, desk.staff = desk_runner, staff
+    return desk
 
 
 @pytest.fixture(scope="session")

@@ -79,21 +79,23 @@ impl Queue {
         self.is_of_a_team
     }
 
-    /// Queues all of them, or none. Each has been [checked](Spec::check).
+    /// Gives a follow-up what it has from the job before it. Any other job stays as it is.
+    pub async fn follow(&self, spec: Spec) -> Result<Spec, QueueError> {
+        let Some(name) = &spec.after else { return Ok(spec) };
+        let Job { job_id, thread, .. } = self.job(name).await?;
+        let earlier = self.store.spec(&job_id).await?.ok_or(QueueError::NoJob(job_id))?;
+        Ok(Spec { after: Some(thread), ..spec.following(serde_json::from_str(&earlier)?) })
+    }
+
+    /// Queues all of them, or none. Each has been [checked](Spec::check), and has been through [`follow`](Self::follow).
     pub async fn submit(&self, specs: Vec<Spec>) -> Result<Batch, QueueError> {
         let batch = hex::encode(&Uuid::new_v4().as_bytes()[10..]);
         let mut jobs = Vec::new();
-        for (number, mut spec) in (1..).zip(specs) {
+        for (number, spec) in (1..).zip(specs) {
             let id = format!("{batch}-{number}");
-            let mut thread = id.clone();
-            if let Some(earlier) = &spec.after {
-                let earlier = self.job(earlier).await?;
-                spec = spec.following(self.spec(&earlier.job_id).await?);
-                thread = earlier.thread;
-            }
             jobs.push(NewJob {
+                thread: spec.after.clone().unwrap_or(id.clone()),
                 id,
-                thread,
                 title: one_line(text::cut(&spec.prompt, TITLE_CHARS * 8), TITLE_CHARS),
                 name: spec.name.clone(),
                 labels: spec.labels().to_vec(),
@@ -205,11 +207,6 @@ impl Queue {
     /// It changes soon after there is such news, as a rule. Poll too.
     pub fn listen(&self, topic: Topic) -> watch::Receiver<()> {
         self.store.listen(topic)
-    }
-
-    async fn spec(&self, id: &str) -> Result<Spec, QueueError> {
-        let spec = self.store.spec(id).await?.ok_or_else(|| QueueError::NoJob(id.to_owned()))?;
-        Ok(serde_json::from_str(&spec)?)
     }
 }
 

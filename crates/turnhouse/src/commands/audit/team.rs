@@ -58,10 +58,10 @@ impl TeamScope {
                 MachineState::Quiet => terminal::note(format!(
                     "warning: {name} has gone quiet (last heard: {seen}), so its newest records may be missing"
                 )),
-                MachineState::Stopped => terminal::note(format!(
+                MachineState::Stopped if seen_at_ms.is_some() => terminal::note(format!(
                     "note: {name} has shipped nothing since its daemon stopped ({seen})"
                 )),
-                MachineState::Up | MachineState::Retired => {}
+                _ => {}
             }
         }
         Ok(Team { home, database, machines })

@@ -17,6 +17,7 @@ use turnhouse_protocol::{
     ModelId,
     api::{Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList},
 };
+use turnhouse_team::Database;
 
 use self::findings::{Findings, Level};
 use super::ext::denial_advice;
@@ -59,6 +60,7 @@ async fn check_installation(home: &Home, repair: bool, json: bool) -> Result<(),
     }
     let (trust, is_store_readable) = records::check(home, &mut findings).await?;
     check_sandbox(&mut findings);
+    check_team(home, &mut findings).await;
     // Without its config or its store a daemon cannot start, and would only say the same again.
     let can_start = config.is_some() && is_store_readable;
     if can_start || connect::running(home).await.is_ok_and(|daemon| daemon.is_some()) {
@@ -225,4 +227,13 @@ async fn check_endpoints(client: &Client, findings: &mut Findings) -> Result<(),
         }
     }
     Ok(())
+}
+
+async fn check_team(home: &Home, findings: &mut Findings) {
+    let Ok(settings) = super::team::settings(home) else { return };
+    let reached = async { turnhouse_team::status::warnings(&Database::new(&settings)?).await };
+    for warning in findings.check("team", reached.await, "its database answers").unwrap_or_default()
+    {
+        findings.add(Level::Warning, "team", warning);
+    }
 }

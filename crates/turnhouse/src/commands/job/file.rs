@@ -17,9 +17,9 @@ const MAX_JOBS: usize = 100_000;
 const MAX_FAULTS_SHOWN: usize = 10;
 
 /// `complete` gives each line its defaults, and checks it. If any line is bad, this gives none of them.
-pub(super) fn read(
+pub(super) async fn read(
     path: &Path,
-    mut complete: impl FnMut(Spec) -> Result<Spec, Failure>,
+    mut complete: impl AsyncFnMut(Spec) -> Result<Spec, Failure>,
 ) -> Result<Vec<Spec>, Failure> {
     let text = contents(path).map_err(|error| unusable(path, error))?;
     if text.trim_start().starts_with('[') {
@@ -37,9 +37,10 @@ pub(super) fn read(
     }
     let (mut specs, mut faults) = (Vec::new(), Vec::new());
     for (number, line) in lines {
-        match parse(line).and_then(&mut complete) {
+        match async { complete(parse(line)?).await }.await {
             Ok(spec) => specs.push(spec),
-            Err(why) => faults.push(format!("\n  line {number}: {why}")),
+            Err(Failure::Usage(why)) => faults.push(format!("\n  line {number}: {why}")),
+            Err(failure) => return Err(failure),
         }
     }
     if faults.is_empty() {

@@ -60,11 +60,9 @@ pub(crate) struct Request {
 }
 
 pub(crate) async fn run(home: &Home, command: JobCommand, json: bool) -> Result<(), Failure> {
-    // A bad file is refused before anything is opened.
-    let specs = if let JobCommand::Submit(args) = &command { args.specs()? } else { Vec::new() };
     let queue = &open(home).await?;
     match command {
-        JobCommand::Submit(args) => submit::run(home, queue, specs, args.wait, json).await,
+        JobCommand::Submit(args) => submit::run(home, queue, *args, json).await,
         JobCommand::List(args) => list::run(queue, args, json).await,
         JobCommand::Wait(names) => wait::run(home, queue, names.ids(queue).await?, json).await,
         JobCommand::Watch { job } => watch::run(home, queue, &job, json).await,

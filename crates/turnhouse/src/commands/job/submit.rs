@@ -9,7 +9,7 @@ use clap::Args;
 use serde_json::json;
 use turnhouse_engine::schema::OutputSchema;
 use turnhouse_home::{Home, paths};
-use turnhouse_jobs::{JobLimits, Queue, Spec, queue::Batch};
+use turnhouse_jobs::{JobLimits, Queue, QueueError, Spec, queue::Batch};
 use turnhouse_protocol::ModelId;
 
 use super::{count, file, wait};
@@ -74,30 +74,32 @@ pub(crate) struct SubmitArgs {
     turn_timeout_ms: Option<NonZeroU64>,
     /// Then do as `job wait` does
     #[arg(long)]
-    pub(super) wait: bool,
+    wait: bool,
     /// The prompt. Piped input is added after it
     prompt: Vec<String>,
 }
 
 impl SubmitArgs {
-    pub(super) fn specs(&self) -> Result<Vec<Spec>, Failure> {
+    async fn specs(&self, queue: &Queue) -> Result<Vec<Spec>, Failure> {
         let defaults = self.defaults()?;
         let Some(path) = &self.file else {
             let missing = || Failure::Usage("give a prompt, or a file of jobs with --file".into());
             let prompt = prompt::text(&self.prompt)?.ok_or_else(missing)?;
-            return Ok(vec![complete(
-                Spec { prompt, name: self.name.clone(), ..Spec::default() },
-                &defaults,
-            )?]);
+            let spec = Spec { prompt, name: self.name.clone(), ..Spec::default() };
+            return Ok(vec![complete(spec, &defaults, queue).await?]);
         };
-        let specs = file::read(path, |spec| complete(spec, &defaults))?;
-        if specs.iter().map(turnhouse_engine::json_bytes).sum::<usize>() > MAX_BATCH_BYTES {
-            return Err(prompt::unusable(
-                path,
-                "with the output schema in each, its jobs pass the limit of 128 MiB; split it",
-            ));
-        }
-        Ok(specs)
+        let mut bytes = 0;
+        let complete = async |spec| {
+            let spec = complete(spec, &defaults, queue).await?;
+            bytes += turnhouse_engine::json_bytes(&spec);
+            if bytes > MAX_BATCH_BYTES {
+                let why =
+                    "with what the flags add to each, its jobs pass the limit of 128 MiB; split it";
+                return Err(std::io::Error::other(why).into());
+            }
+            Ok(spec)
+        };
+        file::read(path, complete).await
     }
 
     fn defaults(&self) -> Result<Spec, Failure> {
@@ -135,10 +137,10 @@ impl SubmitArgs {
 pub(super) async fn run(
     home: &Home,
     queue: &Queue,
-    specs: Vec<Spec>,
-    waits: bool,
+    args: SubmitArgs,
     json: bool,
 ) -> Result<(), Failure> {
+    let (specs, waits) = (args.specs(queue).await?, args.wait);
     worker::check_one_can_start(home, queue).await?;
     let Batch { id, jobs } = queue.submit(specs).await?;
     if !json && (waits || jobs.len() > 1) {
@@ -154,11 +156,15 @@ pub(super) async fn run(
     Ok(terminal::report(json, &json!({"jobs": jobs, "batch": id}), jobs.join("\n"))?)
 }
 
-fn complete(mut spec: Spec, defaults: &Spec) -> Result<Spec, Failure> {
+async fn complete(mut spec: Spec, defaults: &Spec, queue: &Queue) -> Result<Spec, Failure> {
     check_schema(&spec)?;
     spec.repo = spec.repo.map(absolute);
     let spec = spec.or(defaults);
-    spec.check().map(|()| spec).map_err(|why| Failure::Usage(why.to_string()))
+    spec.check().map_err(|why| Failure::Usage(why.to_string()))?;
+    queue.follow(spec).await.map_err(|error| match error {
+        QueueError::NoJob(_) | QueueError::Several(_) => Failure::Usage(error.to_string()),
+        error => error.into(),
+    })
 }
 
 fn check_schema(spec: &Spec) -> Result<(), Failure> {
