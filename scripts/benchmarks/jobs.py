@@ -17,14 +17,15 @@ A_MILLION_ENDED = """
     INSERT INTO jobs (id, batch, thread, title, labels, spec, submitted_by)
     SELECT md5(n::text), md5((n / 1000)::text), md5(n::text), 'old', '{}', repeat('x', 300), 'one'
     FROM generate_series(1, 1000000) AS n;
-    INSERT INTO endings (id, state, attempts, epoch, outcome, ended_at)
-    SELECT id, 'completed', 1, 1, spec, now() - place * interval '1 second'
+    INSERT INTO endings (id, place, state, attempts, epoch, outcome, ended_at)
+    SELECT id, place, 'completed', 1, 1, spec, now() - place * interval '1 second'
     FROM jobs WHERE title = 'old';
     CHECKPOINT"""
 # Claims 1,000 jobs one at a time, and puts them back.
 TIME_CLAIMS = """
     BEGIN;
-    CREATE TEMP TABLE began AS SELECT id, clock_timestamp() AS at FROM machines WHERE role = 'admin';
+    CREATE TEMP TABLE began AS
+    SELECT id, clock_timestamp() AS at FROM machines WHERE role = 'admin';
     SELECT count(*) FROM began, generate_series(1, 1000) AS n, claim(id, '{never}', n / n, 1000);
     SELECT extract(epoch FROM clock_timestamp() - at) FROM began;
     ROLLBACK"""
@@ -78,7 +79,7 @@ def queue(setup: Setup) -> None:
                 (team.sql(TIME_CLAIMS) for _ in range(3)), key=lambda it: float(it[1])
             )
             report("  in the database", "ms", claim=float(seconds) * 1e3 / int(claimed))
-            commands = {"list": ("job", "list"), "status": ("team", "status")}
+            commands = {"list": ("job", "list", "--state=failed"), "status": ("team", "status")}
             report(
                 "  commands",
                 "ms",

@@ -1,6 +1,6 @@
 use std::{cmp::Ordering, sync::Arc, time::Duration};
 
-use deadpool_postgres::{Manager, Object, Pool, PoolError};
+use deadpool_postgres::{ClientWrapper, Hook, HookError, Manager, Object, Pool, PoolError};
 use serde::de::DeserializeOwned;
 use tokio::{sync::OnceCell, time::timeout};
 use tokio_postgres::{Row, types::ToSql};
@@ -14,6 +14,12 @@ use crate::{
 
 /// Enough that a lease is renewed while a large result is sent, and few enough for many machines on one server.
 const CONNECTIONS: usize = 3;
+
+/// Each statement is short and has an index for it, which the planner cannot know of a queue that fills and empties
+/// between two analyses. The functions need to see what was committed while they waited for a lock.
+const SESSION_SETTINGS: &str =
+    "SET enable_seqscan = off; SET jit = off; SET max_parallel_workers_per_gather = 0;
+    SET default_transaction_isolation = 'read committed'";
 
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
@@ -35,8 +41,13 @@ impl Database {
     pub fn new(settings: &TeamSettings) -> Result<Self, TeamError> {
         let address = settings.address()?;
         let tls = address.tls()?;
-        let pool =
-            Pool::builder(Manager::new(address.config.clone(), tls.clone())).max_size(CONNECTIONS);
+        let set_up = Hook::async_fn(|connection: &mut ClientWrapper, _| {
+            Box::pin(async {
+                connection.batch_execute(SESSION_SETTINGS).await.map_err(HookError::Backend)
+            })
+        });
+        let manager = Manager::new(address.config.clone(), tls.clone());
+        let pool = Pool::builder(manager).max_size(CONNECTIONS).post_create(set_up);
         let pool = pool.build().map_err(|error| TeamError::Database(error.to_string()))?;
         Ok(Self {
             shared: Shared { address, tls, pool, has_our_schema: OnceCell::new() }.into(),
@@ -85,7 +96,9 @@ impl Database {
     pub(crate) async fn connection(&self) -> Result<Object, TeamError> {
         match timeout(SILENCE, self.shared.pool.get()).await.map_err(|_| self.silent())? {
             Ok(connection) => Ok(connection),
-            Err(PoolError::Backend(error)) => Err(self.error(&error)),
+            Err(
+                PoolError::Backend(error) | PoolError::PostCreateHook(HookError::Backend(error)),
+            ) => Err(self.error(&error)),
             Err(error) => Err(TeamError::Database(error.to_string())),
         }
     }

@@ -54,7 +54,7 @@ impl Store for SharedStore {
         // A statement for each kind of selection, so that each has a plan that uses an index.
         let conditions = [
             if names.is_some() {
-                "(id = ANY ($1) OR batch = ANY ($1))"
+                "id = ANY ($1::text[] || ARRAY(SELECT id FROM turnhouse.jobs WHERE batch = ANY ($1)))"
             } else {
                 "$1::text[] IS NULL"
             },
@@ -62,8 +62,10 @@ impl Store for SharedStore {
             if states.is_empty() { "$3::text[] = '{}'" } else { "state = ANY ($3)" },
         ]
         .join(" AND ");
+        // Those that are asked for by name are found by name, and not by going through all from the newest.
+        let order = if names.is_some() || thread.is_some() { "place + 0" } else { "place" };
         let parts = selection.views().map(|view| {
-            format!("(SELECT place, job FROM turnhouse.{view} WHERE {conditions} ORDER BY place DESC LIMIT $4)")
+            format!("(SELECT place, job FROM turnhouse.{view} WHERE {conditions} ORDER BY {order} DESC LIMIT $4)")
         });
         let parts = Vec::from_iter(parts).join(" UNION ALL ");
         let sql = format!("SELECT job::text FROM ({parts}) AS listed ORDER BY place DESC LIMIT $4");

@@ -61,10 +61,6 @@ BEGIN
     ELSIF machine.is_retired THEN
         RAISE 'the machine % has been retired from the team; remove [team] from its config.toml', machine.name;
     END IF;
-    -- Under any other, a statement would not see what was committed while it waited for a lock.
-    IF current_setting('transaction_isolation') <> 'read committed' THEN
-        RAISE 'the team''s database must have READ COMMITTED as its default_transaction_isolation';
-    END IF;
     RETURN machine.name;
 END $$;
 

@@ -4,7 +4,7 @@
 CREATE TABLE jobs (
     id text PRIMARY KEY,
     batch text NOT NULL,
-    place bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
+    place bigint GENERATED ALWAYS AS IDENTITY,
     -- The id of the first job of its session.
     thread text NOT NULL,
     name text,
@@ -43,6 +43,7 @@ CREATE INDEX ON queue (thread, place);
 
 CREATE TABLE endings (
     id text PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    place bigint NOT NULL,
     state text NOT NULL CHECK (state IN ('completed', 'failed', 'canceled', 'interrupted')),
     attempts integer NOT NULL,
     epoch integer NOT NULL,
@@ -53,6 +54,8 @@ CREATE TABLE endings (
     summary jsonb,
     outcome text
 );
+CREATE INDEX ON endings (place);
+CREATE INDEX ON endings (state, place) WHERE state <> 'completed';
 CREATE INDEX ON endings (ended_at);
 
 CREATE TABLE events (
@@ -84,14 +87,14 @@ LANGUAGE sql STABLE RETURN jsonb_build_object(
     'machine', (SELECT name FROM machines WHERE id = machine), 'session_id', session_id);
 
 CREATE VIEW unfinished_jobs AS
-SELECT id, batch, jobs.thread, jobs.place, state, describe(jobs, state, attempts, machine, session_id)
+SELECT id, batch, jobs.thread, queue.place, state, describe(jobs, state, attempts, machine, session_id)
     || jsonb_build_object('asking', jsonb_path_query_array(unanswered(queue), '$.*')) AS job
 FROM queue JOIN jobs USING (id), LATERAL (
     SELECT CASE WHEN machine IS NULL THEN 'queued' WHEN unanswered(queue) = '{}' THEN 'running' ELSE 'waiting' END
 ) AS derived (state);
 
 CREATE VIEW ended_jobs AS
-SELECT id, batch, thread, place, state, describe(jobs, state, attempts, machine, session_id)
+SELECT id, batch, thread, endings.place, state, describe(jobs, state, attempts, machine, session_id)
     || jsonb_build_object('ended_at_ms', milliseconds(ended_at), 'summary', summary) AS job, outcome
 FROM endings JOIN jobs USING (id);
 
@@ -114,8 +117,8 @@ BEGIN
         RETURN;
     END IF;
     DELETE FROM queue WHERE id = job.id;
-    INSERT INTO endings (id, state, attempts, epoch, machine, session_id, summary, outcome)
-    VALUES (job.id, state, job.attempts, job.epoch, job.machine, job.session_id, summary, outcome);
+    INSERT INTO endings (id, place, state, attempts, epoch, machine, session_id, summary, outcome)
+    VALUES (job.id, job.place, state, job.attempts, job.epoch, job.machine, job.session_id, summary, outcome);
 END $$;
 
 -- Locks the job's row, and gives it only if that lease still holds by the database's clock.
@@ -162,13 +165,11 @@ LANGUAGE sql STABLE RETURN
         SELECT FROM workers
         WHERE machine <> me AND labels @> job.labels AND NOT is_draining AND alive_until > now() AND machine = (
             SELECT machine FROM jobs JOIN endings USING (id)
-            WHERE thread = job.thread AND session_id IS NOT NULL ORDER BY place DESC LIMIT 1));
+            WHERE thread = job.thread AND session_id IS NOT NULL ORDER BY jobs.place DESC LIMIT 1));
 
--- The queue's statistics are never current, as it fills and empties within minutes. So these functions are told to
--- use its indexes.
+-- It is told not to sort, so that it reads the oldest jobs from the index whatever the statistics say.
 CREATE FUNCTION claim(me integer, its_labels text[], most integer, lease_ms integer) RETURNS SETOF json
-LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off SET enable_sort = off
-SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_sort = off AS $$
 DECLARE
     job queue;
 BEGIN
@@ -248,7 +249,7 @@ END $$;
 
 -- Ends each attempt whose lease has run out. Any machine may. Gives how many there were.
 CREATE FUNCTION reap(me integer) RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 DECLARE
     job queue;
     reaped integer := 0;

@@ -12,6 +12,9 @@ ALLOWED = {
     "acp": {"client", "protocol"},
     "gateway": {"client", "protocol"},
     "protocol": set(),
+    # A worker is one too. Of the gate, it has only the patterns that its config is written in.
+    "jobs": {"client", "gate", "home", "process", "protocol", "team"},
+    "team": {"gate", "home"},
     "gate": {"home", "protocol"},
     "index": {"capture", "gate", "home", "protocol"},
     "capture": {"home", "protocol"},

@@ -106,6 +106,7 @@ def test_no_key_enters_the_database(crew, openai_mock):
     runner.env |= {"LAB": "key-of-the-worker", "DB": password, "PLAIN": "plain-value"}
     crew.admin.env["LAB"] = "key-of-the-submitter"
     runner.start_worker()
+    openai_mock.say("hello")
     assert crew.admin.result("hi", "-m", "openai:lab:tiny:1b")["state"] == "completed"
     crew.admin.result(script(("shell", {"command": "env"})), "--approval=auto")
     eventually(lambda: crew.machine(runner)["records"] == len(runner.audit()))

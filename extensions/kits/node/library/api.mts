@@ -327,6 +327,10 @@ export interface Methods {
     params: TurnCancel;
     result: TurnRef;
   };
+  "turn.renew": {
+    params: TurnRenew;
+    result: TurnRef;
+  };
   "turn.run": {
     params: TurnStart;
     result: TurnResult;
@@ -532,6 +536,8 @@ export interface SummaryRow {
   day?: string | null;
   errors: number;
   key?: string | null;
+  /** Only in a summary of a team's logs. */
+  machine?: string | null;
   model?: string | null;
   /** Of the calls that succeeded. */
   p50_ms?: number | null;
@@ -579,6 +585,8 @@ export interface BudgetInfo {
   model?: string | null;
   per: Period;
   project?: string | null;
+  /** Whether all machines of a team share it. */
+  team?: boolean;
   used: Amounts;
   /** Whether 80% of any of its limits is used. */
   warning: boolean;
@@ -1406,6 +1414,11 @@ export interface TurnCancel {
 export interface TurnRef {
   turn_id: string;
 }
+/** Moves the end of a turn's lease. One that has run out stays so. */
+export interface TurnRenew {
+  lease_until_ms: number;
+  turn_id: string;
+}
 export interface TurnStart {
   /** Absolute paths of further folders that tools may read and write, in this turn. */
   add_dirs?: string[];
@@ -1421,10 +1434,17 @@ export interface TurnStart {
   fallback_models?: ModelId[] | null;
   /** Starting a turn with a key that the session has seen returns the earlier turn. */
   key?: string | null;
+  /**
+   * It is interrupted at this time, in milliseconds since 1970, unless `turn.renew` gives a later one. The
+   * session's background commands end with it.
+   */
+  lease_until_ms?: number | null;
   /** The MCP servers with `opt_in` whose tools this turn has. */
   mcp_servers?: string[];
   /** Becomes the session's model once it has replied. */
   model?: ModelId | null;
+  /** The only models that it and its child agents may call, with `*` for any text. */
+  only_models?: string[] | null;
   /** A JSON Schema that the last reply must match. The result then has `output`. */
   output_schema?: {
     [k: string]: unknown;
@@ -2226,10 +2246,17 @@ export interface TurnOptions {
   fallback_models?: ModelId[] | null;
   /** Starting a turn with a key that the session has seen returns the earlier turn. */
   key?: string | null;
+  /**
+   * It is interrupted at this time, in milliseconds since 1970, unless `turn.renew` gives a later one. The
+   * session's background commands end with it.
+   */
+  lease_until_ms?: number | null;
   /** The MCP servers with `opt_in` whose tools this turn has. */
   mcp_servers?: string[];
   /** Becomes the session's model once it has replied. */
   model?: ModelId | null;
+  /** The only models that it and its child agents may call, with `*` for any text. */
+  only_models?: string[] | null;
   /** A JSON Schema that the last reply must match. The result then has `output`. */
   output_schema?: {
     [k: string]: unknown;

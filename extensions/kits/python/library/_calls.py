@@ -203,6 +203,10 @@ class Call(Protocol):
     ) -> api.TurnRef: ...
     @overload
     def __call__(
+        self, method: Literal["turn.renew"], /, **params: Unpack[api.TurnRenew]
+    ) -> api.TurnRef: ...
+    @overload
+    def __call__(
         self, method: Literal["turn.run"], /, **params: Unpack[api.TurnStart]
     ) -> api.TurnResult: ...
     @overload
@@ -419,6 +423,10 @@ class AsyncCall(Protocol):
     @overload
     async def __call__(
         self, method: Literal["turn.cancel"], /, **params: Unpack[api.TurnCancel]
+    ) -> api.TurnRef: ...
+    @overload
+    async def __call__(
+        self, method: Literal["turn.renew"], /, **params: Unpack[api.TurnRenew]
     ) -> api.TurnRef: ...
     @overload
     async def __call__(

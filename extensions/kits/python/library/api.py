@@ -1225,6 +1225,13 @@ class TurnRef(TypedDict):
     turn_id: str
 
 
+class TurnRenew(TypedDict):
+    """Moves the end of a turn's lease. One that has run out stays so."""
+
+    lease_until_ms: int
+    turn_id: str
+
+
 TurnStatus: TypeAlias = Literal["completed", "failed", "canceled"]
 
 
@@ -1286,10 +1293,17 @@ class TurnOptions(TypedDict):
     fallback_models: NotRequired[list[ModelId] | None]
     key: NotRequired[str | None]
     """Starting a turn with a key that the session has seen returns the earlier turn."""
+    lease_until_ms: NotRequired[int | None]
+    """
+    It is interrupted at this time, in milliseconds since 1970, unless `turn.renew` gives a later one. The
+    session's background commands end with it.
+    """
     mcp_servers: NotRequired[list[str]]
     """The MCP servers with `opt_in` whose tools this turn has."""
     model: NotRequired[ModelId | None]
     """Becomes the session's model once it has replied."""
+    only_models: NotRequired[list[str] | None]
+    """The only models that it and its child agents may call, with `*` for any text."""
     output_schema: NotRequired[dict[str, Any] | None]
     """A JSON Schema that the last reply must match. The result then has `output`."""
     plan: NotRequired[bool]
@@ -1406,6 +1420,8 @@ class BudgetInfo(TypedDict):
     model: NotRequired[str | None]
     per: Period
     project: NotRequired[str | None]
+    team: NotRequired[bool]
+    """Whether all machines of a team share it."""
     used: Amounts
     warning: bool
     """Whether 80% of any of its limits is used."""
@@ -1903,6 +1919,8 @@ class SummaryRow(TypedDict):
     """In UTC."""
     errors: int
     key: NotRequired[str | None]
+    machine: NotRequired[str | None]
+    """Only in a summary of a team's logs."""
     model: NotRequired[str | None]
     p50_ms: NotRequired[int | None]
     """Of the calls that succeeded."""
@@ -2255,10 +2273,17 @@ class TurnStart(TypedDict):
     fallback_models: NotRequired[list[ModelId] | None]
     key: NotRequired[str | None]
     """Starting a turn with a key that the session has seen returns the earlier turn."""
+    lease_until_ms: NotRequired[int | None]
+    """
+    It is interrupted at this time, in milliseconds since 1970, unless `turn.renew` gives a later one. The
+    session's background commands end with it.
+    """
     mcp_servers: NotRequired[list[str]]
     """The MCP servers with `opt_in` whose tools this turn has."""
     model: NotRequired[ModelId | None]
     """Becomes the session's model once it has replied."""
+    only_models: NotRequired[list[str] | None]
+    """The only models that it and its child agents may call, with `*` for any text."""
     output_schema: NotRequired[dict[str, Any] | None]
     """A JSON Schema that the last reply must match. The result then has `output`."""
     plan: NotRequired[bool]
