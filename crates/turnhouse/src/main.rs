@@ -30,6 +30,7 @@ use crate::{
         backup::{BackupArgs, back_up, restore},
         budget, chat,
         completions::{self, CompletionsArgs},
+        console::{self, ConsoleArgs},
         daemon::{self, DaemonArgs},
         doctor::{self, DoctorArgs},
         ext::{self, ExtCommand},
@@ -151,6 +152,8 @@ enum Command {
     Acp(Box<TurnOptions>),
     /// Serve OpenAI's and Anthropic's APIs on loopback, for every trusted model
     Gateway(GatewayArgs),
+    /// Serve a page on loopback that shows turns, approvals, spending and the audit log
+    Console(ConsoleArgs),
     /// Serve a workspace's tools on stdio, for a daemon on another machine
     Node,
     /// Serve a bundled sidecar on stdio
@@ -200,6 +203,7 @@ async fn dispatch(Cli { command, json }: Cli) -> Result<(), Failure> {
         Command::Task(args) => task::run(home, *args, json).await,
         Command::Acp(options) => acp::run(home, *options).await,
         Command::Gateway(args) => gateway::run(home, args, json).await,
+        Command::Console(args) => console::run(home, args, json).await,
         Command::Node => node::run(home).await,
         Command::Session(command) => session::run(home, command, json).await,
         Command::Workflow(command) => workflow::run(home, command, json).await,

@@ -9,6 +9,7 @@ pub(crate) mod backup;
 pub(crate) mod budget;
 pub(crate) mod chat;
 pub(crate) mod completions;
+pub(crate) mod console;
 pub(crate) mod daemon;
 pub(crate) mod doctor;
 pub(crate) mod ext;

@@ -11,6 +11,7 @@ ALLOWED = {
     # A bridge is an ordinary client: it can do nothing that anyone else's program could not.
     "acp": {"client", "protocol"},
     "gateway": {"client", "protocol"},
+    "console": {"client", "protocol"},
     "protocol": set(),
     # A worker is one too. Of the gate, it has only the patterns that its config is written in.
     "jobs": {"client", "gate", "home", "process", "protocol", "team"},

@@ -1,0 +1,117 @@
+// One request for approval, with all that the user needs to judge it.
+
+/** @import { ApprovalAnswer, PendingApproval } from "turnhouse" */
+
+import { useState } from "preact/hooks";
+import { active } from "../link/activity.js";
+import { call } from "../link/connection.js";
+import { useCell } from "../parts/cell.js";
+import { Diff, DiffSize } from "../parts/diff.js";
+import { bytes, path, plain } from "../parts/format.js";
+import { html } from "../parts/html.js";
+import { Badge, Facts } from "../parts/labels.js";
+import { revealed } from "../parts/text.js";
+import { warn } from "../shell/toasts.js";
+import { Question } from "./question.js";
+
+/** @typedef {(answer: Omit<ApprovalAnswer, "approval_id">) => void} Answer */
+
+/** @param {{ request: PendingApproval, showsSession?: boolean }} props */
+export function Request({ request, showsSession }) {
+  const { approval_id, session_id, question, diff } = request;
+  const session = useCell(active)?.sessions.find((it) => it.session_id === session_id);
+  const [isSent, setSent] = useState(false);
+  /** @type {Answer} */
+  const answer = (given) => {
+    setSent(true);
+    call("approval.answer", { approval_id, ...given }).catch((error) => {
+      setSent(false);
+      warn(error);
+    });
+  };
+  return html`<article class="card request" tabindex="0" data-item aria-label="Request for ${request.name}">
+    <header>
+      <h2 class="grows">${title(request)}</h2>
+      ${request.child_session_id && html`<${Badge} state="agent">child agent<//>`}
+      ${diff && html`<${DiffSize} diff=${diff} />`}
+    </header>
+    ${
+      showsSession &&
+      html`<p class="origin soft">
+      <a class="clipped" href="/sessions/${session_id}">${session?.title || "Its session"}</a>
+      ${session && html`<span class="clipped">${session.workspace ?? path(session.cwd)}</span>`}
+    </p>`
+    }
+    <fieldset disabled=${isSent}>
+      ${
+        question
+          ? html`<${Question} question=${question} answer=${answer} />`
+          : html`<${Subject} request=${request} /><${Decisions} request=${request} answer=${answer} />`
+      }
+    </fieldset>
+  </article>`;
+}
+
+/** @param {PendingApproval} request */
+function title({ name, input, diff, widens, question }) {
+  const tool = html`<code>${revealed(name)}</code>`;
+  if (question) return [tool, " asks you"];
+  if (widens)
+    return `A command wants ${name === "network" ? "to reach a host" : "a path"} outside its sandbox`;
+  if (diff && input.path)
+    return [tool, " wants to change ", html`<code>${revealed(plain(input.path))}</code>`];
+  return [tool, " wants to run"];
+}
+
+/** @param {{ request: PendingApproval }} props */
+function Subject({ request }) {
+  const { input, diff, also, reason, replaces_bytes } = request;
+  const isAsWritten =
+    typeof input.path === "string" && `/${request.path}`.endsWith(`/${input.path}`);
+  const inputs = diff && input.path ? [] : Object.entries(input);
+  const rows = [
+    ...inputs.map(([name, value]) => [name, html`<pre>${revealed(plain(value))}</pre>`]),
+    ["Really leads to", request.path && !isAsWritten && html`<pre>${revealed(request.path)}</pre>`],
+    ["Also for", also?.length ? revealed(also.join(", ")) : null],
+    ["Replaces", replaces_bytes != null && `a file of ${bytes(replaces_bytes)}`],
+    ["Asked by", reason && revealed(reason)],
+  ];
+  return html`${diff && html`<${Diff} diff=${diff} />`}<${Facts} rows=${rows} />`;
+}
+
+/** @param {{ request: PendingApproval, answer: Answer }} props */
+function Decisions({ request: { name, rules, project, widens }, answer }) {
+  const [reason, setReason] = useState("");
+  const lasting = rules?.length ? rules : undefined;
+  /** @param {ApprovalAnswer["decision"]} decision @param {string[]} [rules] */
+  const decide = (decision, rules) =>
+    answer({ decision, rules, reason: reason.trim() || undefined });
+  /** @param {SubmitEvent} event */
+  const deny = (event) => {
+    event.preventDefault();
+    decide("deny");
+  };
+  /** @param {{ currentTarget: HTMLInputElement }} event */
+  const type = (event) => setReason(event.currentTarget.value);
+  const unruled = widens
+    ? "this"
+    : ["shell", "process"].includes(name)
+      ? "this command"
+      : `every call of ${name}`;
+  return html`<footer>
+    <form onSubmit=${deny}>
+      <input aria-label="Reason" placeholder="A reason, which the model is told if you deny" data-key="n"
+        value=${reason} onInput=${type} />
+      <button>Deny</button>
+    </form>
+    <div class="actions">
+      ${project && html`<button onClick=${() => decide("allow_project")}>Allow in project</button>`}
+      <button onClick=${() => decide("allow_session", lasting)}>Allow in session</button>
+      <button class="primary" data-key="y" onClick=${() => decide("allow")}>Allow once</button>
+    </div>
+    <p class="soft">
+      ${`For the session${project ? ` or the project ${path(project)}` : ""}, that allows `}
+      ${lasting?.map((rule, at) => [at ? ", " : "", html`<code>${revealed(rule)}</code>`]) ?? unruled}.
+    </p>
+  </footer>`;
+}

@@ -1,0 +1,54 @@
+//! `turnhouse console`: serves the console on loopback.
+
+use std::net::Ipv4Addr;
+
+use axum::BoxError;
+use clap::Args;
+use futures_util::future::BoxFuture;
+use serde_json::json;
+use tokio::net::TcpListener;
+use turnhouse_client::Client;
+use turnhouse_console::{Console, Daemon};
+use turnhouse_home::Home;
+
+use crate::{connect, failure::Failure, ui::terminal};
+
+#[derive(Args)]
+pub(crate) struct ConsoleArgs {
+    /// 0 takes any that is free
+    #[arg(long, value_name = "N", default_value_t = 4871)]
+    port: u16,
+}
+
+pub(crate) async fn run(home: &Home, args: ConsoleArgs, json: bool) -> Result<(), Failure> {
+    let ConsoleArgs { port } = args;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener = listener.map_err(|source| Failure::Port { port, source })?;
+    // Now, so that a daemon which cannot start is reported here and not in the browser.
+    connect::client(home).await?;
+    let console = Console::new(listener, OwnDaemon(home.clone()))?;
+    terminal::report(json, &json!({"url": console.link()}), console.link())?;
+    if !json {
+        terminal::note("Open that link. It signs one browser in, once. Ctrl-C ends the console.");
+    }
+    Ok(console.serve().await?)
+}
+
+/// The daemon of this home.
+struct OwnDaemon(Home);
+
+impl Daemon for OwnDaemon {
+    fn start(&self) -> BoxFuture<'_, Result<(), BoxError>> {
+        Box::pin(async { Ok(connect::ensure(&self.0, &connect::ON_DEMAND).await.map(drop)?) })
+    }
+
+    fn connect(&self) -> BoxFuture<'_, Result<Option<Client>, BoxError>> {
+        Box::pin(async {
+            let Some(daemon) = connect::running(&self.0).await? else { return Ok(None) };
+            if let Some(why) = connect::reload_config(&daemon.client).await {
+                terminal::note(format!("warning: {why}"));
+            }
+            Ok(Some(daemon.client))
+        })
+    }
+}
