@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from .commands import command_start, download
+from .console import console
 from .crowd import crowd
 from .floor import RECORD
 from .footprint import burst, flood, idle, live
@@ -23,7 +24,7 @@ TRACED_CASES = [syncs, slow_syncs, recovery]
 CASES = [
     *(turns, deltas, together, crowd),
     *(idle, flood, live, burst),
-    *(stored, questions, history, tools),
+    *(stored, questions, console, history, tools),
     *(big_sessions, big_requests),
     *(command_start, download, undo),
     *(gateway, streams),

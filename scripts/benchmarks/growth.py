@@ -27,9 +27,9 @@ QUESTIONS = [
 ]
 
 
-def vary(call: int) -> dict[str, object]:
+def vary(call: int, first_day: datetime = FIRST_DAY) -> dict[str, object]:
     """Spreads calls over two months, 7 models and 20 projects, with 50 to a session."""
-    moment = FIRST_DAY + timedelta(seconds=10 * call)
+    moment = first_day + timedelta(seconds=10 * call)
     caller = {"user": "u", "machine": "m", "project": f"/src/p{call // 50 % 20}"}
     return {
         "timestamp": moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
@@ -39,7 +39,9 @@ def vary(call: int) -> dict[str, object]:
     }
 
 
-def lengthen_audit_log(daemon: Turnhouse, records: int, is_varied: bool = True) -> None:
+def lengthen_audit_log(
+    daemon: Turnhouse, records: int, changes: Callable[[int], dict[str, object]] = vary
+) -> None:
     """Repeats the log's last intent and outcome, chained and rotated as the daemon would."""
     path = daemon.home / "audit.jsonl"
     lines = path.read_bytes().splitlines()
@@ -50,7 +52,7 @@ def lengthen_audit_log(daemon: Turnhouse, records: int, is_varied: bool = True) 
             "seq": seq,
             "prev": hashlib.sha256(line).hexdigest(),
             "call_id": f"{number // 2}",
-        } | (vary(number // 2) if is_varied else {})
+        } | changes(number // 2)
         line = json.dumps(pair[number % 2] | changed, separators=(",", ":")).encode()
         file.write(line + b"\n")
         if file.tell() >= ROTATE_BYTES:
@@ -106,7 +108,7 @@ def questions(setup: Setup) -> None:
     with setup.turnhouse(2) as daemon:
         fresh(daemon, "")
         daemon.stop()
-        lengthen_audit_log(daemon, 1_000_000, is_varied=False)
+        lengthen_audit_log(daemon, 1_000_000, lambda _: {})
         daemon.start()
         daemon.stop()
         budget = '[[budgets]]\nper = "month"\ncalls = 1000000000'

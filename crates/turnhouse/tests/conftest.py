@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import House, OpenAiMock  # noqa: E402
 from harness.anthropic_mock import AnthropicMock  # noqa: E402
+from harness.browser import Console, chromium  # noqa: E402
 from harness.crew import TRUSTING, Crew, JobHouse  # noqa: E402
 from harness.node_house import NodeHouse  # noqa: E402
 from harness.packages import Packages  # noqa: E402
@@ -96,6 +97,20 @@ def desk(request):
 def packages(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
     return Packages((base if worker_id == "master" else base.parent) / "packages")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Not for the whole run: Playwright's event loop would be in the way of tests that have their own.
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def console(house, browser):
+    console = Console(house, browser)
+    yield console
+    console.close()
 
 
 @pytest.fixture

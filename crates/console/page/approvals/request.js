@@ -42,7 +42,7 @@ export function Request({ request, showsSession }) {
       ${session && html`<span class="clipped">${session.workspace ?? path(session.cwd)}</span>`}
     </p>`
     }
-    <fieldset disabled=${isSent}>
+    <fieldset disabled=${isSent} onClickCapture=${ignoreSecondClick}>
       ${
         question
           ? html`<${Question} question=${question} answer=${answer} />`
@@ -50,6 +50,13 @@ export function Request({ request, showsSession }) {
       }
     </fieldset>
   </article>`;
+}
+
+/** The next request moves up when this one is answered, so a double click could answer that too. @param {MouseEvent} event */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 /** @param {PendingApproval} request */

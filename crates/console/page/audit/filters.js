@@ -28,7 +28,7 @@ const FIELDS = [
   { param: "until", label: "Until", hint: "2027-03-09" },
   { param: "project", label: "Project", hint: "~/src/app" },
   { param: "plugin", label: "Plugin" },
-  { param: "host", label: "Host", hint: "*.example.com" },
+  { param: "host", label: "Host", hint: "api.*" },
   { param: "session", label: "Session" },
   { param: "key", label: "Key" },
 ];

@@ -52,10 +52,11 @@ export function Hosts({ filter }) {
   if (!value.hosts.length) return html`<${NoRecords} filter=${filter} what="hosts" />`;
 
   const newest = value.hosts.toSorted((a, b) => b.last_at.localeCompare(a.last_at));
+  const shown = new Set(newest.slice(0, MAX_ROWS));
   /** @param {HostReached} row */
   const hrefOf = ({ host, plugin, project }) => addressWith({ view: null, host, plugin, project });
   return html`<div aria-busy=${isStale}>
-    <${Table} label="Hosts" columns=${COLUMNS} rows=${newest.slice(0, MAX_ROWS)} hrefOf=${hrefOf} keyOf=${hrefOf} />
+    <${Table} label="Hosts" columns=${COLUMNS} rows=${value.hosts.filter((row) => shown.has(row))} hrefOf=${hrefOf} keyOf=${hrefOf} />
     <p class="hint">
       ${newest.length > MAX_ROWS && `These are the latest ${MAX_ROWS} of ${count(newest.length)}; filter to see others. `}
       Calls go to a model's endpoint, and connections go out of a sandbox through the proxy.

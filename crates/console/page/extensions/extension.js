@@ -81,9 +81,8 @@ async function load(id) {
   const details = await call("extension.get", { id });
   // Asking for the tools of one that is not running could start it.
   if (details.state !== "running" || !details.tools.length) return { details, tools: [] };
-  const { tools } = await call("tool.list", {
-    names: details.tools.map((tool) => `${id}:${tool}`),
-  });
+  const names = details.tools.map((tool) => `${id}_${tool}`.replace(/[^\w-]/g, "_"));
+  const { tools } = await call("tool.list", { names });
   return { details, tools: tools.filter((tool) => tool.extension === id) };
 }
 
@@ -132,7 +131,8 @@ function Health({ extension, tools }) {
     ["Process", pid ? `pid ${pid}` : "none now"],
     ["Starts", `${count(starts)}, since the daemon started`],
     ["Providers", extension.providers.join(", ")],
-    ["Tools", !tools.length && extension.tools.join(", ")],
+    // A long name is shortened for models, and so is not found above.
+    ["Tools", tools.length < extension.tools.length && extension.tools.join(", ")],
     ["Commands", extension.commands.join(", ")],
     [
       "Last fault",

@@ -7,7 +7,7 @@ import { html } from "../parts/html.js";
 import { Loading, Problem } from "../parts/states.js";
 
 const UNITS = /** @type {const} */ ([
-  ["cost", money, ""],
+  ["cost", money, " spent"],
   ["tokens", compact, " tokens"],
   ["calls", count, " calls"],
 ]);

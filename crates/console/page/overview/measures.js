@@ -46,6 +46,15 @@ export function Measures({ report: { days, split, daily, totals } }) {
       : all.filter(isOne).map((group) => series(group, days, (row) => row.p50_ms));
 
   return html`<div class="measures">
+    ${
+      split !== "day" &&
+      html`<ul class="legend soft" aria-label="Legend">
+      ${all.map(
+        ({ name, color }) =>
+          html`<li class="clipped"><span class="swatch" style=${{ background: `var(${color})` }} />${name}</li>`,
+      )}
+    </ul>`
+    }
     <${Measure} name="Spending" figure=${costs(total.costs)}
       note=${currencies.length > 1 ? currencyChoice : counted(total.calls, "call")}>
       <${Chart} kind="bars" days=${days} series=${spending} blank="No call has a price"
@@ -56,7 +65,7 @@ export function Measures({ report: { days, split, daily, totals } }) {
       <${Chart} kind="bars" days=${days} series=${sums((row) => tokens(row.usage))} format=${compact}
         blank="No tokens were reported" />
     <//>
-    <${Measure} name="Median latency" figure=${duration(total.p50_ms)} note="p95 ${duration(total.p95_ms)}">
+    <${Measure} name="Median latency" figure=${duration(total.p50_ms)} note="p95 ${duration(total.p95_ms)}${split === "day" ? ", the upper line" : ""}">
       <${Chart} kind="lines" days=${days} series=${latency} format=${duration} blank="No call took any time" />
     <//>
     <${Measure} name="Refusals" figure=${count(total.refusals)} note="and ${counted(total.errors, "error")}">

@@ -66,7 +66,7 @@ async function load(span, split) {
   return { days, split, daily, totals: ranked(whole.rows) };
 }
 
-/** It is also the charts' legend. A row leads to its records. @param {{ report: Report }} props */
+/** A row leads to its records. @param {{ report: Report }} props */
 function Breakdown({ report: { days, split, totals } }) {
   /** @param {SummaryRow} row */
   const label = (row) => {

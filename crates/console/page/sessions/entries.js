@@ -113,7 +113,7 @@ function approval({ name, answer }) {
 /** @param {ChildEntry} it */
 function child({ sessionId, name, ending }) {
   return html`<p class="note child">
-    <a href="/sessions/${sessionId}">Child agent: ${name}</a>
+    <a href="/sessions/${sessionId}">Child agent${name && `: ${name}`}</a>
     <${Badge} state=${ending?.status ?? "running"} />
     ${ending?.error?.message}
   </p>`;

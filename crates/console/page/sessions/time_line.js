@@ -91,7 +91,7 @@ function spanOf(entry) {
       return {
         ...times,
         kind: "agent",
-        name: `↳ ${entry.name}`,
+        name: `↳ ${entry.name || "child agent"}`,
         detail: entry.ending && `${compact(tokens(entry.ending.usage))} tokens`,
         href: `/sessions/${entry.sessionId}?view=time`,
         hasFailed: entry.ending?.status === "failed",

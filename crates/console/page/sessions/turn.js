@@ -182,7 +182,7 @@ export class Turn {
     const child = begun ?? {
       kind: "child",
       sessionId,
-      name: event.step ?? event.profile ?? "agent",
+      name: event.step ?? event.profile ?? "",
       from: at,
     };
     if (!begun) this.entries.push(child);

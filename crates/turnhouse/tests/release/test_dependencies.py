@@ -45,3 +45,7 @@ def test_a_crate_depends_only_on_what_it_is_allowed(crate):
     [package] = (each for each in packages if each["name"] == f"turnhouse-{crate}")
     ours = {need["name"] for need in package["dependencies"] if "path" in need}
     assert {name.removeprefix("turnhouse-") for name in ours} <= ALLOWED[crate]
+
+
+def test_the_consoles_libraries_are_their_makers_own_builds():
+    subprocess.run([REPOSITORY / "scripts/vendor-libraries", "--check"], check=True)
