@@ -47,7 +47,7 @@ SHOW = """async ([address, ready]) => {
 
 
 def copy_session(daemon: Turnhouse, original: str, count: int) -> None:
-    """In the store itself, since so many turns would take a long time. Each has a word of its own."""
+    """In the store itself, since so many turns would take long. Each has a word of its own."""
     numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})"
     own = "replace(replace({}, :id, 'copy-' || i), 'task-0-', 'task-' || i || '-')".format
     with closing(sqlite3.connect(daemon.home / "sessions.db")) as store, store:

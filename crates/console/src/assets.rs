@@ -15,7 +15,8 @@ const INDEX: &str = "index.html";
 
 pub(crate) async fn serve(uri: Uri) -> Result<Response, ConsoleError> {
     let path = uri.path().trim_start_matches('/');
-    let is_a_script_or_style = [".js", ".mjs", ".css", ".map"].iter().any(|end| path.ends_with(end));
+    let is_a_script_or_style =
+        [".js", ".mjs", ".css", ".map"].iter().any(|end| path.ends_with(end));
     // Any other path is a screen's address, which the page reads for itself.
     let screen = || PAGE.get_file(INDEX).filter(|_| !is_a_script_or_style);
     let file = PAGE.get_file(path).or_else(screen).ok_or(ConsoleError::NoPage)?;

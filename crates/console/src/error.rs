@@ -51,7 +51,9 @@ impl IntoResponse for ConsoleError {
             Self::OtherOrigin | Self::NoMethod(_) => StatusCode::FORBIDDEN,
             Self::SignedOut | Self::BadLink => StatusCode::UNAUTHORIZED,
             Self::NoPage => StatusCode::NOT_FOUND,
-            Self::Malformed(_) | Self::Daemon(ClientError::Refused { .. }) => StatusCode::BAD_REQUEST,
+            Self::Malformed(_) | Self::Daemon(ClientError::Refused { .. }) => {
+                StatusCode::BAD_REQUEST
+            }
             Self::Busy | Self::Stopped | Self::Unreachable(_) | Self::Daemon(_) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

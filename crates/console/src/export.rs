@@ -18,11 +18,40 @@ use crate::{Shared, error::ConsoleError};
 
 /// Each is a record's field, or a path of two. The last part is the column's heading.
 const COLUMNS: [&str; 34] = [
-    "seq", "timestamp", "event", "outcome", "error_class", "decision", "decided_by", "plugin_id", "provider_id",
-    "model_id", "name", "hook", "action", "target", "actor", "destination", "host", "port", "caller/user",
-    "caller/project", "caller/key", "session_id", "turn_id", "call_id", "duration_ms", "usage/input_tokens",
-    "usage/cache_read_input_tokens", "usage/cache_creation_input_tokens", "usage/output_tokens", "cost", "currency",
-    "request_bytes", "sent_bytes", "received_bytes",
+    "seq",
+    "timestamp",
+    "event",
+    "outcome",
+    "error_class",
+    "decision",
+    "decided_by",
+    "plugin_id",
+    "provider_id",
+    "model_id",
+    "name",
+    "hook",
+    "action",
+    "target",
+    "actor",
+    "destination",
+    "host",
+    "port",
+    "caller/user",
+    "caller/project",
+    "caller/key",
+    "session_id",
+    "turn_id",
+    "call_id",
+    "duration_ms",
+    "usage/input_tokens",
+    "usage/cache_read_input_tokens",
+    "usage/cache_creation_input_tokens",
+    "usage/output_tokens",
+    "cost",
+    "currency",
+    "request_bytes",
+    "sent_bytes",
+    "received_bytes",
 ];
 /// Without it, Excel does not read the file as UTF-8.
 const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -121,7 +150,8 @@ fn defuse(text: &str) -> String {
             defused.push('\'');
         }
         defused.push(c);
-        may_begin = ";\t\r\n".contains(c) || may_begin && (c.is_whitespace() || c.is_control() || c == '"');
+        may_begin =
+            ";\t\r\n".contains(c) || may_begin && (c.is_whitespace() || c.is_control() || c == '"');
     }
     defused
 }

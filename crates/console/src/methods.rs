@@ -64,7 +64,9 @@ async fn call(client: &Client, method: &str, params: Value) -> Result<Value, Con
         ToolList::NAME => pass::<ToolList>(client, params).await,
         TurnCancel::NAME => pass::<TurnCancel>(client, params).await,
         TurnSteer::NAME => pass::<TurnSteer>(client, params).await,
-        ExtensionReload::NAME => amend(client, params, |it: &mut ExtensionReload| it.env = env()).await,
+        ExtensionReload::NAME => {
+            amend(client, params, |it: &mut ExtensionReload| it.env = env()).await
+        }
         SessionDiff::NAME => amend(client, params, |it: &mut SessionDiff| it.env = env()).await,
         SessionRewind::NAME => amend(client, params, |it: &mut SessionRewind| it.env = env()).await,
         TurnStart::NAME => {
@@ -85,7 +87,11 @@ where
     amend(client, params, |_: &mut M| {}).await
 }
 
-async fn amend<M>(client: &Client, params: Value, change: impl FnOnce(&mut M)) -> Result<Value, ConsoleError>
+async fn amend<M>(
+    client: &Client,
+    params: Value,
+    change: impl FnOnce(&mut M),
+) -> Result<Value, ConsoleError>
 where
     M: Method<Output: Serialize> + DeserializeOwned,
 {
@@ -94,7 +100,9 @@ where
     Ok(to_value(client.call(&params).await?)?)
 }
 
-fn events<E: Serialize + DeserializeOwned + Send + 'static>(subscription: Subscription<E>) -> Answers {
+fn events<E: Serialize + DeserializeOwned + Send + 'static>(
+    subscription: Subscription<E>,
+) -> Answers {
     let events = stream::try_unfold(subscription, |mut subscription| async {
         let event = to_value(subscription.next().await?)?;
         Ok(Some((Answer::Event(event), subscription)))

@@ -45,7 +45,8 @@ impl SignIn {
         let bearer = header(AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
         // A page can set no header of a WebSocket but its protocols, so there it is the last of those.
         let protocol = || header(SEC_WEBSOCKET_PROTOCOL)?.rsplit(',').next();
-        let borne = Stage::SignedIn { secret: digest(bearer.or_else(protocol).unwrap_or_default().trim()) };
+        let borne =
+            Stage::SignedIn { secret: digest(bearer.or_else(protocol).unwrap_or_default().trim()) };
         if *self.0.lock() == borne { Ok(()) } else { Err(ConsoleError::SignedOut) }
     }
 }

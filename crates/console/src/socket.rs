@@ -92,7 +92,8 @@ impl Requests {
                 Some(self.pass_on(id, Err(ConsoleError::Busy)))
             }
             Ok(Incoming::Request { id, method, params }) => {
-                let (answers, handle) = stream::abortable(methods::answer(client.clone(), method, params));
+                let (answers, handle) =
+                    stream::abortable(methods::answer(client.clone(), method, params));
                 self.by_id.insert(id, handle).iter().for_each(AbortHandle::abort);
                 self.answers.push(answers.map(move |answer| (id, answer)).boxed());
                 None

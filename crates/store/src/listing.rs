@@ -1,7 +1,7 @@
 //! Finding sessions: by their parent, their folder, their words or the start of their id.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -17,6 +17,9 @@ use crate::{
 };
 
 const ACTIVE: &str = "AND id IN (SELECT session_id FROM turns WHERE finished_seq IS NULL)";
+/// Rules most sessions out of a search without parsing anything. An event that is stored in parts always passes.
+const MAY_HAVE_WORD: &str = "?1 IS NULL OR coalesce(title, '') LIKE ?1 OR EXISTS (
+    SELECT 1 FROM events WHERE session_id = sessions.id AND in_history AND (json GLOB '[1-9]*' OR json LIKE ?1))";
 
 /// A session is listed if it passes all that is given.
 #[derive(Clone, Default)]
@@ -50,25 +53,34 @@ impl Store {
         let before = before.map_or(i64::MAX, clamped);
         self.read(move |db| {
             let Filter { parent_id, cwd, query, is_active, within } = &filter;
-            let among = if parent_id.is_some() { "parent_id = ?" } else { "? IS NULL" };
+            let among = if parent_id.is_some() { "parent_id = ?2" } else { "?2 IS NULL" };
             let active = if *is_active { ACTIVE } else { "" };
             let mut statement = db.prepare_cached(&format!(
-                "{SELECT} {active} AND {among} AND number < ? ORDER BY number DESC"
+                "SELECT number, {MAY_HAVE_WORD} FROM sessions
+                 WHERE id NOT IN hidden_sessions {active} AND {among} AND number < ?3 ORDER BY number DESC"
             ))?;
-            let mut sessions = statement.query_and_then(params![parent_id, before], record)?;
-            let mut page = Listing::default();
-            let began = Instant::now();
+            let query = query.as_deref().unwrap_or("").to_lowercase();
+            let sieve = query.split_whitespace().max_by_key(|word| word.len()).map(like_pattern);
+            let mut rows = statement.query(params![sieve, parent_id, before])?;
+            let mut by_number = db.prepare_cached(&format!("{SELECT} AND number = ?"))?;
             // Most sessions share their folder with the one before.
             let mut last_folder = (PathBuf::new(), false);
-            while let Some(session) = sessions.next().transpose()? {
-                let (number, folder) = (session.number, session.settings.cwd());
+            let mut is_in_the_folder = |folder: &Path| {
                 if cwd.is_some() && last_folder.0 != folder {
                     let is_it =
                         cwd.as_deref() == Some(folder) || folder.canonicalize().ok() == *cwd;
                     last_folder = (folder.to_owned(), is_it);
                 }
-                if (cwd.is_none() || last_folder.1)
-                    && has_words(db, &session, query.as_deref().unwrap_or(""))?
+                cwd.is_none() || last_folder.1
+            };
+            let mut page = Listing::default();
+            let began = Instant::now();
+            while let Some(row) = rows.next()? {
+                let (number, may_have_words): (u64, bool) = row.try_into()?;
+                if may_have_words
+                    && let Some(session) = by_number.query_and_then([number], record)?.next().transpose()?
+                    && is_in_the_folder(session.settings.cwd())
+                    && has_words(db, &session, &query)?
                 {
                     if page.sessions.len() == count {
                         page.next = page.sessions.last().map(|last| last.number);
@@ -100,8 +112,17 @@ impl Store {
     }
 }
 
+/// Matches at least the JSON of any text that has this word. `LIKE` knows the cases only of ASCII, and JSON escapes
+/// some of that, so all else stands for any text.
+fn like_pattern(word: &str) -> String {
+    // The lower case of İ begins with a plain i.
+    let word = word.replace("i\u{307}", "%");
+    let plain_parts = word.split(|c: char| !c.is_ascii_graphic() || c == '"' || c == '\\');
+    format!("%{}%", Vec::from_iter(plain_parts.filter(|part| !part.is_empty())).join("%"))
+}
+
+/// `query` is in lower case.
 fn has_words(db: &Connection, session: &SessionRecord, query: &str) -> Result<bool> {
-    let query = query.to_lowercase();
     let title = session.title.to_lowercase();
     let mut missing = Vec::from_iter(query.split_whitespace().filter(|word| !title.contains(word)));
     if missing.is_empty() {

@@ -101,7 +101,7 @@ def packages(tmp_path_factory, worker_id):
 
 @pytest.fixture(scope="module")
 def browser():
-    # Not for the whole run: Playwright's event loop would be in the way of tests that have their own.
+    # Not for the whole run: Playwright's event loop would be in the way of other tests' loops.
     with chromium() as browser:
         yield browser
 

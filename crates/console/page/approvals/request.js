@@ -59,8 +59,13 @@ function ignoreSecondClick(event) {
   event.stopPropagation();
 }
 
+/** A staged task can pause on its plan. No tool's call lacks an id. @param {PendingApproval} request */
+const isPlan = ({ name, call_id }) => name === "plan" && !call_id;
+
 /** @param {PendingApproval} request */
-function title({ name, input, diff, widens, question }) {
+function title(request) {
+  const { name, input, diff, widens, question } = request;
+  if (isPlan(request)) return "Go ahead with this plan?";
   const tool = html`<code>${revealed(name)}</code>`;
   if (question) return [tool, " asks you"];
   if (widens)
@@ -87,7 +92,9 @@ function Subject({ request }) {
 }
 
 /** @param {{ request: PendingApproval, answer: Answer }} props */
-function Decisions({ request: { name, rules, project, widens }, answer }) {
+function Decisions({ request, answer }) {
+  const { name, rules, project, widens } = request;
+  const isOnce = isPlan(request);
   const [reason, setReason] = useState("");
   const lasting = rules?.length ? rules : undefined;
   /** @param {ApprovalAnswer["decision"]} decision @param {string[]} [rules] */
@@ -107,16 +114,16 @@ function Decisions({ request: { name, rules, project, widens }, answer }) {
       : `every call of ${name}`;
   return html`<footer>
     <form onSubmit=${deny}>
-      <input aria-label="Reason" placeholder="A reason, which the model is told if you deny" data-key="n"
+      <input aria-label="Reason" placeholder=${isOnce ? "Say what to change" : "Tell the model why not"} data-key="n"
         value=${reason} onInput=${type} />
       <button>Deny</button>
     </form>
     <div class="actions">
       ${project && html`<button onClick=${() => decide("allow_project")}>Allow in project</button>`}
-      <button onClick=${() => decide("allow_session", lasting)}>Allow in session</button>
-      <button class="primary" data-key="y" onClick=${() => decide("allow")}>Allow once</button>
+      ${!isOnce && html`<button onClick=${() => decide("allow_session", lasting)}>Allow in session</button>`}
+      <button class="primary" data-key="y" onClick=${() => decide("allow")}>${isOnce ? "Go ahead" : "Allow once"}</button>
     </div>
-    <p class="soft">
+    <p class="soft" hidden=${isOnce}>
       ${`For the session${project ? ` or the project ${path(project)}` : ""}, that allows `}
       ${lasting?.map((rule, at) => [at ? ", " : "", html`<code>${revealed(rule)}</code>`]) ?? unruled}.
     </p>

@@ -22,10 +22,14 @@ const ifAny = (number, format) =>
 /** @type {Column<HostReached>[]} */
 const COLUMNS = [
   { name: "Host", kind: "wide", cell: ({ host }) => html`<code title=${host}>${host}</code>` },
-  { name: "Reached by", cell: ({ plugin }) => plugin ?? html`<span class="soft">a command</span>` },
+  {
+    name: "Reached by",
+    kind: "minor",
+    cell: ({ plugin }) => plugin ?? html`<span class="soft">a command</span>`,
+  },
   {
     name: "Project",
-    kind: "wide minor",
+    kind: "wide",
     cell: ({ project }) => (project ? path(project) : html`<span class="soft">${NONE}</span>`),
   },
   { name: "Calls", kind: "figure minor", cell: (row) => ifAny(row.calls, count) },

@@ -16,8 +16,8 @@ import { asRecord, detailOf, kindOf, subjectOf } from "./record.js";
 const PAGE = 100;
 
 /** @param {AuditRecord} record */
-export function outcomeOf({ outcome, decision }) {
-  const state = outcome ?? decision;
+export function outcomeOf({ event, outcome, decision }) {
+  const state = event === "provider_intent" ? "sent" : (outcome ?? decision);
   return state && html`<${Badge} state=${state} />`;
 }
 

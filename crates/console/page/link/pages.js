@@ -22,7 +22,7 @@ import { useFresh } from "./query.js";
 export function usePages(load, keyOf, inputs, freshness) {
   const asked = JSON.stringify(inputs);
   const [list, setList] = useState(
-    /** @type {Page<T> & { error?: Error, to?: string }} */ ({ items: [] }),
+    /** @type {Page<T> & { error?: Error, to?: string, isLong?: boolean }} */ ({ items: [] }),
   );
   /** @param {Error} error */
   const fail = (error) => link.value.state === "open" && setList({ items: [], error, to: asked });
@@ -31,10 +31,10 @@ export function usePages(load, keyOf, inputs, freshness) {
   const putFirst = (first) =>
     setList((old) => {
       const last = first.items.at(-1);
-      const goesOn = old.to === asked && last !== undefined && first.next != null;
+      const goesOn = old.to === asked && old.isLong && last !== undefined && first.next != null;
       const seam = goesOn ? old.items.findIndex((item) => keyOf(item) === keyOf(last)) : -1;
       if (seam < 0) return { ...first, to: asked };
-      return { items: [...first.items, ...old.items.slice(seam + 1)], next: old.next, to: asked };
+      return { ...old, items: [...first.items, ...old.items.slice(seam + 1)] };
     });
   useFresh(
     (isWanted) =>
@@ -55,7 +55,7 @@ export function usePages(load, keyOf, inputs, freshness) {
         ({ items, next }) =>
           setList((old) =>
             old.to === asked && old.next === after
-              ? { items: [...old.items, ...items], next, to: asked }
+              ? { items: [...old.items, ...items], next, to: asked, isLong: true }
               : old,
           ),
         fail,

@@ -11,6 +11,7 @@ import { link } from "./connection.js";
  * @typedef {object} Freshness
  * @property {boolean} [onChange] Whenever a session or a turn begins or ends.
  * @property {number} [everyMs] For what no event announces. A hidden tab does not ask.
+ * @property {number} [pauseMs] The least time between two runs.
  */
 
 const PAUSE_MS = 400;
@@ -22,13 +23,13 @@ const PAUSE_MS = 400;
  * @param {Freshness} freshness
  * @returns {() => void} Runs it again.
  */
-export function useFresh(load, inputs, { onChange, everyMs }) {
+export function useFresh(load, inputs, { onChange, everyMs, pauseMs = PAUSE_MS }) {
   const isOpen = useCell(link).state === "open";
   const task = useMemo(() => {
     /** @type {{ isWanted: boolean, run: () => void }} */
     const task = {
       isWanted: true,
-      run: paced(PAUSE_MS, async () => task.isWanted && load(() => task.isWanted)),
+      run: paced(pauseMs, async () => task.isWanted && load(() => task.isWanted)),
     };
     return task;
   }, [isOpen, ...inputs]);

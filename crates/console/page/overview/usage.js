@@ -26,12 +26,12 @@ export function Usage() {
   const split = SPLITS.find((it) => it === params.get("by")) ?? "model";
   const span = SPANS.find((it) => String(it) === params.get("days")) ?? 30;
   // A call through the gateway is in no session, so no event announces it.
-  const freshness = { onChange: true, everyMs: 15_000 };
+  const freshness = { onChange: true, everyMs: 15_000, pauseMs: 1500 };
   const { value, error, isStale } = useQuery(() => load(span, split), [span, split], freshness);
 
   return html`<section class="stack" aria-label="Usage" aria-busy=${isStale}>
     <header class="toolbar">
-      <h2 class="grows">Usage</h2>
+      <h2>Usage</h2>
       <${Choices} label="Split by" param="by" chosen=${split}
         options=${[["model", "By model"], ["project", "By project"], ["day", "By day"]]} />
       <${Choices} label="Period" param="days" chosen=${String(span)}

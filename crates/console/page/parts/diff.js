@@ -38,7 +38,7 @@ export function Diff({ diff }) {
   return html`<div class="diff">
     ${lines.slice(0, limit).map(
       ({ kind, text, before, after }) => html`<div class="line ${kind}">
-        <span class="number">${before}</span>
+        <span class="number minor">${before}</span>
         <span class="number">${after}</span>
         <span class="sign">${SIGNS[kind]}</span>
         <span class="code">${revealed(text)}</span>

@@ -40,7 +40,7 @@ export function Changes({ sessionId, conversation }) {
     ${
       changers.length > 0 &&
       html`<div class="toolbar">
-      <strong class="grows">${counted(files.length, "file")} changed</strong>
+      <strong>${counted(files.length, "file")} changed</strong>
       <select aria-label="Turn" value=${turnId ?? ""} onChange=${choose}>
         <option value="">All turns together</option>
         ${changers.map((turn) => html`<option value=${turn.id}>${turn.prompt.slice(0, 48) || "An earlier turn"}</option>`)}

@@ -2,7 +2,7 @@
 
 /** @import { Event } from "turnhouse" */
 
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { link, subscribe } from "../link/connection.js";
 import { useCell } from "../parts/cell.js";
 import { Turn } from "./turn.js";
@@ -95,5 +95,9 @@ export function useConversation(sessionId, after) {
       clearTimeout(timer);
     };
   }, [conversation, isOpen]);
-  return { conversation, error };
+
+  // When `after` is moved back, the later turns stay on show until the longer replay has caught up.
+  const shown = useRef(conversation);
+  if (conversation.lastSeq >= shown.current.lastSeq) shown.current = conversation;
+  return { conversation: shown.current, error };
 }

@@ -16,6 +16,8 @@ export function Scroller({ children }) {
     if (!element?.firstElementChild) return;
     let isAtEnd = true;
     let lastTop = 0;
+    /** Set while content is about to be added above, which must not move what is being read. @type {number | undefined} */
+    let keptFromEnd;
     const isNearEnd = () =>
       element.scrollHeight - element.scrollTop - element.clientHeight < NEAR_PX;
     element.onscroll = () => {
@@ -24,10 +26,14 @@ export function Scroller({ children }) {
       lastTop = element.scrollTop;
     };
     element.onclick = ({ target }) => {
-      if (target instanceof Element && target.closest("summary, .earlier, .rest")) isAtEnd = false;
+      if (!(target instanceof Element)) return;
+      if (target.closest("summary, .earlier, .rest")) isAtEnd = false;
+      if (target.closest(".earlier")) keptFromEnd = element.scrollHeight - element.scrollTop;
     };
     const observer = new ResizeObserver(() => {
       if (isAtEnd) element.scrollTop = element.scrollHeight;
+      else if (keptFromEnd) element.scrollTop = element.scrollHeight - keptFromEnd;
+      keptFromEnd = undefined;
       isAtEnd = isNearEnd();
     });
     observer.observe(element);

@@ -50,7 +50,7 @@ const About = ({ session }) => html`<p class="about soft">
   <span>${session.workspace ?? path(session.cwd)}</span>
   ${session.model && html`<span>${session.model}</span>`}
   <span>${MODES[session.approval ?? "ask"]}</span>
-  <span>${compact(tokens(session.usage ?? {}))} tokens</span>
+  ${tokens(session.usage ?? {}) > 0 && html`<span>${compact(tokens(session.usage ?? {}))} tokens</span>`}
   ${session.costs && html`<span>${costs(session.costs)}</span>`}
   ${session.parent_id && html`<a href="/sessions/${session.parent_id}">Its parent</a>`}
   <a href=${addressOf("/audit", { session: session.session_id })}>Audit records</a>

@@ -24,7 +24,8 @@ TALK = """([port, secret, requests]) => new Promise((done) => {
   socket.onerror = () => done("refused");
   socket.onopen = () => requests.forEach((it, id) => socket.send(JSON.stringify({ id, ...it })));
   socket.onmessage = ({ data }) => {
-    if (replies.push(JSON.parse(data)) === requests.length) done(replies.sort((a, b) => a.id - b.id));
+    replies.push(JSON.parse(data));
+    if (replies.length === requests.length) done(replies.sort((a, b) => a.id - b.id));
   };
 })"""
 LIST = [{"method": "session.list", "params": {}}]
@@ -131,7 +132,7 @@ def test_the_content_security_policy_stops_what_a_slip_would_let_through(console
           new Image().src = url;
           fetch(url).catch(() => {});
           import(url).catch(() => {});
-          document.head.append(Object.assign(document.createElement("style"), { textContent: "* {}" }));
+          document.head.appendChild(document.createElement("style")).append("* {}");
           await all;
           return [...stopped].sort();
         }""",

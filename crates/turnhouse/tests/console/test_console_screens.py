@@ -120,6 +120,12 @@ def test_the_inbox_has_all_sessions_lasting_answers_and_a_tools_questions(house,
     button(page, "Allow in session").click()
     assert [file["path"] for file in client.wait(first)["files"]] == ["a", "b"]
 
+    stages = {"confirm_plan": True}
+    task = client.start(client.session(SCRIPT), "say first do this", stages=stages)
+    expect(page.get_by_role("article")).to_contain_text("Go ahead with this plan?")
+    button(page, "Deny").click()
+    assert client.wait(task)["status"] == "canceled"
+
 
 def test_sessions_are_searched_and_paged(house, console):
     client = house.connect()
@@ -214,6 +220,7 @@ def test_a_long_session_opens_at_its_end(house, console):
     expect(page.get_by_text("line 1.")).to_have_count(0)
     button(page, "Show earlier").click()
     expect(page.get_by_text("line 1.")).to_be_attached()
+    expect(page.get_by_text("line 103.")).to_be_in_viewport()
 
 
 def test_the_audit_log_is_filtered_opened_and_verified(house, openai_mock, console):

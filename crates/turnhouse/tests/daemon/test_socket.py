@@ -148,3 +148,16 @@ def test_another_user_is_refused_even_if_the_socket_is_opened_up(house):
         stranger.call("daemon.status")
     stranger.close()
     assert house.connect().call("daemon.status")["pid"]
+
+
+def test_a_search_finds_words_that_json_escapes_or_that_are_not_ascii(house):
+    client = house.connect()
+    said = ['C:\\Temp said "Ready"', "İstanbul ÉTÉ Привет", "100% a_b", "100 a-b"]
+    sessions = [
+        client.session(SCRIPT, title="T", messages=[{"role": "user", "content": text}])
+        for text in said
+    ]
+    queries = {"c:\\temp": 0, '"READY"': 0, "İSTANBUL": 1, "été": 1, "привет": 1, "0%": 2, "a_b": 2}
+    for query, place in queries.items():
+        found = client.call("session.list", query=query)["sessions"]
+        assert [session["session_id"] for session in found] == [sessions[place]], query
