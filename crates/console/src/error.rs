@@ -29,8 +29,13 @@ pub(crate) enum ConsoleError {
     Busy,
     #[error("the daemon is not running; `turnhouse start` starts it")]
     Stopped,
+    #[error(
+        "this machine is in no team; set database_url under [team], and start the console again"
+    )]
+    NoTeam,
+    /// From the program that runs the console, as it reaches the daemon or the team.
     #[error("{0}")]
-    Unreachable(BoxError),
+    Outside(BoxError),
     #[error(transparent)]
     Daemon(#[from] ClientError),
     #[error("the export cannot be written: {0}")]
@@ -50,11 +55,11 @@ impl IntoResponse for ConsoleError {
             Self::OtherHost => StatusCode::MISDIRECTED_REQUEST,
             Self::OtherOrigin | Self::NoMethod(_) => StatusCode::FORBIDDEN,
             Self::SignedOut | Self::BadLink => StatusCode::UNAUTHORIZED,
-            Self::NoPage => StatusCode::NOT_FOUND,
+            Self::NoPage | Self::NoTeam => StatusCode::NOT_FOUND,
             Self::Malformed(_) | Self::Daemon(ClientError::Refused { .. }) => {
                 StatusCode::BAD_REQUEST
             }
-            Self::Busy | Self::Stopped | Self::Unreachable(_) | Self::Daemon(_) => {
+            Self::Busy | Self::Stopped | Self::Outside(_) | Self::Daemon(_) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             Self::Export(_) => StatusCode::INTERNAL_SERVER_ERROR,

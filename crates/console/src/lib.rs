@@ -8,9 +8,9 @@
 //! | `origin` | The request is for this address, and comes from the page itself |
 //! | `sign_in` | It bears the secret of the one browser that used the link |
 //! | `socket`, `export` | The page's WebSocket, and downloads of the audit log |
-//! | `methods` | It is one of the few methods that the page needs |
+//! | `methods`, `team` | It is one of the few methods that the page needs |
 //!
-//! The program that runs it supplies the listening socket, and the way to the daemon.
+//! The program that runs it supplies the listening socket, the way to the daemon, and the team if there is one.
 
 mod assets;
 mod error;
@@ -20,6 +20,7 @@ mod origin;
 mod routes;
 mod sign_in;
 mod socket;
+mod team;
 
 use std::{io, sync::Arc};
 
@@ -28,6 +29,7 @@ use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use turnhouse_client::Client;
 
+pub use self::team::{Team, TeamRequest};
 use self::{error::ConsoleError, sign_in::SignIn};
 
 /// The way to the daemon.
@@ -51,16 +53,22 @@ struct Shared {
     port: u16,
     sign_in: SignIn,
     daemon: Box<dyn Daemon>,
+    team: Option<Box<dyn Team>>,
 }
 
 impl Console {
     /// `listener` has to be on 127.0.0.1.
-    pub fn new(listener: TcpListener, daemon: impl Daemon) -> io::Result<Self> {
+    pub fn new(
+        listener: TcpListener,
+        daemon: impl Daemon,
+        team: Option<impl Team>,
+    ) -> io::Result<Self> {
         let address = listener.local_addr()?;
         let (sign_in, token) = SignIn::new();
         // A browser sends no fragment, so nothing that only fetches or logs the link can use it up.
         let link = format!("http://{address}/#sign-in={token}");
-        let shared = Shared { port: address.port(), sign_in, daemon: Box::new(daemon) };
+        let team = team.map(|team| Box::new(team) as Box<dyn Team>);
+        let shared = Shared { port: address.port(), sign_in, daemon: Box::new(daemon), team };
         Ok(Self { listener, link, shared: shared.into() })
     }
 
@@ -79,7 +87,7 @@ impl Console {
 
 impl Shared {
     async fn client(&self) -> Result<Client, ConsoleError> {
-        let running = self.daemon.connect().await.map_err(ConsoleError::Unreachable)?;
+        let running = self.daemon.connect().await.map_err(ConsoleError::Outside)?;
         running.ok_or(ConsoleError::Stopped)
     }
 }

@@ -1,6 +1,6 @@
 //! The methods that the page may call. The rest of the socket API is out of its reach.
-//!
-//! Of these, only the answer to a request for approval lets anything happen that could not before.
+
+use std::sync::Arc;
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -11,7 +11,7 @@ use serde_json::{Value, from_value, to_value};
 use turnhouse_client::{Client, Subscription};
 use turnhouse_protocol::{Method, api::*};
 
-use crate::error::ConsoleError;
+use crate::{Shared, error::ConsoleError, team};
 
 pub(crate) enum Answer {
     Result(Value),
@@ -32,11 +32,19 @@ struct Prompt {
 }
 
 /// A call's one answer, or a subscription's events.
-pub(crate) fn answer(client: Client, method: String, params: Value) -> Answers {
+pub(crate) fn answer(
+    shared: Arc<Shared>,
+    client: Client,
+    method: String,
+    params: Value,
+) -> Answers {
     let begun = async move {
         Ok(match method.as_str() {
             DaemonSubscribe::NAME => events(client.watch_with(&from_value(params)?).await?),
             SessionSubscribe::NAME => events(client.subscribe(&from_value(params)?).await?),
+            team::METHOD => {
+                only(team::call(shared.team.as_deref(), params).await.map(Answer::Result))
+            }
             _ => only(Ok(Answer::Result(call(&client, &method, params).await?))),
         })
     };

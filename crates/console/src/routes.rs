@@ -60,9 +60,10 @@ async fn hello(
     Json(hello): Json<Hello>,
 ) -> Result<Json<Value>, ConsoleError> {
     if hello.start {
-        shared.daemon.start().await.map_err(ConsoleError::Unreachable)?;
+        shared.daemon.start().await.map_err(ConsoleError::Outside)?;
     }
     let daemon = shared.client().await?.call(&DaemonStatus::default()).await?;
     let home = std::env::home_dir();
-    Ok(Json(json!({"version": daemon.version, "home": home.as_deref().and_then(|it| it.to_str())})))
+    let home = home.as_deref().and_then(|home| home.to_str());
+    Ok(Json(json!({"version": daemon.version, "home": home, "has_team": shared.team.is_some()})))
 }

@@ -41,8 +41,9 @@ enum Incoming {
 
 /// The calls and subscriptions that are under way. The next answer is taken only when the last has been sent, so
 /// what a slow page has not read waits in the daemon, which bounds it.
-#[derive(Default)]
 struct Requests {
+    shared: Arc<Shared>,
+    client: Client,
     answers: SelectAll<BoxStream<'static, (u64, Result<Answer, ConsoleError>)>>,
     by_id: HashMap<u64, AbortHandle>,
 }
@@ -53,15 +54,14 @@ pub(crate) async fn open(
 ) -> Result<Response, ConsoleError> {
     let client = shared.client().await?;
     let upgrade = upgrade.protocols([PROTOCOL]).max_message_size(MAX_REQUEST_BYTES);
-    Ok(upgrade.on_upgrade(|socket| serve(socket, client)))
+    Ok(upgrade.on_upgrade(|socket| serve(socket, Requests::new(shared, client))))
 }
 
-async fn serve(mut socket: WebSocket, client: Client) {
-    let mut requests = Requests::default();
+async fn serve(mut socket: WebSocket, mut requests: Requests) {
     loop {
         let outgoing = tokio::select! {
             incoming = socket.recv() => match incoming {
-                Some(Ok(Message::Text(text))) => requests.take(&text, &client),
+                Some(Ok(Message::Text(text))) => requests.take(&text),
                 Some(Ok(_)) => None,
                 Some(Err(_)) | None => return,
             },
@@ -80,8 +80,12 @@ async fn serve(mut socket: WebSocket, client: Client) {
 }
 
 impl Requests {
+    fn new(shared: Arc<Shared>, client: Client) -> Self {
+        Self { shared, client, answers: SelectAll::new(), by_id: HashMap::new() }
+    }
+
     /// Gives the reply to a message that is refused at once.
-    fn take(&mut self, text: &str, client: &Client) -> Option<Value> {
+    fn take(&mut self, text: &str) -> Option<Value> {
         match serde_json::from_str(text) {
             Err(error) => Some(json!({"id": null, "error": ConsoleError::from(error).to_json()})),
             Ok(Incoming::Cancel { cancel }) => {
@@ -92,8 +96,9 @@ impl Requests {
                 Some(self.pass_on(id, Err(ConsoleError::Busy)))
             }
             Ok(Incoming::Request { id, method, params }) => {
-                let (answers, handle) =
-                    stream::abortable(methods::answer(client.clone(), method, params));
+                let answers =
+                    methods::answer(self.shared.clone(), self.client.clone(), method, params);
+                let (answers, handle) = stream::abortable(answers);
                 self.by_id.insert(id, handle).iter().for_each(AbortHandle::abort);
                 self.answers.push(answers.map(move |answer| (id, answer)).boxed());
                 None

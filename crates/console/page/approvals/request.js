@@ -1,6 +1,7 @@
 // One request for approval, with all that the user needs to judge it.
 
 /** @import { ApprovalAnswer, PendingApproval } from "turnhouse" */
+/** @import { Children } from "../parts/html.js" */
 
 import { useState } from "preact/hooks";
 import { active } from "../link/activity.js";
@@ -14,17 +15,32 @@ import { revealed } from "../parts/text.js";
 import { warn } from "../shell/toasts.js";
 import { Question } from "./question.js";
 
-/** @typedef {(answer: Omit<ApprovalAnswer, "approval_id">) => void} Answer */
+/** @typedef {Omit<ApprovalAnswer, "approval_id">} Given */
+/** @typedef {(given: Given) => void} Answer */
 
-/** @param {{ request: PendingApproval, showsSession?: boolean }} props */
+/** That of a session on this machine. @param {{ request: PendingApproval, showsSession?: boolean }} props */
 export function Request({ request, showsSession }) {
-  const { approval_id, session_id, question, diff } = request;
+  const { approval_id, session_id } = request;
   const session = useCell(active)?.sessions.find((it) => it.session_id === session_id);
+  const origin = html`
+    <a class="clipped" href="/sessions/${session_id}">${session?.title || "Its session"}</a>
+    ${session && html`<span class="clipped">${session.workspace ?? path(session.cwd)}</span>`}`;
+  /** @param {Given} given */
+  const send = (given) => call("approval.answer", { approval_id, ...given });
+  return html`<${RequestCard} request=${request} origin=${showsSession && origin} send=${send} />`;
+}
+
+/**
+ * @param {{ request: PendingApproval, origin: Children, send: (given: Given) => Promise<unknown>,
+ *   isOfAJob?: boolean }} props A job's request takes only a yes or a no, for that one call.
+ */
+export function RequestCard({ request, origin, send, isOfAJob }) {
+  const { question, diff } = request;
   const [isSent, setSent] = useState(false);
   /** @type {Answer} */
   const answer = (given) => {
     setSent(true);
-    call("approval.answer", { approval_id, ...given }).catch((error) => {
+    send(given).catch((error) => {
       setSent(false);
       warn(error);
     });
@@ -35,18 +51,13 @@ export function Request({ request, showsSession }) {
       ${request.child_session_id && html`<${Badge} state="agent">child agent<//>`}
       ${diff && html`<${DiffSize} diff=${diff} />`}
     </header>
-    ${
-      showsSession &&
-      html`<p class="origin soft">
-      <a class="clipped" href="/sessions/${session_id}">${session?.title || "Its session"}</a>
-      ${session && html`<span class="clipped">${session.workspace ?? path(session.cwd)}</span>`}
-    </p>`
-    }
+    ${origin && html`<p class="origin soft">${origin}</p>`}
     <fieldset disabled=${isSent} onClickCapture=${ignoreSecondClick}>
       ${
-        question
+        question && !isOfAJob
           ? html`<${Question} question=${question} answer=${answer} />`
-          : html`<${Subject} request=${request} /><${Decisions} request=${request} answer=${answer} />`
+          : html`<${Subject} request=${request} />
+            <${Decisions} request=${request} answer=${answer} isOnce=${isOfAJob || isPlan(request)} />`
       }
     </fieldset>
   </article>`;
@@ -86,15 +97,15 @@ function Subject({ request }) {
     ["Really leads to", request.path && !isAsWritten && html`<pre>${revealed(request.path)}</pre>`],
     ["Also for", also?.length ? revealed(also.join(", ")) : null],
     ["Replaces", replaces_bytes != null && `a file of ${bytes(replaces_bytes)}`],
+    ["Question", request.question && html`<pre>${revealed(request.question.message ?? "")}</pre>`],
     ["Asked by", reason && revealed(reason)],
   ];
   return html`${diff && html`<${Diff} diff=${diff} />`}<${Facts} rows=${rows} />`;
 }
 
-/** @param {{ request: PendingApproval, answer: Answer }} props */
-function Decisions({ request, answer }) {
+/** @param {{ request: PendingApproval, answer: Answer, isOnce: boolean }} props */
+function Decisions({ request, answer, isOnce }) {
   const { name, rules, project, widens } = request;
-  const isOnce = isPlan(request);
   const [reason, setReason] = useState("");
   const lasting = rules?.length ? rules : undefined;
   /** @param {ApprovalAnswer["decision"]} decision @param {string[]} [rules] */
@@ -114,14 +125,14 @@ function Decisions({ request, answer }) {
       : `every call of ${name}`;
   return html`<footer>
     <form onSubmit=${deny}>
-      <input aria-label="Reason" placeholder=${isOnce ? "Say what to change" : "Tell the model why not"} data-key="n"
+      <input aria-label="Reason" placeholder=${isPlan(request) ? "Say what to change" : "Tell the model why not"} data-key="n"
         value=${reason} onInput=${type} />
       <button>Deny</button>
     </form>
     <div class="actions">
-      ${project && html`<button onClick=${() => decide("allow_project")}>Allow in project</button>`}
+      ${project && !isOnce && html`<button onClick=${() => decide("allow_project")}>Allow in project</button>`}
       ${!isOnce && html`<button onClick=${() => decide("allow_session", lasting)}>Allow in session</button>`}
-      <button class="primary" data-key="y" onClick=${() => decide("allow")}>${isOnce ? "Go ahead" : "Allow once"}</button>
+      <button class="primary" data-key="y" onClick=${() => decide("allow")}>${isPlan(request) ? "Go ahead" : "Allow once"}</button>
     </div>
     <p class="soft" hidden=${isOnce}>
       ${`For the session${project ? ` or the project ${path(project)}` : ""}, that allows `}

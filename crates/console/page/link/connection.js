@@ -6,7 +6,7 @@ import { Cell } from "../parts/cell.js";
 import { onNewSignIn, post, Refusal, redeemLink, secret } from "./http.js";
 
 /**
- * @typedef {{ version: string, home: string | null }} Greeting
+ * @typedef {{ version: string, home: string | null, has_team: boolean }} Greeting
  * @typedef {{ state: "connecting" | "open" }
  *   | { state: "signed_out" | "no_daemon" | "no_console", why: string }} Link
  * @typedef {{ result?: any, event?: any, subscribed?: true, error?: { message: string } }} Reply
@@ -115,7 +115,13 @@ function send(method, params, receive) {
  * @param {M} method @param {Methods[M]["params"]} params
  * @returns {Promise<Methods[M]["result"]>}
  */
-export function call(method, params) {
+export const call = (method, params) => request(method, params);
+
+/**
+ * As `call`, for a method that is the console's own.
+ * @param {string} method @param {object} params @returns {Promise<any>}
+ */
+export function request(method, params) {
   return new Promise((resolve, reject) => {
     send(method, params, ({ result, error }) =>
       error ? reject(new Error(error.message)) : resolve(result),

@@ -8,9 +8,9 @@ import { html } from "./html.js";
 
 /** The tone of each word for a state. Any other is neutral. */
 const TONES = {
-  good: ["ok", "allow", "completed", "created"],
+  good: ["ok", "allow", "completed", "created", "up"],
   busy: ["running", "starting"],
-  warn: ["waiting", "blocked", "deny", "denied", "untrusted", "backoff", "interrupted"],
+  warn: ["waiting", "blocked", "deny", "denied", "untrusted", "backoff", "interrupted", "quiet"],
   bad: ["error", "failed", "invalid", "deleted"],
 };
 

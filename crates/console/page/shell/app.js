@@ -4,7 +4,7 @@
 
 import { useEffect, useErrorBoundary } from "preact/hooks";
 import { approvals } from "../link/activity.js";
-import { connect, link } from "../link/connection.js";
+import { connect, greeting, link } from "../link/connection.js";
 import { useCell } from "../parts/cell.js";
 import { sentence } from "../parts/format.js";
 import { html } from "../parts/html.js";
@@ -12,7 +12,7 @@ import { Empty, Problem } from "../parts/states.js";
 import { withCode } from "../parts/text.js";
 import { Navigation } from "./navigation.js";
 import { useRoute } from "./router.js";
-import { SCREENS } from "./screens.js";
+import { SCREENS, SCREENS_ALONE } from "./screens.js";
 import { Shortcuts } from "./shortcuts.js";
 import { Toasts } from "./toasts.js";
 
@@ -21,6 +21,7 @@ export function App() {
   const connection = useCell(link);
   const waiting = useCell(approvals)?.length;
   const screen = SCREENS.find(({ path }) => path === route.screen);
+  const offered = useCell(greeting)?.has_team ? SCREENS : SCREENS_ALONE;
 
   useEffect(() => {
     document.title = `${waiting ? `(${waiting}) ` : ""}${screen?.name ?? "Not found"} · Turnhouse`;
@@ -34,7 +35,7 @@ export function App() {
     </main>`;
   }
   return html`<div class="app">
-    <${Navigation} screens=${SCREENS} current=${screen} />
+    <${Navigation} screens=${offered} current=${screen} />
     <main>
       ${
         "why" in connection &&
@@ -53,7 +54,7 @@ export function App() {
         }
       <//>
     </main>
-    <${Shortcuts} screens=${SCREENS} />
+    <${Shortcuts} screens=${offered} />
     <${Toasts} />
   </div>`;
 }

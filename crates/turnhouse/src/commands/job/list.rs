@@ -1,6 +1,7 @@
 //! `turnhouse job list`.
 
 use clap::Args;
+use serde::Serialize;
 use serde_json::json;
 use turnhouse_jobs::{Job, Queue, State, queue::Selection};
 use turnhouse_protocol::Costs;
@@ -25,28 +26,25 @@ pub(crate) struct ListArgs {
     names: Vec<String>,
 }
 
+#[derive(Serialize)]
+pub(crate) struct Listing {
+    jobs: Vec<Job>,
+    /// There are older ones.
+    more: bool,
+}
+
 pub(super) async fn run(
     queue: &Queue,
     ListArgs { state, limit, names }: ListArgs,
     json: bool,
 ) -> Result<(), Failure> {
-    queue.reap().await?;
     let names = Some(names).filter(|names| !names.is_empty());
-    if let Some(names) = &names {
-        queue.named(names).await?;
-    }
     let limit = limit.or(names.is_none().then_some(USUAL_LIMIT));
-    let selection = Selection {
-        names,
-        states: state,
-        limit: limit.map(|it| it.saturating_add(1)),
-        thread: None,
-    };
-    let mut jobs = queue.list(&selection).await?;
-    let has_more = limit.is_some_and(|limit| jobs.len() > limit as usize) && jobs.pop().is_some();
+    let listed = listing(queue, names, state, limit).await?;
     if json {
-        return Ok(terminal::json(&json!({"jobs": jobs, "more": has_more}))?);
+        return Ok(terminal::json(&listed)?);
     }
+    let Listing { jobs, more: has_more } = listed;
     if jobs.is_empty() && !has_more {
         return Ok(terminal::line(
             "there are no such jobs; `turnhouse job submit PROMPT` queues one",
@@ -60,6 +58,24 @@ pub(super) async fn run(
         terminal::note("note: there are older ones; --limit N shows more");
     }
     Ok(())
+}
+
+/// Newest first.
+pub(crate) async fn listing(
+    queue: &Queue,
+    names: Option<Vec<String>>,
+    states: Vec<State>,
+    limit: Option<u32>,
+) -> Result<Listing, Failure> {
+    queue.reap().await?;
+    if let Some(names) = &names {
+        queue.named(names).await?;
+    }
+    let selection =
+        Selection { names, states, limit: limit.map(|it| it.saturating_add(1)), thread: None };
+    let mut jobs = queue.list(&selection).await?;
+    let more = limit.is_some_and(|limit| jobs.len() > limit as usize) && jobs.pop().is_some();
+    Ok(Listing { jobs, more })
 }
 
 fn row(job: Job) -> [String; 6] {

@@ -14,6 +14,7 @@ use turnhouse_home::Home;
 use turnhouse_jobs::{Answer, Job, Queue};
 use turnhouse_protocol::ApprovalRequest;
 
+pub(crate) use self::list::listing;
 use self::{list::ListArgs, submit::SubmitArgs};
 use crate::{failure::Failure, ui::terminal};
 
@@ -129,7 +130,7 @@ async fn answer(
             )));
         }
     };
-    if !send(queue, &job_id, request, &answer).await? {
+    if !send(queue, &job_id, &request.approval_id, &answer).await? {
         return Err(Failure::NoRequest { state: queue.job(&job_id).await?.state, job: job_id });
     }
     let text =
@@ -140,16 +141,16 @@ async fn answer(
 }
 
 /// False if someone else was quicker.
-async fn send(
+pub(crate) async fn send(
     queue: &Queue,
     job_id: &str,
-    request: &ApprovalRequest,
+    approval_id: &str,
     answer: &Answer,
 ) -> Result<bool, Failure> {
     if answer.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
         return Err(Failure::Usage("the reason is longer than the limit of 16 KiB".into()));
     }
-    Ok(queue.answer(job_id, &request.approval_id, answer).await?)
+    Ok(queue.answer(job_id, approval_id, answer).await?)
 }
 
 fn describe(request: &ApprovalRequest) -> String {

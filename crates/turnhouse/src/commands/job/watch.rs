@@ -114,7 +114,7 @@ impl Watch<'_> {
                 return Ok(self.ask(request)?);
             }
         };
-        if !send(self.queue, &self.id, &request, &answer).await? {
+        if !send(self.queue, &self.id, &request.approval_id, &answer).await? {
             terminal::note("(it had been settled already)");
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! `turnhouse console`: serves the console on loopback.
 
+mod team;
+
 use std::net::Ipv4Addr;
 
 use axum::BoxError;
@@ -11,6 +13,7 @@ use turnhouse_client::Client;
 use turnhouse_console::{Console, Daemon};
 use turnhouse_home::Home;
 
+use self::team::OwnTeam;
 use crate::{connect, failure::Failure, ui::terminal};
 
 #[derive(Args)]
@@ -26,7 +29,11 @@ pub(crate) async fn run(home: &Home, args: ConsoleArgs, json: bool) -> Result<()
     let listener = listener.map_err(|source| Failure::Port { port, source })?;
     // Now, so that a daemon which cannot start is reported here and not in the browser.
     connect::client(home).await?;
-    let console = Console::new(listener, OwnDaemon(home.clone()))?;
+    let team = OwnTeam::of(home).unwrap_or_else(|why| {
+        terminal::note(format!("warning: the console shows no team: {why}"));
+        None
+    });
+    let console = Console::new(listener, OwnDaemon(home.clone()), team)?;
     terminal::report(json, &json!({"url": console.link()}), console.link())?;
     if !json {
         terminal::note("Open that link. It signs one browser in, once. Ctrl-C ends the console.");
