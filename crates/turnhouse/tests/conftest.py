@@ -108,9 +108,8 @@ def browser():
 
 @pytest.fixture
 def console(house, browser):
-    console = Console(house, browser)
-    yield console
-    console.close()
+    with Console(house, browser) as console:
+        yield console
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ const FIELDS = [
     },
   },
   { param: "since", label: "Since (UTC)", hint: "7d" },
-  { param: "until", label: "Until", hint: "2027-03-09" },
+  { param: "until", label: "Until", hint: "1d" },
   { param: "project", label: "Project", hint: "~/src/app" },
   { param: "plugin", label: "Plugin" },
   { param: "host", label: "Host", hint: "api.*" },

@@ -6,22 +6,11 @@ import re
 from playwright.sync_api import expect
 
 from harness import PROBE, SCRIPT, eventually, is_alive, rounds, script
+from harness.browser import button, link, rows
 from harness.screen import Screen
 
 PRICED = f'currency = "USD"\n[prices."{PROBE}"]\ninput = 1000\noutput = 1000\n'
 USED = {"say": "ok", "usage": {"input_tokens": 400, "output_tokens": 100}}
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def link(within, name):
-    return within.get_by_role("link", name=name)
-
-
-def rows(page, table):
-    return page.get_by_role("table", name=table).locator("tbody tr")
 
 
 def prompt(page, text):

@@ -26,16 +26,34 @@ def chromium():
         browser.close()
 
 
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def link(within, name):
+    return within.get_by_role("link", name=name)
+
+
+def rows(page, table):
+    return page.get_by_role("table", name=table).locator("tbody tr")
+
+
 class Console:
     """A running `turnhouse console`, and all that its pages have asked for and complained of."""
 
-    def __init__(self, house, browser, **options):
+    def __init__(self, house, browser):
         self.browser = browser
-        self.process = house.spawn("console", "--port", "0", "--json", **options)
+        self.process = house.spawn("console", "--port", "0", "--json")
         self.link = json.loads(self.process.stdout.readline())["url"]
         self.port = urlsplit(self.link).port
         self.origin = f"http://127.0.0.1:{self.port}"
         self.profiles, self.requests, self.faults = [], [], []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
 
     def stranger(self, **options):
         """A page in a browser profile of its own, which has not signed in."""
