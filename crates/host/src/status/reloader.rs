@@ -79,7 +79,9 @@ impl Reloader {
             Err(Refusal::Disabled { .. } | Refusal::Forbidden(_)) if !is_named => return Ok(()),
             Err(refusal) => {
                 extension.recheck_trust.notify_waiters();
-                if matches!(refusal, Refusal::NoGrant(_)) {
+                // One that is also disabled is refused for that.
+                let has_no_grant = self.gate.trust().is_ok_and(|it| !it.grants.contains_key(id));
+                if has_no_grant && !self.gate.is_bundled(id) {
                     let _ = timeout(KILL_TIMEOUT, extension.processes.wait()).await;
                     extension.clear_client_env();
                 }
