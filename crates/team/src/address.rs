@@ -109,7 +109,7 @@ impl Address {
             Some(_) => return Err(TeamError::Url("its sslmode is unknown".into())),
         };
         let roots = roots.filter(|it| it != "system").map(|path| {
-            paths::expand(&*path)
+            paths::expand(&path)
                 .ok_or_else(|| TeamError::Url("its sslrootcert must start with / or ~/".into()))
         });
         config
