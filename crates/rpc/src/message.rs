@@ -1,6 +1,6 @@
 //! The JSON-RPC envelope. Params and results stay raw JSON, for whoever knows their types.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 /// The id of a request from the other side, echoed back as it came.
@@ -99,12 +99,12 @@ pub(crate) fn parse(frame: &[u8]) -> Parsed<'_> {
         error: Option<&'a RawValue>,
     }
 
-    let Envelope { id, method, params, result, error } = match serde_json::from_slice(frame) {
-        // serde would take an array's items for the fields, in their order.
-        Ok(_) if frame.trim_ascii_start().starts_with(b"[") => return Parsed::NotRpc,
-        Ok(envelope) => envelope,
-        Err(error) if error.is_data() => return Parsed::NotRpc,
-        Err(_) => return Parsed::NotJson,
+    // serde would take an array's items for the fields, in their order.
+    let is_an_object = frame.trim_ascii_start().starts_with(b"{");
+    let Some(Ok(Envelope { id, method, params, result, error })) =
+        is_an_object.then(|| serde_json::from_slice(frame))
+    else {
+        return serde_json::from_slice(frame).map_or(Parsed::NotJson, |IgnoredAny| Parsed::NotRpc);
     };
     let params = params.unwrap_or(RawValue::NULL);
     let error = error.map(RemoteError::from_any);
@@ -153,5 +153,6 @@ mod tests {
     #[test]
     fn an_array_answers_no_call() {
         assert!(matches!(parse(b" [1, null, null, 2, null]"), Parsed::NotRpc));
+        assert!(matches!(parse(b"[1, null, null, 2, null, 3]"), Parsed::NotRpc));
     }
 }
