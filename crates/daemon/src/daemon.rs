@@ -26,7 +26,7 @@ use crate::{
     records::Records,
     session_config::ConfigInForce,
     stop::StopRequest,
-    team::Team,
+    team::Membership,
 };
 
 pub struct Options {
@@ -47,7 +47,7 @@ pub(crate) struct Daemon {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) turns: Arc<Turns>,
     pub(crate) stop: StopRequest,
-    pub(crate) team: Team,
+    pub(crate) team: Membership,
     undo: Arc<Undo>,
     logging: Logging,
     env: Arc<Environment>,
@@ -125,7 +125,7 @@ impl Daemon {
             sessions,
             turns,
             stop: StopRequest::default(),
-            team: Team::default(),
+            team: Membership::default(),
             undo,
             logging,
             env,

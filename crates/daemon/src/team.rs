@@ -5,12 +5,12 @@ use std::{fs, sync::Arc};
 use parking_lot::Mutex;
 use turnhouse_gate::{Gate, budget::TeamLedger};
 use turnhouse_home::Home;
-use turnhouse_team::{Link, TeamSettings};
+use turnhouse_team::{TeamLink, TeamSettings};
 
 #[derive(Default)]
-pub(crate) struct Team(Mutex<Option<Arc<Link>>>);
+pub(crate) struct Membership(Mutex<Option<Arc<TeamLink>>>);
 
-impl Team {
+impl Membership {
     /// Gives the ledger that the gate is to use from now on.
     pub(crate) fn follow(
         &self,
@@ -20,7 +20,11 @@ impl Team {
     ) -> Option<Arc<dyn TeamLedger>> {
         let mut link = self.0.lock();
         if link.as_ref().map(|it| it.settings()) != settings {
-            *link = settings.map(|it| Link::start(home, it.clone(), gate.clone()).into());
+            if let Some(old) = link.take() {
+                // It may have calls to settle, and records to ship.
+                tokio::spawn(async move { old.stop().await });
+            }
+            *link = settings.map(|it| TeamLink::start(home, it.clone(), gate.clone()).into());
         }
         if link.is_none() {
             // If it cannot be removed, it goes on holding, and refusals name it.
@@ -41,7 +45,7 @@ impl Team {
         }
     }
 
-    fn link(&self) -> Option<Arc<Link>> {
+    fn link(&self) -> Option<Arc<TeamLink>> {
         self.0.lock().clone()
     }
 }

@@ -6,7 +6,7 @@ use turnhouse_protocol::{ErrorCode, ModelId};
 use crate::{
     address::{Address, is_same_endpoint},
     audit::record::{Intent, IntentOutcome, OutcomeKind, Record},
-    budget::Estimate,
+    budget::{Estimate, Reservation},
     error::Refusal,
     gate::Gate,
     permit::{Action, CallPermit, RequestPermit},
@@ -52,34 +52,19 @@ impl Gate {
         &self,
         mut call: Intent,
         address: Address<'_>,
-        estimate: impl FnOnce() -> Estimate,
+        estimate: impl Fn() -> Estimate,
         step: Option<&dyn Step>,
     ) -> Result<CallPermit, Refusal> {
         self.record_edits().await;
-        let reserved = async {
-            let (policy, model) = (self.policy()?, call.model());
-            enforce(policy.on_model(&model))?;
-            call.key().map_or(Ok(()), |key| self.check_key(key, &model))?;
-            if call
-                .only_models
-                .as_ref()
-                .is_some_and(|only| !only.iter().any(|it| it.matches(&model)))
-            {
-                return Err(Refusal::NotAmongModels(model));
-            }
-            self.check_provider(
-                &*self.trust()?,
-                &policy,
-                (&call.plugin_id, &call.provider_id),
-                address,
-            )?;
-            self.reserve(&policy, &mut call, estimate).await
-        };
-        let reservation = match reserved.await {
-            Ok(reservation) => reservation,
-            Err(refusal) => {
-                self.record_blocked(call, refusal.code()).await;
-                return Err(refusal);
+        let reservation = loop {
+            match self.check_and_reserve(&mut call, address, &estimate).await {
+                Ok(reservation) => break reservation,
+                // The ledger has waited a while, so all is checked again.
+                Err(Refusal::TeamUnreachable(error)) if error.is_passing && call.is_leased => {}
+                Err(refusal) => {
+                    self.record_blocked(call, refusal.code()).await;
+                    return Err(refusal);
+                }
             }
         };
         let outcome = self.log.reserve(Durability::Written).await;
@@ -117,6 +102,27 @@ impl Gate {
         let outcome = IntentOutcome::new(OutcomeKind::Blocked, Some(why));
         // The refusal stands whether or not it can be recorded.
         let _ = self.record(Record::ProviderOutcome { call, outcome }, Durability::Written).await;
+    }
+
+    async fn check_and_reserve(
+        &self,
+        call: &mut Intent,
+        address: Address<'_>,
+        estimate: impl FnOnce() -> Estimate,
+    ) -> Result<Option<Reservation>, Refusal> {
+        let (policy, model) = (self.policy()?, call.model());
+        enforce(policy.on_model(&model))?;
+        call.key().map_or(Ok(()), |key| self.check_key(key, &model))?;
+        if call.only_models.as_ref().is_some_and(|only| !only.iter().any(|it| it.matches(&model))) {
+            return Err(Refusal::NotAmongModels(model));
+        }
+        self.check_provider(
+            &*self.trust()?,
+            &policy,
+            (&call.plugin_id, &call.provider_id),
+            address,
+        )?;
+        self.reserve(&policy, call, estimate).await
     }
 
     fn check_provider(

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Map, Value};
 use turnhouse_protocol::{Limits, ModelId, api::Approval};
 
@@ -16,7 +16,12 @@ const MAX_LABELS: usize = 32;
 pub struct Spec {
     pub prompt: String,
     /// The submitter's own name for it, which its result has too.
-    #[serde(alias = "id", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        alias = "id",
+        deserialize_with = "text_or_number",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelId>,
@@ -197,13 +202,22 @@ fn check_repo(repo: &str) -> Result<(), InvalidSpec> {
         login.is_none_or(|(user, _)| !scheme.starts_with("http") && !user.contains(':')),
         "the repo's URL has a login in it, which the queue would keep; leave that to each worker's git",
     )?;
-    let lower = rest.to_lowercase();
+    let lower = if repo.starts_with('/') { String::new() } else { rest.to_lowercase() };
     let is_direct = !rest.split(['/', ':']).any(|part| part == "..")
         && !["%2e", "%2f", "%5c", "\\", "?", "#"].iter().any(|it| lower.contains(it));
     require(
         is_direct,
         "a repo's URL may have no `..`, query or fragment, and no escaped dot or slash",
     )
+}
+
+fn text_or_number<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    match Value::deserialize(from)? {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text)),
+        Value::Number(number) => Ok(Some(number.to_string())),
+        _ => Err(D::Error::custom("it must be a string or a number")),
+    }
 }
 
 /// Which git could not take for an option.
@@ -227,7 +241,7 @@ mod tests {
             "https://git.example/a/b.git",
             "git@git.example:a/b",
             "ssh://git@git.example:22/a",
-            "/srv/my repo",
+            "/srv/my C#",
             "file:///srv/a",
         ];
         let bad = [

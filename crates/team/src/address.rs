@@ -80,7 +80,16 @@ impl Address {
         if !["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
             return Err(TeamError::Url("it is not PostgreSQL's".into()));
         }
-        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        // The rest of a password would be taken for the host, and so be looked up and recorded.
+        if url.matches('@').count() > 1 {
+            return Err(TeamError::Url(
+                "it has more than one @, and any but the one before the host has to be %40".into(),
+            ));
+        }
+        let host_at = url.find('@').unwrap_or(0);
+        let (base, query) = url[host_at..]
+            .split_once('?')
+            .map_or((url, ""), |(place, query)| (&url[..host_at + place.len()], query));
         let (mut mode, mut roots, mut others) = (None, None, Vec::new());
         for pair in query.split('&').filter(|it| !it.is_empty()) {
             match form_urlencoded::parse(pair.as_bytes()).next() {

@@ -55,7 +55,8 @@ pub async fn init(settings: &TeamSettings, machines: &[String]) -> Result<Initia
 
 /// Gives its revision. The caller has checked it.
 pub async fn set_policy(database: &Database, text: &str) -> Result<i32, TeamError> {
-    let sql = "INSERT INTO turnhouse.policies (text) VALUES ($1) RETURNING revision::text";
+    let sql = "INSERT INTO turnhouse.policies (revision, text)
+        SELECT coalesce(max(revision), 0) + 1, $1 FROM turnhouse.policies RETURNING revision::text";
     database.fetch_one(sql, &[&text]).await
 }
 
@@ -70,7 +71,7 @@ pub async fn retire(database: &Database, name: &str) -> Result<String, TeamError
     let sql = "UPDATE turnhouse.machines SET is_retired = true WHERE name = $1 RETURNING to_json(role)::text";
     let unknown = || {
         TeamError::Refused(format!(
-            "no machine is named {name}; `turnhouse team status` lists them"
+            "no machine named {name} has joined; if there is such a role, drop it in the database"
         ))
     };
     database.fetch(sql, &[&name]).await?.pop().ok_or_else(unknown)

@@ -1,6 +1,6 @@
 //! The gate's way to the team's budgets.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::json;
@@ -25,7 +25,7 @@ pub(crate) struct Ledger {
     pub(crate) home: Home,
     pub(crate) settings: TeamSettings,
     member: OnceCell<Member>,
-    /// What finished calls have taken, by their ids, until the database has it.
+    /// What finished calls have taken, by the ids of their shares, until the database has it.
     unsettled: Mutex<HashMap<String, Charge>>,
 }
 
@@ -75,7 +75,7 @@ impl Ledger {
     }
 
     fn forget(&self, settled: &HashMap<String, Charge>) {
-        self.unsettled.lock().retain(|call_id, _| !settled.contains_key(call_id));
+        self.unsettled.lock().retain(|id, _| !settled.contains_key(id));
     }
 }
 
@@ -104,14 +104,14 @@ impl TeamLedger for Ledger {
         })
     }
 
-    fn settle(&self, call_id: &str, charge: Charge) {
+    fn settle(&self, id: &str, charge: Charge) {
         let mut unsettled = self.unsettled.lock();
         if unsettled.len() < MAX_UNSETTLED {
-            unsettled.insert(call_id.to_owned(), charge);
+            unsettled.insert(id.to_owned(), charge);
         }
     }
 }
 
 fn for_the_gate(error: TeamError) -> LedgerError {
-    Arc::new(error)
+    LedgerError { why: error.to_string(), is_passing: error.is_passing() }
 }

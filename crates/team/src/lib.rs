@@ -4,7 +4,7 @@
 //! one statement, so a machine that is paused or cut off holds no lock. Start there.
 //!
 //! - [`Database`] is the connection, and [`Member`] is this machine in it.
-//! - [`Link`] is the daemon's part: it fetches the policy, ships the log, and counts budgets for the gate.
+//! - [`TeamLink`] is the daemon's part: it fetches the policy, ships the log, and counts budgets for the gate.
 //! - [`admin`] makes the schema and the roles, and sets the policy.
 //! - [`status`] and [`logs`] read what the machines have sent.
 //!
@@ -29,6 +29,6 @@ pub use self::{
     address::TeamSettings,
     database::{Database, Params},
     error::TeamError,
-    link::Link,
+    link::TeamLink,
     member::Member,
 };

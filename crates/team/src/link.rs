@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Each second it settles finished calls, ships new audit records, and fetches the policy if that has changed.
 /// Dropping it ends that.
-pub struct Link {
+pub struct TeamLink {
     ledger: Arc<Ledger>,
     signals: Signals,
     _task: AbortOnDropHandle<()>,
@@ -39,7 +39,7 @@ struct Task {
     policy: Option<Option<i32>>,
 }
 
-impl Link {
+impl TeamLink {
     pub fn start(home: &Home, settings: TeamSettings, gate: Arc<Gate>) -> Self {
         let (ledger, signals) = (Arc::new(Ledger::new(home.clone(), settings)), Signals::default());
         let task = Task {
@@ -108,7 +108,7 @@ impl Task {
         };
         let mut has_more = true;
         loop {
-            if self.policy != Some(shipper.policy_revision()) {
+            if self.policy != Some(shipper.policy_revision()) && !self.signals.stop.is_cancelled() {
                 self.gate.adopt_team_policy(&admin::policy(&member.database).await?).await?;
                 self.policy = Some(shipper.policy_revision());
                 self.signals.has_tried.cancel();

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use turnhouse_gate::audit::{self, Fault, Head, SignedCheckpoint, Snapshot};
+use turnhouse_gate::audit::{self, Fault, FaultKind, Head, SignedCheckpoint, Snapshot};
 use turnhouse_home::{Home, files};
 
 use crate::{database::Database, error::TeamError, status::Machine};
@@ -80,11 +80,15 @@ pub async fn verify(
         Some(signed) => audit::verify_signed(&log, witnessed.as_ref(), signed)?,
         None => audit::verify(&log, witnessed.as_ref(), machine.first_seq)?,
     };
-    if report.fault.is_none() {
+    let newest = log.newest_seq()?;
+    let cut =
+        (newest < machine.records).then_some(FaultKind::CutOff { checkpoint: machine.records });
+    let fault =
+        report.fault.or(cut.map(|kind| Fault { seq: newest + 1, kind, file: None, line: None }));
+    if fault.is_none() {
         fresh.persist(copy.audit_log()).map_err(io::Error::from)?;
     }
-    let broken =
-        report.fault.map(|fault| Problem::Broken(Fault { file: None, line: None, ..fault }));
+    let broken = fault.map(|fault| Problem::Broken(Fault { file: None, line: None, ..fault }));
     let problem = machine
         .rewritten_seq
         .map(Problem::Rewritten)

@@ -35,7 +35,7 @@ struct Receipt {
 }
 
 #[derive(Default)]
-struct Batch {
+struct Shipment {
     after: u64,
     lines: Vec<Vec<u8>>,
     is_full: bool,
@@ -45,7 +45,7 @@ impl Shipper {
     pub(crate) async fn start(home: Home, member: Member) -> Result<Self, TeamError> {
         let mut shipper =
             Self { home, member, receipt: Receipt::default(), signed: None, checked: None };
-        shipper.send(&Batch::default(), false).await?;
+        shipper.send(&Shipment::default(), false).await?;
         Ok(shipper)
     }
 
@@ -83,7 +83,7 @@ impl Shipper {
     pub(crate) async fn ship(&mut self, stops: bool) -> Result<bool, TeamError> {
         let (home, shipped) = (self.home.clone(), self.receipt.head.as_ref().map(|head| head.seq));
         let batch = match self.receipt.is_forked {
-            true => Batch::default(),
+            true => Shipment::default(),
             false => blocking(move || read(&home, shipped)).await?,
         };
         self.send(&batch, stops).await?;
@@ -116,7 +116,7 @@ impl Shipper {
 
     async fn send(
         &mut self,
-        Batch { after, lines, .. }: &Batch,
+        Shipment { after, lines, .. }: &Shipment,
         stops: bool,
     ) -> Result<(), TeamError> {
         let Member { database, id, .. } = &self.member;
@@ -135,10 +135,10 @@ impl Shipper {
     }
 }
 
-fn read(home: &Home, shipped: Option<u64>) -> io::Result<Batch> {
+fn read(home: &Home, shipped: Option<u64>) -> io::Result<Shipment> {
     let log = Snapshot::take(home)?;
     let after = shipped.map_or_else(|| log.oldest_seq().map(|seq| seq.saturating_sub(1)), Ok)?;
-    let mut batch = Batch { after, ..Batch::default() };
+    let mut batch = Shipment { after, ..Shipment::default() };
     if log.newest_seq()? <= after {
         return Ok(batch);
     }

@@ -68,7 +68,7 @@ pub struct Machine {
     pub rewritten_seq: Option<u64>,
     /// How many jobs it holds.
     pub running: u64,
-    pub workers: Vec<Worker>,
+    pub workers: Vec<WorkerInfo>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -89,7 +89,7 @@ impl fmt::Display for MachineState {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Worker {
+pub struct WorkerInfo {
     pub slots: u64,
     pub labels: Vec<String>,
     pub draining: bool,

@@ -48,7 +48,7 @@ pub(crate) enum Failure {
     #[error("{0} of {1} jobs did not complete")]
     Jobs(usize, usize),
     #[error(
-        "{0} stayed: a job can be deleted once it and its follow-ups have ended, by the machine that submitted it"
+        "{0} stayed: a session's jobs are deleted together, once all have ended, by the machine that submitted them"
     )]
     JobsKept(String),
     #[error(

@@ -177,11 +177,12 @@ impl<'a> ModelCaller<'a> {
     }
 
     fn audited_call(&self) -> Intent {
-        let Requester { client, key, only_models, .. } = &self.turn.lineage.family.requester;
+        let Requester { client, key, only_models, lease, .. } = &self.turn.lineage.family.requester;
         let TurnSpec { session_id, turn_id, .. } = &self.turn.spec;
         let mut call = Intent::in_turn(session_id, turn_id, &self.model.id, client.clone())
             .with_key(key.clone());
         call.only_models.clone_from(only_models);
+        call.is_leased = lease.is_some();
         call
     }
 }

@@ -177,6 +177,9 @@ pub struct Intent {
     /// The only models that its turn may call.
     #[serde(skip)]
     pub only_models: Option<Arc<[Glob]>>,
+    /// Its turn has a lease, which bounds how long it waits for a team's database that is away.
+    #[serde(skip)]
+    pub is_leased: bool,
 }
 
 /// On whose behalf a call is made.
@@ -292,6 +295,7 @@ impl Intent {
             request_digest: None,
             reserved: None,
             only_models: None,
+            is_leased: false,
         }
     }
 

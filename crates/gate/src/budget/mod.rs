@@ -95,8 +95,7 @@ impl Gate {
             budgets.into_iter().partition(|it| it.owner == Owner::Team);
         let mut reservation = self.ledger().await?.hold(&own, account, call.id(), estimate)?;
         if !of_team.is_empty() {
-            reservation.team =
-                Some(Box::pin(self.reserve_with_team(&of_team, call.id(), estimate)).await?);
+            reservation.team = Some(Box::pin(self.reserve_with_team(&of_team, estimate)).await?);
         }
         call.reserved = Some(estimate.reserved());
         Ok(Some(reservation))

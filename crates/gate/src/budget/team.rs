@@ -1,15 +1,23 @@
 //! The budgets of a team's policy, which all of its machines count in one place.
 
-use std::{collections::HashMap, error::Error, pin::Pin, sync::Arc};
+use std::{collections::HashMap, pin::Pin, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::api::Period;
+use uuid::Uuid;
 
 use super::{Budget, Charge, Estimate};
 use crate::{error::Refusal, gate::Gate};
 
-pub type LedgerError = Arc<dyn Error + Send + Sync>;
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct LedgerError {
+    pub why: String,
+    /// Whether trying again may help.
+    pub is_passing: bool,
+}
+
 pub type Standings<'a> =
     Pin<Box<dyn Future<Output = Result<Vec<Standing>, LedgerError>> + Send + 'a>>;
 
@@ -20,8 +28,8 @@ pub trait TeamLedger: Send + Sync {
     /// Holds `reserved` of all the budgets if each has room for `needed`, and otherwise of none.
     fn reserve(&self, budgets: Vec<SharedBudget>, share: Share) -> Standings<'_>;
 
-    /// Puts `charge` in the place of a call's reservation, as soon as that can be done.
-    fn settle(&self, call_id: &str, charge: Charge);
+    /// Puts `charge` in the place of the share with this id, as soon as that can be done.
+    fn settle(&self, id: &str, charge: Charge);
 }
 
 #[derive(Serialize)]
@@ -37,7 +45,7 @@ pub struct SharedBudget {
 /// What one call asks of the budgets.
 #[derive(Serialize)]
 pub struct Share {
-    call_id: String,
+    id: String,
     needed: Charge,
     reserved: Charge,
 }
@@ -59,7 +67,7 @@ pub(crate) struct LastUsed(Mutex<HashMap<String, Charge>>);
 /// One call's share of the team's budgets. Dropping it gives that back.
 pub(super) struct TeamReservation {
     ledger: Arc<dyn TeamLedger>,
-    call_id: String,
+    id: String,
     pub(super) charge: Charge,
 }
 
@@ -67,17 +75,16 @@ impl Gate {
     pub(super) async fn reserve_with_team(
         &self,
         budgets: &[&Budget],
-        call_id: &str,
         estimate: Estimate,
     ) -> Result<TeamReservation, Refusal> {
         // It exists before the ledger is asked, since a reservation may be made and its answer lost.
         let reservation = TeamReservation {
             ledger: self.team_ledger()?,
-            call_id: call_id.to_owned(),
+            id: Uuid::now_v7().to_string(),
             charge: Charge::default(),
         };
         let share = Share {
-            call_id: call_id.to_owned(),
+            id: reservation.id.clone(),
             needed: estimate.needed(),
             reserved: estimate.reserved(),
         };
@@ -98,7 +105,7 @@ impl Gate {
     }
 
     fn team_ledger(&self) -> Result<Arc<dyn TeamLedger>, Refusal> {
-        let no_team = || Box::<dyn Error + Send + Sync>::from("config.toml has no [team]").into();
+        let no_team = || LedgerError { why: "config.toml has no [team]".into(), is_passing: false };
         self.terms().team.clone().ok_or_else(|| Refusal::TeamUnreachable(no_team()))
     }
 }
@@ -111,6 +118,6 @@ impl LastUsed {
 
 impl Drop for TeamReservation {
     fn drop(&mut self) {
-        self.ledger.settle(&self.call_id, self.charge);
+        self.ledger.settle(&self.id, self.charge);
     }
 }

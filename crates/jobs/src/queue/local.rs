@@ -13,7 +13,8 @@ use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use turnhouse_home::{Home, files};
 
 use super::store::{
-    Claim, Cursor, Ended, Lease, NewJob, Orders, PAGE, Presence, Progress, Selection, Store, Topic,
+    Claim, Cursor, Ended, LeaseId, NewJob, Orders, PAGE, Presence, Progress, Selection, Store,
+    Topic,
 };
 use crate::{
     error::QueueError,
@@ -189,8 +190,9 @@ impl Store for LocalStore {
     }
 
     async fn delete(&self, ids: &[String]) -> Result<Vec<String>, QueueError> {
-        let sql = "DELETE FROM jobs WHERE id IN (SELECT value FROM json_each(?))
-            AND NOT EXISTS (SELECT 1 FROM queue WHERE thread = jobs.thread AND place >= jobs.place) RETURNING id";
+        let sql = "WITH named AS (SELECT id FROM endings WHERE id IN (SELECT value FROM json_each(?)))
+            DELETE FROM jobs WHERE id IN named
+            AND NOT EXISTS (SELECT 1 FROM jobs AS other WHERE thread = jobs.thread AND id NOT IN named) RETURNING id";
         let ids = json!(ids).to_string();
         self.write(move |queue, _| texts(queue, sql, [ids])).await
     }
@@ -229,12 +231,17 @@ impl Store for LocalStore {
                     AND NOT EXISTS (SELECT 1 FROM queue WHERE thread = job.thread AND place < job.place)
                 ORDER BY place LIMIT ?)
             RETURNING json_object(
-                'job_id', id, 'epoch', epoch, 'thread', thread, 'spec', (SELECT spec FROM jobs WHERE place = queue.place))";
+                'job_id', id, 'epoch', epoch, 'thread', thread, 'attempts', attempts,
+                'spec', (SELECT spec FROM jobs WHERE place = queue.place))";
         let lease_ms = i64::from(worker.lease_ms);
         parsed(self.write(move |queue, now| texts(queue, sql, (now + lease_ms, most))).await?)
     }
 
-    async fn renew(&self, worker: &Presence, leases: &[Lease]) -> Result<Vec<Orders>, QueueError> {
+    async fn renew(
+        &self,
+        worker: &Presence,
+        leases: &[LeaseId],
+    ) -> Result<Vec<Orders>, QueueError> {
         let sql = "UPDATE queue SET lease_until = ?1 + ?2
             WHERE lease_until > ?1 AND (id, epoch) IN (SELECT value ->> 'job_id', value ->> 'epoch' FROM json_each(?3))
             RETURNING json_object(
@@ -248,24 +255,31 @@ impl Store for LocalStore {
         Ok(())
     }
 
-    async fn start(&self, lease: &Lease, session_id: &str) -> Result<bool, QueueError> {
+    async fn start(&self, lease: &LeaseId, session_id: &str) -> Result<bool, QueueError> {
         let sql = "UPDATE queue SET session_id = ?, attempts = attempts + 1, attempts_left = attempts_left - 1
             WHERE id = ? AND session_id IS NULL";
         let (lease, session_id) = (lease.clone(), session_id.to_owned());
         self.write(move |queue, now| {
-            Ok(holds(queue, &lease, now)?
-                && queue.execute(sql, [session_id, lease.job_id]).map(|_| true)?)
+            if !holds(queue, &lease, now)? {
+                return Ok(false);
+            }
+            if !texts(queue, "SELECT id FROM queue WHERE id = ? AND is_canceled", [&lease.job_id])?
+                .is_empty()
+            {
+                return conclude(queue, &lease.job_id, State::Canceled, None, now).map(|()| false);
+            }
+            queue.execute(sql, [session_id, lease.job_id]).map(|_| true)
         })
         .await
     }
 
-    async fn report(&self, lease: &Lease, progress: Arc<Progress>) -> Result<bool, QueueError> {
+    async fn report(&self, lease: &LeaseId, progress: Arc<Progress>) -> Result<bool, QueueError> {
         let lease = lease.clone();
         self.write(move |queue, now| {
             if !holds(queue, &lease, now)? {
                 return Ok(false);
             }
-            let Lease { job_id, epoch } = &lease;
+            let LeaseId { job_id, epoch } = &lease;
             let mut add =
                 queue.prepare_cached("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)")?;
             for stored in &progress.events {
@@ -285,7 +299,11 @@ impl Store for LocalStore {
     }
 }
 
-fn holds(queue: &Connection, Lease { job_id, epoch }: &Lease, now: i64) -> rusqlite::Result<bool> {
+fn holds(
+    queue: &Connection,
+    LeaseId { job_id, epoch }: &LeaseId,
+    now: i64,
+) -> rusqlite::Result<bool> {
     let sql = "SELECT 1 FROM queue WHERE id = ? AND epoch = ? AND lease_until > ?";
     Ok(queue.query_one(sql, params![job_id, epoch, now], |_| Ok(())).optional()?.is_some())
 }

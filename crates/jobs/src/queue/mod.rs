@@ -5,6 +5,7 @@
 //! - A worker [starts](Store::start) a job in the store before it starts the turn. So a job that the store knows no
 //!   session of has had no effect.
 //! - When a lease runs out, such a job goes back to the queue. Any other ends as interrupted, unless it is repeatable.
+//! - In a team, a job that fails before it has begun goes to a worker on another machine, until all have declined it.
 //! - A job gets its ending in the transaction that takes it off the queue, so it gets exactly one.
 //! - A write of which the answer was lost can be sent again. A claim cannot, and its lease runs out.
 
@@ -28,7 +29,7 @@ use turnhouse_protocol::Event;
 use turnhouse_team::{Database, Member, TeamSettings};
 use uuid::Uuid;
 
-pub(crate) use self::store::{Claim, Lease, Orders, Presence, Progress, Store, StoredEvent};
+pub(crate) use self::store::{Claim, LeaseId, Orders, Presence, Progress, Store, StoredEvent};
 pub use self::store::{Cursor, Selection, Topic};
 use self::{
     local::LocalStore,

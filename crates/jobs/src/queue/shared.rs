@@ -8,9 +8,13 @@ use tokio::sync::watch;
 use turnhouse_team::{Database, Member};
 
 use super::store::{
-    Claim, Cursor, Ended, Lease, NewJob, Orders, PAGE, Presence, Progress, Selection, Store, Topic,
+    Claim, Cursor, Ended, LeaseId, NewJob, Orders, PAGE, Presence, Progress, Selection, Store,
+    Topic,
 };
-use crate::{error::QueueError, job::Job};
+use crate::{
+    error::QueueError,
+    job::{Job, State},
+};
 
 pub(super) struct SharedStore {
     database: Database,
@@ -140,7 +144,11 @@ impl Store for SharedStore {
             .await?)
     }
 
-    async fn renew(&self, worker: &Presence, leases: &[Lease]) -> Result<Vec<Orders>, QueueError> {
+    async fn renew(
+        &self,
+        worker: &Presence,
+        leases: &[LeaseId],
+    ) -> Result<Vec<Orders>, QueueError> {
         let sql = "SELECT turnhouse.renew($1, $2::text::jsonb, $3::text::jsonb)::text";
         Ok(self
             .database
@@ -156,7 +164,7 @@ impl Store for SharedStore {
 
     async fn start(
         &self,
-        Lease { job_id, epoch }: &Lease,
+        LeaseId { job_id, epoch }: &LeaseId,
         session_id: &str,
     ) -> Result<bool, QueueError> {
         let sql = "SELECT turnhouse.start($1, $2, $3, $4)::text";
@@ -165,16 +173,21 @@ impl Store for SharedStore {
 
     async fn report(
         &self,
-        Lease { job_id, epoch }: &Lease,
+        LeaseId { job_id, epoch }: &LeaseId,
         progress: Arc<Progress>,
     ) -> Result<bool, QueueError> {
         let sql = "SELECT turnhouse.report($1, $2, $3, $4::text::jsonb, $5)::text";
         let fields = serde_json::to_string(&progress)?;
         let holds = self
             .database
+            .patient()
             .fetch_one(sql, &[&self.me, job_id, epoch, &fields, &progress.outcome])
             .await?;
         self.news.send_replace(());
+        if progress.state.is_some_and(|state| state != State::Completed) {
+            // It may have gone back to the queue.
+            self.notify(Topic::Work).await;
+        }
         Ok(holds)
     }
 }

@@ -33,12 +33,13 @@ pub(crate) trait Store: Send + Sync {
     /// Leases up to `most` of the oldest jobs that are ready for this worker.
     async fn claim(&self, worker: &Presence, most: u16) -> Result<Vec<Claim>, QueueError>;
     /// Extends those of the leases that still hold, and gives their orders.
-    async fn renew(&self, worker: &Presence, leases: &[Lease]) -> Result<Vec<Orders>, QueueError>;
+    async fn renew(&self, worker: &Presence, leases: &[LeaseId])
+    -> Result<Vec<Orders>, QueueError>;
     async fn leave(&self, worker: &Presence) -> Result<(), QueueError>;
-    /// Notes that the job may have effects from now on. False if the lease is lost.
-    async fn start(&self, lease: &Lease, session_id: &str) -> Result<bool, QueueError>;
+    /// Notes that the job may have effects from now on. False if the lease is lost, or the job has been canceled.
+    async fn start(&self, lease: &LeaseId, session_id: &str) -> Result<bool, QueueError>;
     /// False if the lease is lost.
-    async fn report(&self, lease: &Lease, progress: Arc<Progress>) -> Result<bool, QueueError>;
+    async fn report(&self, lease: &LeaseId, progress: Arc<Progress>) -> Result<bool, QueueError>;
 }
 
 #[derive(Clone, Copy)]
@@ -98,7 +99,7 @@ pub(crate) struct Presence {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Lease {
+pub(crate) struct LeaseId {
     pub(crate) job_id: String,
     pub(crate) epoch: i32,
 }
@@ -106,8 +107,10 @@ pub(crate) struct Lease {
 #[derive(Deserialize)]
 pub(crate) struct Claim {
     #[serde(flatten)]
-    pub(crate) lease: Lease,
+    pub(crate) lease: LeaseId,
     pub(crate) thread: String,
+    /// How often it has begun before.
+    pub(crate) attempts: u32,
     pub(crate) spec: String,
 }
 
@@ -115,7 +118,7 @@ pub(crate) struct Claim {
 #[derive(Deserialize)]
 pub(crate) struct Orders {
     #[serde(flatten)]
-    pub(crate) lease: Lease,
+    pub(crate) lease: LeaseId,
     pub(crate) is_canceled: bool,
     /// By the ids of their requests.
     pub(crate) answers: BTreeMap<String, String>,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use tokio::time::sleep;
 use turnhouse_client::Error as ClientError;
-use turnhouse_protocol::{ErrorCode, TurnError, api::error_code};
-
-use super::{
-    POLL, RETRY_AFTER, Worker, holding::Holding, link::NoDaemon, session::Prepared, turn::Turn,
+use turnhouse_protocol::{
+    ErrorCode, TurnError,
+    api::{TurnStart, error_code},
 };
+
+use super::{BoxError, POLL, RETRY_AFTER, Worker, holding::Holding, session::Prepared, turn::Turn};
 use crate::{
     error::QueueError,
     job::Outcome,
@@ -23,10 +24,10 @@ pub(super) struct Attempt {
 }
 
 /// Why a job's turn did not run, or was not seen to end.
-pub(super) enum Setback {
-    /// The job is at fault, and would fail anywhere.
+pub(super) enum AttemptError {
+    /// This worker cannot run it. A job that has not begun fails only if no other worker can either.
     Refused(TurnError),
-    /// This machine is, so a job that has not begun goes back to the queue.
+    /// It may pass, so a job that has not begun goes back to the queue.
     Unable(String),
     LeaseLost,
 }
@@ -38,14 +39,17 @@ pub(super) async fn run(worker: Arc<Worker>, claim: Claim, holding: Holding) {
     let mut turn = Turn::new(&attempt);
     let worked = tokio::select! {
         biased;
-        () = holding.clone().lost() => Err(Setback::LeaseLost),
+        () = holding.clone().lost() => Err(AttemptError::LeaseLost),
         worked = attempt.work(&mut turn) => worked,
     };
-    let (outcome, is_unable) = match worked {
-        Ok(outcome) => (Some(outcome), false),
-        Err(Setback::Refused(error)) => (Some(Outcome::failed(error)), false),
-        Err(Setback::Unable(why)) => (Some(Outcome::interrupted(why)), true),
-        Err(Setback::LeaseLost) => (None, false),
+    // Its slot then stays taken for a moment, so that a worker which fails quickly does not claim the most.
+    let (outcome, rest) = match worked {
+        Ok(outcome) => (Some(outcome), None),
+        Err(AttemptError::Refused(error)) => {
+            (Some(Outcome::failed(error)), worker.queue.is_of_a_team().then_some(RETRY_AFTER))
+        }
+        Err(AttemptError::Unable(why)) => (Some(Outcome::interrupted(why)), Some(POLL)),
+        Err(AttemptError::LeaseLost) => (None, None),
     };
     // The daemon would stop it at the lease's end, but the queue may have given up on it sooner.
     turn.abandon().await;
@@ -54,39 +58,50 @@ pub(super) async fn run(worker: Arc<Worker>, claim: Claim, holding: Holding) {
             let why = outcome.ending.error.as_ref().map(|error| format!(": {error}"));
             worker.log(format!("{id} {}{}", outcome.state(), why.unwrap_or_default()));
         }
-        _ => worker.log(format!("{id} was given up, since its lease ran out")),
+        _ => worker.log(format!(
+            "{id} is no longer this worker's: its lease ran out, or the queue has ended it"
+        )),
     }
-    if is_unable {
-        // Its slot stays taken for a moment, so that another worker can have the job.
-        worker.draining.run_until_cancelled(sleep(POLL)).await;
+    if let Some(rest) = rest {
+        worker.draining.run_until_cancelled(sleep(rest)).await;
     }
 }
 
 impl Attempt {
-    async fn work(&self, turn: &mut Turn<'_>) -> Result<Outcome, Setback> {
+    async fn work(&self, turn: &mut Turn<'_>) -> Result<Outcome, AttemptError> {
         let Self { worker, claim, holding } = self;
         let spec = self.spec()?;
-        let approval = worker
-            .options
-            .settings
-            .admit(&spec, worker.queue.is_of_a_team())
-            .map_err(Setback::Refused)?;
+        let (settings, limits) = (worker.options.read_config)().map_err(|error| {
+            AttemptError::Refused(TurnError::new(
+                ErrorCode::PolicyDenied,
+                format!("this worker's config cannot be used: {error}"),
+            ))
+        })?;
+        let approval =
+            settings.admit(&spec, worker.queue.is_of_a_team()).map_err(AttemptError::Refused)?;
         let prepared = tokio::select! {
             biased;
             () = holding.clone().canceled() => return Ok(Outcome::canceled()),
-            () = worker.interrupted.cancelled() => return Err(Setback::Unable("its worker was stopped".into())),
-            prepared = Prepared::new(self, &spec) => prepared?,
+            () = worker.interrupted.cancelled() => return Err(AttemptError::Unable("its worker was stopped".into())),
+            prepared = Prepared::new(self, &spec, &limits) => prepared?,
         };
         let events = turn.subscribe(&prepared).await?;
-        self.insist(|| worker.queue.store.start(&claim.lease, &prepared.session_id)).await?;
+        self.write_under_lease(|| worker.queue.store.start(&claim.lease, &prepared.session_id))
+            .await?;
         worker.log(format!("{} started, in session {}", claim.lease.job_id, prepared.session_id));
-        let mut outcome = turn.run(spec, approval, &prepared, events).await?;
+        let mut start = TurnStart::new(&prepared.session_id, spec.prompt);
+        start.model = spec.model;
+        start.output_schema = spec.output_schema;
+        start.approval = Some(approval);
+        start.only_models = settings.models();
+        let mut outcome = turn.run(start, &prepared, events).await?;
         prepared.close(self, &mut outcome).await;
         Ok(outcome)
     }
 
-    fn spec(&self) -> Result<Spec, Setback> {
-        let invalid = |why: String| Setback::Refused(TurnError::new(ErrorCode::PolicyDenied, why));
+    fn spec(&self) -> Result<Spec, AttemptError> {
+        let invalid =
+            |why: String| AttemptError::Refused(TurnError::new(ErrorCode::PolicyDenied, why));
         let spec: Spec = serde_json::from_str(&self.claim.spec).map_err(|error| {
             invalid(format!("this worker cannot read the job ({error}); upgrade it"))
         })?;
@@ -94,7 +109,7 @@ impl Attempt {
         Ok(spec)
     }
 
-    async fn end(&self, progress: Progress, outcome: &Outcome) -> Result<(), Setback> {
+    async fn end(&self, progress: Progress, outcome: &Outcome) -> Result<(), AttemptError> {
         let last = Progress {
             state: Some(outcome.state()),
             summary: Some(outcome.summary()),
@@ -104,49 +119,59 @@ impl Attempt {
         self.report(last).await
     }
 
-    pub(super) async fn report(&self, progress: Progress) -> Result<(), Setback> {
+    pub(super) async fn report(&self, progress: Progress) -> Result<(), AttemptError> {
         let progress = Arc::new(progress);
-        self.insist(|| self.worker.queue.store.report(&self.claim.lease, progress.clone())).await
+        self.write_under_lease(|| {
+            self.worker.queue.store.report(&self.claim.lease, progress.clone())
+        })
+        .await
     }
 
-    /// Makes a write under the lease, for as long as that may hold.
-    async fn insist<F: Future<Output = Result<bool, QueueError>>>(
+    /// Makes a write under the lease, for as long as that may hold. After a fault that will not pass, it lets the lease
+    /// run out.
+    async fn write_under_lease<F: Future<Output = Result<bool, QueueError>>>(
         &self,
         write: impl Fn() -> F,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), AttemptError> {
         loop {
-            if let Some(holds) = self.worker.noting(write().await) {
-                return holds.then_some(()).ok_or(Setback::LeaseLost);
+            let written = write().await;
+            let is_for_good = written.as_ref().is_err_and(|error| !error.is_passing());
+            if let Some(holds) = self.worker.logged(written).or(is_for_good.then_some(false)) {
+                return holds.then_some(()).ok_or(AttemptError::LeaseLost);
             }
             tokio::select! {
-                () = self.holding.clone().lost() => return Err(Setback::LeaseLost),
+                () = self.holding.clone().lost() => return Err(AttemptError::LeaseLost),
                 () = sleep(RETRY_AFTER) => {}
             }
         }
     }
 }
 
-impl Setback {
+impl AttemptError {
     /// For a request of which the daemon's refusal means `code`.
     pub(super) fn of_daemon(error: ClientError, code: ErrorCode) -> Self {
-        let is_ours =
-            |number: i64| [error_code::BUSY, error_code::STORAGE].map(i64::from).contains(&number);
         match error {
-            ClientError::Refused { code: number, message, .. } if !is_ours(number) => {
-                Self::Refused(TurnError::new(code, message))
+            ClientError::Refused { code: number, message, .. }
+                if number != i64::from(error_code::BUSY) =>
+            {
+                let is_of_the_store = number == i64::from(error_code::STORAGE);
+                Self::Refused(TurnError::new(
+                    if is_of_the_store { ErrorCode::Storage } else { code },
+                    message,
+                ))
             }
             error => Self::Unable(error.to_string()),
         }
     }
 }
 
-impl From<NoDaemon> for Setback {
-    fn from(error: NoDaemon) -> Self {
+impl From<BoxError> for AttemptError {
+    fn from(error: BoxError) -> Self {
         Self::Unable(error.to_string())
     }
 }
 
-impl From<QueueError> for Setback {
+impl From<QueueError> for AttemptError {
     fn from(error: QueueError) -> Self {
         match error {
             QueueError::Malformed(_) => Self::Refused(TurnError::new(ErrorCode::Storage, error)),

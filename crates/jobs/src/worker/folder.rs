@@ -1,13 +1,10 @@
 //! A job's own folder: empty, or a clone of its repository.
 //!
-//! The worker keeps one bare copy of each repository in the home, where no job can reach it. A folder lasts for one job.
-//! What is left of it is a commit and a diff, from which any worker can make it again.
+//! It lasts for one job. What is left of it is a commit and a diff, from which any worker can make it again.
 
 use std::{
     collections::HashMap,
-    ffi::OsStr,
     fs, io,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -19,11 +16,14 @@ use tempfile::TempDir;
 use tokio::task::spawn_blocking;
 use turnhouse_home::{Home, HomeError, files};
 
-use super::git::{Git, GitError};
-use crate::queue::Lease;
+use super::{
+    diff::{Comparer, Diff},
+    git::GitError,
+    mirror::Mirror,
+};
+use crate::queue::LeaseId;
 
-const MAX_DIFF_BYTES: u64 = 8 << 20;
-/// For the folder of a job that left no diff.
+/// For the folder of a job that left no whole diff.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -31,7 +31,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub(super) enum FolderError {
     #[error(transparent)]
     Git(#[from] GitError),
-    #[error("the repository has no branch, tag or commit {0}")]
+    #[error("the repository is empty, or has no branch, tag or commit {0}")]
     NoRevision(String),
     #[error("{0}")]
     Io(#[from] io::Error),
@@ -53,10 +53,15 @@ pub(super) struct Origin<'a> {
     pub(super) diff: Option<&'a str>,
 }
 
+/// The commit that a folder began from, and the mirror that has it.
+pub(super) struct Base {
+    pub(super) mirror: PathBuf,
+    pub(super) commit: String,
+}
+
 pub(super) struct Folder {
     path: PathBuf,
-    /// The bare copy of its repository, and the commit there.
-    base: Option<(PathBuf, String)>,
+    base: Option<Base>,
     /// Where temporary repositories go.
     private: PathBuf,
     /// An earlier job of its session left it.
@@ -73,7 +78,7 @@ impl Folders {
     }
 
     /// Each attempt has its own, since the last one's turn may still be ending.
-    pub(super) fn new_path(&self, Lease { job_id, epoch }: &Lease) -> PathBuf {
+    pub(super) fn new_path(&self, LeaseId { job_id, epoch }: &LeaseId) -> PathBuf {
         let name = job_id.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_");
         self.root.join(format!("{name}.{epoch}"))
     }
@@ -105,18 +110,18 @@ impl Folders {
             let _lock = spawn_blocking(move || files::lock(&lock, LOCK_TIMEOUT))
                 .await
                 .map_err(io::Error::from)??;
-            let commit = fetch(&mirror, repo, &origin).await?;
+            let mirror = Mirror { path: mirror, repo };
+            let commit = mirror.fetch(origin.revision.unwrap_or("HEAD"), origin.commit).await?;
             if !folder.was_there {
-                clone(&mirror, repo, &commit, unfinished.path()).await?;
+                mirror.check_out(&commit, unfinished.path()).await?;
             }
-            folder.base = Some((mirror, commit));
+            folder.base = Some(Base { mirror: mirror.path, commit });
         }
         if !folder.was_there {
             if let Some(diff) = origin.diff.filter(|diff| !diff.is_empty()) {
-                let git_dir = folder.new_git_dir().await?;
-                Git::new(git_dir.path(), unfinished.path())
-                    .input(diff)
-                    .run(["apply", "--whitespace=nowarn"])
+                Comparer::new(&self.mirrors, unfinished.path(), folder.base.as_ref())
+                    .await?
+                    .apply(diff)
                     .await?;
             }
             fs::rename(unfinished.path(), &folder.path)?;
@@ -149,104 +154,19 @@ impl Folder {
     }
 
     pub(super) fn commit(&self) -> Option<&str> {
-        self.base.as_ref().map(|(_, commit)| &**commit)
+        self.base.as_ref().map(|base| &*base.commit)
     }
 
-    /// Gives all that differs from the commit, for `git apply`, and removes the folder. If that fails, it stays.
-    pub(super) async fn into_diff(self) -> Result<String, FolderError> {
+    /// Gives all that differs from the commit. The folder is removed only if that is whole.
+    pub(super) async fn into_diff(self) -> Result<Diff, FolderError> {
         if self.base.is_none() && fs::remove_dir(&self.path).is_ok() {
-            return Ok(String::new());
+            return Ok(Diff { text: String::new(), gaps: Vec::new() });
         }
-        let diff = self.diff().await?;
-        let _ = spawn_blocking(move || turnhouse_process::remove_scratch(&self.path)).await;
+        let diff =
+            Comparer::new(&self.private, &self.path, self.base.as_ref()).await?.diff().await?;
+        if diff.gaps.is_empty() {
+            let _ = spawn_blocking(move || turnhouse_process::remove_scratch(&self.path)).await;
+        }
         Ok(diff)
     }
-
-    async fn diff(&self) -> Result<String, FolderError> {
-        let git_dir = self.new_git_dir().await?;
-        let git = || Git::new(git_dir.path(), &self.path);
-        git().run(["read-tree", self.commit().unwrap_or("--empty")]).await?;
-        let before = String::from_utf8_lossy(&git().run(["write-tree"]).await?).trim().to_owned();
-
-        // Not `git add`, which runs git in each nested repository, with the config that the job has left there.
-        let tracked = git().run(["ls-files", "-z", "--cached"]).await?;
-        let added = loop {
-            let untracked = git().run(["ls-files", "-z", "--others", "--exclude-standard"]).await?;
-            let nested =
-                Vec::from_iter(untracked.split(|it| *it == 0).filter(|it| it.ends_with(b"/")));
-            if nested.is_empty() {
-                break untracked;
-            }
-            // A new repository, as `cargo new` makes, hides its files from git. They count, and its history does not.
-            for folder in nested {
-                let its = self.path.join(OsStr::from_bytes(folder)).join(".git");
-                fs::remove_file(&its).or_else(|_| turnhouse_process::remove_scratch(&its))?;
-            }
-        };
-        let update = ["update-index", "-z", "--add", "--remove", "--replace", "--stdin"];
-        git().input([tracked, added].concat()).run(update).await?;
-
-        let compare =
-            ["diff-index", "--cached", "--binary", "--no-ext-diff", "--no-textconv", &before];
-        if let Ok(diff) = String::from_utf8(git().at_most(MAX_DIFF_BYTES).run(compare).await?) {
-            return Ok(diff);
-        }
-        // JSON holds only UTF-8, and git writes a binary file's change in ASCII.
-        files::create_folder(&git_dir.path().join("info"))?;
-        fs::write(git_dir.path().join("info/attributes"), "* -diff\n")?;
-        Ok(String::from_utf8(git().at_most(MAX_DIFF_BYTES).run(compare).await?)
-            .map_err(io::Error::other)?)
-    }
-
-    /// An empty repository that can read the commit.
-    async fn new_git_dir(&self) -> Result<TempDir, FolderError> {
-        let git_dir = TempDir::new_in(&self.private)?;
-        init(git_dir.path()).await?;
-        if let Some((mirror, _)) = &self.base {
-            fs::write(
-                git_dir.path().join("objects/info/alternates"),
-                mirror.join("objects").as_os_str().as_bytes(),
-            )?;
-        }
-        Ok(git_dir)
-    }
-}
-
-async fn init(git_dir: &Path) -> Result<(), FolderError> {
-    files::create_folder(git_dir)?;
-    Git::outside(git_dir).run(["init", "--quiet", "--bare", "--template=", "."]).await?;
-    Ok(())
-}
-
-/// Brings the bare copy up to date, and gives the commit to start from.
-async fn fetch(mirror: &Path, repo: &str, origin: &Origin<'_>) -> Result<String, FolderError> {
-    if !mirror.join("HEAD").exists() {
-        init(mirror).await?;
-    }
-    let revision = origin.revision.unwrap_or("HEAD");
-    let mut refspecs =
-        vec!["+refs/heads/*:refs/heads/*".to_owned(), "+refs/tags/*:refs/tags/*".to_owned()];
-    // Neither the default branch nor a pull request's ref is among those.
-    let is_apart = revision == "HEAD" || revision.starts_with("refs/");
-    refspecs.extend(is_apart.then(|| format!("+{revision}:refs/wanted")));
-    let command = ["fetch", "--quiet", "--prune", "--", repo];
-    Git::bare(mirror).run(command.into_iter().chain(refspecs.iter().map(String::as_str))).await?;
-
-    let wanted = origin.commit.unwrap_or(if is_apart { "refs/wanted" } else { revision });
-    let found = Git::bare(mirror)
-        .run(["rev-parse", "--verify", "--end-of-options", &format!("{wanted}^{{commit}}")])
-        .await;
-    let commit =
-        found.map_err(|_| FolderError::NoRevision(origin.commit.unwrap_or(revision).to_owned()))?;
-    Ok(String::from_utf8_lossy(&commit).trim().to_owned())
-}
-
-/// A copy, and no hard links, through which a job could write to the bare copy.
-async fn clone(mirror: &Path, repo: &str, commit: &str, folder: &Path) -> Result<(), GitError> {
-    let command = ["clone", "--quiet", "--no-checkout", "--no-hardlinks", "--origin=origin", "--"]
-        .map(Path::new);
-    Git::outside(folder).run(command.into_iter().chain([mirror, Path::new(".")])).await?;
-    let git = || Git::new(&folder.join(".git"), folder);
-    git().run(["checkout", "--quiet", "--detach", commit]).await?;
-    git().run(["remote", "set-url", "--", "origin", repo]).await.map(drop)
 }

@@ -1,7 +1,8 @@
-//! Running the worker's own git, which has its logins.
+//! Running the worker's own git, which is outside the sandbox.
 
 use std::{ffi::OsStr, io, path::Path, process::Stdio, time::Duration};
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Command,
@@ -14,6 +15,15 @@ const MAX_COMPLAINT_BYTES: usize = 1000;
 /// These would lead git to another repository than the one that it is given.
 const OF_A_REPOSITORY: [&str; 4] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"];
+/// A config can name programs by paths in the job's folder, as hooks and filters. It can also make files ignored.
+const WITHOUT_CONFIG: [(&str, &str); 6] = [
+    ("GIT_CONFIG_GLOBAL", "/dev/null"),
+    ("GIT_CONFIG_NOSYSTEM", "1"),
+    ("GIT_CONFIG_COUNT", "0"),
+    ("GIT_CONFIG_PARAMETERS", ""),
+    ("HOME", "/dev/null"),
+    ("XDG_CONFIG_HOME", "/dev/null"),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum GitError {
@@ -45,25 +55,25 @@ impl Git {
         git
     }
 
-    /// For a repository that has no files of its own.
-    pub(super) fn bare(git_dir: &Path) -> Self {
-        let mut git = Self::outside(git_dir);
-        git.command.env("GIT_DIR", git_dir);
+    /// For `init` and `clone`, and in a bare repository.
+    pub(super) fn outside(folder: &Path) -> Self {
+        let mut git = Self::with_logins(folder);
+        git.command.envs(WITHOUT_CONFIG);
         git
     }
 
-    /// For `init` and `clone`, which use no repository.
-    pub(super) fn outside(folder: &Path) -> Self {
+    /// Only this has the user's config, which says how to reach a server. It is for bare copies, and never runs in a
+    /// job's folder.
+    pub(super) fn with_logins(folder: &Path) -> Self {
         let mut command = turnhouse_process::command_within("git");
         // In a group of its own, so that the Ctrl-C which drains the worker does not end it.
         command.current_dir(folder).stderr(Stdio::piped()).process_group(0);
         OF_A_REPOSITORY.iter().for_each(|name| _ = command.env_remove(name));
         command
             .env("GIT_TERMINAL_PROMPT", "0")
-            .env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
-        for setting in ["core.fsmonitor=false", "core.autocrlf=false", "gc.autoDetach=false"] {
-            command.args(["-c", setting]);
-        }
+            .env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh")
+            .env("LC_ALL", "C");
+        command.args(["-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false"]);
         Self { command, input: Vec::new(), max_bytes: 1 << 30 }
     }
 
@@ -77,10 +87,27 @@ impl Git {
 
     /// Gives what it printed.
     pub(super) async fn run(
-        mut self,
+        self,
         args: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Result<Vec<u8>, GitError> {
+        Ok(self.run_with_warning(args).await?.0)
+    }
+
+    /// As `run`, for one line.
+    pub(super) async fn line(
+        self,
+        args: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<String, GitError> {
+        Ok(String::from_utf8_lossy(&self.run(args).await?).trim().to_owned())
+    }
+
+    /// Also gives what it said on stderr, if anything.
+    pub(super) async fn run_with_warning(
+        mut self,
+        args: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<(Vec<u8>, Option<String>), GitError> {
         let mut child = self.command.args(args).spawn().map_err(GitError::Start)?;
+        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
         let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
         let feed = async {
             if let Some(mut stdin) = stdin {
@@ -103,11 +130,30 @@ impl Git {
         let all =
             async { tokio::try_join!(feed, read, async { Ok(child.wait_with_output().await?) }) };
         let ((), printed, end) = timeout(TIMEOUT, all).await.map_err(|_| GitError::TimedOut)??;
+        group.0 = None;
+        let said = String::from_utf8_lossy(&end.stderr);
+        let said = Vec::from_iter(said.split_whitespace().map(without_login)).join(" ");
+        let said = text::cut(&said, MAX_COMPLAINT_BYTES).to_owned();
         if end.status.success() {
-            return Ok(printed);
+            Ok((printed, Some(said).filter(|it| !it.is_empty())))
+        } else {
+            Err(GitError::Failed(said))
         }
-        let said =
-            String::from_utf8_lossy(&end.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        Err(GitError::Failed(text::cut(&said, MAX_COMPLAINT_BYTES).to_owned()))
     }
+}
+
+/// A git that is given up takes its helpers with it, such as the one that waits for a server.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|leader| _ = kill_process_group(*leader, Signal::KILL));
+    }
+}
+
+/// What git says goes into the queue, and the user's config may have put a token into a URL.
+fn without_login(word: &str) -> String {
+    let parts =
+        word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)));
+    parts.map_or_else(|| word.to_owned(), |(scheme, place)| format!("{scheme}://{place}"))
 }

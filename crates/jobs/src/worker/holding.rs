@@ -12,11 +12,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::queue::{Lease, Orders};
+use crate::queue::{LeaseId, Orders};
 
 /// When a lease ends.
 #[derive(Clone, Copy)]
-pub(super) struct Term {
+pub(super) struct Expiry {
     at: Instant,
     /// In milliseconds since 1970, for the daemon.
     pub(super) at_ms: u64,
@@ -24,20 +24,20 @@ pub(super) struct Term {
 
 /// What the queue last said of one job.
 #[derive(Clone)]
-pub(super) struct Standing {
-    pub(super) term: Term,
+pub(super) struct LeaseState {
+    pub(super) expiry: Expiry,
     pub(super) is_canceled: bool,
     pub(super) answers: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
-pub(super) struct Holdings(Mutex<HashMap<Lease, watch::Sender<Standing>>>);
+pub(super) struct Holdings(Mutex<HashMap<LeaseId, watch::Sender<LeaseState>>>);
 
 /// One attempt's view of its lease. Once all clones are dropped, the lease is no longer renewed.
 #[derive(Clone)]
-pub(super) struct Holding(pub(super) watch::Receiver<Standing>);
+pub(super) struct Holding(pub(super) watch::Receiver<LeaseState>);
 
-impl Term {
+impl Expiry {
     pub(super) fn from_now(length: Duration) -> Self {
         let now_ms = Timestamp::now().as_millisecond().unsigned_abs();
         Self { at: Instant::now() + length, at_ms: now_ms + length.as_millis() as u64 }
@@ -45,14 +45,14 @@ impl Term {
 }
 
 impl Holdings {
-    pub(super) fn hold(&self, lease: &Lease, term: Term) -> Holding {
+    pub(super) fn hold(&self, lease: &LeaseId, expiry: Expiry) -> Holding {
         let (sender, receiver) =
-            watch::channel(Standing { term, is_canceled: false, answers: BTreeMap::new() });
+            watch::channel(LeaseState { expiry, is_canceled: false, answers: BTreeMap::new() });
         self.0.lock().insert(lease.clone(), sender);
         Holding(receiver)
     }
 
-    pub(super) fn leases(&self) -> Vec<Lease> {
+    pub(super) fn leases(&self) -> Vec<LeaseId> {
         let mut held = self.0.lock();
         held.retain(|_, attempt| !attempt.is_closed());
         held.keys().cloned().collect()
@@ -63,13 +63,13 @@ impl Holdings {
     }
 
     /// Those of `asked` that the queue gave no orders for are lost.
-    pub(super) fn renew(&self, asked: &[Lease], orders: Vec<Orders>, term: Term) {
+    pub(super) fn renew(&self, asked: &[LeaseId], orders: Vec<Orders>, expiry: Expiry) {
         let mut held = self.0.lock();
         let mut lost =
             HashMap::<_, _>::from_iter(asked.iter().filter_map(|lease| held.remove_entry(lease)));
         for Orders { lease, is_canceled, answers } in orders {
             if let Some(attempt) = lost.remove(&lease) {
-                attempt.send_replace(Standing { term, is_canceled, answers });
+                attempt.send_replace(LeaseState { expiry, is_canceled, answers });
                 held.insert(lease, attempt);
             }
         }
@@ -77,10 +77,10 @@ impl Holdings {
 }
 
 impl Holding {
-    /// Resolves when the queue has said that the lease is gone, or its term has passed with no word.
+    /// Resolves when the queue has said that the lease is gone, or its expiry has passed with no word.
     pub(super) async fn lost(mut self) {
         loop {
-            let at = self.0.borrow_and_update().term.at;
+            let at = self.0.borrow_and_update().expiry.at;
             tokio::select! {
                 biased;
                 renewed = self.0.changed() => if renewed.is_err() { return },
@@ -90,7 +90,7 @@ impl Holding {
     }
 
     pub(super) async fn canceled(mut self) {
-        if self.0.wait_for(|standing| standing.is_canceled).await.is_err() {
+        if self.0.wait_for(|state| state.is_canceled).await.is_err() {
             std::future::pending().await
         }
     }

@@ -2,15 +2,18 @@
 //!
 //! - `attempt` takes one job from its claim to its ending.
 //! - `session` finds or makes the job's session, in a `folder`, and with the `history` of the jobs before it.
+//! - A folder comes from a `mirror` of its repository, and leaves a `diff`. Both run `git`.
 //! - `turn` runs the turn, with events going one way and orders the other.
 //! - `holding` is the leases, and `link` the way to the daemon.
 
 mod attempt;
+mod diff;
 mod folder;
 mod git;
 mod history;
 mod holding;
 mod link;
+mod mirror;
 mod session;
 mod turn;
 
@@ -25,13 +28,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use turnhouse_home::{Home, HomeError};
 use turnhouse_protocol::{Limits, api::Environment};
+use turnhouse_team::TeamError;
 use uuid::Uuid;
 
 pub use self::link::Daemon;
 use self::{
     folder::Folders,
-    holding::{Holdings, Term},
-    link::Link,
+    holding::{Expiry, Holdings},
+    link::DaemonLink,
 };
 use crate::{
     error::QueueError,
@@ -45,10 +49,13 @@ const POLL: Duration = Duration::from_secs(1);
 const LONGEST_RENEWAL: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 pub struct WorkerOptions {
+    /// Its slots, labels and lease.
     pub settings: JobSettings,
-    /// The config's `[limits]`.
-    pub limits: Limits,
+    /// Gives `[jobs]` and `[limits]` as they are now, for what a job is allowed.
+    pub read_config: Box<dyn Fn() -> Result<(JobSettings, Limits), BoxError> + Send + Sync>,
     /// What its jobs' turns are given. It has the providers' keys.
     pub env: Environment,
     /// Is told what the worker does, a line at a time.
@@ -57,7 +64,7 @@ pub struct WorkerOptions {
 
 pub struct Worker {
     queue: Queue,
-    link: Link,
+    link: DaemonLink,
     folders: Folders,
     holdings: Holdings,
     options: WorkerOptions,
@@ -66,6 +73,8 @@ pub struct Worker {
     interrupted: CancellationToken,
     /// So that a database that stays away is reported once.
     last_trouble: Mutex<Option<String>>,
+    /// Why the team will have no more of it.
+    dismissal: Mutex<Option<QueueError>>,
 }
 
 impl Worker {
@@ -77,7 +86,7 @@ impl Worker {
     ) -> Result<Arc<Self>, HomeError> {
         Ok(Arc::new(Self {
             queue,
-            link: Link::new(daemon),
+            link: DaemonLink::new(daemon),
             folders: Folders::new(home)?,
             holdings: Holdings::default(),
             options,
@@ -85,6 +94,7 @@ impl Worker {
             draining: CancellationToken::new(),
             interrupted: CancellationToken::new(),
             last_trouble: Mutex::default(),
+            dismissal: Mutex::default(),
         }))
     }
 
@@ -110,7 +120,7 @@ impl Worker {
     }
 
     /// Works until it has drained. With `until_idle`, it also stops once no job is left, or the daemon has gone.
-    pub async fn run(self: &Arc<Self>, until_idle: bool) {
+    pub async fn run(self: &Arc<Self>, until_idle: bool) -> Result<(), QueueError> {
         self.folders.prune().await;
         tokio::select! {
             () = self.keep_claiming(until_idle) => {}
@@ -118,6 +128,7 @@ impl Worker {
             never = self.keep_reaping() => match never {},
         }
         let _ = timeout(POLL, self.queue.store.leave(&self.presence())).await;
+        self.dismissal.lock().take().map_or(Ok(()), Err)
     }
 
     async fn keep_claiming(self: &Arc<Self>, until_idle: bool) {
@@ -147,11 +158,11 @@ impl Worker {
     }
 
     async fn claim(self: &Arc<Self>, most: u16, attempts: &mut JoinSet<()>) {
-        let term = self.term();
+        let expiry = self.expiry();
         for claim in
-            self.noting(self.queue.store.claim(&self.presence(), most).await).unwrap_or_default()
+            self.logged(self.queue.store.claim(&self.presence(), most).await).unwrap_or_default()
         {
-            let holding = self.holdings.hold(&claim.lease, term);
+            let holding = self.holdings.hold(&claim.lease, expiry);
             attempts.spawn(attempt::run(self.clone(), claim, holding));
         }
     }
@@ -160,10 +171,12 @@ impl Worker {
         let mut orders = self.queue.listen(Topic::Orders);
         let usual = (self.lease() / 4).min(LONGEST_RENEWAL);
         loop {
-            let (presence, leases, term) = (self.presence(), self.holdings.leases(), self.term());
-            let renewed = self.noting(self.queue.store.renew(&presence, &leases).await);
+            let (presence, leases, expiry) =
+                (self.presence(), self.holdings.leases(), self.expiry());
+            let renewed = self.logged(self.queue.store.renew(&presence, &leases).await);
             let pause = if renewed.is_some() { usual } else { RETRY_AFTER };
-            renewed.into_iter().for_each(|orders| self.holdings.renew(&leases, orders, term));
+            self.last_trouble.lock().take_if(|_| renewed.is_some());
+            renewed.into_iter().for_each(|orders| self.holdings.renew(&leases, orders, expiry));
             tokio::select! {
                 () = changed_or(&mut orders, pause) => {}
                 () = self.draining.cancelled(), if !presence.is_draining => {}
@@ -173,7 +186,7 @@ impl Worker {
 
     async fn keep_reaping(&self) -> Infallible {
         loop {
-            self.noting(self.queue.reap().await);
+            self.logged(self.queue.reap().await);
             sleep(POLL).await;
         }
     }
@@ -183,8 +196,8 @@ impl Worker {
     }
 
     /// Taken before the queue is asked, so that it ends no later than the lease that the queue then gives.
-    fn term(&self) -> Term {
-        Term::from_now(self.lease())
+    fn expiry(&self) -> Expiry {
+        Expiry::from_now(self.lease())
     }
 
     fn presence(&self) -> Presence {
@@ -202,13 +215,21 @@ impl Worker {
         (self.options.log)(line.to_string());
     }
 
-    /// Logs a failure of the queue, which the caller will try again.
-    fn noting<T>(&self, answer: Result<T, QueueError>) -> Option<T> {
-        answer.inspect_err(|error| self.trouble(error)).ok()
+    /// Logs a failure of the queue. If the team refuses this machine, as when it is retired, the worker stops.
+    fn logged<T>(&self, answer: Result<T, QueueError>) -> Option<T> {
+        match answer {
+            Ok(value) => return Some(value),
+            Err(error @ QueueError::Team(TeamError::Refused(_) | TeamError::Denied(_))) => {
+                *self.dismissal.lock() = Some(error);
+                self.interrupt();
+            }
+            Err(error) => self.trouble(error),
+        }
+        None
     }
 
     fn trouble(&self, error: impl Display) {
-        let line = format!("warning: {error}; trying again");
+        let line = format!("warning: {error}");
         if self.last_trouble.lock().replace(line.clone()).as_ref() != Some(&line) {
             self.log(line);
         }

@@ -2,12 +2,14 @@
 
 use turnhouse_client::{Client, Error as ClientError};
 use turnhouse_protocol::{
-    ErrorCode, TurnError,
-    api::{ModelPick, SessionCreate, SessionDiff, SessionGet, SessionInfo},
+    ErrorCode, Limits, TurnError,
+    api::{DaemonReload, ModelPick, SessionCreate, SessionDiff, SessionGet, SessionInfo},
 };
 
 use super::{
-    attempt::{Attempt, Setback},
+    BoxError,
+    attempt::{Attempt, AttemptError},
+    diff::Diff,
     folder::{Folder, FolderError, Origin},
     history::Earlier,
 };
@@ -23,16 +25,23 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
-    /// A follow-up goes on in the session of the job before it. If that is on another machine, or gone, it gets a new
-    /// one with the same messages and files.
-    pub(super) async fn new(attempt: &Attempt, spec: &Spec) -> Result<Self, Setback> {
+    /// A follow-up goes on in the session of the job before it. If that is on another machine, is gone, or has
+    /// an interrupted attempt of this job in it, it gets a new one with the same messages and files.
+    pub(super) async fn new(
+        attempt: &Attempt,
+        spec: &Spec,
+        limits: &Limits,
+    ) -> Result<Self, AttemptError> {
         let Attempt { worker, claim, .. } = attempt;
         let client = worker.link.client().await?;
+        // So that an edit of config.toml holds for the next job, as it does for the next command.
+        let _ = client.call(&DaemonReload::default()).await;
         let earlier = Earlier::of(&worker.queue, claim).await?;
-        let existing = match earlier.session_on(&worker.queue.machine) {
-            Some(session_id) => find(&client, session_id).await?,
-            None => None,
-        };
+        let existing =
+            match earlier.session_on(&worker.queue.machine).filter(|_| claim.attempts == 0) {
+                Some(session_id) => find(&client, session_id).await?,
+                None => None,
+            };
 
         let (mut folder, mut notes) = (None, Vec::new());
         if spec.workspace.is_none() {
@@ -60,7 +69,7 @@ impl Prepared {
         let mut create = SessionCreate::default();
         create.cwd = folder.as_ref().map(|folder| folder.path().to_owned());
         create.workspace.clone_from(&spec.workspace);
-        create.limits = Some(spec.limits.within(&worker.options.limits));
+        create.limits = Some(spec.limits.within(limits));
         create.messages = earlier.messages(&worker.queue).await?;
         create.metadata =
             Some([("job_id".to_owned(), claim.lease.job_id.clone().into())].into_iter().collect());
@@ -69,12 +78,14 @@ impl Prepared {
             pick.env = Some(worker.options.env.clone());
             let picked = client.call(&pick).await;
             create.model = Some(
-                picked.map_err(|error| Setback::of_daemon(error, ErrorCode::ModelUnknown))?.model,
+                picked
+                    .map_err(|error| AttemptError::of_daemon(error, ErrorCode::ModelUnknown))?
+                    .model,
             );
         }
         let created = client.call(&create).await;
         let session_id = created
-            .map_err(|error| Setback::of_daemon(error, ErrorCode::WorkspaceUnavailable))?
+            .map_err(|error| AttemptError::of_daemon(error, ErrorCode::WorkspaceUnavailable))?
             .session_id;
         Ok(Self { session_id, last_seq: 0, folder, notes })
     }
@@ -87,22 +98,26 @@ impl Prepared {
         };
         outcome.commit = folder.commit().map(Into::into);
         let (path, machine) = (folder.path().display().to_string(), &attempt.worker.queue.machine);
+        let kept = format!("its folder {path} on {machine} is kept for a week");
         match folder.into_diff().await {
-            Ok(diff) => outcome.diff = Some(diff),
-            Err(error) => outcome.notes.push(format!(
-                "it has no diff, since {error}; its folder {path} on {machine} is kept for a week"
-            )),
+            Ok(Diff { text, gaps }) => {
+                outcome.diff = Some(text);
+                outcome
+                    .notes
+                    .extend(gaps.into_iter().map(|gap| format!("its diff lacks {gap}; {kept}")));
+            }
+            Err(error) => outcome.notes.push(format!("it has no diff, since {error}; {kept}")),
         }
     }
 }
 
-async fn find(client: &Client, session_id: &str) -> Result<Option<SessionInfo>, Setback> {
+async fn find(client: &Client, session_id: &str) -> Result<Option<SessionInfo>, AttemptError> {
     let mut get = SessionGet::new(session_id);
     get.after = Some(i64::MAX.unsigned_abs());
     match client.call(&get).await {
         Ok(page) => Ok(Some(page.info)),
         Err(ClientError::Refused { .. }) => Ok(None),
-        Err(error) => Err(Setback::Unable(error.to_string())),
+        Err(error) => Err(AttemptError::Unable(error.to_string())),
     }
 }
 
@@ -114,8 +129,7 @@ async fn add_workspace_diff(
 ) {
     let mut ask = SessionDiff::new(session_id);
     ask.env = Some(worker.options.env.clone());
-    let changes =
-        async { Ok::<_, super::link::NoDaemon>(worker.link.client().await?.call(&ask).await?) };
+    let changes = async { Ok::<_, BoxError>(worker.link.client().await?.call(&ask).await?) };
     match changes.await {
         Ok(changes) => {
             let without_diff = changes
@@ -134,8 +148,8 @@ async fn add_workspace_diff(
     }
 }
 
-fn unusable(error: FolderError) -> Setback {
-    Setback::Refused(TurnError::new(
+fn unusable(error: FolderError) -> AttemptError {
+    AttemptError::Refused(TurnError::new(
         ErrorCode::WorkspaceUnavailable,
         format!("the job's folder cannot be made: {error}"),
     ))

@@ -6,19 +6,18 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use turnhouse_client::{Client, Error as ClientError, Subscription};
 use turnhouse_protocol::{
     Ending, ErrorCode, Event, EventKind,
-    api::{Approval, ApprovalAnswer, Decision, SessionSubscribe, TurnCancel, TurnRenew, TurnStart},
+    api::{ApprovalAnswer, Decision, SessionSubscribe, TurnCancel, TurnRenew, TurnStart},
 };
 
 use super::{
     POLL, RETRY_AFTER,
-    attempt::{Attempt, Setback},
-    holding::Standing,
+    attempt::{Attempt, AttemptError},
+    holding::LeaseState,
     session::Prepared,
 };
 use crate::{
     job::{Answer, Outcome},
     queue::{Progress, StoredEvent},
-    spec::Spec,
 };
 
 /// Events wait this long for others to be written with. So a short job takes one write for all of them.
@@ -41,22 +40,24 @@ impl<'a> Turn<'a> {
     }
 
     /// As an approver that is never asked to widen the sandbox: a job has the one that its worker gives it.
-    pub(super) async fn subscribe(&mut self, session: &Prepared) -> Result<Subscription, Setback> {
+    pub(super) async fn subscribe(
+        &mut self,
+        session: &Prepared,
+    ) -> Result<Subscription, AttemptError> {
         self.cursor = self.cursor.max(session.last_seq);
         let mut subscribe = SessionSubscribe::new(&session.session_id, self.cursor);
         subscribe.approver = true;
         let subscribed = self.attempt.worker.link.client().await?.subscribe(&subscribe).await;
-        subscribed.map_err(|error| Setback::Unable(error.to_string()))
+        subscribed.map_err(|error| AttemptError::Unable(error.to_string()))
     }
 
     pub(super) async fn run(
         &mut self,
-        spec: Spec,
-        approval: Approval,
+        start: TurnStart,
         session: &Prepared,
         events: Subscription,
-    ) -> Result<Outcome, Setback> {
-        let turn_id = self.start(spec, approval, session).await?;
+    ) -> Result<Outcome, AttemptError> {
+        let turn_id = self.start(start).await?;
         self.running = Some(turn_id.clone());
         let ending = tokio::select! {
             never = relay_orders(self.attempt, &turn_id) => match never {},
@@ -87,23 +88,13 @@ impl<'a> Turn<'a> {
         self.progress
     }
 
-    async fn start(
-        &self,
-        spec: Spec,
-        approval: Approval,
-        session: &Prepared,
-    ) -> Result<String, Setback> {
+    async fn start(&self, mut start: TurnStart) -> Result<String, AttemptError> {
         let Attempt { worker, claim, holding } = self.attempt;
-        let mut start = TurnStart::new(&session.session_id, spec.prompt);
         // So that asking again starts no second turn.
         start.key = Some(format!("{}.{}", claim.lease.job_id, claim.lease.epoch));
-        start.model = spec.model;
-        start.output_schema = spec.output_schema;
-        start.approval = Some(approval);
         start.env = Some(worker.options.env.clone());
-        start.only_models = worker.options.settings.models();
         loop {
-            start.lease_until_ms = Some(holding.0.borrow().term.at_ms);
+            start.lease_until_ms = Some(holding.0.borrow().expiry.at_ms);
             match worker.link.client().await?.call(&start).await {
                 Ok(turn) => return Ok(turn.turn_id),
                 Err(ClientError::Stopping | ClientError::Disconnected)
@@ -111,7 +102,7 @@ impl<'a> Turn<'a> {
                 {
                     sleep(RETRY_AFTER).await;
                 }
-                Err(error) => return Err(Setback::of_daemon(error, ErrorCode::PolicyDenied)),
+                Err(error) => return Err(AttemptError::of_daemon(error, ErrorCode::PolicyDenied)),
             }
         }
     }
@@ -122,7 +113,7 @@ impl<'a> Turn<'a> {
         turn_id: &str,
         session: &Prepared,
         mut events: Subscription,
-    ) -> Result<Ending, Setback> {
+    ) -> Result<Ending, AttemptError> {
         let (mut due, mut bytes) = (None, 0);
         loop {
             let next = match due {
@@ -144,7 +135,7 @@ impl<'a> Turn<'a> {
                     sleep(RETRY_AFTER).await;
                     events = self.subscribe(session).await?;
                 }
-                Some(Err(error)) => return Err(Setback::Unable(error.to_string())),
+                Some(Err(error)) => return Err(AttemptError::Unable(error.to_string())),
                 None => {}
             }
             if bytes > 0
@@ -186,18 +177,18 @@ impl<'a> Turn<'a> {
 
 /// Passes on each renewal, and the orders that came with it. What fails is tried again with the next.
 async fn relay_orders(Attempt { worker, holding, .. }: &Attempt, turn_id: &str) -> Infallible {
-    let (mut standings, mut answered) = (holding.0.clone(), HashSet::new());
+    let (mut states, mut answered) = (holding.0.clone(), HashSet::new());
     loop {
-        let (mut standing, is_interrupted) =
-            (standings.borrow_and_update().clone(), worker.interrupted.is_cancelled());
+        let (mut state, is_interrupted) =
+            (states.borrow_and_update().clone(), worker.interrupted.is_cancelled());
         if is_interrupted {
-            standing.term.at_ms = 0;
+            state.expiry.at_ms = 0;
         }
         if let Ok(client) = worker.link.client().await {
-            give_orders(&client, turn_id, standing, &mut answered).await;
+            give_orders(&client, turn_id, state, &mut answered).await;
         }
         tokio::select! {
-            Ok(()) = standings.changed() => {}
+            Ok(()) = states.changed() => {}
             () = worker.interrupted.cancelled(), if !is_interrupted => {}
             else => pending().await,
         }
@@ -207,14 +198,14 @@ async fn relay_orders(Attempt { worker, holding, .. }: &Attempt, turn_id: &str) 
 async fn give_orders(
     client: &Client,
     turn_id: &str,
-    standing: Standing,
+    state: LeaseState,
     answered: &mut HashSet<String>,
 ) {
-    let _ = client.call(&TurnRenew::new(turn_id, standing.term.at_ms)).await;
-    if standing.is_canceled {
+    let _ = client.call(&TurnRenew::new(turn_id, state.expiry.at_ms)).await;
+    if state.is_canceled {
         let _ = client.call(&TurnCancel::new(turn_id)).await;
     }
-    for (approval_id, answer) in standing.answers {
+    for (approval_id, answer) in state.answers {
         if answered.contains(&approval_id) {
             continue;
         }

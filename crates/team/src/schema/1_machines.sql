@@ -16,11 +16,11 @@ CREATE TABLE machines (
     has_stopped boolean NOT NULL DEFAULT false,
     is_retired boolean NOT NULL DEFAULT false,
     -- The two ends of its chain in `records`.
-    first_seq bigint NOT NULL DEFAULT 1,
+    first_seq bigint NOT NULL DEFAULT 1 CHECK (first_seq > 0),
     last_seq bigint NOT NULL DEFAULT 0,
     last_hash text,
     -- The first record that it has shipped and then contradicted. Once set, it stays.
-    rewritten_seq bigint,
+    rewritten_seq bigint CHECK (rewritten_seq >= 0),
     UNIQUE (role, key)
 );
 
@@ -40,7 +40,7 @@ CREATE TABLE checkpoints (
 
 -- The newest is in force.
 CREATE TABLE policies (
-    revision integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    revision integer PRIMARY KEY,
     text text NOT NULL,
     set_by name NOT NULL DEFAULT session_user,
     set_at timestamptz NOT NULL DEFAULT now()
@@ -75,7 +75,7 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM pg_advisory_xact_lock(hashtext('turnhouse.machines'));
         IF EXISTS (SELECT FROM machines WHERE name = wanted) THEN
-            wanted := wanted || '-' || (SELECT max(id) + 1 FROM machines);
+            wanted := wanted || '+' || (SELECT max(id) + 1 FROM machines);
         END IF;
         INSERT INTO machines (name, role, key, version) VALUES (wanted, session_user, its_key, its_version)
         ON CONFLICT (role, key) DO UPDATE SET version = its_version

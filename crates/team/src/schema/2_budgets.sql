@@ -1,7 +1,8 @@
 -- The budgets of the team's policy. A gate works out which cover a call, and the database keeps the sums.
 
-CREATE TYPE charge AS (calls bigint, tokens bigint, cost double precision);
-CREATE TYPE budget AS (scope text, per text, calls numeric, tokens numeric, cost double precision);
+-- Sums are exact, so that no machine can lose the others' spending in the rounding of a huge reservation.
+CREATE TYPE charge AS (calls bigint, tokens bigint, cost numeric);
+CREATE TYPE budget AS (scope text, per text, calls numeric, tokens numeric, cost numeric);
 
 -- With what running calls have reserved. A slot is a second, a day or a month.
 CREATE TABLE spending (
@@ -9,18 +10,18 @@ CREATE TABLE spending (
     slot timestamptz NOT NULL,
     calls bigint NOT NULL,
     tokens numeric NOT NULL,
-    cost double precision NOT NULL,
+    cost numeric NOT NULL CHECK (cost < 1e100),
     PRIMARY KEY (scope, slot)
 ) WITH (fillfactor = 50);
 
 -- What has yet to be settled. That of a machine which crashed never is, and so stays spent.
 CREATE TABLE reservations (
     machine integer NOT NULL,
-    call_id text NOT NULL,
+    id text NOT NULL,
     scope text NOT NULL,
     slot timestamptz NOT NULL,
     reserved charge NOT NULL,
-    PRIMARY KEY (machine, call_id, scope)
+    PRIMARY KEY (machine, id, scope)
 );
 
 CREATE FUNCTION slot_of(per text) RETURNS timestamptz
@@ -50,20 +51,20 @@ BEGIN
     ) AS used;
 END $$;
 
--- `charges` has what each call has taken in the end, by its id. A call that was settled before is passed over.
+-- `charges` has what each reservation has come to, by its id. One that was settled before is passed over.
 CREATE FUNCTION settle(me integer, charges jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 BEGIN
     PERFORM authorize(me);
     PERFORM pg_advisory_xact_lock(hashtext('turnhouse.spending'));
     WITH settled AS (
-        DELETE FROM reservations WHERE machine = me AND call_id = ANY (ARRAY(SELECT jsonb_object_keys(charges)))
-        RETURNING scope, slot, reserved, charges -> call_id AS taken
+        DELETE FROM reservations WHERE machine = me AND id = ANY (ARRAY(SELECT jsonb_object_keys(charges)))
+        RETURNING scope, slot, reserved, charges -> id AS taken
     ), differences AS (
         SELECT scope, slot,
             sum(greatest((taken ->> 'calls')::bigint, 0) - (reserved).calls) AS calls,
             sum(greatest((taken ->> 'tokens')::numeric, 0) - (reserved).tokens) AS tokens,
-            sum(greatest((taken ->> 'cost')::double precision, 0) - (reserved).cost) AS cost
+            sum(greatest((taken ->> 'cost')::numeric, 0) - (reserved).cost) AS cost
         FROM settled GROUP BY scope, slot
     )
     UPDATE spending
@@ -72,7 +73,7 @@ BEGIN
 END $$;
 
 -- Reserves a call's share of all the budgets, or of none. It settles `charges` first, so that a machine's own
--- finished calls hold nothing back. Asking again for the same call reserves nothing more.
+-- finished calls hold nothing back. Asking again for the same share reserves nothing more.
 CREATE FUNCTION reserve(me integer, budgets jsonb, share jsonb, charges jsonb) RETURNS jsonb
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 DECLARE
@@ -81,7 +82,7 @@ DECLARE
     budget record;
 BEGIN
     -- This also checks the caller, and takes the lock.
-    PERFORM settle(me, charges || jsonb_build_object(share ->> 'call_id', jsonb_build_object()));
+    PERFORM settle(me, charges || jsonb_build_object(share ->> 'id', jsonb_build_object()));
     IF least(wanted.calls, wanted.tokens, wanted.cost) < 0 THEN
         RAISE 'a reservation cannot be negative';
     END IF;
@@ -92,7 +93,7 @@ BEGIN
     FOR budget IN
         SELECT DISTINCT ON (scope) scope, per, slot_of(per) AS slot FROM jsonb_populate_recordset(NULL::budget, budgets)
     LOOP
-        INSERT INTO reservations VALUES (me, share ->> 'call_id', budget.scope, budget.slot, wanted);
+        INSERT INTO reservations VALUES (me, share ->> 'id', budget.scope, budget.slot, wanted);
         INSERT INTO spending VALUES (budget.scope, budget.slot, wanted.calls, wanted.tokens, wanted.cost)
         ON CONFLICT (scope, slot) DO UPDATE SET calls = spending.calls + wanted.calls,
             tokens = spending.tokens + wanted.tokens, cost = spending.cost + wanted.cost;

@@ -33,6 +33,8 @@ CREATE TABLE queue (
     -- Set just before its turn starts. Until then it has had no effect.
     session_id text,
     is_canceled boolean NOT NULL DEFAULT false,
+    -- The machines that could not begin it.
+    declined_by integer[] NOT NULL DEFAULT '{}',
     -- Its requests for approval, and the answers to those, by their ids.
     asking jsonb NOT NULL DEFAULT '{}',
     answers jsonb NOT NULL DEFAULT '{}'
@@ -69,8 +71,8 @@ CREATE TABLE events (
 CREATE TABLE workers (
     machine integer NOT NULL REFERENCES machines,
     id text NOT NULL,
-    labels text[] NOT NULL,
-    slots integer NOT NULL,
+    labels text[] NOT NULL CHECK (array_position(labels, NULL) IS NULL),
+    slots integer NOT NULL CHECK (slots > 0),
     is_draining boolean NOT NULL,
     alive_until timestamptz NOT NULL,
     PRIMARY KEY (machine, id)
@@ -106,6 +108,13 @@ LANGUAGE sql SET search_path FROM CURRENT AS $$
     WHERE id = job;
 $$;
 
+-- The other machines that have a worker for the job, and have not declined it.
+CREATE FUNCTION other_takers(me integer, job queue) RETURNS SETOF integer
+LANGUAGE sql STABLE BEGIN ATOMIC
+    SELECT machine FROM workers
+    WHERE machine <> ALL (job.declined_by || me) AND labels @> job.labels AND NOT is_draining AND alive_until > now();
+END;
+
 -- The one way that an attempt ends. The caller has locked the job's row.
 CREATE FUNCTION conclude(job queue, state text, summary jsonb, outcome text) RETURNS void
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
@@ -113,6 +122,12 @@ BEGIN
     IF state = 'interrupted' AND job.is_canceled THEN
         state := 'canceled';
     ELSIF state = 'interrupted' AND (job.session_id IS NULL OR job.attempts_left > 0) THEN
+        PERFORM requeue(job.id);
+        RETURN;
+    ELSIF state = 'failed' AND job.session_id IS NULL AND NOT job.is_canceled
+        AND EXISTS (SELECT FROM other_takers(job.machine, job))
+    THEN
+        UPDATE queue SET declined_by = declined_by || job.machine WHERE id = job.id;
         PERFORM requeue(job.id);
         RETURN;
     END IF;
@@ -162,8 +177,7 @@ CREATE FUNCTION is_ready_for(me integer, job queue) RETURNS boolean
 LANGUAGE sql STABLE RETURN
     NOT EXISTS (SELECT FROM queue WHERE thread = job.thread AND place < job.place)
     AND NOT EXISTS (
-        SELECT FROM workers
-        WHERE machine <> me AND labels @> job.labels AND NOT is_draining AND alive_until > now() AND machine = (
+        SELECT FROM other_takers(me, job) AS taker WHERE taker = (
             SELECT machine FROM jobs JOIN endings USING (id)
             WHERE thread = job.thread AND session_id IS NOT NULL ORDER BY jobs.place DESC LIMIT 1));
 
@@ -177,13 +191,14 @@ BEGIN
     FOR job IN
         SELECT * FROM queue
         WHERE machine IS NULL AND labels <@ its_labels AND (thread = id OR is_ready_for(me, queue))
+            AND (me <> ALL (declined_by) OR NOT EXISTS (SELECT FROM other_takers(me, queue)))
         ORDER BY place LIMIT most FOR UPDATE SKIP LOCKED
     LOOP
         UPDATE queue
         SET machine = me, epoch = epoch + 1, lease_until = clock_timestamp() + lease_ms * interval '1 millisecond'
         WHERE id = job.id;
         RETURN NEXT json_build_object(
-            'job_id', job.id, 'epoch', job.epoch + 1, 'thread', job.thread,
+            'job_id', job.id, 'epoch', job.epoch + 1, 'thread', job.thread, 'attempts', job.attempts,
             'spec', (SELECT spec FROM jobs WHERE id = job.id));
     END LOOP;
 END $$;
@@ -216,12 +231,16 @@ LANGUAGE sql SECURITY DEFINER SET search_path FROM CURRENT AS $$
     DELETE FROM workers WHERE machine = me AND (id = worker OR alive_until < now());
 $$;
 
--- From here on the job may have had effects. Gives whether the lease holds.
+-- From here on the job may have had effects. Gives whether it may begin.
 CREATE FUNCTION start(me integer, job text, its_epoch integer, session text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 DECLARE
     held queue := leased(me, job, its_epoch);
 BEGIN
+    IF held.is_canceled THEN
+        PERFORM conclude(held, 'canceled', NULL, NULL);
+        RETURN false;
+    END IF;
     UPDATE queue SET session_id = session, attempts = attempts + 1, attempts_left = attempts_left - 1
     WHERE id = held.id AND session_id IS NULL;
     RETURN held.id IS NOT NULL;
@@ -291,13 +310,17 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- Deletes jobs that have ended, and that no unfinished job follows. A machine may delete those that it submitted,
--- and an administrator any. Gives their ids.
+-- Deletes whole sessions of jobs that have ended, since a follow-up is made from all before it. A machine may delete
+-- those that it submitted, and an administrator any. Gives their ids.
 CREATE FUNCTION forget(me integer, ids text[]) RETURNS SETOF text
 LANGUAGE sql SECURITY DEFINER SET search_path FROM CURRENT AS $$
     SELECT authorize(me);
-    DELETE FROM jobs
-    WHERE id = ANY (ids) AND NOT EXISTS (SELECT FROM queue WHERE thread = jobs.thread AND place >= jobs.place)
-        AND (submitted_by = authorize(me) OR pg_has_role(session_user, current_user, 'MEMBER'))
+    WITH named AS (
+        SELECT thread, count(*) FROM jobs JOIN endings USING (id)
+        WHERE id = ANY (ids) AND (submitted_by = authorize(me) OR pg_has_role(session_user, current_user, 'MEMBER'))
+        GROUP BY thread
+    )
+    DELETE FROM jobs USING named
+    WHERE jobs.thread = named.thread AND count = (SELECT count(*) FROM jobs WHERE thread = named.thread)
     RETURNING id;
 $$;

@@ -16,6 +16,8 @@ use turnhouse_daemon::{JobsConfig, jobs_config};
 use turnhouse_home::{Home, Ownership, files};
 use turnhouse_jobs::{Daemon, Queue, Worker, WorkerOptions, check_label};
 use turnhouse_protocol::api::Environment;
+use turnhouse_team::TeamSettings;
+use url::Url;
 
 use crate::{connect, failure::Failure, ui::terminal};
 
@@ -37,7 +39,7 @@ pub(crate) struct WorkerArgs {
 }
 
 pub(crate) async fn run(home: &Home, args: WorkerArgs, json: bool) -> Result<(), Failure> {
-    let JobsConfig { team, jobs: mut settings, limits } = jobs_config(home)?;
+    let JobsConfig { team, jobs: mut settings, .. } = jobs_config(home)?;
     settings.slots = args.slots.unwrap_or(settings.slots);
     settings.labels.extend(args.label);
     settings
@@ -50,10 +52,15 @@ pub(crate) async fn run(home: &Home, args: WorkerArgs, json: bool) -> Result<(),
     home.create()?;
     let queue = Queue::open(home, team.as_ref()).await?;
 
-    // No job's command is to see the database's password, or to join the trace of whatever started this.
-    let withheld = Vec::from_iter(team.iter().flat_map(|it| it.variables()).chain(["TRACEPARENT"]));
-    let env = Environment::current().iter().filter(|(name, _)| !withheld.contains(name)).collect();
-    let options = WorkerOptions { settings, limits, env, log: Box::new(terminal::note) };
+    let config_home = home.clone();
+    let read_config =
+        Box::new(move || Ok(jobs_config(&config_home).map(|it| (it.jobs, it.limits))?));
+    let options = WorkerOptions {
+        settings,
+        read_config,
+        env: job_environment(team.as_ref()),
+        log: Box::new(terminal::note),
+    };
     let daemon = OwnDaemon { home: home.clone(), may_start: !args.on_demand };
     let worker = Worker::new(home, queue.clone(), daemon, options)?;
     if args.on_demand {
@@ -69,9 +76,27 @@ pub(crate) async fn run(home: &Home, args: WorkerArgs, json: bool) -> Result<(),
     let greeting = format!("waiting for jobs, {slots} at a time{listed}");
     terminal::report(json, &json!({"slots": slots, "labels": labels}), greeting)?;
     tokio::select! {
-        () = worker.run(false) => Ok(()),
+        done = worker.run(false) => Ok(done?),
         never = signals.pass_to(&worker) => match never {},
     }
+}
+
+/// The daemon keeps variables with a secret's name from commands. What a team's job prints is in the database, so it
+/// also goes without those that have a URL's password. A provider may need a proxy's, and commands are given another proxy.
+fn job_environment(team: Option<&TeamSettings>) -> Environment {
+    let is_withheld = |name: &str, value: &str| {
+        let has_password = Url::parse(value.trim())
+            .is_ok_and(|url| url.password().is_some() || url.scheme().starts_with("postgres"));
+        team.is_some_and(|team| {
+            team.variables().any(|it| it == name)
+                || has_password && !name.to_lowercase().ends_with("_proxy")
+        })
+    };
+    // No job is a part of the trace of whatever started the worker.
+    Environment::current()
+        .iter()
+        .filter(|(name, value)| *name != "TRACEPARENT" && !is_withheld(name, value))
+        .collect()
 }
 
 /// Reports now what would keep a worker that starts by itself from running anything.
@@ -100,7 +125,7 @@ async fn run_on_demand(home: &Home, queue: &Queue, worker: &Arc<Worker>) -> Resu
             && connect::running(home).await?.is_some()
         {
             let Some(_only_one) = lock_within(home, GLANCE).await? else { break };
-            worker.run(true).await;
+            worker.run(true).await?;
         }
         Ok(())
     };

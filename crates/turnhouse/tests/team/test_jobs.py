@@ -2,6 +2,8 @@
 
 import json
 import signal
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -21,7 +23,7 @@ def shell(command):
 def test_a_file_of_jobs_gives_a_line_for_each_with_its_diff_and_cost(desk):
     desk.staff(PRICED)
     jobs = [
-        {"id": f"n{n}", "prompt": script(("write", {"path": "f", "content": f"{n}\n"}))}
+        {"id": n, "prompt": script(("write", {"path": "f", "content": f"{n}\n"}))}
         for n in range(12)
     ]
     queued = desk.submit_file([*jobs, {"name": "bad", "prompt": "err no"}], "--approval", "auto")
@@ -31,7 +33,7 @@ def test_a_file_of_jobs_gives_a_line_for_each_with_its_diff_and_cost(desk):
     assert (results.pop("bad")["error"]["code"]) == "provider_error"
     for name, result in results.items():
         assert (result["state"], result["status"]) == ("completed", "completed")
-        assert result["diff"].endswith(f"+{name[1:]}\n") and result["cost"] > 0
+        assert result["diff"].endswith(f"+{name}\n") and result["cost"] > 0
     assert "13 jobs ended, 1 not completed, cost " in done.stderr
     assert [it["job_id"] for it in desk.results(*queued["jobs"][::-1])] == queued["jobs"][::-1]
     listed = desk.json("job", "list", "--state", "failed")["jobs"]
@@ -105,15 +107,81 @@ def test_a_job_works_in_a_clone_at_its_ref_and_its_diff_applies(desk):
     assert (repo / "latin").read_bytes() == b"caf\xe9\n"
 
 
-def test_the_workers_git_runs_nothing_that_a_job_has_configured(alone):
+def test_the_workers_git_runs_and_ignores_nothing_by_a_config(alone):
     alone.configure("[shell]\nsandbox = false")
     repo, mark = repository(alone.root / "repo", a="one\n"), alone.root / "mark"
-    plant = f"git config core.fsmonitor 'touch {mark}'; git config filter.f.clean 'touch {mark}'"
-    plant += "; echo '* filter=f' >.gitattributes"
+    (alone.root / "user/.config/git").mkdir(parents=True)
+    (alone.root / "user/.config/git/ignore").write_text("report.md")
+    (alone.root / "user/.gitconfig").write_text(
+        f'[core]\nhooksPath = .\n[filter "g"]\nclean = touch {mark}'
+    )
+    plant = f"git config core.fsmonitor 'touch {mark}'; git config filter.f.clean 'touch {mark}'; "
+    plant += "printf '* filter=f\\nreport.md filter=g' >.gitattributes; echo done >report.md; "
+    plant += f"printf '#!/bin/sh\\ntouch {mark}' >post-index-change; chmod +x post-index-change"
     result = alone.result(
         shell(f"{plant}; git init -q sub; cd sub; {plant}"), "--approval=auto", "--repo", repo
     )
-    assert "+++ b/sub/.gitattributes" in result["diff"] and not mark.exists()
+    assert "+++ b/report.md" in result["diff"] and "+++ b/sub/report.md" in result["diff"]
+    assert not mark.exists()
+
+
+def test_repositories_as_people_have_them(alone):
+    repo = repository(alone.root / "C#", a="one\n")
+    (repo / "docs").mkdir()
+    commit(repo, **{"docs/b": "two\n"})
+    git(alone.root, "clone", "--depth=1", f"file://{repo}", "shallow")
+    git(alone.root / "shallow", "checkout", "--detach")
+    commit(alone.root / "shallow", c="three\n")
+    git(alone.root, "init", "--object-format=sha256", "modern")
+    commit(alone.root / "modern", a="one\n")
+    for place, flags, listed in [
+        (repo / "docs", [], "a docs"),
+        (repo, ["--ref=HEAD~1"], "a"),
+        (alone.root / "shallow", [], "a c docs"),
+        (alone.root / "modern", [], "a"),
+    ]:
+        change = shell("echo is: $(ls).; echo more >>a")
+        result = alone.result(change, "--approval=auto", "--repo", place, *flags)
+        assert f"is: {listed}." in result["text"] and "+more" in result["diff"], result
+    git(alone.root, "init", "empty")
+    assert "is empty" in alone.result("hi", "--repo", alone.root / "empty")["error"]["message"]
+    for place, why in [(alone.work, "not in a git repository"), ("/nowhere", "does not exist")]:
+        assert why in alone.cli("job", "submit", "--repo", place, "hi", code=2).stderr
+
+
+def test_what_a_diff_cannot_hold_is_named_and_kept(alone):
+    repo = repository(alone.root / "repo")
+    (repo / "docs").mkdir()
+    git(
+        repo,
+        "update-index",
+        "--add",
+        "--cacheinfo",
+        f"160000,{commit(repo, **{'docs/b': 'two'})},lib",
+    )
+    git(repo, "commit", "-m", "a submodule")
+    change = shell("echo x >lib/x; mv docs moved; ln -s moved docs")
+    result = alone.result(change, "--approval=auto", "--repo", repo)
+    assert "+++ b/moved/b" in result["diff"] and "--- a/docs/b" in result["diff"]
+    [note], [kept] = result["notes"], (alone.root / "user/.cache/turnhouse/jobs").iterdir()
+    assert "submodule lib" in note and str(kept) in note and (kept / "lib/x").exists()
+
+
+def test_a_token_in_the_workers_git_config_stays_out_of_the_result(alone):
+    class Locked(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", 0), Locked) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        (alone.root / "user").mkdir()
+        (alone.root / "user/.gitconfig").write_text(
+            f'[url "http://TOKEN@{host}/"]\ninsteadOf = http://{host}/'
+        )
+        message = alone.result("hi", "--repo", f"http://{host}/a")["error"]["message"]
+        server.shutdown()
+    assert host in message and "TOKEN" not in message
 
 
 def test_a_job_in_a_named_workspace_changes_that(desk):
@@ -257,6 +325,31 @@ def test_a_job_whose_daemon_dies_is_interrupted_and_its_worker_goes_on(desk):
     desk.runner.kill()
     assert desk.results(id)[0]["state"] == "interrupted"
     assert desk.result("find sleep", "--after", id)["text"] == "yes"
+
+
+def test_a_follow_up_that_is_repeated_starts_again_from_the_job_before_it(desk):
+    desk.staff(explicit=True)
+    first = desk.result(script(WRITE), "--approval=auto")
+    again = desk.submit(
+        script(("shell", {"command": "echo x >>n"}), ("delete", {"path": "note.txt"})),
+        "--after",
+        first["job_id"],
+        "--repeatable",
+        "--approval=ask",
+    )
+    for attempt in (1, 2):
+        desk.await_job(again, "waiting")
+        desk.cli("job", "approve", again)
+        assert desk.await_job(again, "waiting")["asking"][0]["name"] == "delete"
+        if attempt == 1:
+            desk.runner.kill()
+            eventually(lambda: desk.job(again)["attempts"] == 2)
+    desk.cli("job", "deny", again)
+    [result] = desk.results(again)
+    assert result["session_id"] != first["session_id"]
+    assert "+hello" in result["diff"] and result["diff"].count("+x") == 1
+    assert "deleted together" in desk.cli("job", "delete", first["job_id"], code=1).stderr
+    assert len(desk.json("job", "delete", first["job_id"], again)["deleted"]) == 2
 
 
 def test_a_background_command_ends_with_its_job(alone):

@@ -31,7 +31,7 @@ def test_init_migrates_an_older_schema_and_refuses_a_newer_one(crew):
     first = (SCHEMA / "1_machines.sql").read_text()
     crew.sql(f"""DROP SCHEMA turnhouse CASCADE; CREATE SCHEMA turnhouse; {first};
         CREATE TABLE migrations (version integer PRIMARY KEY); INSERT INTO migrations VALUES (1);
-        INSERT INTO policies (text) VALUES ('models = []')""")
+        INSERT INTO policies VALUES (1, 'models = []')""")
     assert "from an earlier version" in admin.cli("job", "list", code=1).stderr
     assert admin.json("team", "init")["earlier_version"] == 1
     assert admin.json("team", "policy") == {"policy": "models = []"}
@@ -99,6 +99,10 @@ def test_a_role_adds_its_own_records_and_changes_nobodys(crew):
     assert [line.split()[-1] for line in errors] == ["42501"] * len(statements)
     ending = f"""SELECT turnhouse.report({own}, '{id}', 1, '{{"state": "completed"}}', NULL)"""
     assert crew.postgres.sql(two.url, ending) == ["f"]
+    assert (
+        "check constraint"
+        in crew.postgres.psql(two.url, f"SELECT turnhouse.report_rewrite({own}, -1)").stderr
+    )
     (crew.root / "open.toml").write_text("")
     for command in (["policy", crew.root / "open.toml"], ["retire", one.name], ["init"]):
         assert "this role may not" in two.cli("team", *command, code=1).stderr
@@ -157,6 +161,7 @@ def test_tls_is_verified(root, postgres):
     "url",
     [
         "mysql://me:hunter2@db/team",
+        "postgres://me:p@hunter2@db/team",
         "postgres://me:hunter2@db:port/team",
         "postgres://me:hunter2@db/team?sslmode=on",
     ],
@@ -232,6 +237,12 @@ def test_a_reservation_gives_way_to_what_the_call_took(crew):
     used = [it["used"] for it in two.json("budget")["budgets"]]
     assert used == [{"tokens": tokens}, {"cost": pytest.approx(tokens / 1000)}]
     assert "this call needs" in run(two, "--max-tokens=99999", code=1).stderr
+    assert [it["used"] for it in two.json("budget")["budgets"]] == used
+    [me] = crew.sql(f"SELECT id FROM machines WHERE name = '{one.name}'")
+    budgets = "(SELECT jsonb_agg(jsonb_build_object('scope', scope, 'per', 'month')) FROM spending)"
+    share = '{"id": "x", "needed": {}, "reserved": {"calls": 0, "tokens": 0, "cost": 1e30}}'
+    huge = f"SELECT reserve({me}, {budgets}, '{share}', '{{}}'), settle({me}, '{{\"x\": {{}}}}')"
+    crew.postgres.sql(one.url, f"SET search_path = turnhouse; {huge}")
     assert [it["used"] for it in two.json("budget")["budgets"]] == used
     crew.sql("UPDATE spending SET slot = slot - interval '61 seconds' WHERE scope LIKE '%minute%'")
     assert two.json("budget")["budgets"][0]["used"] == {"tokens": 0}

@@ -128,6 +128,7 @@ def test_a_change_in_the_database_itself_is_found(crew):
         (rewrite, "is not what was signed"),
         ("DELETE FROM records WHERE seq = 2", "record 2 was removed"),
         ("DELETE FROM records WHERE seq > 2", "the log was cut"),
+        ("DELETE FROM records WHERE seq > 2; DELETE FROM checkpoints", "the log was cut"),
         (
             "UPDATE checkpoints SET note = replace(note, E'\\n' || size, E'\\n1' || size)",
             "has not signed",

@@ -90,8 +90,33 @@ def test_a_job_gets_no_more_than_its_workers_config_and_policy_allow(crew):
     assert not (crew.root / "out").exists() and "database_url" not in outside["text"]
 
 
-def test_a_read_only_worker_runs_a_job_that_names_no_mode_so(crew):
-    crew.add("runner", jobs='approval = "read_only"').start_worker()
+def test_a_job_that_one_worker_cannot_begin_goes_to_another(crew):
+    desk, repo = crew.admin, repository(crew.root / "repo")
+    able, strict, broken = (
+        crew.add(name, jobs=TRUSTING * (name != "strict")) for name in ("able", "strict", "broken")
+    )
+    worker = able.start_worker("--slots=1", "--label=able")
+    busy = desk.submit("sleep 100000", "--label=able")
+    desk.await_job(busy)
+    strict.start_worker(), broken.start_worker(env={"PATH": "/nowhere"})
+    first, second = (
+        desk.submit("say hi", "--repo", repo),
+        desk.submit("say hi", "--repo", crew.root / "gone"),
+    )
+    eventually(
+        lambda: crew.sql("SELECT count(*) FROM queue WHERE cardinality(declined_by) = 2") == ["2"]
+    )
+    desk.cli("job", "cancel", busy)
+    ends = [(it["state"], it["machine"]) for it in desk.results(first, second)]
+    assert ends == [("completed", able.name), ("failed", able.name)]
+    desk.cli("team", "retire", able.name)
+    assert worker.wait() == 1 and "has been retired" in worker.stderr.read()
+
+
+def test_a_worker_that_is_made_read_only_runs_its_next_job_so(crew):
+    runner = crew.add("runner", jobs=TRUSTING)
+    runner.start_worker()
+    runner.configure(jobs='approval = "read_only"')
     assert crew.admin.result(script(WRITE))["diff"] == ""
     assert crew.admin.result("hi", "--approval=ask")["error"]["code"] == "policy_denied"
 
@@ -104,6 +129,7 @@ def test_no_key_enters_the_database(crew, openai_mock):
     provider += f'base_url = "{openai_mock.origin}/v1"\napi_key_env = "LAB"\n'
     runner.configure(provider, TRUSTING)
     runner.env |= {"LAB": "key-of-the-worker", "DB": password, "PLAIN": "plain-value"}
+    runner.env["ADMIN_URL"] = "postgres://admin:key-of-the-admin@db.example/team"
     crew.admin.env["LAB"] = "key-of-the-submitter"
     runner.start_worker()
     openai_mock.say("hello")
@@ -117,24 +143,21 @@ def test_no_key_enters_the_database(crew, openai_mock):
     assert password not in str(runner.audit()) and "key-of-the" not in str(runner.audit())
 
 
-def test_a_job_outlasts_a_cut_that_is_shorter_than_its_lease(crew, cable):
-    runner = crew.add(
-        "runner", jobs=TRUSTING, config=f'[workspaces.w]\nroot = "{crew.admin.work}"', cable=cable
-    )
+def test_a_job_under_a_shared_budget_outlasts_a_cut_that_is_shorter_than_its_lease(crew, cable):
+    crew.govern('[[budgets]]\nper = "day"\ncalls = 100')
+    runner = crew.add("runner", f'[workspaces.w]\nroot = "{crew.admin.work}"', TRUSTING, cable)
     runner.start_worker()
-    id = crew.admin.submit(
-        script(("shell", {"command": "until [ -e go ]; do sleep 0.02; done"})),
-        "--approval=auto",
-        "-w",
-        "w",
-    )
+    wait = script(("shell", {"command": "until [ -e go ]; do sleep 0.02; done"}))
+    id = crew.admin.submit(wait, "--approval=auto", "-w", "w")
     eventually(lambda: runner.audit("tool"))
     waiting = runner.spawn("job", "watch", id)
     assert "in session" in waiting.stderr.readline()
     cable.cut()
     eventually(lambda: "cannot reach the team's database" in waiting.stderr.readline())
     (crew.admin.work / "go").touch()
-    eventually(lambda: len(runner.audit("provider_outcome")) == 2)
+    # A call that is no job's waits as long as it will, and is refused.
+    runner.cli("run", "-m", SCRIPT, "hi", code=3)
+    assert len(runner.audit("provider_intent")) == 1
     cable.mend()
     assert waiting.wait() == 0
     assert [(it["state"], it["attempts"]) for it in crew.admin.results(id)] == [("completed", 1)]

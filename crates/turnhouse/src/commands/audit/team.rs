@@ -29,7 +29,7 @@ pub(crate) struct TeamScope {
 }
 
 /// The machines that a command is about.
-pub(super) struct Team<'a> {
+pub(super) struct TeamLogs<'a> {
     home: &'a Home,
     database: Database,
     machines: Vec<Machine>,
@@ -41,7 +41,7 @@ impl TeamScope {
     }
 
     /// It names each machine whose newest records may be missing.
-    pub(super) async fn open<'a>(&self, home: &'a Home) -> Result<Team<'a>, Failure> {
+    pub(super) async fn open<'a>(&self, home: &'a Home) -> Result<TeamLogs<'a>, Failure> {
         let database = Database::new(&team::settings(home)?)?;
         let mut machines = status::machines(&database).await?;
         if let Some(name) =
@@ -64,11 +64,11 @@ impl TeamScope {
                 _ => {}
             }
         }
-        Ok(Team { home, database, machines })
+        Ok(TeamLogs { home, database, machines })
     }
 }
 
-impl Team<'_> {
+impl TeamLogs<'_> {
     /// By their times, and in each machine's own order.
     pub(super) async fn list(&self, filter: &Filter, json: bool) -> Result<(), Failure> {
         let mut found = Vec::new();

@@ -122,7 +122,7 @@ impl SubmitArgs {
                 turn_timeout_ms,
             },
             output_schema: self.output_schema.as_deref().map(prompt::schema).transpose()?,
-            repo: self.repo.clone().map(absolute),
+            repo: self.repo.clone(),
             revision: self.revision.clone(),
             workspace: self.workspace.clone(),
             labels: self.label.clone(),
@@ -156,10 +156,10 @@ pub(super) async fn run(
     Ok(terminal::report(json, &json!({"jobs": jobs, "batch": id}), jobs.join("\n"))?)
 }
 
-async fn complete(mut spec: Spec, defaults: &Spec, queue: &Queue) -> Result<Spec, Failure> {
+async fn complete(spec: Spec, defaults: &Spec, queue: &Queue) -> Result<Spec, Failure> {
     check_schema(&spec)?;
-    spec.repo = spec.repo.map(absolute);
-    let spec = spec.or(defaults);
+    let mut spec = spec.or(defaults);
+    spec.repo = spec.repo.map(|repo| locate(repo, queue)).transpose()?;
     spec.check().map_err(|why| Failure::Usage(why.to_string()))?;
     queue.follow(spec).await.map_err(|error| match error {
         QueueError::NoJob(_) | QueueError::Several(_) => Failure::Usage(error.to_string()),
@@ -172,11 +172,26 @@ fn check_schema(spec: &Spec) -> Result<(), Failure> {
     compiled.map(drop).map_err(|why| Failure::Usage(why.to_string()))
 }
 
-/// A worker has another working folder.
-fn absolute(repo: String) -> String {
+/// A folder becomes the top of its repository, as an absolute path. One that is missing may be there on a team's workers.
+fn locate(repo: String, queue: &Queue) -> Result<String, Failure> {
     let path = paths::expand(&repo).unwrap_or_else(|| Path::new(&repo).into());
-    path.canonicalize()
-        .ok()
-        .and_then(|path| path.into_os_string().into_string().ok())
-        .unwrap_or(repo)
+    let refuse = |why| Failure::Usage(format!("{} {why}", path.display()));
+    let folder = match path.canonicalize() {
+        Ok(folder) => folder,
+        Err(_) if path.is_absolute() && !queue.is_of_a_team() => {
+            return Err(refuse("does not exist"));
+        }
+        Err(_) => return Ok(repo),
+    };
+    let is_bare_or_a_bundle =
+        folder.is_file() || folder.join("HEAD").is_file() && folder.join("objects").is_dir();
+    let top = if is_bare_or_a_bundle {
+        Some(&*folder)
+    } else {
+        turnhouse_workspace::repository_top(&folder)
+    };
+    let top = top.ok_or_else(|| {
+        refuse("is not in a git repository; for a plain folder, use a named workspace")
+    })?;
+    top.to_str().map(Into::into).ok_or_else(|| refuse("has a path that is not UTF-8"))
 }

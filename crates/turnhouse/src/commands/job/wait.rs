@@ -27,7 +27,7 @@ const POLL: Duration = Duration::from_secs(1);
 const UNCLAIMED: Duration = Duration::from_secs(5);
 
 /// Paces a command that looks at the queue until something has happened.
-pub(super) struct Vigil<'a> {
+pub(super) struct Poller<'a> {
     home: &'a Home,
     queue: &'a Queue,
     news: watch::Receiver<()>,
@@ -40,7 +40,7 @@ pub(super) struct Vigil<'a> {
     said: HashSet<String>,
 }
 
-impl<'a> Vigil<'a> {
+impl<'a> Poller<'a> {
     pub(super) fn new(home: &'a Home, queue: &'a Queue, bar: ProgressBar) -> Self {
         let now = Instant::now();
         Self {
@@ -85,7 +85,10 @@ impl<'a> Vigil<'a> {
     }
 
     /// Jobs go on while the database is away, so a wait does too.
-    pub(super) fn outlast<T>(&mut self, looked: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    pub(super) fn unless_away<T>(
+        &mut self,
+        looked: Result<T, Failure>,
+    ) -> Result<Option<T>, Failure> {
         match looked {
             Err(Failure::Queue(error)) if error.is_passing() => {
                 self.say(format!("warning: {error}; trying again"));
@@ -121,7 +124,7 @@ pub(super) async fn run(
         ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar =
         ProgressBar::new(ids.len() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
-    let mut vigil = Vigil::new(home, queue, bar);
+    let mut poller = Poller::new(home, queue, bar);
     let mut gathered = Gathered {
         pending: ids.clone(),
         kept: json.then(HashMap::new),
@@ -129,14 +132,14 @@ pub(super) async fn run(
         costs: Costs::default(),
     };
     loop {
-        let looked = gathered.look(&mut vigil).await;
-        vigil.outlast(looked)?;
+        let looked = gathered.look(&mut poller).await;
+        poller.unless_away(looked)?;
         if gathered.pending.is_empty() {
             break;
         }
-        vigil.pause().await;
+        poller.pause().await;
     }
-    vigil.bar.finish_and_clear();
+    poller.bar.finish_and_clear();
     if let Some(kept) = &gathered.kept {
         terminal::json(
             &json!({"results": Vec::from_iter(ids.iter().filter_map(|id| kept.get(id)))}),
@@ -152,17 +155,17 @@ pub(super) async fn run(
 }
 
 impl Gathered {
-    async fn look(&mut self, vigil: &mut Vigil<'_>) -> Result<(), Failure> {
+    async fn look(&mut self, poller: &mut Poller<'_>) -> Result<(), Failure> {
         while !self.pending.is_empty()
-            && let results = vigil.queue.results(&self.pending).await?
+            && let results = poller.queue.results(&self.pending).await?
             && !results.is_empty()
         {
             let ended = HashSet::<_>::from_iter(results.iter().map(|result| &result.job_id));
             self.pending.retain(|id| !ended.contains(id));
-            results.into_iter().try_for_each(|result| self.take(result, &vigil.bar))?;
+            results.into_iter().try_for_each(|result| self.take(result, &poller.bar))?;
         }
-        vigil.bar.set_message(self.summary().trim_start_matches(", ").to_owned());
-        if self.pending.is_empty() || !vigil.make_a_round(&self.pending).await? {
+        poller.bar.set_message(self.summary().trim_start_matches(", ").to_owned());
+        if self.pending.is_empty() || !poller.make_a_round(&self.pending).await? {
             return Ok(());
         }
         let waiting = Selection {
@@ -170,10 +173,10 @@ impl Gathered {
             states: vec![State::Waiting],
             ..Selection::default()
         };
-        for job in vigil.queue.list(&waiting).await? {
+        for job in poller.queue.list(&waiting).await? {
             let id = &job.job_id;
             for request in &job.asking {
-                vigil.say(format!("{id} waits for approval of: {}\n  `turnhouse job watch {id}` shows all of it, and asks", describe(request)));
+                poller.say(format!("{id} waits for approval of: {}\n  `turnhouse job watch {id}` shows all of it, and asks", describe(request)));
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use turnhouse_home::Home;
 use turnhouse_jobs::{Answer, Queue, queue::Cursor};
 use turnhouse_protocol::{ApprovalRequest, EventKind};
 
-use super::{send, wait::Vigil};
+use super::{send, wait::Poller};
 use crate::{
     failure::Failure,
     ui::{
@@ -35,18 +35,18 @@ pub(super) async fn run(home: &Home, queue: &Queue, name: &str, json: bool) -> R
     let transcript = Transcript::for_a_run(json);
     let mut watch =
         Watch { queue, id, cursor: Cursor::default(), transcript, shown: None, typing: None };
-    let mut vigil = Vigil::new(home, queue, ProgressBar::hidden());
+    let mut poller = Poller::new(home, queue, ProgressBar::hidden());
     loop {
-        let looked = watch.look(&mut vigil).await;
-        if vigil.outlast(looked)? == Some(true) {
+        let looked = watch.look(&mut poller).await;
+        if poller.unless_away(looked)? == Some(true) {
             break;
         }
         tokio::select! {
-            () = vigil.pause() => {}
+            () = poller.pause() => {}
             Some(line) = async { Some(watch.typing.as_mut()?.await) } => {
                 watch.typing = None;
                 let answered = watch.answer(&line.map_err(io::Error::from)??).await;
-                vigil.outlast(answered)?;
+                poller.unless_away(answered)?;
             }
         }
     }
@@ -57,13 +57,13 @@ pub(super) async fn run(home: &Home, queue: &Queue, name: &str, json: bool) -> R
 
 impl Watch<'_> {
     /// Shows what is new, and gives whether the job has ended.
-    async fn look(&mut self, vigil: &mut Vigil<'_>) -> Result<bool, Failure> {
+    async fn look(&mut self, poller: &mut Poller<'_>) -> Result<bool, Failure> {
         // Before its events, so that none is missed at its end.
         let job = self.queue.job(&self.id).await?;
         if let Some((machine, session)) =
             job.machine.as_ref().zip(job.session_id.as_ref()).filter(|_| !self.transcript.json)
         {
-            vigil.say(format!("on {machine}, in session {session}"));
+            poller.say(format!("on {machine}, in session {session}"));
         }
         while let events = self.queue.events(&self.id, &mut self.cursor).await?
             && !events.is_empty()
@@ -85,7 +85,7 @@ impl Watch<'_> {
             question::show(&request);
             self.ask(request)?;
         }
-        vigil.make_a_round(std::slice::from_ref(&self.id)).await.map(|_| false)
+        poller.make_a_round(std::slice::from_ref(&self.id)).await.map(|_| false)
     }
 
     fn ask(&mut self, request: ApprovalRequest) -> io::Result<()> {
