@@ -59,6 +59,12 @@ def test_the_home_of_each_release_opens_whole(house, folder, after):
     memories = zip(client.call("memory.list")["memories"], recorded["memories"], strict=True)
     assert [known(*pair) for pair in memories] == recorded["memories"]
 
+    # 0.1.0 had neither.
+    for token, name in recorded.get("keys", {}).items():
+        assert client.call("key.check", token=token) == {"name": name}
+    for job in recorded.get("jobs", []):
+        assert known(house.json("job", "wait", job["job_id"])["results"][0], job) == job
+
     for session, sequels in recorded["sequels"].items():
         assert {prompt: client.run(session, prompt)["text"] for prompt in sequels} == sequels
     for prompt, text in recorded["trials"].items():
