@@ -78,8 +78,12 @@ class Postgres:
             raise RuntimeError(done.stderr)
         return done.stdout.splitlines()
 
+    def client(self, name: str) -> str:
+        """A machine that had only the clients has them apart from the unpacked server."""
+        return shutil.which(name, path=f"{self.bin}:{os.environ['PATH']}") or name
+
     def psql(self, url: str, statements: str) -> subprocess.CompletedProcess[str]:
-        command = [str(self.bin / "psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", url]
+        command = [self.client("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", url]
         return subprocess.run(
             command, input=statements, env=self.env, capture_output=True, text=True
         )

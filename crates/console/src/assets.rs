@@ -18,7 +18,8 @@ pub(crate) async fn serve(uri: Uri) -> Result<Response, ConsoleError> {
     let is_a_script_or_style =
         [".js", ".mjs", ".css", ".map"].iter().any(|end| path.ends_with(end));
     // Any other path is a screen's address, which the page reads for itself.
-    let screen = || PAGE.get_file(INDEX).filter(|_| !is_a_script_or_style);
+    let screen =
+        || PAGE.get_file(INDEX).filter(|_| !is_a_script_or_style && !path.starts_with("api/"));
     let file = PAGE.get_file(path).or_else(screen).ok_or(ConsoleError::NoPage)?;
     let media_type = match file.path().extension().and_then(|it| it.to_str()) {
         Some("html") => "text/html; charset=utf-8",

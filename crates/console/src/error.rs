@@ -23,6 +23,8 @@ pub(crate) enum ConsoleError {
     NoPage,
     #[error("the console does not pass on {0}; use the command line or the socket")]
     NoMethod(String),
+    #[error("the console adds only the rules that a request proposes; write others in config.toml")]
+    OtherRules,
     #[error("the request is malformed: {0}")]
     Malformed(#[from] serde_json::Error),
     #[error("too many requests are waiting; try again when some have ended")]
@@ -53,7 +55,7 @@ impl IntoResponse for ConsoleError {
     fn into_response(self) -> Response {
         let status = match self {
             Self::OtherHost => StatusCode::MISDIRECTED_REQUEST,
-            Self::OtherOrigin | Self::NoMethod(_) => StatusCode::FORBIDDEN,
+            Self::OtherOrigin | Self::OtherRules | Self::NoMethod(_) => StatusCode::FORBIDDEN,
             Self::SignedOut | Self::BadLink => StatusCode::UNAUTHORIZED,
             Self::NoPage | Self::NoTeam => StatusCode::NOT_FOUND,
             Self::Malformed(_) | Self::Daemon(ClientError::Refused { .. }) => {

@@ -13,14 +13,14 @@ use turnhouse_protocol::{Method, api::*};
 
 use crate::{Shared, error::ConsoleError, team};
 
-pub(crate) enum Answer {
+pub(crate) enum Reply {
     Result(Value),
     /// Nothing that happens from now on is missed.
     Subscribed,
     Event(Value),
 }
 
-type Answers = BoxStream<'static, Result<Answer, ConsoleError>>;
+type Replies = BoxStream<'static, Result<Reply, ConsoleError>>;
 
 /// A turn from the page has its session's settings. It cannot choose a mode, or add a host or a folder.
 #[derive(Deserialize)]
@@ -37,15 +37,15 @@ pub(crate) fn answer(
     client: Client,
     method: String,
     params: Value,
-) -> Answers {
+) -> Replies {
     let begun = async move {
         Ok(match method.as_str() {
             DaemonSubscribe::NAME => events(client.watch_with(&from_value(params)?).await?),
             SessionSubscribe::NAME => events(client.subscribe(&from_value(params)?).await?),
             team::METHOD => {
-                only(team::call(shared.team.as_deref(), params).await.map(Answer::Result))
+                only(team::call(shared.team.as_deref(), params).await.map(Reply::Result))
             }
-            _ => only(Ok(Answer::Result(call(&client, &method, params).await?))),
+            _ => only(Ok(Reply::Result(call(&client, &method, params).await?))),
         })
     };
     begun.map(|begun| begun.unwrap_or_else(|error| only(Err(error)))).flatten_stream().boxed()
@@ -55,7 +55,7 @@ async fn call(client: &Client, method: &str, params: Value) -> Result<Value, Con
     // As any command does, the console brings the keys of the shell that started it. The page brings none.
     let env = || Some(Environment::current());
     match method {
-        ApprovalAnswer::NAME => pass::<ApprovalAnswer>(client, params).await,
+        ApprovalAnswer::NAME => answer_request(client, from_value(params)?).await,
         ApprovalList::NAME => pass::<ApprovalList>(client, params).await,
         AuditGet::NAME => pass::<AuditGet>(client, params).await,
         AuditHosts::NAME => pass::<AuditHosts>(client, params).await,
@@ -88,6 +88,20 @@ async fn call(client: &Client, method: &str, params: Value) -> Result<Value, Con
     }
 }
 
+/// Only with the rules that the request itself proposes. Any others could allow everything, and outlast the console.
+async fn answer_request(client: &Client, answer: ApprovalAnswer) -> Result<Value, ConsoleError> {
+    if let Some(rules) = &answer.rules {
+        let pending = client.call(&ApprovalList::default()).await?.approvals;
+        if pending
+            .iter()
+            .any(|it| it.request.approval_id == answer.approval_id && it.request.rules != *rules)
+        {
+            return Err(ConsoleError::OtherRules);
+        }
+    }
+    Ok(to_value(client.call(&answer).await?)?)
+}
+
 async fn pass<M>(client: &Client, params: Value) -> Result<Value, ConsoleError>
 where
     M: Method<Output: Serialize> + DeserializeOwned,
@@ -110,14 +124,14 @@ where
 
 fn events<E: Serialize + DeserializeOwned + Send + 'static>(
     subscription: Subscription<E>,
-) -> Answers {
+) -> Replies {
     let events = stream::try_unfold(subscription, |mut subscription| async {
         let event = to_value(subscription.next().await?)?;
-        Ok(Some((Answer::Event(event), subscription)))
+        Ok(Some((Reply::Event(event), subscription)))
     });
-    only(Ok(Answer::Subscribed)).chain(events).boxed()
+    only(Ok(Reply::Subscribed)).chain(events).boxed()
 }
 
-fn only(answer: Result<Answer, ConsoleError>) -> Answers {
+fn only(answer: Result<Reply, ConsoleError>) -> Replies {
     stream::iter([answer]).boxed()
 }

@@ -23,7 +23,7 @@ use turnhouse_client::{Client, Error as ClientError};
 use crate::{
     Shared,
     error::ConsoleError,
-    methods::{self, Answer},
+    methods::{self, Reply},
 };
 
 const PROTOCOL: &str = "turnhouse";
@@ -44,7 +44,7 @@ enum Incoming {
 struct Requests {
     shared: Arc<Shared>,
     client: Client,
-    answers: SelectAll<BoxStream<'static, (u64, Result<Answer, ConsoleError>)>>,
+    answers: SelectAll<BoxStream<'static, (u64, Result<Reply, ConsoleError>)>>,
     by_id: HashMap<u64, AbortHandle>,
 }
 
@@ -106,11 +106,11 @@ impl Requests {
         }
     }
 
-    fn pass_on(&mut self, id: u64, answer: Result<Answer, ConsoleError>) -> Value {
+    fn pass_on(&mut self, id: u64, answer: Result<Reply, ConsoleError>) -> Value {
         let (key, value) = match answer {
-            Ok(Answer::Event(event)) => return json!({"id": id, "event": event}),
-            Ok(Answer::Subscribed) => return json!({"id": id, "subscribed": true}),
-            Ok(Answer::Result(result)) => ("result", result),
+            Ok(Reply::Event(event)) => return json!({"id": id, "event": event}),
+            Ok(Reply::Subscribed) => return json!({"id": id, "subscribed": true}),
+            Ok(Reply::Result(result)) => ("result", result),
             Err(error) => ("error", error.to_json()),
         };
         self.by_id.remove(&id).iter().for_each(AbortHandle::abort);

@@ -11,7 +11,7 @@ import { Diff, DiffSize } from "../parts/diff.js";
 import { bytes, path, plain } from "../parts/format.js";
 import { html } from "../parts/html.js";
 import { Badge, Facts } from "../parts/labels.js";
-import { revealed } from "../parts/text.js";
+import { revealed, revealedWithoutGaps } from "../parts/text.js";
 import { warn } from "../shell/toasts.js";
 import { Question } from "./question.js";
 
@@ -82,7 +82,11 @@ function title(request) {
   if (widens)
     return `A command wants ${name === "network" ? "to reach a host" : "a path"} outside its sandbox`;
   if (diff && input.path)
-    return [tool, " wants to change ", html`<code>${revealed(plain(input.path))}</code>`];
+    return [
+      tool,
+      name === "delete" ? " wants to remove " : " wants to change ",
+      html`<code>${revealed(plain(input.path))}</code>`,
+    ];
   return [tool, " wants to run"];
 }
 
@@ -93,7 +97,7 @@ function Subject({ request }) {
     typeof input.path === "string" && `/${request.path}`.endsWith(`/${input.path}`);
   const inputs = diff && input.path ? [] : Object.entries(input);
   const rows = [
-    ...inputs.map(([name, value]) => [name, html`<pre>${revealed(plain(value))}</pre>`]),
+    ...inputs.map(([name, value]) => [name, html`<pre>${revealedWithoutGaps(plain(value))}</pre>`]),
     ["Really leads to", request.path && !isAsWritten && html`<pre>${revealed(request.path)}</pre>`],
     ["Also for", also?.length ? revealed(also.join(", ")) : null],
     ["Replaces", replaces_bytes != null && `a file of ${bytes(replaces_bytes)}`],
@@ -132,7 +136,7 @@ function Decisions({ request, answer, isOnce }) {
     <div class="actions">
       ${project && !isOnce && html`<button onClick=${() => decide("allow_project")}>Allow in project</button>`}
       ${!isOnce && html`<button onClick=${() => decide("allow_session", lasting)}>Allow in session</button>`}
-      <button class="primary" data-key="y" onClick=${() => decide("allow")}>${isPlan(request) ? "Go ahead" : "Allow once"}</button>
+      <button class="primary" data-key="y" data-careful onClick=${() => decide("allow")}>${isPlan(request) ? "Go ahead" : "Allow once"}</button>
     </div>
     <p class="soft" hidden=${isOnce}>
       ${`For the session${project ? ` or the project ${path(project)}` : ""}, that allows `}

@@ -4,6 +4,7 @@ import { answersForAll, approvals } from "../link/activity.js";
 import { useCell } from "../parts/cell.js";
 import { html } from "../parts/html.js";
 import { Empty, Loading } from "../parts/states.js";
+import { useWaitingJobs } from "../team/waiting.js";
 import { Request } from "./request.js";
 
 /** Each may have a long diff. The rest move up as these are answered. */
@@ -11,6 +12,7 @@ const SHOWN = 30;
 
 export function Approvals() {
   const waiting = useCell(approvals);
+  const jobs = useWaitingJobs();
   const isForAll = useCell(answersForAll);
   return html`
     <header class="heading">
@@ -24,6 +26,7 @@ export function Approvals() {
       ${!waiting && html`<${Loading} />`}
       ${
         waiting?.length === 0 &&
+        !jobs &&
         html`<${Empty} icon="approvals" title="Nothing is waiting for you">
         ${"When a model wants to change a file, run a command or reach a new host, it asks here. "}
         ${
@@ -34,6 +37,7 @@ export function Approvals() {
       <//>`
       }
       <div class="column stack">
+        ${jobs && html`<p class="hint"><a href="/team">Jobs of the team that wait for an answer: ${jobs}</a></p>`}
         ${waiting
           ?.slice(0, SHOWN)
           .map(

@@ -12,16 +12,23 @@ import { Ago } from "../parts/labels.js";
 
 /** @typedef {{ at: number, result?: AuditVerified, error?: Error }} Check It has neither while it runs. */
 
-/** A check reads the whole log, so it is not repeated at each visit. */
-const GOOD_FOR_MS = 5 * 60_000;
+/** A check reads the whole log, so one that took long is not repeated at each visit. */
+const [SLOW_MS, GOOD_FOR_MS] = [1000, 5 * 60_000];
+let dueAt = 0;
 const latest = new Cell(/** @type {Check} */ ({ at: 0 }));
 
 function check() {
   const at = Date.now();
   latest.set({ at });
+  dueAt = at + GOOD_FOR_MS;
+  /** @param {Check} done */
+  const finish = (done) => {
+    if (done.error || Date.now() - at < SLOW_MS) dueAt = 0;
+    latest.set(done);
+  };
   call("audit.verify", {}).then(
-    (result) => latest.set({ at, result }),
-    (error) => latest.set({ at: 0, error }),
+    (result) => finish({ at, result }),
+    (error) => finish({ at, error }),
   );
 }
 
@@ -29,7 +36,7 @@ export function Chain() {
   const { at, result, error } = useCell(latest);
   const isOpen = useCell(link).state === "open";
   useEffect(() => {
-    if (isOpen && Date.now() - latest.value.at > GOOD_FOR_MS) check();
+    if (isOpen && Date.now() > dueAt) check();
   }, [isOpen]);
 
   if (!result && !error) {

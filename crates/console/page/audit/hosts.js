@@ -24,15 +24,14 @@ const COLUMNS = [
   { name: "Host", kind: "wide", cell: ({ host }) => html`<code title=${host}>${host}</code>` },
   {
     name: "Reached by",
-    kind: "minor",
     cell: ({ plugin }) => plugin ?? html`<span class="soft">a command</span>`,
   },
   {
     name: "Project",
-    kind: "wide",
+    kind: "wide minor",
     cell: ({ project }) => (project ? path(project) : html`<span class="soft">${NONE}</span>`),
   },
-  { name: "Calls", kind: "figure minor", cell: (row) => ifAny(row.calls, count) },
+  { name: "Calls", kind: "figure", cell: (row) => ifAny(row.calls, count) },
   { name: "Their size", kind: "figure minor", cell: (row) => ifAny(row.request_bytes, bytes) },
   { name: "Connections", kind: "figure minor", cell: (row) => ifAny(row.connections, count) },
   { name: "Sent", kind: "figure minor", cell: (row) => ifAny(row.sent_bytes, bytes) },

@@ -160,7 +160,7 @@ const Log = ({ extension: { log } }) => html`<section class="card" aria-label="L
   <header><h3>Log</h3></header>
   ${
     log
-      ? html`<div class="log" tabindex="0"><pre>${log}</pre></div>`
+      ? html`<div class="log" tabindex="0"><pre>${revealed(log)}</pre></div>`
       : html`<p class="hint">It has not run since the daemon started.</p>`
   }
 </section>`;

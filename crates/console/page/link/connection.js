@@ -90,6 +90,9 @@ function drop() {
   for (const receive of [...waiting.values()]) receive({ error: { message: LOST } });
 }
 
+/** Half of an emoji is no text that the server could read. @param {string} _ @param {unknown} value */
+const wellFormed = (_, value) => (typeof value === "string" ? value.toWellFormed() : value);
+
 /**
  * Gives a function that stops the replies.
  * @param {string} method @param {object} params @param {(reply: Reply) => void} receive
@@ -101,7 +104,7 @@ function send(method, params, receive) {
       if ("result" in reply || reply.error) waiting.delete(id);
       receive(reply);
     });
-    socket.send(JSON.stringify({ id, method, params }));
+    socket.send(JSON.stringify({ id, method, params }, wellFormed));
   } else {
     receive({ error: { message: LOST } });
   }

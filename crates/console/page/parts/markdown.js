@@ -8,19 +8,28 @@ import { Lexer } from "marked";
 import { h } from "preact";
 import { useMemo } from "preact/hooks";
 import { html } from "./html.js";
-import { OutsideLink } from "./text.js";
+import { OutsideLink, revealed } from "./text.js";
 
 /** Parsing takes more than linear time for some texts, so a longer one is shown as it is. */
 const MAX_PARSED_CHARS = 32_000;
+/** It takes time by the square of the marks in a paragraph. This many in one take a few dozen milliseconds. */
+const MAX_MARKS = 1000;
 /** @type {Record<string, string>} */
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" };
 
 /** @param {{ text: string }} props */
 export function Markdown({ text }) {
   return useMemo(() => {
-    const parsed = text.length <= MAX_PARSED_CHARS ? parse(text) : undefined;
+    const parsed = isQuickToParse(text) ? parse(text) : undefined;
     return html`<div class=${parsed ? "markdown" : "as-written"}>${parsed ?? text}</div>`;
   }, [text]);
+}
+
+/** @param {string} text */
+function isQuickToParse(text) {
+  if (text.length > MAX_PARSED_CHARS) return false;
+  const marks = text.split("\n\n").map((paragraph) => paragraph.match(/[*_~[`<]/g)?.length ?? 0);
+  return marks.reduce((sum, count) => sum + count ** 2, 0) <= MAX_MARKS ** 2;
 }
 
 /** Undefined if it is nested too deep for the stack. @param {string} text */
@@ -56,9 +65,9 @@ function element(token) {
     case "hr":
       return h(token.type, {});
     case "code":
-      return html`<pre tabindex="0"><code>${token.text}</code></pre>`;
+      return html`<pre tabindex="0"><code>${revealed(token.text)}</code></pre>`;
     case "codespan":
-      return h("code", {}, token.text);
+      return h("code", {}, revealed(token.text));
     case "list": {
       const items = token.items.map((item) => h("li", {}, elements(item.tokens)));
       return token.ordered ? h("ol", { start: Number(token.start) }, items) : h("ul", {}, items);
@@ -68,7 +77,13 @@ function element(token) {
     case "table":
       return table(token);
     case "link":
-      return h(OutsideLink, { href: token.href, children: elements(token.tokens) });
+      return [
+        h(OutsideLink, { href: token.href, children: elements(token.tokens) }),
+        // A text that reads as an address must not pass for the link's own.
+        /:\/\/|^www\./.test(token.text) &&
+          !token.href.endsWith(token.text) &&
+          ` (leads to ${token.href})`,
+      ];
     case "image":
       return h(OutsideLink, { href: token.href, children: `[image: ${token.text || token.href}]` });
     case "text":

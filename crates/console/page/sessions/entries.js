@@ -80,7 +80,7 @@ function call(it, isLive) {
   const summary = html`
     <${Dot} state=${stateOf(it, isLive)} />
     <strong>${name}</strong>
-    <code class="clipped grows">${subjectOf(it)}</code>
+    <code class="clipped grows">${revealed(subjectOf(it))}</code>
     ${hasDiff && html`<${DiffSize} diff=${diff} />`}
     ${from !== undefined && to !== undefined && html`<span class="soft figure">${duration(to - from)}</span>`}`;
   const body = () => {

@@ -8,6 +8,7 @@ import { Confirm } from "../parts/dialog.js";
 import { counted } from "../parts/format.js";
 import { html } from "../parts/html.js";
 import { Facts } from "../parts/labels.js";
+import { revealed } from "../parts/text.js";
 
 /** @param {{ sessionId: string, turn: Turn, later: number, onClose: () => void }} props */
 export function RewindDialog({ sessionId, turn, later, onClose }) {
@@ -35,7 +36,7 @@ export function Rewound({
 }) {
   const part = files === conversation ? "" : `the ${files ? "files" : "conversation"} of `;
   /** @param {string[]} lines */
-  const listed = (lines) => lines.length > 0 && html`<pre>${lines.join("\n")}</pre>`;
+  const listed = (lines) => lines.length > 0 && html`<pre>${revealed(lines.join("\n"))}</pre>`;
   const rows = [
     ["Restored", listed(restored.filter((path) => !removed.includes(path)))],
     ["Removed", listed(removed)],

@@ -6,6 +6,7 @@
 import { compact, duration, money, tokens } from "../parts/format.js";
 import { html } from "../parts/html.js";
 import { Badge, useNow } from "../parts/labels.js";
+import { revealed } from "../parts/text.js";
 import { stateOf, subjectOf } from "./entries.js";
 
 /**
@@ -52,7 +53,7 @@ function Chart({ turn, now }) {
       ${spans.map(
         ({ kind, name, detail, href, hasFailed, from, to = end }) => html`<li>
           <span class="clipped" title=${detail}>
-            ${href ? html`<a href=${href}>${name}</a>` : name} <span class="soft">${detail}</span>
+            ${href ? html`<a href=${href}>${name}</a>` : name} <span class="soft">${detail && revealed(detail)}</span>
           </span>
           <span class="track">
             <span class="bar ${hasFailed ? "failed" : kind}" style=${{ left: share(from - start), width: share(to - from) }} />

@@ -4,6 +4,8 @@
 /** @import { Turn } from "./turn.js" */
 
 import { useMemo, useState } from "preact/hooks";
+import { link } from "../link/connection.js";
+import { useCell } from "../parts/cell.js";
 import { compact, counted, duration, moment, money, tokens } from "../parts/format.js";
 import { html } from "../parts/html.js";
 import { Icon } from "../parts/icons.js";
@@ -44,10 +46,11 @@ function TurnView({ turn, isWithdrawn, onRewind }) {
     [turn, turn.version],
   );
   const isAsking = entries.some((it) => it.kind === "approval" && !it.answer);
+  const isConnected = useCell(link).state === "open";
   const state = startedAt === undefined ? "Queued" : draft.progress || "Working…";
   return html`<article class="turn ${isWithdrawn ? "withdrawn" : ""}" aria-label="Turn">
     ${body}
-    ${!ending && !isAsking && html`<${Loading}>${state}<//>`}
+    ${!ending && !isAsking && isConnected && html`<${Loading}>${state}<//>`}
     ${
       ending &&
       html`<footer class="soft">

@@ -51,7 +51,7 @@ export class Turn {
 
   /** A later round may use a call's id again. @type {Map<string, CallEntry>} */
   #calls = new Map();
-  /** Prompts that are shown, and have yet to come again as messages of the history. @type {string[]} */
+  /** Prompts that are shown, and have yet to come again as messages of the history. @type {UserEntry[]} */
   #shown = [];
 
   /** @param {string} id */
@@ -84,14 +84,14 @@ export class Turn {
   #fold(event, at) {
     switch (event.type) {
       case "turn_queued":
-      case "steered":
-        this.#shown.push(textOf(event.prompt));
-        this.entries.push({
-          kind: "user",
-          label: event.type === "steered" ? "Steered" : undefined,
-          content: event.prompt,
-        });
+      case "steered": {
+        const label = event.type === "steered" ? "Steered" : undefined;
+        /** @type {UserEntry} */
+        const prompt = { kind: "user", label, content: event.prompt };
+        this.#shown.push(prompt);
+        this.entries.push(prompt);
         break;
+      }
       case "text_delta":
         this.draft.text += event.text;
         break;
@@ -137,6 +137,7 @@ export class Turn {
         break;
       case "turn_finished":
         this.ending = event;
+        for (const it of this.#shown) it.label &&= "Not delivered: the turn ended first";
         this.discardDraft();
         break;
       default: {
@@ -167,7 +168,7 @@ export class Turn {
       }
     }
     const text = textOf(content);
-    const place = this.#shown.indexOf(text);
+    const place = this.#shown.findIndex((it) => textOf(it.content) === text);
     if (place >= 0) this.#shown.splice(place, 1);
     else if (text) this.entries.push({ kind: "user", label: "Sent to the model", content: text });
   }

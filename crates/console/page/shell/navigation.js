@@ -6,6 +6,7 @@ import { useCell } from "../parts/cell.js";
 import { html } from "../parts/html.js";
 import { Icon } from "../parts/icons.js";
 import { Dot } from "../parts/labels.js";
+import { useWaitingJobs } from "../team/waiting.js";
 import { isHelpOpen } from "./shortcuts.js";
 import { nextTheme, theme } from "./theme.js";
 
@@ -17,6 +18,7 @@ export function Navigation({ screens, current }) {
   /** @type {Record<string, string | number | undefined>} */
   const counts = {
     approvals: useCell(approvals)?.length,
+    team: useWaitingJobs(),
     sessions: running?.isPartial ? `${running.sessions.length}+` : running?.sessions.length,
   };
   const themeLabel = `Theme: ${useCell(theme)}`;

@@ -2,6 +2,8 @@
 //
 // - `data-item` on each thing that j and k step through.
 // - `data-key` on a control that a key works. If it is inside an item, that item needs the focus.
+// - `data-careful` on a control that acts on its whole item. If some of that is out of sight, the key first only
+//   goes to the control.
 
 /** @import { Screen } from "./screens.js" */
 
@@ -18,7 +20,7 @@ const HELP = [
   ["j k", "The next item, and the one before"],
   ["Enter", "Open that item"],
   ["/", "Search, or filter"],
-  ["y", "Allow the request that has the focus"],
+  ["y", "Allow the request that has the focus; twice, if it is not all in sight"],
   ["n", "Deny it: type a reason or none, and press Enter"],
   ["p", "Write a prompt"],
   ["Esc", "Leave a field, or close a panel"],
@@ -83,7 +85,19 @@ function work(key, item) {
   const control = visible("[data-key]").find(
     (it) => it.dataset.key === key && [null, item].includes(it.closest("[data-item]")),
   );
-  if (control?.matches(TAKES_TEXT)) control.focus();
-  else control?.click();
-  return control !== undefined;
+  if (!control) return false;
+  const isTooSoon = "careful" in control.dataset && !control.matches(":focus") && !isInSight(item);
+  if (isTooSoon || control.matches(TAKES_TEXT)) control.focus();
+  else control.click();
+  return true;
+}
+
+/** All of it is in the window, and none is folded away or has to be scrolled to. @param {HTMLElement | null} item */
+function isInSight(item) {
+  if (!item || item.querySelector(".rest")) return false;
+  const { top, bottom } = item.getBoundingClientRect();
+  const scrolls = [...item.querySelectorAll("pre, .diff")].some(
+    (it) => it.scrollHeight > it.clientHeight + 1,
+  );
+  return top >= 0 && bottom <= innerHeight + 1 && !scrolls;
 }

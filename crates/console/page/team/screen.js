@@ -55,6 +55,7 @@ export function Team() {
           )}
         </nav>
         ${waiting?.jobs.toReversed().flatMap((job) => requests(job, reload))}
+        ${waiting?.more && html`<p class="hint">More jobs are waiting behind these.</p>`}
         <${Machines} machines=${status.machines} />
         <${Jobs} key=${chosen} state=${chosen} onChange=${reload} />`
       }

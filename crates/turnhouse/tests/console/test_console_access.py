@@ -120,6 +120,20 @@ def test_the_page_has_only_a_few_of_the_sockets_methods(house, console):
         assert words in reply["error"]["message"]
 
 
+def test_the_page_can_add_no_rule_of_its_own(house, console):
+    page, client = console.open("/approvals"), house.connect()
+    session = client.session(SCRIPT)
+    client.call("session.subscribe", session_id=session, approver=True)
+    client.call(
+        "turn.start", session_id=session, prompt=script(("write", {"path": "a", "content": ""}))
+    )
+    answer = {"approval_id": client.until("approval_requested")[-1]["approval_id"], "rules": ["*"]}
+    requests = [{"method": "approval.answer", "params": answer | {"decision": "allow_project"}}]
+    [reply] = page.evaluate(TALK, [console.port, secret_of(page), requests])
+    assert "only the rules that a request proposes" in reply["error"]["message"]
+    assert len(client.call("approval.list")["approvals"]) == 1
+
+
 def test_the_content_security_policy_stops_what_a_slip_would_let_through(console, site):
     page = console.open()
     stopped = page.evaluate(

@@ -86,6 +86,27 @@ def test_an_approval_is_answered_there_while_run_waits(house, console):
     assert house.connect().once(SCRIPT, write)["denied_calls"] == 1
 
 
+def test_nothing_of_a_command_hides_in_its_request_or_its_transcript(house, console):
+    page = console.open("/approvals")
+    expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
+    command = "echo a\u202eb" + "\n" * 40 + "touch hidden\n" + "true\n" * 100
+    run = house.spawn("run", "-m", SCRIPT, script(("shell", {"command": command})))
+    expect(page.get_by_role("article")).to_contain_text("40 line breaks\ntouch hidden")
+    page.keyboard.press("j"), page.keyboard.press("y")
+    expect(button(page, "Allow once")).to_be_focused()
+    expect(button(page, "Allow once")).to_be_enabled()
+    page.keyboard.press("y")
+    assert run.wait() == 0 and (house.work / "hidden").exists()
+
+    [session] = house.json("session", "list")["sessions"]
+    for text in ("[https://bank.example](http://other.example/)", "_a*" * 10000):
+        house.cli("run", "-s", session["session_id"], f"body\n{text}")
+    page.goto(f"{console.origin}/sessions/{session['session_id']}")
+    expect(page.locator(".call code")).to_contain_text("echo a\\u{202e}b")
+    expect(page.locator(".markdown").last).to_contain_text("(leads to http://other.example/)")
+    expect(page.locator(".turn > .as-written")).to_have_text("_a*" * 10000)
+
+
 def test_the_inbox_has_all_sessions_lasting_answers_and_a_tools_questions(house, probe, console):
     page, client = console.open("/approvals"), house.connect()
     expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
@@ -164,7 +185,11 @@ def test_a_session_is_prompted_followed_steered_and_canceled(house, probe, conso
 
     expect(button(page, "Send")).to_be_visible()
     prompt(page, rounds({"hold": True}))
+    expect(turns.last.locator(".markdown")).to_have_text("OLD")
+    prompt(page, "too late")
+    client.until("steered")
     button(page, "Cancel turn").click()
+    expect(turns.last).to_contain_text("Not delivered")
     assert client.until("turn_finished")[-1]["status"] == "canceled"
     expect(turns.last.locator("footer")).to_contain_text("canceled")
 

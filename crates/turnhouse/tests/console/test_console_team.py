@@ -15,8 +15,8 @@ def test_a_teams_machines_and_jobs_are_shown_answered_and_canceled(crew, browser
     desk.await_job(asking, "waiting")
 
     with Console(desk, browser) as console:
-        page = console.open()
-        link(page, "Team").click()
+        page = console.open("/approvals")
+        link(page, "Jobs of the team that wait for an answer: 1").click()
         machine = rows(page, "Machines").filter(has_text=runner.name)
         expect(machine).to_contain_text("up1 of 4eu")
         jobs = rows(page, "Jobs")

@@ -137,7 +137,7 @@ def test_no_key_enters_the_database(crew, openai_mock):
     crew.admin.result(script(("shell", {"command": "env"})), "--approval=auto")
     eventually(lambda: crew.machine(runner)["records"] == len(runner.audit()))
     dump = subprocess.check_output(
-        [crew.postgres.bin / "pg_dump", crew.url], env=crew.postgres.env, text=True
+        [crew.postgres.client("pg_dump"), crew.url], env=crew.postgres.env, text=True
     )
     assert "plain-value" in dump and "key-of-the" not in dump and password not in dump
     assert password not in str(runner.audit()) and "key-of-the" not in str(runner.audit())

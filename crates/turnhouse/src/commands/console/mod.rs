@@ -18,8 +18,8 @@ use crate::{connect, failure::Failure, ui::terminal};
 
 #[derive(Args)]
 pub(crate) struct ConsoleArgs {
-    /// 0 takes any that is free
-    #[arg(long, value_name = "N", default_value_t = 4871)]
+    /// By default any that is free, so that no other program can have left a page at its address
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     port: u16,
 }
 
