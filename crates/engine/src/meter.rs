@@ -100,7 +100,9 @@ impl Meter {
         let limits_cost = self.budget.max_turn_cost.is_some();
         let limits_usage = limits_cost || self.budget.max_turn_tokens.is_some();
         let message = if limits_cost && !pricing.is_known() {
-            format!("max_turn_cost cannot be measured; add [prices.\"{model}\"] to config.toml")
+            format!(
+                "max_turn_cost cannot be measured; add [prices.\"{model}\"] to config.toml, or currency = \"USD\" if its other [prices] have turned the list prices off"
+            )
         } else if limits_cost && totals.costs.subtotals().len() > 1 {
             "max_turn_cost cannot be measured, since the config's currency changed during the turn"
                 .to_owned()

@@ -157,7 +157,9 @@ impl From<HostError> for TurnError {
 pub enum Fault {
     #[error("could not be started with `{command}`: {source}")]
     Spawn { command: String, source: Arc<io::Error> },
-    #[error("needs the program `{0}`, which is not executable or not on the daemon's PATH")]
+    #[error(
+        "needs the program `{0}`, which is not executable or not on the daemon's PATH; after `turnhouse stop`, the next daemon has your shell's"
+    )]
     NoProgram(String),
     #[error(
         "cannot be sandboxed: {source}; change that, or let it run with all of your rights by \

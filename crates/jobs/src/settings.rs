@@ -58,7 +58,7 @@ impl JobSettings {
     pub(crate) fn admit(&self, spec: &Spec, is_of_a_team: bool) -> Result<Approval, TurnError> {
         let refuse = |what: String, key: &str| {
             let message = format!(
-                "this worker does not allow {what}; its `{key}` under [jobs] in config.toml would have to"
+                "this worker does not allow {what}; its owner can allow that with `{key}` under [jobs] in its config.toml"
             );
             Err(TurnError::new(ErrorCode::PolicyDenied, message))
         };

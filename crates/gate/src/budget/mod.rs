@@ -159,7 +159,7 @@ fn priced(
         Some(budget) => Err(Refusal::Unpriced {
             model: model.into(),
             line: budget.line.clone(),
-            file: "config.toml",
+            file: "config.toml, or currency = \"USD\" if its other [prices] have turned the list prices off",
         }),
         None => Ok(estimate),
     }

@@ -33,9 +33,13 @@ pub(super) struct LocalStore {
     connection: Arc<Mutex<Connection>>,
 }
 
+pub(super) fn path(home: &Home) -> PathBuf {
+    home.jobs().join("queue.db")
+}
+
 impl LocalStore {
     pub(super) fn open(home: &Home) -> Result<Self, QueueError> {
-        let path = home.jobs().join("queue.db");
+        let path = path(home);
         files::create_folder(&home.jobs())?;
         // SQLite does not wait for another process that is also turning a new file to WAL.
         let _alone = files::lock(&home.lock_file("queue"), BUSY_TIMEOUT)?;

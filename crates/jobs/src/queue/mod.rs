@@ -76,6 +76,12 @@ impl Queue {
         })
     }
 
+    /// Whether the machine's own queue has jobs that have yet to end, as from before it joined a team.
+    pub async fn has_own_work(home: &Home) -> bool {
+        local::path(home).exists()
+            && async { Self::open(home, None).await?.has_work().await }.await.unwrap_or(false)
+    }
+
     pub fn is_of_a_team(&self) -> bool {
         self.is_of_a_team
     }

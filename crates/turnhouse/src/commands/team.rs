@@ -16,6 +16,7 @@ use turnhouse_team::{
 };
 
 use crate::{
+    connect,
     failure::{Failure, MustBe},
     ui::{prompt::unusable, terminal},
 };
@@ -56,6 +57,10 @@ pub(crate) async fn run(
     match command {
         TeamCommand::Init { machine } => init(&settings, database, machine, json).await,
         TeamCommand::Status => {
+            // So that a daemon which was running before [team] was added has joined.
+            if let Ok(Some(daemon)) = connect::running(home).await {
+                connect::reload_config(&daemon.client).await;
+            }
             let status = status::status(database).await?;
             Ok(if json { terminal::json(&status) } else { print_status(&status) }?)
         }

@@ -25,6 +25,17 @@ def test_a_machine_with_no_team_has_nothing_of_one(house):
         assert "in no team; set database_url" in house.cli(*command, code=1).stderr
 
 
+def test_a_machine_that_joins_while_it_is_at_work_is_told_of_its_own_jobs(crew):
+    machine = crew.add("one")
+    team, machine.team = machine.team, ""
+    machine.configure("[daemon]\ndrain_ms = 1")
+    machine.await_job(machine.submit("sleep 100000"))
+    machine.team = team
+    machine.configure("[daemon]\ndrain_ms = 1")
+    assert [it["state"] for it in machine.json("team", "status")["machines"]] == ["up"]
+    assert "own queue has unfinished jobs" in machine.cli("job", "list").stderr
+
+
 def test_init_migrates_an_older_schema_and_refuses_a_newer_one(crew):
     admin, before = crew.admin, crew.admin.json("team", "init")
     assert before["earlier_version"] == before["schema_version"] == len(list(SCHEMA.iterdir()))

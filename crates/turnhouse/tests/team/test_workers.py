@@ -62,7 +62,7 @@ def test_by_default_a_worker_gives_no_repository_no_workspace_and_no_auto(crew):
     }
     for key, flags in asked.items():
         error = crew.admin.result("say hi", *flags)["error"]
-        assert error["code"] == "policy_denied" and f"its `{key}` under [jobs]" in error["message"]
+        assert error["code"] == "policy_denied" and f"`{key}` under [jobs]" in error["message"]
     assert runner.audit("provider_intent") == []
 
 

@@ -101,6 +101,11 @@ pub(crate) async fn run(home: &Home, command: JobCommand, json: bool) -> Result<
 pub(crate) async fn open(home: &Home) -> Result<Queue, Failure> {
     let config = jobs_config(home)?;
     home.create()?;
+    if config.team.is_some() && Queue::has_own_work(home).await {
+        terminal::note(
+            "warning: this machine's own queue has unfinished jobs, which only show and run without [team]",
+        );
+    }
     Ok(Queue::open(home, config.team.as_ref()).await?)
 }
 
