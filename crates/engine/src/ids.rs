@@ -2,6 +2,8 @@
 
 use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
 
+use turnhouse_home::text::is_plain_word;
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -67,10 +69,5 @@ const MAX_IDENTIFIER_BYTES: usize = 64;
 /// A name or an id, as a log may have it. The model wrote it, and could have put the conversation in
 /// it, so anything but a plain word becomes `?`.
 pub(crate) fn identifier(written: &str) -> &str {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:".contains(c);
-    if written.len() <= MAX_IDENTIFIER_BYTES && written.chars().all(is_plain) {
-        written
-    } else {
-        "?"
-    }
+    if is_plain_word(written, MAX_IDENTIFIER_BYTES, "_-.:") { written } else { "?" }
 }

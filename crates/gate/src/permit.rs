@@ -5,6 +5,7 @@
 
 use std::{fmt, time::Instant};
 
+use turnhouse_home::text::is_plain_word;
 use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
 use crate::{
@@ -147,9 +148,7 @@ impl CallPermit {
 
     /// Notes the provider's own id for the request. Anything that could be more than an id is left out.
     pub fn saw_request_id(&mut self, id: String) {
-        let is_plain = id.len() <= 128
-            && id.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.:=".contains(&it));
-        self.request_id = is_plain.then_some(id);
+        self.request_id = is_plain_word(&id, 128, "-_.:=").then_some(id);
     }
 
     /// Notes the fields that the provider could not honour. The outcome has them, since they were

@@ -1,4 +1,4 @@
-//! Reading the files that people edit, suggesting what a typo meant, and shortening text.
+//! Reading the files that people edit, suggesting what a typo meant, and checking and shortening text.
 
 use std::{
     fs::File,
@@ -89,6 +89,13 @@ pub fn suggest_key(message: &str) -> String {
         }
         None => message.to_owned(),
     }
+}
+
+/// Whether `text` is at most `max_bytes` of ASCII letters, digits and `punctuation`. A name that a
+/// model, a provider or a caller wrote must pass this before a log may have it.
+pub fn is_plain_word(text: &str, max_bytes: usize, punctuation: &str) -> bool {
+    text.len() <= max_bytes
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
 /// At most `max_bytes` from the start, ending between characters.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use turnhouse_home::text::is_plain_word;
 use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 
 use crate::{
@@ -241,8 +242,7 @@ impl Loss {
     pub fn add_fields(losses: &mut Vec<Self>, names: &[String]) {
         const MAX_LOSSES: usize = 64;
         for name in names {
-            let is_plain = name.len() <= 64
-                && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+            let is_plain = is_plain_word(name, 64, "-_.");
             let loss = Self::Field(if is_plain { name.clone() } else { "?".into() });
             if losses.len() < MAX_LOSSES && !losses.contains(&loss) {
                 losses.push(loss);
