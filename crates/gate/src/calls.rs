@@ -5,7 +5,10 @@ use turnhouse_protocol::{ErrorCode, ModelId};
 
 use crate::{
     address::{Address, is_same_endpoint},
-    audit::record::{Intent, IntentOutcome, OutcomeKind, Record},
+    audit::{
+        provider_call::{Intent, IntentOutcome, OutcomeKind},
+        record::Record,
+    },
     budget::{Estimate, Reservation},
     error::Refusal,
     gate::Gate,

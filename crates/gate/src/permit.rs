@@ -11,7 +11,8 @@ use turnhouse_protocol::{Cost, ErrorCode, ModelId, Usage, extension::HookKind};
 use crate::{
     audit::{
         log::{Log, ReservedRecord},
-        record::{Intent, IntentOutcome, Loss, OutcomeKind, Record},
+        provider_call::{Intent, IntentOutcome, Loss, OutcomeKind},
+        record::Record,
     },
     budget::{Charge, Reservation},
     trust::{access::Sandbox, file::Grant},

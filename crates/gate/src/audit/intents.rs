@@ -9,7 +9,8 @@ use std::{
 use super::{
     chain::Appender,
     head::Link,
-    record::{Intent, IntentOutcome, OutcomeKind, Record},
+    provider_call::{Intent, IntentOutcome, OutcomeKind},
+    record::Record,
     segments::Snapshot,
 };
 

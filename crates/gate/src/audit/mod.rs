@@ -12,6 +12,7 @@ pub(crate) mod log;
 mod mirror;
 mod note;
 mod positions;
+pub(crate) mod provider_call;
 pub(crate) mod record;
 mod segments;
 mod signing;
@@ -24,9 +25,8 @@ pub use log::Log;
 pub use mirror::{Mirror, MirrorUpdate};
 pub use note::{NoteError, SignedCheckpoint, Signer};
 pub use positions::Positions;
-pub use record::{
-    Decision, Deleted, EVENTS, HookRef, HookStep, Intent, Loss, ToolRecord, this_user,
-};
+pub use provider_call::{Intent, Loss, this_user};
+pub use record::{Decision, Deleted, EVENTS, HookRef, HookStep, ToolRecord};
 pub use segments::{Segment, Snapshot};
 pub use signing::{SigningError, identity, sign, signer};
 pub use verify::{Fault, FaultKind, Report, Torn, verify, verify_signed};

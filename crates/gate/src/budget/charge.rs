@@ -5,7 +5,7 @@ use std::{iter::Sum, ops::Add};
 use serde::{Deserialize, Serialize};
 use turnhouse_protocol::{ErrorCode, Price, Usage};
 
-use crate::audit::record::{IntentOutcome, OutcomeKind};
+use crate::audit::provider_call::{IntentOutcome, OutcomeKind};
 
 /// What is reserved for a reply that has no `max_tokens`.
 const USUAL_REPLY_TOKENS: u64 = 4096;

@@ -25,7 +25,7 @@ pub use self::{
 pub(crate) use self::{entry::Owner, ledger::Account, team::LastUsed};
 use self::{ledger::Ledger, team::TeamReservation};
 use crate::{
-    audit::{Intent, Snapshot, record::IntentOutcome},
+    audit::{Intent, Snapshot, provider_call::IntentOutcome},
     error::Refusal,
     gate::Gate,
     policy::Policy,

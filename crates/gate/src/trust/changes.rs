@@ -13,7 +13,10 @@ use super::{
     keys::Key,
 };
 use crate::{
-    audit::record::{Record, TrustAction, this_user},
+    audit::{
+        record::{Record, TrustAction},
+        this_user,
+    },
     clock,
     error::{ChangeError, Recorded, Refusal},
     gate::Gate,
