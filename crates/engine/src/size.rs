@@ -7,7 +7,9 @@ use std::{
 };
 
 use serde::Serialize;
-use turnhouse_protocol::{BlockKind, Content, Message};
+use serde_json::Value;
+use turnhouse_host::ShownTools;
+use turnhouse_protocol::{BlockKind, Content, Message, extension::ProviderRequest};
 
 /// Providers scale a large image down to about this.
 const IMAGE_TOKENS: u64 = 1600;
@@ -42,6 +44,29 @@ impl Size {
 
     fn with(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
         Self { tokens: combine(self.tokens, other.tokens), bytes: combine(self.bytes, other.bytes) }
+    }
+}
+
+/// An estimate of a whole request, as the budgets reserve it and a count of tokens reports it.
+pub(crate) fn input_tokens(request: &ProviderRequest, tools: &ShownTools) -> u64 {
+    let history = request.messages.iter().map(|message| Size::of_message(message).tokens);
+    let translated = Size::of(&(&request.system_prompt, tools)).tokens + history.sum::<u64>();
+    // An original may have what its translation lacks.
+    let original = request.original.iter().flat_map(|it| it.fields.values().chain(&it.history));
+    translated.max(original.map(text_tokens).sum())
+}
+
+/// Leaves out base64 and ciphertext, which take far fewer tokens than their length would say.
+fn text_tokens(value: &Value) -> u64 {
+    let is_encoded = |text: &str| {
+        text.len() > 1024
+            && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/=-_:;,".contains(&it))
+    };
+    match value {
+        Value::String(text) if !is_encoded(text) => Size::of(text).tokens,
+        Value::Array(items) => items.iter().map(text_tokens).sum(),
+        Value::Object(fields) => fields.values().map(text_tokens).sum(),
+        _ => 0,
     }
 }
 

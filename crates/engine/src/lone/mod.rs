@@ -17,8 +17,9 @@ use crate::{
     budget::TurnBudget,
     context::{Exclusion, adapt, request},
     documents,
-    model::{GatedProviders, Outgoing, input_tokens},
+    model::{GatedProviders, Outgoing},
     requester::Requester,
+    size::input_tokens,
     spec::Model,
 };
 

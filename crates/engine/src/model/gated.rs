@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tracing::{Instrument, debug_span};
 use turnhouse_gate::{
@@ -18,7 +17,7 @@ use super::{
     providers::{ProviderCall, Providers, Route},
     witness::Witness,
 };
-use crate::{ids::identifier, size::Size, spec::Model};
+use crate::{ids::identifier, size::input_tokens, spec::Model};
 
 /// The providers, behind the gate. Every call and every refusal leaves an audit record.
 pub(crate) struct GatedProviders {
@@ -163,28 +162,6 @@ fn check_is_translatable(request: &ProviderRequest) -> Result<(), HostError> {
     match request.controls.as_ref().and_then(|controls| controls.untranslatable.as_ref()) {
         Some(why) if request.original.is_none() => Err(HostError::Untranslatable(why.clone())),
         _ => Ok(()),
-    }
-}
-
-pub(crate) fn input_tokens(request: &ProviderRequest, tools: &ShownTools) -> u64 {
-    let history = request.messages.iter().map(|message| Size::of_message(message).tokens);
-    let translated = Size::of(&(&request.system_prompt, tools)).tokens + history.sum::<u64>();
-    // An original may have what its translation lacks.
-    let original = request.original.iter().flat_map(|it| it.fields.values().chain(&it.history));
-    translated.max(original.map(text_tokens).sum())
-}
-
-/// Leaves out base64 and ciphertext, which take far fewer tokens than their length would say.
-fn text_tokens(value: &Value) -> u64 {
-    let is_encoded = |text: &str| {
-        text.len() > 1024
-            && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/=-_:;,".contains(&it))
-    };
-    match value {
-        Value::String(text) if !is_encoded(text) => Size::of(text).tokens,
-        Value::Array(items) => items.iter().map(text_tokens).sum(),
-        Value::Object(fields) => fields.values().map(text_tokens).sum(),
-        _ => 0,
     }
 }
 

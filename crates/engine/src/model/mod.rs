@@ -8,7 +8,7 @@ mod witness;
 
 pub use caller::ModelCaller;
 pub(crate) use failure::{Backoff, Failure};
-pub(crate) use gated::{GatedProviders, Outgoing, input_tokens};
+pub(crate) use gated::{GatedProviders, Outgoing};
 pub use providers::Providers;
 pub(crate) use providers::Route;
 #[cfg(test)]
