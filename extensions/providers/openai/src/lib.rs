@@ -11,6 +11,7 @@ mod discovery;
 mod embeddings;
 mod ollama;
 mod quirks;
+mod reply_format;
 mod responses;
 mod server;
 mod usage;

@@ -1,11 +1,11 @@
 //! The body of a Chat Completions request.
 
 use serde_json::{Value, json};
-use turnhouse_http::{Body, FittedTool, schema, set_present};
+use turnhouse_http::{Body, FittedTool, set_present};
 use turnhouse_sdk::protocol::{Controls, ToolChoice, WireApi};
 
 use super::messages;
-use crate::{call::Call, dialect::Dialect, responses};
+use crate::{call::Call, dialect::Dialect, reply_format::ReplyFormat};
 
 /// The caller's own request, if it is in this API. The host needs the usage, whatever that asks for.
 pub(crate) fn original(call: &Call<'_>) -> Option<Body> {
@@ -48,16 +48,10 @@ pub(crate) fn body(call: &Call<'_>, controls: &mut Controls) -> Value {
         (_, Some(effort)) => body["reasoning_effort"] = effort.into(),
     }
     let format = match controls.response_format.take() {
-        Some(asked) => Some(match responses::format(request, asked) {
-            mut format if format.get("schema").is_some() => {
-                let kind = format.as_object_mut().and_then(|fields| fields.shift_remove("type"));
-                json!({"type": kind, "json_schema": format})
-            }
-            any_object => any_object,
-        }),
-        None => response_format(call),
+        Some(asked) => Some(ReplyFormat::asked(request, asked)),
+        None => format_of_turn(call),
     };
-    set_present(&mut body, [("response_format", json!(format))]);
+    set_present(&mut body, [("response_format", json!(format.map(ReplyFormat::for_chat)))]);
     ask_for_caching(call, controls, &mut body);
     body
 }
@@ -103,20 +97,18 @@ fn max_tokens_field(call: &Call<'_>) -> &'static str {
     if takes_new == call.quirks.swaps_limit_field { "max_tokens" } else { "max_completion_tokens" }
 }
 
-fn response_format(call: &Call<'_>) -> Option<Value> {
-    let schema = schema::for_reply(call.request.output_schema.as_ref()?)?;
+/// As much of the turn's output schema as this server can take.
+fn format_of_turn(call: &Call<'_>) -> Option<ReplyFormat> {
+    let format = ReplyFormat::of_turn(&call.request)?;
     match call.server.dialect {
-        Dialect::OpenAi | Dialect::Azure => {}
+        Dialect::OpenAi | Dialect::Azure => Some(format),
         // Its structured output cannot be streamed.
-        Dialect::Groq => return None,
+        Dialect::Groq => None,
         // The others refuse the two together, or bind the reply so that it can call nothing.
-        _ if !call.request.tools.is_empty() => return None,
-        Dialect::DeepSeek => return Some(json!({"type": "json_object"})),
-        _ => {}
+        _ if !call.request.tools.is_empty() => None,
+        Dialect::DeepSeek => Some(ReplyFormat::AnyObject),
+        _ => Some(format),
     }
-    let strict = schema::is_enforceable(&schema);
-    let format = json!({"name": "reply", "schema": schema, "strict": strict});
-    Some(json!({"type": "json_schema", "json_schema": format}))
 }
 
 /// Most services cache unasked, but find a prefix again more often with a key. Claude must be asked.

@@ -6,10 +6,10 @@ mod input;
 
 pub(crate) use assembly::ResponsesAssembly;
 use serde_json::{Value, json};
-use turnhouse_http::{FittedTool, schema, set_present};
-use turnhouse_sdk::protocol::{Controls, ResponseFormat, ToolChoice, extension::ProviderRequest};
+use turnhouse_http::{FittedTool, set_present};
+use turnhouse_sdk::protocol::{Controls, ToolChoice};
 
-use crate::call::Call;
+use crate::{call::Call, reply_format::ReplyFormat};
 
 /// Those of its top-level fields that an option may want to change.
 #[rustfmt::skip]
@@ -65,21 +65,14 @@ pub(crate) fn body(call: &Call<'_>, controls: &mut Controls) -> Value {
     if let Some(effort) = &request.effort {
         body["reasoning"]["effort"] = effort.as_str().into();
     }
-    if let Some(asked) = controls.response_format.take() {
-        body["text"]["format"] = format(request, asked);
-    } else if let Some(schema) = request.output_schema.as_ref().and_then(schema::for_reply) {
-        let strict = schema::is_enforceable(&schema);
-        body["text"]["format"] =
-            json!({"type": "json_schema", "name": "reply", "schema": schema, "strict": strict});
+    let format = match controls.response_format.take() {
+        Some(asked) => Some(ReplyFormat::asked(request, asked)),
+        None => ReplyFormat::of_turn(request),
+    };
+    if let Some(format) = format {
+        body["text"]["format"] = format.for_responses();
     }
     body
-}
-
-/// The format that a caller has asked for, with its schema as it was written.
-pub(crate) fn format(request: &ProviderRequest, asked: ResponseFormat) -> Value {
-    let Some(schema) = &request.output_schema else { return json!({"type": "json_object"}) };
-    let name = asked.name.as_deref().unwrap_or("reply");
-    json!({"type": "json_schema", "name": name, "schema": schema, "strict": asked.strict})
 }
 
 /// Unless told otherwise, the server makes a schema strict, and so every optional input required.
