@@ -2,6 +2,7 @@
 
 mod changes;
 mod install;
+mod installation;
 mod new;
 mod remove;
 mod update;

@@ -14,7 +14,7 @@ use turnhouse_gate::{
 use turnhouse_home::Home;
 use turnhouse_host::{HostError, manifest};
 
-use super::install::{Installation, start};
+use super::installation::{Installation, activate};
 use crate::{
     bundled,
     commands::grant::{self, GrantOptions},
@@ -115,7 +115,7 @@ async fn update_one(
     let is_updated =
         installation.run(origin, fetched, is_plain.then_some(&digest)).await?.is_some();
     if is_updated {
-        start(home, id).await;
+        activate(home, id).await;
     }
     Ok(is_updated)
 }
@@ -154,6 +154,6 @@ pub(super) async fn roll_back(home: &Home, id: &str, yes: bool, json: bool) -> R
     let version = grant.source.as_ref().and_then(|it| it.version.as_ref().or(it.commit.as_ref()));
     let text = format!("rolled {id} back to {}", version.map_or("its earlier version", |it| it));
     terminal::report(json, &json!({"rolled_back": id, "grant": grant}), text)?;
-    start(home, id).await;
+    activate(home, id).await;
     Ok(())
 }
