@@ -1,4 +1,4 @@
-//! The crate's front door.
+//! [`Host`], through which the rest of the daemon reaches every sidecar.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use crate::{
         provider::ProviderSlot,
         route::SidecarRoute,
         tool_call::ToolSlot,
-        tool_list::{ExtensionTool, Stock},
+        tool_list::{ExtensionTool, ToolSnapshot},
         tools::Tools,
     },
     context::Context,
@@ -240,7 +240,7 @@ impl Host {
         &self,
         wanted: Option<&[String]>,
         scope: Scope<'_>,
-    ) -> (Stock, Vec<Unavailable>) {
+    ) -> (ToolSnapshot, Vec<Unavailable>) {
         self.tools.list(wanted, scope).await
     }
 
@@ -280,12 +280,12 @@ impl Host {
 
 /// Skills, prompt commands and agents.
 impl Host {
-    /// Those of every trusted extension.
+    /// The skills, prompt commands and agents of every trusted extension.
     pub async fn texts(&self, scope: Scope<'_>) -> ExtensionTexts {
         self.texts.all(scope).await
     }
 
-    /// As [`texts`](Self::texts), of the extensions whose files that has read before.
+    /// As [`texts`](Self::texts), but only of the extensions whose files have been read already.
     pub fn known_texts(&self) -> ExtensionTexts {
         self.texts.all_known()
     }

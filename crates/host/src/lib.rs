@@ -54,7 +54,7 @@ pub use calls::{
     route::SidecarRoute,
     stream::{Delta, StreamLimits},
     tool_call::ToolSlot,
-    tool_list::{ExtensionTool, Stock},
+    tool_list::{ExtensionTool, ToolSnapshot},
 };
 pub use depth::nests_too_deep;
 pub use error::{DestinationError, Fault, HostError};

@@ -267,7 +267,7 @@ impl Sessions {
         session.request(approval_id.to_owned()).await
     }
 
-    /// Those of all sessions, oldest first.
+    /// The unanswered requests for approval of all sessions, oldest first.
     pub async fn pending(&self) -> Vec<api::PendingApproval> {
         let mut all = Vec::new();
         for (approval_id, session_id) in self.open.all_asking() {
@@ -316,7 +316,7 @@ impl Sessions {
         self.open.open(id, self.config().limits().relay_bytes)
     }
 
-    /// By its id, or by a start of that which no other session has.
+    /// Finds a session by its id, or by a prefix that only its id has.
     async fn find(&self, id: &SessionId) -> Result<SessionRecord, SessionError> {
         match self.session(id).describe().await {
             Err(SessionError::NoSession) if id.len() >= MIN_PREFIX_BYTES => {}

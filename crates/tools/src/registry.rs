@@ -13,7 +13,7 @@ use turnhouse_engine::{
     Health, RunningTurn, TurnSpec, json_bytes,
     tool::{Registered, ToolSet, ToolSource},
 };
-use turnhouse_host::{ExtensionTool, Scope, Stock};
+use turnhouse_host::{ExtensionTool, Scope, ToolSnapshot};
 use turnhouse_protocol::api::{ClientTool, ToolInfo, Tools};
 use turnhouse_workspace::Restrictions;
 
@@ -38,7 +38,7 @@ pub struct Registry {
 #[derive(PartialEq)]
 struct ToolListKey {
     /// What extensions offer now.
-    stock: Stock,
+    snapshot: ToolSnapshot,
     selection: Selection,
     choices: Arc<Choices>,
     max_offered_tokens: usize,
@@ -99,9 +99,9 @@ impl Registry {
         health: &Health,
         scope: Scope<'_>,
     ) -> Tools {
-        let (stock, unavailable) = self.services.host.tools(wanted.as_deref(), scope).await;
+        let (snapshot, unavailable) = self.services.host.tools(wanted.as_deref(), scope).await;
         let selection = Selection { wanted, ..Selection::default() };
-        let set = self.build(&self.key(stock, selection, self.choices(None).await));
+        let set = self.build(&self.key(snapshot, selection, self.choices(None).await));
         let mut listing = Tools::default();
         listing.tools = set.all().iter().map(|tool| info(tool, health)).collect();
         listing.unavailable = unavailable;
@@ -118,9 +118,14 @@ impl Registry {
         Arc::new(Choices { index: library.index(&extensions), skills })
     }
 
-    fn key(&self, stock: Stock, selection: Selection, choices: Arc<Choices>) -> ToolListKey {
+    fn key(
+        &self,
+        snapshot: ToolSnapshot,
+        selection: Selection,
+        choices: Arc<Choices>,
+    ) -> ToolListKey {
         let max_offered_tokens = self.services.max_offered_tokens.load(Ordering::Relaxed);
-        ToolListKey { stock, selection, choices, max_offered_tokens }
+        ToolListKey { snapshot, selection, choices, max_offered_tokens }
     }
 
     fn set(&self, key: ToolListKey) -> Arc<ToolSet> {
@@ -136,8 +141,8 @@ impl Registry {
     }
 
     fn build(&self, key: &ToolListKey) -> ToolSet {
-        let ToolListKey { stock, selection, choices, .. } = key;
-        let mut extensions = stock.tools();
+        let ToolListKey { snapshot, selection, choices, .. } = key;
+        let mut extensions = snapshot.tools();
         let of_client = selection.client_tools.as_deref().unwrap_or_default();
         extensions.retain(|tool| of_client.iter().all(|own| own.name != tool.spec.name));
         extensions.retain(|tool| {
@@ -195,10 +200,10 @@ impl ToolSource for TurnTools<'_> {
     fn tools<'a>(&'a self, turn: &'a RunningTurn) -> BoxFuture<'a, Arc<ToolSet>> {
         Box::pin(async move {
             let Self { registry, selection, choices } = self;
-            let (stock, _) =
+            let (snapshot, _) =
                 registry.services.host.tools(selection.wanted.as_deref(), turn.scope()).await;
             let choices = choices.get_or_init(|| registry.choices(Some(turn))).await.clone();
-            registry.set(registry.key(stock, selection.clone(), choices))
+            registry.set(registry.key(snapshot, selection.clone(), choices))
         })
     }
 }

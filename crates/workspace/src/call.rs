@@ -36,8 +36,8 @@ pub struct CallLimits {
     pub shows_output: bool,
 }
 
-/// The terms on which a command runs.
-pub(crate) struct Terms {
+/// What an operation runs with: its limits, its ids, what it was granted, and whom it asks for more.
+pub(crate) struct CallContext {
     pub(crate) limits: CallLimits,
     pub(crate) ids: CallIds,
     pub(crate) granted: Granted,

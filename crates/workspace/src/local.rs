@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use turnhouse_protocol::extension::ToolOutput;
 
 use crate::{
-    call::{Consent, Ran, Target, Terms, add_notice},
+    call::{CallContext, Consent, Ran, Target, add_notice},
     commands::Commands,
     error::OperationError,
     files::{self, near},
@@ -33,7 +33,7 @@ pub(crate) async fn perform(
     commands: &Commands,
     operation: Operation,
     approved: &Approved,
-    call: Terms,
+    call: CallContext,
 ) -> Ran {
     let target = folder.target(&operation);
     if target.subject != approved.subject
@@ -74,7 +74,7 @@ async fn run_command(
     folder: &Folder,
     commands: &Commands,
     operation: Operation,
-    mut call: Terms,
+    mut call: CallContext,
 ) -> ToolOutput {
     let watching = if operation.may_write() { Some(Watching::begin(folder).await) } else { None };
     call.heartbeat = watching.as_ref().and_then(Watching::heartbeat).map(Into::into);
@@ -226,7 +226,7 @@ mod tests {
             stage: None,
             call_id: "c".into(),
         };
-        let call = Terms {
+        let call = CallContext {
             limits: limits(),
             ids,
             granted: Default::default(),

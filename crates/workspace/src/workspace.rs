@@ -12,7 +12,7 @@ use turnhouse_protocol::{Rewind, api::FileChanges};
 use turnhouse_undo::Author;
 
 use crate::{
-    call::{CallIds, CallLimits, Ran, Target, Terms},
+    call::{CallContext, CallIds, CallLimits, Ran, Target},
     error::OperationError,
     files,
     folder::Folder,
@@ -333,8 +333,13 @@ impl Ready {
         }
         let approved =
             Approved { subject: scope.subject.clone(), was_explicit: scope.was_explicit };
-        let call =
-            Terms { limits, ids, granted, oversight: session.0.overseer.clone(), heartbeat: None };
+        let call = CallContext {
+            limits,
+            ids,
+            granted,
+            oversight: session.0.overseer.clone(),
+            heartbeat: None,
+        };
         match (runner, operation) {
             (Runner::Spill(file), Operation::Read(read)) => {
                 let page = local::blocking(move || files::read_spilled(&file, &read, &call.limits));

@@ -218,7 +218,7 @@ impl Config {
         Ok(Self { parts: Parts::of_toml(&source), source, ..config })
     }
 
-    /// Puts its model in the place of each alias that the file uses. An error has one that is unknown.
+    /// Replaces each alias that the file uses with its model. The error has the alias that is unknown.
     fn resolve_aliases(&mut self) -> Result<(), (ModelId, InvalidModelId)> {
         let resolve = |id: &ModelId| self.aliases.model(id).map_err(|error| (id.clone(), error));
         let of_projects = self.projects.values_mut().flat_map(|project| &mut project.model);
@@ -245,7 +245,7 @@ impl Config {
         self.workspaces.keys().map(String::as_str)
     }
 
-    /// Those that a folder is in, from the outermost. A configured workspace gives no folder here.
+    /// The projects that a folder is in, from the outermost. A configured workspace gives no folder here.
     pub(crate) fn projects(&self, folder: Option<&Path>) -> impl Iterator<Item = &Project> {
         let folder =
             folder.filter(|_| !self.projects.is_empty()).and_then(|it| it.canonicalize().ok());
@@ -260,7 +260,7 @@ impl Config {
         layers.fold(ShellSettings::default(), |lower, layer| layer.over(lower, is_remote))
     }
 
-    /// That of the nearest project that names one.
+    /// The model of the nearest project that names one.
     pub(crate) fn project_model(&self, folder: Option<&Path>) -> Option<ModelId> {
         self.projects(folder).filter_map(|it| it.model.clone()).last()
     }
@@ -344,7 +344,7 @@ impl Config {
     }
 }
 
-/// No file is an empty one.
+/// A missing file reads as an empty one.
 pub fn read_config(path: &Path) -> Result<String, ConfigError> {
     match text::read_settings(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),

@@ -39,7 +39,7 @@ pub(crate) struct Context<'a> {
     gauge: Gauge,
     /// What the model's server has rejected during this turn.
     exclusions: Exclusions,
-    /// The last round's, which the next nearly always makes again.
+    /// The tools that the last round offered, kept because the next nearly always offers the same.
     offer: Option<Arc<Offer>>,
 }
 

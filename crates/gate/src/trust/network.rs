@@ -239,7 +239,7 @@ impl HostPort {
         &self.host
     }
 
-    pub fn is_localhost(&self) -> bool {
+    pub(crate) fn is_localhost(&self) -> bool {
         LOCALHOST.contains(&self.host())
     }
 }

@@ -23,7 +23,7 @@ use super::{
     slot::Slot,
     stream::StreamLimits,
     tool_call::ToolSlot,
-    tool_list::Stock,
+    tool_list::ToolSnapshot,
 };
 use crate::{
     context::Context,
@@ -196,9 +196,9 @@ async fn a_request_needs_a_permit_for_its_sidecar_and_action() {
 #[tokio::test]
 async fn a_tool_call_needs_a_permit_for_its_runtime_name() {
     let fixture = Fixture::new(1);
-    let mut stock = Stock::default();
-    stock.add("acme".into(), fixture.sidecar.registration.clone());
-    let tool = &stock.tools()[0];
+    let mut snapshot = ToolSnapshot::default();
+    snapshot.add("acme".into(), fixture.sidecar.registration.clone());
+    let tool = &snapshot.tools()[0];
     let cases = [
         ("other:peek", false),
         ("acme:poke", false),

@@ -49,9 +49,9 @@ impl ExtensionTool {
 /// A snapshot of all extensions' tools. Snapshots compare cheaply, and equal ones give the same
 /// tools, so one can be the key of a cache.
 #[derive(Default, PartialEq)]
-pub struct Stock(Vec<PluginTools>);
+pub struct ToolSnapshot(Vec<PluginTools>);
 
-impl Stock {
+impl ToolSnapshot {
     pub(super) fn add(&mut self, plugin: String, registration: Arc<Registration>) {
         let tools = registration.tools.load_full();
         self.0.push(PluginTools { plugin, registration, tools });

@@ -9,7 +9,7 @@ use turnhouse_protocol::api::Unavailable;
 use super::{
     slot::Slot,
     tool_call::ToolSlot,
-    tool_list::{ExtensionTool, Stock, could_offer},
+    tool_list::{ExtensionTool, ToolSnapshot, could_offer},
 };
 use crate::{
     error::{Fault, HostError},
@@ -28,11 +28,11 @@ impl Tools {
         &self,
         wanted: Option<&[String]>,
         scope: Scope<'_>,
-    ) -> (Stock, Vec<Unavailable>) {
+    ) -> (ToolSnapshot, Vec<Unavailable>) {
         let mut ids = match self.registry.with_tools(scope) {
             Ok(ids) => ids,
             Err(refusal) => {
-                return (Stock::default(), vec![Unavailable::new("trust.json", refusal)]);
+                return (ToolSnapshot::default(), vec![Unavailable::new("trust.json", refusal)]);
             }
         };
         if let Some(names) = wanted {
@@ -41,7 +41,7 @@ impl Tools {
         let skip_slow = wanted.is_none() && scope.session_id.is_some();
         let results = join_all(ids.iter().map(|id| self.registration(id, skip_slow, scope))).await;
 
-        let mut stock = Stock::default();
+        let mut snapshot = ToolSnapshot::default();
         let mut unavailable = Vec::new();
         for (id, result) in ids.into_iter().zip(results) {
             match result {
@@ -49,7 +49,7 @@ impl Tools {
                     for notice in &registration.notices {
                         (scope.notice)(&id, format!("going on without a part of {id}: {notice}"));
                     }
-                    stock.add(id, registration);
+                    snapshot.add(id, registration);
                 }
                 Err(error) => {
                     if !matches!(error, HostError::Refused(Refusal::Disabled { .. })) {
@@ -59,7 +59,7 @@ impl Tools {
                 }
             }
         }
-        (stock, unavailable)
+        (snapshot, unavailable)
     }
 
     pub(crate) async fn reserve(

@@ -68,9 +68,9 @@ impl GrantOptions {
     }
 }
 
-/// What is to be granted: an extension's folder, or an MCP server's entry in the config.
+/// What a grant is for: an extension's folder, or an MCP server's entry in the config.
 #[derive(Clone, Copy)]
-pub(super) enum Source<'a> {
+pub(super) enum Grantee<'a> {
     Folder(&'a Path),
     Server(&'a McpServer),
 }
@@ -80,7 +80,7 @@ pub(super) struct Review<'a> {
     pub(super) home: &'a Home,
     pub(super) gate: &'a Gate,
     pub(super) id: &'a str,
-    pub(super) source: Source<'a>,
+    pub(super) grantee: Grantee<'a>,
     pub(super) options: &'a GrantOptions,
 }
 
@@ -112,8 +112,8 @@ impl Review<'_> {
     pub(super) async fn propose(self) -> Result<Proposal, Failure> {
         let Self { home, id, options, .. } = self;
         let old = self.gate.trust()?.grants.get(id).cloned();
-        let (folder, pin, manifest) = match self.source {
-            Source::Folder(folder) => {
+        let (folder, pin, manifest) = match self.grantee {
+            Grantee::Folder(folder) => {
                 let folder = folder.canonicalize()?;
                 let pin = match options.unpinned {
                     true => Pin::Unpinned,
@@ -122,11 +122,11 @@ impl Review<'_> {
                 let manifest = Manifest::read(&folder, id).map_err(invalid(id))?;
                 (Some(folder), pin, manifest)
             }
-            Source::Server(_) if options.unpinned => {
+            Grantee::Server(_) if options.unpinned => {
                 let why = "an MCP server's grant pins only its entry, so leave out --unpinned";
                 return Err(Failure::Usage(why.into()));
             }
-            Source::Server(server) => {
+            Grantee::Server(server) => {
                 (None, Pin::Digest(server.digest()), Manifest::of_server(server))
             }
         };

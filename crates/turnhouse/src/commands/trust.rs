@@ -18,7 +18,7 @@ use turnhouse_protocol::api::Environment;
 
 use super::{
     ext,
-    grant::{self, GrantOptions, Review, Source},
+    grant::{self, GrantOptions, Grantee, Review},
     mcp,
 };
 use crate::{
@@ -124,8 +124,8 @@ async fn give_grant(
     } else {
         Some(mcp::configured(home)?.remove(id).ok_or(HostError::NoExtension(id.to_owned()))?)
     };
-    let source = server.as_ref().map_or(Source::Folder(&folder), Source::Server);
-    let proposal = Review { home, gate, id, source, options }.propose().await?;
+    let grantee = server.as_ref().map_or(Grantee::Folder(&folder), Grantee::Server);
+    let proposal = Review { home, gate, id, grantee, options }.propose().await?;
     proposal.ask(options)?;
     let mut grant = proposal.grant;
     if server.is_none() {

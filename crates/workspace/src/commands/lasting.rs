@@ -10,7 +10,7 @@ use turnhouse_protocol::{api::ProcessInfo, extension::ToolOutput};
 
 use super::process::Process;
 use crate::{
-    call::Terms,
+    call::CallContext,
     error::OperationError,
     operation::{Attend, ProcessAction},
 };
@@ -50,7 +50,7 @@ impl Lasting {
         &self,
         command: &str,
         process: Arc<Process>,
-        call: &Terms,
+        call: &CallContext,
     ) -> ToolOutput {
         let number = {
             let table = &mut *self.0.lock();
@@ -82,7 +82,7 @@ impl Lasting {
     pub(super) async fn attend(
         &self,
         input: Attend,
-        call: &Terms,
+        call: &CallContext,
     ) -> Result<ToolOutput, OperationError> {
         let (number, process) = self.find(&input.id)?;
         let wait = input.wait_ms.map_or(USUAL_WAIT, Duration::from_millis);

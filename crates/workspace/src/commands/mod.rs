@@ -36,7 +36,7 @@ use self::{
     scratch::Scratch,
 };
 use crate::{
-    call::Terms,
+    call::CallContext,
     error::OperationError,
     folder::Folder,
     local::blocking,
@@ -94,7 +94,7 @@ impl Commands {
         &self,
         folder: &Folder,
         input: Shell,
-        call: &Terms,
+        call: &CallContext,
     ) -> Result<ToolOutput, OperationError> {
         let Shell { command, background, tty, read_only } = input;
         let shell = find_program("bash", "/".as_ref()).unwrap_or_else(|| "/bin/sh".into());
@@ -117,7 +117,7 @@ impl Commands {
         &self,
         folder: &Folder,
         input: Command,
-        call: &Terms,
+        call: &CallContext,
     ) -> Result<ToolOutput, OperationError> {
         let restrictions = folder.restrictions().ok_or(OperationError::NoCommand)?;
         let words = restrictions.commands.get(&input.id).ok_or(OperationError::NoCommand)?;
@@ -138,7 +138,7 @@ impl Commands {
     pub(crate) async fn attend(
         &self,
         input: Attend,
-        call: &Terms,
+        call: &CallContext,
     ) -> Result<ToolOutput, OperationError> {
         self.lasting.attend(input, call).await
     }
@@ -170,7 +170,7 @@ impl Commands {
         &self,
         folder: &Folder,
         invocation: &Invocation,
-        call: &Terms,
+        call: &CallContext,
     ) -> Result<ToolOutput, OperationError> {
         let mut granted = call.granted.clone();
         loop {
@@ -205,7 +205,7 @@ impl Commands {
         &self,
         folder: &Folder,
         invocation: &Invocation,
-        call: &Terms,
+        call: &CallContext,
         granted: &Granted,
         lasts: bool,
     ) -> Result<Arc<Process>, OperationError> {
@@ -238,7 +238,7 @@ impl Commands {
 
 /// Resolves when the process has ended. Meanwhile it shows the end of its output, or if it may not,
 /// how much there is.
-async fn watch(process: &Process, call: &Terms) {
+async fn watch(process: &Process, call: &CallContext) {
     let mut reported = 0;
     while timeout(PROGRESS_EVERY, process.ending.wait()).await.is_err() {
         let count = process.output.borrow().count();

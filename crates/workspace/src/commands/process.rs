@@ -24,7 +24,7 @@ use super::{
     keeper::{Denials, Keeper},
     launch::Launch,
 };
-use crate::{call::Terms, error::OperationError, settings::WorkspaceSettings};
+use crate::{call::CallContext, error::OperationError, settings::WorkspaceSettings};
 
 /// How long what is left of a command has after SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
@@ -60,7 +60,7 @@ impl Process {
         Launch { program, upstream, registries }: Launch,
         settings: &Arc<WorkspaceSettings>,
         warden: &SpareWarden,
-        call: &Terms,
+        call: &CallContext,
         lasts: bool,
         stop: CancellationToken,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), OperationError> {

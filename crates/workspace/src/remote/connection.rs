@@ -35,7 +35,7 @@ use super::{
     wire::{self, Greeting, Opening, Outcome, PROTOCOL, Reply, Request, VERSION},
 };
 use crate::{
-    call::{CallIds, CallLimits, Ran, Terms},
+    call::{CallContext, CallIds, CallLimits, Ran},
     commands::environment,
     local::Approved,
     operation::Operation,
@@ -45,21 +45,21 @@ use crate::{
 };
 
 /// How long a node has to end its commands, and itself, once its input has closed.
-const PARTING: Duration = Duration::from_secs(2);
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 const MAX_DETAIL_BYTES: usize = 2048;
 const MAX_PROGRESS_BYTES: usize = 1024;
 const MAX_REPLY_DEPTH: usize = 100;
 /// How many of a node's questions are answered at once.
 const MAX_QUESTIONS: usize = 1024;
 
-/// Dropping it ends the command.
+/// A link to a node, over the stdio of the workspace's `via` command. Dropping it ends that command.
 pub(crate) struct Connection {
     peer: Peer,
     ending: Arc<SetOnce<LinkEnding>>,
     /// The command that it was started with.
     via: Vec<String>,
     oversight: Arc<OversightServer>,
-    /// As the latest reply said.
+    /// Whether the node has processes that outlasted their calls, as its latest reply said.
     has_processes: AtomicBool,
     _close: DropGuard,
 }
@@ -107,7 +107,7 @@ impl Connection {
     ) -> Result<Self, TurnError> {
         let connection = Self::spawn(opener, overseer, commands)
             .await
-            .map_err(|error| error.of(opener.remote))?;
+            .map_err(|error| error.into_turn_error(opener.remote))?;
         connection.open(opener).await.map(|()| connection)
     }
 
@@ -122,7 +122,7 @@ impl Connection {
                 Err(LinkError::Lost { how: format!("no node answered within {silence:?}"), said })
             }
         };
-        opened.map_err(|error| error.of(opener.remote))
+        opened.map_err(|error| error.into_turn_error(opener.remote))
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -137,7 +137,7 @@ impl Connection {
         self.has_processes.load(Ordering::Relaxed)
     }
 
-    /// None are left if the link is lost.
+    /// Empty if the link is lost, since the node's processes end with it.
     pub(super) async fn processes(&self) -> Vec<ProcessInfo> {
         self.read(self.peer.call(wire::PROCESSES, &()).await).await.unwrap_or_default()
     }
@@ -153,7 +153,7 @@ impl Connection {
     ) -> Result<Q::Answer, QueryError> {
         let answer: Result<Result<_, String>, _> =
             self.read(self.peer.call(Q::METHOD, query).await).await;
-        answer.map_err(|error| error.of(remote))?.map_err(QueryError::Refused)
+        answer.map_err(|error| error.into_turn_error(remote))?.map_err(QueryError::Refused)
     }
 
     pub(crate) async fn run(
@@ -161,7 +161,7 @@ impl Connection {
         operation: &Operation,
         approved: Approved,
         timeout: Duration,
-        Terms { limits, ids, granted, .. }: Terms,
+        CallContext { limits, ids, granted, .. }: CallContext,
     ) -> Ran {
         self.oversight.expect(&ids);
         let request = Request {
@@ -210,9 +210,9 @@ impl Connection {
         let silence = remote.silence;
         commands.spawn(async move {
             let said = Mutex::new(Tail::new(MAX_DETAIL_BYTES));
-            let kept = keep(child, &peer, &pulse, silence, &close);
+            let supervised = supervise(child, &peer, &pulse, silence, &close);
             let (how, ..) = tokio::join!(
-                kept,
+                supervised,
                 drain(pipes.stderr, &said),
                 listen(inbox, &peer, &oversight, &said)
             );
@@ -259,7 +259,7 @@ impl Connection {
             }
         });
         // Without a sound reply, only closing the link is sure to end what the call started.
-        let unsettled = Unsettled(Some(&self.peer));
+        let close_on_drop = CloseOnDrop(Some(&self.peer));
         let sent = async {
             let mut pending =
                 self.peer.request(self.peer.new_id(), wire::CALL, request, Some(listener)).await?;
@@ -284,7 +284,7 @@ impl Connection {
             output.usage = None;
         }
         self.has_processes.store(has_processes, Ordering::Relaxed);
-        unsettled.settle();
+        close_on_drop.disarm();
         Ok(outcome)
     }
 
@@ -309,15 +309,16 @@ impl Connection {
     }
 }
 
-struct Unsettled<'a>(Option<&'a Peer>);
+/// Closes the link when it is dropped, unless it has been disarmed.
+struct CloseOnDrop<'a>(Option<&'a Peer>);
 
-impl Unsettled<'_> {
-    fn settle(mut self) {
+impl CloseOnDrop<'_> {
+    fn disarm(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Unsettled<'_> {
+impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
         self.0.inspect(|peer| peer.close());
     }
@@ -334,7 +335,7 @@ impl LinkError {
         }
     }
 
-    fn of(self, Remote { name, .. }: &Remote) -> TurnError {
+    fn into_turn_error(self, Remote { name, .. }: &Remote) -> TurnError {
         let fix = match self {
             Self::Spawn(_) | Self::Lost { .. } | Self::BadReply(_) => {
                 "; check that its `via` command, followed by `turnhouse node`, runs with no prompt"
@@ -348,8 +349,8 @@ impl LinkError {
     }
 }
 
-/// Owns the command until it has ended, and gives how the link did.
-async fn keep(
+/// Owns the `via` command until it has ended, and says how the link was lost.
+async fn supervise(
     mut child: Child,
     peer: &Peer,
     pulse: &Pulse,
@@ -363,7 +364,7 @@ async fn keep(
     };
     peer.close();
     if !is_silent {
-        let _ = timeout(PARTING, child.wait()).await;
+        let _ = timeout(EXIT_GRACE, child.wait()).await;
     }
     match child.terminate(Duration::ZERO).await {
         Some(status) if !is_silent => format!("`via` ended with {status}"),
@@ -371,7 +372,7 @@ async fn keep(
     }
 }
 
-/// Answers the node's questions, and keeps the lines that are no messages.
+/// Answers the node's questions, and keeps any output that is not JSON-RPC for the error message.
 async fn listen(mut inbox: Inbox, peer: &Peer, oversight: &OversightServer, tail: &Mutex<Tail>) {
     let handle = async |incoming| match incoming {
         Incoming::Request { id, method, params } => tokio::select! {

@@ -31,7 +31,7 @@ use super::{
     wire::{self, Greeting, Opening, Outcome, PROTOCOL, Reply, Request},
 };
 use crate::{
-    call::{CallIds, CallLimits, Ran, Terms, timed_out},
+    call::{CallContext, CallIds, CallLimits, Ran, timed_out},
     clock::Clock,
     commands::Commands,
     error::OperationError,
@@ -126,7 +126,7 @@ pub async fn serve(node: Node) {
             commands.remove_scratch().await;
         }
     }
-    // Nothing else runs here that could. What is left undone, the next node does.
+    // No daemon here prunes the undo records. If this fails, the next node tries again.
     let _ = server.node.undo.prune();
 }
 
@@ -166,7 +166,8 @@ impl Server {
         }
     }
 
-    /// To another protocol it only says its own, for the daemon to report.
+    /// Opens the workspace. If the daemon speaks another protocol, it only answers with its own, and
+    /// the daemon reports the mismatch.
     fn greet(&self, params: &RawValue) -> Result<Greeting, RequestError> {
         let Greeting { ids, protocol, workspace, .. } = parse(params)?;
         if protocol == PROTOCOL {
@@ -199,7 +200,7 @@ impl Server {
         commands.kill(&id).await
     }
 
-    /// None if the method is no query's.
+    /// None if `method` is not that of a query.
     fn start_query(
         self: &Arc<Self>,
         method: &str,
@@ -294,7 +295,7 @@ impl Server {
         let max_bytes = max_bytes.min(asked_bytes).min(own_bytes);
         let limits = CallLimits { max_bytes, stop: stop.clone(), progress, shows_output };
         let call =
-            Terms { limits, ids, granted, oversight: self.overseer.clone(), heartbeat: None };
+            CallContext { limits, ids, granted, oversight: self.overseer.clone(), heartbeat: None };
         let limit = folder.restrictions().and_then(|it| it.timeout).unwrap_or(limit).min(limit);
         let mut running = pin!(local::perform(folder, commands, operation, &approved, call));
         let in_time = self.overseer.clock.within(limit, &mut running).await;

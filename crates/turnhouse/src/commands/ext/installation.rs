@@ -19,7 +19,7 @@ use turnhouse_host::{
 
 use super::{changes::changes, tell_daemon};
 use crate::{
-    commands::grant::{GrantOptions, Proposal, Review, Source, invalid},
+    commands::grant::{GrantOptions, Grantee, Proposal, Review, invalid},
     failure::Failure,
     install::{
         InstallError,
@@ -63,9 +63,9 @@ impl Installation<'_> {
         }
         self.check_config(&manifest)?;
         self.allow_chosen_paths(&manifest)?;
-        let source = Source::Folder(folder);
+        let grantee = Grantee::Folder(folder);
         let mut proposal =
-            Review { home, gate, id, source, options: &self.options }.propose().await?;
+            Review { home, gate, id, grantee, options: &self.options }.propose().await?;
         let source =
             trust::Source { version: manifest.contents.about.version.clone(), ..fetched.source };
         let build = self.complete(&mut proposal, folder, &source).await?;

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     bundled,
-    commands::grant::{GrantOptions, Review, Source},
+    commands::grant::{GrantOptions, Grantee, Review},
     connect,
     failure::Failure,
 };
@@ -63,8 +63,9 @@ pub(crate) async fn review(
         return Ok(EditorServer { name: id, variables, consent: None });
     }
     let options = &GrantOptions::default();
-    let mut proposal =
-        Review { home, gate, id: &id, source: Source::Server(&server), options }.propose().await?;
+    let mut proposal = Review { home, gate, id: &id, grantee: Grantee::Server(&server), options }
+        .propose()
+        .await?;
     proposal.terms.extend(warnings.into_iter().map(|warning| ("note", warning)));
     let terms = proposal.text();
     let given = give(home.clone(), id.clone(), server, proposal.grant, variables.clone());
