@@ -161,7 +161,7 @@ impl Profile {
         let names = |key: &str| {
             document
                 .get(key)
-                .map(|names| read_names(names, spell_check).map_err(|why| at(key, why)))
+                .map(|names| read_names(names, spell_check).map_err(|why| at(key, why.to_string())))
                 .transpose()
         };
         let allowed = names("tools")?.or(names("allowed-tools")?).filter(|names| *names != ["*"]);
@@ -195,8 +195,16 @@ impl Profile {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum NamesError {
+    #[error("tools is a list of names, such as [read, search]")]
+    Shape,
+    #[error("there is no tool `{name}`; the nearest is `{nearest}`")]
+    Misspelt { name: String, nearest: &'static str },
+}
+
 /// A missing value is an error, since it may have been meant as none.
-fn read_names(written: &Value, spell_check: SpellCheck) -> Result<Vec<String>, String> {
+fn read_names(written: &Value, spell_check: SpellCheck) -> Result<Vec<String>, NamesError> {
     let mut names = match Names::deserialize(written) {
         Ok(Names::List(names)) => names,
         Ok(Names::WithCommas(names)) => {
@@ -208,14 +216,14 @@ fn read_names(written: &Value, spell_check: SpellCheck) -> Result<Vec<String>, S
             };
             names.split(is_between).map(|name| name.trim().to_owned()).collect()
         }
-        Err(_) => return Err("tools is a list of names, such as [read, search]".into()),
+        Err(_) => return Err(NamesError::Shape),
     };
     names.retain(|name| !name.is_empty());
     let mut ours =
         names.iter().filter(|name| !name.starts_with(|c: char| c.is_uppercase() || c == '*'));
     match ours.find_map(|name| Some((spell_check(name)?, name))) {
         Some((nearest, name)) => {
-            Err(format!("there is no tool `{}`; the nearest is `{nearest}`", text::cut(name, 256)))
+            Err(NamesError::Misspelt { name: text::cut(name, 256).to_owned(), nearest })
         }
         None => Ok(names),
     }
