@@ -6,7 +6,7 @@ use turnhouse_client::{Error as ClientError, display};
 use turnhouse_daemon::{ConfigError, DaemonError, RecordsError};
 use turnhouse_gate::{ChangeError, Refusal, audit::Fault, trust::DigestError};
 use turnhouse_home::HomeError;
-use turnhouse_host::HostError;
+use turnhouse_host::{HostError, manifest::ManifestError};
 use turnhouse_jobs::QueueError;
 use turnhouse_protocol::{TurnError, api::error_code::REFUSED};
 use turnhouse_rpc::RemoteError;
@@ -168,3 +168,8 @@ impl Failure {
 #[derive(Debug, thiserror::Error)]
 #[error("it must be {0}")]
 pub(crate) struct MustBe(pub(crate) &'static str);
+
+/// For `map_err`: says which extension a manifest's error is about.
+pub(crate) fn invalid_manifest(id: &str) -> impl FnOnce(ManifestError) -> HostError {
+    move |source| HostError::Manifest { id: id.to_owned(), source: source.into() }
+}

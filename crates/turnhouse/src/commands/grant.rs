@@ -15,14 +15,14 @@ use turnhouse_home::{Home, paths};
 use turnhouse_host::{
     Fault, HostError,
     confine::{self, Subject},
-    manifest::{Manifest, ManifestError, Protocol, Runs, permission},
+    manifest::{Manifest, Protocol, Runs, permission},
     mcp::McpServer,
     terms::describe,
 };
 
 use super::parts::Parts;
 use crate::{
-    failure::{Failure, MustBe},
+    failure::{Failure, MustBe, invalid_manifest},
     ui::terminal,
 };
 
@@ -119,7 +119,7 @@ impl Review<'_> {
                     true => Pin::Unpinned,
                     false => Pin::Digest(trust::digest(&folder).await?),
                 };
-                let manifest = Manifest::read(&folder, id).map_err(invalid(id))?;
+                let manifest = Manifest::read(&folder, id).map_err(invalid_manifest(id))?;
                 (Some(folder), pin, manifest)
             }
             Grantee::Server(_) if options.unpinned => {
@@ -170,10 +170,6 @@ impl Review<'_> {
         terms.extend(parts.iter().flat_map(Parts::left_out));
         Ok(Proposal { grant, manifest, heading, terms })
     }
-}
-
-pub(crate) fn invalid(id: &str) -> impl FnOnce(ManifestError) -> HostError {
-    move |source| HostError::Manifest { id: id.to_owned(), source: source.into() }
 }
 
 /// The grant to offer: what the manifest asks for, what the user added to the old grant, and what

@@ -18,12 +18,12 @@ use turnhouse_protocol::api::Environment;
 
 use super::{
     ext,
-    grant::{self, GrantOptions, Grantee, Review},
+    grant::{GrantOptions, Grantee, Review},
     mcp,
 };
 use crate::{
     bundled, connect,
-    failure::{Failure, MustBe},
+    failure::{Failure, MustBe, invalid_manifest},
     install::versions::Receipt,
     ui::terminal,
 };
@@ -117,7 +117,7 @@ async fn give_grant(
 ) -> Result<Grant, Failure> {
     let folder = home.extension(id);
     let server = if manifest::is_installed(home, id) {
-        manifest::check_id(home, id, bundled::NAMES).map_err(grant::invalid(id))?;
+        manifest::check_id(home, id, bundled::NAMES).map_err(invalid_manifest(id))?;
         None
     } else if bundled::NAMES.contains(&id) {
         return Err(Failure::Usage(format!("{id} is bundled, and needs no grant")));

@@ -19,7 +19,7 @@ use turnhouse_plugin::{
 use turnhouse_workspace::without_logins;
 
 use super::{InstallError, MAX_BYTES, archive, git};
-use crate::failure::Failure;
+use crate::failure::{Failure, invalid_manifest};
 
 const ARCHIVES: [&str; 7] = [".zip", ".mcpb", ".dxt", ".skill", ".tar.gz", ".tgz", ".tar"];
 const INDEX: &str = "marketplace.json";
@@ -214,7 +214,7 @@ impl Fetched {
         // Before anything walks the folder, which could be a whole home that was named by mistake.
         let runs = match Manifest::read(folder, id) {
             Err(ManifestError::Empty(_)) if listing.is_some() => None,
-            read => Some(read.map_err(crate::commands::grant::invalid(id))?.runs),
+            read => Some(read.map_err(invalid_manifest(id))?.runs),
         };
         // Its author may have built it there, with a venv that links to their Python.
         if !is_in_place || runs != Some(Runs::Program) {

@@ -12,11 +12,11 @@ use crate::{
     bundled,
     check::parse_setting,
     commands::{
-        grant::{self, GrantOptions, invalid},
+        grant::{self, GrantOptions},
         mcp,
         parts::Parts,
     },
-    failure::Failure,
+    failure::{Failure, invalid_manifest},
     install::{
         build::{self, Build},
         origin::{Fetched, Origin},
@@ -88,9 +88,13 @@ async fn list_parts(
     let staged = tempfile::tempdir()?;
     let folder = &staged.path().canonicalize()?;
     fetched.stage(home, id, folder)?;
-    let manifest = Manifest::read(folder, id).map_err(invalid(id))?;
-    let build =
-        Build::plan(folder, &manifest, manifest.setup().map_err(invalid(id))?, &Network::default());
+    let manifest = Manifest::read(folder, id).map_err(invalid_manifest(id))?;
+    let build = Build::plan(
+        folder,
+        &manifest,
+        manifest.setup().map_err(invalid_manifest(id))?,
+        &Network::default(),
+    );
     let mut parts = Parts::of(home, id, folder, &manifest);
     if build.is_empty() {
         build::mark_programs(folder, &manifest);
@@ -107,9 +111,9 @@ async fn list_parts(
 
 fn checked_id(home: &Home, given: Option<String>, fetched: &Fetched) -> Result<String, Failure> {
     let id = given.unwrap_or_else(|| fetched.id());
-    manifest::check_id(home, &id, bundled::NAMES).map_err(invalid(&id))?;
+    manifest::check_id(home, &id, bundled::NAMES).map_err(invalid_manifest(&id))?;
     if !manifest::is_installed(home, &id) && mcp::is_configured(home, &id) {
-        return Err(invalid(&id)(ManifestError::Clash).into());
+        return Err(invalid_manifest(&id)(ManifestError::Clash).into());
     }
     Ok(id)
 }

@@ -19,8 +19,8 @@ use turnhouse_host::{
 
 use super::{changes::changes, tell_daemon};
 use crate::{
-    commands::grant::{GrantOptions, Grantee, Proposal, Review, invalid},
-    failure::Failure,
+    commands::grant::{GrantOptions, Grantee, Proposal, Review},
+    failure::{Failure, invalid_manifest},
     install::{
         InstallError,
         build::{self, Build},
@@ -53,7 +53,7 @@ impl Installation<'_> {
         let Self { home, gate, versions, id, skips_build, .. } = self;
         let folder = &versions.new_version(id)?;
         fetched.stage(home, id, folder)?;
-        let manifest = Manifest::read(folder, id).map_err(invalid(id))?;
+        let manifest = Manifest::read(folder, id).map_err(invalid_manifest(id))?;
         build::mark_programs(folder, &manifest);
         let digest = trust::digest(folder).await;
         // A folder that cannot be pinned can still be installed without.
@@ -155,7 +155,7 @@ impl Installation<'_> {
             false => Build::plan(
                 folder,
                 manifest,
-                manifest.setup().map_err(invalid(id))?,
+                manifest.setup().map_err(invalid_manifest(id))?,
                 &grant.added.network,
             ),
         };
@@ -248,7 +248,7 @@ async fn pin_what_was_built(
     shown: &Manifest,
     grant: &mut Grant,
 ) -> Result<(), Failure> {
-    let built = Manifest::read(folder, id).map_err(invalid(id))?;
+    let built = Manifest::read(folder, id).map_err(invalid_manifest(id))?;
     let what_runs = |it: &Manifest| {
         (
             it.programs(),

@@ -23,8 +23,8 @@ use url::Url;
 
 use crate::{
     bundled,
-    commands::{ext, grant::invalid},
-    failure::Failure,
+    commands::ext,
+    failure::{Failure, invalid_manifest},
     ui::terminal,
 };
 
@@ -115,7 +115,7 @@ pub(super) async fn logout(home: &Home, name: &str, json: bool) -> Result<(), Fa
 fn address(home: &Home, id: &str, server: Option<&str>) -> Result<(String, Network), Failure> {
     let manifest = match super::configured(home)?.get(id) {
         _ if manifest::is_installed(home, id) => {
-            Manifest::load(home, id, bundled::NAMES).map_err(invalid(id))?
+            Manifest::load(home, id, bundled::NAMES).map_err(invalid_manifest(id))?
         }
         Some(entry) => Manifest::of_server(entry),
         None => return Err(HostError::NoExtension(id.to_owned()).into()),
