@@ -229,10 +229,11 @@ impl From<HostPattern> for String {
 }
 
 impl HostPort {
-    /// None unless it is an `http` or `https` URL.
+    /// None unless it is an `http` or `https` URL with a port that can be connected to.
     pub fn of_url(url: &str) -> Option<Self> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-        Some(Self { host: spelled(url.host_str()?)?, port: url.port_or_known_default()? })
+        let port = url.port_or_known_default().filter(|port| *port > 0)?;
+        Some(Self { host: spelled(url.host_str()?)?, port })
     }
 
     pub fn host(&self) -> &str {
@@ -351,5 +352,10 @@ mod tests {
         ] {
             assert!(entry.parse::<NetworkEntry>().is_err(), "{entry}");
         }
+    }
+
+    #[test]
+    fn a_url_with_port_0_is_no_place_since_that_could_not_be_read_back() {
+        assert!(HostPort::of_url("https://a.example:0/").is_none());
     }
 }

@@ -77,7 +77,7 @@ impl Holdings {
 }
 
 impl Holding {
-    /// Resolves when the queue has said that the lease is gone, or its expiry has passed with no word.
+    /// Resolves when the queue has said that the lease is gone, or it has expired with no word.
     pub(super) async fn lost(mut self) {
         loop {
             let at = self.0.borrow_and_update().expiry.at;

@@ -1,8 +1,6 @@
 //! `turnhouse worker`, and the one that starts by itself on a machine with no team.
 
-use std::{
-    convert::Infallible, error::Error, fs::File, io, num::NonZeroU16, sync::Arc, time::Duration,
-};
+use std::{error::Error, fs::File, io, num::NonZeroU16, sync::Arc, time::Duration};
 
 use clap::Args;
 use futures_util::future::BoxFuture;
@@ -77,7 +75,7 @@ pub(crate) async fn run(home: &Home, args: WorkerArgs, json: bool) -> Result<(),
     terminal::report(json, &json!({"slots": slots, "labels": labels}), greeting)?;
     tokio::select! {
         done = worker.run(false) => Ok(done?),
-        never = signals.pass_to(&worker) => match never {},
+        () = signals.pass_to(&worker) => Err(Failure::Canceled),
     }
 }
 
@@ -131,7 +129,7 @@ async fn run_on_demand(home: &Home, queue: &Queue, worker: &Arc<Worker>) -> Resu
     };
     tokio::select! {
         done = work => done,
-        never = Signals::listen()?.pass_to(worker) => match never {},
+        () = Signals::listen()?.pass_to(worker) => Err(Failure::Canceled),
     }
 }
 
@@ -201,8 +199,8 @@ impl Signals {
         ]))
     }
 
-    /// The first drains the worker, and the second interrupts its jobs.
-    async fn pass_to(mut self, worker: &Worker) -> Infallible {
+    /// The first drains the worker, the second interrupts its jobs, and the third ends the wait for the queue to hear that.
+    async fn pass_to(mut self, worker: &Worker) {
         self.next().await;
         match worker.drain() {
             0 => {}
@@ -212,7 +210,7 @@ impl Signals {
         }
         self.next().await;
         worker.interrupt();
-        std::future::pending().await
+        self.next().await;
     }
 
     async fn next(&mut self) {

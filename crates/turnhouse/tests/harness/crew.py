@@ -3,6 +3,8 @@
 import json
 import subprocess
 import uuid
+from contextlib import suppress
+from pathlib import Path
 
 from .house import SCRIPT, House, eventually
 
@@ -77,6 +79,17 @@ class JobHouse(House):
             process.kill()
             process.wait()
         super().close()
+        eventually(lambda: not self.has_a_worker())
+
+    def has_a_worker(self):
+        """One that started by itself has no parent here, and ends a moment after its daemon."""
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if b"worker\0--on-demand" in (process / "cmdline").read_bytes() and (
+                    f"={self.home}\0".encode() in (process / "environ").read_bytes()
+                ):
+                    return True
+        return False
 
 
 class Crew:

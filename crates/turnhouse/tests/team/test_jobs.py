@@ -267,7 +267,7 @@ def test_a_stopping_worker_drains_and_a_second_signal_interrupts(desk):
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "paused"])
 def test_a_lost_workers_job_gets_no_permit_and_runs_again_only_if_repeatable(desk, blow):
     config = f'[workspaces.w]\nroot = "{desk.runner.work}"'
-    worker, work = desk.staff(config, "lease_ms = 2000", explicit=True), desk.runner.work
+    worker, work = desk.staff(config, "lease_ms = 3000", explicit=True), desk.runner.work
 
     def submit(name, *flags):
         wait = f"echo $$ >>{name}; until [ -e go ]; do sleep 0.02; done"
@@ -379,6 +379,8 @@ def test_stop_is_not_undone_and_the_queue_goes_on_at_the_next_wait(alone):
     eventually(lambda: alone.audit("provider_intent"))
     alone.cli("stop")
     alone.await_job(first, "interrupted")
+    eventually(lambda: not alone.has_a_worker())
+    assert alone.cli("status", code=None).returncode != 0 and alone.job(second)["state"] == "queued"
     assert alone.results(second)[0]["text"] == "hi"
 
 

@@ -43,7 +43,7 @@ def test_a_follow_up_stays_with_its_machine_and_moves_when_that_is_gone(crew):
 
 
 def test_a_follow_up_to_a_job_that_was_cut_short_in_a_call_is_told_so(crew):
-    desk, home, other = crew.admin, crew.add("home", jobs="lease_ms = 1000"), crew.add("other")
+    desk, home, other = crew.admin, crew.add("home", jobs="lease_ms = 3000"), crew.add("other")
     worker = home.start_worker()
     first = desk.submit(script(WRITE))
     desk.await_job(first, "waiting")
