@@ -17,6 +17,8 @@ const LEAD_INS: [&str; 14] = [
     "if", "then", "elif", "else", "while", "until", "do", "{", "!", "time", "exec", "env",
     "command", "xargs",
 ];
+/// Each costs a copy of the rest of the line.
+const MAX_LEAD_INS_TRIED: usize = 8;
 /// What these do is all in their arguments, so a prefix of one would allow anything.
 const OPEN_ENDED: &str = "bash sh zsh dash fish eval source . sudo doas su env exec command builtin \
     xargs find timeout nice nohup time watch ssh python node deno ruby perl php awk sed rm mv cp dd \
@@ -102,16 +104,21 @@ fn has_bare_newline(command: Node<'_>, line: &str) -> bool {
     words.windows(2).any(|pair| line[pair[0].end_byte()..pair[1].start_byte()].contains('\n'))
 }
 
-/// All that may be a command in the line, with one space between its words, and also without its quotes.
+/// All that may be a command in the line: as it is written, with one space between its words, without its
+/// quotes, and with and without each word that leads into it.
 pub(crate) fn possible_commands(line: &str) -> Vec<String> {
-    let is_lead_in = |word: &String| LEAD_INS.contains(&&**word) || word.contains('=');
-    let joined =
-        |words: Vec<String>| Vec::from_iter(words.into_iter().skip_while(is_lead_in)).join(" ");
-    let parts = line.split(SHELL_SYNTAX).chain(plain_commands(line).into_iter().flatten());
-    let spellings = parts.flat_map(|part| {
+    let is_lead_in = |word: &&String| LEAD_INS.contains(&word.as_str()) || word.contains('=');
+    let plain = plain_commands(line).unwrap_or_default();
+    let spellings = line.split(SHELL_SYNTAX).chain(plain.iter().copied()).flat_map(|part| {
         [Some(part.split_whitespace().map(str::to_owned).collect()), shlex::split(part)]
     });
-    spellings.flatten().map(joined).collect()
+    let mut commands = Vec::from_iter(plain.iter().map(|&command| command.to_owned()));
+    for words in spellings.flatten() {
+        let lead_ins = words.iter().take_while(is_lead_in).count();
+        let starts = (0..lead_ins.min(MAX_LEAD_INS_TRIED)).chain([lead_ins]);
+        commands.extend(starts.map(|start| words[start..].join(" ")));
+    }
+    commands
 }
 
 /// The first words of a command, which say what it does: `cargo test` of `cargo test --lib x`. None if
@@ -172,6 +179,22 @@ mod tests {
                      A=1; a¦a() { b; }¦if a; then b; fi¦a <<E\nb\nE¦a &&¦a 'b; c¦! a; b¦a >&f¦;¦a 2>&1x";
         for line in lines.split('¦') {
             assert_eq!(plain_commands(line), None, "{line:?}");
+        }
+    }
+
+    #[test]
+    fn a_restriction_sees_a_command_with_and_without_what_leads_into_it() {
+        let rows = [
+            ("ls && env", "env"),
+            ("ls | xargs rm", "xargs rm"),
+            ("ls | xargs rm", "rm"),
+            ("if A=1 env  x; then y; fi", "env x"),
+            ("ls; DEBUG=1 make", "DEBUG=1 make"),
+            ("ls; git  push", "git  push"),
+            ("a=1 b=1 c=1 d=1 e=1 f=1 g=1 h=1 i=1 'rm' x", "rm x"),
+        ];
+        for (line, command) in rows {
+            assert!(possible_commands(line).iter().any(|it| it == command), "{command} in {line}");
         }
     }
 

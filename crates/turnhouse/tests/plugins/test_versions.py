@@ -1,7 +1,7 @@
 """Building a plugin's dependencies, updating it, and going back."""
 
+import os
 import shutil
-import subprocess
 
 import pytest
 
@@ -107,7 +107,7 @@ def test_a_cargo_package_is_built(house):
         "src/main.rs": main,
         "extension.json": manifest | {"permissions": ["tools.register"]},
     }
-    rustup = subprocess.check_output(["rustup", "show", "home"], text=True).strip()
+    rustup = os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
     read = ["--read", PYTHON.rpartition("/bin/")[0]]
     folder = write(author.folder, files)
     house.cli("ext", "install", folder, "--yes", *read, env={"RUSTUP_HOME": rustup})

@@ -380,7 +380,8 @@ def test_stop_is_not_undone_and_the_queue_goes_on_at_the_next_wait(alone):
     alone.cli("stop")
     alone.await_job(first, "interrupted")
     eventually(lambda: not alone.has_a_worker())
-    assert alone.cli("status", code=None).returncode != 0 and alone.job(second)["state"] == "queued"
+    assert alone.cli("status").stdout == "not running\n"
+    assert alone.job(second)["state"] == "queued"
     assert alone.results(second)[0]["text"] == "hi"
 
 

@@ -99,7 +99,8 @@ def test_a_placeholder_for_an_optional_input_is_no_input(house, blank):
 def test_a_file_keeps_its_traits_or_the_user_is_told(house):
     fill(house.work, {"a": "x", "b": "x"})
     os.setxattr(house.work / "a", "user.note", b"kept")
-    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getgroups()[-1])
+    groups = [os.getegid(), *os.getgroups()]
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), groups[-1])
     os.chown(house.work / "a", *owner)
     os.link(house.work / "b", house.work / "c")
     edits = [("edit", {"path": name, "old": "x", "new": "y"}) for name in "ab"]
