@@ -268,6 +268,8 @@ def test_a_timeout_or_a_cancel_stops_the_function(house, turnhouse):
 
 
 def test_ctrl_c_cancels_the_turn(house, turnhouse):
+    # A shell starts its background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     released = threading.Event()
 
     def interrupt():

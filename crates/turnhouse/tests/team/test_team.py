@@ -29,7 +29,9 @@ def test_a_machine_that_joins_while_it_is_at_work_is_told_of_its_own_jobs(crew):
     machine = crew.add("one")
     team, machine.team = machine.team, ""
     machine.configure("[daemon]\ndrain_ms = 1")
-    machine.await_job(machine.submit("sleep 100000"))
+    machine.submit("sleep 100000")
+    # Past the gate, which refuses calls between joining and having the team's policy.
+    eventually(lambda: machine.audit("provider_intent"))
     machine.team = team
     machine.configure("[daemon]\ndrain_ms = 1")
     assert [it["state"] for it in machine.json("team", "status")["machines"]] == ["up"]
