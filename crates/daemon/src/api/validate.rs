@@ -31,6 +31,7 @@ const SCHEMA_TOO_LARGE: &str = "output_schema is larger than the limit of 256 Ki
 const MAX_FALLBACKS: usize = 16;
 const MAX_WIDENINGS: usize = 256;
 const MAX_TITLE_BYTES: usize = 1024;
+const MAX_REASON_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 16 * 1024;
 const MAX_CLIENT_TOOLS: usize = 256;
 const MAX_CLIENT_TOOL_BYTES: usize = 1024 * 1024;
@@ -151,6 +152,11 @@ pub(super) fn listing(params: &SessionList) -> Result<(), ApiError> {
     limit(params.limit, turnhouse_sessions::PAGE_SESSIONS)?;
     let query = params.query.as_ref().map_or(0, String::len);
     require(query <= MAX_TITLE_BYTES, "query is longer than the limit of 1,024 bytes")
+}
+
+pub(super) fn disable_reason(reason: Option<&str>) -> Result<(), ApiError> {
+    let bytes = reason.map_or(0, str::len);
+    require(bytes <= MAX_REASON_BYTES, "reason is longer than the limit of 1,024 bytes")
 }
 
 /// The size of a page, which is `most` unless a smaller one is asked for.

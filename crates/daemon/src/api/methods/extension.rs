@@ -21,8 +21,6 @@ use crate::{
     daemon::Daemon,
 };
 
-const MAX_REASON_BYTES: usize = 1024;
-
 pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(list)?;
     table.method(get)?;
@@ -81,9 +79,7 @@ async fn disable(
     ExtensionDisable { id, reason, .. }: ExtensionDisable,
     caller: Caller,
 ) -> Result<TrustNarrowed, ApiError> {
-    if reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
-        return Err(ApiError::Params("reason is longer than the limit of 1,024 bytes".into()));
-    }
+    validate::disable_reason(reason.as_deref())?;
     // A misspelt name would disable nothing.
     daemon.host.details(&id, false, Scope::NONE).await?;
     let (reason, actor) = (reason.filter(|it| !it.trim().is_empty()), caller.name());
