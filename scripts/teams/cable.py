@@ -10,7 +10,9 @@ class Cable:
         self.target = ("127.0.0.1", port)
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self.listener.getsockname()[1]
-        self.ends: list[socket.socket] = []
+        self.ends: set[socket.socket] = set()
+        # So that a connection is made wholly before a cut, or not at all.
+        self.lock = threading.Lock()
         self.is_up, self.has_answers = True, threading.Event()
         self.has_answers.set()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -23,10 +25,11 @@ class Cable:
         self.has_answers.clear()
 
     def cut(self) -> None:
-        self.is_up = False
-        while self.ends:
-            with self.ends.pop() as end, suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
+        with self.lock:
+            self.is_up = False
+            for end in self.ends:
+                with suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
         self.has_answers.set()
 
     def mend(self) -> None:
@@ -38,17 +41,28 @@ class Cable:
             self.listener.shutdown(socket.SHUT_RDWR)
 
     def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
-                near, far = self.listener.accept()[0], socket.socket()
+        while True:
+            try:
+                near = self.listener.accept()[0]
+            except OSError:
+                return
+            threading.Thread(target=self._carry, args=[near], daemon=True).start()
+
+    def _carry(self, near: socket.socket) -> None:
+        """Only this closes a connection's sockets, once nothing reads them."""
+        with near, socket.socket() as far:
+            with self.lock:
                 if not self.is_up or far.connect_ex(self.target):
-                    near.close()
-                    far.close()
-                    continue
-                self.ends += [near, far]
-                for way in [(near, far, False), (far, near, True)]:
-                    way[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._copy, args=way, daemon=True).start()
+                    return
+                self.ends |= {near, far}
+            for end in near, far:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            answers = threading.Thread(target=self._copy, args=[far, near, True], daemon=True)
+            answers.start()
+            self._copy(near, far, False)
+            answers.join()
+            with self.lock:
+                self.ends -= {near, far}
 
     def _copy(self, source: socket.socket, sink: socket.socket, is_an_answer: bool) -> None:
         with suppress(OSError):
