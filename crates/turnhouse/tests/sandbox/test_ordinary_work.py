@@ -1,8 +1,11 @@
 """What has to work in a command's sandbox with no settings, and the settings for a project."""
 
+import shutil
+
 import pytest
 
 from harness import SCRIPT, RpcError, eventually, notices, script
+from harness.house import REPOSITORY
 from harness.sandbox import USERS, Session, git
 
 CPYTHON = [
@@ -11,6 +14,8 @@ CPYTHON = [
     "test.test_socketserver.SocketServerTest.test_ForkingTCPServer",
     "forked.WithProcessesTestLock forked.WithProcessesTestQueue.test_fork",
 ]
+# From scripts/unpack-python-tests, for a Python that comes without them.
+UNPACKED_TESTS = REPOSITORY / "target/python-tests/test"
 # Not every build of Python installs the package that does this.
 FORKED = """from test._test_multiprocessing import install_tests_in_module_dict
 install_tests_in_module_dict(globals(), "fork")"""
@@ -30,6 +35,8 @@ def repository(house):
 @pytest.mark.parametrize("user", USERS)
 def test_cpythons_tests_of_sockets_multiprocessing_and_ptys_pass(house, user):
     session = Session(house, user, "allow_session")
+    if UNPACKED_TESTS.exists():
+        shutil.copytree(UNPACKED_TESTS, house.work / "test")
     (house.work / "forked.py").write_text(FORKED)
     for tests in CPYTHON:
         result = session.call("shell", command=f"python -m unittest {tests}")
