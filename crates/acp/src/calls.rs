@@ -106,14 +106,13 @@ pub(crate) fn finished(
     let status = if is_error { ToolCallStatus::Failed } else { ToolCallStatus::Completed };
     let fields = ToolCallUpdateFields::new().status(status);
     let display = display.unwrap_or_default();
-    let hunks = diff::hunks(display["diff"].as_str().unwrap_or_default());
+    let unified = display["diff"].as_str().unwrap_or_default();
+    let hunks = diff::hunks(unified);
     if let Some(path) = display["path"].as_str().filter(|_| !hunks.is_empty()) {
         let path = cwd.join(path);
         let places = hunks.iter().map(|hunk| ToolCallLocation::new(&path).line(hunk.line));
         let fields = fields.locations(Vec::from_iter(places));
-        let diffs =
-            hunks.into_iter().map(|hunk| Diff::new(&path, hunk.new).old_text(hunk.old).into());
-        return update(id, fields.content(Vec::from_iter(diffs)));
+        return update(id, fields.content(diffs(&path, unified)));
     }
     let shown = output.into_blocks().into_iter().filter_map(|block| match block.as_text() {
         Some(text) => Some(verbatim(text)),

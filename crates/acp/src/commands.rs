@@ -129,7 +129,9 @@ impl Command {
         let changes = client.call(&diff).await?;
         let mut lines =
             Vec::from_iter(changes.files.iter().map(|it| format!("{} {}", it.change, it.path)));
-        lines.extend(lines.is_empty().then(|| "no file has changed".to_owned()));
+        if lines.is_empty() {
+            lines.push("no file has changed".to_owned());
+        }
         lines.extend(display::caveats(
             "not covered",
             &changes.uncovered,

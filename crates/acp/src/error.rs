@@ -30,7 +30,9 @@ pub enum Error {
     Cursor,
     #[error("there is no option {0}; the options are mode and model")]
     NoOption(String),
-    #[error("there is no mode {0}; the modes are ask, auto and read_only")]
+    #[error(
+        "this session has no mode {0}; the modes are ask, auto, plan and read_only, and a session that began as read_only stays so"
+    )]
     NoMode(String),
     #[error("{0} is no model's id, which is plugin:provider:model; `turnhouse models` lists them")]
     NoModel(String),

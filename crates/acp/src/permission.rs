@@ -181,7 +181,7 @@ fn options(request: &ApprovalRequest) -> Vec<PermissionOption> {
         PermissionOption::new(id, label, PermissionOptionKind::AllowAlways)
     };
     // An editor may draw one button for each kind, so only a prefix, which needs them, adds more.
-    let has_prefix = by_rules.starts_with('`');
+    let has_prefix = request.rules.iter().any(|rule| rule.ends_with(" *)"));
     let options = [
         Some(PermissionOption::new(ALLOW, "Allow", PermissionOptionKind::AllowOnce)),
         Some(always(ALLOW_SESSION, format!("Allow {covered} for this session"))),

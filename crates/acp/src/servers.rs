@@ -23,7 +23,7 @@ pub(crate) struct Servers {
 }
 
 /// A turn that is about to start.
-pub(crate) struct Occasion<'a> {
+pub(crate) struct PendingTurn<'a> {
     pub(crate) launcher: &'a dyn Launcher,
     pub(crate) editor: &'a Editor,
     pub(crate) cwd: &'a Path,
@@ -35,16 +35,16 @@ impl Servers {
     pub(crate) async fn add(
         &self,
         servers: &[McpServer],
-        occasion: Occasion<'_>,
+        pending: PendingTurn<'_>,
         start: &mut TurnStart,
     ) {
         for server in servers {
             let (name, entry) = entry(server);
             let identity = json!([name, entry]).to_string();
-            if self.declined.lock().contains(&identity) || occasion.cancel.is_cancelled() {
+            if self.declined.lock().contains(&identity) || pending.cancel.is_cancelled() {
                 continue;
             }
-            match granted(&name, entry, &occasion).await {
+            match granted(&name, entry, &pending).await {
                 Ok(Some(EditorServer { name, variables, .. })) => {
                     start.mcp_servers.push(name);
                     let env = start.env.take().unwrap_or_default();
@@ -54,12 +54,11 @@ impl Servers {
                             .collect(),
                     );
                 }
-                Ok(None) if occasion.cancel.is_cancelled() => {}
+                Ok(None) if pending.cancel.is_cancelled() => {}
                 Ok(None) => drop(self.declined.lock().insert(identity)),
                 Err(error) => {
-                    self.declined.lock().insert(identity);
                     let note = format!("The editor's MCP server {name} is not used: {error}");
-                    occasion.editor.show([Updates::default().note(&note)]).await;
+                    pending.editor.show([Updates::default().note(&note)]).await;
                 }
             }
         }
@@ -70,9 +69,9 @@ impl Servers {
 async fn granted(
     name: &str,
     entry: Value,
-    occasion: &Occasion<'_>,
+    pending: &PendingTurn<'_>,
 ) -> Result<Option<EditorServer>, BoxError> {
-    let Occasion { launcher, editor, cwd, cancel } = occasion;
+    let PendingTurn { launcher, editor, cwd, cancel } = pending;
     let mut server = launcher.review_server(name, entry, cwd).await?;
     let Some(Consent { terms, give }) = server.consent.take() else { return Ok(Some(server)) };
     let id = calls::own_id(&format!("server-{}", server.name));

@@ -15,7 +15,7 @@ use crate::{
     Error, Launcher, commands,
     editor::Editor,
     permission::PermissionRequests,
-    servers::{Occasion, Servers},
+    servers::{PendingTurn, Servers},
     settings::Mode,
     updates::Updates,
 };
@@ -55,7 +55,7 @@ impl Turn {
         servers
             .add(
                 &mcp_servers,
-                Occasion { launcher, editor: &editor, cwd: &cwd, cancel: &cancel },
+                PendingTurn { launcher, editor: &editor, cwd: &cwd, cancel: &cancel },
                 &mut start,
             )
             .await;

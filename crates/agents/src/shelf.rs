@@ -46,6 +46,14 @@ impl Shelf {
             let folder = self.folder.clone();
             return Err(LibraryError::Unknown { kind: self.kind, folder, names });
         }
+        self.read(name, parse)
+    }
+
+    fn read<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, Mistake>,
+    ) -> Result<T, LibraryError> {
         let path = self.folder.join(format!("{name}.{}", self.extension));
         match text::read_settings(&path) {
             Ok(source) => parse(&source)
@@ -60,7 +68,7 @@ impl Shelf {
         describe: impl Fn(&str) -> Result<String, Mistake>,
     ) -> Vec<ShelfEntry> {
         let entry = |name: String| {
-            let description = self.load(&name, &describe).unwrap_or_default();
+            let description = self.read(&name, &describe).unwrap_or_default();
             ShelfEntry { name, description }
         };
         self.names().into_iter().take(MAX_ENTRIES_SHOWN).map(entry).collect()

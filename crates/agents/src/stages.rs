@@ -73,8 +73,8 @@ pub struct StagedTask {
     pub agents: Arc<Agents>,
     pub request: Content,
     pub stages: Stages,
-    /// Those that stages name for themselves.
-    pub models: Vec<Model>,
+    /// For each stage in order, the model that it names for itself.
+    pub models: Vec<Option<Model>>,
 }
 
 enum Plan {
@@ -148,7 +148,9 @@ impl Procedure for StagedTask {
                 Plan::Unconfirmed(plan) => *plan,
             };
             // So that a later turn in the session knows what was asked and done.
-            let asked = Message::new(Role::User, self.request.clone());
+            let mut request = self.request.clone();
+            turn.read_documents(&mut request).await;
+            let asked = Message::new(Role::User, request);
             let answered = Message::new(Role::Assistant, answer.text);
             turn.recorder.record(EventKind::message(asked));
             turn.recorder.record(EventKind::message(answered));
@@ -161,9 +163,8 @@ impl Procedure for StagedTask {
 impl StagedTask {
     /// A mistyped reviewer must not come to light only when the work is done.
     async fn check_models(&self, turn: &RunningTurn, caller: &ModelCaller<'_>) -> Result<(), Halt> {
-        for (kind, stage) in Vec::from_iter(all(&self.stages)) {
-            let own = self.models.iter().find(|model| Some(&model.id) == stage.model.as_ref());
-            match caller.check(own.unwrap_or(&turn.spec.model)).await {
+        for ((kind, _), own) in Vec::from_iter(all(&self.stages).zip(&self.models)) {
+            match caller.check(own.as_ref().unwrap_or(&turn.spec.model)).await {
                 Err(Halt::Failed(error)) => return Err(failure(kind, error).into()),
                 checked => checked?,
             }
@@ -214,7 +215,9 @@ impl StagedTask {
             let work = self.run_stage(turn, worker, revision, &[advice]).await?;
             let diff = diff_for_review(turn).await?;
             let mut sections = vec![("plan", plan), ("report", &work.text)];
-            sections.extend((!diff.is_empty()).then_some(("diff", &*diff)));
+            if !diff.is_empty() {
+                sections.push(("diff", &diff));
+            }
             let verdict = self.run_stage(turn, reviewer, revision, &sections).await?.output;
             let review: Review =
                 serde_json::from_value(verdict.unwrap_or_default()).map_err(|_| {

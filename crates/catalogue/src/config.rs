@@ -10,7 +10,7 @@ use turnhouse_protocol::{Price, extension::ModelCapabilities};
 #[derive(Clone, Default)]
 pub struct Configured {
     pub overrides: Overrides,
-    pub price: Option<ConfiguredPrice>,
+    pub price: Option<Price>,
     /// The currency of all costs. `None` if the config has prices and does not name theirs.
     pub currency: Option<String>,
 }
@@ -35,45 +35,4 @@ impl Overrides {
         capabilities.images = self.images.or(capabilities.images);
         capabilities.pdfs = self.pdfs.unwrap_or(capabilities.pdfs);
     }
-}
-
-/// For a million tokens. The cache's prices default to `input`.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(rename = "Price")]
-pub struct ConfiguredPrice {
-    input: Rate,
-    output: Rate,
-    cache_read: Option<Rate>,
-    cache_write: Option<Rate>,
-}
-
-impl From<ConfiguredPrice> for Price {
-    fn from(configured: ConfiguredPrice) -> Self {
-        let mut price = Self::new(configured.input.0, configured.output.0);
-        price.cache_read = configured.cache_read.map(|Rate(rate)| rate);
-        price.cache_write = configured.cache_write.map(|Rate(rate)| rate);
-        price
-    }
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(try_from = "f64")]
-struct Rate(f64);
-
-#[derive(Debug, thiserror::Error)]
-#[error("a price must be a number from 0 to 1e12")]
-struct BadRate;
-
-impl TryFrom<f64> for Rate {
-    type Error = BadRate;
-
-    fn try_from(rate: f64) -> Result<Self, BadRate> {
-        is_amount(rate).then_some(Self(rate)).ok_or(BadRate)
-    }
-}
-
-/// A negative amount would pay back a budget, and a huge one would overflow a sum.
-pub(crate) fn is_amount(amount: f64) -> bool {
-    (0.0..=1e12).contains(&amount)
 }

@@ -9,7 +9,7 @@ mod config;
 mod pricing;
 
 pub use bundled::preload;
-pub use config::{Configured, ConfiguredPrice, Overrides};
+pub use config::{Configured, Overrides};
 pub use pricing::{Pricing, USD};
 use turnhouse_protocol::{Source, extension::ModelSpec};
 

@@ -2,7 +2,7 @@
 
 use turnhouse_protocol::{Cost, Price, Source, extension::Reply};
 
-use crate::{Configured, bundled::Entry, config::is_amount};
+use crate::{Configured, bundled::Entry};
 
 /// The currency of the catalogue and of what providers report.
 pub const USD: &str = "USD";
@@ -45,7 +45,7 @@ impl Pricing {
         };
         let in_usd = listed.filter(is_sound).map(Rates::Provider).or(entry.map(Rates::Catalogue));
         let rates = match config.price {
-            Some(price) => Some(Rates::Config(price.into())),
+            Some(price) => Some(Rates::Config(price)),
             None => in_usd.clone().filter(|_| config.currency.as_deref() == Some(USD)),
         };
         Self { currency: config.currency.clone(), rates, listed: in_usd }
@@ -83,4 +83,9 @@ impl Pricing {
         };
         Some(Cost::new(amount, self.currency.clone(), source))
     }
+}
+
+/// A negative amount would pay back a budget, and a huge one would overflow a sum.
+fn is_amount(amount: f64) -> bool {
+    (0.0..=1e12).contains(&amount)
 }

@@ -158,9 +158,9 @@ impl Daemon {
         // Even if it is as it was, a command may have changed it, and someone changed that back.
         self.gate.note_config(Reading { parts: self.config().parts.clone(), at });
         reloaded.needs_restart = first.daemon.needs_restart(&self.config().daemon);
-        reloaded
-            .needs_restart
-            .extend((first.telemetry != self.config().telemetry).then(|| "[telemetry]".into()));
+        if first.telemetry != self.config().telemetry {
+            reloaded.needs_restart.push("[telemetry]".into());
+        }
         Ok(reloaded)
     }
 

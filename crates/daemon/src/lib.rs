@@ -26,9 +26,10 @@ mod team;
 
 pub use config::{
     CHECK_RULE, ConfigError, JobsConfig, check_config, config_schema, edit_config, host_settings,
-    jobs_config, mcp_servers, node_config, read_config, rewrite_config, subtable,
+    jobs_config, lock_config, mcp_servers, node_config, read_config, rewrite_config, subtable,
 };
 pub use daemon::Options;
 pub use lifecycle::{DaemonError, Stopped, allow_many_open_files, run};
+pub use models::LAST_RESORT;
 pub use records::{Records, RecordsError};
 pub use runtime::runtime;

@@ -18,6 +18,6 @@ mod tls;
 mod upstream;
 
 pub use gatekeeper::{Denial, Gatekeeper, Pass, Wanted};
-pub use proxy::{Proxy, proxy_variables};
+pub use proxy::{Proxy, is_proxy_variable, proxy_variables};
 pub use relay::{KeyRelay, Lease, RelayError};
 pub use upstream::Upstream;

@@ -45,6 +45,11 @@ struct Outbound {
     most_bytes_after: Option<u64>,
 }
 
+/// Such as `HTTPS_PROXY` and `no_proxy`.
+pub fn is_proxy_variable(name: &str) -> bool {
+    name.to_lowercase().ends_with("_proxy")
+}
+
 /// The variables that send a program to its proxy, for all hosts but those in `no_proxy`.
 pub fn proxy_variables(no_proxy: &str) -> Vec<(String, String)> {
     let url = format!("http://{PROXY}");

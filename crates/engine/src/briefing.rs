@@ -92,7 +92,7 @@ impl Briefing {
         }
         let found = turn.workspace.instructions_for(paths).await.into_iter();
         let found = found.filter(|file| !given.contains(&file.path)).filter_map(|mut file| {
-            let ruling = rules.on_reading(&file.path);
+            let ruling = rules.on_reading(turn.workspace.path(), &file.path);
             if let Some(Ruling::Deny(rule)) = ruling {
                 file.text = Err(format!("the rule `{rule}` forbids reading it"));
             } else if matches!(ruling, Some(Ruling::Ask(_))) || turn.has_output_guard() {

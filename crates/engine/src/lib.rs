@@ -8,7 +8,7 @@
 //! 3. What the parts share: [`RunningTurn`] with its recorder, meter, stop and briefing, and the traits through
 //!    which the engine sees the world: [`Journal`], [`Providers`] and [`tool::Tool`].
 //!
-//! The engine knows no tool by name, and nothing of sockets or SQL.
+//! The engine knows no tool by name, except that rules for `read` also cover instructions. It knows nothing of sockets or SQL.
 
 mod asking;
 mod briefing;

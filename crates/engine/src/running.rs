@@ -137,7 +137,7 @@ impl RunningTurn {
     }
 
     /// Gives each PDF in the content its text, and tells the user of any that cannot be read.
-    pub(crate) async fn read_documents(&self, content: &mut Content) {
+    pub async fn read_documents(&self, content: &mut Content) {
         let max_bytes = self.spec.budget.max_request_bytes;
         for notice in documents::read(content, max_bytes, self.workspace.scratch()).await {
             self.recorder.notice(self.spec.model.id.plugin(), notice);

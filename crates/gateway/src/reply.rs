@@ -25,7 +25,7 @@ use crate::{
     api::{Api, Finish, Piece, Relay},
     error::ApiError,
     reasoning::Memo,
-    request::Wishes,
+    request::ReplyOptions,
 };
 
 /// A stream that is silent for this long gets a comment, so that no proxy takes it for dead.
@@ -36,7 +36,7 @@ const MAX_BATCH: usize = 256;
 /// One reply on its way to a client.
 pub(crate) struct Reply<A> {
     writer: A,
-    wishes: Wishes,
+    options: ReplyOptions,
     call: ModelCall,
     memo: Memo,
     call_id: Option<String>,
@@ -61,9 +61,17 @@ enum Source {
 }
 
 impl<A: Api> Reply<A> {
-    pub(crate) fn new(writer: A, wishes: Wishes, call: ModelCall, memo: Memo) -> Box<Self> {
-        let (call_id, source, events, ending) = (None, Source::Unknown, Vec::new(), None);
-        Box::new(Self { writer, wishes, call, memo, call_id, source, events, ending })
+    pub(crate) fn new(writer: A, options: ReplyOptions, call: ModelCall, memo: Memo) -> Box<Self> {
+        Box::new(Self {
+            writer,
+            options,
+            call,
+            memo,
+            call_id: None,
+            source: Source::Unknown,
+            events: Vec::new(),
+            ending: None,
+        })
     }
 
     /// The HTTP head waits for the first event, so that a call which fails at once has the status
@@ -72,7 +80,7 @@ impl<A: Api> Reply<A> {
         let mut outcome = Ok(());
         while outcome.is_ok()
             && self.ending.is_none()
-            && (self.events.is_empty() || !self.wishes.is_streamed)
+            && (self.events.is_empty() || !self.options.is_streamed)
         {
             outcome = self.advance().await;
         }
@@ -84,7 +92,7 @@ impl<A: Api> Reply<A> {
         ];
         let mut response = match outcome {
             Err(error) => error.respond(A::DIALECT),
-            Ok(()) if self.wishes.is_streamed => self.into_stream(),
+            Ok(()) if self.options.is_streamed => self.into_stream(),
             Ok(()) => Json(A::fold(self.events)).into_response(),
         };
         for (name, text) in headers {
@@ -147,7 +155,7 @@ impl<A: Api> Reply<A> {
 
     /// Takes in the call's next event. Cancel safe.
     async fn advance(&mut self) -> Result<(), ApiError> {
-        let is_streamed = self.wishes.is_streamed;
+        let is_streamed = self.options.is_streamed;
         match self.call.next().await? {
             ModelEvent::Started { call_id, .. } => self.call_id = Some(call_id),
             ModelEvent::Raw { data, .. } => self.relay(&data),
@@ -167,7 +175,7 @@ impl<A: Api> Reply<A> {
         }
         let Source::Relayed { last } = &mut self.source else { return };
         let Ok(mut event @ Value::Object(_)) = serde_json::from_str(data) else { return };
-        match self.writer.relay(&mut event, &self.wishes.model) {
+        match self.writer.relay(&mut event, &self.options.model) {
             Relay::Now => self.events.push(event),
             Relay::Last => *last = Some(event),
             Relay::Never => {}
@@ -177,7 +185,7 @@ impl<A: Api> Reply<A> {
     fn open_translation(&mut self) {
         if let Source::Unknown = self.source {
             let call_id = self.call_id.as_deref().unwrap_or_default();
-            self.events.extend(self.writer.open(&self.wishes.model, call_id));
+            self.events.extend(self.writer.open(&self.options.model, call_id));
             self.source = Source::Translated { text: String::new(), thinking: String::new() };
         }
     }
@@ -203,7 +211,7 @@ impl<A: Api> Reply<A> {
         {
             let reported = ending.reported.clone().unwrap_or_default();
             let own =
-                self.wishes.untranslatable.take_if(|_| reported.kind == ErrorKind::Untranslatable);
+                self.options.untranslatable.take_if(|_| reported.kind == ErrorKind::Untranslatable);
             return Err(own.unwrap_or_else(|| ApiError::Call(error.clone(), reported.into())));
         }
         self.memo.keep(&ending.content);

@@ -58,7 +58,7 @@ async fn complete<A: Api>(State(gateway): Shared, request: Request) -> Response 
         read.call.token = key;
         let memo = gateway.reasoning.restore(&mut read.call);
         let events = gateway.link.stream(&read.call, body.len()).await?;
-        Ok::<_, ApiError>(Reply::new(read.writer, read.wishes, events, memo))
+        Ok::<_, ApiError>(Reply::new(read.writer, read.options, events, memo))
     });
     match begun.await {
         Ok(reply) => reply.respond().await,

@@ -16,6 +16,11 @@ pub fn expand(path: &str) -> Option<PathBuf> {
     (expanded.is_absolute() && !has_parent_part).then_some(expanded)
 }
 
+/// A path on the command line, which may start with `~` and may be relative.
+pub fn as_typed(path: &str) -> PathBuf {
+    expand(path).unwrap_or_else(|| path.into())
+}
+
 /// A path in the config.
 #[derive(Clone, serde::Deserialize, JsonSchema)]
 #[serde(try_from = "String")]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use turnhouse_catalogue::Configured;
-use turnhouse_gate::{Gate, Refusal, trust::Hook};
+use turnhouse_gate::{Gate, Refusal};
 use turnhouse_home::Home;
 use turnhouse_protocol::extension::HookKind;
 use turnhouse_protocol::{
@@ -36,7 +36,6 @@ use crate::{
         guards::{AfterTool, Guards, HookedTool},
         observers::Observers,
         requests::RequestGuards,
-        sample,
         subscriber::Subscriptions,
     },
     settings::Settings,
@@ -152,19 +151,9 @@ impl Host {
     /// Starts an extension, and puts made-up events before its guards. It fails if a turn would be held up by it.
     pub async fn try_out(&self, id: &str, scope: Scope<'_>) -> Result<(), HostError> {
         let sidecar = self.registry.sidecar(id, None, scope).await?;
-        let hooks = sidecar.process.grant.iter().flat_map(|grant| &grant.access.hooks);
-        for hook in hooks.filter(|hook| permission::is_guard(hook.kind)) {
-            let guards = self.guards.subscriptions.to(hook.kind, scope)?;
-            let Some(guard) = guards.iter().find(|guard| guard.id == id) else { continue };
-            // A bundle's own filters are not in its grant.
-            let tools: &[_] =
-                if hook.commands_ms.is_some() { &["shell", "read", "write", "edit"] } else { &[] };
-            let for_each_tool =
-                tools.iter().map(|tool| Hook { tool: Some(tool.to_string()), ..hook.clone() });
-            for hook in for_each_tool.chain(tools.is_empty().then(|| hook.clone())) {
-                let mut event = sample::event(&hook);
-                event.cwd = scope.workspace.map(Into::into);
-                guard.consult(&event).await?;
+        for hook in sidecar.process.grant.iter().flat_map(|grant| &grant.access.hooks) {
+            if permission::is_guard(hook.kind) {
+                self.guards.try_out(id, hook, scope).await?;
             }
         }
         Ok(())

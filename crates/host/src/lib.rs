@@ -94,7 +94,7 @@ pub mod parts {
         calls::provider::request_params,
         extension::Extension,
         hooks::{
-            action::{Step, bounded, step},
+            action::{Effect, bounded, effect_of},
             sample,
         },
         launch::{Launch, handshake::check as check_handshake, instance::Instance},

@@ -119,8 +119,7 @@ impl SignIn<'_> {
             chosen: HostPort::of_url(url).into_iter().collect(),
             at_any_port: true,
         };
-        let program =
-            own_sidecar(home, id, SIGN_IN).map_err(|fault| self.failure(fault.to_string()))?;
+        let program = own_sidecar(home, id, SIGN_IN);
         let program = Program { cwd: "/".into(), env: inherit(&TRUSTED_ROOTS), ..program };
         let policy = Policy { read: certificates(home), ..Policy::default() };
         let (running, pipes) = Errand { gate, id, purpose, reach }.start(program, policy).await?;

@@ -8,8 +8,9 @@ use turnhouse_protocol::api::HostReached;
 
 use crate::{
     entry::{Facet, OUTCOME},
-    filter::Filter,
+    filter::{Filter, Lookup},
     query,
+    query::PASSES,
 };
 
 /// What a facet's records add to their host's row.
@@ -24,17 +25,13 @@ enum Counts {
 pub(crate) fn reached(index: &Connection, filter: &Filter) -> rusqlite::Result<Vec<HostReached>> {
     let mut facets = query::facets(index)?;
     facets.retain(|_, it| it.host.is_some() && counts(it).is_some() && filter.admits(it));
-    let (way, only) = match filter.session {
-        Some(_) => ("by_session", "session = ?4"),
-        None => ("by_facet", "?4 IS NULL"),
-    };
+    let Lookup { way, only, id } = filter.lookup();
     let mut select = index.prepare(&format!(
-        "SELECT facet, count(*), total(sent), total(received), max(time) FROM records INDEXED BY {way}
-         WHERE facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3 AND {only} GROUP BY facet"
+        "SELECT facet, count(*), total(sent), total(received), max(time) FROM records {way}
+         WHERE {PASSES} AND {only} GROUP BY facet"
     ))?;
     let times = filter.times();
-    let mut rows =
-        select.query(params![query::ids(&facets), times.start, times.end, filter.session])?;
+    let mut rows = select.query(params![query::ids(&facets), times.start, times.end, id])?;
     let mut hosts = BTreeMap::<_, HostReached>::new();
     while let Some(row) = rows.next()? {
         let (id, count, sent, received, time): (u64, u64, f64, f64, i64) = row.try_into()?;

@@ -5,13 +5,12 @@ use std::ops::Range;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::{
-    filter::Filter,
-    query::{self, clamped},
+    filter::{Filter, Lookup},
+    query::{self, PASSES, clamped},
 };
 
 /// Up to so many are fetched by their facets and sorted. If more pass, a walk along the log soon meets a page of them.
 const FEW: i64 = 20_000;
-const PASSES: &str = "facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3";
 
 pub struct Page {
     /// The `seq` of the last record on the page before.
@@ -34,12 +33,8 @@ pub(crate) fn positions(
         );
         index.query_one(&sql, params![ids, times.start, times.end, FEW], |row| row.get(0))
     };
-    let (way, only, id) = match (&filter.call, &filter.session) {
-        (Some(call), _) => ("INDEXED BY by_call", "call = ?4", Some(call)),
-        (None, Some(session)) => ("INDEXED BY by_session", "session = ?4", Some(session)),
-        (None, None) if are_few()? => ("INDEXED BY by_facet", "?4 IS NULL", None),
-        (None, None) => ("NOT INDEXED", "?4 IS NULL", None),
-    };
+    let Lookup { way, only, id } = filter.lookup();
+    let way = if id.is_some() || are_few()? { way } else { "NOT INDEXED" };
     let order = if page.newest_first { "DESC" } else { "ASC" };
     let mut select = index.prepare(&format!(
         "SELECT position FROM records {way} WHERE {PASSES} AND {only} AND position >= ?5 AND position < ?6

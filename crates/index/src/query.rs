@@ -9,16 +9,13 @@ use turnhouse_gate::audit::Positions;
 use crate::{
     IndexError,
     entry::{Entry, Facet, OUTCOME},
-    filter::Filter,
+    filter::{Filter, Lookup},
     tally::{Group, Tally},
 };
 
-const OF_ALL: &str = "SELECT position, facet FROM records INDEXED BY by_facet
-    WHERE facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3 AND ?4 IS NULL";
-const OF_A_SESSION: &str = "SELECT position, facet FROM records INDEXED BY by_session
-    WHERE facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3 AND session = ?4";
-const OF_A_CALL: &str = "SELECT position, facet FROM records INDEXED BY by_call
-    WHERE facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3 AND call = ?4";
+/// A record has one of the facets `?1`, and a time from `?2` until `?3`.
+pub(crate) const PASSES: &str =
+    "facet IN (SELECT value FROM json_each(?1)) AND time >= ?2 AND time < ?3";
 const OF_A_STRETCH: &str = "SELECT position FROM records INDEXED BY by_facet
     WHERE facet = ? AND time >= ? AND time < ? AND position BETWEEN ? AND ?";
 
@@ -65,7 +62,7 @@ pub(crate) fn tallies(
     let mut tallies = Vec::new();
     // The calls that no stored tally stands for.
     let mut loose = Vec::new();
-    if filter.session.is_some() {
+    if filter.lookup().id.is_some() {
         loose = records(index, &facets, filter)?;
     } else {
         let times = filter.times();
@@ -113,13 +110,10 @@ fn records(
     facets: &HashMap<u64, Facet>,
     filter: &Filter,
 ) -> rusqlite::Result<Vec<(u64, u64)>> {
-    let (sql, id) = match (&filter.call, &filter.session) {
-        (Some(call), _) => (OF_A_CALL, Some(call)),
-        (None, Some(session)) => (OF_A_SESSION, Some(session)),
-        (None, None) => (OF_ALL, None),
-    };
+    let Lookup { way, only, id } = filter.lookup();
+    let sql = format!("SELECT position, facet FROM records {way} WHERE {PASSES} AND {only}");
     let (ids, times) = (ids(facets), filter.times());
-    let mut select = index.prepare(sql)?;
+    let mut select = index.prepare(&sql)?;
     let rows = select.query_map(params![ids, times.start, times.end, id], |row| row.try_into());
     let mut records = rows?.collect::<rusqlite::Result<Vec<_>>>()?;
     records.sort_unstable();

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use turnhouse_home::text;
-
 use crate::{
     command::{PromptCommand, caveats, with_folders},
     front_matter::{Document, Mistake},
@@ -69,5 +67,5 @@ impl Skill {
 pub(crate) fn one_word(name: &str) -> String {
     let words = name.split(|c: char| c.is_whitespace() || c.is_control() || "/:".contains(c));
     let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
-    text::cut(&name, MAX_NAME).to_owned()
+    name.chars().take(MAX_NAME).collect()
 }

@@ -12,6 +12,7 @@
 
 mod child;
 mod dial;
+mod group;
 mod heartbeat;
 mod installation;
 mod lifeline;
@@ -30,6 +31,7 @@ pub mod warden;
 
 pub use child::{Child, Control, Paused, Pipes, Report, has_private_devices};
 pub use dial::Dial;
+pub use group::Group;
 pub use installation::{beside, find_program, installation};
 pub use limits::{Exceeded, Limits};
 pub use linux::{is_program_replaced, own_executable, working_folder_of};

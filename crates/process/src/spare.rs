@@ -30,7 +30,7 @@ pub struct SpareWarden(Mutex<Option<IdleWarden>>);
 impl IdleWarden {
     pub(crate) fn start() -> io::Result<Self> {
         let (daemon_end, warden_end) = std::os::unix::net::UnixStream::pair()?;
-        let mut command = Command::new(linux::own_executable()?);
+        let mut command = Command::new(linux::own_executable());
         command
             .arg0("turnhouse")
             .args([warden::COMMAND, &warden_end.as_raw_fd().to_string()])

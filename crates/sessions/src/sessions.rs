@@ -362,4 +362,16 @@ impl Sessions {
         info.active_turns = turns.into_iter().flatten().map(Into::into).collect();
         info
     }
+
+    /// A request's variables, laid over those that the session was given.
+    pub(crate) fn environment(
+        &self,
+        id: &SessionId,
+        asked: Option<Environment>,
+    ) -> Option<Environment> {
+        match (self.environments.get(id), asked) {
+            (Some(own), Some(asked)) => Some(self.config().overlay_env(&own, &asked)),
+            (own, asked) => asked.or_else(|| own.as_deref().cloned()),
+        }
+    }
 }

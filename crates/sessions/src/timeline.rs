@@ -47,7 +47,7 @@ impl Timeline {
     }
 
     /// This turn and those after it. None if there is no such turn.
-    pub(crate) fn from(&self, turn_id: &str) -> Option<Vec<String>> {
+    pub(crate) fn turns_from(&self, turn_id: &str) -> Option<Vec<String>> {
         Some(self.0[self.place(turn_id)?..].iter().map(|turn| turn.id.clone()).collect())
     }
 
@@ -89,7 +89,9 @@ impl Timeline {
                 .as_ref()
                 .filter(applies)
                 .and_then(|it| self.place(&it.to_turn_id));
-            in_effect.extend(to.is_none().then_some(at));
+            if to.is_none() {
+                in_effect.push(at);
+            }
             end = to.unwrap_or(at).min(at);
         }
         in_effect

@@ -48,7 +48,7 @@ impl Sessions {
             Some(_) => return Err(SessionError::NoTurn),
             None => timeline.all(),
         };
-        let env = env.or_else(|| self.environments.get(id).as_deref().cloned());
+        let env = self.environment(id, env);
         let settings = self.config().workspace(&record, &record.settings, env.as_ref());
         // With a link of its own, so that a turn which is running keeps its node to itself.
         let shell = self.shells.of(&TurnId::generate());
@@ -121,7 +121,7 @@ impl Rewinding {
         if rewind.files {
             let timeline =
                 Timeline::load(&self.store, session_id).await.map_err(TurnError::from)?;
-            let turn_ids = timeline.from(&rewind.to_turn_id).unwrap_or_default();
+            let turn_ids = timeline.turns_from(&rewind.to_turn_id).unwrap_or_default();
             let Reported { report, unknown_turns } =
                 turn.workspace.rewind(permit, turn_ids).await.map_err(failed)?;
             rewind.restored = report.restored;
@@ -182,6 +182,7 @@ fn failed(error: QueryError) -> TurnError {
 }
 
 fn unavailable(error: std::io::Error) -> TurnError {
-    let message = format!("the session's folder cannot be opened: {error}; put it back");
+    let advice = turnhouse_home::files::advice(&error, "put it back");
+    let message = format!("the session's folder cannot be opened: {error}; {advice}");
     TurnError::new(ErrorCode::WorkspaceUnavailable, message)
 }

@@ -54,7 +54,7 @@ pub struct Settings {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub plan: bool,
     /// Offers only the tools that inspect, as for the stage of a task that plans or reviews.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inspect_only: bool,
     pub limits: Option<Limits>,
     /// What commands may reach beyond the config's `[shell]`.

@@ -75,8 +75,8 @@ impl Store {
 
 impl Copying {
     fn create_hidden(&self, db: &Connection) -> Result<()> {
-        let create = "INSERT INTO sessions (id, created_at, model, settings)
-                      SELECT ?, ?, model, settings FROM sessions WHERE id = ?";
+        let create = "INSERT INTO sessions (id, created_at, title, model, settings)
+                      SELECT ?, ?, title, model, settings FROM sessions WHERE id = ?";
         run(db, create, [&self.to, &now(), &self.from])?;
         run(db, "INSERT INTO hidden_sessions VALUES (?)", [&self.to])
     }

@@ -18,6 +18,15 @@ pub(crate) const WHOLE_JSON: &str = "iif(json GLOB '[1-9]*', (
         ) HAVING count(*) = CAST(json AS INTEGER)
     ), json)";
 
+/// An SQL table of the `id` and the ending's `json` of each turn of the session `?` whose ending can be read.
+pub(crate) fn endings() -> String {
+    format!(
+        "(SELECT id, {WHOLE_JSON} AS json FROM turns JOIN events
+          ON events.session_id = turns.session_id AND seq = finished_seq WHERE turns.session_id = ?)
+         WHERE json_valid(json)"
+    )
+}
+
 /// Where each part of `json` is. None has parts unless it needs several.
 pub(crate) fn ranges(json: &str) -> Vec<Range<usize>> {
     if json.len() <= STEP_BYTES {
@@ -94,6 +103,6 @@ mod tests {
             let json = "日".repeat(length);
             assert_eq!(String::from_iter(ranges(&json).into_iter().map(|part| &json[part])), json);
         }
-        assert_eq!(ranges(&"x".repeat(STEP_BYTES)), []);
+        assert!(ranges(&"x".repeat(STEP_BYTES)).is_empty());
     }
 }

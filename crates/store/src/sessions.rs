@@ -8,14 +8,16 @@ use turnhouse_settings::Settings;
 use crate::{
     Result, Store,
     events::json_at,
+    parts::endings,
     schema::{run, text},
 };
 
+/// A session was last used at its newest event that is not stored in parts, since those are slow to read.
 pub(crate) const SELECT: &str = "
     SELECT number, id, created_at, title, model, settings,
            (SELECT coalesce(max(seq), 0) FROM events WHERE session_id = sessions.id), parent_id,
            (SELECT iif(json_valid(json), json ->> 'at_ms', NULL) FROM events
-            WHERE session_id = sessions.id ORDER BY seq DESC LIMIT 1)
+            WHERE session_id = sessions.id AND json GLOB '{*' ORDER BY seq DESC LIMIT 1)
     FROM sessions WHERE id NOT IN hidden_sessions";
 
 /// A session without its events.
@@ -142,11 +144,10 @@ impl Store {
     pub async fn spending(&self, id: &str) -> Result<(Usage, Costs)> {
         let id = id.to_owned();
         self.read(move |db| {
-            let mut query = db.prepare_cached(
-                "SELECT json -> 'usage', json ->> 'cost', json ->> 'currency'
-                 FROM turns JOIN events ON events.session_id = turns.session_id AND seq = finished_seq
-                 WHERE turns.session_id = ? AND json_valid(json)",
-            )?;
+            let mut query = db.prepare_cached(&format!(
+                "SELECT json -> 'usage', json ->> 'cost', json ->> 'currency' FROM {}",
+                endings()
+            ))?;
             let mut rows = query.query([&id])?;
             let mut usage = Usage::default();
             let mut costs = Costs::default();

@@ -8,6 +8,7 @@ use turnhouse_protocol::{EventKind, FileChange};
 use crate::{
     Result, Store,
     events::{json_at, title},
+    parts::endings,
     schema::{run, text},
 };
 
@@ -71,12 +72,10 @@ impl Store {
     ) -> Result<HashMap<String, Vec<FileChange>>> {
         let session_id = session_id.to_owned();
         self.read(move |db| {
-            let mut query = db.prepare_cached(
-                "SELECT id, json -> 'files'
-                 FROM turns JOIN events ON events.session_id = turns.session_id AND seq = finished_seq
-                 WHERE turns.session_id = ? AND json_valid(json)",
-            )?;
-            let files = |row: &rusqlite::Row<'_>| serde_json::from_str(json_at(row, 1)).unwrap_or_default();
+            let mut query =
+                db.prepare_cached(&format!("SELECT id, json -> 'files' FROM {}", endings()))?;
+            let files =
+                |row: &rusqlite::Row<'_>| serde_json::from_str(json_at(row, 1)).unwrap_or_default();
             let turns = query.query_map([&session_id], |row| Ok((text(row, 0)?, files(row))))?;
             Ok(turns.collect::<rusqlite::Result<_>>()?)
         })

@@ -15,7 +15,7 @@ pub struct Member {
 impl Member {
     /// Adds the machine to the team, unless it is there.
     pub async fn join(home: &Home, database: Database) -> Result<Self, TeamError> {
-        let key = audit::identity(home)?.origin();
+        let key = audit::signer_or_create(home)?.origin();
         let host = whoami::hostname().unwrap_or("machine".into());
         let sql = "SELECT turnhouse.enrol($1, $2, $3)::text";
         let (id, name) =

@@ -2,9 +2,11 @@
 //!
 //! - `built_in` has Turnhouse's own, each as one type in one file. To add one, start there.
 //! - `sidecar` is an extension's tool.
+//! - `client` is a tool that the session's client runs.
+//! - `script` runs the JavaScript of the `code` tool.
 //! - `skills` gathers what the `skill` tool chooses from.
 //!
-//! Both implement the engine's `Tool`, so the dispatcher treats them alike.
+//! Tools of every kind implement the engine's `Tool`, so the dispatcher treats them alike.
 
 mod built_in;
 mod client;

@@ -12,6 +12,8 @@ mod commands;
 mod connect;
 mod failure;
 mod install;
+mod mcp_servers;
+mod records;
 mod ui;
 
 use std::process::ExitCode;

@@ -83,9 +83,12 @@ impl Target {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Ran {
     Done(ToolOutput),
     /// It did not run, since a link makes its path lead to what it was not approved for.
+    #[serde(rename = "elsewhere")]
     Redirected(Target),
 }
 
@@ -101,5 +104,7 @@ pub fn timed_out(partial: ToolOutput, limit: Duration, fix: &str) -> ToolOutput 
     let mut output = partial.content.text();
     let note = format!("The call timed out after {limit:?}, and was stopped.{fix}");
     text::push_note(&mut output, &note);
-    ToolOutput::error(output)
+    let mut result = ToolOutput::error(output);
+    result.display = partial.display;
+    result
 }

@@ -1,6 +1,6 @@
 //! Turnhouse's own binary as a child, for work on input that cannot be trusted.
 
-use std::{io, path::Path};
+use std::path::Path;
 
 use turnhouse_process::{
     Program, new_scratch, own_executable,
@@ -8,9 +8,9 @@ use turnhouse_process::{
 };
 
 /// `command` is a hidden subcommand that uses only its stdin and stdout.
-pub fn program(command: &str, scratch: &Path) -> io::Result<Program> {
-    Ok(Program {
-        path: own_executable()?,
+pub fn program(command: &str, scratch: &Path) -> Program {
+    Program {
+        path: own_executable(),
         name: Some("turnhouse".into()),
         args: vec![command.into()],
         cwd: "/".into(),
@@ -18,5 +18,5 @@ pub fn program(command: &str, scratch: &Path) -> io::Result<Program> {
         sandbox: sandbox::check(&Network::None).ok().map(|()| Policy::default()),
         scratch: new_scratch(scratch),
         ..Program::default()
-    })
+    }
 }

@@ -53,7 +53,7 @@ pub enum Operation {
     Delete(Delete),
     Shell(Shell),
     Command(Command),
-    Process(Attend),
+    Process(ProcessCall),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ pub struct Shell {
 
 /// Something to do with a command that has outlasted its call.
 #[derive(Serialize, Deserialize)]
-pub struct Attend {
+pub struct ProcessCall {
     pub id: String,
     pub action: ProcessAction,
     pub text: Option<String>,
@@ -191,7 +191,7 @@ impl Operation {
             Self::Shell(Shell { command, .. }) | Self::Command(Command { id: command, .. }) => {
                 Operand::Command(command)
             }
-            Self::Process(Attend { action: ProcessAction::Input, text, .. }) => {
+            Self::Process(ProcessCall { action: ProcessAction::Input, text, .. }) => {
                 Operand::Command(text.as_deref().unwrap_or(""))
             }
             Self::Process(_) => Operand::Process,

@@ -59,7 +59,7 @@ pub enum PdfError {
 
 pub async fn contents(base64: &str, scratch: &Path) -> Result<Contents, PdfError> {
     let _turn = PARSERS.acquire().await;
-    let spawned = async { Child::spawn(crate::helper::program(COMMAND, scratch)?).await };
+    let spawned = Child::spawn(crate::helper::program(COMMAND, scratch));
     let (child, Pipes { mut stdin, stdout, .. }) =
         spawned.await.map_err(|error| PdfError::Spawn(error.to_string()))?;
     let exchange = async move {

@@ -37,18 +37,18 @@ struct Watched {
 }
 
 /// One call's part in it.
-pub(crate) struct Watching<'a>(&'a TriggerWatch);
+pub(crate) struct WatchedCall<'a>(&'a TriggerWatch);
 
 impl TriggerWatch {
-    pub(crate) fn begin(&self, settings: &WorkspaceSettings) -> Watching<'_> {
+    pub(crate) fn begin(&self, settings: &WorkspaceSettings) -> WatchedCall<'_> {
         let mut watched = self.0.lock();
         watched.calls += 1;
         watched.before.get_or_insert_with(|| Triggers::of(settings));
-        Watching(self)
+        WatchedCall(self)
     }
 }
 
-impl Watching<'_> {
+impl WatchedCall<'_> {
     /// The files that have changed since this was last asked.
     pub(crate) fn end(self, settings: &WorkspaceSettings, has_lasting: bool) -> Vec<String> {
         let mut watched = self.0.0.lock();
@@ -60,7 +60,7 @@ impl Watching<'_> {
     }
 }
 
-impl Drop for Watching<'_> {
+impl Drop for WatchedCall<'_> {
     fn drop(&mut self) {
         self.0.0.lock().calls -= 1;
     }

@@ -118,7 +118,9 @@ impl Hooks {
             }
             match run(hook, &payload).await.and_then(|ran| verdict.add(point, ran)) {
                 Ok(()) => {
-                    verdict.input.iter().for_each(|input| payload["tool_input"] = input.clone())
+                    if let Some(input) = &verdict.input {
+                        payload["tool_input"] = input.clone();
+                    }
                 }
                 // Only this one guards anything.
                 Err(error) if point == HookPoint::PreToolUse => return Err(error),

@@ -70,7 +70,9 @@ impl Agent {
         }
         if params.model.is_none() {
             let mut pick = ModelPick::default();
-            pick.cwd = params.cwd.clone().or_else(|| std::env::current_dir().ok());
+            if params.workspace.is_none() {
+                pick.cwd = params.cwd.clone().or_else(|| std::env::current_dir().ok());
+            }
             pick.env.clone_from(&params.env);
             params.model = Some(client.call(&pick).await?.model);
         }

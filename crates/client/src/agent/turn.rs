@@ -86,18 +86,17 @@ impl Turn {
         past: u64,
     ) -> Result<Self, Error> {
         let events = events_after(&client, session, cursor).await?;
-        let (id, reply, requests, unread, ending) = Default::default();
         Ok(Self {
             session: session.clone(),
-            id,
+            id: String::new(),
             client,
             events,
             cursor,
             past,
-            reply,
-            requests,
-            unread,
-            ending,
+            reply: Reply::default(),
+            requests: Requests::default(),
+            unread: VecDeque::new(),
+            ending: None,
         })
     }
 

@@ -31,7 +31,7 @@ const SCHEMA_TOO_LARGE: &str = "output_schema is larger than the limit of 256 Ki
 const MAX_FALLBACKS: usize = 16;
 const MAX_WIDENINGS: usize = 256;
 const MAX_TITLE_BYTES: usize = 1024;
-const MAX_REASON_BYTES: usize = 1024;
+const MAX_DISABLE_REASON_BYTES: usize = 1024;
 const MAX_METADATA_BYTES: usize = 16 * 1024;
 const MAX_CLIENT_TOOLS: usize = 256;
 const MAX_CLIENT_TOOL_BYTES: usize = 1024 * 1024;
@@ -156,7 +156,7 @@ pub(super) fn listing(params: &SessionList) -> Result<(), ApiError> {
 
 pub(super) fn disable_reason(reason: Option<&str>) -> Result<(), ApiError> {
     let bytes = reason.map_or(0, str::len);
-    require(bytes <= MAX_REASON_BYTES, "reason is longer than the limit of 1,024 bytes")
+    require(bytes <= MAX_DISABLE_REASON_BYTES, "reason is longer than the limit of 1,024 bytes")
 }
 
 /// The size of a page, which is `most` unless a smaller one is asked for.
@@ -207,8 +207,7 @@ pub(super) fn turn(params: &TurnStart, config: &Config) -> Result<(), ApiError> 
     sampling(params.sampling)?;
     model_choices(params.effort.as_deref(), params.fallback_models.as_deref())?;
     environment(params.env.as_ref())?;
-    let schema_bytes = serde_json::to_vec(&params.output_schema).map_or(0, |json| json.len());
-    require(schema_bytes <= MAX_SCHEMA_BYTES, SCHEMA_TOO_LARGE)?;
+    require(json_bytes(&params.output_schema) <= MAX_SCHEMA_BYTES, SCHEMA_TOO_LARGE)?;
     require(
         params.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
         "key must be at most 256 bytes",

@@ -1,6 +1,6 @@
 //! The one way in which Turnhouse changes config.toml.
 
-use std::{io, time::Duration};
+use std::{fs::File, io, time::Duration};
 
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 use turnhouse_home::{Home, files};
@@ -16,12 +16,17 @@ pub fn edit_config(
     actor: &str,
     change: impl FnOnce(&mut DocumentMut) -> Option<()>,
 ) -> Result<(), ConfigError> {
-    let _one_at_a_time = files::lock(&home.lock_file("config"), LOCK_TIMEOUT)
-        .map_err(|source| ConfigError::Write { path: home.config_file(), source })?;
+    let _one_at_a_time = lock_config(home)?;
     rewrite_config(home, actor, |source| {
         let mut document = source.parse().ok()?;
         change(&mut document).map(|()| document.to_string())
     })
+}
+
+/// Keeps other commands from changing the file until it is dropped.
+pub fn lock_config(home: &Home) -> Result<File, ConfigError> {
+    files::lock(&home.lock_file("config"), LOCK_TIMEOUT)
+        .map_err(|source| ConfigError::Write { path: home.config_file(), source })
 }
 
 /// As [`edit_config`], for a change to the text, by a caller that holds the config's lock.

@@ -12,11 +12,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 use turnhouse_agents::AgentLimits;
-use turnhouse_catalogue::{Configured, ConfiguredPrice, Overrides, USD};
+use turnhouse_catalogue::{Configured, Overrides, USD};
 use turnhouse_engine::{ToolConfig, TurnBudget, tool::NestedLimits};
 use turnhouse_gate::{
     Parts,
-    budget::{Budget, BudgetEntry},
+    budget::{Budget, BudgetEntry, PriceEntry},
     policy::Line,
 };
 use turnhouse_home::{Home, text};
@@ -88,7 +88,7 @@ pub(crate) struct Config {
     node: NodePolicy,
     /// Of `prices`.
     currency: Option<Currency>,
-    prices: HashMap<ModelId, ConfiguredPrice>,
+    prices: HashMap<ModelId, PriceEntry>,
     models: HashMap<ModelId, Overrides>,
     // As they are written. Loading moves them to `providers`.
     #[serde(rename = "providers")]
@@ -275,7 +275,7 @@ impl Config {
         let named = self.currency.clone().map(|Currency(code)| code);
         Configured {
             overrides: self.models.get(id).copied().unwrap_or_default(),
-            price: self.prices.get(id).copied(),
+            price: self.prices.get(id).copied().map(Into::into),
             currency: if self.prices.is_empty() { Some(USD.to_owned()) } else { named },
         }
     }

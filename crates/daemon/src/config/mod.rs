@@ -14,7 +14,7 @@ mod values;
 
 pub use approval::CHECK_RULE;
 pub(crate) use daemon::{DaemonSection, LogLevel};
-pub use edit::{edit_config, rewrite_config, subtable};
+pub use edit::{edit_config, lock_config, rewrite_config, subtable};
 pub(crate) use file::Config;
 pub use file::{
     ConfigError, JobsConfig, check_config, config_schema, host_settings, jobs_config, mcp_servers,

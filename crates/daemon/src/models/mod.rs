@@ -8,4 +8,5 @@ mod ranking;
 
 pub(crate) use endpoints::{Endpoints, overlaid};
 pub(crate) use listing::Listing;
+pub use pick::LAST_RESORT;
 pub(crate) use pick::{PickError, pick};

@@ -13,7 +13,8 @@ use crate::config::{
     built_in::{HUB, LOCAL, OLLAMA},
 };
 
-const LAST_RESORT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// The model that is picked when the user has no other.
+pub const LAST_RESORT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const ONLY_A_PROOF: &str = "no provider's key is set and Ollama has no model to offer. This tiny \
     model only proves the set-up. For a better one, export ANTHROPIC_API_KEY or OPENAI_API_KEY, \
     start Ollama, or name one with -m";

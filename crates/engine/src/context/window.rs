@@ -56,8 +56,16 @@ impl<'a> Context<'a> {
             turn.recorder.notice("turnhouse", notice.into());
         }
         history.enter_turn(&turn.spec.turn_id);
-        let (gauge, exclusions) = Default::default();
-        Self { turn, tools, host, rejections, history, gauge, exclusions, offer: None }
+        Self {
+            turn,
+            tools,
+            host,
+            rejections,
+            history,
+            gauge: Gauge::default(),
+            exclusions: Exclusions::default(),
+            offer: None,
+        }
     }
 
     pub(crate) fn history(&self) -> &History {

@@ -60,7 +60,9 @@ impl Always<'_> {
             let patterns =
                 prefix.map_or(vec![command.to_owned()], |it| vec![format!("{it} *"), it]);
             for rule in patterns.iter().map(|pattern| format!("{name}({pattern})")) {
-                rules.extend((!rules.contains(&rule)).then_some(rule));
+                if !rules.contains(&rule) {
+                    rules.push(rule);
+                }
             }
         }
         rules

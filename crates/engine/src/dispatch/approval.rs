@@ -17,7 +17,7 @@ use crate::{
 
 /// `by` names who decided, for the audit log.
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum ApprovalOutcome {
     Allowed {
         by: String,
     },
@@ -31,7 +31,7 @@ pub(super) enum Verdict {
     },
 }
 
-impl Verdict {
+impl ApprovalOutcome {
     fn allowed(by: impl Into<String>) -> Self {
         Self::Allowed { by: by.into() }
     }
@@ -63,7 +63,7 @@ struct Facts<'a> {
 
 /// The user has to decide.
 #[derive(Debug, PartialEq)]
-struct Question {
+struct NeedsApproval {
     /// Why the user is asked, unless it is only the session's mode.
     reason: Option<String>,
     /// Who denies the call if there is nobody to ask.
@@ -78,7 +78,7 @@ pub(super) async fn approve(
     input: &Input,
     target: &Target,
     hook: Option<&HookQuestion>,
-) -> Result<Verdict, Halt> {
+) -> Result<ApprovalOutcome, Halt> {
     let turn = call.turn();
     let Definition { spec, runtime_name, subject, .. } = &tool.definition;
     let config = call.services().config.load_full();
@@ -110,7 +110,7 @@ pub(super) async fn approve(
     let mut request = ApprovalRequest::default();
     let preview = match call.guard(tool.tool.preview(input, &call.id, turn)).await?? {
         Ok(preview) => preview,
-        Err(reason) => return Ok(Verdict::Inapplicable { reason }),
+        Err(reason) => return Ok(ApprovalOutcome::Inapplicable { reason }),
     };
     request.name = spec.name.clone();
     request.input = input.clone();
@@ -130,30 +130,32 @@ pub(super) async fn approve(
     let is_allowed = |allowed: &HashSet<String>| is_ordinary && always.is_allowed_by(allowed);
     let asked = ask(call, request, Some(always.covers()), &is_allowed, pending());
     Ok(match asked.instrument(debug_span!("approval")).await? {
-        Some(answer) if answer.allows() => Verdict::allowed(answer.by),
+        Some(answer) if answer.allows() => ApprovalOutcome::allowed(answer.by),
         Some(ApprovalAnswer { by, .. }) if by == TIMEOUT => {
-            Verdict::denied(by, "nobody answered the request for approval in time")
+            ApprovalOutcome::denied(by, "nobody answered the request for approval in time")
         }
-        Some(ApprovalAnswer { by, reason: Some(reason), .. }) => Verdict::Denied {
+        Some(ApprovalAnswer { by, reason: Some(reason), .. }) => ApprovalOutcome::Denied {
             by,
             reason: format!("Denied: the user refused this call, and said: {reason}"),
         },
-        Some(ApprovalAnswer { by, .. }) => Verdict::denied(by, "the user refused this call"),
+        Some(ApprovalAnswer { by, .. }) => {
+            ApprovalOutcome::denied(by, "the user refused this call")
+        }
         None => unasked(call, &spec.name, question),
     })
 }
 
-fn unasked(call: &PendingCall<'_>, name: &str, question: Question) -> Verdict {
+fn unasked(call: &PendingCall<'_>, name: &str, question: NeedsApproval) -> ApprovalOutcome {
     let why = format!("{name} needs approval, and there is nobody to ask. {}", question.fix);
     // The user sees the results of the model's own calls, but not of those beneath.
     if call.parent.is_some() || call.turn().spec.parent.is_some() {
         call.turn().recorder.notice("turnhouse", why.clone());
     }
-    Verdict::denied(question.unasked_by, &why)
+    ApprovalOutcome::denied(question.unasked_by, &why)
 }
 
 /// The first of these that applies decides, so they are in order from the strictest down.
-fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
+fn decide(facts: Facts<'_>) -> Result<ApprovalOutcome, NeedsApproval> {
     let Facts {
         name,
         is_read_only,
@@ -167,33 +169,33 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
     match (ruling, hook) {
         (Some(Ruling::Deny(rule @ Rule { policy_line: Some(line), .. })), _) => {
             let why = format!("the policy's rule `{rule}` forbids this call ({line})");
-            Ok(Verdict::denied(format!("policy:deny:{rule}"), &why))
+            Ok(ApprovalOutcome::denied(format!("policy:deny:{rule}"), &why))
         }
         (Some(Ruling::Deny(rule)), _) => {
             let why = format!("the user's rule `{rule}` forbids this call");
-            Ok(Verdict::denied(format!("rule:deny:{rule}"), &why))
+            Ok(ApprovalOutcome::denied(format!("rule:deny:{rule}"), &why))
         }
         _ if mode == Approval::ReadOnly && !is_read_only => {
             let why = format!("{name} is not read-only, and this session is");
-            Ok(Verdict::denied("mode:read_only", &why))
+            Ok(ApprovalOutcome::denied("mode:read_only", &why))
         }
-        (_, Some(HookQuestion { hook, text })) => Err(Question {
+        (_, Some(HookQuestion { hook, text })) => Err(NeedsApproval {
             reason: Some(format!("{hook}: {text}")),
             unasked_by: format!("hook:{hook}"),
             fix: format!("{hook} asks: {text} The user can answer that in a terminal"),
         }),
-        _ if runs_later => Err(Question {
+        _ if runs_later => Err(NeedsApproval {
             reason: Some("Turnhouse, since git runs what this file says, outside the sandbox".into()),
             unasked_by: "no_approver".into(),
             fix: "Git runs what this file says, so no rule or mode allows it. The user can answer in a terminal".into(),
         }),
-        (Some(Ruling::Ask(rule @ Rule { policy_line: Some(line), .. })), _) => Err(Question {
+        (Some(Ruling::Ask(rule @ Rule { policy_line: Some(line), .. })), _) => Err(NeedsApproval {
             reason: Some(format!("the policy's rule {rule}, each time")),
             unasked_by: format!("policy:ask:{rule}"),
             fix: format!("The policy asks about each such call ({line}). The user can answer in a terminal"),
         }),
-        _ if is_allowed_for_session => Ok(Verdict::allowed("allow_session")),
-        (Some(Ruling::Ask(rule)), _) => Err(Question {
+        _ if is_allowed_for_session => Ok(ApprovalOutcome::allowed("allow_session")),
+        (Some(Ruling::Ask(rule)), _) => Err(NeedsApproval {
             reason: Some(format!("the rule {rule}")),
             unasked_by: format!("rule:ask:{rule}"),
             fix: format!(
@@ -202,11 +204,11 @@ fn decide(facts: Facts<'_>) -> Result<Verdict, Question> {
         }),
         (Some(Ruling::Allow(rules)), _) => {
             let rules = Vec::from_iter(rules.iter().map(ToString::to_string)).join(", ");
-            Ok(Verdict::allowed(format!("rule:allow:{rules}")))
+            Ok(ApprovalOutcome::allowed(format!("rule:allow:{rules}")))
         }
-        _ if is_read_only && reads_past.is_none() => Ok(Verdict::allowed("read_only")),
-        _ if mode == Approval::Auto => Ok(Verdict::allowed("mode:auto")),
-        _ => Err(Question {
+        _ if is_read_only && reads_past.is_none() => Ok(ApprovalOutcome::allowed("read_only")),
+        _ if mode == Approval::Auto => Ok(ApprovalOutcome::allowed("mode:auto")),
+        _ => Err(NeedsApproval {
             reason: reads_past.map(|rule| format!("the rule {rule}, which a command could get round")),
             unasked_by: "no_approver".into(),
             fix: format!(
@@ -259,9 +261,9 @@ mod tests {
                 hook: has("hook").then_some(&hook),
                 is_allowed_for_session: has("always"),
             }) {
-                Ok(Verdict::Allowed { by }) => format!("allow {by}"),
-                Ok(Verdict::Denied { by, .. }) => format!("deny {by}"),
-                Ok(Verdict::Inapplicable { .. }) => unreachable!(),
+                Ok(ApprovalOutcome::Allowed { by }) => format!("allow {by}"),
+                Ok(ApprovalOutcome::Denied { by, .. }) => format!("deny {by}"),
+                Ok(ApprovalOutcome::Inapplicable { .. }) => unreachable!(),
                 Err(question) => format!("ask {}", question.unasked_by),
             };
             assert_eq!(decided, expected, "{facts}");

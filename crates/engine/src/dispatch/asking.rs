@@ -66,7 +66,10 @@ impl Petitioner for PendingCall<'_> {
         })
     }
 
-    fn put(&self, Question { widening, mut answer }: Question) -> BoxFuture<'_, Result<(), Halt>> {
+    fn ask_to_widen(
+        &self,
+        Question { widening, mut answer }: Question,
+    ) -> BoxFuture<'_, Result<(), Halt>> {
         Box::pin(async move {
             let mut request = ApprovalRequest::default();
             widening.describe(&mut request);

@@ -11,7 +11,7 @@ use turnhouse_workspace::Ran;
 
 use super::{
     admission::{self, Flaw},
-    approval::{self, HookQuestion, Verdict},
+    approval::{self, ApprovalOutcome, HookQuestion},
     call::PendingCall,
     execute, output, reflection,
 };
@@ -189,10 +189,10 @@ async fn approve_and_run(
     let mut target = tool.target(input, &call.turn().workspace);
     for _ in 0..2 {
         let by = match approval::approve(call, tool, input, &target, question.as_ref()).await? {
-            Verdict::Allowed { by } => by,
-            Verdict::Denied { by, reason } => return Err(denied(call, by, reason)),
+            ApprovalOutcome::Allowed { by } => by,
+            ApprovalOutcome::Denied { by, reason } => return Err(denied(call, by, reason)),
             // The reason may quote the file, so it goes past the hooks as any output does.
-            Verdict::Inapplicable { reason } => {
+            ApprovalOutcome::Inapplicable { reason } => {
                 return Ok(call.refuse("workspace", reason).await?);
             }
         };

@@ -298,6 +298,8 @@ impl History {
         if !self.has_reply {
             return self.withdraw_turn();
         }
+        // A folder's instructions may be among what is taken out.
+        self.instructed.clear();
         let last_reply = self.entries.iter().rposition(|it| it.message.role == Role::Assistant);
         let answered = last_reply.or(self.prompt).map_or(0, |at| at + 1);
         for entry in self.entries.split_off(answered.min(self.entries.len())) {

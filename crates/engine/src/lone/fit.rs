@@ -27,7 +27,9 @@ pub(super) fn controls(
         take_nearest(effort, &route.spec.effort_levels);
     }
     if !route.takes_tools() {
-        (controls.tool_choice, controls.parallel_tool_calls, controls.strict) = Default::default();
+        controls.tool_choice = None;
+        controls.parallel_tool_calls = None;
+        controls.strict = Default::default();
     }
     if route.wire_apis.is_empty() && controls.untranslatable.is_none() {
         controls.imitate_tool_choice(tools, &mut request.system_prompt);

@@ -124,9 +124,9 @@ impl Rules {
         self.deny.iter().chain(&self.ask).find(|rule| rule.tool.matches(READ))
     }
 
-    /// What they say of reading this path.
-    pub(crate) fn on_reading(&self, path: &str) -> Option<Ruling<'_>> {
-        self.ruling([READ; 2], Subject::Path, path, None)
+    /// What they say of reading `path`, which is relative to `workspace`.
+    pub(crate) fn on_reading(&self, workspace: &Path, path: &str) -> Option<Ruling<'_>> {
+        self.ruling([READ; 2], Subject::Path, path, Some(&workspace.join(path)))
     }
 }
 

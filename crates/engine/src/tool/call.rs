@@ -124,7 +124,7 @@ pub trait Petitioner: Sync {
     ) -> BoxFuture<'a, Result<UserAnswer, Halt>>;
 
     /// Asks for a wider sandbox.
-    fn put(&self, question: Question) -> BoxFuture<'_, Result<(), Halt>>;
+    fn ask_to_widen(&self, question: Question) -> BoxFuture<'_, Result<(), Halt>>;
 }
 
 /// How a running tool calls other tools. They take the dispatcher's one path, and leave nothing in

@@ -59,8 +59,14 @@ pub struct CallTree {
 
 impl CallTree {
     pub(crate) fn new(limits: NestedLimits) -> Self {
-        let (clock, started, ended, handles, reference_bytes) = Default::default();
-        Self { limits, clock, started, ended, handles, reference_bytes }
+        Self {
+            limits,
+            clock: Clock::default(),
+            started: AtomicUsize::default(),
+            ended: AtomicUsize::default(),
+            handles: Pool::default(),
+            reference_bytes: Pool::default(),
+        }
     }
 
     /// Room for one more handle to a nested call. None at `max_handles`.

@@ -35,6 +35,10 @@ pub const EVENTS: [&str; 18] = [
     "team",
 ];
 
+/// Each value of a call's `outcome`, and of any other record's `decision`.
+pub const OUTCOMES: [&str; 7] =
+    ["ok", "error", "canceled", "blocked", "interrupted", "allow", "deny"];
+
 /// One line of the log, without the `seq`, time and hash that the chain adds.
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]

@@ -56,7 +56,7 @@ pub fn sign(home: &Home, known: Option<&Head>) -> Result<String, SigningError> {
 }
 
 /// This home's key, which is made if there is none yet.
-pub fn identity(home: &Home) -> Result<Signer, SigningError> {
+pub fn signer_or_create(home: &Home) -> Result<Signer, SigningError> {
     let made = || {
         let _lock = files::lock(&home.lock_file("checkpoint"), clock::LOCK_TIMEOUT)?;
         key(home)
@@ -66,7 +66,7 @@ pub fn identity(home: &Home) -> Result<Signer, SigningError> {
 }
 
 /// None if this home has no key that can be read.
-pub fn signer(home: &Home) -> Option<Signer> {
+pub fn existing_signer(home: &Home) -> Option<Signer> {
     Some(Signer::of(&read_key(home).ok()?))
 }
 

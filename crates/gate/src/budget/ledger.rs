@@ -40,7 +40,7 @@ impl Ledger {
     /// Reads the log backwards, so each outcome comes before its intent.
     pub(super) fn replay(log: &Snapshot, now: i64) -> io::Result<Self> {
         #[derive(Deserialize)]
-        struct Head<'a> {
+        struct Fields<'a> {
             timestamp: &'a str,
             event: &'a str,
             call_id: Option<&'a str>,
@@ -53,7 +53,7 @@ impl Ledger {
         let mut ledger = Self::default();
         let mut outcomes = HashMap::new();
         log.backwards(|line| {
-            let Ok(Head { timestamp, event, call_id, charged, usage, cost }) =
+            let Ok(Fields { timestamp, event, call_id, charged, usage, cost }) =
                 serde_json::from_slice(&line)
             else {
                 return ControlFlow::Continue(());

@@ -7,6 +7,7 @@
 mod charge;
 mod entry;
 mod ledger;
+mod price;
 mod team;
 
 use std::{io, sync::Arc};
@@ -20,6 +21,7 @@ use turnhouse_protocol::api::{BudgetInfo, Period};
 pub use self::{
     charge::{Charge, Estimate},
     entry::{Budget, BudgetEntry, InvalidBudget},
+    price::PriceEntry,
     team::{LedgerError, Share, SharedBudget, Standing, Standings, TeamLedger},
 };
 pub(crate) use self::{entry::Owner, ledger::Account, team::LastUsed};

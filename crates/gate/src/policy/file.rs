@@ -15,7 +15,7 @@ use turnhouse_protocol::Price;
 
 use super::{Policy, place::PlacePattern};
 use crate::{
-    budget::{Budget, BudgetEntry, Owner},
+    budget::{Budget, BudgetEntry, Owner, PriceEntry},
     edits::Parts,
     error::Refusal,
     file_cache::FileCache,
@@ -55,26 +55,7 @@ struct Keys {
     deny: Vec<Spanned<String>>,
     ask: Vec<Spanned<String>>,
     budgets: Vec<Spanned<BudgetEntry>>,
-    prices: BTreeMap<Spanned<String>, Rates>,
-}
-
-/// For a million tokens.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Rates {
-    input: f64,
-    output: f64,
-    cache_read: Option<f64>,
-    cache_write: Option<f64>,
-}
-
-impl From<Rates> for Price {
-    fn from(Rates { input, output, cache_read, cache_write }: Rates) -> Self {
-        let mut price = Self::new(input, output);
-        price.cache_read = cache_read;
-        price.cache_write = cache_write;
-        price
-    }
+    prices: BTreeMap<Spanned<String>, PriceEntry>,
 }
 
 /// One file, with the line of each thing that it says.

@@ -9,7 +9,7 @@ use crate::{
     glob::Glob,
     trust::{
         HostPort,
-        network::{LOCALHOST, spelled},
+        network::{LOCALHOST, spelled, split_port},
     },
 };
 
@@ -89,10 +89,7 @@ impl TryFrom<String> for PlacePattern {
     fn try_from(text: String) -> Result<Self, InvalidPlace> {
         let lower = text.trim().trim_end_matches('/').to_lowercase();
         let (scheme, rest) = lower.split_once("://").unzip();
-        let rest = rest.unwrap_or(&lower);
-        let has_port = rest.parse::<IpAddr>().is_err() && !rest.ends_with(']');
-        let (host, port) = rest.rsplit_once(':').filter(|_| has_port).unzip();
-        let host = host.unwrap_or(rest);
+        let (host, port) = split_port(rest.unwrap_or(&lower));
         let port = match (port, scheme) {
             (Some("*"), _) => None,
             (Some(digits), _) => Some(digits.parse().map_err(|_| InvalidPlace)?),

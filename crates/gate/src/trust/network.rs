@@ -195,16 +195,10 @@ impl FromStr for HostPattern {
 
     fn from_str(text: &str) -> Result<Self, NetworkError> {
         let domain = text.strip_prefix("*.");
-        let rest = domain.unwrap_or(text);
-        let (host, port) = match rest
-            .rsplit_once(':')
-            .filter(|_| rest.parse::<IpAddr>().is_err() && !rest.ends_with(']'))
-        {
-            Some((host, port)) => {
-                (host, Some(port.parse().ok().filter(|port| *port > 0).ok_or(NetworkError::Host)?))
-            }
-            None => (rest, None),
-        };
+        let (host, port) = split_port(domain.unwrap_or(text));
+        let port = port
+            .map(|port| port.parse().ok().filter(|port| *port > 0).ok_or(NetworkError::Host))
+            .transpose()?;
         let host = spelled(host).filter(|host| domain.is_none() || host.parse::<IpAddr>().is_err());
         Ok(Self { host: host.ok_or(NetworkError::Host)?, is_wildcard: domain.is_some(), port })
     }
@@ -271,6 +265,15 @@ impl fmt::Display for HostPort {
 impl From<HostPort> for String {
     fn from(to: HostPort) -> Self {
         to.to_string()
+    }
+}
+
+/// Splits `HOST[:PORT]`. The colons of an IPv6 address start no port.
+pub(crate) fn split_port(text: &str) -> (&str, Option<&str>) {
+    let is_only_a_host = text.parse::<IpAddr>().is_ok() || text.ends_with(']');
+    match text.rsplit_once(':') {
+        Some((host, port)) if !is_only_a_host => (host, Some(port)),
+        _ => (text, None),
     }
 }
 

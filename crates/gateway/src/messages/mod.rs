@@ -120,10 +120,9 @@ impl Api for Messages {
                 "message_delta" => {
                     overlay(&mut message, event["delta"].take());
                     overlay(&mut message["usage"], event["usage"].take());
-                    event
-                        .as_object_mut()
-                        .into_iter()
-                        .for_each(|rest| rest.retain(|_, it| !it.is_null()));
+                    if let Some(rest) = event.as_object_mut() {
+                        rest.retain(|_, it| !it.is_null());
+                    }
                     overlay(&mut message, event);
                 }
                 _ => {}

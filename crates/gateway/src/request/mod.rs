@@ -27,11 +27,11 @@ const AS_WRITTEN: &str = "A request goes as it was written only to a provider of
 pub(crate) struct Read<A> {
     pub(crate) call: ModelStream,
     pub(crate) writer: A,
-    pub(crate) wishes: Wishes,
+    pub(crate) options: ReplyOptions,
 }
 
 /// What a request says of its reply, whatever its API.
-pub(crate) struct Wishes {
+pub(crate) struct ReplyOptions {
     /// As the caller named it.
     pub(crate) model: String,
     pub(crate) is_streamed: bool,
@@ -85,7 +85,7 @@ pub(crate) fn read<A: Api>(body: &[u8], headers: &HeaderMap) -> Result<Read<A>, 
         }
         call.original = Some(original.into());
     }
-    Ok(Read { call, writer, wishes: Wishes { model, is_streamed, untranslatable } })
+    Ok(Read { call, writer, options: ReplyOptions { model, is_streamed, untranslatable } })
 }
 
 fn into_call(model: ModelId, mut draft: Draft) -> ModelStream {

@@ -115,7 +115,9 @@ fn thinking(item: &Object<'_>) -> Result<Block, ApiError> {
     if let Some(encrypted) = item.get::<&str>("encrypted_content")? {
         let mut whole =
             json!({"type": "reasoning", "summary": summary, "encrypted_content": encrypted});
-        item.peek("id").into_iter().for_each(|id| whole["id"] = id.clone());
+        if let Some(id) = item.peek("id") {
+            whole["id"] = id.clone();
+        }
         block.provider_data = Some(json!({"reasoning_item": whole}));
     }
     Ok(block)

@@ -192,7 +192,7 @@ impl<'a> ProviderSlot<'a> {
             permit.saw_first_event(first.into_std());
         }
 
-        permit.saw_reply_bytes(result.as_ref().map_or(0, |json| json.get().len()));
+        permit.saw_reply_bytes(result.as_ref().map_or(watch.bytes(), |json| json.get().len()));
         let result = result.and_then(|result| read_reply(&connection, &result, limits.max_bytes));
         let request_id = match &result {
             Ok(reply) => reply.request_id.clone(),

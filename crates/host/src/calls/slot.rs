@@ -14,7 +14,7 @@ use crate::{
     error::{Fault, HostError},
     extension::registration::Registration,
     supervisor::{
-        capacity::Lease,
+        capacity::SlotPermit,
         process::{Process, Retirement, Sidecar},
         registry::Registry,
         scope::{HeldSlot, Scope},
@@ -36,7 +36,7 @@ pub(crate) struct Slot {
     pub(crate) request_id: u64,
     /// Dropped when the sidecar has stopped working on the request.
     working: Arc<DropGuard>,
-    _lease: Lease,
+    _permit: SlotPermit,
 }
 
 impl Slot {
@@ -62,7 +62,7 @@ impl Slot {
             process: process.clone(),
             request_id: process.connection.peer.new_id(),
             working: CancellationToken::new().drop_guard().into(),
-            _lease: lease,
+            _permit: lease,
         }))
     }
 

@@ -66,6 +66,10 @@ impl StreamWatch {
         self.received.lock().first
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.received.lock().bytes as usize
+    }
+
     /// Counts each event, and passes those that are within the limit to `show`.
     pub(super) fn listener(
         self: Arc<Self>,

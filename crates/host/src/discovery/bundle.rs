@@ -44,7 +44,9 @@ pub(super) fn access(contents: &Contents, config: &[ConfigKey]) -> Access {
     for server in servers(contents).values() {
         access.permissions.insert(REGISTER_TOOLS.into());
         access.sandbox.network = server.network().and(access.sandbox.network);
-        for name in server.variables() {
+        // Unlike that of a server in the config, a bundle's command is a template.
+        let of_command = server.command.iter().flat_map(|command| template::variables(command));
+        for name in server.variables().chain(of_command) {
             if name == template::WORKSPACE {
                 access.sandbox.workspace = Some(WorkspaceAccess::Read);
             } else if !template::is_public(name)

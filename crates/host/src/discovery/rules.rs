@@ -79,7 +79,7 @@ fn check_config_key(
     ConfigKey { key, secret_env, host_context, .. }: &ConfigKey,
 ) -> Result<(), ManifestError> {
     let problem = if !config_files::is_key(key) {
-        "must not be empty, or hold a dot, a slash or a space"
+        "must not be empty, or hold a space or any of . / = #"
     } else if secret_env.is_some() && host_context.is_some() {
         "cannot have both secret_env and host_context"
     } else {

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use turnhouse_home::text;
 use turnhouse_process::{Tail, sandbox::looks_like_denial};
 
+use crate::secrets;
+
 const KEPT_BYTES: usize = 64 * 1024;
 const NOTE_BYTES: usize = 1024;
 const STRAY_LINES_A_SECOND: u32 = 20;
@@ -102,7 +104,7 @@ impl ExtensionLog {
     }
 
     pub(crate) fn redacted(&self, text: String) -> String {
-        self.0.lock().secrets.iter().fold(text, |text, secret| text.replace(secret, "[key]"))
+        self.0.lock().secrets.iter().fold(text, |text, secret| secrets::redact(&text, secret))
     }
 
     pub(crate) fn text(&self) -> String {

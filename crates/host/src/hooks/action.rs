@@ -12,7 +12,7 @@ const MAX_ACTION_TEXT_BYTES: usize = 1024 * 1024;
 const MAX_NOTICE_BYTES: usize = 2048;
 
 /// What a hook's action amounts to.
-pub enum Step {
+pub enum Effect {
     /// It leaves everything as it is.
     Nothing,
     /// This kind of hook, or this grant, may not take it.
@@ -22,12 +22,12 @@ pub enum Step {
 }
 
 /// Classifies the action that a hook of `kind` answered with.
-pub fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
+pub fn effect_of(action: &HookAction, kind: HookKind, grant: &Grant) -> Effect {
     use {HookAction as Action, HookKind as Kind};
-    Step::Change(match (action, kind) {
+    Effect::Change(match (action, kind) {
         (Action::Continue | Action::Notify { .. }, _)
         | (Action::ContextPhase { .. }, Kind::OnMessageComplete) => {
-            return Step::Nothing;
+            return Effect::Nothing;
         }
         (Action::Block { .. }, Kind::BeforeToolCall | Kind::BeforeRequest) => HookStep::Block,
         (Action::Block { .. }, Kind::BeforeMessage)
@@ -44,7 +44,7 @@ pub fn step(action: &HookAction, kind: HookKind, grant: &Grant) -> Step {
             HookStep::Replace
         }
         (Action::Inject { .. }, Kind::BeforeMessage | Kind::OnSessionStart) => HookStep::Inject,
-        _ => return Step::NotAllowed,
+        _ => return Effect::NotAllowed,
     })
 }
 

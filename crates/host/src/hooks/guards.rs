@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use serde_json::{Map, Value, json};
-use turnhouse_gate::Refusal;
+use turnhouse_gate::{Refusal, trust::Hook};
 use turnhouse_protocol::{
     Content,
     extension::{HookAction, HookEvent, HookKind},
@@ -11,9 +11,10 @@ use turnhouse_protocol::{
 
 use super::{
     compose::{BeforeTool, InputChain, OutputChain},
+    sample,
     subscriber::{Subscriber, Subscriptions, new_event},
 };
-use crate::supervisor::scope::Scope;
+use crate::{error::HostError, supervisor::scope::Scope};
 
 /// The tool that a hook is told about.
 #[derive(Clone, Copy)]
@@ -52,6 +53,29 @@ pub(crate) struct Guards {
 }
 
 impl Guards {
+    /// Puts made-up events before one hook of the extension `id`.
+    pub(crate) async fn try_out(
+        &self,
+        id: &str,
+        hook: &Hook,
+        scope: Scope<'_>,
+    ) -> Result<(), HostError> {
+        let guards = self.subscriptions.to(hook.kind, scope)?;
+        let Some(guard) = guards.iter().find(|guard| guard.id == id) else { return Ok(()) };
+        let for_tool = |tool: &str| Hook { tool: Some(tool.to_owned()), ..hook.clone() };
+        // A bundle's own filters are not in its grant.
+        let hooks = match hook.commands_ms {
+            Some(_) => ["shell", "read", "write", "edit"].map(for_tool).to_vec(),
+            None => vec![hook.clone()],
+        };
+        for hook in hooks {
+            let mut event = sample::event(&hook);
+            event.cwd = scope.workspace.map(Into::into);
+            guard.consult(&event).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn before_tool_call(
         &self,
         tool: HookedTool<'_>,

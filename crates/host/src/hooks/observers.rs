@@ -33,7 +33,7 @@ impl Observers {
         let mut event = new_event(HookKind::BeforeMessage, scope);
         event.message = match prompt {
             Content::Text(text) => Some(text.clone()),
-            blocks => blocks.blocks().iter().find_map(|block| block.as_text()).map(str::to_owned),
+            blocks => Some(blocks.text_joined("\n")).filter(|text| !text.is_empty()),
         };
         if event.message.is_some() { self.notify(&event, scope).await } else { Ok(None) }
     }

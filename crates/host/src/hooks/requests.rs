@@ -40,8 +40,14 @@ type Rewrite<'a> = dyn FnMut(&'static str, &str) -> Replacement + 'a;
 /// new. The newest message counts as new each time, so that no request leaves without their say.
 pub(crate) struct RequestGuards {
     subscriptions: Subscriptions,
-    /// With about how many bytes it takes.
-    verdicts: Mutex<(HashMap<Key, Replacement>, usize)>,
+    verdicts: Mutex<Verdicts>,
+}
+
+#[derive(Default)]
+struct Verdicts {
+    by_key: HashMap<Key, Replacement>,
+    /// About how much memory they take.
+    bytes: usize,
 }
 
 impl RequestGuards {
@@ -124,7 +130,7 @@ impl RequestGuards {
         let (mut new, mut listed) = (Vec::new(), HashSet::new());
         let mut sort = |part, text: &str, is_newest: bool| {
             let key = key_of(part, text);
-            let remembered = self.verdicts.lock().0.get(&key).filter(|_| !is_newest).cloned();
+            let remembered = self.verdicts.lock().by_key.get(&key).filter(|_| !is_newest).cloned();
             match remembered {
                 Some(replacement) => drop(known.insert(key, replacement)),
                 None if listed.insert(key) => new.push((key, part, text.to_owned())),
@@ -147,12 +153,12 @@ impl RequestGuards {
     }
 
     fn remember(&self, key: Key, replacement: Replacement) {
-        let (verdicts, bytes) = &mut *self.verdicts.lock();
-        if *bytes > MAX_REMEMBERED_BYTES {
-            (*verdicts, *bytes) = Default::default();
+        let mut verdicts = self.verdicts.lock();
+        if verdicts.bytes > MAX_REMEMBERED_BYTES {
+            *verdicts = Verdicts::default();
         }
-        *bytes += ENTRY_BYTES + replacement.as_ref().map_or(0, |text| text.len());
-        verdicts.insert(key, replacement);
+        verdicts.bytes += ENTRY_BYTES + replacement.as_ref().map_or(0, |text| text.len());
+        verdicts.by_key.insert(key, replacement);
     }
 }
 

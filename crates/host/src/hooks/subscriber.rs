@@ -21,7 +21,7 @@ use turnhouse_protocol::{
 };
 
 use super::{
-    action::{Step, bounded, step},
+    action::{Effect, bounded, effect_of},
     filter,
 };
 use crate::{
@@ -130,12 +130,12 @@ impl Subscriber<'_> {
         if let HookAction::Notify { message } = &action {
             (self.scope.notice)(&self.id, format!("{}: {message}", self.id));
         }
-        match step(&action, event.kind, &self.grant) {
-            Step::Nothing => Ok(HookAction::Continue),
-            Step::NotAllowed => {
+        match effect_of(&action, event.kind, &self.grant) {
+            Effect::Nothing => Ok(HookAction::Continue),
+            Effect::NotAllowed => {
                 Err(self.fault(Fault::BadReply("has an action that this hook may not take")))
             }
-            Step::Change(step) => {
+            Effect::Change(step) => {
                 self.gate.record_hook(&self.id, &self.audited(event), step).await?;
                 Ok(action)
             }

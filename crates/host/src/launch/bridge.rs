@@ -136,7 +136,7 @@ pub(super) fn prepare(
         .map(str::to_owned)
         .collect();
     let program =
-        Program { cwd: values.cwd().into(), env, sandbox, ..own_sidecar(home, id, BRIDGE)? };
+        Program { cwd: values.cwd().into(), env, sandbox, ..own_sidecar(home, id, BRIDGE) };
     Ok(Invocation { program, greeting, secrets, urls })
 }
 
@@ -202,7 +202,7 @@ impl Values {
         }
         let mut env = fill_values(&server.env)?;
         // No other proxy than the sandbox's own can be reached.
-        env.retain(|name, _| !is_brokered || !name.to_lowercase().ends_with("_proxy"));
+        env.retain(|name, _| !is_brokered || !turnhouse_egress::is_proxy_variable(name));
         let cwd = server.cwd.as_deref().map(|cwd| self.fill(cwd)).transpose()?;
         entry["program"] = program.ok_or(Fault::NoProgram(command))?.display().to_string().into();
         entry["args"] = args.into();

@@ -60,7 +60,7 @@ pub(super) fn prepare(
         program: Program {
             env,
             sandbox: policy,
-            ..own_sidecar(home, &extension.id, &extension.id)?
+            ..own_sidecar(home, &extension.id, &extension.id)
         },
         greeting: greeting(extension, Protocol::V2),
         secrets: Vec::new(),

@@ -10,7 +10,6 @@ use turnhouse_process::{Program, installation};
 use turnhouse_protocol::extension::Initialize;
 
 use crate::{
-    error::Fault,
     extension::Extension,
     synaps::{Protocol, SYNAPS_VERSION},
 };
@@ -37,16 +36,15 @@ pub(super) fn interpreter_paths(command: &str, folder: &Path) -> Vec<PathBuf> {
 }
 
 /// `turnhouse sidecar NAME` in the extension's data folder, as yet with no environment or sandbox.
-pub(crate) fn own_sidecar(home: &Home, id: &str, name: &str) -> Result<Program, Fault> {
-    Ok(Program {
-        path: turnhouse_process::own_executable()
-            .map_err(|source| Fault::spawn("turnhouse", source))?,
+pub(crate) fn own_sidecar(home: &Home, id: &str, name: &str) -> Program {
+    Program {
+        path: turnhouse_process::own_executable(),
         name: Some("turnhouse".into()),
         args: vec!["sidecar".into(), name.into()],
         cwd: home.extension_data(id),
         scratch: turnhouse_process::new_scratch(&home.scratch()),
         ..Program::default()
-    })
+    }
 }
 
 /// The root certificates that the daemon's variables name, for a sandbox to read.

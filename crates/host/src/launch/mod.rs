@@ -74,7 +74,7 @@ impl Launch {
         program.limits =
             settings.plugins.get(&extension.id).map(|it| it.limits).unwrap_or_default();
         if let Some(Policy { network: Network::Brokered(_), .. }) = program.sandbox {
-            program.env.retain(|(name, _)| !name.to_lowercase().ends_with("_proxy"));
+            program.env.retain(|(name, _)| !turnhouse_egress::is_proxy_variable(name));
             program.env.extend(proxy_variables(&KeyRelay::IP.to_string()));
         }
         Self { program, sandbox, protocol, greeting, secrets, urls }

@@ -20,7 +20,7 @@ pub(crate) struct Capacity {
 }
 
 /// One slot, in use until this is dropped. A retired process is not stopped while one is held.
-pub(crate) struct Lease {
+pub(crate) struct SlotPermit {
     _slot: OwnedSemaphorePermit,
     _share: Option<SharePermit>,
     _request: TaskTrackerToken,
@@ -47,7 +47,7 @@ impl Capacity {
 
     /// Waits for a slot, or returns `None` if this is closed first. A provider call gives its
     /// endpoint's `address`, so that endpoints share the slots fairly.
-    pub(crate) async fn acquire(&self, address: Option<&str>) -> Option<Lease> {
+    pub(crate) async fn acquire(&self, address: Option<&str>) -> Option<SlotPermit> {
         let request = self.requests.token();
         let slots = self.slots.clone();
         let (slot, share) = match address {
@@ -57,7 +57,7 @@ impl Capacity {
             }
             None => (slots.acquire_owned().await.ok()?, None),
         };
-        Some(Lease { _slot: slot, _share: share, _request: request })
+        Some(SlotPermit { _slot: slot, _share: share, _request: request })
     }
 
     /// Turns away the requests that are waiting, and all later ones.

@@ -2,13 +2,13 @@
 
 use std::{ffi::OsStr, io, path::Path, process::Stdio, time::Duration};
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Command,
     time::timeout,
 };
 use turnhouse_home::text;
+use turnhouse_process::Group;
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_COMPLAINT_BYTES: usize = 1000;
@@ -66,8 +66,7 @@ impl Git {
     /// job's folder.
     pub(super) fn with_logins(folder: &Path) -> Self {
         let mut command = turnhouse_process::command_within("git");
-        // In a group of its own, so that the Ctrl-C which drains the worker does not end it.
-        command.current_dir(folder).stderr(Stdio::piped()).process_group(0);
+        command.current_dir(folder).stderr(Stdio::piped());
         OF_A_REPOSITORY.iter().for_each(|name| _ = command.env_remove(name));
         command
             .env("GIT_TERMINAL_PROMPT", "0")
@@ -106,9 +105,9 @@ impl Git {
         mut self,
         args: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Result<(Vec<u8>, Option<String>), GitError> {
-        let mut child = self.command.args(args).spawn().map_err(GitError::Start)?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-        let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
+        // So the Ctrl-C that drains the worker does not end it, and a git that is given up takes its helpers along.
+        let mut git = Group::spawn(self.command.args(args)).map_err(GitError::Start)?;
+        let (stdin, stdout) = git.take_pipes();
         let feed = async {
             if let Some(mut stdin) = stdin {
                 // If it stops reading, its exit says why.
@@ -128,9 +127,8 @@ impl Git {
             }
         };
         let all =
-            async { tokio::try_join!(feed, read, async { Ok(child.wait_with_output().await?) }) };
+            async { tokio::try_join!(feed, read, async { Ok(git.wait_with_output().await?) }) };
         let ((), printed, end) = timeout(TIMEOUT, all).await.map_err(|_| GitError::TimedOut)??;
-        group.0 = None;
         let said = String::from_utf8_lossy(&end.stderr);
         let said = Vec::from_iter(said.split_whitespace().map(without_login)).join(" ");
         let said = text::cut(&said, MAX_COMPLAINT_BYTES).to_owned();
@@ -139,15 +137,6 @@ impl Git {
         } else {
             Err(GitError::Failed(said))
         }
-    }
-}
-
-/// A git that is given up takes its helpers with it, such as the one that waits for a server.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|leader| _ = kill_process_group(*leader, Signal::KILL));
     }
 }
 

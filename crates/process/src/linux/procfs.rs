@@ -1,13 +1,13 @@
 //! What `/proc` tells of this process and of others.
 
-use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
 
 use rustix::process::Pid;
 
 /// A path that starts this very program, even after an upgrade has replaced its file. So a daemon
 /// never starts a bundled sidecar of another version.
-pub fn own_executable() -> io::Result<PathBuf> {
-    Ok("/proc/self/exe".into())
+pub fn own_executable() -> PathBuf {
+    "/proc/self/exe".into()
 }
 
 /// The working folder of another process, if this one may see it.

@@ -56,21 +56,19 @@ pub struct TokenCount {
 
 impl ModelStream {
     pub fn new(model: ModelId, messages: Vec<Message>) -> Self {
-        let (system, tools, sampling, effort, output_schema, env) = Default::default();
-        let (token, traceparent, controls, original) = Default::default();
         Self {
             model,
             messages,
-            system,
-            tools,
-            sampling,
-            effort,
-            output_schema,
-            env,
-            token,
-            traceparent,
-            controls,
-            original,
+            system: None,
+            tools: Vec::new(),
+            sampling: None,
+            effort: None,
+            output_schema: None,
+            env: None,
+            token: None,
+            traceparent: None,
+            controls: None,
+            original: None,
         }
     }
 }

@@ -232,9 +232,16 @@ pub struct Reply {
 
 impl Reply {
     pub fn new(content: Vec<Block>) -> Self {
-        let (stop_reason, usage, stop_detail, cost_usd, notices) = Default::default();
-        let (request_id, losses) = Default::default();
-        Self { content, stop_reason, usage, stop_detail, cost_usd, notices, request_id, losses }
+        Self {
+            content,
+            stop_reason: None,
+            usage: None,
+            stop_detail: None,
+            cost_usd: None,
+            notices: Vec::new(),
+            request_id: None,
+            losses: Vec::new(),
+        }
     }
 }
 

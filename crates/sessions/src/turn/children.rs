@@ -12,7 +12,7 @@ use turnhouse_store::Store;
 use super::{
     active::{ActiveTurn, Inheritance},
     request::{TurnRequest, Work, check_prompt},
-    turns::{Origin, ParentTurn, Turns},
+    turns::{ParentTurn, TurnOrigin, Turns},
 };
 use crate::error::SessionError;
 
@@ -64,7 +64,7 @@ async fn start(
     child: Child,
     lineage: Lineage,
 ) -> Result<RunningChild, SpawnError> {
-    let Child { prompt, resume, settings: asked, output_schema, key, .. } = child;
+    let Child { prompt, resume, settings: asked, output_schema, key, stage, .. } = child;
     let sessions = &turns.sessions;
     check_prompt(&prompt, sessions.config().limits().max_frame_bytes)
         .map_err(SessionError::from)?;
@@ -84,6 +84,8 @@ async fn start(
         Some(id) => (id.clone(), profile_of_child(&sessions.store, parent, &id).await?),
         None => {
             let profile = asked.profile.clone();
+            // A profile's limit stays with its session, for when that is resumed. A stage's is only for its own turns.
+            let asked = Settings { inspect_only: asked.inspect_only && stage.is_none(), ..asked };
             let id = create(&sessions.store, parent, asked, *session_approval).await?;
             sessions.open.activity().session_created(&id, Some(&parent.session_id));
             (id, profile)
@@ -108,7 +110,7 @@ async fn start(
     let active = Arc::<ActiveTurn>::default();
     let parent = ParentTurn { lineage, root: root.clone() };
     turn.child_turn_id = turns
-        .enqueue(request, Origin::Parent(parent), active.clone())
+        .enqueue(request, TurnOrigin::Parent(parent), active.clone())
         .await?
         .accepted()
         .await?

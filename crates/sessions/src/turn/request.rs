@@ -145,7 +145,7 @@ impl TurnRequest {
             Work::Stages(stages) => Task::Run(Box::new(StagedTask {
                 agents: agents.clone(),
                 request: self.prompt,
-                models: stage_models(&stages).flatten().map(model).collect(),
+                models: stage_models(&stages).map(|id| id.map(model)).collect(),
                 stages: *stages,
             })),
         };

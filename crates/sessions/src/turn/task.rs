@@ -130,10 +130,7 @@ impl TurnTask {
         };
         let record = session.peek().await?;
         let config = sessions.config();
-        request.env = match (sessions.environments.get(&session.id), request.env) {
-            (Some(of_session), Some(of_turn)) => Some(config.overlay_env(&of_session, &of_turn)),
-            (of_session, of_turn) => of_turn.or_else(|| of_session.as_deref().cloned()),
-        };
+        request.env = sessions.environment(&session.id, request.env);
         self.turn.inheritance.get_or_init(|| Inheritance {
             env: request.env.clone(),
             root: root.as_ref().unwrap_or(&self.journal).clone(),

@@ -36,7 +36,7 @@ pub struct Turns {
 }
 
 /// Who asks for a turn.
-pub(super) enum Origin {
+pub(super) enum TurnOrigin {
     Client,
     Parent(ParentTurn),
     /// An earlier daemon accepted it, under this id.
@@ -67,7 +67,7 @@ impl Turns {
         check_prompt(&request.prompt, self.sessions.config().limits().max_frame_bytes)?;
         let _counted = self.admit_work()?;
         let turn = ActiveTurn { lease: request.requester.lease.clone(), ..ActiveTurn::default() };
-        self.enqueue(request, Origin::Client, turn.into()).await
+        self.enqueue(request, TurnOrigin::Client, turn.into()).await
     }
 
     /// Resolves when the turn has ended, and at once if there is no such turn.
@@ -134,7 +134,7 @@ impl Turns {
             }
         }
         for (turn, request) in open.waiting {
-            let origin = Origin::Store(turn.id.as_str().into());
+            let origin = TurnOrigin::Store(turn.id.as_str().into());
             if let Err(error) = self.enqueue(request, origin, Arc::default()).await {
                 self.conclude_alone(turn, Ledger::default().close(Err(error.into()))).await;
             }
@@ -149,14 +149,14 @@ impl Turns {
     pub(super) async fn enqueue(
         self: &Arc<Self>,
         request: TurnRequest,
-        origin: Origin,
+        origin: TurnOrigin,
         turn: Arc<ActiveTurn>,
     ) -> Result<Queued, SessionError> {
         let limits = self.sessions.config().limits();
         let new = self.new_turn(&request, &origin, limits);
         let (lineage, root) = match origin {
-            Origin::Parent(ParentTurn { lineage, root }) => (Some(lineage), Some(root)),
-            Origin::Client | Origin::Store(_) => (None, None),
+            TurnOrigin::Parent(ParentTurn { lineage, root }) => (Some(lineage), Some(root)),
+            TurnOrigin::Client | TurnOrigin::Store(_) => (None, None),
         };
         let journal = Arc::new(TurnJournal {
             session: self.sessions.session(&request.session_id),
@@ -175,8 +175,13 @@ impl Turns {
         replied.await.unwrap_or(Err(SessionError::Stopping))
     }
 
-    fn new_turn(&self, request: &TurnRequest, origin: &Origin, limits: SessionLimits) -> NewTurn {
-        let is_a_clients = matches!(origin, Origin::Client);
+    fn new_turn(
+        &self,
+        request: &TurnRequest,
+        origin: &TurnOrigin,
+        limits: SessionLimits,
+    ) -> NewTurn {
+        let is_a_clients = matches!(origin, TurnOrigin::Client);
         let submission = Submission {
             key: request.key.clone(),
             request: (is_a_clients && limits.resume_queued_turns)
@@ -184,8 +189,8 @@ impl Turns {
                 .flatten(),
         };
         let (id, submission) = match origin {
-            Origin::Store(id) => (id.clone(), None),
-            Origin::Client | Origin::Parent(_) => (TurnId::generate(), Some(submission)),
+            TurnOrigin::Store(id) => (id.clone(), None),
+            TurnOrigin::Client | TurnOrigin::Parent(_) => (TurnId::generate(), Some(submission)),
         };
         NewTurn {
             id,

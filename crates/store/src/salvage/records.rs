@@ -47,16 +47,15 @@ struct Turn {
 
 impl<'a> Salvage<'a> {
     pub(super) fn new(db: &'a Connection, file_bytes: u64) -> Self {
-        let (last_seqs, hidden, in_parts, turns, indexed) = Default::default();
         Self {
             db,
             max_seq: file_bytes / MIN_EVENT_BYTES,
             has_rows: false,
-            last_seqs,
-            hidden,
-            in_parts,
-            turns,
-            indexed,
+            last_seqs: BTreeMap::default(),
+            hidden: HashSet::default(),
+            in_parts: Vec::new(),
+            turns: HashMap::default(),
+            indexed: HashMap::default(),
         }
     }
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use turnhouse_engine::tool::Subject;
 use turnhouse_workspace::{
     Operation, OperationKind,
-    operation::{Attend, ProcessAction},
+    operation::{ProcessAction, ProcessCall},
 };
 
 use crate::definition::WorkspaceTool;
@@ -31,7 +31,7 @@ impl WorkspaceTool for Process {
 
     fn operation(self) -> Operation {
         let Self { id, action, text, wait_ms } = self;
-        Operation::Process(Attend { id, action, text, wait_ms: wait_ms.map(u64::from) })
+        Operation::Process(ProcessCall { id, action, text, wait_ms: wait_ms.map(u64::from) })
     }
 
     fn timeout(&self) -> Option<Duration> {

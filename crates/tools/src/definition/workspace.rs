@@ -147,7 +147,7 @@ async fn attend(
     done: &CancellationToken,
 ) -> Result<(), Halt> {
     while let Some(question) = done.run_until_cancelled(attendance.recv()).await.flatten() {
-        call.petitioner.put(question).await?;
+        call.petitioner.ask_to_widen(question).await?;
     }
     Ok(())
 }

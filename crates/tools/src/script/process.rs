@@ -59,7 +59,7 @@ impl ScriptProcess {
         log: &Log,
         calls: mpsc::Sender<(ScriptCall, Responder)>,
     ) -> io::Result<ToolOutput> {
-        let (child, pipes) = Child::spawn(helper::program(COMMAND, scratch)?).await?;
+        let (child, pipes) = Child::spawn(helper::program(COMMAND, scratch)).await?;
         let (results, settled) = mpsc::channel(MAX_CALLS_IN_FLIGHT);
         let feed = async {
             // If it no longer reads, its output or its end says why.

@@ -11,8 +11,7 @@ use flate2::{Compression, write::GzEncoder};
 use tar::{Builder, Header};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::task::spawn_blocking;
-use turnhouse_daemon::Records;
-use turnhouse_gate::audit::{Role, Segment, Snapshot};
+use turnhouse_gate::audit::{Segment, Snapshot};
 use turnhouse_home::{Home, files};
 use turnhouse_store::Store;
 use walkdir::{DirEntry, WalkDir};
@@ -20,7 +19,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::{
     BackupError, CONFIG, DATA, FORMAT, LABEL, Label, open, read_label, unreadable, unwritable,
 };
-use crate::{bundled, connect::VERSION};
+use crate::{connect::VERSION, records};
 
 /// What went into a backup.
 #[derive(Default)]
@@ -44,7 +43,7 @@ pub(crate) async fn pack(home: &Home, file: &Path) -> Result<Packed, BackupError
     let scratch = TempDir::with_prefix_in(".backup-", &folder).map_err(unwritable(file))?;
 
     // The store comes first, so that the audit log reaches its checkpoint.
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     records.restore_audit_log().await?;
     let store = scratch.path().join("sessions.db");
     files::open_to_append(&store).map_err(unwritable(file))?;

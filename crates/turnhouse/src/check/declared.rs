@@ -7,10 +7,12 @@ use turnhouse_engine::schema::{self, InvalidSchema};
 use turnhouse_gate::trust::{Access, Hook};
 use turnhouse_home::{Home, text};
 use turnhouse_host::manifest::{self, Manifest, Runs, permission};
+use turnhouse_plugin::dialect::Dialect;
 use turnhouse_protocol::extension::{Capabilities, HookKind, ToolSpec};
+use turnhouse_tools::misspelt;
 
 use super::report::{Check, Report};
-use crate::{bundled, commands::parts::idle_filters};
+use crate::{bundled, mcp_servers};
 
 /// The keys of `extension.json` that the host reads.
 const KEYS: [&str; 15] = [
@@ -128,4 +130,25 @@ pub(super) fn schemas(tools: &[ToolSpec], report: &mut Report) {
             report.fail(Check::Schemas, problem, "start it with a slash, as in /path");
         }
     }
+}
+
+/// The filters that no tool here passes. A guard with one would seem to work, and do nothing.
+pub(crate) fn idle_filters(home: &Home, id: &str, manifest: &Manifest) -> Vec<String> {
+    let mut owners = manifest::installed(home);
+    owners.extend(
+        mcp_servers::configured(home)
+            .unwrap_or_default()
+            .into_keys()
+            .chain([id.to_owned(), "tool".into()]),
+    );
+    let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let is_a_tool = |name: &str| match name.contains(['_', ':']) {
+        true => owners.iter().any(|owner| plain(name).starts_with(&format!("{}_", plain(owner)))),
+        false => misspelt(name).is_none() || Dialect::Synaps.our_name(name).is_some(),
+    };
+    let filters =
+        manifest.access.hooks.iter().filter_map(|hook| Some((hook.kind, hook.tool.as_ref()?)));
+    let idle = filters.filter(|(_, tool)| !is_a_tool(tool));
+    idle.map(|(kind, tool)| format!("its {kind} hook for `{tool}`, which matches no tool here"))
+        .collect()
 }

@@ -20,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use turnhouse_home::Home;
 use turnhouse_host::manifest::Protocol;
 
+pub(crate) use self::declared::idle_filters;
 use self::{
     report::{Check, Report},
     test_home::TestHome,

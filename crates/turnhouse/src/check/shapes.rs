@@ -5,7 +5,7 @@ use serde_json::Value;
 use turnhouse_gate::trust::Grant;
 use turnhouse_host::{
     is_sound, nests_too_deep,
-    parts::{Step, bounded, step},
+    parts::{Effect, bounded, effect_of},
 };
 use turnhouse_protocol::{
     Block,
@@ -48,7 +48,7 @@ pub(super) fn output(result: Value, call: &ToolCall) -> Result<(), ShapeError> {
 
 pub(super) fn action(result: Value, kind: HookKind, grant: &Grant) -> Result<(), ShapeError> {
     let action = bounded(parse::<HookAction>(result)?, kind).map_err(ShapeError::Rule)?;
-    let is_allowed = !matches!(step(&action, kind, grant), Step::NotAllowed);
+    let is_allowed = !matches!(effect_of(&action, kind, grant), Effect::NotAllowed);
     require(is_allowed, "has an action that this hook may not take")
 }
 

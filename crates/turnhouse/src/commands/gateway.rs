@@ -61,9 +61,7 @@ impl Daemon for OnDemand {
     ) -> BoxFuture<'_, Result<Client, Box<dyn Error + Send + Sync>>> {
         Box::pin(async move {
             let client = connect::ensure(&self.0, &connect::ON_DEMAND).await?.client;
-            if let Some(why) = connect::reload_config_with(&client, env).await {
-                terminal::note(format!("warning: {why}"));
-            }
+            connect::reload_config_or_warn(&client, env).await;
             Ok(client)
         })
     }

@@ -305,7 +305,7 @@ pub(super) fn confirm() -> Result<(), Failure> {
 }
 
 fn parse_sandbox_path(text: &str) -> Result<String, MustBe> {
-    let path = paths::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
+    let path = paths::as_typed(text).canonicalize().ok();
     path.and_then(|path| path.into_os_string().into_string().ok())
         .ok_or(MustBe("a file or folder that exists"))
 }

@@ -2,14 +2,13 @@
 
 use clap::Subcommand;
 use serde_json::json;
-use turnhouse_daemon::Records;
-use turnhouse_gate::{Gate, Glob, NoModelPattern, audit::Role};
+use turnhouse_gate::{Gate, Glob, NoModelPattern};
 use turnhouse_home::Home;
 
 use super::trust::warn_if_unrecorded;
 use crate::{
-    bundled,
     failure::{Failure, MustBe},
+    records,
     ui::terminal,
 };
 
@@ -30,7 +29,7 @@ pub(crate) enum KeyCommand {
 }
 
 pub(crate) async fn run(home: &Home, command: KeyCommand, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let gate = &*records.gate;
     match command {
         KeyCommand::Create { name, model } => {

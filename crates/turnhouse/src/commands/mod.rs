@@ -13,7 +13,6 @@ pub(crate) mod console;
 pub(crate) mod daemon;
 pub(crate) mod doctor;
 pub(crate) mod ext;
-mod follow;
 pub(crate) mod gateway;
 pub(crate) mod job;
 pub(crate) mod key;
@@ -22,9 +21,7 @@ pub(crate) mod mcp;
 pub(crate) mod memory;
 pub(crate) mod models;
 pub(crate) mod node;
-mod plan;
 pub(crate) mod policy;
-mod resume;
 pub(crate) mod run;
 pub(crate) mod schema;
 pub(crate) mod service;
@@ -37,6 +34,9 @@ pub(crate) mod worker;
 pub(crate) mod workflow;
 
 // What several commands share.
+mod follow;
 pub(crate) mod grant;
 pub(crate) mod parts;
+mod plan;
+mod resume;
 pub(crate) mod turn;

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, path::Path};
 use serde::Serialize;
 use turnhouse_agents::Profile;
 use turnhouse_home::Home;
-use turnhouse_host::manifest::{self, Manifest, Runs};
-use turnhouse_plugin::{CommandHook, Contents, dialect::Dialect};
+use turnhouse_host::manifest::{Manifest, Runs};
+use turnhouse_plugin::{CommandHook, Contents};
 use turnhouse_tools::misspelt;
 
-use super::mcp;
+use crate::check::idle_filters;
 
 const DEPENDENCY_FILES: [&str; 2] = ["requirements.txt", "package.json"];
 
@@ -97,24 +97,6 @@ impl Parts {
     pub(super) fn left_out(&self) -> impl Iterator<Item = (&'static str, String)> {
         self.unsupported.iter().map(|what| ("left out", what.clone()))
     }
-}
-
-/// The filters that no tool here passes. A guard with one would seem to work, and do nothing.
-pub(crate) fn idle_filters(home: &Home, id: &str, manifest: &Manifest) -> Vec<String> {
-    let mut owners = manifest::installed(home);
-    owners.extend(
-        mcp::configured(home).unwrap_or_default().into_keys().chain([id.to_owned(), "tool".into()]),
-    );
-    let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let is_a_tool = |name: &str| match name.contains(['_', ':']) {
-        true => owners.iter().any(|owner| plain(name).starts_with(&format!("{}_", plain(owner)))),
-        false => misspelt(name).is_none() || Dialect::Synaps.our_name(name).is_some(),
-    };
-    let filters =
-        manifest.access.hooks.iter().filter_map(|hook| Some((hook.kind, hook.tool.as_ref()?)));
-    let idle = filters.filter(|(_, tool)| !is_a_tool(tool));
-    idle.map(|(kind, tool)| format!("its {kind} hook for `{tool}`, which matches no tool here"))
-        .collect()
 }
 
 fn describe(CommandHook { point, matcher, condition, command, args, .. }: &CommandHook) -> String {

@@ -84,9 +84,10 @@ pub(crate) async fn run(
             Some(Verdict::Drop) => break,
             None if json => break,
             None => {
-                break terminal::note(format!(
+                terminal::note(format!(
                     "note: to carry it out: turnhouse run -s {session_id} \"{GO_AHEAD}\""
                 ));
+                break;
             }
         };
     }

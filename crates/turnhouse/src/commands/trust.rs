@@ -2,12 +2,7 @@
 
 use clap::Subcommand;
 use serde_json::json;
-use turnhouse_daemon::Records;
-use turnhouse_gate::{
-    Gate, Recorded,
-    audit::{Role, this_user},
-    trust::Grant,
-};
+use turnhouse_gate::{Gate, Recorded, audit::this_user, trust::Grant};
 use turnhouse_home::Home;
 use turnhouse_host::{
     HostError,
@@ -19,12 +14,12 @@ use turnhouse_protocol::api::Environment;
 use super::{
     ext,
     grant::{GrantOptions, Grantee, Review},
-    mcp,
 };
 use crate::{
     bundled, connect,
     failure::{Failure, MustBe, invalid_manifest},
     install::versions::Receipt,
+    mcp_servers, records,
     ui::terminal,
 };
 
@@ -58,7 +53,7 @@ pub(crate) enum TrustCommand {
 }
 
 pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let gate = &*records.gate;
     let (result, text) = match command {
         TrustCommand::List => return list(gate, json),
@@ -75,7 +70,7 @@ pub(crate) async fn run(home: &Home, command: TrustCommand, json: bool) -> Resul
             warn_if_unrecorded(gate.disable(&target, reason, &this_user()).await?);
             let plugin = target.split(':').next().unwrap_or_default();
             let is_known = bundled::NAMES.contains(&plugin) || manifest::is_installed(home, plugin);
-            if !is_known && !mcp::is_configured(home, plugin) {
+            if !is_known && !mcp_servers::is_configured(home, plugin) {
                 terminal::note(format!(
                     "note: no plugin is named {plugin}; `turnhouse ext list` shows their names"
                 ));
@@ -122,7 +117,11 @@ async fn give_grant(
     } else if bundled::NAMES.contains(&id) {
         return Err(Failure::Usage(format!("{id} is bundled, and needs no grant")));
     } else {
-        Some(mcp::configured(home)?.remove(id).ok_or(HostError::NoExtension(id.to_owned()))?)
+        Some(
+            mcp_servers::configured(home)?
+                .remove(id)
+                .ok_or(HostError::NoExtension(id.to_owned()))?,
+        )
     };
     let grantee = server.as_ref().map_or(Grantee::Folder(&folder), Grantee::Server);
     let proposal = Review { home, gate, id, grantee, options }.propose().await?;

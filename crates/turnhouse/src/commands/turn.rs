@@ -269,7 +269,7 @@ fn parse_host(text: &str) -> Result<String, MustBe> {
 }
 
 fn parse_folder(text: &str) -> Result<PathBuf, MustBe> {
-    let path = paths::expand(text).unwrap_or_else(|| text.into()).canonicalize().ok();
+    let path = paths::as_typed(text).canonicalize().ok();
     path.filter(|path| path.is_dir() && path.to_str().is_some())
         .ok_or(MustBe("a folder that exists, with a path in UTF-8"))
 }

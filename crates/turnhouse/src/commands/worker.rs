@@ -87,7 +87,7 @@ fn job_environment(team: Option<&TeamSettings>) -> Environment {
             .is_ok_and(|url| url.password().is_some() || url.scheme().starts_with("postgres"));
         team.is_some_and(|team| {
             team.variables().any(|it| it == name)
-                || has_password && !name.to_lowercase().ends_with("_proxy")
+                || has_password && !turnhouse_egress::is_proxy_variable(name)
         })
     };
     // No job is a part of the trace of whatever started the worker.

@@ -33,7 +33,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection to a daemon, and what the daemon says of itself.
-pub(crate) struct Daemon {
+pub(crate) struct Connection {
     pub(crate) client: Client,
     pub(crate) info: DaemonInfo,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Daemon {
 /// The daemon that a command works with, started if need be, and with config.toml as it is now.
 pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
     let daemon = ensure(home, &ON_DEMAND).await?;
-    let Daemon { client, info } = upgrade::offer(home, daemon).await?;
+    let Connection { client, info } = upgrade::offer(home, daemon).await?;
     if info.api_version != api::VERSION {
         return Err(Failure::Incompatible { version: info.version, api_version: info.api_version });
     }
@@ -50,10 +50,15 @@ pub(crate) async fn client(home: &Home) -> Result<Client, Failure> {
     {
         return Err(Failure::PolicyNotInForce(named.to_owned()));
     }
-    if let Some(why) = reload_config(&client).await {
+    reload_config_or_warn(&client, Environment::current()).await;
+    Ok(client)
+}
+
+/// Has the daemon read config.toml again, with these variables as the connection's own.
+pub(crate) async fn reload_config_or_warn(client: &Client, env: Environment) {
+    if let Some(why) = reload_config_with(client, env).await {
         terminal::note(format!("warning: {why}"));
     }
-    Ok(client)
 }
 
 /// Has the daemon read config.toml again. If it cannot follow all of it, this gives the reason.
@@ -61,8 +66,7 @@ pub(crate) async fn reload_config(client: &Client) -> Option<String> {
     reload_config_with(client, Environment::current()).await
 }
 
-/// As [`reload_config`], with these variables as the connection's own.
-pub(crate) async fn reload_config_with(client: &Client, env: Environment) -> Option<String> {
+async fn reload_config_with(client: &Client, env: Environment) -> Option<String> {
     let mut reload = DaemonReload::default();
     reload.own_env = Some(env);
     match client.call(&reload).await {
@@ -87,7 +91,7 @@ pub(crate) async fn wait_for_disconnect(client: &Client) {
 
 /// Waits for the daemon with this pid to end. Another client may start the next one meanwhile.
 pub(crate) async fn wait_for_exit(home: &Home, pid: Option<u32>) -> Result<(), Failure> {
-    let is_next = |daemon: Daemon| Some(daemon.info.pid) != pid;
+    let is_next = |daemon: Connection| Some(daemon.info.pid) != pid;
     let ended = async {
         while Ownership::is_taken(home)
             && !running(home).await.is_ok_and(|daemon| daemon.is_some_and(is_next))
@@ -99,7 +103,7 @@ pub(crate) async fn wait_for_exit(home: &Home, pid: Option<u32>) -> Result<(), F
 }
 
 /// Connects to the daemon, and starts none. `None` if nothing is listening.
-pub(crate) async fn running(home: &Home) -> Result<Option<Daemon>, Failure> {
+pub(crate) async fn running(home: &Home) -> Result<Option<Connection>, Failure> {
     call_first(home, &DaemonStatus::default()).await
 }
 
@@ -107,10 +111,10 @@ pub(crate) async fn running(home: &Home) -> Result<Option<Daemon>, Failure> {
 pub(crate) async fn call_first(
     home: &Home,
     request: &impl Method<Output = DaemonInfo>,
-) -> Result<Option<Daemon>, Failure> {
+) -> Result<Option<Connection>, Failure> {
     let greet = async {
         let client = Client::connect_to(Ownership::socket(home)).await?;
-        Ok(Daemon { info: client.call(request).await?, client })
+        Ok(Connection { info: client.call(request).await?, client })
     };
     match timeout(ANSWER_TIMEOUT, greet).await.map_err(|_| unresponsive(home))? {
         Ok(daemon) => Ok(Some(daemon)),
@@ -121,7 +125,7 @@ pub(crate) async fn call_first(
 }
 
 /// Connects to the daemon, starting one with `daemon_args` if none is running.
-pub(crate) async fn ensure(home: &Home, daemon_args: &[&str]) -> Result<Daemon, Failure> {
+pub(crate) async fn ensure(home: &Home, daemon_args: &[&str]) -> Result<Connection, Failure> {
     if let Some(daemon) = running(home).await? {
         return Ok(daemon);
     }
@@ -133,7 +137,7 @@ pub(crate) async fn ensure(home: &Home, daemon_args: &[&str]) -> Result<Daemon, 
     timeout(START_TIMEOUT, start(home, daemon_args)).await.map_err(|_| unresponsive(home))?
 }
 
-async fn start(home: &Home, daemon_args: &[&str]) -> Result<Daemon, Failure> {
+async fn start(home: &Home, daemon_args: &[&str]) -> Result<Connection, Failure> {
     let mut ours = None;
     loop {
         if let Some(daemon) = running(home).await? {

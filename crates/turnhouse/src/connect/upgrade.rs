@@ -7,7 +7,7 @@ use turnhouse_home::Home;
 use turnhouse_protocol::api::{DaemonInfo, DaemonRestart, DaemonShutdown};
 use turnhouse_rpc::RemoteError;
 
-use super::{Daemon, ON_DEMAND, VERSION, ensure, wait_for_disconnect};
+use super::{Connection, ON_DEMAND, VERSION, ensure, wait_for_disconnect};
 use crate::{failure::Failure, ui::terminal};
 
 const ADVICE: &str = "`turnhouse restart` replaces it once its turns have ended";
@@ -26,7 +26,7 @@ fn difference(info: &DaemonInfo) -> Option<String> {
 }
 
 /// Asks on a terminal whether to restart an older daemon, and otherwise says how to.
-pub(crate) async fn offer(home: &Home, daemon: Daemon) -> Result<Daemon, Failure> {
+pub(crate) async fn offer(home: &Home, daemon: Connection) -> Result<Connection, Failure> {
     let Some(difference) = difference(&daemon.info) else { return Ok(daemon) };
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     if !can_ask || numbers(&daemon.info.version) > numbers(VERSION) {
@@ -42,7 +42,7 @@ pub(crate) async fn offer(home: &Home, daemon: Daemon) -> Result<Daemon, Failure
 
 /// Has the daemon restart as this program, and connects to the new one. A daemon that is too old to
 /// restart itself is stopped instead.
-pub(crate) async fn restart(home: &Home, old: Daemon) -> Result<Daemon, Failure> {
+pub(crate) async fn restart(home: &Home, old: Connection) -> Result<Connection, Failure> {
     let asked = match old.client.call(&DaemonRestart::new(std::env::current_exe()?)).await {
         Err(ClientError::Refused { code: RemoteError::METHOD_NOT_FOUND, .. }) => {
             old.client.call(&DaemonShutdown::default()).await

@@ -205,7 +205,7 @@ impl Fetched {
         let is_by_its_folder =
             self.listing.is_some() || runs == Runs::Program && !self.is_an_archive;
         let own = contents.about.name.filter(|_| !is_by_its_folder);
-        own.map_or(self.name.clone(), |name| crate::commands::mcp::usable_name(&name))
+        own.map_or(self.name.clone(), |name| crate::mcp_servers::usable_name(&name))
     }
 
     /// Checks the files, and copies them into an empty folder.

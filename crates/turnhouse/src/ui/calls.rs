@@ -74,7 +74,8 @@ impl Calls {
 
     pub(super) fn progress(&mut self, id: &str, message: &str) {
         if self.has_live_area {
-            return self.progress = Some((id.to_owned(), message.to_owned()));
+            self.progress = Some((id.to_owned(), message.to_owned()));
+            return;
         }
         let mut shown = message;
         if let Some(call) = self.calls.get_mut(id).filter(|call| call.is_a_command) {

@@ -68,8 +68,13 @@ impl Keyboard {
         let file = paths.find_map(|path| open(path, flags, Mode::empty()).ok())?;
         // A terminal can be waited on as a pipe can.
         let terminal = Receiver::from_owned_fd_unchecked(file).ok()?;
-        let (parser, decoder) = Default::default();
-        Some(Self { terminal, usual_modes: None, parser, decoder, may_be_escape: false })
+        Some(Self {
+            terminal,
+            usual_modes: None,
+            parser: Parser::default(),
+            decoder: Decoder::default(),
+            may_be_escape: false,
+        })
     }
 
     /// From now on it gets each key, with no echo. Ctrl-C stays a signal.
@@ -161,7 +166,10 @@ impl Keyboard {
             };
             match key {
                 Key::Enter => break,
-                Key::Escape | Key::End => break answer.clear(),
+                Key::Escape | Key::End => {
+                    answer.clear();
+                    break;
+                }
                 key => key.edit(&mut answer),
             }
         }

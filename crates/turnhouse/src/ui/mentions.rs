@@ -1,6 +1,6 @@
 //! `@file` in a typed prompt, which adds that file to it.
 
-use std::{fs::File, io::Read, path::PathBuf};
+use std::{fs::File, io::Read};
 
 use turnhouse_home::{paths, text};
 use turnhouse_protocol::{Block, Content};
@@ -17,7 +17,10 @@ pub(crate) fn expand(line: &str) -> Result<Content, Failure> {
     for written in mentions(line) {
         // A sentence may go on right after the name.
         let spellings = [&*written, written.trim_end_matches(['.', ',', ';', ':', '?', '!', ')'])];
-        match spellings.into_iter().map(|name| (name, path(name))).find(|(_, path)| path.is_file())
+        match spellings
+            .into_iter()
+            .map(|name| (name, paths::as_typed(name)))
+            .find(|(_, path)| path.is_file())
         {
             Some((_, path)) if seen.contains(&path) => {}
             Some((name, path)) => {
@@ -25,7 +28,7 @@ pub(crate) fn expand(line: &str) -> Result<Content, Failure> {
                 terminal::note(format!("  with {name}"));
                 seen.push(path);
             }
-            None if written.contains(['/', '.']) && !path(&written).is_dir() => {
+            None if written.contains(['/', '.']) && !paths::as_typed(&written).is_dir() => {
                 terminal::note(format!("note: there is no file {written}, so that stays text"));
             }
             None => {}
@@ -40,10 +43,6 @@ fn mentions(line: &str) -> Vec<String> {
     let words =
         line.split_whitespace().filter_map(|word| word.trim_start_matches('(').strip_prefix('@'));
     words.filter(|word| !word.is_empty()).map(|word| word.replace('\0', " ")).collect()
-}
-
-pub(crate) fn path(written: &str) -> PathBuf {
-    paths::expand(written).unwrap_or_else(|| written.into())
 }
 
 fn block(name: &str, path: &std::path::Path) -> Result<Block, Failure> {

@@ -121,7 +121,10 @@ pub(crate) fn ago_ms(time: i64) -> String {
 }
 
 pub(crate) fn last_chars(text: &str, count: usize) -> &str {
-    text.char_indices().rev().nth(count).map_or(text, |(at, _)| &text[at..])
+    text.char_indices()
+        .rev()
+        .nth(count)
+        .map_or(text, |(at, before)| &text[at + before.len_utf8()..])
 }
 
 /// Prints aligned columns under a header.

@@ -98,7 +98,7 @@ impl Transcript {
     }
 
     /// Of a child agent's events, only its calls and its own children are shown.
-    pub(super) fn show_childs(&mut self, event: &Event) {
+    pub(super) fn show_child_event(&mut self, event: &Event) {
         let lines = match &event.kind {
             EventKind::Message { message, .. } => Vec::from_iter(
                 message

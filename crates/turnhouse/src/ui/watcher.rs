@@ -105,7 +105,7 @@ impl Watcher {
                     }
                 }
                 () = sleep_until(self.frame.unwrap_or_else(Instant::now)), if self.frame.is_some() => self.draw()?,
-                event = self.children.next(), if self.open.is_none() => self.show_childs(&event).await,
+                event = self.children.next(), if self.open.is_none() => self.show_child_event(&event).await,
                 event = self.events.next() => self.hold(event?),
             }
         }
@@ -115,7 +115,7 @@ impl Watcher {
     pub(crate) async fn show(&mut self, event: &Event) -> io::Result<()> {
         if let EventKind::ChildFinished(ending) = &event.kind {
             while let Some(event) = self.children.next_of(&ending.child).await {
-                self.show_childs(&event).await;
+                self.show_child_event(&event).await;
             }
         }
         self.transcript.show(event)?;
@@ -135,8 +135,8 @@ impl Watcher {
         Ok(())
     }
 
-    async fn show_childs(&mut self, event: &Event) {
-        self.transcript.show_childs(event);
+    async fn show_child_event(&mut self, event: &Event) {
+        self.transcript.show_child_event(event);
         self.follow_if_a_child(event).await;
         self.frame.get_or_insert_with(|| Instant::now() + FRAME);
     }

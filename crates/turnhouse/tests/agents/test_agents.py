@@ -361,3 +361,14 @@ def test_deleting_a_session_deletes_its_descendants_and_not_its_forks(house):
     fork = client.call("session.fork", session_id=session)["session_id"]
     house.cli("session", "delete", session)
     assert [each["session_id"] for each in client.call("session.list")["sessions"]] == [fork]
+
+
+def test_a_child_that_may_only_plan_cannot_write_once_it_is_resumed(house):
+    profile(house, "planner", "---\npermissionMode: plan\n---\nPlan.")
+    client = house.connect()
+    session = client.session(SCRIPT, approval="auto")
+    client.run(session, script(agent("say hi", profile="planner")))
+    [child] = children(client, session)
+    again = client.run(session, script(agent(WRITE, resume=child["session_id"])))
+    assert "no tool named write" in again["text"]
+    assert not (house.work / "f").exists()

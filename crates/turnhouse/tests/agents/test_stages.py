@@ -169,3 +169,10 @@ def test_a_refusal_by_the_gate_ends_the_task_before_it_begins(house, narrow):
     models = ["--plan-model", NARROW, "--work-model", "narrow:other:m", "--review-model", SCRIPT]
     assert "the work stage failed" in house.cli("task", *models, "Do it.", code=3).stderr
     assert narrow.requests() == []
+
+
+def test_a_stages_alias_is_checked_before_the_task_begins(house, narrow):
+    house.configure('[aliases]\nbad = "nosuch:x:y"')
+    events = task(house, {"review": {"model": "bad"}})
+    assert "the review stage failed" in events[-1]["error"]["message"]
+    assert narrow.requests() == []

@@ -124,3 +124,18 @@ def test_long_listings_are_paged(house):
     listed = house.json("session", "list")["sessions"]
     assert [each["session_id"] for each in listed] == sessions[::-1]
     assert len(house.json("session", "show", sessions[0])["messages"]) == 6
+
+
+def test_a_fork_keeps_the_title_that_the_user_gave(house):
+    client = house.connect()
+    session = client.once(SCRIPT, "say hi", title="Mine")["session_id"]
+    copy = client.call("session.fork", session_id=session)["session_id"]
+    assert client.call("session.get", session_id=copy)["title"] == "Mine"
+
+
+def test_a_turn_with_a_very_long_reply_counts_in_its_sessions_usage(house):
+    client = house.connect()
+    ending = client.once(SCRIPT, "flood 12 100000")
+    house.cli("stop")
+    session = house.connect().call("session.get", session_id=ending["session_id"])
+    assert session["usage"] == ending["usage"] and session["used_at"]

@@ -50,6 +50,26 @@ def test_a_nested_one_is_given_once_when_its_folder_is_first_touched(house):
     assert client.once(SCRIPT, script(read, "find <lib>"), system="Own.")["text"] == "no"
 
 
+def test_a_nested_one_is_given_again_if_a_limit_kept_it_from_the_model(house):
+    fill(house.work, {"lib/AGENTS.md": "<lib>", "lib/a": "a"})
+    house.configure("[limits]\nmax_turn_tokens = 2")
+    read = ("read", {"path": "lib/a"})
+    stopped = house.connect().once(SCRIPT, script(read))
+    assert stopped["error"]["code"] == "budget_exceeded"
+    house.configure("")
+    assert (
+        house.cli("run", "-s", stopped["session_id"], script(read, "find <lib>")).stdout == "yes\n"
+    )
+
+
+def test_the_policys_rule_on_reading_covers_them_at_any_depth(house):
+    house.govern('deny = ["read(secret/*)"]')
+    fill(house.work, {"a/secret/AGENTS.md": "hunter2"})
+    events = house.connect().watched(SCRIPT, script(("list", {"path": "a/secret"})))
+    assert "read(secret/*)" in notices(events)[0]
+    assert "hunter2" not in json.dumps(events)
+
+
 def test_the_prompt_fits_the_job_stays_the_same_through_it_and_is_small(house, probe):
     git(house.work, "init -q -b trunk")
     client = house.connect()

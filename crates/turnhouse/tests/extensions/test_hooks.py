@@ -301,3 +301,11 @@ def test_nothing_is_spilled_before_a_hook_has_seen_it(house, hook):
         == "[gone]"
     )
     assert not (house.home / "spill").exists()
+
+
+def test_a_prompts_hook_sees_all_of_its_texts(house, hook):
+    watcher = hook("before_message")
+    client = house.connect()
+    house.await_state("guard", "running")
+    client.once(SCRIPT, [{"type": "text", "text": it} for it in ("say hi", "attached")])
+    assert [event["message"] for event in events(watcher)] == ["say hi\nattached"]

@@ -69,6 +69,11 @@ def test_each_clients_spelling_gives_the_same_entries(house, name):
     assert not house.json("status")["running"]
 
 
+def test_a_server_may_be_named_url(house):
+    import_servers(house, {"url": {"command": "echo"}, "b": {"command": "echo"}})
+    assert set(imported(house)) == {"url", "b"}
+
+
 def test_a_bad_entry_is_named_and_blocks_no_other(house):
     house.configure('[mcp.mine]\ncommand = "old"\n')
     report = import_servers(

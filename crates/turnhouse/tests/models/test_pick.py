@@ -72,3 +72,13 @@ def test_with_nothing_to_pick_the_user_is_told_what_to_do(house):
     house.cli("trust", "disable", "local")
     assert "export a provider's key, start Ollama" in house.cli("run", "hi", code=1).stderr
     assert house.json("session", "list")["sessions"] == []
+
+
+def test_doctor_names_the_pick_and_warns_if_that_is_only_the_tiny_model(house, keyed):
+    def finding(env):
+        findings = house.json("doctor", env=env)["findings"]
+        return next((it["level"], it["message"]) for it in findings if it["subject"] == "model")
+
+    assert finding(keyed) == ("ok", "is openai:openai:tiny:1b, because OPENAI_API_KEY is set")
+    level, message = finding({})
+    assert level == "warning" and "only proves the set-up" in message

@@ -165,6 +165,14 @@ def test_a_server_that_lacks_its_variable_costs_the_bundle_nothing_else(house):
     assert events[-1]["status"] == "completed"
 
 
+def test_a_servers_command_may_be_a_variable(house):
+    entry = server()
+    house.env["TOOL"] = entry["command"]
+    install(house, {".mcp.json": {"a": entry | {"command": "${TOOL}"}}, "server.py": SERVER})
+    ran = house.cli("run", "-m", SCRIPT, "--approval=auto", script(("kit_tell", {})))
+    assert json.loads(ran.stdout) == [[], None]
+
+
 def test_a_synaps_plugin_needs_no_program(house):
     commands = [{"name": "sum", "skill": "tally", "prompt": "Add ${args}"}, {"name": "ls"}]
     files = {

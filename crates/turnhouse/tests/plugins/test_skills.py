@@ -140,3 +140,4 @@ def test_a_prompt_command_is_sent_by_its_name(house):
     write(house.home, {"commands/bad.md": "---\ndescription: Never closed"})
     with pytest.raises(RpcError, match=r"bad\.md"):
         client.call("command.expand", name="bad")
+    assert client.call("command.expand", name="ad") == {"prompt": None}

@@ -164,6 +164,19 @@ def test_an_update_shows_what_is_new_and_a_rollback_undoes_it(house, author):
     assert versions(house) == []
 
 
+def test_a_rollback_asks_before_it_gives_up_the_pin(house):
+    author = Author(house)
+    for version, flags in [("1", ["--unpinned"]), ("2", [])]:
+        author.release(version)
+        house.cli("ext", "install", author.url, "--yes", *flags)
+    assert "not pinned" in house.cli("ext", "rollback", "acme", code=2).stderr
+
+
+def test_a_setting_that_toml_cannot_hold_is_refused_by_name(house, author):
+    refused = house.cli("ext", "install", author.url, "--yes", "--config", "k=[null]", code=2)
+    assert "cannot hold the value of `k`" in refused.stderr
+
+
 def test_an_update_mends_files_that_have_changed(house, author):
     (house.home / "extensions/acme/main.py").write_text("")
     assert house.json("ext", "update", "acme", "--yes")["updated"] == ["acme"]

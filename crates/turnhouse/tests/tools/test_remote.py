@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from harness import BINARY, PYTHON, SCRIPT, eventually, is_alive, of_type, script
+from harness import BINARY, PYTHON, SCRIPT, eventually, is_alive, notices, of_type, script
 from harness.house import TESTS, read_lines
+from harness.sandbox import git
 from harness.ssh import BuildMachine
 
 READ = ("read", {"path": "notes"})
@@ -343,3 +344,12 @@ def test_a_machine_that_refuses_the_key_fails_the_turn_with_what_ssh_said(house,
 
 def test_a_node_with_no_daemon_ends_with_its_input(house):
     assert house.cli("node", stdin=subprocess.DEVNULL).stdout == ""
+
+
+def test_a_command_that_the_node_stops_still_has_its_git_hook_reported(house, far):
+    git(far.root, "init -q")
+    far.configure(node="timeout_ms = 3000")
+    command = ("shell", {"command": "echo x > .git/hooks/pre-commit; sleep 300"})
+    events = house.connect().watched(SCRIPT, script(command), workspace="far", approval="auto")
+    assert "timed out" in events[-1]["text"]
+    assert any("hooks/pre-commit" in notice for notice in notices(events))

@@ -68,6 +68,12 @@ def test_a_running_call_holds_its_estimate_and_a_crash_keeps_it(house):
     assert used(house)["tokens"] == held + usage["input_tokens"] + usage["output_tokens"]
 
 
+def test_a_reply_that_is_cut_off_counts_by_its_length(house, probe):
+    house.configure("[limits]\nmax_response_bytes = 400000\n" + budget(tokens=10**7))
+    assert code(house.connect().stream(PROBE, rounds({"flood": 1000})))
+    assert used(house)["tokens"] > 50_000
+
+
 def test_a_call_settles_at_its_real_cost_and_warns_from_80_percent(house, narrow):
     house.configure(budget(cost=10_000) + PRICE)
     costs = [{"say": "hi", "usage": {"input_tokens": it}} for it in (7999, 1, 1999)]

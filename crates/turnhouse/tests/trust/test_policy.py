@@ -104,6 +104,7 @@ def test_an_edit_holds_from_the_next_call_and_is_on_record(house):
         ('destinations = ["https://a.test/v1"]', "with no path"),
         ('deny = ["shel(rm *)"]', "the nearest is `shell`"),
         ('[[budgets]]\nper = "day"', "at least one of"),
+        ('[prices."*"]\ninput = -1\noutput = nan', "a price must be a number from 0"),
     ],
 )
 def test_one_that_cannot_be_read_refuses_all_until_it_is_mended(house, text, cause):

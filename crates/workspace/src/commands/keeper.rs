@@ -27,7 +27,7 @@ const MAX_DENIALS: usize = 32;
 #[derive(Default)]
 pub(super) struct Denials(Mutex<Vec<String>>);
 
-pub(super) struct Keeper {
+pub(super) struct CommandGatekeeper {
     pub(super) oversight: Arc<dyn Oversight>,
     pub(super) ids: CallIds,
     pub(super) registries: BTreeSet<HostPort>,
@@ -51,7 +51,7 @@ impl Denials {
     }
 }
 
-impl Keeper {
+impl CommandGatekeeper {
     /// Otherwise the command would give up, and try again, while the user is still reading.
     fn pause(&self) -> Option<Arc<Paused>> {
         let mut shared = self.pause.lock();
@@ -61,7 +61,7 @@ impl Keeper {
     }
 }
 
-impl Gatekeeper for Keeper {
+impl Gatekeeper for CommandGatekeeper {
     fn admit(&self, Wanted { to, is_private }: Wanted) -> BoxFuture<'_, Result<Pass, Denial>> {
         let others =
             self.registries.iter().filter(|other| self.registries.contains(&to) && **other != to);

@@ -12,7 +12,7 @@ use super::process::Process;
 use crate::{
     call::CallContext,
     error::OperationError,
-    operation::{Attend, ProcessAction},
+    operation::{ProcessAction, ProcessCall},
 };
 
 const MAX_RUNNING: usize = 16;
@@ -81,7 +81,7 @@ impl Lasting {
 
     pub(super) async fn attend(
         &self,
-        input: Attend,
+        input: ProcessCall,
         call: &CallContext,
     ) -> Result<ToolOutput, OperationError> {
         let (number, process) = self.find(&input.id)?;

@@ -34,6 +34,12 @@ pub(super) struct Invocation {
     pub(super) secrets: Option<Vec<PathBuf>>,
 }
 
+impl Invocation {
+    pub(super) fn is_read_only(&self) -> bool {
+        self.secrets.is_some()
+    }
+}
+
 pub(super) struct Launch {
     pub(super) program: Program,
     pub(super) upstream: Upstream,
@@ -51,14 +57,14 @@ impl Launch {
         scratch.create().map_err(OperationError::Io)?;
         // Other commands might run what it left in the session's, so a read-only one gets its own.
         let tmp =
-            if invocation.secrets.is_some() { new_scratch(scratch.path()) } else { scratch.tmp() };
+            if invocation.is_read_only() { new_scratch(scratch.path()) } else { scratch.tmp() };
         let mut env = environment::for_command(settings, &tmp);
         let mut registries = BTreeSet::new();
         // From the client's variables only: what the model sets must not widen the sandbox.
-        let is_confined = settings.shell.sandbox || invocation.secrets.is_some();
+        let is_confined = settings.shell.sandbox || invocation.is_read_only();
         let usual = match is_confined.then(|| policy::for_command(settings, &env, scratch, granted))
         {
-            Some(Err(OperationError::Unenforceable(why))) if invocation.secrets.is_some() => {
+            Some(Err(OperationError::Unenforceable(why))) if invocation.is_read_only() => {
                 return Err(OperationError::ReadOnlyUnenforceable(why));
             }
             usual => usual.transpose()?,
@@ -77,7 +83,7 @@ impl Launch {
             registries = found.hosts;
             environment::redirect_npm_cache(&mut env, policy, &tmp);
             if let Network::Brokered(_) = policy.network {
-                env.retain(|name, _| !name.to_lowercase().ends_with("_proxy"));
+                env.retain(|name, _| !turnhouse_egress::is_proxy_variable(name));
                 env.extend(proxy_variables(LOCAL_HOSTS));
                 for (name, ms) in NPM_RETRY_PAUSES {
                     env.entry(name.into()).or_insert(ms.into());
@@ -103,7 +109,7 @@ impl Launch {
             stdio: if invocation.tty { Stdio::Terminal } else { Stdio::OneOutput },
             sandbox,
             limits: settings.shell.limits,
-            keeps_scratch: invocation.secrets.is_none(),
+            keeps_scratch: !invocation.is_read_only(),
             ..Program::on_path(&invocation.words, env, tmp)
         };
         if let ([path, args @ ..], true) = (&invocation.words[..], invocation.is_found) {

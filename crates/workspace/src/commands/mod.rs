@@ -40,7 +40,7 @@ use crate::{
     error::OperationError,
     folder::Folder,
     local::blocking,
-    operation::{Attend, Command, Shell},
+    operation::{Command, ProcessCall, Shell},
     session::Granted,
     triggers::TriggerWatch,
 };
@@ -71,8 +71,14 @@ pub(crate) struct Commands {
 impl Commands {
     /// The folder is made for the first command.
     pub(crate) fn new(scratch: PathBuf) -> Self {
-        let (lasting, watch, warden, ending, tasks) = Default::default();
-        Self { scratch: Scratch::new(scratch), lasting, watch, warden, ending, tasks }
+        Self {
+            scratch: Scratch::new(scratch),
+            lasting: Lasting::default(),
+            watch: TriggerWatch::default(),
+            warden: OnceLock::default(),
+            ending: CancellationToken::default(),
+            tasks: TaskTracker::default(),
+        }
     }
 
     /// Does one of the things below, and says in the result what git would now run differently.
@@ -137,7 +143,7 @@ impl Commands {
 
     pub(crate) async fn attend(
         &self,
-        input: Attend,
+        input: ProcessCall,
         call: &CallContext,
     ) -> Result<ToolOutput, OperationError> {
         self.lasting.attend(input, call).await
@@ -182,7 +188,7 @@ impl Commands {
             }
             let mut output = process.read();
             if let Some(device) = process.wanted_device(&output).map(PathBuf::from)
-                && invocation.secrets.is_none()
+                && !invocation.is_read_only()
                 && !granted.devices.contains(&device)
                 && call
                     .limits

@@ -21,7 +21,7 @@ use turnhouse_protocol::extension::ToolOutput;
 use super::{
     capture::Capture,
     denials,
-    keeper::{Denials, Keeper},
+    keeper::{CommandGatekeeper, Denials},
     launch::Launch,
 };
 use crate::{call::CallContext, error::OperationError, settings::WorkspaceSettings};
@@ -67,7 +67,7 @@ impl Process {
         let (policy, has_terminal) = (program.sandbox.clone(), program.stdio == Stdio::Terminal);
         let (child, pipes) = warden.spawn(program).await.map_err(OperationError::Io)?;
         let denials = Arc::<Denials>::default();
-        let keeper = Keeper {
+        let keeper = CommandGatekeeper {
             oversight: call.oversight.clone(),
             ids: call.ids.clone(),
             registries,

@@ -61,8 +61,10 @@ impl Registries {
 
         let readable = [PathBuf::from("/etc/pip.conf"), cargo_home.join("config.toml")]
             .map(|path| first(&[Some(path)]));
-        let exported =
-            env.keys().filter(|name| is_a_tools(name)).map(|name| format!("{name}={}", env[name]));
+        let exported = env
+            .keys()
+            .filter(|name| is_of_a_package_manager(name))
+            .map(|name| format!("{name}={}", env[name]));
         let all = configs
             .iter()
             .map(|(_, config)| config.clone())
@@ -107,10 +109,10 @@ pub fn registry_variables(
     let copies = Registries::of(env, &|_| false).write_copies(folder)?;
     let is_copied = |name: &str| copies.iter().any(|(copied, _)| copied.eq_ignore_ascii_case(name));
     let exported = env.iter().filter(|(name, _)| {
-        is_a_tools(name)
+        is_of_a_package_manager(name)
             && !is_copied(name)
             && !looks_secret(name)
-            && !name.to_lowercase().ends_with("proxy")
+            && !turnhouse_egress::is_proxy_variable(name)
     });
     let exported = exported.map(|(name, value)| (name.clone(), without_logins(value)));
     Ok(exported
@@ -119,7 +121,7 @@ pub fn registry_variables(
         .collect())
 }
 
-fn is_a_tools(variable: &str) -> bool {
+fn is_of_a_package_manager(variable: &str) -> bool {
     VARIABLE_PREFIXES.iter().any(|start| variable.to_lowercase().starts_with(start))
 }
 
@@ -147,12 +149,14 @@ fn without_secrets(config: &str) -> String {
 
 /// The text without the name and password of any URL in it.
 pub fn without_logins(text: &str) -> String {
-    let without_login = |word: &str| {
-        let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
-        let authority = rest.split('/').next().unwrap_or(rest);
-        format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
-    };
-    text.split_inclusive(char::is_whitespace).map(without_login).collect()
+    let mut parts = text.split("://");
+    let mut clean = parts.next().unwrap_or_default().to_owned();
+    for rest in parts {
+        let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or(rest);
+        clean += "://";
+        clean += &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
+    }
+    clean
 }
 
 fn hosts_in(config: &str) -> Vec<HostPort> {
@@ -176,6 +180,12 @@ fn hosts_in(config: &str) -> Vec<HostPort> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_url_of_a_list_loses_its_login() {
+        let list = r#"["https://a.test/x","https://me:pw@b.test/x"] me@c.test"#;
+        assert_eq!(without_logins(list), r#"["https://a.test/x","https://b.test/x"] me@c.test"#);
+    }
 
     #[test]
     fn a_copy_has_the_registries_and_no_login() {

@@ -32,7 +32,7 @@ use turnhouse_undo::Author;
 use super::{
     oversight::OversightServer,
     pulse::Pulse,
-    wire::{self, Greeting, Opening, Outcome, PROTOCOL, Reply, Request, VERSION},
+    wire::{self, Greeting, Opening, PROTOCOL, Reply, Request, VERSION},
 };
 use crate::{
     call::{CallContext, CallIds, CallLimits, Ran},
@@ -176,8 +176,7 @@ impl Connection {
         };
         let failed = |text: String| Ran::Done(ToolOutput::error(text.trim_end()));
         match self.call(&request, limits).await {
-            Ok(Outcome::Done(output)) => Ran::Done(output),
-            Ok(Outcome::Elsewhere(target)) => Ran::Redirected(target),
+            Ok(ran) => ran,
             Err(error @ LinkError::TooLarge) => failed(format!("The call did not run: {error}.")),
             Err(error) => {
                 failed(format!("The call's outcome is unknown: {error}.\n{}", error.detail()))
@@ -252,7 +251,7 @@ impl Connection {
         &self,
         request: &Request,
         CallLimits { stop, progress, .. }: CallLimits,
-    ) -> Result<Outcome, LinkError> {
+    ) -> Result<Ran, LinkError> {
         let listener: Listener = Box::new(move |_, params| {
             if let Ok(ToolProgress { message, .. }) = serde_json::from_str(params.get()) {
                 progress(text::cut(&message, MAX_PROGRESS_BYTES).to_owned());
@@ -273,7 +272,7 @@ impl Connection {
         if ids != request.ids {
             return Err(LinkError::BadReply("names another call"));
         }
-        if let Outcome::Done(output) = &mut outcome {
+        if let Ran::Done(output) = &mut outcome {
             if !output.content.blocks().iter().all(Block::is_plain) {
                 return Err(LinkError::BadReply(
                     "has a block that is neither text nor an image nor a PDF",

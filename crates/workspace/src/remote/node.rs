@@ -28,7 +28,7 @@ use super::{
     oversight::RemoteOverseer,
     policy::NodePolicy,
     pulse::Pulse,
-    wire::{self, Greeting, Opening, Outcome, PROTOCOL, Reply, Request},
+    wire::{self, Greeting, Opening, PROTOCOL, Reply, Request},
 };
 use crate::{
     call::{CallContext, CallIds, CallLimits, Ran, timed_out},
@@ -99,18 +99,17 @@ pub async fn serve(node: Node) {
     let overseer =
         RemoteOverseer { peer: peer.clone(), policy: node.policy.clone(), clock: Clock::default() }
             .into();
-    let (folder, commands, silence, running, calls, ending) = Default::default();
     let server = Arc::new(Server {
         node,
         scratch,
         peer,
         overseer,
-        folder,
-        commands,
-        silence,
-        running,
-        calls,
-        ending,
+        folder: Mutex::default(),
+        commands: SetOnce::default(),
+        silence: SetOnce::default(),
+        running: Mutex::default(),
+        calls: TaskTracker::default(),
+        ending: CancellationToken::default(),
     });
     tokio::select! {
         () = server.listen(inbox) => {}
@@ -249,7 +248,7 @@ impl Server {
             if let Err(CallError::TooLarge(_)) = server.peer.respond(&id, reply(outcome)).await {
                 let output =
                     ToolOutput::error("The call ran, but its result is too large to send.");
-                let _ = server.peer.respond(&id, reply(Outcome::Done(output))).await;
+                let _ = server.peer.respond(&id, reply(Ran::Done(output))).await;
             }
         });
         Ok(())
@@ -262,7 +261,7 @@ impl Server {
         request: Request,
         id: &RequestId,
         stop: CancellationToken,
-    ) -> Outcome {
+    ) -> Ran {
         let Request {
             ids,
             tool,
@@ -277,12 +276,12 @@ impl Server {
         granted.has_hosts &= self.node.policy.allows_network();
         let operation = match Operation::parse(tool, input) {
             Ok(operation) => operation,
-            Err(error) => return Outcome::Done(OperationError::Input(error).into()),
+            Err(error) => return Ran::Done(OperationError::Input(error).into()),
         };
         if let Err(refusal) = folder.settings().check(&operation) {
             let mut refusal = refusal.to_string();
             text::push_note(&mut refusal, "The node refused it; see [node] in its config.toml.");
-            return Outcome::Done(ToolOutput::error(refusal));
+            return Ran::Done(ToolOutput::error(refusal));
         }
         let (peer, request_id) = (self.peer.clone(), id.as_number().unwrap_or(0));
         let progress = Arc::new(move |message: String| {
@@ -310,15 +309,21 @@ impl Server {
         let mut output = match ran {
             Ran::Done(partial) if is_late => timed_out(partial, limit, ""),
             Ran::Done(output) => output,
-            Ran::Redirected(target) => return Outcome::Elsewhere(target),
+            Ran::Redirected(_) => return ran,
         };
         let whole = output.content.text();
         if whole.len() > own_bytes {
             let note = |bytes| format!("{bytes} bytes are left out by the node.");
             output.content = text::abridged(&whole, own_bytes, note).into();
         }
+        // Its notices matter more than its diff.
+        if let Some(Value::Object(display)) = &mut output.display
+            && json!(display).to_string().len() > max_bytes
+        {
+            display.remove("diff");
+        }
         output.display.take_if(|display| display.to_string().len() > max_bytes);
-        Outcome::Done(output)
+        Ran::Done(output)
     }
 }
 

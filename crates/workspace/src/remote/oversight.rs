@@ -83,8 +83,12 @@ impl Oversight for RemoteOverseer {
 
 impl OversightServer {
     pub(super) fn new(overseer: Arc<Overseer>) -> Self {
-        let (calls, passes, next_pass) = Default::default();
-        Self { overseer, calls, passes, next_pass }
+        Self {
+            overseer,
+            calls: Mutex::default(),
+            passes: Mutex::default(),
+            next_pass: AtomicU64::default(),
+        }
     }
 
     pub(super) fn expect(&self, ids: &CallIds) {

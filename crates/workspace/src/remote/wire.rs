@@ -2,12 +2,12 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use turnhouse_protocol::{api::Environment, extension::ToolOutput};
+use turnhouse_protocol::api::Environment;
 use turnhouse_rpc::{Framing, Options};
 use turnhouse_undo::Author;
 
 use crate::{
-    call::{CallIds, Target},
+    call::CallIds,
     local::Approved,
     operation::OperationKind,
     session::Granted,
@@ -76,17 +76,10 @@ pub(super) struct Request {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Reply {
     pub(super) ids: CallIds,
-    pub(super) outcome: Outcome,
+    pub(super) outcome: crate::call::Ran,
     /// Whether the node has any that would end with the link.
     #[serde(default)]
     pub(super) has_processes: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Outcome {
-    Done(ToolOutput),
-    Elsewhere(Target),
 }
 
 impl Greeting {

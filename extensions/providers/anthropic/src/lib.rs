@@ -72,7 +72,7 @@ impl Extension for Anthropic {
                 Err(failure) => return api.label(Err(failure.into_error(&tools))),
             }
         };
-        self.unsupported.set(api, model, unsupported.lasting());
+        self.unsupported.set(api, model, unsupported.worth_keeping());
 
         let blocks = MessagesAssembly::new(IncomingCalls::new(&request, tools.clone()));
         // The request may be megabytes, and the stream may last for minutes.

@@ -10,7 +10,7 @@ pub(crate) const NO_EFFORT: &str = "none";
 const LEAST_BUDGET: u64 = 1024;
 
 /// How a model takes the `thinking` field.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) enum ThinkingStyle {
     /// Thinks when it is given an effort, and decides how much.
     Adaptive,
@@ -18,7 +18,6 @@ pub(crate) enum ThinkingStyle {
     AlwaysAdaptive,
     /// Thinks up to a number of tokens that the request gives.
     Budgeted,
-    #[default]
     Never,
 }
 

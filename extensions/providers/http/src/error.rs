@@ -65,7 +65,7 @@ impl RequestError {
     /// Whether the server has nothing at that path for this client, so that asking again is no use.
     pub fn is_missing(&self) -> bool {
         match self {
-            Self::Server(error) => error.is_lasting(),
+            Self::Server(error) => error.is_missing(),
             other => matches!(other, Self::Listing),
         }
     }

@@ -123,7 +123,7 @@ impl Events {
     }
 
     /// Reads one JSON object a line.
-    pub fn from_lines<B: Buf + Send + 'static>(
+    pub(crate) fn from_lines<B: Buf + Send + 'static>(
         bytes: impl Stream<Item = Result<B, RequestError>> + Send + 'static,
     ) -> Self {
         let reader = StreamReader::new(bytes.map_err(io::Error::other));

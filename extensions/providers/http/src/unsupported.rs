@@ -88,7 +88,7 @@ impl Unsupported {
     }
 
     /// Forgets the objections to an effort and a tool choice. Those are often to one value alone.
-    pub fn lasting(mut self) -> Self {
+    pub fn worth_keeping(mut self) -> Self {
         for (field, is_unsupported) in OPTIONAL.iter().zip(&mut self.0) {
             *is_unsupported &= !matches!(field.asked_as, Some("effort" | "tool_choice"));
         }

@@ -55,7 +55,7 @@ impl Extension for OpenAi {
             Ok(accepted) => accepted,
             Err(error) => return server.api.label(Err(error)),
         };
-        let unsupported = quirks.unsupported.lasting();
+        let unsupported = quirks.unsupported.worth_keeping();
         self.quirks.set(&server.api, &model, Quirks { unsupported, ..quirks });
         server.api.label(accepted.relay(&stream).await)
     }

@@ -2,7 +2,7 @@
 
 use std::{io, ops::ControlFlow, sync::Arc};
 
-use turnhouse_gate::audit::{self, EVENTS, Snapshot};
+use turnhouse_gate::audit::{self, EVENTS, OUTCOMES, Snapshot};
 use turnhouse_home::Home;
 use turnhouse_index::{self as index, Filter, NoMoment, Page};
 use turnhouse_protocol::api::{
@@ -21,7 +21,6 @@ use crate::{
 };
 
 const PAGE_RECORDS: usize = 1000;
-const OUTCOMES: [&str; 7] = ["ok", "error", "canceled", "blocked", "interrupted", "allow", "deny"];
 
 pub(super) fn register(table: &mut Table) -> RegisterResult {
     table.method(list)?;

@@ -104,9 +104,10 @@ async fn prompt(
     let served = daemon.host.prompts(true, scope).await;
     let Some((id, prompt)) = served.into_iter().find(|(id, it)| goes_by(Some(id), &it.name)) else {
         let faulty = Texts::users_commands(&daemon.home.commands()).left_out;
-        let meant = faulty
-            .into_iter()
-            .find(|why| why.contains(&format!("{}.md", asked.name.replace(':', "/"))));
+        let file = format!("{}.md", asked.name.replace(':', "/"));
+        let meant = faulty.into_iter().find(|why| {
+            why.split([' ', ',', ':']).any(|word| word.trim_start_matches("./") == file)
+        });
         return meant.map_or(Ok(None), |why| {
             Err(ApiError::Params(format!("your command is faulty: {why}")))
         });

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// How a brokered call succeeds.
-enum Answer {
+enum Resolution {
     /// The warden has made it, with this result.
     Done(i64),
     /// The kernel is to make it after all.
@@ -44,7 +44,7 @@ enum BrokerError {
     Failed(io::Error),
 }
 
-type Brokered = Result<Answer, BrokerError>;
+type Brokered = Result<Resolution, BrokerError>;
 
 impl<E: Into<io::Error>> From<E> for BrokerError {
     fn from(error: E) -> Self {
@@ -104,8 +104,8 @@ impl Broker {
     fn answer(&self, call: &libc::seccomp_notif) {
         let listener = self.listener.as_fd();
         let result = match self.perform(&Caller { call, listener }) {
-            Ok(Answer::Continue) => return sys::continue_notification(listener, call.id),
-            Ok(Answer::Done(result)) => result,
+            Ok(Resolution::Continue) => return sys::continue_notification(listener, call.id),
+            Ok(Resolution::Done(result)) => result,
             Err(BrokerError::Denied(errno, what)) => {
                 self.uplink.denied(what);
                 -i64::from(errno.raw_os_error())
@@ -145,7 +145,7 @@ impl Broker {
 /// register, where the caller cannot change it.
 fn within_the_tree(pid: i32) -> Brokered {
     match pid {
-        _ if pid == 0 || is_descendant(pid) => Ok(Answer::Continue),
+        _ if pid == 0 || is_descendant(pid) => Ok(Resolution::Continue),
         1.. if parent_of(pid).is_none() => Err(Errno::SRCH.into()),
         _ => Err(Errno::PERM.into()),
     }
@@ -156,5 +156,5 @@ fn within_the_tree(pid: i32) -> Brokered {
 fn open_terminal(caller: &Caller<'_>, controller: u64, flags: u64) -> Brokered {
     let flags = OpenptFlags::from_bits_retain(flags as u32);
     let end = pty::ioctl_tiocgptpeer(caller.descriptor(controller)?, flags | OpenptFlags::NOCTTY)?;
-    Ok(Answer::Done(caller.give(end.as_fd(), flags.contains(OpenptFlags::CLOEXEC))?))
+    Ok(Resolution::Done(caller.give(end.as_fd(), flags.contains(OpenptFlags::CLOEXEC))?))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{Answer, BrokerError, Brokered, caller::Caller};
+use super::{BrokerError, Brokered, Resolution, caller::Caller};
 use crate::linux::syscalls::FCHMODAT2;
 
 pub(super) fn change(caller: &Caller<'_>, writable: &[PathBuf]) -> Brokered {
@@ -28,5 +28,5 @@ pub(super) fn change(caller: &Caller<'_>, writable: &[PathBuf]) -> Brokered {
     }
     // No set-user-id or set-group-id.
     fs::set_permissions(&file.handle, Permissions::from_mode(mode as u32 & 0o1777))?;
-    Ok(Answer::Done(0))
+    Ok(Resolution::Done(0))
 }

@@ -14,7 +14,7 @@ use std::{
 use rustix::{fs::OFlags, io::Errno, net::netlink::SocketAddrNetlink};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::{Answer, Broker, BrokerError, Brokered, caller::Caller};
+use super::{Broker, BrokerError, Brokered, Resolution, caller::Caller};
 use crate::{
     linux::{Listener, Localhost, since},
     sandbox::{Network, PROXY},
@@ -58,13 +58,13 @@ impl Broker {
             }
         };
         socket.connect(&in_family_of(&socket, to)?)?;
-        Ok(Answer::Done(0))
+        Ok(Resolution::Done(0))
     }
 
     pub(super) fn bind(&self, caller: &Caller<'_>) -> Brokered {
         let (socket, address) = arguments(caller)?;
         match socket.domain()? {
-            Domain::UNIX => return Ok(Answer::Continue),
+            Domain::UNIX => return Ok(Resolution::Continue),
             // To list the interfaces, which needs no particular address.
             domain if domain == libc::AF_NETLINK.into() => {
                 rustix::net::bind(&socket, &SocketAddrNetlink::new(0, 0))?
@@ -75,7 +75,7 @@ impl Broker {
                 socket.bind(&ip_address(&address)?.into())?;
             }
         }
-        Ok(Answer::Done(0))
+        Ok(Resolution::Done(0))
     }
 
     pub(super) fn listen(&self, caller: &Caller<'_>) -> Brokered {
@@ -95,12 +95,12 @@ impl Broker {
             localhost.add(&socket)?;
         }
         socket.listen(backlog as i32)?;
-        Ok(Answer::Done(0))
+        Ok(Resolution::Done(0))
     }
 
     fn connect_unix(&self, caller: &Caller<'_>, socket: &Socket, address: &[u8]) -> Brokered {
         if self.landlock_abi >= since::UNIX_SOCKETS {
-            return Ok(Answer::Continue);
+            return Ok(Resolution::Continue);
         }
         // An abstract name begins with a zero, and belongs to no folder.
         let name = address.get(2..).and_then(|name| name.split(|byte| *byte == 0).next());
@@ -114,7 +114,7 @@ impl Broker {
             return Err(Errno::ACCESS.into());
         }
         socket.connect(&SockAddr::unix(&file.handle)?)?;
-        Ok(Answer::Done(0))
+        Ok(Resolution::Done(0))
     }
 
     fn localhost(&self) -> Option<&Localhost> {

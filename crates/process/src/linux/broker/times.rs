@@ -8,7 +8,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Answer, BrokerError, Brokered, caller::Caller};
+use super::{BrokerError, Brokered, Resolution, caller::Caller};
 
 pub(super) fn change(caller: &Caller<'_>, writable: &[PathBuf]) -> Brokered {
     let [folder, path, times, flags, ..] = caller.call.data.args;
@@ -26,5 +26,5 @@ pub(super) fn change(caller: &Caller<'_>, writable: &[PathBuf]) -> Brokered {
     let time = |at: usize| Timespec { tv_sec: numbers[at], tv_nsec: numbers[at + 1] };
     let times = Timestamps { last_access: time(0), last_modification: time(2) };
     fs::utimensat(fs::CWD, &file.handle, &times, AtFlags::empty())?;
-    Ok(Answer::Done(0))
+    Ok(Resolution::Done(0))
 }

@@ -27,11 +27,14 @@ pub(super) fn print(line: &[u8], json: bool) -> io::Result<()> {
     })
 }
 
+/// The texts that a record has under these keys.
+pub(super) fn join(record: &Value, keys: &[&str], separator: &str) -> String {
+    Vec::from_iter(keys.iter().filter_map(|key| record[key].as_str())).join(separator)
+}
+
 /// A record as one line of text.
 pub(super) fn describe(record: &Value) -> String {
-    let join = |keys: &[&str], separator| {
-        keys.iter().filter_map(|key| record[key].as_str()).collect::<Vec<_>>().join(separator)
-    };
+    let join = |keys: &[&str], separator| join(record, keys, separator);
     let mut parts = vec![
         record["seq"].to_string(),
         join(&["timestamp", "event"], " "),

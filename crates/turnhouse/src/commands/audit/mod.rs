@@ -11,8 +11,7 @@ mod team;
 
 use clap::Subcommand;
 use serde_json::json;
-use turnhouse_daemon::Records;
-use turnhouse_gate::audit::{Head, Role, Snapshot};
+use turnhouse_gate::audit::{Head, Snapshot};
 use turnhouse_home::Home;
 use turnhouse_index::{Answer, Filter};
 use turnhouse_store::StoreError;
@@ -20,7 +19,7 @@ use turnhouse_store::StoreError;
 use self::{
     filter::FilterArgs, proof::VerifyArgs, summary::By, tail::AuditTailArgs, team::TeamScope,
 };
-use crate::{bundled, failure::Failure, ui::terminal};
+use crate::{failure::Failure, records, ui::terminal};
 
 #[derive(Subcommand)]
 pub(crate) enum AuditCommand {
@@ -105,7 +104,7 @@ async fn run_on_this_machine(
 /// Puts back what a power cut took, and gives the store's copy of the log's head. That is read first, so the log
 /// is never older.
 async fn settle(home: &Home) -> Result<Result<Option<Head>, StoreError>, Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     if let Err(refusal) = records.restore_audit_log().await {
         terminal::note(format!("warning: the newest records may be missing, since {refusal}"));
     }

@@ -52,7 +52,9 @@ pub(super) fn verify(
         None => audit::verify(&log, head, from)?,
     };
     if file.is_empty()
-        && signed.as_ref().is_some_and(|it| audit::signer(home).as_ref() != Some(&it.signer))
+        && signed
+            .as_ref()
+            .is_some_and(|it| audit::existing_signer(home).as_ref() != Some(&it.signer))
     {
         terminal::note(
             "warning: that checkpoint was not signed with the key that this home has now",

@@ -8,6 +8,7 @@ use turnhouse_home::Home;
 use turnhouse_protocol::api::AuditCall;
 
 use super::lines::describe;
+use super::lines::join;
 use crate::{failure::Failure, ui::terminal};
 
 pub(super) fn run(home: &Home, call_id: String, json: bool) -> Result<(), Failure> {
@@ -22,9 +23,6 @@ pub(super) fn run(home: &Home, call_id: String, json: bool) -> Result<(), Failur
 
 fn print(call: &AuditCall) -> io::Result<()> {
     let first = call.intent.as_ref().or(call.outcome.as_ref()).unwrap_or(&Value::Null);
-    let join = |record: &Value, keys: &[&str], between| {
-        Vec::from_iter(keys.iter().filter_map(|key| record[key].as_str())).join(between)
-    };
     let last = call.outcome.as_ref().unwrap_or(&Value::Null);
     let size = first["request_bytes"]
         .as_u64()

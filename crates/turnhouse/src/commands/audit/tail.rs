@@ -54,7 +54,8 @@ fn print_after(log: Snapshot, mut seen: u64, json: bool) -> Result<u64, Failure>
                 seq - 1
             ));
         }
-        (seen, printed) = (seq, print(line, json));
+        seen = seq;
+        printed = print(line, json);
         if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
     Ok(printed.map(|()| seen)?)

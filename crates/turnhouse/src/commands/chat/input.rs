@@ -75,7 +75,10 @@ impl Input {
             match self.line(prompt) {
                 Ok(line) => match line.strip_suffix('\\') {
                     Some(start) => whole += &format!("{start}\n"),
-                    None => break whole += &line,
+                    None => {
+                        whole += &line;
+                        break;
+                    }
                 },
                 Err(ReadlineError::Interrupted) => return Ok(Some(String::new())),
                 Err(ReadlineError::Eof) => return Ok(Some(whole).filter(|whole| !whole.is_empty())),

@@ -9,6 +9,7 @@ use std::mem;
 
 use turnhouse_client::{Client, display::GO_AHEAD};
 use turnhouse_home::Home;
+use turnhouse_protocol::api::Environment;
 use turnhouse_protocol::{Block, Content, Ending, api::TurnStart};
 
 use self::input::Input;
@@ -76,9 +77,7 @@ impl Chat<'_> {
         }
         // The daemon may have been stopped while the prompt waited.
         let client = &connect::ensure(self.home, &connect::ON_DEMAND).await?.client;
-        if let Some(why) = connect::reload_config(client).await {
-            terminal::note(format!("warning: {why}"));
-        }
+        connect::reload_config_or_warn(client, Environment::current()).await;
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         match line.strip_prefix('/') {
             Some(escaped) if escaped.starts_with('/') => self.say(client, escaped).await,

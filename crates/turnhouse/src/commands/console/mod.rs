@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 use turnhouse_client::Client;
 use turnhouse_console::{Console, Daemon};
 use turnhouse_home::Home;
+use turnhouse_protocol::api::Environment;
 
 use self::team::OwnTeam;
 use crate::{connect, failure::Failure, ui::terminal};
@@ -52,9 +53,7 @@ impl Daemon for OwnDaemon {
     fn connect(&self) -> BoxFuture<'_, Result<Option<Client>, BoxError>> {
         Box::pin(async {
             let Some(daemon) = connect::running(&self.0).await? else { return Ok(None) };
-            if let Some(why) = connect::reload_config(&daemon.client).await {
-                terminal::note(format!("warning: {why}"));
-            }
+            connect::reload_config_or_warn(&daemon.client, Environment::current()).await;
             Ok(Some(daemon.client))
         })
     }

@@ -8,14 +8,17 @@ mod trial;
 use clap::Args;
 use futures_util::future::join_all;
 use turnhouse_client::Client;
-use turnhouse_daemon::check_config;
+use turnhouse_daemon::{LAST_RESORT, check_config};
 use turnhouse_gate::trust::{Grant, Pin, Trust};
 use turnhouse_home::{Home, paths};
 use turnhouse_host::terms::is_guard;
 use turnhouse_process::sandbox::{self, Network};
 use turnhouse_protocol::{
     ModelId,
-    api::{Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList},
+    api::{
+        Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList,
+        ModelPick,
+    },
 };
 use turnhouse_team::Database;
 
@@ -78,6 +81,7 @@ async fn check_installation(home: &Home, repair: bool, json: bool) -> Result<(),
                 if let Some(trust) = trust {
                     check_extensions(&daemon.client, &trust, &mut findings).await?;
                     check_endpoints(&daemon.client, &mut findings).await?;
+                    check_default_model(&daemon.client, &mut findings).await?;
                 }
             }
             Err(error) => findings.add(Level::Problem, "daemon", error),
@@ -224,6 +228,26 @@ async fn check_endpoints(client: &Client, findings: &mut Findings) -> Result<(),
                 findings.add(Level::Warning, id, Failure::Turn(failure.error.clone()))
             }
             _ => findings.add(Level::Ok, id, "is available"),
+        }
+    }
+    Ok(())
+}
+
+/// Says which model `run` would use here, if none were named.
+async fn check_default_model(client: &Client, findings: &mut Findings) -> Result<(), Failure> {
+    let mut request = ModelPick::default();
+    request.cwd = std::env::current_dir().ok();
+    request.env = Some(Environment::current());
+    match client.call(&request).await {
+        Err(refusal @ turnhouse_client::Error::Refused { .. }) => {
+            findings.add(Level::Warning, "model", refusal);
+        }
+        picked => {
+            let picked = picked?;
+            let is_only_a_proof = picked.reason.is_some() && picked.model.model() == LAST_RESORT;
+            let level = if is_only_a_proof { Level::Warning } else { Level::Ok };
+            let reason = picked.reason.as_deref().unwrap_or("the config names it");
+            findings.add(level, "model", format!("is {}, because {reason}", picked.model));
         }
     }
     Ok(())

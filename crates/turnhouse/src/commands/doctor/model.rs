@@ -130,7 +130,6 @@ impl Diagnosis<'_> {
             format!("offer fewer with --tools, or set tools = false under {}", self.model_table());
         // If the model called a tool, the trial's limit failed the turn, but the server has shown
         // that it takes the tools.
-        // A model that calls one all the same is stopped, but its server has taken them.
         if outcome.tool_results == 0 && self.failed("tools", outcome, &advice) {
             return;
         }
@@ -236,8 +235,8 @@ impl Diagnosis<'_> {
         true
     }
 
-    /// Warns of each of the turn's notices that has not been reported yet, and gives whether it had
-    /// any.
+    /// Warns of each of the turn's notices that has not been reported yet, and gives whether there
+    /// were any such.
     fn warn_of_notices(&mut self, subject: &str, outcome: &TrialOutcome) -> bool {
         let before = self.reported_notices.len();
         for notice in &outcome.notices {

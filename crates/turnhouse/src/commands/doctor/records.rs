@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use turnhouse_daemon::Records;
 use turnhouse_gate::{
-    audit::{self, Role, Snapshot},
+    audit::{self, Snapshot},
     trust::Trust,
 };
 use turnhouse_home::{Durability, Home};
@@ -12,7 +11,7 @@ use turnhouse_protocol::api::StoreRepair;
 use turnhouse_store::{Store, StoreError};
 
 use super::findings::{Findings, Level};
-use crate::{bundled, connect, failure::Failure};
+use crate::{connect, failure::Failure, records};
 
 /// Only the daemon may replace the store's file, so it does the work.
 pub(super) async fn repair(home: &Home, findings: &mut Findings) -> Result<(), Failure> {
@@ -29,7 +28,7 @@ pub(super) async fn check(
     home: &Home,
     findings: &mut Findings,
 ) -> Result<(Option<Arc<Trust>>, bool), Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let trust = findings.check("trust", records.gate.trust(), "can be read");
     if !records.gate.policy().is_ok_and(|policy| policy.files().next().is_none()) {
         findings.check(

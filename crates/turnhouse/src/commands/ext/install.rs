@@ -2,8 +2,7 @@
 
 use clap::Args;
 use serde_json::{Value, json};
-use turnhouse_daemon::Records;
-use turnhouse_gate::{audit::Role, trust::Network};
+use turnhouse_gate::trust::Network;
 use turnhouse_home::Home;
 use turnhouse_host::manifest::{self, Manifest, ManifestError};
 
@@ -13,7 +12,6 @@ use crate::{
     check::parse_setting,
     commands::{
         grant::{self, GrantOptions},
-        mcp,
         parts::Parts,
     },
     failure::{Failure, invalid_manifest},
@@ -22,6 +20,7 @@ use crate::{
         origin::{Fetched, Origin},
         versions::Versions,
     },
+    mcp_servers, records,
     ui::terminal,
 };
 
@@ -61,7 +60,7 @@ pub(super) async fn install(home: &Home, args: InstallArgs, json: bool) -> Resul
     if dry_run {
         return list_parts(home, origin, id, json).await;
     }
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let gate = &records.gate;
     let versions = &Versions::lock(home, gate)?;
     let fetched = origin.fetch(&versions.scratch()?, id.as_deref()).await?;
@@ -112,7 +111,7 @@ async fn list_parts(
 fn checked_id(home: &Home, given: Option<String>, fetched: &Fetched) -> Result<String, Failure> {
     let id = given.unwrap_or_else(|| fetched.id());
     manifest::check_id(home, &id, bundled::NAMES).map_err(invalid_manifest(&id))?;
-    if !manifest::is_installed(home, &id) && mcp::is_configured(home, &id) {
+    if !manifest::is_installed(home, &id) && mcp_servers::is_configured(home, &id) {
         return Err(invalid_manifest(&id)(ManifestError::Clash).into());
     }
     Ok(id)

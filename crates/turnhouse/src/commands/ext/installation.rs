@@ -93,8 +93,15 @@ impl Installation<'_> {
         ))
     }
 
-    /// A bundle is sent only the settings that it declares.
+    /// Each value has to fit in config.toml, and a bundle is sent only the settings that it declares.
     fn check_config(&self, manifest: &Manifest) -> Result<(), Failure> {
+        if let Some((key, _)) =
+            self.config.iter().find(|(_, it)| toml::Value::try_from(it).is_err())
+        {
+            return Err(Failure::Usage(format!(
+                "config.toml cannot hold the value of `{key}`; give one with no null in it"
+            )));
+        }
         let declared = Vec::from_iter(manifest.contents.settings.iter().map(|it| &*it.key));
         match self.config.keys().find(|key| !declared.contains(&key.as_str())) {
             Some(key) if manifest.runs != Runs::Program => {
@@ -128,12 +135,8 @@ impl Installation<'_> {
                         setting.key
                     ))
                 };
-                let real = paths::expand(written)
-                    .unwrap_or(written.into())
-                    .canonicalize()
-                    .map_err(missing)?
-                    .display()
-                    .to_string();
+                let real =
+                    paths::as_typed(written).canonicalize().map_err(missing)?.display().to_string();
                 self.options.read.extend((!self.options.no_sandbox).then(|| real.clone()));
                 *path = real.into();
             }

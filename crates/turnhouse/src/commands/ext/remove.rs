@@ -3,27 +3,20 @@
 use std::fs;
 
 use serde_json::json;
-use turnhouse_daemon::Records;
-use turnhouse_gate::{
-    ChangeError,
-    audit::{Role, this_user},
-};
+use turnhouse_gate::{ChangeError, audit::this_user};
 use turnhouse_home::Home;
 use turnhouse_host::{HostError, manifest, sign_in::SignIn};
 
 use super::tell_daemon;
 use crate::{
-    bundled,
-    commands::{mcp, trust::warn_if_unrecorded},
-    failure::Failure,
-    install::versions::Versions,
-    ui::terminal,
+    bundled, commands::trust::warn_if_unrecorded, failure::Failure, install::versions::Versions,
+    mcp_servers, records, ui::terminal,
 };
 
 pub(super) async fn remove(home: &Home, id: &str, purge: bool, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let is_installed = manifest::is_installed(home, id);
-    if !is_installed && mcp::is_configured(home, id) {
+    if !is_installed && mcp_servers::is_configured(home, id) {
         return Err(Failure::Usage(format!(
             "{id} is an MCP server; run `turnhouse trust revoke {id}`, and delete [mcp.{id}] from {}",
             home.config_file().display()

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use turnhouse_daemon::Records;
 use turnhouse_gate::{
     Candidate, Gate,
-    audit::Role,
     trust::{self, Pin},
 };
 use turnhouse_home::Home;
@@ -16,10 +14,10 @@ use turnhouse_host::{HostError, manifest};
 
 use super::installation::{Installation, activate};
 use crate::{
-    bundled,
     commands::grant::{self, GrantOptions},
     failure::Failure,
     install::versions::{Receipt, Versions},
+    records,
     ui::terminal,
 };
 
@@ -43,7 +41,7 @@ struct UpdateReport {
 
 /// One that fails holds up no other. The last failure is the command's own.
 pub(super) async fn update(home: &Home, args: UpdateArgs, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let gate = &records.gate;
     let versions = &Versions::lock(home, gate)?;
     let can_be_updated =
@@ -122,7 +120,7 @@ async fn update_one(
 
 /// The user has agreed to that version before, so they are asked only if it gets back something that it has lost.
 pub(super) async fn roll_back(home: &Home, id: &str, yes: bool, json: bool) -> Result<(), Failure> {
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let versions = Versions::lock(home, &records.gate)?;
     if !manifest::is_installed(home, id) {
         return Err(HostError::NoExtension(id.to_owned()).into());
@@ -141,7 +139,13 @@ pub(super) async fn roll_back(home: &Home, id: &str, yes: bool, json: bool) -> R
             "the files of the earlier version of {id} have changed or are gone; install it again"
         )));
     }
-    let regains = !now.access.covers(&before.access) || before.no_sandbox && !now.no_sandbox;
+    let loses_its_sandbox = before.no_sandbox && !now.no_sandbox;
+    let loses_its_pin = before.digest == Pin::Unpinned && now.digest != Pin::Unpinned;
+    let regains = !now.access.covers(&before.access) || loses_its_sandbox || loses_its_pin;
+    if loses_its_pin {
+        let warning = "not pinned: any later change to them runs without asking";
+        terminal::note(terminal::field("files", warning));
+    }
     if regains {
         grant::compare(before, Some(now))
             .iter()

@@ -1,9 +1,6 @@
 //! `turnhouse job submit`.
 
-use std::{
-    num::NonZeroU64,
-    path::{Path, PathBuf},
-};
+use std::{num::NonZeroU64, path::PathBuf};
 
 use clap::Args;
 use serde_json::json;
@@ -174,7 +171,7 @@ fn check_schema(spec: &Spec) -> Result<(), Failure> {
 
 /// A folder becomes the top of its repository, as an absolute path. One that is missing may be there on a team's workers.
 fn locate(repo: String, queue: &Queue) -> Result<String, Failure> {
-    let path = paths::expand(&repo).unwrap_or_else(|| Path::new(&repo).into());
+    let path = paths::as_typed(&repo);
     let refuse = |why| Failure::Usage(format!("{} {why}", path.display()));
     let folder = match path.canonicalize() {
         Ok(folder) => folder,

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde_json::Value;
 use turnhouse_acp::{Consent, EditorServer};
-use turnhouse_daemon::{Records, edit_config, subtable};
+use turnhouse_daemon::{edit_config, subtable};
 use turnhouse_gate::{
-    audit::{Role, this_user},
+    audit::this_user,
     trust::{Grant, Pin},
 };
 use turnhouse_home::Home;
@@ -17,17 +17,17 @@ use turnhouse_host::{
 use turnhouse_protocol::api::{DaemonReload, ExtensionGet};
 
 use super::{
-    configured,
     entry::{self, Translation},
     foreign::Found,
     import::is_same,
-    usable_name,
 };
 use crate::{
     bundled,
     commands::grant::{GrantOptions, Grantee, Review},
     connect,
     failure::Failure,
+    mcp_servers::{configured, usable_name},
+    records,
 };
 
 /// `entry` is as another client's config would have it. This changes nothing: the consent that it gives does.
@@ -55,7 +55,7 @@ pub(crate) async fn review(
     let server =
         existing.get(&id).filter(|earlier| is_same(earlier, &server)).cloned().unwrap_or(server);
 
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let gate = &*records.gate;
     if existing.get(&id) == Some(&server)
         && gate.trust()?.grants.get(&id).is_some_and(|it| it.digest == Pin::Digest(server.digest()))
@@ -100,14 +100,14 @@ async fn give(
     edit_config(&home, &this_user(), |document| {
         let entry: toml_edit::DocumentMut = toml::to_string(&server).ok()?.parse().ok()?;
         let mut table = toml_edit::Table::new();
-        entry.iter().try_for_each(|(key, item)| {
-            table.insert(key, item.clone().into_value().ok()?.into()).map_or(Some(()), |_| None)
-        })?;
+        for (key, item) in entry.iter() {
+            table.insert(key, item.clone().into_value().ok()?.into());
+        }
         subtable(document.as_table_mut(), "mcp")?.insert(&id, table.into());
         Some(())
     })?;
     let client = connect::client(&home).await?;
-    Records::open(&home, bundled::NAMES, Role::Command)?.gate.grant(&id, grant).await?;
+    records::open(&home)?.gate.grant(&id, grant).await?;
     // Started for this client alone, so that no other is lent the editor's secrets.
     let mut reload = DaemonReload::default();
     reload.own_env = Some(variables.into_iter().collect());

@@ -52,7 +52,9 @@ pub(super) fn servers(file: &Path) -> Result<Vec<Found>, ImportError> {
 /// A plugin's `.mcp.json` may have its servers at the top level.
 fn table_in(scope: &Value) -> Option<&Map<String, Value>> {
     let mut tables = ROOTS.iter().filter_map(|root| scope.pointer(root)?.as_object());
-    let is_a_server = |entry: &Value| ["command", "url"].iter().any(|key| entry.get(key).is_some());
+    let is_a_server = |entry: &Value| {
+        ["command", "url"].iter().any(|key| entry.get(key).is_some_and(|it| !it.is_object()))
+    };
     let bare = scope.as_object().filter(|all| all.values().all(is_a_server));
     bare.or_else(|| tables.find(|table| !table.is_empty()))
 }

@@ -5,15 +5,19 @@ use std::{collections::BTreeMap, io, path::Path};
 use serde::Serialize;
 use turnhouse_daemon::{ConfigError, rewrite_config};
 use turnhouse_gate::audit::this_user;
-use turnhouse_home::{Home, files};
+use turnhouse_home::Home;
 use turnhouse_host::{manifest, mcp::McpServer};
 
 use super::{
-    configured,
     entry::{self, EntryError, Translation},
-    foreign, usable_name,
+    foreign,
 };
-use crate::{bundled, failure::Failure, ui::terminal};
+use crate::{
+    bundled,
+    failure::Failure,
+    mcp_servers::{configured, usable_name},
+    ui::terminal,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ImportError {
@@ -52,7 +56,7 @@ pub(super) fn import(home: &Home, file: &Path, json: bool) -> Result<(), Failure
     let failed = |source| Failure::Import { path: file.to_owned(), source };
     let found = foreign::servers(file).map_err(failed)?;
     home.create()?;
-    let _importing = files::lock(&home.lock_file("config"), std::time::Duration::from_secs(10))?;
+    let _importing = turnhouse_daemon::lock_config(home)?;
     let existing = configured(home)?;
     let mut added = BTreeMap::new();
     let mut report = ImportReport::default();

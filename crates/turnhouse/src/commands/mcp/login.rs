@@ -11,8 +11,7 @@ use axum::{Router, http::Uri, routing::get};
 use clap::Args;
 use serde_json::json;
 use tokio::{net::TcpListener, sync::mpsc, time::timeout};
-use turnhouse_daemon::Records;
-use turnhouse_gate::{audit::Role, trust::Network};
+use turnhouse_gate::trust::Network;
 use turnhouse_home::{Home, template};
 use turnhouse_host::{
     HostError,
@@ -25,6 +24,7 @@ use crate::{
     bundled,
     commands::ext,
     failure::{Failure, invalid_manifest},
+    mcp_servers, records,
     ui::terminal,
 };
 
@@ -51,7 +51,7 @@ pub(crate) struct LoginArgs {
 
 pub(super) async fn login(home: &Home, args: LoginArgs, json: bool) -> Result<(), Failure> {
     let LoginArgs { name, scope, client_id, client_secret_env, port } = args;
-    let records = Records::open(home, bundled::NAMES, Role::Command)?;
+    let records = records::open(home)?;
     let (id, server) =
         name.split_once(':').map_or((&*name, None), |(id, server)| (id, Some(server)));
     let (url, asked) = address(home, id, server)?;
@@ -100,7 +100,7 @@ pub(super) async fn logout(home: &Home, name: &str, json: bool) -> Result<(), Fa
     let id = name.split(':').next().unwrap_or_default();
     let is_a_name = manifest::is_segment(id) && !id.contains('/') && !id.starts_with('.');
     let had_tokens = is_a_name && SignIn::forget(home, id)?;
-    if !had_tokens && !manifest::is_installed(home, id) && !super::is_configured(home, id) {
+    if !had_tokens && !manifest::is_installed(home, id) && !mcp_servers::is_configured(home, id) {
         return Err(HostError::NoExtension(id.to_owned()).into());
     }
     let text = if had_tokens {
@@ -113,7 +113,7 @@ pub(super) async fn logout(home: &Home, name: &str, json: bool) -> Result<(), Fa
 
 /// The server's URL as it is written, and the hosts that its extension asks for.
 fn address(home: &Home, id: &str, server: Option<&str>) -> Result<(String, Network), Failure> {
-    let manifest = match super::configured(home)?.get(id) {
+    let manifest = match mcp_servers::configured(home)?.get(id) {
         _ if manifest::is_installed(home, id) => {
             Manifest::load(home, id, bundled::NAMES).map_err(invalid_manifest(id))?
         }

@@ -77,7 +77,7 @@ impl ServerError {
     }
 
     /// Whether the server will not serve this path to this client, so that asking again is no use.
-    pub(crate) fn is_lasting(&self) -> bool {
+    pub(crate) fn is_missing(&self) -> bool {
         matches!(self.status, Some(400..=405 | 501))
     }
 
