@@ -45,9 +45,9 @@ struct Outbound {
     most_bytes_after: Option<u64>,
 }
 
-/// Such as `HTTPS_PROXY` and `no_proxy`.
+/// Such as `HTTPS_PROXY` and `npm_config_https-proxy`, but not `GOPROXY`, which names a registry.
 pub fn is_proxy_variable(name: &str) -> bool {
-    name.to_lowercase().ends_with("_proxy")
+    name.to_lowercase().strip_suffix("proxy").is_some_and(|start| start.ends_with(['_', '-']))
 }
 
 /// The variables that send a program to its proxy, for all hosts but those in `no_proxy`.

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, io, mem, path::PathBuf};
 
 use parking_lot::Mutex;
+use turnhouse_gate::Gate;
 use turnhouse_home::text;
 use turnhouse_protocol::{EventKind, api::Approval};
 use turnhouse_workspace::{GitState, Instructions, Workspace};
@@ -17,6 +18,7 @@ use crate::{
 const MAX_USERS_BYTES: usize = 32 * 1024;
 const HABITS: &str = "When you work on code, read it before you change it, keep changes small, and check \
     them with its tests. Commit only when asked.";
+const READ_IT: &str = "Read that file before you go on.";
 const PLANNING: &str = "You are in plan mode, and can change nothing. Look into what the request \
     touches, and reply with a plan: short, numbered steps, and how to check the result. The user will \
     accept it, change it or drop it.";
@@ -37,12 +39,23 @@ struct Touched {
 }
 
 impl Briefing {
-    pub(crate) async fn new(spec: &TurnSpec, workspace: &Workspace, recorder: &Recorder) -> Self {
+    /// `rules` are the user's own, without the policy's.
+    pub(crate) async fn new(
+        spec: &TurnSpec,
+        workspace: &Workspace,
+        recorder: &Recorder,
+        rules: &Rules,
+        gate: &Gate,
+    ) -> Self {
         let settings = &spec.settings;
         let mut parts = match &settings.system {
             Some(system) => vec![system.clone()],
             None => {
-                let all = users_own(spec).into_iter().chain(workspace.instructions().await);
+                // With a policy that cannot be read, the turn is about to be refused.
+                let of_the_project = workspace.instructions().await.into_iter();
+                let of_the_project = of_the_project
+                    .filter_map(|file| Some(ruled(file, &rules.under(&gate.policy().ok()?))));
+                let all = users_own(spec).into_iter().chain(of_the_project);
                 let all = all.filter_map(|file| Some(readable(file, recorder)?.1));
                 [situation(spec, workspace)].into_iter().chain(all).collect()
             }
@@ -91,12 +104,10 @@ impl Briefing {
             return Vec::new();
         }
         let found = turn.workspace.instructions_for(paths).await.into_iter();
-        let found = found.filter(|file| !given.contains(&file.path)).filter_map(|mut file| {
-            let ruling = rules.on_reading(turn.workspace.path(), &file.path);
-            if let Some(Ruling::Deny(rule)) = ruling {
-                file.text = Err(format!("the rule `{rule}` forbids reading it"));
-            } else if matches!(ruling, Some(Ruling::Ask(_))) || turn.has_output_guard() {
-                file.text = file.text.map(|_| "Read that file before you go on.".into());
+        let found = found.filter(|file| !given.contains(&file.path)).filter_map(|file| {
+            let mut file = ruled(file, rules);
+            if turn.has_output_guard() {
+                file.text = file.text.map(|_| READ_IT.into());
             }
             readable(file, &turn.recorder)
         });
@@ -155,12 +166,24 @@ fn users_own(spec: &TurnSpec) -> Option<Instructions> {
             Err(error) => Err(error.to_string()),
             Ok(text) => Ok(text::abridged(&text, MAX_USERS_BYTES, text::left_out)),
         };
-    Some(Instructions { path: "the user's own AGENTS.md".into(), text })
+    Some(Instructions { path: "the user's own AGENTS.md".into(), target: None, text })
+}
+
+/// Without its text, unless the rules would let `read` have that unasked.
+fn ruled(mut file: Instructions, rules: &Rules) -> Instructions {
+    match file.target.as_ref().and_then(|target| rules.on_reading(target)) {
+        Some(Ruling::Deny(rule)) => {
+            file.text = Err(format!("the rule `{rule}` forbids reading it"))
+        }
+        Some(Ruling::Ask(_)) => file.text = file.text.map(|_| READ_IT.into()),
+        Some(Ruling::Allow(_)) | None => {}
+    }
+    file
 }
 
 /// Its path, and its text as the model gets that. The user is told of one that cannot be read.
 fn readable(
-    Instructions { path, text }: Instructions,
+    Instructions { path, text, .. }: Instructions,
     recorder: &Recorder,
 ) -> Option<(String, String)> {
     let text =

@@ -185,8 +185,12 @@ impl Engine {
         let stop = Stop::new(spec.cancel.clone(), self.interrupt.clone(), lease, &spec.budget);
         let mut history = journal.history().await?;
         let allowed = std::mem::take(&mut history.allowed);
-        let around =
-            Surroundings { gate: &self.providers.gate, host: &self.host, shells: &self.shells };
+        let around = Surroundings {
+            gate: &self.providers.gate,
+            host: &self.host,
+            shells: &self.shells,
+            config: &self.config.load_full(),
+        };
         Ok((RunningTurn::open(*spec, journal, stop, allowed, trace, around).await?.into(), history))
     }
 

@@ -14,8 +14,8 @@ use turnhouse_telemetry::Parent;
 use turnhouse_workspace::{Author, Workspace, session::ShellSessions};
 
 use crate::{
-    briefing::Briefing, documents, halt::Halt, journal::Journal, lineage::Lineage, meter::Meter,
-    recorder::Recorder, spec::TurnSpec, stop::Stop,
+    ToolConfig, briefing::Briefing, documents, halt::Halt, journal::Journal, lineage::Lineage,
+    meter::Meter, recorder::Recorder, spec::TurnSpec, stop::Stop,
 };
 
 /// A turn's spec, with the things that are opened for it. The history is not here: only the loop's
@@ -39,6 +39,7 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) gate: &'a Arc<Gate>,
     pub(crate) host: &'a Arc<Host>,
     pub(crate) shells: &'a Arc<ShellSessions>,
+    pub(crate) config: &'a ToolConfig,
 }
 
 impl RunningTurn {
@@ -49,7 +50,7 @@ impl RunningTurn {
         stop: Stop,
         allowed: HashSet<String>,
         trace: Parent,
-        Surroundings { gate, host, shells }: Surroundings<'_>,
+        Surroundings { gate, host, shells, config }: Surroundings<'_>,
     ) -> Result<Self, TurnError> {
         let lineage = match &spec.parent {
             Some(lineage) => lineage.clone(),
@@ -75,7 +76,8 @@ impl RunningTurn {
                     TurnError::new(ErrorCode::WorkspaceUnavailable, message)
                 })?;
         let recorder = Recorder::new(journal);
-        let briefing = Briefing::new(&spec, &workspace, &recorder).await;
+        let rules = config.rules_in(&workspace);
+        let briefing = Briefing::new(&spec, &workspace, &recorder, rules, gate).await;
         let meter = Meter::new(spec.budget, family.totals.clone());
         let (gate, host) = (gate.clone(), host.clone());
         Ok(Self { spec, lineage, workspace, briefing, recorder, stop, trace, meter, gate, host })

@@ -9,6 +9,7 @@
 mod commit;
 pub mod files;
 mod layout;
+pub mod logins;
 mod ownership;
 pub mod paths;
 pub mod template;

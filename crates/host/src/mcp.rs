@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     num::{NonZeroU32, NonZeroU64},
+    ops::Range,
     path::Path,
     time::Duration,
 };
@@ -14,8 +15,8 @@ use sha2::{Digest, Sha256};
 use turnhouse_gate::trust::{HostPort, Network, WorkspaceAccess};
 use turnhouse_home::{paths, template};
 
+use crate::secrets;
 pub use crate::secrets::names_a_secret;
-use crate::secrets::{self, MIN_SECRET_BYTES};
 
 /// The bridge runs as `turnhouse sidecar` with this name.
 pub const BRIDGE: &str = "mcp";
@@ -171,22 +172,33 @@ impl McpServer {
 
     /// The values that look like secrets, and are written in the entry itself and not in a
     /// variable.
-    pub fn written_secrets(&self) -> impl Iterator<Item = &str> {
-        let is_flag = |word: &str| word.starts_with('-') && names_a_secret(word);
-        let pairs = self.env.iter().chain(&self.headers).map(|(name, value)| (&**name, &**value));
-        let pairs = pairs.chain(self.args.iter().filter_map(|arg| arg.split_once('=')));
-        let named = pairs.filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value);
-        let flagged =
-            self.args.windows(2).filter(move |pair| is_flag(&pair[0]) && !pair[0].contains('='));
-        // An error may quote a token without its `Bearer`.
-        let values =
-            named.chain(flagged.map(|pair| &*pair[1])).filter_map(|value| value.rsplit(' ').next());
-        let texts = self.args.iter().chain(self.env.values()).chain(&self.url);
-        let in_urls =
-            texts.filter(|text| text.contains("://")).flat_map(|url| secrets::in_url(url));
-        // A path or a variable is for the user to see.
-        let is_literal = |text: &&str| !text.contains("${") && !text.starts_with(['/', '~', '-']);
-        values.chain(in_urls).filter(is_literal).filter(|text| text.len() >= MIN_SECRET_BYTES)
+    pub(crate) fn written_secrets(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        self.clone().visit_secrets(|text, places| {
+            found.extend(places.into_iter().map(|place| text[place].to_owned()))
+        });
+        found
+    }
+
+    /// The entry as it may be shown. Each secret is hidden only where it is written, so that it can hide nothing else.
+    pub fn with_secrets_hidden(mut self) -> Self {
+        self.visit_secrets(|text, places| *text = secrets::hide(text, places, "[hidden]"));
+        self
+    }
+
+    fn visit_secrets(&mut self, mut visit: impl FnMut(&mut String, Vec<Range<usize>>)) {
+        let named =
+            self.env.iter_mut().chain(&mut self.headers).map(|(name, value)| (&**name, value));
+        for (name, value) in named.chain(self.url.iter_mut().map(|url| ("", url))) {
+            let places = secrets::in_setting(name, value);
+            visit(value, places);
+        }
+        let mut before = String::new();
+        for argument in &mut self.args {
+            let places = secrets::in_argument(&before, argument);
+            before.clone_from(argument);
+            visit(argument, places);
+        }
     }
 
     pub(crate) fn start_timeout(&self) -> Duration {

@@ -34,21 +34,20 @@ pub struct Filter {
 
 /// How SQL finds the records of a filter's call or session.
 pub(crate) struct Lookup<'a> {
-    /// The index to use.
-    pub(crate) way: &'static str,
+    pub(crate) indexed_by: &'static str,
     /// A condition on `id`, which is bound as `?4`.
-    pub(crate) only: &'static str,
+    pub(crate) condition: &'static str,
     pub(crate) id: Option<&'a str>,
 }
 
 impl Filter {
     pub(crate) fn lookup(&self) -> Lookup<'_> {
-        let (way, only) = match (&self.call, &self.session) {
+        let (indexed_by, condition) = match (&self.call, &self.session) {
             (Some(_), _) => ("INDEXED BY by_call", "call = ?4"),
             (None, Some(_)) => ("INDEXED BY by_session", "session = ?4"),
             (None, None) => ("INDEXED BY by_facet", "?4 IS NULL"),
         };
-        Lookup { way, only, id: self.call.as_deref().or(self.session.as_deref()) }
+        Lookup { indexed_by, condition, id: self.call.as_deref().or(self.session.as_deref()) }
     }
 
     pub(crate) fn admits(&self, facet: &Facet) -> bool {

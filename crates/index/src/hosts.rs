@@ -25,10 +25,10 @@ enum Counts {
 pub(crate) fn reached(index: &Connection, filter: &Filter) -> rusqlite::Result<Vec<HostReached>> {
     let mut facets = query::facets(index)?;
     facets.retain(|_, it| it.host.is_some() && counts(it).is_some() && filter.admits(it));
-    let Lookup { way, only, id } = filter.lookup();
+    let Lookup { indexed_by, condition, id } = filter.lookup();
     let mut select = index.prepare(&format!(
-        "SELECT facet, count(*), total(sent), total(received), max(time) FROM records {way}
-         WHERE {PASSES} AND {only} GROUP BY facet"
+        "SELECT facet, count(*), total(sent), total(received), max(time) FROM records {indexed_by}
+         WHERE {PASSES} AND {condition} GROUP BY facet"
     ))?;
     let times = filter.times();
     let mut rows = select.query(params![query::ids(&facets), times.start, times.end, id])?;

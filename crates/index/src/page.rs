@@ -33,11 +33,11 @@ pub(crate) fn positions(
         );
         index.query_one(&sql, params![ids, times.start, times.end, FEW], |row| row.get(0))
     };
-    let Lookup { way, only, id } = filter.lookup();
-    let way = if id.is_some() || are_few()? { way } else { "NOT INDEXED" };
+    let Lookup { indexed_by, condition, id } = filter.lookup();
+    let indexed_by = if id.is_some() || are_few()? { indexed_by } else { "NOT INDEXED" };
     let order = if page.newest_first { "DESC" } else { "ASC" };
     let mut select = index.prepare(&format!(
-        "SELECT position FROM records {way} WHERE {PASSES} AND {only} AND position >= ?5 AND position < ?6
+        "SELECT position FROM records {indexed_by} WHERE {PASSES} AND {condition} AND position >= ?5 AND position < ?6
          ORDER BY position {order} LIMIT ?7"
     ))?;
     let Range { start, end } = match page.after.map(clamped) {

@@ -110,8 +110,9 @@ fn records(
     facets: &HashMap<u64, Facet>,
     filter: &Filter,
 ) -> rusqlite::Result<Vec<(u64, u64)>> {
-    let Lookup { way, only, id } = filter.lookup();
-    let sql = format!("SELECT position, facet FROM records {way} WHERE {PASSES} AND {only}");
+    let Lookup { indexed_by, condition, id } = filter.lookup();
+    let sql =
+        format!("SELECT position, facet FROM records {indexed_by} WHERE {PASSES} AND {condition}");
     let (ids, times) = (ids(facets), filter.times());
     let mut select = index.prepare(&sql)?;
     let rows = select.query_map(params![ids, times.start, times.end, id], |row| row.try_into());

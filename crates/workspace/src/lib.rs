@@ -25,9 +25,7 @@ mod workspace;
 
 pub use call::{CallIds, CallLimits, Consent, NOTICES, Ran, Target, timed_out};
 pub use clock::Clock;
-pub use commands::{
-    CHANGED_TRIGGERS, has_a_login, registry_hosts, registry_variables, without_logins,
-};
+pub use commands::{CHANGED_TRIGGERS, has_a_login, registry_hosts, registry_variables};
 pub use error::OperationError;
 pub use files::attachment_type;
 pub use operation::{Operation, OperationKind};

@@ -42,6 +42,8 @@ pub struct History {
     pub(crate) injected: Option<String>,
     /// The paths of the folders' instructions that its messages have.
     pub(crate) instructed: HashSet<String>,
+    /// Those of them that came after the last reply.
+    newly_instructed: Vec<String>,
     /// The deferred tools that are on offer, in the order in which they were found.
     pub(crate) found: Vec<String>,
     /// Is added to the next prompt.
@@ -116,13 +118,17 @@ impl History {
                 self.withdraw_unanswered_prompts();
             }
             EventKind::Message { message, model, .. } => {
-                self.has_reply |= message.role == Role::Assistant;
+                if message.role == Role::Assistant {
+                    self.has_reply = true;
+                    self.newly_instructed.clear();
+                }
                 let note = self.note.take_if(|_| message.role == Role::User);
                 self.entries.push(StoredMessage::new(message, model.map(Arc::new)));
                 self.append(note);
             }
             EventKind::Instructed { path, text, .. } => {
-                self.instructed.insert(path);
+                self.instructed.insert(path.clone());
+                self.newly_instructed.push(path);
                 self.append(Some(text));
             }
             EventKind::Rewound(rewind) if !rewind.conversation && !rewind.restored.is_empty() => {
@@ -298,8 +304,9 @@ impl History {
         if !self.has_reply {
             return self.withdraw_turn();
         }
-        // A folder's instructions may be among what is taken out.
-        self.instructed.clear();
+        for path in self.newly_instructed.drain(..) {
+            self.instructed.remove(&path);
+        }
         let last_reply = self.entries.iter().rposition(|it| it.message.role == Role::Assistant);
         let answered = last_reply.or(self.prompt).map_or(0, |at| at + 1);
         for entry in self.entries.split_off(answered.min(self.entries.len())) {

@@ -5,6 +5,7 @@ pub(crate) mod command_line;
 use std::{borrow::Cow, fmt, path::Path, str::FromStr};
 
 use turnhouse_gate::policy::{Line, Policy};
+use turnhouse_workspace::Target;
 use wildmatch::WildMatch;
 
 const READ: &str = "read";
@@ -124,9 +125,9 @@ impl Rules {
         self.deny.iter().chain(&self.ask).find(|rule| rule.tool.matches(READ))
     }
 
-    /// What they say of reading `path`, which is relative to `workspace`.
-    pub(crate) fn on_reading(&self, workspace: &Path, path: &str) -> Option<Ruling<'_>> {
-        self.ruling([READ; 2], Subject::Path, path, Some(&workspace.join(path)))
+    /// What they would say to the `read` tool.
+    pub(crate) fn on_reading(&self, target: &Target) -> Option<Ruling<'_>> {
+        self.ruling([READ; 2], Subject::Path, &target.subject, target.path.as_deref())
     }
 }
 

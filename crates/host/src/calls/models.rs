@@ -248,7 +248,7 @@ fn is_down(error: &HostError) -> bool {
 fn add_secrets(log: &ExtensionLog, endpoint: &Endpoint, from_variables: &[String]) {
     let Endpoint { api_key, headers, proxy, base_url, .. } = endpoint;
     let urls = proxy.iter().chain([base_url]);
-    let in_urls = urls.flat_map(|url| secrets::in_url(url));
+    let in_urls = urls.flat_map(|url| secrets::in_urls(url).map(|place| &url[place]));
     let header_values = from_variables.iter().chain(headers.values());
     let in_headers = header_values.flat_map(|value| secrets::in_header(value));
     for secret in in_urls.chain(api_key.as_deref()).chain(in_headers) {

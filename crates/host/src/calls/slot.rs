@@ -47,22 +47,22 @@ impl Slot {
         address: Option<&str>,
         held: &[HeldSlot],
     ) -> Result<Option<Self>, HostError> {
-        let lease = process.capacity.acquire(address);
-        let lease = if held.is_empty() {
-            lease.await
+        let permit = process.capacity.acquire(address);
+        let permit = if held.is_empty() {
+            permit.await
         } else {
             let deadlock = || process.extension().fault(Fault::HeldByAncestor, None);
             let held_here = held.iter().filter(|slot| slot.is_in(process)).count();
             if held_here >= process.capacity.size() {
                 return Err(deadlock());
             }
-            timeout(MAX_NESTED_WAIT, lease).await.map_err(|_| deadlock())?
+            timeout(MAX_NESTED_WAIT, permit).await.map_err(|_| deadlock())?
         };
-        Ok(lease.filter(|_| process.is_usable()).map(|lease| Self {
+        Ok(permit.filter(|_| process.is_usable()).map(|permit| Self {
             process: process.clone(),
             request_id: process.connection.peer.new_id(),
             working: CancellationToken::new().drop_guard().into(),
-            _permit: lease,
+            _permit: permit,
         }))
     }
 

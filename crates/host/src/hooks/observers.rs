@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use serde_json::json;
 use turnhouse_protocol::{
-    Content, Message,
+    BlockKind, Content, Message,
     extension::{HookAction, HookEvent, HookKind},
 };
 
@@ -31,9 +31,13 @@ impl Observers {
         scope: Scope<'_>,
     ) -> Result<Option<String>, HostError> {
         let mut event = new_event(HookKind::BeforeMessage, scope);
+        let texts = prompt.blocks().iter().filter_map(|block| match &block.kind {
+            BlockKind::Document(document) => document.text.as_deref(),
+            _ => block.as_text(),
+        });
         event.message = match prompt {
             Content::Text(text) => Some(text.clone()),
-            blocks => Some(blocks.text_joined("\n")).filter(|text| !text.is_empty()),
+            _ => Some(Vec::from_iter(texts).join("\n")).filter(|text| !text.is_empty()),
         };
         if event.message.is_some() { self.notify(&event, scope).await } else { Ok(None) }
     }

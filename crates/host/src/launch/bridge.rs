@@ -132,8 +132,8 @@ pub(super) fn prepare(
         .chain(values.exported.iter().map(|(_, value)| value))
         .filter(|it| it.len() >= MIN_SECRET_BYTES);
     let secrets = given
-        .chain(servers.values().flat_map(McpServer::written_secrets))
         .map(str::to_owned)
+        .chain(servers.values().flat_map(McpServer::written_secrets))
         .collect();
     let program =
         Program { cwd: values.cwd().into(), env, sandbox, ..own_sidecar(home, id, BRIDGE) };

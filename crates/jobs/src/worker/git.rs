@@ -7,7 +7,7 @@ use tokio::{
     process::Command,
     time::timeout,
 };
-use turnhouse_home::text;
+use turnhouse_home::{logins, text};
 use turnhouse_process::Group;
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -129,8 +129,9 @@ impl Git {
         let all =
             async { tokio::try_join!(feed, read, async { Ok(git.wait_with_output().await?) }) };
         let ((), printed, end) = timeout(TIMEOUT, all).await.map_err(|_| GitError::TimedOut)??;
-        let said = String::from_utf8_lossy(&end.stderr);
-        let said = Vec::from_iter(said.split_whitespace().map(without_login)).join(" ");
+        // It goes into the queue, and the user's config may have put a token into a URL.
+        let said = logins::remove(&String::from_utf8_lossy(&end.stderr));
+        let said = Vec::from_iter(said.split_whitespace()).join(" ");
         let said = text::cut(&said, MAX_COMPLAINT_BYTES).to_owned();
         if end.status.success() {
             Ok((printed, Some(said).filter(|it| !it.is_empty())))
@@ -138,11 +139,4 @@ impl Git {
             Err(GitError::Failed(said))
         }
     }
-}
-
-/// What git says goes into the queue, and the user's config may have put a token into a URL.
-fn without_login(word: &str) -> String {
-    let parts =
-        word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)));
-    parts.map_or_else(|| word.to_owned(), |(scheme, place)| format!("{scheme}://{place}"))
 }

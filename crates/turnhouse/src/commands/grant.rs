@@ -211,15 +211,13 @@ fn propose(
     Ok(grant)
 }
 
-/// Each MCP server's entry, with any secret that is written in it hidden.
+/// Each MCP server's entry. One in the config has its secrets hidden. A bundle's can hold none of the user's, and is
+/// shown whole.
 pub(super) fn describe_servers(manifest: &Manifest) -> Vec<(&'static str, String)> {
     let mut terms = Vec::new();
     for (name, server) in manifest.servers() {
-        let hide = |text: String| {
-            server.written_secrets().fold(text, |text, secret| text.replace(secret, "[hidden]"))
-        };
-        let mut add =
-            |label, text: Option<String>| terms.extend(text.map(|text| (label, hide(text))));
+        let server = if manifest.server.is_some() { server.with_secrets_hidden() } else { server };
+        let mut add = |label, text: Option<String>| terms.extend(text.map(|text| (label, text)));
         add("server", Some(name).filter(|name| !name.is_empty()));
         add(
             "runs",

@@ -16,7 +16,6 @@ use turnhouse_plugin::{
     manifests::{CLAUDE, MCPB, OWN, SKILL, SYNAPS},
     marketplace::{Location, Marketplace},
 };
-use turnhouse_workspace::without_logins;
 
 use super::{InstallError, MAX_BYTES, archive, git};
 use crate::failure::{Failure, invalid_manifest};
@@ -160,7 +159,9 @@ impl Origin {
             folder: into.canonicalize()?,
             name: stem.unwrap_or(last).to_owned(),
             source: Source {
-                origin: without_logins(location.split('?').next().unwrap_or_default()),
+                origin: turnhouse_home::logins::remove(
+                    location.split('?').next().unwrap_or_default(),
+                ),
                 revision: revision.clone(),
                 ..Source::default()
             },

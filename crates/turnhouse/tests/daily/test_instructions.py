@@ -57,9 +57,14 @@ def test_a_nested_one_is_given_again_if_a_limit_kept_it_from_the_model(house):
     stopped = house.connect().once(SCRIPT, script(read))
     assert stopped["error"]["code"] == "budget_exceeded"
     house.configure("")
-    assert (
-        house.cli("run", "-s", stopped["session_id"], script(read, "find <lib>")).stdout == "yes\n"
-    )
+    session = stopped["session_id"]
+    assert house.cli("run", "-s", session, script(read, "find <lib>")).stdout == "yes\n"
+
+    # Once the model has seen it, another stop does not bring it back.
+    house.configure("[limits]\nmax_turn_tokens = 2")
+    house.cli("run", "-s", session, script(read), code=1)
+    house.configure("")
+    assert "with the instructions" not in house.cli("run", "-s", session, script(read)).stderr
 
 
 def test_the_policys_rule_on_reading_covers_them_at_any_depth(house):
@@ -68,6 +73,24 @@ def test_the_policys_rule_on_reading_covers_them_at_any_depth(house):
     events = house.connect().watched(SCRIPT, script(("list", {"path": "a/secret"})))
     assert "read(secret/*)" in notices(events)[0]
     assert "hunter2" not in json.dumps(events)
+
+
+@pytest.mark.parametrize("ruling", ["deny", "ask"])
+@pytest.mark.parametrize("name", ["AGENTS.md", "lib/AGENTS.md"])
+def test_a_link_takes_no_file_past_a_rule_on_reading(house, probe, ruling, name):
+    house.configure(f'[approval]\n{ruling} = ["read(secret/*)"]')
+    fill(house.work, {"secret/pay": "hunter2", "lib/a": "a"})
+    (house.work / name).symlink_to(house.work / "secret/pay")
+    prompt = rounds({"calls": [["read", {"path": "lib/a"}]]}, {"say": "done"})
+    events = house.connect().watched(PROBE, prompt)
+    assert events[-1]["text"] == "done"
+    sent = json.dumps(probe.requests())
+    assert "hunter2" not in sent
+    assert (
+        f"{name} is left out" in notices(events)[0]
+        if ruling == "deny"
+        else "Read that file" in sent
+    )
 
 
 def test_the_prompt_fits_the_job_stays_the_same_through_it_and_is_small(house, probe):

@@ -307,5 +307,7 @@ def test_a_prompts_hook_sees_all_of_its_texts(house, hook):
     watcher = hook("before_message")
     client = house.connect()
     house.await_state("guard", "running")
-    client.once(SCRIPT, [{"type": "text", "text": it} for it in ("say hi", "attached")])
-    assert [event["message"] for event in events(watcher)] == ["say hi\nattached"]
+    source = {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0="}
+    texts = [{"type": "text", "text": it} for it in ("say hi", "attached")]
+    client.once(SCRIPT, [*texts, {"type": "document", "source": source, "text": "a page"}])
+    assert [event["message"] for event in events(watcher)] == ["say hi\nattached\na page"]

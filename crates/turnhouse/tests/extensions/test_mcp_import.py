@@ -175,3 +175,9 @@ def test_what_was_switched_off_stays_off(house):
         "roo": (None, ["d"]),
         "copilot": (None, None),
     }
+
+
+def test_a_secret_in_an_entry_is_hidden_only_where_it_is_written(house):
+    house.configure('[mcp.a]\ncommand = "echo"\nargs = ["surprise"]\nenv = {X_TOKEN = "surprise"}')
+    shown = house.cli("trust", "grant", "a", code=2).stderr
+    assert "echo surprise" in shown and "X_TOKEN=[hidden]" in shown

@@ -173,6 +173,12 @@ def test_a_servers_command_may_be_a_variable(house):
     assert json.loads(ran.stdout) == [[], None]
 
 
+def test_nothing_of_a_bundles_server_is_hidden_from_the_user(house):
+    entry = server("--token", "surprise", env={"X_TOKEN": "server.py"})
+    shown = install(house, {".mcp.json": {"a": entry}, "server.py": SERVER})
+    assert "server.py --token surprise" in shown and "[hidden]" not in shown
+
+
 def test_a_synaps_plugin_needs_no_program(house):
     commands = [{"name": "sum", "skill": "tally", "prompt": "Add ${args}"}, {"name": "ls"}]
     files = {

@@ -19,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-pub use registries::{has_a_login, registry_hosts, registry_variables, without_logins};
+pub use registries::{has_a_login, registry_hosts, registry_variables};
 use serde_json::json;
 use tokio::{
     sync::Semaphore,

@@ -9,7 +9,7 @@ use std::{
 };
 
 use turnhouse_gate::trust::HostPort;
-use turnhouse_home::{files, text};
+use turnhouse_home::{files, logins, text};
 
 use super::environment::looks_secret;
 
@@ -114,7 +114,7 @@ pub fn registry_variables(
             && !looks_secret(name)
             && !turnhouse_egress::is_proxy_variable(name)
     });
-    let exported = exported.map(|(name, value)| (name.clone(), without_logins(value)));
+    let exported = exported.map(|(name, value)| (name.clone(), logins::remove(value)));
     Ok(exported
         .chain(copies.clone())
         .chain([("CARGO_HOME".into(), folder.display().to_string())])
@@ -132,7 +132,7 @@ pub fn has_a_login(config: &str) -> bool {
             looks_secret(keys.trim()) && !value.trim().starts_with('[')
         })
     };
-    config.lines().any(sets_one) || without_logins(config) != config
+    config.lines().any(sets_one) || logins::remove(config) != config
 }
 
 /// Also without its comments, and without a proxy, which the sandbox could not reach.
@@ -144,19 +144,7 @@ fn without_secrets(config: &str) -> String {
         let is_login = looks_secret(key) && !value.starts_with('[') || key.starts_with("//");
         !(is_login || key.ends_with("proxy") || line.trim_start().starts_with(['#', ';']))
     };
-    config.lines().filter(is_kept).map(|line| without_logins(line) + "\n").collect()
-}
-
-/// The text without the name and password of any URL in it.
-pub fn without_logins(text: &str) -> String {
-    let mut parts = text.split("://");
-    let mut clean = parts.next().unwrap_or_default().to_owned();
-    for rest in parts {
-        let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or(rest);
-        clean += "://";
-        clean += &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
-    }
-    clean
+    config.lines().filter(is_kept).map(|line| logins::remove(line) + "\n").collect()
 }
 
 fn hosts_in(config: &str) -> Vec<HostPort> {
@@ -180,12 +168,6 @@ fn hosts_in(config: &str) -> Vec<HostPort> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn each_url_of_a_list_loses_its_login() {
-        let list = r#"["https://a.test/x","https://me:pw@b.test/x"] me@c.test"#;
-        assert_eq!(without_logins(list), r#"["https://a.test/x","https://b.test/x"] me@c.test"#);
-    }
 
     #[test]
     fn a_copy_has_the_registries_and_no_login() {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Query;
 use crate::{
-    call::CallLimits,
+    call::{CallLimits, Target},
     error::OperationError,
     files,
     folder::Folder,
@@ -26,6 +26,8 @@ const MAX_BYTES: usize = 32 * 1024;
 pub struct Instructions {
     /// As the model could give it to `read`.
     pub path: String,
+    /// What rules on reading are tried on. None for a file that is not the project's.
+    pub target: Option<Target>,
     /// Or why the file cannot be read.
     pub text: Result<String, String>,
 }
@@ -90,7 +92,12 @@ pub(super) fn read(folder: &Folder, file: &Path) -> Option<Instructions> {
         progress: Arc::new(drop),
         shows_output: false,
     };
-    let file = FileCall::new(folder, &operation, folder.target(&operation));
+    let target = folder.target(&operation);
+    let file = FileCall::new(folder, &operation, target.clone());
     let text = file.with_target(|folder, path| files::read_text(folder, &path, &read, &limits));
-    Some(Instructions { path, text: text.map(|it| it.content.text()).map_err(|it| it.to_string()) })
+    Some(Instructions {
+        path,
+        target: Some(target),
+        text: text.map(|it| it.content.text()).map_err(|it| it.to_string()),
+    })
 }

@@ -7,8 +7,7 @@ use turnhouse_client::display::reveal;
 use turnhouse_home::Home;
 use turnhouse_protocol::api::AuditCall;
 
-use super::lines::describe;
-use super::lines::join;
+use super::lines::{describe, join};
 use crate::{failure::Failure, ui::terminal};
 
 pub(super) fn run(home: &Home, call_id: String, json: bool) -> Result<(), Failure> {

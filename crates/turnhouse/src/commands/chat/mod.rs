@@ -9,8 +9,10 @@ use std::mem;
 
 use turnhouse_client::{Client, display::GO_AHEAD};
 use turnhouse_home::Home;
-use turnhouse_protocol::api::Environment;
-use turnhouse_protocol::{Block, Content, Ending, api::TurnStart};
+use turnhouse_protocol::{
+    Block, Content, Ending,
+    api::{Environment, TurnStart},
+};
 
 use self::input::Input;
 use super::{
