@@ -18,6 +18,10 @@ pub enum StoreError {
         schema::VERSION
     )]
     Newer { path: PathBuf, found: u32 },
+    #[error(
+        "the daemon of an earlier version is using it, so it is not migrated yet; run `turnhouse restart`"
+    )]
+    InUseByOlder,
     #[error("cannot open {}: {source}", path.display())]
     Open { path: PathBuf, source: Box<StoreError> },
     #[error("the session store is damaged ({0}); run `turnhouse doctor --repair`")]

@@ -9,7 +9,7 @@ use rusqlite::{
     Connection, Params, Row, TransactionBehavior,
     config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, types::ValueRef,
 };
-use turnhouse_home::{Home, files};
+use turnhouse_home::{Home, Ownership, files};
 
 use crate::{Opener, Result, StoreError};
 
@@ -119,7 +119,11 @@ pub(crate) fn open(home: &Home, opener: Opener) -> Result<Connection> {
     let journal_mode: String = found
         .clone()
         .and_then(|_| Ok(db.pragma_query_value(None, "journal_mode", |row| row.get(0))?))?;
-    if found? < VERSION || journal_mode != "wal" {
+    let found = found?;
+    if opener == Opener::Visitor && (1..VERSION).contains(&found) && Ownership::is_taken(home) {
+        return Err(StoreError::InUseByOlder);
+    }
+    if found < VERSION || journal_mode != "wal" {
         // Processes that switch a new file to WAL together fail at once instead of waiting.
         let _lock = files::lock(&home.lock_file("migrate"), LOCK_TIMEOUT)?;
         migrate(&mut db, path)?;

@@ -13,6 +13,7 @@ use turnhouse_protocol::{
         TurnStart,
     },
 };
+use turnhouse_rpc::RemoteError;
 use uuid::Uuid;
 
 use super::{follow::StartedTurn, session};
@@ -237,12 +238,26 @@ pub(super) async fn session_and_model(
     Ok((session, model))
 }
 
-/// Has the daemon pick a model. Unless the config names it, the user is told which it is and why.
-async fn pick_model(client: &Client, cwd: Option<PathBuf>) -> Result<ModelId, Failure> {
+pub(super) async fn ask_for_a_pick(
+    client: &Client,
+    cwd: Option<PathBuf>,
+) -> Result<PickedModel, turnhouse_client::Error> {
     let mut pick = ModelPick::default();
     pick.cwd = cwd;
     pick.env = Some(Environment::current());
-    let PickedModel { model, reason, .. } = client.call(&pick).await?;
+    match client.call(&pick).await {
+        // The daemon of 0.1.0, which may still run after an upgrade, knows no projects.
+        Err(turnhouse_client::Error::Refused { code: RemoteError::INVALID_PARAMS, .. }) => {
+            pick.cwd = None;
+            client.call(&pick).await
+        }
+        picked => picked,
+    }
+}
+
+/// Has the daemon pick a model. Unless the config names it, the user is told which it is and why.
+async fn pick_model(client: &Client, cwd: Option<PathBuf>) -> Result<ModelId, Failure> {
+    let PickedModel { model, reason, .. } = ask_for_a_pick(client, cwd).await?;
     if let Some(reason) = reason {
         terminal::note(format!("using {model}, because {reason}"));
     }

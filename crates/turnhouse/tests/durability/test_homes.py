@@ -1,5 +1,6 @@
 """What a release stored opens in every later one, and what a later one stored is left alone."""
 
+import fcntl
 import json
 import shutil
 import sqlite3
@@ -72,6 +73,17 @@ def test_the_home_of_each_release_opens_whole(house, folder, after):
     for target, entry in recorded["trust"]["disabled"].items():
         assert entry["reason"] in client.once(f"{target}:any", "hi")["error"]["message"]
     house.cli("audit", "verify")
+
+
+def test_no_command_migrates_the_store_beneath_an_earlier_daemon(house):
+    move_in(house, HOMES[0])
+    (house.home / "run").mkdir(exist_ok=True)
+    with (house.home / "run/daemon.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        house.cli("trust", "list")
+        assert "turnhouse restart" in house.cli("backup", "copy.tar.gz", code=1).stderr
+    with closing(sqlite3.connect(house.home / "sessions.db")) as store:
+        assert store.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_this_version_has_left_a_home(house):

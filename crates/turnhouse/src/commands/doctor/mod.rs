@@ -15,15 +15,12 @@ use turnhouse_host::terms::is_guard;
 use turnhouse_process::sandbox::{self, Network};
 use turnhouse_protocol::{
     ModelId,
-    api::{
-        Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList,
-        ModelPick,
-    },
+    api::{Environment, ExtensionDetails, ExtensionGet, ExtensionList, ExtensionState, ModelList},
 };
 use turnhouse_team::Database;
 
 use self::findings::{Findings, Level};
-use super::ext::denial_advice;
+use super::{ext::denial_advice, turn::ask_for_a_pick};
 use crate::{
     connect::{self, upgrade},
     failure::Failure,
@@ -235,10 +232,7 @@ async fn check_endpoints(client: &Client, findings: &mut Findings) -> Result<(),
 
 /// Says which model `run` would use here, if none were named.
 async fn check_default_model(client: &Client, findings: &mut Findings) -> Result<(), Failure> {
-    let mut request = ModelPick::default();
-    request.cwd = std::env::current_dir().ok();
-    request.env = Some(Environment::current());
-    match client.call(&request).await {
+    match ask_for_a_pick(client, std::env::current_dir().ok()).await {
         Err(refusal @ turnhouse_client::Error::Refused { .. }) => {
             findings.add(Level::Warning, "model", refusal);
         }
