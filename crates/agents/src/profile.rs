@@ -74,7 +74,7 @@ impl Profile {
     pub fn settings(&self) -> Settings {
         Settings {
             model: self.model.clone(),
-            system: self.system.clone(),
+            system: self.system.as_deref().map(Into::into),
             effort: self.effort.clone(),
             tools: self.tools(),
             inspect_only: self.only_inspects,

@@ -49,7 +49,7 @@ impl Briefing {
     ) -> Self {
         let settings = &spec.settings;
         let mut parts = match &settings.system {
-            Some(system) => vec![system.clone()],
+            Some(system) => vec![system.to_string()],
             None => {
                 // With a policy that cannot be read, the turn is about to be refused.
                 let of_the_project = workspace.instructions().await.into_iter();

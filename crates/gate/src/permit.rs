@@ -95,7 +95,8 @@ impl fmt::Display for Operation {
 /// canceled.
 #[must_use]
 pub struct CallPermit {
-    call: Intent,
+    /// Boxed, since each future that a permit is passed through keeps room for it until the call ends.
+    call: Box<Intent>,
     admitted: Instant,
     first_event_ms: Option<u64>,
     request_id: Option<String>,
@@ -114,7 +115,7 @@ impl CallPermit {
         log: Log,
     ) -> Self {
         Self {
-            call,
+            call: call.into(),
             admitted: Instant::now(),
             first_event_ms: None,
             request_id: None,
@@ -206,7 +207,7 @@ impl CallPermit {
         if let Some(reservation) = self.reservation.take() {
             outcome.charged = Some(reservation.settle(&outcome, self.reply_bytes));
         }
-        Record::ProviderOutcome { call: self.call.clone(), outcome }
+        Record::ProviderOutcome { call: self.call().clone(), outcome }
     }
 
     fn milliseconds_until(&self, at: Instant) -> u64 {

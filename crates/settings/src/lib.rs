@@ -37,7 +37,7 @@ pub struct Settings {
     /// Stored apart, since a session takes on the model that replied last.
     #[serde(skip)]
     pub model: Option<ModelId>,
-    pub system: Option<String>,
+    pub system: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub append_system: Option<String>,
     pub sampling: Sampling,

@@ -89,15 +89,19 @@ impl Table {
                     let (params, caller) = arguments?;
                     open(daemon, params, caller).await
                 });
-                async move {
+                // jsonrpsee's task keeps room for this future several times over.
+                Box::pin(async move {
                     match opened.await {
-                        Ok(feed) => feed.send_to(pending.accept().await?).await,
+                        Ok(feed) => {
+                            let sink = Box::pin(pending.accept()).await?;
+                            feed.send_to(sink).await
+                        }
                         Err(error) => {
-                            pending.reject(error).await;
+                            Box::pin(pending.reject(error)).await;
                             Ok(())
                         }
                     }
-                }
+                })
             },
         )?;
         Ok(())

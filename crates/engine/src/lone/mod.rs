@@ -100,7 +100,7 @@ impl LoneCall {
                 other => show(other),
             });
             let outgoing = Outgoing { model, route, request, tools, losses: losses.kinds, show };
-            let sent = providers.send(outgoing, intent(), budget.stream, scope, trace);
+            let sent = providers.send(outgoing, intent().into(), budget.stream, scope, trace);
             if let Some(mut answer) = sent.await? {
                 answer.reply.notices = [notices, losses.notices, answer.reply.notices].concat();
                 return Ok(answer);

@@ -100,7 +100,7 @@ impl<'a> ModelCaller<'a> {
         meter.check_another_call(&self.model.id, &outgoing.route.pricing)?;
         let sent = self.providers.send(
             outgoing,
-            self.audited_call(),
+            self.audited_call().into(),
             spec.budget.stream,
             self.turn.scope(),
             &self.turn.trace,

@@ -64,16 +64,18 @@ impl GatedProviders {
     }
 
     /// None if the provider was replaced first, and the model has to be found again.
+    ///
+    /// This future is kept for as long as a reply streams. So `call`, and each step that is soon over, is boxed.
     pub(crate) async fn send(
         &self,
         outgoing: Outgoing<'_>,
-        call: Intent,
+        mut call: Box<Intent>,
         limits: StreamLimits,
         scope: Scope<'_>,
         trace: &Parent,
     ) -> Result<Option<Answer>, HostError> {
         let Outgoing { model, request, .. } = &outgoing;
-        let call = call.addressed(model.destination.address(), scope.workspace);
+        *call = call.addressed(model.destination.address(), scope.workspace);
         let mut span = Span::model_call(
             trace,
             ModelCall {
@@ -86,7 +88,7 @@ impl GatedProviders {
                 temperature: request.temperature,
             },
         );
-        let budgeted = self.gate.has_budgets().then(|| Box::new(call.clone()));
+        let budgeted = self.gate.has_budgets().then(|| call.clone());
         let mut sent = self.pass_the_gate(outgoing, call, budgeted.is_some(), limits, scope).await;
         match &mut sent {
             Ok(Some(Answer { reply, cost, discarded })) => {
@@ -105,7 +107,7 @@ impl GatedProviders {
     async fn pass_the_gate(
         &self,
         outgoing: Outgoing<'_>,
-        mut call: Intent,
+        mut call: Box<Intent>,
         is_budgeted: bool,
         mut limits: StreamLimits,
         scope: Scope<'_>,
@@ -113,7 +115,7 @@ impl GatedProviders {
         let Outgoing { model, route, mut request, tools, losses, show } = outgoing;
         let guarded = Box::pin(self.host.before_request(&model.id, &mut request, scope)).await;
         if let Err(error) = guarded.and_then(|()| check_is_translatable(&request)) {
-            self.gate.record_blocked(call, error.code()).await;
+            Box::pin(self.gate.record_blocked(*call, error.code())).await;
             return Err(error);
         }
         if model.destination.endpoint.is_some() {
@@ -129,9 +131,9 @@ impl GatedProviders {
         }
         request.model = model.id.to_string();
         if let Err(refusal) =
-            self.witness.attest(&mut call, scope.session_id, (&request, tools)).await
+            Box::pin(self.witness.attest(&mut call, scope.session_id, (&request, tools))).await
         {
-            self.gate.record_blocked(call, refusal.code()).await;
+            Box::pin(self.gate.record_blocked(*call, refusal.code())).await;
             return Err(refusal.into());
         }
         limits.first_event = model.first_token.unwrap_or(limits.first_event);
@@ -149,7 +151,8 @@ impl GatedProviders {
         let span = debug_span!("provider_call", model = %for_the_log(&model.id));
         // Its span begins when it is awaited, so that the wait for room is not blamed on the disk.
         let permit = Box::pin(async {
-            let admitted = self.gate.admit(call, model.destination.address(), estimate, scope.step);
+            let admitted =
+                self.gate.admit(*call, model.destination.address(), estimate, scope.step);
             admitted.instrument(debug_span!("audit")).await
         });
         let call = ProviderCall { permit, request, tools, limits, scope, show };

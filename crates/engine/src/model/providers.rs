@@ -115,7 +115,9 @@ impl Provider for Sidecar {
     ) -> BoxFuture<'a, Result<Option<Answer>, HostError>> {
         let ProviderCall { permit, request, tools, limits, scope, show } = call;
         Box::pin(async move {
-            let Some(slot) = self.host.reserve(&self.route, scope).await? else { return Ok(None) };
+            let Some(slot) = Box::pin(self.host.reserve(&self.route, scope)).await? else {
+                return Ok(None);
+            };
             let permit = permit.await?;
             Box::pin(slot.call(permit, (request, tools), limits, show)).await.map(Some)
         })

@@ -165,14 +165,13 @@ impl<'a> ProviderSlot<'a> {
         request.model = model.to_string();
         request.endpoint.clone_from(endpoint);
         let grant = slot.process.grant.as_ref();
-        let _lease = match withhold_key(
+        let withheld = Box::pin(withhold_key(
             &connection.extension,
             grant,
             model.provider(),
             &mut request.endpoint,
-        )
-        .await
-        {
+        ));
+        let _lease = match withheld.await {
             Ok(lease) => lease,
             Err(error) => {
                 permit.fail(error.code());

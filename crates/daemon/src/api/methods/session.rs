@@ -51,7 +51,7 @@ async fn create(
         cwd: Some(cwd),
         workspace: params.workspace,
         model,
-        system: params.system,
+        system: params.system.map(Into::into),
         append_system: params.append_system,
         plan: false,
         sampling: params.sampling.unwrap_or_default(),

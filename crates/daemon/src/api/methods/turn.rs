@@ -142,7 +142,7 @@ fn prompt_request(
     let output_schema = params.output_schema.map(OutputSchema::new).transpose();
     let settings = Settings {
         model: params.model,
-        system: params.system,
+        system: params.system.map(Into::into),
         append_system: params.append_system,
         plan: params.plan,
         sampling: params.sampling.unwrap_or_default(),
