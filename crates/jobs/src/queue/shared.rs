@@ -55,6 +55,7 @@ impl Store for SharedStore {
 
     async fn list(&self, selection: &Selection) -> Result<Vec<Job>, QueueError> {
         let Selection { names, thread, states, limit } = selection;
+        let skips_the_completed = !states.is_empty() && !states.contains(&State::Completed);
         // A statement for each kind of selection, so that each has a plan that uses an index.
         let conditions = [
             if names.is_some() {
@@ -64,10 +65,12 @@ impl Store for SharedStore {
             },
             if thread.is_some() { "thread = $2" } else { "$2::text IS NULL" },
             if states.is_empty() { "$3::text[] = '{}'" } else { "state = ANY ($3)" },
+            if skips_the_completed { "state <> 'completed'" } else { "true" },
         ]
         .join(" AND ");
-        // Those that are asked for by name are found by name, and not by going through all from the newest.
-        let order = if names.is_some() || thread.is_some() { "place + 0" } else { "place" };
+        // A few among many are found by their own index, and not by going through all from the newest.
+        let are_few = names.is_some() || thread.is_some() || skips_the_completed;
+        let order = if are_few { "place + 0" } else { "place" };
         let parts = selection.views().map(|view| {
             format!("(SELECT place, job FROM turnhouse.{view} WHERE {conditions} ORDER BY {order} DESC LIMIT $4)")
         });
