@@ -171,7 +171,7 @@ fn users_own(spec: &TurnSpec) -> Option<Instructions> {
 
 /// Without its text, unless the rules would let `read` have that unasked.
 fn ruled(mut file: Instructions, rules: &Rules) -> Instructions {
-    match file.target.as_ref().and_then(|target| rules.on_reading(target)) {
+    match file.target.as_ref().and_then(|it| rules.on_reading(&it.subject, it.path.as_deref())) {
         Some(Ruling::Deny(rule)) => {
             file.text = Err(format!("the rule `{rule}` forbids reading it"))
         }

@@ -5,7 +5,6 @@ pub(crate) mod command_line;
 use std::{borrow::Cow, fmt, path::Path, str::FromStr};
 
 use turnhouse_gate::policy::{Line, Policy};
-use turnhouse_workspace::Target;
 use wildmatch::WildMatch;
 
 const READ: &str = "read";
@@ -126,8 +125,8 @@ impl Rules {
     }
 
     /// What they would say to the `read` tool.
-    pub(crate) fn on_reading(&self, target: &Target) -> Option<Ruling<'_>> {
-        self.ruling([READ; 2], Subject::Path, &target.subject, target.path.as_deref())
+    pub(crate) fn on_reading(&self, subject: &str, path: Option<&Path>) -> Option<Ruling<'_>> {
+        self.ruling([READ; 2], Subject::Path, subject, path)
     }
 }
 
