@@ -122,8 +122,8 @@ impl Events {
         Self { data: data.boxed(), reply_bytes: 0, ended: false }
     }
 
-    /// Reads one JSON object a line.
-    pub(crate) fn from_lines<B: Buf + Send + 'static>(
+    /// Reads one JSON object a line. It is public for the fuzzer.
+    pub fn from_lines<B: Buf + Send + 'static>(
         bytes: impl Stream<Item = Result<B, RequestError>> + Send + 'static,
     ) -> Self {
         let reader = StreamReader::new(bytes.map_err(io::Error::other));
