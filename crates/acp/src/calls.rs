@@ -83,8 +83,11 @@ pub(crate) fn proposed(id: &str, request: &ApprovalRequest, cwd: &Path) -> ToolC
 
 /// One for each hunk of a unified diff.
 pub(crate) fn diffs(path: &Path, unified: &str) -> Vec<ToolCallContent> {
-    let hunks = diff::hunks(unified).into_iter();
-    hunks.map(|hunk| Diff::new(path, hunk.new).old_text(hunk.old).into()).collect()
+    diffs_of(path, diff::hunks(unified))
+}
+
+fn diffs_of(path: &Path, hunks: Vec<diff::Hunk>) -> Vec<ToolCallContent> {
+    hunks.into_iter().map(|hunk| Diff::new(path, hunk.new).old_text(hunk.old).into()).collect()
 }
 
 pub(crate) fn status(id: &str, status: ToolCallStatus) -> SessionUpdate {
@@ -106,13 +109,12 @@ pub(crate) fn finished(
     let status = if is_error { ToolCallStatus::Failed } else { ToolCallStatus::Completed };
     let fields = ToolCallUpdateFields::new().status(status);
     let display = display.unwrap_or_default();
-    let unified = display["diff"].as_str().unwrap_or_default();
-    let hunks = diff::hunks(unified);
+    let hunks = diff::hunks(display["diff"].as_str().unwrap_or_default());
     if let Some(path) = display["path"].as_str().filter(|_| !hunks.is_empty()) {
         let path = cwd.join(path);
         let places = hunks.iter().map(|hunk| ToolCallLocation::new(&path).line(hunk.line));
         let fields = fields.locations(Vec::from_iter(places));
-        return update(id, fields.content(diffs(&path, unified)));
+        return update(id, fields.content(diffs_of(&path, hunks)));
     }
     let shown = output.into_blocks().into_iter().filter_map(|block| match block.as_text() {
         Some(text) => Some(verbatim(text)),

@@ -51,11 +51,8 @@ impl Briefing {
         let mut parts = match &settings.system {
             Some(system) => vec![system.to_string()],
             None => {
-                // With a policy that cannot be read, the turn is about to be refused.
-                let of_the_project = workspace.instructions().await.into_iter();
-                let of_the_project = of_the_project
-                    .filter_map(|file| Some(ruled(file, &rules.under(&gate.policy().ok()?))));
-                let all = users_own(spec).into_iter().chain(of_the_project);
+                let files = workspace.instructions().await;
+                let all = users_own(spec).into_iter().chain(ruled_with_policy(files, rules, gate));
                 let all = all.filter_map(|file| Some(readable(file, recorder)?.1));
                 [situation(spec, workspace)].into_iter().chain(all).collect()
             }
@@ -167,6 +164,16 @@ fn users_own(spec: &TurnSpec) -> Option<Instructions> {
             Ok(text) => Ok(text::abridged(&text, MAX_USERS_BYTES, text::left_out)),
         };
     Some(Instructions { path: "the user's own AGENTS.md".into(), target: None, text })
+}
+
+fn ruled_with_policy(files: Vec<Instructions>, rules: &Rules, gate: &Gate) -> Vec<Instructions> {
+    if files.is_empty() {
+        return files;
+    }
+    // With a policy that cannot be read, the turn is about to be refused.
+    let Ok(policy) = gate.policy() else { return Vec::new() };
+    let rules = rules.under(&policy);
+    files.into_iter().map(|file| ruled(file, &rules)).collect()
 }
 
 /// Without its text, unless the rules would let `read` have that unasked.

@@ -6,8 +6,7 @@ use std::ops::Range;
 pub fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
     text.match_indices("://").filter_map(|(at, mark)| {
         let start = at + mark.len();
-        let url = text[start..].split(char::is_whitespace).next()?;
-        let url = url.split("://").next()?;
+        let url = text[start..].split("://").next()?.split(char::is_whitespace).next()?;
         let authority = url.split(['/', '?', '#']).next()?;
         // People paste passwords unescaped. One with a `/` makes what is before that read as a host with a bad port.
         let length = match authority.rfind('@') {

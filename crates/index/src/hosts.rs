@@ -9,8 +9,7 @@ use turnhouse_protocol::api::HostReached;
 use crate::{
     entry::{Facet, OUTCOME},
     filter::{Filter, Lookup},
-    query,
-    query::PASSES,
+    query::{self, PASSES},
 };
 
 /// What a facet's records add to their host's row.

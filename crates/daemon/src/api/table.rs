@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::{TryFutureExt, future::BoxFuture};
 use jsonrpsee::{
     core::{
         RegisterMethodError, SubscriptionResult,
@@ -10,7 +9,6 @@ use jsonrpsee::{
     },
     types::{ErrorObjectOwned, Params},
 };
-use serde_json::value::{RawValue, to_raw_value};
 use turnhouse_protocol::Method;
 
 use super::{caller::Caller, error::ApiError, validate};
@@ -18,10 +16,6 @@ use crate::daemon::Daemon;
 
 /// It fails only if two methods have one name.
 pub(super) type RegisterResult = Result<(), RegisterMethodError>;
-
-type Handler = dyn Fn(Params<'_>, Arc<Daemon>, Extensions) -> BoxFuture<'static, Result<Box<RawValue>, ApiError>>
-    + Send
-    + Sync;
 
 pub(super) struct Table(RpcModule<Daemon>);
 
@@ -42,26 +36,15 @@ impl Table {
         handle: fn(Arc<Daemon>, M, Caller) -> Reply,
     ) -> RegisterResult
     where
-        M: Method + Send + 'static,
+        M: Method<Output: Clone + Send + 'static> + Send + 'static,
         Reply: Future<Output = Result<M::Output, ApiError>> + Send + 'static,
     {
-        self.boxed_method(
-            M::NAME,
-            Arc::new(move |params, daemon, extensions| {
-                let arguments = arguments(params, extensions);
-                Box::pin(async move {
-                    let (params, caller) = arguments?;
-                    let output = handle(daemon, params, caller).await?;
-                    to_raw_value(&output).map_err(|_| ApiError::Panicked)
-                })
-            }),
-        )
-    }
-
-    /// It is not generic, so that jsonrpsee's code is compiled once and not for each method.
-    fn boxed_method(&mut self, name: &'static str, handle: Arc<Handler>) -> RegisterResult {
-        self.0.register_async_method(name, move |params, daemon, extensions| {
-            handle(params, daemon, extensions).map_err(ErrorObjectOwned::from)
+        self.0.register_async_method(M::NAME, move |params, daemon, extensions| {
+            let arguments = arguments(params, extensions);
+            async move {
+                let (params, caller) = arguments?;
+                Ok::<_, ErrorObjectOwned>(handle(daemon, params, caller).await?)
+            }
         })?;
         Ok(())
     }

@@ -26,6 +26,8 @@ use crate::{
     ui::terminal,
 };
 
+pub(super) const NOT_PINNED: &str = "not pinned: any later change to them runs without asking";
+
 #[derive(Args, Clone, Default)]
 pub(crate) struct GrantOptions {
     /// Do not ask
@@ -256,9 +258,7 @@ fn describe_limits(grant: &Grant, manifest: &Manifest) -> Vec<(&'static str, Str
     terms.extend(beyond_its_files.map(|server| ("code", unpinned_code(server))));
     terms.extend(is_a_bundle.then(|| match &grant.digest {
         Pin::Digest(digest) => ("files", digest.clone()),
-        Pin::Unpinned => {
-            ("files", "not pinned: any later change to them runs without asking".into())
-        }
+        Pin::Unpinned => ("files", NOT_PINNED.into()),
     }));
     terms
 }

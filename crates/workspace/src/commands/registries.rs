@@ -132,7 +132,7 @@ pub fn has_a_login(config: &str) -> bool {
             looks_secret(keys.trim()) && !value.trim().starts_with('[')
         })
     };
-    config.lines().any(sets_one) || logins::remove(config) != config
+    config.lines().any(sets_one) || logins::find(config).next().is_some()
 }
 
 /// Also without its comments, and without a proxy, which the sandbox could not reach.

@@ -316,13 +316,14 @@ impl Server {
             let note = |bytes| format!("{bytes} bytes are left out by the node.");
             output.content = text::abridged(&whole, own_bytes, note).into();
         }
-        // Its notices matter more than its diff.
-        if let Some(Value::Object(display)) = &mut output.display
-            && json!(display).to_string().len() > max_bytes
-        {
-            display.remove("diff");
+        let is_too_large = |display: &mut Value| display.to_string().len() > max_bytes;
+        if let Some(mut display) = output.display.take_if(is_too_large) {
+            // Its notices matter more than its diff.
+            if let Value::Object(fields) = &mut display {
+                fields.remove("diff");
+            }
+            output.display = (!is_too_large(&mut display)).then_some(display);
         }
-        output.display.take_if(|display| display.to_string().len() > max_bytes);
         Ran::Done(output)
     }
 }

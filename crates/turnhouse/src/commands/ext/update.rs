@@ -143,8 +143,7 @@ pub(super) async fn roll_back(home: &Home, id: &str, yes: bool, json: bool) -> R
     let loses_its_pin = before.digest == Pin::Unpinned && now.digest != Pin::Unpinned;
     let regains = !now.access.covers(&before.access) || loses_its_sandbox || loses_its_pin;
     if loses_its_pin {
-        let warning = "not pinned: any later change to them runs without asking";
-        terminal::note(terminal::field("files", warning));
+        terminal::note(terminal::field("files", grant::NOT_PINNED));
     }
     if regains {
         grant::compare(before, Some(now))
