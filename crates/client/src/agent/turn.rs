@@ -101,7 +101,17 @@ impl Turn {
     }
 
     async fn reconnect(&mut self) -> Result<(), Error> {
-        self.client = self.client.reconnect().await?;
+        loop {
+            self.client = self.client.reconnect().await?;
+            match self.subscribe_again().await {
+                // The new connection was lost too.
+                Err(Error::Disconnected) => {}
+                subscribed => return subscribed,
+            }
+        }
+    }
+
+    async fn subscribe_again(&mut self) -> Result<(), Error> {
         self.past = last_seq(&self.client, &self.session).await?;
         self.events = events_after(&self.client, &self.session, self.cursor).await?;
         Ok(())
